@@ -1,0 +1,1 @@
+"""Back ends turn graphs and plans into something that runs."""
