@@ -275,9 +275,9 @@ class Pointer:
                 address = e.assign(f"select {mask}, {self}, ptr @zeros")
             text = f"load {type_name(stored, lanes)}, ptr {address}, align {alignment}"
             return e.value(stored, lanes, text).cast(self.dtype)
-        operands = [self, e.constant(alignment, "int32"), self._mask(mask, lanes)]
+        aligned, zero = e.constant(alignment, "int32"), e.constant(0, stored, lanes)
         name = self._masked("load", "gather", lanes)
-        loaded = e.call(name, stored, lanes, [*operands, e.constant(0, stored, lanes)])
+        loaded = e.call(name, stored, lanes, [self, aligned, self._mask(mask, lanes), zero])
         return loaded.cast(self.dtype)
 
     def store(self, value: Value, mask: Value | None = None) -> None:
@@ -286,8 +286,8 @@ class Pointer:
         if self.lanes == 1 and mask is None:
             e.line(f"store {value}, {self}, align {alignment}")
             return
-        operands = [value, self, e.constant(alignment, "int32"), self._mask(mask, value.lanes)]
-        e.run(self._masked("store", "scatter", value.lanes), operands)
+        name = self._masked("store", "scatter", value.lanes)
+        e.run(name, [value, self, e.constant(alignment, "int32"), self._mask(mask, value.lanes)])
 
     def _mask(self, mask: Value | None, lanes: int) -> Value:
         return self.emitter.constant(1, "bool", lanes) if mask is None else mask.splat(lanes)
