@@ -1,0 +1,38 @@
+# Every target does its own set-up in .venv. ARGS goes to the demo, pytest or the benchmark:
+#   make bench ARGS="--workloads mlp,lenet"
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+EXECUTOR := $(wildcard src/kroton/executor/*.[ch])
+
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: demo test bench lint
+
+demo: .venv/.installed
+	$(BIN)/kroton demo $(ARGS)
+
+test: .venv/.installed .venv/.extra-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+bench: .venv/.installed
+	benchmarks/setup-peers .peers peers theano
+	$(BIN)/python benchmarks/run.py --peers-python "$(CURDIR)/.peers/peers-python" \
+		--theano-python "$(CURDIR)/.peers/theano-python" $(ARGS)
+
+lint: .venv/.installed .venv/.extra-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml setup.py $(EXECUTOR) | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/.extra-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) ".[$*]"
+	@touch $@
