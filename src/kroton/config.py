@@ -1,0 +1,115 @@
+"""Settings and their scopes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import platformdirs
+
+from kroton.errors import ConfigError
+
+__all__ = ["config"]
+
+T = TypeVar("T")
+MAX_THREADS = 1024
+
+_overrides: ContextVar[dict[str, Any]] = ContextVar("overrides")
+
+
+class _Setting(Generic[T]):
+    """Its value comes from `change`, else from assignment, else from `KROTON_<NAME>`."""
+
+    def __init__(self, parse: Callable[[Any], T], default: Callable[[], T]) -> None:
+        self._parse, self._default = parse, default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def parse(self, value: Any, source: str) -> T:
+        try:
+            return self._parse(value)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"{source} cannot be {value!r}: {error}") from None
+
+    def __get__(self, settings: Config, owner: type | None = None) -> T:
+        for values in (_overrides.get({}), settings._values):
+            if self._name in values:
+                return values[self._name]
+        variable = f"KROTON_{self._name.upper()}"
+        text = os.environ.get(variable, "").strip()
+        value = self.parse(text, variable) if text else self._default()
+        settings._values[self._name] = value
+        return value
+
+    def __set__(self, settings: Config, value: T) -> None:
+        scoped = _overrides.get({})
+        values = scoped if self._name in scoped else settings._values
+        values[self._name] = self.parse(value, self._name)
+
+
+def _choice(*options: str) -> _Setting[str]:
+    def parse(value: Any) -> str:
+        if str(value) not in options:
+            raise ValueError(f"use one of {', '.join(options)}")
+        return str(value)
+
+    return _Setting(parse, lambda: options[0])
+
+
+def _thread_count(value: Any) -> int:
+    if not str(value).isdecimal() or not 1 <= int(value) <= MAX_THREADS:
+        raise ValueError(f"use a whole number from 1 to {MAX_THREADS}")
+    return int(value)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Config:
+    """The settings. Assign to one, scope it with `change`, or set `KROTON_<NAME>`.
+
+    >>> with config.change(num_threads=3):
+    ...     config.num_threads
+    3
+    """
+
+    __slots__ = ("_values",)
+
+    backend = _choice("cpu", "reference")
+    num_threads = _Setting(_thread_count, _usable_cores)
+    cache_dir = _Setting(
+        lambda path: Path(path).expanduser(), lambda: platformdirs.user_cache_path("kroton")
+    )
+    vectors = _choice("host", "avx512", "avx2", "neon")
+    dialect = _choice("native", "theano")
+    theano_float = _choice("float64", "float32")
+    test_values = _choice("off", "ignore", "warn", "raise")
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    @contextmanager
+    def change(self, **settings: Any) -> Iterator[None]:
+        """Use these settings inside the block, in this thread only."""
+        scoped = dict(_overrides.get({}))
+        for name, value in settings.items():
+            setting = vars(Config).get(name)
+            if not isinstance(setting, _Setting):
+                raise ConfigError(f"there is no setting called {name!r}")
+            scoped[name] = setting.parse(value, name)
+        token = _overrides.set(scoped)
+        try:
+            yield
+        finally:
+            _overrides.reset(token)
+
+
+config = Config()

@@ -1,0 +1,74 @@
+"""The exception family. Each member is also the built-in error that Python users expect."""
+
+__all__ = [
+    "ArgumentError",
+    "BoundsError",
+    "CheckError",
+    "ConfigError",
+    "DataError",
+    "DisconnectedInputError",
+    "GradientError",
+    "GraphTypeError",
+    "KrotonError",
+    "MissingInputError",
+    "NullGradientError",
+    "ShapeError",
+    "UnsupportedError",
+    "UnusedInputError",
+]
+
+
+class KrotonError(Exception):
+    """The base of every error that kroton raises on purpose."""
+
+
+class ShapeError(KrotonError, ValueError):
+    """Sizes do not fit together."""
+
+
+class BoundsError(KrotonError, IndexError):
+    """An index is out of range."""
+
+
+class GraphTypeError(KrotonError, TypeError):
+    """An operation cannot be built from operands of these types."""
+
+
+class ArgumentError(KrotonError, TypeError):
+    """A value does not fit the input or shared variable that it was given for."""
+
+
+class CheckError(KrotonError, AssertionError):
+    """A condition that the graph asserts is false."""
+
+
+class MissingInputError(KrotonError, ValueError):
+    """An output depends on a variable that is not among the inputs."""
+
+
+class UnusedInputError(KrotonError, ValueError):
+    """No output depends on one of the inputs."""
+
+
+class DisconnectedInputError(KrotonError, ValueError):
+    """The cost does not depend on a variable whose gradient was asked for."""
+
+
+class NullGradientError(KrotonError, TypeError):
+    """A gradient passes through an operation that has none."""
+
+
+class GradientError(KrotonError, AssertionError):
+    """A symbolic derivative disagrees with finite differences."""
+
+
+class UnsupportedError(KrotonError, NotImplementedError):
+    """kroton cannot do this."""
+
+
+class ConfigError(KrotonError, ValueError):
+    """A setting has a value that it cannot take."""
+
+
+class DataError(KrotonError, ValueError):
+    """A data file is missing, damaged or of the wrong kind."""

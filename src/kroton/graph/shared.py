@@ -1,0 +1,93 @@
+"""Shared variables: symbolic variables with a stored value, which functions read and update."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from kroton.errors import ArgumentError
+from kroton.graph.dialect import current_dialect
+from kroton.graph.types import OpaqueType, TensorType, Type
+from kroton.graph.variable import Variable, constant
+
+
+class Storage:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class SharedVariable(Variable):
+    """A variable with a value that persists between calls.
+
+    If `default_update` is set, every function that reaches the variable applies it.
+    """
+
+    default_update: Variable | None = None
+
+    def __init__(
+        self,
+        type: Type,
+        value: Any,
+        name: str | None = None,
+        *,
+        borrow: bool = False,
+        strict: bool = False,
+        allow_downcast: bool | None = None,
+    ) -> None:
+        super().__init__(type, name=name)
+        self._strict, self._allow_downcast = strict, allow_downcast
+        self.storage = Storage(self._accept(value, borrow))
+
+    def _accept(self, value: Any, borrow: bool) -> Any:
+        number = type(value) is float and not hasattr(value, "dtype")
+        lenient = number and getattr(self.type, "dtype", "").startswith("float")
+        try:
+            value = self.type.filter(value, self._strict, self._allow_downcast or lenient)
+        except ArgumentError as error:
+            raise ArgumentError(f"bad value for the shared variable {self}: {error}") from None
+        if isinstance(self.type, TensorType):
+            return np.require(value, requirements="CA") if borrow else np.array(value, order="C")
+        return value if borrow else copy.deepcopy(value)
+
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
+        """A copy of the value or, with `borrow`, the stored object itself.
+
+        A borrowed array keeps its contents when a function later updates the variable.
+        """
+        value = self.storage.value
+        return value if borrow else copy.deepcopy(value)
+
+    def set_value(self, value: Any, borrow: bool = False) -> None:
+        """Replace the value. Its shape may change, but not its dtype or rank."""
+        self.storage.value = self._accept(value, borrow)
+
+
+def shared(
+    value: Any,
+    name: str | None = None,
+    *,
+    shape: Any = None,
+    borrow: bool = False,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+) -> SharedVariable:
+    """Make a shared variable that starts as a copy of `value`.
+
+    No axis stretches unless `shape` declares it with size 1.
+
+    >>> shared([1.0, 2.0]).get_value()
+    array([1., 2.], dtype=float32)
+    """
+    if isinstance(value, Variable):
+        raise ArgumentError(f"a shared variable needs a value, and {value!r} is symbolic")
+    kind: Type = OpaqueType(type(value))
+    if isinstance(value, int | float | complex | list | tuple) or hasattr(value, "__array__"):
+        if not isinstance(value, np.ndarray):
+            native = current_dialect() == "native"
+            value = constant(value).data.copy() if native else np.asarray(value)
+        kind = TensorType(value.dtype, (None,) * value.ndim if shape is None else shape)
+    return SharedVariable(
+        kind, value, name, borrow=borrow, strict=strict, allow_downcast=allow_downcast
+    )

@@ -1,0 +1,1 @@
+"""A small, target-neutral description of loop nests over buffers."""

@@ -1,0 +1,1 @@
+"""The primitives: type rule, NumPy reference, derivative and lowering side by side."""

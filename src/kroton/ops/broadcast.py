@@ -1,0 +1,97 @@
+"""Broadcasting and summing, each the transpose of the other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kroton.graph.op import Inferred, as_tensor
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import Size
+from kroton.graph.variable import Variable, constant
+from kroton.kernel.expr import Expr
+from kroton.ops.lowering import At, Fold, Map, Reader
+from kroton.ops.views import dims, pad_rank, require_fit, require_sizes, restore_axes
+
+
+@dataclass(frozen=True)
+class Broadcast(Map):
+    """`Broadcast()(x, *sizes)` stretches `x` to those sizes."""
+
+    tensors = 1
+    rearranges = True
+
+    @property
+    def verb(self) -> str:
+        return "broadcast"
+
+    def is_weak(self, inputs: Sequence[Variable]) -> bool:
+        return False
+
+    def prepare(self, x: Any, *sizes: Any) -> list[Variable]:  # type: ignore[override]
+        return super().prepare(pad_rank(as_tensor(x), len(sizes)), *sizes)
+
+    def infer(self, need: Needs, x: Variable, *sizes: Size) -> Inferred:
+        require_sizes(need, sizes)
+        require_fit(need, x, sizes)
+        return x.dtype, sizes
+
+    def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
+        return np.broadcast_to(x, sizes)
+
+    def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
+        return [sum_to(g, x)]
+
+    def element(self, k: Reader, at: At, out: Variable, x: Variable, *sizes: Size) -> Expr:
+        return k.read(x, at)
+
+
+def broadcast_like(value: Any, x: Variable) -> Variable:
+    return Broadcast()(value, *dims(x))
+
+
+def filled_like(x: Variable, number: Any, dtype: str | None = None) -> Variable:
+    return broadcast_like(constant(number, dtype or x.dtype), x)
+
+
+@dataclass(frozen=True)
+class Reduce(Fold):
+    """Combine the elements along `axes` (ascending), which the result lacks. The dtype is kept."""
+
+    axes: tuple[int, ...]
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return x.dtype, [size for axis, size in enumerate(x.sizes) if axis not in self.axes]
+
+    def is_weak(self, inputs: Sequence[Variable]) -> bool:
+        return inputs[0].weak and inputs[0].dtype == "int64"
+
+    def extents(self, out: Variable, x: Variable) -> list[Size]:
+        return [x.sizes[axis] for axis in self.axes]
+
+    def term(self, k: Reader, at: At, inner: At, out: Variable, x: Variable) -> Expr:
+        kept, reduced = iter(at), iter(inner)
+        return k.read(x, [next(reduced if a in self.axes else kept) for a in range(x.ndim)])
+
+
+@dataclass(frozen=True)
+class Sum(Reduce):
+    """float32 is summed in float64, so that a long sum keeps its digits."""
+
+    def accumulator(self, dtype: str) -> str:
+        return "float64" if dtype == "float32" else dtype
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return x.sum(self.axes, dtype=self.accumulator(x.dtype.name))
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return [broadcast_like(restore_axes(g, self.axes), x)]
+
+
+def sum_to(g: Variable, x: Variable) -> Variable:
+    """Sum `g` over the axes along which `x` was stretched."""
+    axes = tuple(a for a in range(x.ndim) if x.broadcastable[a] and not g.broadcastable[a])
+    return restore_axes(Sum(axes)(g), axes) if axes else g

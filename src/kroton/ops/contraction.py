@@ -1,0 +1,203 @@
+"""Matrix products and convolutions, which every back end implements in its own way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from kroton.errors import GraphTypeError, ShapeError
+from kroton.graph import sizes as sz
+from kroton.graph.op import Inferred
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import Size
+from kroton.graph.types import DISCRETE
+from kroton.graph.variable import Variable
+from kroton.ops.broadcast import Sum, sum_to
+from kroton.ops.functions import multiply
+from kroton.ops.lowering import Lowered
+from kroton.ops.promotion import promote
+from kroton.ops.views import dims, require_sizes, restore_axes, shuffle, stretched_sizes
+from kroton.ops.window import count_windows
+
+
+class Contraction(Lowered):
+    """A sum of products of two operands."""
+
+
+def transposed(x: Variable) -> Variable:
+    return shuffle(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
+@dataclass(frozen=True)
+class MatMul(Contraction):
+    """The product of matrices, or of stacks of them with one rank that broadcast together."""
+
+    @property
+    def verb(self) -> str:
+        return "multiply the matrices"
+
+    def prepare(self, *operands: Any) -> list[Variable]:
+        a, b = promote(operands)
+        if a.ndim != b.ndim or a.ndim < 2:
+            raise GraphTypeError(f"{a!r} and {b!r} are not stacks of matrices with one rank")
+        return [a, b]
+
+    def infer(self, need: Needs, a: Variable, b: Variable) -> Inferred:
+        need.equal(a.sizes[-1], b.sizes[-2], "the first has {} columns and the second has {} rows")
+        return a.dtype, [*stretched_sizes(need, [a, b], a.ndim - 2), a.sizes[-2], b.sizes[-1]]
+
+    def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a @ b
+
+    def vjp(self, g: Variable, out: Variable, a: Variable, b: Variable) -> list[Variable]:
+        return [sum_to(self(g, transposed(b)), a), sum_to(self(transposed(a), g), b)]
+
+    def expand(self, a: Variable, b: Variable) -> Variable | None:
+        """With a vector on either side no element is used twice, so a fused sum is as fast."""
+        if a.dtype not in DISCRETE and 1 not in (*a.sizes[-2:], *b.sizes[-2:]):
+            return None
+        terms = multiply(restore_axes(a, [a.ndim]), restore_axes(b, [b.ndim - 2]))
+        return Sum((a.ndim - 1,))(terms)
+
+
+class Geometry(NamedTuple):
+    """The sizes of a convolution. The tuples have one entry for each spatial axis."""
+
+    batch: Any
+    channels: Any
+    filters: Any
+    image: tuple[Any, ...]
+    kernel: tuple[Any, ...]
+    result: tuple[Any, ...]
+    before: tuple[Any, ...]
+    after: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Conv(Contraction):
+    """Correlation of images (batch, channels, ...) with filters (filters, channels / groups, ...).
+
+    The role names what is computed from the other two; each is the derivative of the others.
+    `padding` is all the amounts before, then all those after:
+
+    - `Conv("result", ...)(images, filters, *padding)`
+    - `Conv("images", ...)(result, filters, *padding, *image_size)`
+    - `Conv("filters", ...)(images, result, *padding, *filter_size)`
+    """
+
+    role: Literal["result", "images", "filters"]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    groups: int = 1
+    tensors = 2
+
+    def __post_init__(self) -> None:
+        if len(self.strides) != len(self.dilations) or not self.strides:
+            raise ShapeError("a convolution needs one stride and one dilation per spatial axis")
+        if min(*self.strides, *self.dilations, self.groups) < 1:
+            raise ShapeError(f"strides, dilations and groups must be at least 1 in {self}")
+
+    @property
+    def verb(self) -> str:
+        return "convolve" if self.role == "result" else f"find a convolution's {self.role} from"
+
+    def prepare(self, a: Any, b: Any, *sizes: Any) -> list[Variable]:  # type: ignore[override]
+        a, b = promote([a, b], "float")
+        if not a.ndim == b.ndim == len(self.strides) + 2:
+            raise GraphTypeError(
+                f"a {len(self.strides)}-d convolution takes tensors with "
+                f"{len(self.strides) + 2} axes, not {a!r} and {b!r}"
+            )
+        return super().prepare(a, b, *sizes)
+
+    def spans(self, kernel: Sequence[Any]) -> list[Any]:
+        return [(size - 1) * step + 1 for size, step in zip(kernel, self.dilations, strict=True)]
+
+    def geometry(
+        self, need: Needs, a: Sequence[Size], b: Sequence[Size], sizes: Sequence[Size]
+    ) -> Geometry:
+        n, groups = len(self.strides), self.groups
+        require_sizes(need, sizes)
+        before, after, given = (tuple(sizes[i * n : (i + 1) * n]) for i in range(3))
+        if self.role == "result":
+            batch, filters, image, kernel, result = a[0], b[0], a[2:], b[2:], None
+            problem = "the images have {} channels and the filters take {}"
+            channels = need.equal(a[1], b[1] * groups, problem)
+        elif self.role == "images":
+            batch, channels, image, kernel, result = a[0], b[1] * groups, given, b[2:], a[2:]
+            filters = need.equal(a[1], b[0], "there are {} channels for {} filters")
+        else:
+            channels, filters, image, kernel, result = a[1], b[1], a[2:], given, b[2:]
+            batch = need.equal(a[0], b[0], "the batch sizes are {} and {}")
+        for count in (channels, filters):
+            problem = f"{{}} channels do not divide into {groups} groups"
+            need.equal(sz.remainder(count, groups), 0, problem, count)
+        padded = [sum(parts) for parts in zip(before, image, after, strict=True)]
+        axes = zip(padded, self.spans(kernel), self.strides, strict=True)
+        fitting = tuple(count_windows(need, *axis) for axis in axes)
+        for found, count in zip(result or (), fitting, strict=False):
+            need.equal(found, count, "the result has {} positions on an axis where {} fit")
+        return Geometry(
+            batch, channels, filters, tuple(image), tuple(kernel), fitting, before, after
+        )
+
+    def _shape(self, g: Geometry) -> tuple[Any, ...]:
+        if self.role == "filters":
+            return (g.filters, g.channels // self.groups, *g.kernel)
+        if self.role == "images":
+            return (g.batch, g.channels, *g.image)
+        return (g.batch, g.filters, *g.result)
+
+    def infer(self, need: Needs, a: Variable, b: Variable, *sizes: Size) -> Inferred:
+        return a.dtype, self._shape(self.geometry(need, a.sizes, b.sizes, sizes))
+
+    def _taps(self, g: Geometry) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+        """For each tap of each group: where it lies in the padded images, and in the filters."""
+        for tap in np.ndindex(g.kernel):
+            axes = zip(tap, self.dilations, g.result, self.strides, strict=True)
+            yield (..., *(slice(t * d, t * d + n * s, s) for t, d, n, s in axes)), (..., *tap)
+
+    def reference(self, a: np.ndarray, b: np.ndarray, *sizes: int) -> np.ndarray:
+        g = self.geometry(Needs(), a.shape, b.shape, sizes)
+        out = np.zeros(self._shape(g), a.dtype)
+        roles = {"result": (a, b, out), "images": (out, b, a), "filters": (a, out, b)}
+        images, filters, result = roles[self.role]
+        padded = np.pad(images, [(0, 0), (0, 0), *zip(g.before, g.after, strict=True)])
+        c, f = g.channels // self.groups, g.filters // self.groups
+        for group in range(self.groups):
+            x = padded[:, group * c : (group + 1) * c]
+            w, y = filters[group * f : (group + 1) * f], result[:, group * f : (group + 1) * f]
+            summed = [0, *range(2, a.ndim)]
+            for seen, tap in self._taps(g):
+                if self.role == "result":
+                    y += np.moveaxis(np.tensordot(w[tap], x[seen], (1, 1)), 0, 1)
+                elif self.role == "images":
+                    x[seen] += np.moveaxis(np.tensordot(w[tap], y, (0, 1)), 0, 1)
+                else:
+                    w[tap] = np.tensordot(y, x[seen], (summed, summed))
+        if self.role == "images":
+            return padded[(..., *(slice(p, p + n) for p, n in zip(g.before, g.image, strict=True)))]
+        return out
+
+    def vjp(
+        self, g: Variable, out: Variable, a: Variable, b: Variable, *sizes: Variable
+    ) -> list[Variable]:
+        padding = sizes[: 2 * len(self.strides)]
+
+        def result(images: Variable, filters: Variable) -> Variable:
+            return replace(self, role="result")(images, filters, *padding)
+
+        def images(top: Variable, filters: Variable, like: Variable) -> Variable:
+            return replace(self, role="images")(top, filters, *padding, *dims(like)[2:])
+
+        def filters(images: Variable, top: Variable, like: Variable) -> Variable:
+            return replace(self, role="filters")(images, top, *padding, *dims(like)[2:])
+
+        if self.role == "result":
+            return [images(g, b, a), filters(a, g, b)]
+        if self.role == "images":
+            return [result(g, b), filters(g, a, b)]
+        return [images(b, g, a), result(a, g)]

@@ -1,0 +1,152 @@
+"""The elementwise primitive."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+
+from kroton.errors import GraphTypeError, UnsupportedError
+from kroton.graph import sizes as sz
+from kroton.graph.op import Inferred, active_builder, size_of
+from kroton.graph.patterns import Pattern
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import UNKNOWN, Size
+from kroton.graph.types import COMPLEXES, DISCRETE
+from kroton.graph.variable import Variable
+from kroton.kernel.expr import PREDICATES, Expr, scalar
+from kroton.ops.broadcast import sum_to
+from kroton.ops.lowering import At, Map, Reader
+from kroton.ops.promotion import all_weak, cast, promote, weakened
+from kroton.ops.views import pad_rank, stretched_sizes
+
+SCALARS: dict[str, Scalar] = {}
+SIZE_ARITHMETIC: dict[str, Callable[..., Size]] = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "negative": lambda a: -a,
+    "floor_divide": sz.quotient,
+    "remainder": sz.remainder,
+    "minimum": sz.minimum,
+    "maximum": sz.maximum,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    """A function of scalars that share one dtype (`where` aside).
+
+    `pullback(g, out, *operands)` scales `g` by each partial derivative. The Jacobian is diagonal,
+    so it serves tangents as well as cotangents. `cost` is None if no back end has native code.
+    """
+
+    name: str
+    arity: int
+    domain: str  # "any", "number", "float", "quotient", "integer" or "comparison".
+    reference: Callable[..., Any]
+    pullback: Callable[..., Any] | None
+    cost: int | None = 1
+    commutes: bool = False
+
+    def __post_init__(self) -> None:
+        SCALARS.setdefault(self.name, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _scalar_named, (self.name,)
+
+
+def _scalar_named(name: str) -> Scalar:
+    return SCALARS[name]
+
+
+@dataclass(frozen=True, eq=False)
+class Elemwise(Map):
+    """Apply a scalar function to operands that broadcast together."""
+
+    scalar: Scalar
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Elemwise) and other.scalar is self.scalar
+
+    def __hash__(self) -> int:
+        return id(self.scalar)
+
+    def __str__(self) -> str:
+        return self.scalar.name
+
+    __repr__ = __str__
+
+    @property
+    def verb(self) -> str:
+        return str(self) if str(self) in ("add", "subtract", "multiply", "divide") else super().verb
+
+    @property
+    def cost(self) -> int:
+        return self.scalar.cost or 0
+
+    @property
+    def commutes(self) -> bool:
+        return self.scalar.commutes
+
+    @overload  # type: ignore[override]
+    def __call__(self, first: Pattern, /, *operands: Any) -> Pattern: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, *operands: Variable | np.ndarray | np.generic | complex) -> Variable: ...
+    def __call__(self, *operands: Any) -> Any:
+        if any(isinstance(x, Pattern) for x in operands):
+            return Pattern(self, operands)
+        if len(operands) > 2 and self.commutes and self.scalar.domain != "comparison":
+            return functools.reduce(self, operands)
+        result = super().__call__(*operands)
+        values = operands[1:] if self.scalar.name == "where" else operands
+        if active_builder.get() is not None or not all_weak(values):
+            return result
+        if all_weak(operands):
+            return weakened(result)
+        return result if result.dtype != "float64" else cast(result, "float32")
+
+    def prepare(self, *operands: Any) -> list[Variable]:
+        function = self.scalar
+        if len(operands) != function.arity:
+            raise GraphTypeError(f"{self} takes {function.arity} operands, not {len(operands)}")
+        conditions = [cast(operands[0], "bool")] if function.name == "where" else []
+        values = promote(operands[len(conditions) :], function.domain)
+        if function.domain == "integer" and values[0].dtype not in DISCRETE:
+            raise GraphTypeError(f"{self} takes integers or booleans, not {values[0].dtype}")
+        ndim = max(x.ndim for x in conditions + values)
+        return [pad_rank(x, ndim) for x in conditions + values]
+
+    def infer(self, need: Needs, *operands: Variable) -> Inferred:
+        name, dtype = self.scalar.name, operands[-1].dtype
+        if name in PREDICATES:
+            dtype = "bool"
+        elif dtype in COMPLEXES and name in ("absolute", "real", "imag", "angle"):
+            dtype = np.finfo(dtype).dtype.name
+        return dtype, stretched_sizes(need, operands, operands[0].ndim)
+
+    def reference(self, *values: np.ndarray) -> Any:
+        return self.scalar.reference(*values)
+
+    def pullback(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable | None]:
+        """`g` times each partial derivative, before any summing over stretched axes."""
+        if self.scalar.pullback is None or any(x.dtype in COMPLEXES for x in inputs):
+            raise UnsupportedError(f"{self} of {inputs[-1].dtype} has no derivative")
+        scaled = self.scalar.pullback(g, out, *inputs)
+        return list(scaled) if isinstance(scaled, tuple) else [scaled]
+
+    def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable | None]:
+        pairs = zip(self.pullback(g, out, *inputs), inputs, strict=True)
+        return [None if scaled is None else sum_to(scaled, x) for scaled, x in pairs]
+
+    def size_value(self, *inputs: Variable) -> Size:
+        # Only one level is looked at: a walk could be as deep as the graph.
+        known = [UNKNOWN if isinstance(x.producer, Elemwise) else size_of(x) for x in inputs]
+        arithmetic = SIZE_ARITHMETIC.get(self.scalar.name)
+        return arithmetic(*known) if arithmetic and inputs[0].dtype == "int64" else UNKNOWN
+
+    def element(self, k: Reader, at: At, out: Variable, *operands: Variable) -> Expr:
+        return scalar(self.scalar.name, *[k.read(x, at) for x in operands])

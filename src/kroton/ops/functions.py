@@ -1,0 +1,235 @@
+"""The elementwise functions, one row each, and the operators that stand for them."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kroton.graph.dialect import ambient
+from kroton.graph.patterns import Pattern, uniform_value
+from kroton.graph.variable import Variable
+from kroton.ops.broadcast import filled_like
+from kroton.ops.elemwise import Elemwise, Scalar
+
+Function = Callable[..., Any]
+_SLOW = 8  # Divisions, and anything with a polynomial or a library call behind it.
+
+
+def _row(name: str, arity: int, domain: str, pullback: Function | None, **options: Any) -> Elemwise:
+    reference = options.pop("reference", None) or getattr(np, name)
+    return Elemwise(Scalar(name, arity, domain, reference, pullback, **options))
+
+
+def _smooth(name: str, pullback: Function | None, **options: Any) -> Elemwise:
+    return _row(name, 1, "float", pullback, **{"cost": _SLOW, **options})
+
+
+def _scipy(name: str) -> Function:
+    # Importing SciPy takes longer than importing all of kroton, and few graphs need it.
+    return lambda *values: getattr(importlib.import_module("scipy.special"), name)(*values)
+
+
+def _special(name: str, pullback: Function | None, cost: int | None = None) -> Elemwise:
+    return _smooth(name, pullback, reference=_scipy(name), cost=cost)
+
+
+def _flat(g: Variable, out: Variable, *operands: Variable) -> tuple[Variable, ...]:
+    return (filled_like(g, 0),) * len(operands)
+
+
+def _step(name: str, reference: Function) -> Elemwise:
+    def keep_integers(x: np.ndarray) -> np.ndarray:
+        return x if x.dtype.kind in "biu" else reference(x)
+
+    return _row(name, 1, "any", _flat, reference=keep_integers)
+
+
+def _integer_power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    """NumPy refuses negative integer exponents; they give the truncated quotient here."""
+    if base.dtype.kind != "i":
+        return np.power(base, exponent)
+    truncated = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
+    return np.where(exponent < 0, truncated, np.power(base, np.maximum(exponent, 0)))
+
+
+def _power_pullback(g: Variable, out: Variable, x: Variable, y: Variable) -> tuple[Variable, ...]:
+    known = uniform_value(y)
+    if known is None or known == 0:  # Both slopes are 0 where the plain formula has 0 * inf.
+        to_base = g * y * x ** where(equal(y, 0), 1, y - 1)
+    else:
+        to_base = g * y * x ** (known.item() - 1)
+    return to_base, g * out * log(where(equal(x, 0), 1, x))
+
+
+def _choose(first_wins: Function) -> Function:
+    def pullback(g: Variable, out: Variable, x: Variable, y: Variable) -> tuple[Variable, ...]:
+        wins = first_wins(x, y)
+        return where(wins, g, 0), where(wins, 0, g)
+
+    return pullback
+
+
+def _round_away(x: np.ndarray) -> np.ndarray:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _philox(key: np.ndarray, counter: np.ndarray, index: np.ndarray) -> np.ndarray:
+    low, half = np.uint64(0xFFFFFFFF), np.uint64(32)
+    k0, k1 = key & low, key >> half
+    c0, c1, c2, c3 = index & low, index >> half, counter & low, counter >> half
+    for _ in range(10):
+        p0, p1 = c0 * np.uint64(0xD2511F53), c2 * np.uint64(0xCD9E8D57)
+        c0, c1, c2, c3 = (p1 >> half) ^ c1 ^ k0, p1 & low, (p0 >> half) ^ c3 ^ k1, p0 & low
+        k0, k1 = (k0 + np.uint64(0x9E3779B9)) & low, (k1 + np.uint64(0xBB67AE85)) & low
+    return c0 | (c1 << half)
+
+
+add = _row("add", 2, "any", lambda g, out, x, y: (g, g), commutes=True)
+subtract = _row("subtract", 2, "number", lambda g, out, x, y: (g, -g))
+multiply = _row("multiply", 2, "any", lambda g, out, x, y: (g * y, g * x), commutes=True)
+divide = _row("divide", 2, "quotient", lambda g, out, x, y: (g / y, -(g / y * out)), cost=_SLOW)
+floor_divide = _row("floor_divide", 2, "number", _flat, cost=_SLOW)
+remainder = _row("remainder", 2, "number", lambda g, out, x, y: (g, -g * (x // y)), cost=_SLOW)
+power = _row("power", 2, "number", _power_pullback, reference=_integer_power, cost=_SLOW)
+maximum = _row("maximum", 2, "any", _choose(lambda x, y: x >= y), commutes=True)
+minimum = _row("minimum", 2, "any", _choose(lambda x, y: x <= y), commutes=True)
+where = _row("where", 3, "any", lambda g, out, c, x, y: (None, where(c, g, 0), where(c, 0, g)))
+negative = _row("negative", 1, "number", lambda g, out, x: -g)
+absolute = _row("absolute", 1, "any", lambda g, out, x: g * sign(x))
+sign = _row("sign", 1, "number", _flat)
+square = _row("square", 1, "number", lambda g, out, x: g * (2 * x))
+reciprocal = _row("reciprocal", 1, "quotient", lambda g, out, x: -g * square(out), cost=_SLOW)
+copysign = _row("copysign", 2, "float", lambda g, out, x, y: (g * sign(x) * sign(out), g * 0))
+
+floor = _step("floor", np.floor)
+ceil = _step("ceil", np.ceil)
+trunc = _step("trunc", np.trunc)
+rint = _step("rint", np.rint)
+round_away = _step("round_away", _round_away)
+
+less = _row("less", 2, "comparison", _flat)
+less_equal = _row("less_equal", 2, "comparison", _flat)
+greater = _row("greater", 2, "comparison", _flat)
+greater_equal = _row("greater_equal", 2, "comparison", _flat)
+equal = _row("equal", 2, "comparison", _flat, commutes=True)
+not_equal = _row("not_equal", 2, "comparison", _flat, commutes=True)
+isnan = _row("isnan", 1, "float", _flat)
+isinf = _row("isinf", 1, "float", _flat)
+
+bitwise_and = _row("bitwise_and", 2, "integer", _flat, commutes=True)
+bitwise_or = _row("bitwise_or", 2, "integer", _flat, commutes=True)
+bitwise_xor = _row("bitwise_xor", 2, "integer", _flat, commutes=True)
+invert = _row("invert", 1, "integer", _flat)
+left_shift = _row("left_shift", 2, "integer", _flat)
+right_shift = _row("right_shift", 2, "integer", _flat)
+philox = _row("philox", 3, "integer", _flat, reference=_philox, cost=4 * _SLOW)
+
+sqrt = _smooth("sqrt", lambda g, out, x: g / (2 * out))
+exp = _smooth("exp", lambda g, out, x: g * out)
+exp2 = _smooth("exp2", lambda g, out, x: g * out * math.log(2))
+expm1 = _smooth("expm1", lambda g, out, x: g * exp(x))
+log = _smooth("log", lambda g, out, x: g / x)
+log2 = _smooth("log2", lambda g, out, x: g / (x * math.log(2)))
+log10 = _smooth("log10", lambda g, out, x: g / (x * math.log(10)))
+log1p = _smooth("log1p", lambda g, out, x: g / (1 + x))
+sin = _smooth("sin", lambda g, out, x: g * cos(x))
+cos = _smooth("cos", lambda g, out, x: -g * sin(x))
+tan = _smooth("tan", lambda g, out, x: g * (1 + square(out)))
+arcsin = _smooth("arcsin", lambda g, out, x: g / sqrt((1 - x) * (1 + x)))
+arccos = _smooth("arccos", lambda g, out, x: -g / sqrt((1 - x) * (1 + x)))
+arctan = _smooth("arctan", lambda g, out, x: g / (1 + square(x)))
+sinh = _smooth("sinh", lambda g, out, x: g * cosh(x))
+cosh = _smooth("cosh", lambda g, out, x: g * sinh(x))
+tanh = _smooth("tanh", lambda g, out, x: g * (1 - square(out)))
+arcsinh = _smooth("arcsinh", lambda g, out, x: g / sqrt(square(x) + 1))
+arccosh = _smooth("arccosh", lambda g, out, x: g / sqrt((x - 1) * (x + 1)))
+arctanh = _smooth("arctanh", lambda g, out, x: g / ((1 - x) * (1 + x)))
+arctan2 = _row(
+    "arctan2",
+    2,
+    "float",
+    lambda g, out, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y)),
+    cost=_SLOW,
+)
+hypot = _row("hypot", 2, "float", lambda g, out, x, y: (g * x / out, g * y / out), cost=_SLOW)
+sigmoid = _smooth("sigmoid", lambda g, out, x: g * out * (1 - out), reference=_scipy("expit"))
+softplus = _smooth(
+    "softplus", lambda g, out, x: g * sigmoid(x), reference=lambda x: np.logaddexp(0, x)
+)
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+erf = _special("erf", lambda g, out, x: g * _ERF_SLOPE * exp(-square(x)), _SLOW)
+erfc = _special("erfc", lambda g, out, x: g * -_ERF_SLOPE * exp(-square(x)), _SLOW)
+erfcx = _special("erfcx", lambda g, out, x: g * (2 * x * out - _ERF_SLOPE))
+erfinv = _special("erfinv", lambda g, out, x: g * exp(square(out)) / _ERF_SLOPE)
+erfcinv = _special("erfcinv", lambda g, out, x: g * exp(square(out)) / -_ERF_SLOPE)
+gamma = _special("gamma", lambda g, out, x: g * out * digamma(x), _SLOW)
+gammaln = _special("gammaln", lambda g, out, x: g * digamma(x), _SLOW)
+digamma = _special("digamma", lambda g, out, x: g * polygamma(1, x))
+
+
+def _family(name: str, scipy_name: str, slope: Function) -> Elemwise:
+    """A function of an order, which gets no gradient, and an argument."""
+    return _row(
+        name,
+        2,
+        "float",
+        lambda g, out, order, x: (None, g * slope(order, x)),
+        reference=_scipy(scipy_name),
+        cost=None,
+    )
+
+
+polygamma = _family("polygamma", "polygamma", lambda n, x: polygamma(n + 1, x))
+bessel_j = _family("bessel_j", "jv", lambda n, x: (bessel_j(n - 1, x) - bessel_j(n + 1, x)) / 2)
+bessel_i = _family("bessel_i", "iv", lambda n, x: (bessel_i(n - 1, x) + bessel_i(n + 1, x)) / 2)
+
+real = _row("real", 1, "any", lambda g, out, x: g, cost=None)
+imag = _row("imag", 1, "any", _flat, cost=None)
+conj = _row("conj", 1, "number", lambda g, out, x: g, cost=None)
+angle = _row("angle", 1, "float", _flat, cost=None)
+
+
+def _bind(name: str, function: Elemwise, *, reflect: bool) -> None:
+    def forward(*operands: Any) -> Any:
+        return function(*operands)
+
+    def reflected(right: Any, left: Any) -> Any:
+        return function(left, right)
+
+    for owner in (Variable, Pattern):
+        setattr(owner, f"__{name}__", ambient(forward))
+        if reflect:
+            setattr(owner, f"__r{name}__", ambient(reflected))
+
+
+for _name, _function in {
+    "add": add,
+    "sub": subtract,
+    "mul": multiply,
+    "truediv": divide,
+    "floordiv": floor_divide,
+    "mod": remainder,
+    "pow": power,
+    "and": bitwise_and,
+    "or": bitwise_or,
+    "xor": bitwise_xor,
+    "lshift": left_shift,
+    "rshift": right_shift,
+}.items():
+    _bind(_name, _function, reflect=True)
+for _name, _function in {
+    "neg": negative,
+    "abs": absolute,
+    "invert": invert,
+    "lt": less,
+    "le": less_equal,
+    "gt": greater,
+    "ge": greater_equal,
+}.items():
+    _bind(_name, _function, reflect=False)

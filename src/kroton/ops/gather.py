@@ -1,0 +1,228 @@
+"""Reading and writing at computed positions, and checks on values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kroton.errors import BoundsError, CheckError, GraphTypeError, KrotonError
+from kroton.graph.op import Inferred, as_tensor
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import Size
+from kroton.graph.variable import Variable, constant
+from kroton.kernel.expr import Expr, Index, convert, literal, scalar
+from kroton.ops.broadcast import filled_like, sum_to
+from kroton.ops.lowering import Assembly, At, Guard, Map, Reader, Write
+from kroton.ops.promotion import cast
+from kroton.ops.slicing import require_same_dtype
+from kroton.ops.views import Dim, pad_rank, require_fit, stretched_sizes
+
+_LARGEST = 2**63 - 1
+
+
+def _out_of_range(index: int, size: int) -> BoundsError:
+    return BoundsError(f"index {index} is out of range for an axis of size {size}")
+
+
+def _wrapped(index: np.ndarray, size: int) -> np.ndarray:
+    wrong = (index >= size) | (index < -size)
+    if wrong.any():
+        raise _out_of_range(index[wrong].flat[0], size)
+    index = index.astype("int64")
+    return np.where(index < 0, index + size, index)
+
+
+@dataclass(frozen=True)
+class WrapIndex(Guard):
+    """`WrapIndex()(index, n)` checks positions on an axis of size `n`, and counts them from 0."""
+
+    tensors = 1
+
+    def infer(self, need: Needs, index: Variable, size: Size) -> Inferred:
+        return "int64", index.sizes
+
+    def reference(self, index: np.ndarray, size: int) -> np.ndarray:
+        return _wrapped(index, size)
+
+    def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
+        return []
+
+    def _position(self, k: Reader, at: At, index: Variable, size: Size) -> tuple[Expr, Index]:
+        given = k.read(index, at)
+        if index.dtype == "uint64":
+            given = scalar("minimum", given, literal(_LARGEST, "uint64"))
+        given = convert(given, "int64")
+        from_end = scalar("less", given, literal(0, "int64"))
+        return given, Index.of(scalar("where", from_end, (Index.of(given) + size).value, given))
+
+    def element(self, k: Reader, at: At, out: Variable, index: Variable, size: Size) -> Expr:
+        return self._position(k, at, index, size)[1].value
+
+    def fault(
+        self, k: Reader, at: At, out: Variable, index: Variable, size: Size
+    ) -> tuple[Expr, Expr]:
+        given, position = self._position(k, at, index, size)
+        return scalar("invert", position.below(size)), given
+
+    def error(self, reported: int, *sizes: int) -> KrotonError:
+        return _out_of_range(reported, *sizes)
+
+
+@dataclass(frozen=True)
+class Require(Guard):
+    """`Require(message)(x, condition)` is `x`, if the scalar `condition` is true."""
+
+    message: str
+
+    def prepare(self, x: Any, condition: Any) -> list[Variable]:  # type: ignore[override]
+        if as_tensor(condition).ndim:
+            raise GraphTypeError(f"a condition must be a scalar, not {condition!r}; use .all()")
+        return [as_tensor(x), cast(condition, "bool")]
+
+    def infer(self, need: Needs, x: Variable, condition: Variable) -> Inferred:
+        return x.dtype, x.sizes
+
+    def reference(self, x: np.ndarray, condition: np.ndarray) -> np.ndarray:
+        if not condition:
+            raise self.error(0)
+        return x
+
+    def vjp(self, g: Variable, out: Variable, x: Variable, condition: Variable) -> list[Variable]:
+        return [g]
+
+    def expand(self, x: Variable, condition: Variable) -> Variable | None:
+        """The test is made once, on a scalar, so that it also runs when `x` is empty."""
+        return None if x is condition else After()(x, self(condition, condition))
+
+    def element(self, k: Reader, at: At, out: Variable, x: Variable, condition: Variable) -> Expr:
+        return k.read(x, at)
+
+    def fault(
+        self, k: Reader, at: At, out: Variable, x: Variable, condition: Variable
+    ) -> tuple[Expr, Expr]:
+        return scalar("invert", k.read(condition, ())), literal(0, "int64")
+
+    def error(self, reported: int, *sizes: int) -> KrotonError:
+        return CheckError(self.message)
+
+
+@dataclass(frozen=True)
+class After(Map):
+    """`After()(x, guard)` is `x`. It keeps `guard` in the graph."""
+
+    def infer(self, need: Needs, x: Variable, guard: Variable) -> Inferred:
+        return x.dtype, x.sizes
+
+    def reference(self, x: np.ndarray, guard: np.ndarray) -> np.ndarray:
+        return x
+
+    def element(self, k: Reader, at: At, out: Variable, x: Variable, guard: Variable) -> Expr:
+        return k.read(x, at)
+
+
+def _prepared(indices: Sequence[Any]) -> list[Variable]:
+    tensors = [as_tensor(index) for index in indices]
+    for index in tensors:
+        if "int" not in index.dtype:
+            raise GraphTypeError(f"an index must hold integers, not {index!r}")
+    return [pad_rank(index, max(x.ndim for x in tensors)) for index in tensors]
+
+
+def _picked_sizes(need: Needs, x: Variable, indices: Sequence[Variable]) -> list[Size]:
+    return [*stretched_sizes(need, indices, indices[0].ndim), *x.sizes[len(indices) :]]
+
+
+def _positions(x: Variable, indices: Sequence[Variable]) -> list[Variable]:
+    return [WrapIndex()(index, Dim(axis)(x)) for axis, index in enumerate(indices)]
+
+
+def _numpy_index(x: np.ndarray, indices: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    return tuple(_wrapped(index, size) for index, size in zip(indices, x.shape, strict=False))
+
+
+def _place(k: Reader, at: At, indices: Sequence[Variable]) -> At:
+    rank = indices[0].ndim
+    return [*(Index.of(k.read(index, at[:rank])) for index in indices), *at[rank:]]
+
+
+@dataclass(frozen=True)
+class Gather(Map):
+    """`Gather()(x, i, j, ...)` is `x[i, j, ...]`, for index tensors that broadcast together."""
+
+    checked: bool = False  # The indices are known to lie in range, and not to be negative.
+    rereads = True
+
+    @property
+    def verb(self) -> str:
+        return "index"
+
+    @property
+    def cost(self) -> int:
+        return 1
+
+    def prepare(self, x: Any, *indices: Any) -> list[Variable]:  # type: ignore[override]
+        return [as_tensor(x), *_prepared(indices)]
+
+    def infer(self, need: Needs, x: Variable, *indices: Variable) -> Inferred:
+        return x.dtype, _picked_sizes(need, x, indices)
+
+    def reference(self, x: np.ndarray, *indices: np.ndarray) -> np.ndarray:
+        return x[_numpy_index(x, indices)]
+
+    def vjp(self, g: Variable, out: Variable, x: Variable, *indices: Variable) -> list[Variable]:
+        return [Scatter(accumulate=True)(filled_like(x, 0, g.dtype), g, *indices)]
+
+    def expand(self, x: Variable, *indices: Variable) -> Variable | None:
+        return None if self.checked else Gather(checked=True)(x, *_positions(x, indices))
+
+    def element(self, k: Reader, at: At, out: Variable, x: Variable, *indices: Variable) -> Expr:
+        return k.read(x, _place(k, at, indices))
+
+
+@dataclass(frozen=True)
+class Scatter(Assembly):
+    """`Scatter(accumulate)(x, update, i, j, ...)` writes, or adds, at `x[i, j, ...]` in order."""
+
+    accumulate: bool
+    checked: bool = False
+
+    @property
+    def verb(self) -> str:
+        return "update at indices, given"
+
+    def prepare(self, x: Any, update: Any, *indices: Any) -> list[Variable]:  # type: ignore[override]
+        x, prepared = as_tensor(x), _prepared(indices)
+        rank = prepared[0].ndim + x.ndim - len(prepared)
+        return [x, pad_rank(as_tensor(update), rank), *prepared]
+
+    def infer(self, need: Needs, x: Variable, update: Variable, *indices: Variable) -> Inferred:
+        require_same_dtype(x, update)
+        require_fit(need, update, _picked_sizes(need, x, indices))
+        return x.dtype, x.sizes
+
+    def reference(self, x: np.ndarray, update: np.ndarray, *indices: np.ndarray) -> np.ndarray:
+        result, index = x.copy(), _numpy_index(x, indices)
+        stretched = np.broadcast_to(update, x[index].shape)
+        if self.accumulate:
+            np.add.at(result, index, stretched)
+        else:
+            result[index] = stretched
+        return result
+
+    def vjp(
+        self, g: Variable, out: Variable, x: Variable, update: Variable, *indices: Variable
+    ) -> list[Variable]:
+        kept = g if self.accumulate else self(g, constant(0, g.dtype), *indices)
+        return [kept, sum_to(Gather()(g, *indices), update)]
+
+    def expand(self, x: Variable, update: Variable, *indices: Variable) -> Variable | None:
+        if self.checked:
+            return None
+        return replace(self, checked=True)(x, update, *_positions(x, indices))
+
+    def writes(self, out: Variable, x: Variable, update: Variable, *at: Variable) -> list[Write]:
+        sizes = _picked_sizes(Needs(), x, at)
+        return [Write(update, sizes, lambda k, i: _place(k, i, at), self.accumulate, at[0].ndim)]

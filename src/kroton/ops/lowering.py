@@ -1,0 +1,112 @@
+"""The three ways in which a primitive describes its loops, whatever the target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from kroton.errors import KrotonError
+from kroton.graph.op import Primitive
+from kroton.graph.sizes import Size
+from kroton.graph.variable import Variable
+from kroton.kernel.expr import Expr, Index
+
+At = Sequence[Index]
+
+
+class Reader(Protocol):
+    def read(self, x: Variable, at: At, mask: Expr | None = None) -> Expr:
+        """The element of `x` at an index. Axes of size 1 stretch; `mask` guards the access."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an operand must lie in memory. The default accepts any strides."""
+
+    order: tuple[int, ...] | None = None  # Dense, with the axes from outermost to innermost.
+    runs: tuple[tuple[int, ...], ...] = ()  # Each run of axes can be walked as one axis.
+
+
+class Lowered(Primitive):
+    """A primitive that the planner turns into native code."""
+
+    def layouts(self, out: Variable, *operands: Any) -> dict[int, Layout]:
+        """The operands, by position, that must be in memory, and how."""
+        return {}
+
+
+class Map(Lowered):
+    """Each element of the result is an expression of a few elements of the operands."""
+
+    rereads: ClassVar[bool] = False  # Elements of the first operand may be read many times.
+
+    @property
+    def cost(self) -> int:
+        """Roughly the instructions per element; a view costs nothing."""
+        return 0
+
+    def element(self, k: Reader, at: At, out: Variable, *operands: Any) -> Expr:
+        raise NotImplementedError
+
+
+class Guard(Map):
+    """A map that can fail. It always runs before any shared variable changes."""
+
+    def fault(self, k: Reader, at: At, out: Variable, *operands: Any) -> tuple[Expr, Expr]:
+        """Whether this element is at fault, and an int64 to report."""
+        raise NotImplementedError
+
+    def error(self, reported: int, *sizes: int) -> KrotonError:
+        raise NotImplementedError
+
+
+class Fold(Lowered):
+    """Each element of the result combines terms over some inner axes."""
+
+    @property
+    def combiner(self) -> str:
+        """The name of an associative elementwise function."""
+        return "add"
+
+    def accumulator(self, dtype: str) -> str:
+        return dtype
+
+    def extents(self, out: Variable, *operands: Any) -> Sequence[Size]:
+        raise NotImplementedError
+
+    def term(self, k: Reader, at: At, inner: At, out: Variable, *operands: Any) -> Expr:
+        raise NotImplementedError
+
+
+class Sweep(Lowered):
+    """Each element follows from the one before it along `axis`."""
+
+    axis: int
+
+    @property
+    def start(self) -> int:
+        """What stands before the first element."""
+        return 0
+
+    def step(self, k: Reader, at: At, previous: Expr, *operands: Any) -> Expr:
+        raise NotImplementedError
+
+
+class Write(NamedTuple):
+    """Put `source`, stretched to `sizes`, at the places that `place` gives for its indices."""
+
+    source: Variable
+    sizes: Sequence[Size]
+    place: Callable[[Reader, At], At]
+    accumulate: bool = False
+    ordered: int = 0  # Along this many leading axes places may repeat, so order matters.
+
+
+class Assembly(Lowered):
+    """The result is written piece by piece, over its first operand if it has a base."""
+
+    has_base: ClassVar[bool] = True
+
+    def writes(self, out: Variable, *operands: Any) -> list[Write]:
+        raise NotImplementedError

@@ -1,0 +1,205 @@
+"""Extrema, products and running totals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from kroton.graph.op import Inferred, Primitive
+from kroton.graph.requirements import Needs
+from kroton.graph.variable import Variable
+from kroton.kernel.expr import Expr, scalar
+from kroton.ops.broadcast import Reduce, filled_like
+from kroton.ops.functions import equal, isnan, where
+from kroton.ops.lowering import At, Reader, Sweep
+from kroton.ops.slicing import Pad, reverse, spans
+from kroton.ops.views import Dim, iota_along, restore_axes
+
+_NOWHERE = 2**63 - 1
+
+
+def _require_elements(need: Needs, x: Variable, axes: tuple[int, ...]) -> None:
+    for axis in axes:
+        need.at_most(1, x.sizes[axis], f"axis {axis} is empty")
+
+
+def _flat_position(x: Variable, axes: tuple[int, ...]) -> Variable:
+    position = iota_along(x, axes[0])
+    for axis in axes[1:]:
+        position = position * Dim(axis)(x) + iota_along(x, axis)
+    return position
+
+
+def _first_position(x: Variable, best: Variable, axes: tuple[int, ...]) -> Variable:
+    wins = equal(x, restore_axes(best, axes))
+    if x.dtype.startswith("float"):
+        wins = wins | isnan(x)
+    return Extremum(axes, "minimum")(where(wins, _flat_position(x, axes), _NOWHERE))
+
+
+@dataclass(frozen=True)
+class Extremum(Reduce):
+    """The largest or smallest element. `ties` says which of several get the whole gradient."""
+
+    which: Literal["maximum", "minimum"]
+    ties: Literal["first", "all"] = "first"
+
+    @property
+    def verb(self) -> str:
+        return f"take the {self.which} of"
+
+    @property
+    def combiner(self) -> str:
+        return self.which
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        _require_elements(need, x, self.axes)
+        return super().infer(need, x)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return getattr(np, self.which).reduce(x, self.axes)
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        if self.ties == "all" or not self.axes:
+            wins = equal(x, restore_axes(out, self.axes))
+        else:
+            first = restore_axes(_first_position(x, out, self.axes), self.axes)
+            wins = equal(_flat_position(x, self.axes), first)
+        return [where(wins, restore_axes(g, self.axes), 0)]
+
+
+@dataclass(frozen=True)
+class ArgExtremum(Primitive):
+    """Where the first extremum lies among `axes` (at least one), counting through them in order."""
+
+    axes: tuple[int, ...]
+    which: Literal["maximum", "minimum"]
+
+    @property
+    def verb(self) -> str:
+        return f"find the {self.which} of"
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return "int64", Extremum(self.axes, self.which).infer(need, x)[1]
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        moved = np.moveaxis(x, self.axes, range(-len(self.axes), 0))
+        kept, reduced = np.split(moved.shape, [-len(self.axes)])
+        lines = moved.reshape(*kept, reduced.prod())
+        return lines.argmax(-1) if self.which == "maximum" else lines.argmin(-1)
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return [filled_like(x, 0, g.dtype)]
+
+    def expand(self, x: Variable) -> Variable:
+        return _first_position(x, Extremum(self.axes, self.which)(x), self.axes)
+
+
+@dataclass(frozen=True)
+class Logical(Reduce):
+    """Whether all, or any, of some booleans are true."""
+
+    which: Literal["all", "any"]
+
+    @property
+    def combiner(self) -> str:
+        return "bitwise_and" if self.which == "all" else "bitwise_or"
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return getattr(np, self.which)(x, self.axes)
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return [filled_like(x, 0, g.dtype)]
+
+
+def _delayed(x: Variable, axis: int, first: int) -> Variable:
+    """`x` moved one place along `axis`, with `first` in front."""
+    return spans(Pad((axis,), first)(x, 1, 0), {axis: (0, Dim(axis)(x))})
+
+
+@dataclass(frozen=True)
+class Product(Reduce):
+    @property
+    def combiner(self) -> str:
+        return "multiply"
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return x.prod(self.axes, dtype=x.dtype)
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        # The product of all the others, with no division, so that zeros are safe to any order.
+        slope = restore_axes(g, self.axes)
+        for axis in self.axes:
+            before = CumProd(axis)(_delayed(x, axis, 1))
+            after = reverse(CumProd(axis)(_delayed(reverse(x, [axis]), axis, 1)), [axis])
+            slope = slope * before * after
+            x = restore_axes(Product((axis,))(x), [axis])
+        return [slope]
+
+
+@dataclass(frozen=True)
+class CumSum(Sweep):
+    axis: int
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return x.dtype, x.sizes
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.cumsum(x, self.axis, dtype=x.dtype)
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return [reverse(self(reverse(g, [self.axis])), [self.axis])]
+
+    def step(self, k: Reader, at: At, previous: Expr, x: Variable) -> Expr:
+        return scalar("add", previous, k.read(x, at))
+
+
+@dataclass(frozen=True)
+class CumProd(Sweep):
+    axis: int
+
+    @property
+    def start(self) -> int:
+        return 1
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return x.dtype, x.sizes
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.cumprod(x, self.axis, dtype=x.dtype)
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return [Recurrence(self.axis).backwards(x, g) * _delayed(out, self.axis, 1)]
+
+    def step(self, k: Reader, at: At, previous: Expr, x: Variable) -> Expr:
+        return scalar("multiply", previous, k.read(x, at))
+
+
+@dataclass(frozen=True)
+class Recurrence(Sweep):
+    """`y[i] = scale[i] * y[i - 1] + x[i]`, for operands of one shape. It differentiates `CumProd`."""
+
+    axis: int
+
+    def infer(self, need: Needs, scale: Variable, x: Variable) -> Inferred:
+        return x.dtype, x.sizes
+
+    def reference(self, scale: np.ndarray, x: np.ndarray) -> np.ndarray:
+        scale, y = np.moveaxis(scale, self.axis, 0), np.moveaxis(x, self.axis, 0).copy()
+        for i in range(1, len(y)):
+            y[i] += scale[i] * y[i - 1]
+        return np.moveaxis(y, 0, self.axis)
+
+    def backwards(self, scale: Variable, g: Variable) -> Variable:
+        """`s[i] = scale[i + 1] * s[i + 1] + g[i]`."""
+        axes = [self.axis]
+        return reverse(self(_delayed(reverse(scale, axes), self.axis, 0), reverse(g, axes)), axes)
+
+    def vjp(self, g: Variable, out: Variable, scale: Variable, x: Variable) -> list[Variable]:
+        flowing = self.backwards(scale, g)
+        return [flowing * _delayed(out, self.axis, 0), flowing]
+
+    def step(self, k: Reader, at: At, previous: Expr, scale: Variable, x: Variable) -> Expr:
+        return scalar("add", scalar("multiply", k.read(scale, at), previous), k.read(x, at))

@@ -1,0 +1,42 @@
+"""Sorting and searching, which run on the host."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kroton.graph.op import Inferred, Primitive
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import UNKNOWN
+from kroton.graph.variable import Variable
+
+
+@dataclass(frozen=True)
+class ArgSort(Primitive):
+    """The positions that sort `x` along `axis`. Equal elements keep their order."""
+
+    axis: int
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return "int64", x.sizes
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.argsort(x, self.axis, kind="stable")
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return []
+
+
+@dataclass(frozen=True)
+class Nonzero(Primitive):
+    """The indices of the elements that are not zero: one row for each axis of `x`."""
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return "int64", (x.ndim, UNKNOWN)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.array(np.nonzero(x))
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return []

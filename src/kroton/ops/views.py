@@ -1,0 +1,292 @@
+"""Primitives that read sizes, or show the same elements in another arrangement."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kroton.errors import ShapeError
+from kroton.graph import sizes as sz
+from kroton.graph.op import Inferred, Primitive
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import UNKNOWN, Size
+from kroton.graph.variable import Apply, Constant, Variable, constant, type_for
+from kroton.kernel.expr import Expr, Index
+from kroton.ops.lowering import At, Layout, Map, Reader
+
+STRETCH_HINT = "\nAn axis stretches only if it is declared with size 1."
+
+
+@dataclass(frozen=True)
+class SizeValue(Map):
+    """A size expression as an int64 scalar. It occurs only in frozen graphs."""
+
+    size: Size
+
+    def infer(self, need: Needs) -> Inferred:
+        return "int64", ()
+
+    def size_value(self) -> Size:
+        return self.size
+
+    def element(self, k: Reader, at: At, out: Variable) -> Expr:
+        return Index(offset=self.size).value
+
+
+@dataclass(frozen=True)
+class Dim(Primitive):
+    """The size of one axis."""
+
+    axis: int
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return "int64", ()
+
+    def reference(self, x: np.ndarray) -> int:
+        return x.shape[self.axis]
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return []
+
+    def size_value(self, x: Variable) -> Size:
+        return x.sizes[self.axis]
+
+    def is_weak(self, inputs: Sequence[Variable]) -> bool:
+        return True
+
+
+def dims(x: Variable) -> list[Variable]:
+    return [Dim(axis)(x) for axis in range(x.ndim)]
+
+
+class Identity(Map):
+    """Passes its operand on, and leaves no trace in a compiled graph."""
+
+    tensors = 1
+    rearranges = True
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return x.dtype, x.sizes
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return x
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> Sequence[Variable | None]:
+        return [g]
+
+    def expand(self, x: Variable) -> Variable | None:
+        return x
+
+    def element(self, k: Reader, at: At, out: Variable, x: Variable) -> Expr:
+        return k.read(x, at)
+
+
+@dataclass(frozen=True)
+class Declare(Identity):
+    """Check the sizes given. An axis given as None does not stretch, whatever its size."""
+
+    shape: tuple[int | None, ...]
+
+    @property
+    def verb(self) -> str:
+        return f"declare shape {self.shape} for"
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return x.dtype, [
+            size if want is None else need.equal(size, want, f"axis {axis} is {{}}, not {{}}")
+            for axis, (size, want) in enumerate(zip(x.sizes, self.shape, strict=True))
+        ]
+
+    def make_node(self, x: Any) -> Apply:
+        node = super().make_node(x)
+        (out,) = node.outputs
+        pairs = zip(out.sizes, self.shape, strict=True)
+        out.sizes = tuple(UNKNOWN if size == 1 and want is None else size for size, want in pairs)
+        out.type = type_for(out.dtype, out.sizes)
+        return node
+
+
+def with_pattern(x: Variable, broadcastable: Sequence[bool]) -> Variable:
+    """`x`, with exactly these axes stretching."""
+    if x.broadcastable == tuple(broadcastable):
+        return x
+    return Declare(tuple(1 if stretches else None for stretches in broadcastable))(x)
+
+
+@dataclass(frozen=True)
+class DimShuffle(Map):
+    """Reorder axes. None inserts an axis of size 1; an axis left out must have size 1."""
+
+    order: tuple[int | None, ...]
+    tensors = 1
+    rearranges = True
+
+    @property
+    def verb(self) -> str:
+        return f"take axes {self.order} of"
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        kept = [axis for axis in self.order if axis is not None]
+        if len(set(kept)) < len(kept) or not all(0 <= axis < x.ndim for axis in kept):
+            raise ShapeError(f"{self.order} is not an order of the {x.ndim} axes of {x!r}")
+        for axis in set(range(x.ndim)).difference(kept):
+            need.equal(x.sizes[axis], 1, f"axis {axis} is dropped, but its size is {{}}, not {{}}")
+        return x.dtype, [1 if axis is None else x.sizes[axis] for axis in self.order]
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        kept = [axis for axis in self.order if axis is not None]
+        moved = x.transpose([*kept, *(axis for axis in range(x.ndim) if axis not in kept)])
+        return moved.reshape([1 if axis is None else x.shape[axis] for axis in self.order])
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        order = self.order
+        return [shuffle(g, [order.index(a) if a in order else None for a in range(x.ndim)])]
+
+    def element(self, k: Reader, at: At, out: Variable, x: Variable) -> Expr:
+        places = dict(zip(self.order, at, strict=True))
+        return k.read(x, [places.get(axis, Index()) for axis in range(x.ndim)])
+
+
+def shuffle(x: Variable, order: Sequence[int | None]) -> Variable:
+    order = tuple(order)
+    return x if order == tuple(range(x.ndim)) else DimShuffle(order)(x)
+
+
+def pad_rank(x: Variable, ndim: int) -> Variable:
+    """Add leading axes of size 1 until there are `ndim`."""
+    if x.ndim >= ndim:
+        return x
+    if isinstance(x, Constant) and not x.name and not x.ndim:
+        return constant(x.data.reshape((1,) * ndim))
+    return DimShuffle((None,) * (ndim - x.ndim) + tuple(range(x.ndim)))(x)
+
+
+def restore_axes(x: Variable, axes: Sequence[int]) -> Variable:
+    """Insert axes of size 1 where a reduction over `axes` removed them."""
+    kept = iter(range(x.ndim))
+    return shuffle(x, [None if a in axes else next(kept) for a in range(x.ndim + len(axes))])
+
+
+def stretched_sizes(need: Needs, operands: Sequence[Variable], axes: int) -> list[Size]:
+    """The common sizes of the first `axes` axes of operands that broadcast together."""
+    sizes = []
+    for axis in range(axes):
+        fixed = [x.sizes[axis] for x in operands if not x.broadcastable[axis]]
+        size = fixed[0] if fixed else 1
+        for other in fixed[1:]:
+            if other != size:
+                problem = f"axis {axis} is {{}} in one and {{}} in the other{STRETCH_HINT}"
+                size = need.equal(size, other, problem)
+        sizes.append(size)
+    return sizes
+
+
+def require_fit(need: Needs, x: Variable, sizes: Sequence[Size]) -> None:
+    """Require that `x` has these sizes, or stretches to them."""
+    if x.ndim != len(sizes):
+        raise ShapeError(f"{x!r} has {x.ndim} axes, too many to fill {len(sizes)}")
+    for axis, size in enumerate(sizes):
+        if not x.broadcastable[axis]:
+            problem = f"axis {axis} is {{}} where {{}} is needed{STRETCH_HINT}"
+            need.equal(x.sizes[axis], size, problem)
+
+
+def require_sizes(need: Needs, sizes: Sequence[Size]) -> None:
+    for size in sizes:
+        need.at_most(0, size, "a size cannot be {1}")
+
+
+def _may_be_wildcard(size: Size) -> bool:
+    """Sizes computed from other sizes are taken at their word; only a given number can be -1."""
+    if isinstance(size, int):
+        return size == -1
+    return any(not symbol.nonnegative for symbol in size.symbols)
+
+
+@dataclass(frozen=True)
+class Reshape(Map):
+    """`Reshape()(x, *sizes)`. One size may be -1."""
+
+    tensors = 1
+    rearranges = True
+
+    @property
+    def verb(self) -> str:
+        return "reshape"
+
+    def infer(self, need: Needs, x: Variable, *wanted: Size) -> Inferred:
+        if wanted.count(-1) > 1:
+            raise ShapeError(f"cannot reshape {x!r} to {wanted}: only one size can be -1")
+        total, sizes = sz.product(x.sizes), list(wanted)
+        problem = "the new shape (" + ", ".join(["{}"] * len(wanted)) + ") does not fit"
+        for axis, size in enumerate(wanted):
+            if _may_be_wildcard(size):
+                others = sz.product(wanted[:axis] + wanted[axis + 1 :])
+                sizes[axis] = sz.if_negative(size, sz.quotient(total, others), size)
+                need.at_most(-1, size, problem, *wanted)
+            need.at_most(0, sizes[axis], problem, *wanted)
+        need.equal(total, sz.product(sizes), problem, *wanted)
+        return x.dtype, sizes
+
+    def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
+        return x.reshape([max(size, 0) for size in sizes] if 0 in sizes else sizes)
+
+    def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
+        return [Reshape()(g, *dims(x))]
+
+    @staticmethod
+    def groups(x: Variable, out: Variable) -> list[tuple[list[int], list[int]]]:
+        """Pairs of runs of old and new axes that hold the same elements."""
+        old, new = ([a for a, size in enumerate(v.sizes) if size != 1] for v in (x, out))
+        totals = list(itertools.accumulate((out.sizes[a] for a in new), operator.mul))
+        cuts = [(0, 0)]
+        for i, total in enumerate(itertools.accumulate((x.sizes[a] for a in old), operator.mul), 1):
+            if i < len(old) and total in totals[cuts[-1][1] : -1]:
+                cuts.append((i, totals.index(total, cuts[-1][1]) + 1))
+        cuts.append((len(old), len(new)))
+        return [(old[a:c], new[b:d]) for (a, b), (c, d) in itertools.pairwise(cuts)]
+
+    def layouts(self, out: Variable, x: Variable, *sizes: Size) -> dict[int, Layout]:
+        runs = tuple(tuple(old) for old, _ in self.groups(x, out) if len(old) > 1)
+        return {0: Layout(runs=runs)} if runs else {}
+
+    def element(self, k: Reader, at: At, out: Variable, x: Variable, *sizes: Size) -> Expr:
+        source = [Index()] * x.ndim
+        for old, new in self.groups(x, out):
+            for axis in new if old else ():  # The last axis of a run addresses all of it.
+                source[old[-1]] = source[old[-1]] * out.sizes[axis] + at[axis]
+        return k.read(x, source)
+
+
+@dataclass(frozen=True)
+class Iota(Map):
+    """`Iota()(n)` is the int64 vector 0, 1, ..., n - 1."""
+
+    tensors = 0
+
+    @property
+    def verb(self) -> str:
+        return "count"
+
+    def infer(self, need: Needs, length: Size) -> Inferred:
+        require_sizes(need, [length])
+        return "int64", (length,)
+
+    def reference(self, length: int) -> np.ndarray:
+        return np.arange(length)
+
+    def vjp(self, g: Variable, out: Variable, length: Variable) -> list[Variable]:
+        return []
+
+    def element(self, k: Reader, at: At, out: Variable, length: Size) -> Expr:
+        return at[0].value
+
+
+def iota_along(x: Variable, axis: int) -> Variable:
+    """The position along `axis`, shaped to broadcast against `x`."""
+    return shuffle(Iota()(Dim(axis)(x)), [0 if a == axis else None for a in range(x.ndim)])

@@ -1,0 +1,113 @@
+"""Sliding windows and their transpose. Pooling is a reduction over windows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from kroton.graph import sizes as sz
+from kroton.graph.op import Inferred
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import Size
+from kroton.graph.variable import Variable
+from kroton.kernel.expr import Expr, all_of, literal, scalar
+from kroton.ops.lowering import At, Fold, Map, Reader
+from kroton.ops.views import dims
+
+
+def count_windows(need: Needs, length: Size, span: Size, stride: Size) -> Size:
+    need.at_most(1, span, "a window must cover at least one element, not {1}")
+    need.at_most(1, stride, "a stride must be at least 1, not {1}")
+    need.at_most(span, length, "a window of {} does not fit in {}, padding included")
+    return sz.quotient(length - span, stride) + 1
+
+
+@dataclass(frozen=True)
+class Window(Map):
+    """`Window(n)(x, *window, *strides)` slides over the last `n` axes.
+
+    The result has the leading axes, then `n` axes of positions, then `n` axes within the window.
+    """
+
+    rank: int
+    tensors = 1
+    rearranges = True
+    rereads = True
+
+    @property
+    def verb(self) -> str:
+        return "slide a window over"
+
+    def infer(self, need: Needs, x: Variable, *sizes: Size) -> Inferred:
+        n = self.rank
+        axes = zip(x.sizes[-n:], sizes[:n], sizes[n:], strict=True)
+        return x.dtype, [*x.sizes[:-n], *(count_windows(need, *axis) for axis in axes), *sizes[:n]]
+
+    def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
+        n = self.rank
+        windows = sliding_window_view(x, sizes[:n], tuple(range(-n, 0)))  # type: ignore[call-overload]
+        return windows[(..., *(slice(None, None, s) for s in sizes[n:]), *[slice(None)] * n)]
+
+    def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
+        return [Unwindow(self.rank)(g, *dims(x)[-self.rank :], *sizes[self.rank :])]
+
+    def element(self, k: Reader, at: At, out: Variable, x: Variable, *sizes: Size) -> Expr:
+        n = self.rank
+        axes = zip(at[-2 * n : -n], sizes[n:], at[-n:], strict=True)
+        return k.read(x, [*at[: -2 * n], *(place * stride + tap for place, stride, tap in axes)])
+
+
+@dataclass(frozen=True)
+class Unwindow(Fold):
+    """`Unwindow(n)(windows, *lengths, *strides)` adds every window back where it came from."""
+
+    rank: int
+    tensors = 1
+
+    @property
+    def verb(self) -> str:
+        return "add up the windows in"
+
+    def infer(self, need: Needs, windows: Variable, *sizes: Size) -> Inferred:
+        n = self.rank
+        for length, span, stride, found in zip(
+            sizes[:n], windows.sizes[-n:], sizes[n:], windows.sizes[-2 * n : -n], strict=True
+        ):
+            count = count_windows(need, length, span, stride)
+            need.equal(found, count, "there are {} windows where {} fit")
+        return windows.dtype, [*windows.sizes[: -2 * n], *sizes[:n]]
+
+    def reference(self, windows: np.ndarray, *sizes: int) -> np.ndarray:
+        n = self.rank
+        total = np.zeros((*windows.shape[: -2 * n], *sizes[:n]), windows.dtype)
+        for tap in np.ndindex(windows.shape[-n:]):
+            axes = zip(tap, windows.shape[-2 * n : -n], sizes[n:], strict=True)
+            total[(..., *(slice(t, t + c * s, s) for t, c, s in axes))] += windows[(..., *tap)]
+        return total
+
+    def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
+        return [Window(self.rank)(g, *dims(x)[-self.rank :], *sizes[self.rank :])]
+
+    def extents(self, out: Variable, windows: Variable, *sizes: Size) -> list[Size]:
+        """How many windows can cover one element, along each axis."""
+        return list(map(sz.ceiling, windows.sizes[-self.rank :], sizes[self.rank :]))
+
+    def term(
+        self, k: Reader, at: At, inner: At, out: Variable, windows: Variable, *sizes: Size
+    ) -> Expr:
+        n = self.rank
+        places, taps, conditions = [], [], []
+        for axis, (i, back, stride) in enumerate(zip(at[-n:], inner, sizes[n:], strict=True)):
+            count, span = windows.sizes[axis - 2 * n], windows.sizes[axis - n]
+            last, offset = i.divide(stride)
+            places.append(last - back)
+            taps.append(offset + back * stride)
+            conditions.append(places[-1].below(count))
+            if sz.remainder(span, stride) != 0:
+                conditions.append(taps[-1].below(span))
+        covered = all_of(conditions)
+        assert covered is not None
+        value = k.read(windows, [*at[:-n], *places, *taps], covered)
+        return scalar("where", covered, value, literal(0, out.dtype))
