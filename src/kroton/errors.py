@@ -7,6 +7,7 @@ __all__ = [
     "ConfigError",
     "DataError",
     "DisconnectedInputError",
+    "DuplicateUpdateError",
     "GradientError",
     "GraphTypeError",
     "KrotonError",
@@ -48,6 +49,10 @@ class MissingInputError(KrotonError, ValueError):
 
 class UnusedInputError(KrotonError, ValueError):
     """No output depends on one of the inputs."""
+
+
+class DuplicateUpdateError(KrotonError, ValueError):
+    """A function has several updates for one shared variable."""
 
 
 class DisconnectedInputError(KrotonError, ValueError):

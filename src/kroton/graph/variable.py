@@ -6,7 +6,10 @@ import functools
 import linecache
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -35,11 +38,31 @@ class Origin(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {source}" if source else "")
 
 
+_assumed_origin: ContextVar[Origin | None] = ContextVar("assumed_origin", default=None)
+
+
+@contextmanager
+def attributed_to(origin: Origin) -> Iterator[None]:
+    """Blame this line for what the block builds: a copy of a node, say, or its derivative."""
+    token = _assumed_origin.set(origin)
+    try:
+        yield
+    finally:
+        _assumed_origin.reset(token)
+
+
 def users_line() -> Origin:
+    if assumed := _assumed_origin.get():
+        return assumed
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith((_LIBRARY, "<frozen ")):
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+def warn_user(message: str) -> None:
+    """Warn at the line of the user's program that called the library."""
+    warnings.warn_explicit(message, UserWarning, *users_line())
 
 
 class Variable:

@@ -1,0 +1,152 @@
+"""Turn a graph into something that can be called."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kroton.backends.reference import evaluate
+from kroton.config import config
+from kroton.errors import ArgumentError
+from kroton.graph.dialect import ambient, current_dialect, native
+from kroton.graph.variable import Variable
+from kroton.signature import Signature, make_signature
+
+__all__ = ["Function", "function"]
+
+_REMEMBERED_EVALUATORS = 4
+
+
+def _detached(value: Any) -> Any:
+    return np.array(value, order="C") if isinstance(value, np.ndarray) else copy.deepcopy(value)
+
+
+class Function:
+    """A compiled graph; `function` makes one.
+
+    `f[key]` is the stored default of an input, or the value of a shared variable, and can be
+    assigned. Setting `trust_input` permits the function to skip its checks of the arguments.
+    """
+
+    def __init__(
+        self, signature: Signature, name: str | None, backend: str | None, rewrite: bool
+    ) -> None:
+        with config.change(backend=backend or config.backend):
+            self.backend = config.backend
+        self.name, self.rewrite = name, rewrite
+        self.trust_input = False
+        self.computation = signature.computation
+        self._signature = signature
+        self._flat_inputs = all(parameter.structure.is_leaf for parameter in signature.parameters)
+        forms = {None: "single", list: "list", tuple: "tuple"} if signature.returns.is_flat else {}
+        self._output_form = forms.get(signature.returns.kind, "other")
+
+    def _convert(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> list[Any]:
+        try:
+            return self._signature.bind(args, kwargs or {})
+        except ArgumentError as error:
+            raise ArgumentError(f"{self.name}: {error}" if self.name else str(error)) from None
+
+    def _rebuild(self, results: list[Any]) -> Any:
+        return self._signature.returns.rebuild(results)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        computation = self.computation
+        given = dict(zip(computation.inputs, self._convert(args, kwargs), strict=True))
+        given.update((x, x.storage.value) for x in computation.shared_variables())
+        results = [_detached(value) for value in evaluate(computation.results, given)]
+        count = len(computation.outputs)
+        for (target, _), value in zip(computation.updates, results[count:], strict=True):
+            target.storage.value = value
+        return self._rebuild(results[:count])
+
+    def __getitem__(self, key: Variable | str | int) -> Any:
+        return self._signature.state(key).get_value()
+
+    def __setitem__(self, key: Variable | str | int, value: Any) -> None:
+        self._signature.state(key).set_value(value)
+
+    def copy(
+        self, *, swap: Any = None, delete_updates: bool = False, name: str | None = None
+    ) -> Function:
+        """A function over the same shared variables, but for those that `swap` maps to others."""
+        signature = self._signature.swapped(swap, keep_updates=not delete_updates)
+        return type(self)(signature, name or self.name, self.backend, self.rewrite)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = (self._signature, self.name, self.backend, self.rewrite)
+        return type(self), arguments, (None, {"trust_input": self.trust_input})
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(parameter.name or "_" for parameter in self._signature.parameters)
+        return f"<function {self.name or ''}({inputs})>"
+
+
+@native
+def function(
+    inputs: Any,
+    outputs: Any = None,
+    *,
+    updates: Any = None,
+    givens: Any = None,
+    no_default_updates: Any = False,
+    on_unused_input: str = "raise",
+    allow_input_downcast: bool | None = None,
+    name: str | None = None,
+    backend: str | None = None,
+    rewrite: bool = True,
+) -> Function:
+    """Compile the graph that leads from `inputs` to `outputs`.
+
+    `inputs` is a list with one item for each argument: a variable, an `In`, or nested tuples,
+    lists and dicts of them. The result has the nesting of `outputs`, and holds fresh arrays.
+
+    `updates` maps shared variables to their next values. All are computed from the old values, and
+    a call that fails stores none. The `default_update` of each shared variable that is reached is
+    applied too, unless `no_default_updates` is True or lists the variable. `givens` replaces
+    variables of the graph, and each of its entries sees the ones before it.
+
+    An array must cast safely to its input's dtype, unless `allow_input_downcast` is set. Python
+    numbers and lists of them are rounded to a float input's precision. `on_unused_input` is
+    "raise", "warn" or "ignore". `backend` overrides `config.backend`, and `rewrite=False` runs the
+    graph as it was built.
+
+    >>> import kroton as kt
+    >>> step, total = kt.TensorType("float32", ())("step"), kt.shared(0.0)
+    >>> advance = kt.function([step], {"before": total}, updates={total: total + step})
+    >>> advance(2.0), advance(step=0.5)
+    ({'before': array(0., dtype=float32)}, {'before': array(2., dtype=float32)})
+    """
+    with config.change(test_values="off"):
+        signature = make_signature(
+            inputs,
+            outputs,
+            updates=updates,
+            givens=givens,
+            no_default_updates=no_default_updates,
+            on_unused_input=on_unused_input,
+            allow_input_downcast=allow_input_downcast,
+        )
+        return Function(signature, name, backend, rewrite)
+
+
+@ambient
+def _eval(self: Variable, inputs_to_values: Mapping[Variable, Any] | None = None) -> Any:
+    """The value of this variable, given a value for each input that it depends on."""
+    given = {} if inputs_to_values is None else inputs_to_values
+    if not isinstance(given, Mapping):
+        raise ArgumentError("eval takes a dict from variables to their values, such as {x: 1.0}")
+    key = (tuple(given), current_dialect(), config.theano_float, config.backend)
+    evaluators = vars(self).setdefault("_evaluators", {})
+    evaluator = evaluators.get(key)
+    if evaluator is None:
+        if len(evaluators) >= _REMEMBERED_EVALUATORS:
+            evaluators.clear()
+        evaluator = evaluators[key] = function(list(given), self, on_unused_input="ignore")
+    return evaluator(*given.values())
+
+
+Variable.eval = _eval  # type: ignore[attr-defined]

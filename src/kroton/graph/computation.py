@@ -1,0 +1,31 @@
+"""What a function computes, with every convenience of its signature resolved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kroton.graph.shared import SharedVariable
+from kroton.graph.traversal import graph_inputs
+from kroton.graph.variable import Variable
+
+
+@dataclass(frozen=True)
+class Computation:
+    """A private graph whose only roots are `inputs`, constants and shared variables.
+
+    Each update has the dtype, rank and stretching axes of the variable that it is stored in.
+    """
+
+    inputs: list[Variable]
+    outputs: list[Variable]
+    updates: list[tuple[SharedVariable, Variable]]
+
+    @property
+    def results(self) -> list[Variable]:
+        """The outputs, and then the new value of each updated variable."""
+        return [*self.outputs, *(value for _, value in self.updates)]
+
+    def shared_variables(self) -> list[SharedVariable]:
+        """Those that are read or updated."""
+        read = [x for x in graph_inputs(self.results) if isinstance(x, SharedVariable)]
+        return list(dict.fromkeys([*read, *(target for target, _ in self.updates)]))
