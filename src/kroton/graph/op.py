@@ -203,15 +203,15 @@ class Primitive(Op):
         """The result, by NumPy. The operands are known to fit."""
         raise NotImplementedError
 
-    def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> Sequence[Variable | None]:
+    def vjp(self, g: Variable, out: Variable, *inputs: Any) -> Sequence[Variable | None]:
         """The cotangents of the inputs. None, or leaving one off the end, means disconnected."""
         raise UnsupportedError(f"{self} has no derivative")
 
-    def expand(self, *inputs: Variable) -> Variable | None:
+    def expand(self, *inputs: Any) -> Variable | None:
         """The same value from simpler primitives, asked for once the graph is frozen."""
         return None
 
-    def size_value(self, *inputs: Variable) -> Size:
+    def size_value(self, *inputs: Any) -> Size:
         """The result's value, if it is a size that is known without running anything."""
         return UNKNOWN
 

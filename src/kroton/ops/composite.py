@@ -36,7 +36,7 @@ class _OverAxes(Primitive):
 
     axes: tuple[int, ...]
 
-    def prepare(self, x: Any) -> list[Variable]:  # type: ignore[override]
+    def prepare(self, x: Any) -> list[Variable]:
         (x,) = promote([x], "float")
         if x.dtype not in FLOATS:
             raise GraphTypeError(f"{type(self).__name__} takes real numbers, not {x!r}")

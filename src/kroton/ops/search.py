@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -39,4 +40,20 @@ class Nonzero(Primitive):
         return np.array(np.nonzero(x))
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return []
+
+
+@dataclass(frozen=True)
+class SearchSorted(Primitive):
+    """`SearchSorted(side)(ordered, values)`: where each value would go in an ascending vector."""
+
+    side: Literal["left", "right"]
+
+    def infer(self, need: Needs, ordered: Variable, values: Variable) -> Inferred:
+        return "int64", values.sizes
+
+    def reference(self, ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.searchsorted(ordered, values, self.side)
+
+    def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
         return []

@@ -1,0 +1,255 @@
+"""Inputs, constants, and tensors made from sizes alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kroton.errors import GraphTypeError, ShapeError
+from kroton.graph import variable
+from kroton.graph.dialect import default_float, native
+from kroton.graph.op import as_tensor
+from kroton.graph.types import DISCRETE, TensorType
+from kroton.graph.variable import Constant, Variable
+from kroton.ops.broadcast import Broadcast, broadcast_like
+from kroton.ops.functions import ceil, equal, maximum, not_equal, where
+from kroton.ops.gather import Require, WrapIndex
+from kroton.ops.promotion import cast, promote
+from kroton.ops.views import Dim, Iota, dims, iota_along, restore_axes, shuffle
+from kroton.tensor.arguments import Extent, as_extent, as_shape, is_number, larger
+
+Shape = Sequence[int | None]
+
+constant = native(variable.constant)
+
+
+def _dtype(dtype: Any) -> Any:
+    return default_float() if dtype is None else dtype
+
+
+@native
+def placeholder(name: str | None = None, *, shape: Shape, dtype: Any = None) -> Variable:
+    """An input with one axis for each entry of `shape`: a fixed size, or None for any.
+
+    Only an axis declared with size 1 stretches. The default dtype is float32.
+
+    >>> kt.placeholder("images", shape=(None, 3, 32, 32))
+    <images: float32[None, 3, 32, 32]>
+    """
+    return TensorType(_dtype(dtype), shape)(name)
+
+
+def _of_rank(ndim: int, name: str | None, shape: Shape | None, dtype: Any) -> Variable:
+    if shape is not None and len(shape) != ndim:
+        raise ShapeError(f"the shape {shape} does not have {ndim} axes; use placeholder")
+    return placeholder(name, shape=(None,) * ndim if shape is None else shape, dtype=dtype)
+
+
+@native
+def scalar(name: str | None = None, *, dtype: Any = None) -> Variable:
+    """An input with no axes."""
+    return _of_rank(0, name, None, dtype)
+
+
+@native
+def vector(name: str | None = None, *, shape: Shape | None = None, dtype: Any = None) -> Variable:
+    """An input with one axis."""
+    return _of_rank(1, name, shape, dtype)
+
+
+@native
+def matrix(name: str | None = None, *, shape: Shape | None = None, dtype: Any = None) -> Variable:
+    """An input with two axes."""
+    return _of_rank(2, name, shape, dtype)
+
+
+@native
+def tensor3(name: str | None = None, *, shape: Shape | None = None, dtype: Any = None) -> Variable:
+    """An input with three axes."""
+    return _of_rank(3, name, shape, dtype)
+
+
+@native
+def tensor4(name: str | None = None, *, shape: Shape | None = None, dtype: Any = None) -> Variable:
+    """An input with four axes."""
+    return _of_rank(4, name, shape, dtype)
+
+
+@native
+def asarray(value: Any, dtype: Any = None) -> Variable:
+    """A variable as it is, a nested list that holds variables stacked, or else a constant."""
+    x = as_tensor(value)
+    if dtype is None:
+        return x
+    return constant(value, dtype) if isinstance(x, Constant) and x is not value else cast(x, dtype)
+
+
+@native
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Variable:
+    """`fill_value` stretched to `shape`, whose sizes may be symbolic.
+
+    >>> n = kt.scalar("n", dtype="int64")
+    >>> kt.full((n, 2), 7).eval({n: 1})
+    array([[7, 7]])
+    """
+    return Broadcast()(asarray(fill_value, dtype), *as_shape(shape))
+
+
+@native
+def zeros(shape: Any, dtype: Any = None) -> Variable:
+    return full(shape, 0, _dtype(dtype))
+
+
+@native
+def ones(shape: Any, dtype: Any = None) -> Variable:
+    return full(shape, 1, _dtype(dtype))
+
+
+@native
+def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Variable:
+    """`fill_value` in the shape of `x` and, by default, its dtype."""
+    x = as_tensor(x)
+    return broadcast_like(asarray(fill_value, x.dtype if dtype is None else dtype), x)
+
+
+@native
+def zeros_like(x: Any, dtype: Any = None) -> Variable:
+    return full_like(x, 0, dtype)
+
+
+@native
+def ones_like(x: Any, dtype: Any = None) -> Variable:
+    return full_like(x, 1, dtype)
+
+
+def _scalars(function: str, *values: Any) -> list[Variable]:
+    tensors = promote(values)
+    if any(x.ndim for x in tensors):
+        raise GraphTypeError(f"{function} takes scalars, not {', '.join(map(repr, tensors))}")
+    return tensors
+
+
+def _nonzero_step(step: Any) -> Any:
+    message = "the step of arange cannot be zero"
+    if isinstance(step, Variable) and not isinstance(step, Constant):
+        return Require(message)(step, not_equal(step, 0))
+    if np.any((step.data if isinstance(step, Constant) else step) == 0):
+        raise ShapeError(message)
+    return step
+
+
+def _integer_range(start: Extent, stop: Extent, step: Extent) -> Variable:
+    count = stop if is_number(start, 0) else stop - start
+    if not is_number(step, 1):
+        count = -(-count // step)
+    if not isinstance(getattr(count, "producer", None), Dim):
+        count = larger(count, 0)
+    steps = Iota()(count) if is_number(step, 1) else Iota()(count) * step
+    return steps if is_number(start, 0) else steps + start
+
+
+@native
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
+    """Evenly spaced values in [start, stop). Integers give int64.
+
+    >>> kt.arange(10, 3, -3).eval()
+    array([10,  7,  4])
+    """
+    if stop is None:
+        start, stop = 0, start
+    bounds = (start, stop, _nonzero_step(step))
+    common = _scalars("arange", *bounds)[0].dtype
+    if common in DISCRETE:
+        return cast(_integer_range(*map(as_extent, bounds)), "int64" if dtype is None else dtype)
+    first, last, stride = (cast(bound, "float64") for bound in bounds)
+    if any(isinstance(bound, Variable) for bound in bounds):
+        count: Extent = maximum(cast(ceil((last - first) / stride), "int64"), 0)
+    else:
+        count = max(math.ceil((float(stop) - float(start)) / float(step)), 0)
+    if dtype is None:
+        dtype = common if any(hasattr(bound, "dtype") for bound in bounds) else default_float()
+    return cast(first + cast(Iota()(count), "float64") * stride, dtype)
+
+
+@native
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None
+) -> Variable:
+    """`num` evenly spaced values from `start` to `stop`."""
+    if dtype is None:
+        dtype = _scalars("linspace", start, stop, variable.constant(0, default_float()))[0].dtype
+    first, last = _scalars("linspace", cast(start, "float64"), cast(stop, "float64"))
+    num = as_extent(num)
+    steps, gaps = Iota()(num), larger(num - 1 if endpoint else num, 1)
+    values = first + cast(steps, "float64") * ((last - first) / cast(gaps, "float64"))
+    return cast(where(equal(steps, gaps), last, values), dtype)
+
+
+def _column_minus_row(rows: Any, columns: Any) -> Variable:
+    rows = as_extent(rows)
+    columns = rows if columns is None else as_extent(columns)
+    return Iota()(columns) - restore_axes(Iota()(rows), [1])
+
+
+@native
+def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
+    """An (n, m) matrix with ones on the diagonal `k` places above the main one."""
+    return cast(equal(_column_minus_row(n, m), as_extent(k)), _dtype(dtype))
+
+
+@native
+def tri(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
+    """An (n, m) matrix with ones on and below the diagonal `k`."""
+    return cast(_column_minus_row(n, m) <= as_extent(k), _dtype(dtype))
+
+
+def _diagonal_numbers(x: Variable) -> Variable:
+    if x.ndim < 2:
+        raise GraphTypeError(f"a triangle needs a matrix or a stack of them, not {x!r}")
+    return iota_along(x, x.ndim - 1) - iota_along(x, x.ndim - 2)
+
+
+@native
+def tril(x: Any, k: Any = 0) -> Variable:
+    """`x` with zeros above the diagonal `k` of its last two axes."""
+    x = as_tensor(x)
+    return where(_diagonal_numbers(x) <= as_extent(k), x, constant(0, x.dtype))
+
+
+@native
+def triu(x: Any, k: Any = 0) -> Variable:
+    """`x` with zeros below the diagonal `k` of its last two axes."""
+    x = as_tensor(x)
+    return where(_diagonal_numbers(x) >= as_extent(k), x, constant(0, x.dtype))
+
+
+@native
+def meshgrid(*vectors: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Variable, ...]:
+    """Coordinate tensors, one for each vector. With "xy" the first two axes change places."""
+    lines = [as_tensor(line) for line in vectors]
+    if indexing not in ("xy", "ij") or any(line.ndim != 1 for line in lines):
+        raise GraphTypeError('meshgrid takes vectors, and indexing "xy" or "ij"')
+    order = list(range(len(lines)))
+    if indexing == "xy":
+        order[:2] = order[:2][::-1]
+    grids = [shuffle(x, [0 if a == i else None for a in order]) for i, x in enumerate(lines)]
+    sizes = [dims(lines[i])[0] for i in order]
+    return tuple(grid if sparse else Broadcast()(grid, *sizes) for grid in grids)
+
+
+@native
+def one_hot(labels: Any, classes: Any, dtype: Any = None) -> Variable:
+    """Add a last axis of size `classes`, with a 1 at each label. A label out of range is an error.
+
+    >>> kt.one_hot([2, 0], 3).eval()
+    array([[0., 0., 1.],
+           [1., 0., 0.]], dtype=float32)
+    """
+    labels, classes = as_tensor(labels), as_extent(classes)
+    if not np.issubdtype(labels.dtype, np.integer):
+        raise GraphTypeError(f"labels must be integers, not {labels!r}")
+    positions = restore_axes(WrapIndex()(labels, classes), [labels.ndim])
+    return cast(equal(positions, Iota()(classes)), _dtype(dtype))

@@ -1,0 +1,116 @@
+"""Gives `Variable` the methods and properties of an array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from kroton.errors import GraphTypeError
+from kroton.graph.dialect import ambient, current_dialect
+from kroton.graph.op import as_tensor
+from kroton.graph.types import TensorType
+from kroton.graph.variable import Variable
+from kroton.ops import functions
+from kroton.ops.views import Identity
+from kroton.tensor import elementwise, indexing, products, reductions, searching, shapes, structure
+
+
+def _spread(arguments: tuple[Any, ...]) -> Any:
+    """`f(1, 2)` and `f((1, 2))` mean the same."""
+    first = arguments[0] if len(arguments) == 1 else 0
+    return arguments if isinstance(first, int | str) or not _has_axes(first) else first
+
+
+def _has_axes(value: Any) -> bool:
+    return getattr(value, "ndim", hasattr(value, "__iter__")) > 0
+
+
+def _reshape(x: Variable, *shape: Any, ndim: int | None = None) -> Variable:
+    if len(shape) == 2 and _has_axes(shape[0]):
+        return shapes.reshape(x, *shape)
+    return shapes.reshape(x, _spread(shape), ndim)
+
+
+def _transpose(x: Variable, *axes: Any) -> Variable:
+    return shapes.transpose(x, None if axes in ((), (None,)) else _spread(axes))
+
+
+def _dimshuffle(x: Variable, *order: Any) -> Variable:
+    return shapes.dimshuffle(x, _spread(order))
+
+
+def _copy(x: Variable, name: str | None = None) -> Variable:
+    """A new variable with the same value."""
+    result = Identity()(x)
+    result.name = name
+    return result
+
+
+def _length(x: Variable) -> int:
+    length = as_tensor(x).static_shape[0] if as_tensor(x).ndim else None
+    if length is None:
+        raise GraphTypeError(f"{x!r} has no fixed length; use .shape[0], or declare the size")
+    return length
+
+
+def _iterate(x: Variable) -> Iterator[Variable]:
+    return iter([indexing.getitem(x, i) for i in range(_length(x))])
+
+
+def _truth(x: Variable) -> bool:
+    # Theano refuses only comparisons, and its clients write `if bias:` for `bias is not None`.
+    if isinstance(x.type, TensorType) and (current_dialect() == "native" or x.dtype == "bool"):
+        raise GraphTypeError(
+            f"{x!r} is symbolic, so it is neither true nor false; "
+            "choose with where(), combine with & and |, or test with `is None`"
+        )
+    return True
+
+
+def _assign(x: Variable, index: Any, value: Any) -> NoReturn:
+    raise GraphTypeError("a variable cannot be changed; use y = set_subtensor(x[index], value)")
+
+
+_METHODS: dict[str, Any] = {
+    "__getitem__": indexing.getitem,
+    "__setitem__": _assign,
+    "__len__": _length,
+    "__iter__": _iterate,
+    "__bool__": _truth,
+    "__pos__": as_tensor,
+    "__round__": elementwise.round,
+    "__divmod__": lambda x, y: (x // y, x % y),
+    "__rdivmod__": lambda x, y: (y // x, y % x),
+    "__matmul__": products.matmul,
+    "__rmatmul__": lambda x, y: products.matmul(y, x),
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "dimshuffle": _dimshuffle,
+    "copy": _copy,
+    "conj": lambda x: functions.conj(x),
+    "compress": lambda x, condition, axis=None: searching.compress(condition, x, axis),
+}
+for _module, _names in {
+    elementwise: "astype clip round",
+    indexing: "take",
+    products: "dot",
+    reductions: "all any argmax argmin cumprod cumsum max mean min norm prod ptp std sum var",
+    searching: "argsort nonzero searchsorted sort",
+    shapes: "flatten ravel squeeze swapaxes",
+    structure: "diagonal repeat trace",
+}.items():
+    _METHODS.update({name: getattr(_module, name) for name in _names.split()})
+
+_PROPERTIES: dict[str, Any] = {
+    "shape": shapes.shape,
+    "size": shapes.size,
+    "T": shapes.transpose,
+    "mT": shapes.matrix_transpose,
+    "real": lambda x: functions.real(x),
+    "imag": lambda x: functions.imag(x),
+}
+
+for _name, _function in _METHODS.items():
+    setattr(Variable, _name, ambient(_function))
+for _name, _function in _PROPERTIES.items():
+    setattr(Variable, _name, property(ambient(_function)))

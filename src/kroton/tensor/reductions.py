@@ -1,0 +1,235 @@
+"""Reductions and running totals. `axis` is an integer, several of them, or None for all."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from kroton.errors import ShapeError
+from kroton.graph.dialect import current_dialect, default_float, native
+from kroton.graph.op import as_tensor
+from kroton.graph.types import COMPLEXES, DISCRETE, dtype_name
+from kroton.graph.variable import Variable
+from kroton.ops.broadcast import Sum, filled_like
+from kroton.ops.composite import LogSumExp
+from kroton.ops.functions import absolute, add, multiply, not_equal, sqrt, square, subtract
+from kroton.ops.promotion import cast, promote
+from kroton.ops.reduce import ArgExtremum, CumProd, CumSum, Extremum, Logical, Product
+from kroton.ops.views import restore_axes
+from kroton.tensor.arguments import (
+    Axes,
+    Extent,
+    as_axes,
+    as_axis,
+    extents,
+    known_integer,
+    larger,
+    product,
+    vector_items,
+)
+from kroton.tensor.shapes import along, between
+
+Which = Literal["maximum", "minimum"]
+Reducer = Callable[[tuple[int, ...]], Callable[[Variable], Variable]]
+
+
+def _reduce(op: Reducer, x: Variable, axis: Axes, keepdims: bool) -> Variable:
+    axes = as_axes(axis, x.ndim)
+    if not axes:
+        return x
+    return restore_axes(op(axes)(x), axes if keepdims else ())
+
+
+def _widened(x: Any, dtype: Any) -> Variable:
+    """`x` in the dtype of its total: integers take 64 bits."""
+    x = as_tensor(x)
+    if dtype is None and x.dtype in DISCRETE:
+        dtype = "uint64" if x.dtype.startswith("u") else "int64"
+    return x if dtype is None or dtype_name(dtype) == x.dtype else cast(x, dtype)
+
+
+def _total(op: Reducer, combine: Any, x: Variable, axis: Axes, keepdims: bool) -> Variable:
+    is_shape = x.weak and x.dtype == "int64" and x.ndim == 1 and x.static_shape[0]
+    if is_shape and as_axes(axis, 1) and not keepdims:
+        return functools.reduce(combine, vector_items(x))
+    return _reduce(op, x, axis, keepdims)
+
+
+@native
+def sum(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Variable:
+    """The sum. Integers widen to 64 bits; float32 is accumulated in float64.
+
+    >>> kt.sum([[1, 2], [3, 4]], axis=0, keepdims=True).eval()
+    array([[4, 6]])
+    """
+    return _total(Sum, add, _widened(x, dtype), axis, keepdims)
+
+
+@native
+def prod(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Variable:
+    """The product. Its gradient is right where elements are zero."""
+    return _total(Product, multiply, _widened(x, dtype), axis, keepdims)
+
+
+def _count(x: Variable, axis: Axes) -> Extent:
+    return product(extents(x, as_axes(axis, x.ndim)))
+
+
+def _averaged(x: Any, dtype: Any) -> tuple[Variable, Any]:
+    """`x` in a dtype that can be averaged, and the dtype of the result."""
+    x = as_tensor(x)
+    if x.dtype in DISCRETE:
+        usual = default_float() if current_dialect() == "native" else "float64"
+        return cast(x, "float64"), usual if dtype is None else dtype
+    if dtype is None:
+        return x, x.dtype
+    return cast(x, np.result_type(x.dtype, dtype_name(dtype))), dtype
+
+
+@native
+def mean(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Variable:
+    """The average. That of integers or booleans is a float."""
+    x, dtype = _averaged(x, dtype)
+    return cast(_reduce(Sum, x, axis, keepdims) / cast(_count(x, axis), x.dtype), dtype)
+
+
+def _squared_size(x: Variable) -> Variable:
+    return square(absolute(x) if x.dtype in COMPLEXES else x)
+
+
+@native
+def var(
+    x: Any, axis: Axes = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False
+) -> Variable:
+    """The sum of squared distances from the mean, over their number less `ddof`."""
+    x, dtype = _averaged(x, dtype)
+    axis = as_axes(axis, x.ndim)
+    total = _reduce(Sum, _squared_size(x - mean(x, axis, keepdims=True)), axis, keepdims)
+    count = larger(_count(x, axis) - ddof, 0) if ddof else _count(x, axis)
+    spread = total / cast(count, total.dtype)
+    return spread if x.dtype in COMPLEXES else cast(spread, dtype)
+
+
+@native
+def std(
+    x: Any, axis: Axes = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False
+) -> Variable:
+    """The square root of `var`."""
+    return sqrt(var(x, axis, dtype, ddof, keepdims))
+
+
+def _extremum(which: Which, x: Any, axis: Axes, keepdims: bool) -> Variable:
+    ties: Literal["first", "all"] = "first" if current_dialect() == "native" else "all"
+    return _reduce(lambda axes: Extremum(axes, which, ties), as_tensor(x), axis, keepdims)
+
+
+@native
+def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The largest element, or NaN if there is one. The first of a tie gets the gradient."""
+    return _extremum("maximum", x, axis, keepdims)
+
+
+@native
+def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The smallest element, or NaN if there is one. The first of a tie gets the gradient."""
+    return _extremum("minimum", x, axis, keepdims)
+
+
+@native
+def ptp(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The largest element less the smallest."""
+    x = as_tensor(x)
+    return max(x, axis, keepdims) - min(x, axis, keepdims)
+
+
+def _position(which: Which, x: Any, axis: Axes, keepdims: bool) -> Variable:
+    x = as_tensor(x)
+    if not as_axes(axis, x.ndim):
+        return filled_like(x, 0, "int64")
+    return _reduce(lambda axes: ArgExtremum(axes, which), x, axis, keepdims)
+
+
+@native
+def argmax(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The position of the first largest element, counted through the axes in row-major order."""
+    return _position("maximum", x, axis, keepdims)
+
+
+@native
+def argmin(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The position of the first smallest element, counted through the axes in row-major order."""
+    return _position("minimum", x, axis, keepdims)
+
+
+@native
+def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    return _reduce(lambda axes: Logical(axes, "all"), cast(x, "bool"), axis, keepdims)
+
+
+@native
+def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    return _reduce(lambda axes: Logical(axes, "any"), cast(x, "bool"), axis, keepdims)
+
+
+@native
+def count_nonzero(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    return sum(cast(x, "bool"), axis, keepdims=keepdims)
+
+
+@native
+def norm(x: Any, ord: Any = 2, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The vector norm of the elements along `axis`. `ord` may be 0, infinite, or symbolic."""
+    (x,) = promote([x], "float")
+    order = None if isinstance(ord, Variable) else ord
+    if order == 2:
+        return sqrt(sum(_squared_size(x), axis, keepdims=keepdims))
+    sizes = absolute(x)
+    if order == 1:
+        return sum(sizes, axis, keepdims=keepdims)
+    if order == 0:
+        return cast(count_nonzero(x, axis, keepdims), sizes.dtype)
+    if order in (math.inf, -math.inf):
+        return (max if ord > 0 else min)(sizes, axis, keepdims)
+    power = cast(ord, sizes.dtype)
+    return sum(sizes**power, axis, keepdims=keepdims) ** (1 / power)
+
+
+@native
+def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """`log(sum(exp(x)))`, without overflow.
+
+    >>> float(kt.logsumexp([1000.0, -np.inf]).eval())
+    1000.0
+    """
+    return _reduce(LogSumExp, promote([x], "float")[0], axis, keepdims)
+
+
+@native
+def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Variable:
+    """Running sums along `axis`, or through the flattened tensor."""
+    x, axis = along(_widened(x, dtype), axis)
+    return CumSum(axis)(x)
+
+
+@native
+def cumprod(x: Any, axis: int | None = None, dtype: Any = None) -> Variable:
+    """Running products along `axis`, or through the flattened tensor."""
+    x, axis = along(_widened(x, dtype), axis)
+    return CumProd(axis)(x)
+
+
+@native
+def diff(x: Any, n: int = 1, axis: int = -1) -> Variable:
+    """The differences of neighbours along `axis`, taken `n` times over."""
+    x, n = as_tensor(x), known_integer(n, "the order of a difference")
+    axis = as_axis(axis, x.ndim)
+    if n < 0:
+        raise ShapeError(f"the order of a difference cannot be {n}")
+    difference = not_equal if x.dtype == "bool" else subtract
+    for _ in range(n):
+        x = difference(between(x, axis, 1, None), between(x, axis, None, -1))
+    return x

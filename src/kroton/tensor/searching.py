@@ -1,0 +1,179 @@
+"""Sorting, searching and counting."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from kroton.errors import GraphTypeError, ShapeError
+from kroton.graph.dialect import native
+from kroton.graph.op import as_tensor
+from kroton.graph.types import FLOATS
+from kroton.graph.variable import Variable
+from kroton.ops.annotations import SizesAgree
+from kroton.ops.functions import equal, isnan, not_equal
+from kroton.ops.gather import Gather, Require, Scatter
+from kroton.ops.promotion import cast, promote
+from kroton.ops.search import ArgSort, SearchSorted
+from kroton.ops.slicing import Pad, reverse, spans
+from kroton.ops.views import Dim, Reshape, dims, iota_along
+from kroton.tensor import reductions
+from kroton.tensor.arguments import as_extent, as_shape, extent, larger, product, smaller
+from kroton.tensor.creation import zeros, zeros_like
+from kroton.tensor.indexing import index_tensor, mask_positions, take, take_along_axis
+from kroton.tensor.shapes import along, flatten
+
+
+@native
+def argsort(x: Any, axis: int | None = -1, *, descending: bool = False) -> Variable:
+    """The positions that sort `x`. Equal elements keep their order, and NaN counts as largest."""
+    x, axis = along(x, axis)
+    if not descending:
+        return ArgSort(axis)(x)
+    return extent(x, axis) - 1 - reverse(ArgSort(axis)(reverse(x, [axis])), [axis])
+
+
+@native
+def sort(x: Any, axis: int | None = -1, *, descending: bool = False) -> Variable:
+    x, axis = along(x, axis)
+    return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+
+
+@native
+def topk(
+    x: Any, k: Any, axis: int | None = -1, *, largest: bool = True
+) -> tuple[Variable, Variable]:
+    """The `k` largest (or smallest) elements along `axis`, best first, and their positions.
+
+    >>> [part.eval().tolist() for part in kt.topk([3, 9, 1, 7], 2)]
+    [[9, 7], [1, 3]]
+    """
+    x, axis = along(x, axis)
+    positions = spans(argsort(x, axis, descending=largest), {axis: (0, as_extent(k))})
+    return take_along_axis(x, positions, axis), positions
+
+
+@native
+def nonzero(x: Any) -> tuple[Variable, ...]:
+    """The positions of the elements that are not zero: one vector for each axis."""
+    x = as_tensor(x)
+    if not x.ndim:
+        raise ShapeError(f"nonzero needs at least one axis, and {x!r} has none")
+    return tuple(mask_positions(x))
+
+
+@native
+def flatnonzero(x: Any) -> Variable:
+    return nonzero(flatten(x))[0]
+
+
+def _vector(x: Any, what: str) -> Variable:
+    x = as_tensor(x)
+    if x.ndim != 1:
+        raise GraphTypeError(f"{what} must be a vector, not {x!r}")
+    return x
+
+
+@native
+def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:
+    """The slices of `x` along `axis` at which the vector `condition` is true."""
+    return take(x, flatnonzero(_vector(condition, "a condition")), axis)
+
+
+@native
+def unique(
+    x: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    """The distinct elements, ascending; with any option, a tuple as from NumPy's `unique`."""
+    x = as_tensor(x)
+    flat = flatten(x)
+    length, order = Dim(0)(flat), argsort(flat)
+    ordered = Gather()(flat, order)
+    previous = spans(Pad((0,))(ordered, 1, 0), {0: (0, length)})
+    new = not_equal(ordered, previous)
+    if x.dtype in FLOATS:
+        new &= ~isnan(previous)
+    new |= equal(iota_along(flat, 0), 0)
+    starts = flatnonzero(new)
+    results = [Gather()(ordered, starts)]
+    if return_index:
+        results.append(Gather()(order, starts))
+    group = reductions.cumsum(new) - 1
+    if return_inverse:
+        results.append(Reshape()(Scatter(False)(zeros_like(order), group, order), *dims(x)))
+    if return_counts:
+        results.append(Scatter(True)(zeros_like(starts), cast(1, "int64"), group))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+@native
+def searchsorted(
+    ordered: Any, values: Any, side: Literal["left", "right"] = "left", sorter: Any = None
+) -> Variable:
+    """Where each value would go in a vector that ascends, or does so when taken at `sorter`."""
+    if side not in ("left", "right"):
+        raise GraphTypeError(f'side must be "left" or "right", not {side!r}')
+    ordered = _vector(ordered, "what is searched")
+    if sorter is not None:
+        ordered = take(ordered, _vector(sorter, "sorter"))
+    return SearchSorted(side)(*promote([ordered, values], "comparison"))
+
+
+@native
+def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Variable:
+    """How often each of 0, 1, ... occurs in a vector, or the sum of the weights where it does."""
+    x = cast(_vector(index_tensor(x), "what is counted"), "int64")
+    x = Require("bincount cannot count negative numbers")(x, reductions.all(x >= 0))
+    length = larger(reductions.max(Pad((0,), -1)(x, 1, 0)) + 1, as_extent(minlength))
+    if weights is None:
+        return Scatter(True)(zeros(length, "int64"), cast(1, "int64"), x)
+    weights = _vector(weights, "weights")
+    check = SizesAgree("count with the weights", "there are {} for {} numbers")
+    return Scatter(True)(zeros(length, weights.dtype), check(weights, *dims(weights), *dims(x)), x)
+
+
+def _inside(positions: Variable, size: Any, function: str) -> Variable:
+    fits = reductions.all((positions >= 0) & (positions < size))
+    return Require(f"an index given to {function} is out of range")(positions, fits)
+
+
+def _fastest_first(items: Sequence[Any], order: str) -> Sequence[Any]:
+    if order not in ("C", "F"):
+        raise GraphTypeError(f'order must be "C" or "F", not {order!r}')
+    return items[::-1] if order == "C" else items
+
+
+@native
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Variable, ...]:
+    """Turn positions in a flattened tensor of this shape into positions on each axis."""
+    sizes = as_shape(shape)
+    rest = _inside(cast(index_tensor(indices), "int64"), product(sizes), "unravel_index")
+    positions = []
+    for size in _fastest_first(sizes, order):
+        positions.append(rest % size)
+        rest = rest // size
+    return tuple(_fastest_first(positions, order))
+
+
+@native
+def ravel_multi_index(
+    multi_index: Sequence[Any], dims: Any, mode: str = "raise", order: str = "C"
+) -> Variable:
+    """The inverse of `unravel_index`. `mode` is as for `take`, but a negative index is outside."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise GraphTypeError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
+    indices = [cast(index_tensor(index), "int64") for index in multi_index]
+    if not indices:
+        raise ShapeError("ravel_multi_index needs the positions on at least one axis")
+    terms: list[Any] = []
+    stride: Any = 1
+    pairs = list(zip(indices, as_shape(dims, len(indices)), strict=True))
+    for index, size in _fastest_first(pairs, order):
+        if mode == "raise":
+            index = _inside(index, size, "ravel_multi_index")
+        else:
+            index = index % size if mode == "wrap" else larger(smaller(index, size - 1), 0)
+        terms.append(index * stride)
+        stride = stride * size
+    return functools.reduce(lambda a, b: a + b, terms)
