@@ -1,12 +1,24 @@
 """A symbolic tensor compiler: build a graph, differentiate it, run it as native code."""
 
 from kroton import errors, tensor
+from kroton.autodiff import (
+    Lop,
+    Rop,
+    disconnected_grad,
+    grad,
+    grad_clip,
+    grad_scale,
+    subgraph_grad,
+    undefined_grad,
+    zero_grad,
+)
 from kroton.config import config
-from kroton.function import function
+from kroton.function import Function, function
 from kroton.graph.op import Op
 from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
+from kroton.ops.cloning import clone
 from kroton.signature import In, Out
 from kroton.tensor import *  # noqa: F403
 
@@ -15,15 +27,26 @@ __version__ = "0.1.0"
 __all__ = [
     "Apply",
     "Constant",
+    "Function",
     "In",
+    "Lop",
     "Op",
     "Out",
+    "Rop",
     "SharedVariable",
     "TensorType",
     "Variable",
+    "clone",
     "config",
+    "disconnected_grad",
     "errors",
     "function",
+    "grad",
+    "grad_clip",
+    "grad_scale",
     "shared",
+    "subgraph_grad",
+    "undefined_grad",
+    "zero_grad",
 ]
 __all__ += tensor.__all__

@@ -13,6 +13,7 @@ __all__ = [
     "KrotonError",
     "MissingInputError",
     "NullGradientError",
+    "OpProtocolError",
     "ShapeError",
     "UnsupportedError",
     "UnusedInputError",
@@ -61,6 +62,10 @@ class DisconnectedInputError(KrotonError, ValueError):
 
 class NullGradientError(KrotonError, TypeError):
     """A gradient passes through an operation that has none."""
+
+
+class OpProtocolError(KrotonError, ValueError):
+    """A method of a user's operation returned something that the protocol does not allow."""
 
 
 class GradientError(KrotonError, AssertionError):

@@ -115,7 +115,7 @@ def function(
     graph as it was built.
 
     >>> import kroton as kt
-    >>> step, total = kt.TensorType("float32", ())("step"), kt.shared(0.0)
+    >>> step, total = kt.scalar("step"), kt.shared(0.0)
     >>> advance = kt.function([step], {"before": total}, updates={total: total + step})
     >>> advance(2.0), advance(step=0.5)
     ({'before': array(0., dtype=float32)}, {'before': array(2., dtype=float32)})

@@ -143,7 +143,7 @@ def clone(outputs: Any, replace: Any = None) -> Any:
     `{x: y, y: x}` both work. Inputs, constants and shared variables are not copied.
 
     >>> import kroton as kt
-    >>> x = kt.TensorType("float32", ())("x")
+    >>> x = kt.scalar("x")
     >>> float(kt.clone(x + 1, {x: 2 * x}).eval({x: 3.0}))
     7.0
     """

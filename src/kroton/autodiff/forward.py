@@ -1,0 +1,198 @@
+"""Forward mode.
+
+A primitive may give its own rule, `jvp(tangents, out, *inputs)`, where absent tangents are None.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from kroton.autodiff.absent import ZERO, Derivative, NullType, classified, is_discrete, zeros_for
+from kroton.autodiff.markers import DisconnectedGrad
+from kroton.autodiff.reverse import backpropagate
+from kroton.autodiff.routes import (
+    Disconnection,
+    Hop,
+    accepted,
+    added,
+    fitted,
+    node_vjp,
+    null_at,
+    returned,
+    route,
+    strongest,
+    with_type_of,
+)
+from kroton.errors import NullGradientError, UnsupportedError
+from kroton.graph.dialect import building_in, native
+from kroton.graph.op import Primitive
+from kroton.graph.trees import flatten
+from kroton.graph.types import TensorType
+from kroton.graph.variable import Apply, Variable, attributed_to
+from kroton.ops.broadcast import Broadcast, Sum, broadcast_like, filled_like
+from kroton.ops.cloning import require_variables
+from kroton.ops.contraction import Contraction
+from kroton.ops.elemwise import Elemwise
+from kroton.ops.functions import where
+from kroton.ops.gather import Gather, Scatter
+from kroton.ops.promotion import Cast
+from kroton.ops.reduce import CumSum
+from kroton.ops.slicing import Concat, Pad, Slice, SliceUpdate
+from kroton.ops.views import DimShuffle, Identity, Reshape
+from kroton.ops.window import Unwindow, Window
+
+Tangents = Sequence[Variable | None]
+
+_VIEWS = (Broadcast, DimShuffle, Gather, Pad, Reshape, Slice, Window)
+_LINEAR = (*_VIEWS, Concat, CumSum, Scatter, SliceUpdate, Sum, Unwindow)
+
+
+def _linear(node: Apply, tangents: Tangents) -> Variable:
+    op = replace(node.op, fill=0) if isinstance(node.op, Pad) else node.op
+    operands = [
+        x if is_discrete(x) else filled_like(x, 0) if tangent is None else tangent
+        for x, tangent in zip(node.inputs, tangents, strict=True)
+    ]
+    return op(*operands)
+
+
+def _bilinear(node: Apply, tangents: Tangents) -> Derivative:
+    (a, b, *sizes), (da, db) = node.inputs, tangents[:2]
+    pairs = [(da, b), (a, db)]
+    return added([node.op(x, y, *sizes) for x, y in pairs if x is not None and y is not None])
+
+
+def _elementwise(node: Apply, tangents: Tangents) -> Derivative:
+    (out,) = node.outputs
+    total: Derivative
+    if node.op == where:
+        chosen = [0 if tangent is None else tangent for tangent in tangents[1:]]
+        total = where(node.inputs[0], *chosen) if chosen != [0, 0] else ZERO
+    else:
+        terms = [
+            node.op.pullback(tangent, out, *node.inputs)[position]
+            for position, tangent in enumerate(tangents)
+            if tangent is not None
+        ]
+        total = added([classified(term) for term in terms if term is not None])
+    if isinstance(total, Variable) and total.broadcastable != out.broadcastable:
+        return broadcast_like(total, out)
+    return total
+
+
+def _transposed_vjp(hop: Hop, tangents: Tangents) -> list[Derivative]:
+    """A node's VJP is linear in its cotangents, and its own VJP for them is the node's JVP."""
+    node = hop.node
+    # Only the shape of a probe can be left in the result, and that is the output's own.
+    probes = {
+        y: DisconnectedGrad()(y)
+        for y in node.outputs
+        if isinstance(y.type, TensorType) and not is_discrete(y)
+    }
+    terms = node_vjp(hop, [probes.get(y) for y in node.outputs])
+    moving = [(term, t) for term, t in zip(terms, tangents, strict=True) if t is not None]
+    kind = strongest([term for term, _ in moving])
+    if not isinstance(kind, Variable):
+        return [kind] * len(node.outputs)
+    seeds = [(term, fitted(t, term)) for term, t in moving if isinstance(term, Variable)]
+    wrt = list(probes.values())
+    results = backpropagate(seeds, wrt, {*node.inputs, *node.outputs, *wrt}, stable=False)
+    by_output = dict(zip(probes, results, strict=True))
+    return [by_output.get(y) for y in node.outputs]
+
+
+def _primitive_jvp(hop: Hop, tangents: Tangents) -> Derivative:
+    node, op = hop.node, hop.node.op
+    if hasattr(op, "jvp"):
+        return classified(op.jvp(list(tangents), node.outputs[0], *node.inputs))
+    if isinstance(op, Elemwise):
+        return _elementwise(node, tangents)
+    if isinstance(op, Cast) or type(op).vjp is Identity.vjp:
+        return tangents[0]
+    if isinstance(op, _LINEAR):
+        return _linear(node, tangents)
+    if isinstance(op, Contraction):
+        return _bilinear(node, tangents)
+    return _transposed_vjp(hop, tangents)[0]
+
+
+def _users_jvp(hop: Hop, tangents: Tangents) -> list[Derivative]:
+    node = hop.node
+    if hasattr(node.op, "R_op"):
+        points = [
+            filled_like(x, 0) if t is None and isinstance(x.type, TensorType) else t
+            for x, t in zip(node.inputs, tangents, strict=True)
+        ]
+        try:
+            with building_in(None):
+                terms = node.op.R_op(list(node.inputs), points)
+        except NotImplementedError:
+            return _transposed_vjp(hop, tangents)
+        return returned(terms, node.outputs, node, "R_op")
+    return _transposed_vjp(hop, tangents)
+
+
+def _push(hop: Hop, arrived: Sequence[Derivative]) -> list[Derivative]:
+    node, links = hop
+    kinds: list[Derivative] = []
+    for index, y in enumerate(node.outputs):
+        kind = strongest([t for t, row in zip(arrived, links, strict=True) if row[index]])
+        kinds.append(ZERO if kind is not None and is_discrete(y) else kind)
+    if not any(isinstance(kind, Variable) for kind in kinds):
+        return kinds
+    pairs = zip(arrived, links, strict=True)
+    tangents = [t if isinstance(t, Variable) and any(row) else None for t, row in pairs]
+    if not isinstance(node.op, Primitive):
+        terms = zip(_users_jvp(hop, tangents), kinds, strict=True)
+        return [term if isinstance(kind, Variable) else kind for term, kind in terms]
+    with building_in("native"), attributed_to(node.origin):
+        try:
+            term = _primitive_jvp(hop, tangents)
+        except UnsupportedError as error:
+            return [null_at(node, error)]
+        return [fitted(term, node.outputs[0]) if isinstance(term, Variable) else term]
+
+
+@native
+def Rop(
+    f: Any,
+    wrt: Any,
+    eval_points: Any,
+    *,
+    disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> Any:
+    """The product of the Jacobian of `f` with `eval_points`, which are nested like `wrt`.
+
+    This is how fast `f` changes as `wrt` moves along the points, and it has the nesting of `f`.
+    The options are those of `grad`, for the items of `f` that depend on nothing in `wrt`.
+
+    >>> import kroton as kt
+    >>> x, v = kt.vector("x"), kt.vector("v")
+    >>> curvature = kt.Rop(kt.grad((x**3).sum(), x), x, v)
+    >>> curvature.eval({x: [1, 2], v: [1, 10]})
+    array([  6., 120.], dtype=float32)
+    """
+    disconnection = Disconnection("disconnected_outputs", disconnected_outputs, return_disconnected)
+    (outputs, returns), (sources, structure) = flatten(f), flatten(wrt)
+    require_variables(outputs, "the items of f")
+    require_variables(sources, "the items of wrt")
+    tangents: dict[Variable, Derivative] = {}
+    for x, point in zip(sources, structure.leaves_of(eval_points, "eval_points"), strict=True):
+        tangents[x] = added([tangents.get(x), accepted(point, x, "the point")])
+    for hop in route(sources, outputs):
+        pushed = _push(hop, [tangents.get(x) for x in hop.node.inputs])
+        for y, term in zip(hop.node.outputs, pushed, strict=True):
+            tangents[y] = added([tangents[y], term]) if y in tangents else term
+    results = []
+    for y in outputs:
+        tangent = tangents.get(y)
+        if isinstance(tangent, NullType):
+            raise NullGradientError(f"{y!r} has no derivative: {tangent.why_null}")
+        if tangent is None:
+            results.append(disconnection.result(y, f"{y!r} depends on nothing in wrt"))
+        else:
+            results.append(with_type_of(zeros_for(y) if tangent is ZERO else tangent, y))
+    return returns.rebuild(results)
