@@ -19,6 +19,7 @@ from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.cloning import clone
+from kroton.random import RandomStream
 from kroton.signature import In, Out
 from kroton.tensor import *  # noqa: F403
 
@@ -32,6 +33,7 @@ __all__ = [
     "Lop",
     "Op",
     "Out",
+    "RandomStream",
     "Rop",
     "SharedVariable",
     "TensorType",

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kroton.errors import GraphTypeError
-from kroton.graph.op import Inferred, Primitive
+from kroton.graph.op import Inferred, Primitive, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.types import FLOATS
 from kroton.graph.variable import Variable, constant
-from kroton.ops.broadcast import Reduce, Sum
-from kroton.ops.functions import exp, isinf, log, reciprocal, where
-from kroton.ops.promotion import promote
-from kroton.ops.views import restore_axes, shuffle
+from kroton.ops.broadcast import Reduce, Sum, sum_to
+from kroton.ops.functions import (
+    equal,
+    exp,
+    isinf,
+    log,
+    maximum,
+    multiply,
+    reciprocal,
+    sqrt,
+    square,
+    where,
+)
+from kroton.ops.promotion import cast, promote
+from kroton.ops.views import Dim, pad_rank, require_fit, restore_axes, shuffle
 
 
 @dataclass(frozen=True)
@@ -108,3 +120,110 @@ class LogSumExp(_Exponential):
         shift = self._shift(x)
         kept = [axis for axis in range(x.ndim) if axis not in self.axes]
         return shuffle(shift + log(self._sum(exp(x - shift))), kept)
+
+
+class Moments(NamedTuple):
+    """Statistics along some axes, which they keep with size 1.
+
+    Everything that needs them builds them with `moments`, so that all the copies merge.
+    """
+
+    count: Variable  # type: ignore[assignment]
+    mean: Variable
+    centred: Variable
+    variance: Variable
+
+    def inverse_std(self, epsilon: Variable) -> Variable:
+        return reciprocal(sqrt(self.variance + epsilon))
+
+
+def moments(x: Variable, axes: tuple[int, ...]) -> Moments:
+    count = cast(functools.reduce(multiply, [Dim(axis)(x) for axis in axes]), x.dtype)
+    mean = restore_axes(Sum(axes)(x), axes) / count
+    centred = x - mean
+    return Moments(count, mean, centred, restore_axes(Sum(axes)(square(centred)), axes) / count)
+
+
+@dataclass(frozen=True)
+class Normalize(_OverAxes):
+    """`Normalize(axes)(x, gain, shift, epsilon)` is `gain * standardised x + shift`."""
+
+    @property
+    def verb(self) -> str:
+        return "normalise"
+
+    def prepare(self, x: Any, gain: Any, shift: Any, epsilon: Any) -> list[Variable]:  # type: ignore[override]
+        x, gain, shift = promote([as_tensor(x), gain, shift], "float")
+        others = (gain, shift, cast(epsilon, x.dtype))
+        return [*super().prepare(x), *(pad_rank(operand, x.ndim) for operand in others)]
+
+    def infer(self, need: Needs, x: Variable, *others: Variable) -> Inferred:
+        for operand in others[:2]:
+            require_fit(need, operand, x.sizes)
+        if not all(others[2].broadcastable):
+            raise GraphTypeError(f"epsilon must be a scalar, not {others[2]!r}")
+        return x.dtype, x.sizes
+
+    def reference(
+        self, x: np.ndarray, gain: np.ndarray, shift: np.ndarray, epsilon: np.ndarray
+    ) -> np.ndarray:
+        if not x.size:
+            return x
+        centred = x - x.mean(self.axes, "float64", keepdims=True)
+        variance = np.square(centred).mean(self.axes, keepdims=True)
+        return gain * centred / np.sqrt(variance + epsilon) + shift
+
+    def _is_uniform(self, operand: Variable) -> bool:
+        return all(operand.broadcastable[axis] for axis in self.axes)
+
+    def vjp(
+        self,
+        g: Variable,
+        out: Variable,
+        x: Variable,
+        gain: Variable,
+        shift: Variable,
+        epsilon: Variable,
+    ) -> list[Variable]:
+        stats = moments(x, self.axes)
+        centred, inverse = stats.centred, stats.inverse_std(epsilon)
+        # A gain that is the same along the axes comes out of both sums, which then also give the
+        # gradients of the gain and the shift.
+        uniform = self._is_uniform(gain)
+        inner, scale = (g, gain * inverse) if uniform else (g * gain, inverse)
+        total, moment = self._sum(inner), self._sum(inner * centred)
+        tilt = moment * square(inverse)
+        return [
+            scale * (inner - total / stats.count - centred * (tilt / stats.count)),
+            sum_to(moment * inverse if uniform else g * (centred * inverse), gain),
+            sum_to(self._sum(g) if self._is_uniform(shift) else g, shift),
+            sum_to(scale * tilt * -0.5, epsilon),
+        ]
+
+    def expand(self, x: Variable, gain: Variable, shift: Variable, epsilon: Variable) -> Variable:
+        stats = moments(x, self.axes)
+        centred, inverse = stats.centred, stats.inverse_std(epsilon)
+        if self._is_uniform(gain):
+            return centred * (gain * inverse) + shift
+        return centred * inverse * gain + shift
+
+
+@dataclass(frozen=True)
+class Relu(Primitive):
+    """`maximum(x, 0)`, whose slope at zero is 0 or, if `halfway`, one half."""
+
+    halfway: bool = False
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return x.dtype, x.sizes
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.maximum(x, x.dtype.type(0))
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        if self.halfway:
+            return [where(x > 0, g, where(equal(x, 0), g * 0.5, 0))]
+        return [where(out > 0, g, 0)]  # From `out`, so that `x` need not be stored.
+
+    def expand(self, x: Variable) -> Variable:
+        return maximum(x, constant(0, x.dtype))

@@ -277,3 +277,9 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Variable:
         raise ShapeError(f"{x!r} and its indices {positions!r} must have the same number of axes")
     lines = (iota_along(x, a) for a in range(x.ndim) if a != axis)
     return Gather()(x, *itertools.islice(lines, axis), positions, *lines)
+
+
+@native
+def embedding(table: Any, ids: Any) -> Variable:
+    """The rows of `table` at `ids`. The gradient is a scatter that touches only those rows."""
+    return take(table, ids, 0)

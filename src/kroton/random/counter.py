@@ -1,0 +1,222 @@
+"""Random numbers from a counter-based generator (Philox), computed inside fused kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kroton.errors import ArgumentError, GraphTypeError
+from kroton.graph.dialect import native
+from kroton.graph.op import as_tensor
+from kroton.graph.shared import shared
+from kroton.graph.variable import Variable, constant
+from kroton.ops.functions import cos, equal, erf, erfinv, log, philox, sqrt, where
+from kroton.ops.promotion import cast
+from kroton.ops.slicing import spans
+from kroton.ops.views import Iota, Reshape, restore_axes
+from kroton.random.stream import Stream, fitted, float_dtype, located, population, sizes_of_draw
+from kroton.tensor import reductions
+from kroton.tensor.arguments import Extent, as_extent, as_shape, extent, extents, is_number, product
+from kroton.tensor.elementwise import as_float, clip, number_like, require
+from kroton.tensor.indexing import take
+from kroton.tensor.searching import argsort
+
+
+def _word(number: int) -> Variable:
+    return constant(number, "uint64")
+
+
+def _flat_positions(sizes: Sequence[Extent]) -> Variable:
+    position: Variable | None = None
+    for size in sizes:
+        steps = Iota()(size)
+        position = steps if position is None else position[..., None] * size + steps
+    return _word(0) if position is None else cast(position, "uint64")
+
+
+def _fraction(bits: Variable, dtype: str, top: int = 64) -> Variable:
+    """A float in [0, 1) from as many of the bits below `top` as it can hold."""
+    digits, holder = (24, "int32") if dtype == "float32" else (53, "int64")
+    whole = bits >> _word(top - digits)
+    whole = whole if top == 64 else whole & _word(2**digits - 1)
+    return cast(cast(whole, holder), dtype) * constant(2.0**-digits, dtype)
+
+
+def _weights(p: Any) -> Variable:
+    weights = as_float(p)
+    if not weights.ndim:
+        raise GraphTypeError(f"probabilities need a last axis for the outcomes, unlike {weights!r}")
+    valid = reductions.all(weights >= 0) & reductions.all(reductions.any(weights > 0, -1))
+    return require(weights, valid, "probabilities must not be negative, NaN or all zero")
+
+
+class RandomStream(Stream):
+    """Random tensors that depend only on the seed: not on the back end or the threads.
+
+    A variable is one draw for each call of a function, however often it is used. Without a
+    `shape`, a draw has that of its parameters.
+
+    >>> noise = kt.RandomStream(seed=0).normal((3,))
+    >>> f = kt.function([], [noise, noise - noise])
+    >>> (first, nothing), (second, _) = f(), f()
+    >>> bool((first != second).all()), nothing
+    (True, array([0., 0., 0.], dtype=float32))
+    """
+
+    def _restart(self, seed: Any) -> None:
+        self._seeds = np.random.SeedSequence(seed)
+
+    def _next_state(self) -> np.ndarray:
+        """A key of its own, and the number of calls so far."""
+        return np.array([self._seeds.spawn(1)[0].generate_state(1, np.uint64)[0], 0], "uint64")
+
+    def _bits(self, sizes: Sequence[Extent], words: int = 1) -> list[Variable]:
+        """Some independent uint64 tensors, from one new state."""
+        state = shared(self._next_state(), "random state", shape=(2,))
+        self._advance(state, state + constant([0, 1], "uint64"))
+        index = _flat_positions(sizes)
+        places = [index, *(index | _word(word << 62) for word in range(1, words))]
+        return [philox(state[0], state[1], place) for place in places]
+
+    def _standard_uniform(self, sizes: Sequence[Extent], dtype: str) -> Variable:
+        return _fraction(self._bits(sizes)[0], dtype)
+
+    def _standard_normal(self, sizes: Sequence[Extent], dtype: str) -> Variable:
+        bits = self._bits(sizes, 1 if dtype == "float32" else 2)
+        turn = _fraction(bits[-1], dtype, 32 if len(bits) == 1 else 64)
+        radius = sqrt(-2 * log(1 - _fraction(bits[0], dtype)))
+        return radius * cos(turn * number_like(2 * math.pi, turn))
+
+    @native
+    def truncated_normal(
+        self,
+        shape: Any = None,
+        loc: Any = 0.0,
+        scale: Any = 1.0,
+        dtype: Any = None,
+        *,
+        bound: float = 2.0,
+    ) -> Variable:
+        """`loc + scale * z`, where `z` is standard normal but for lying within `bound` of zero."""
+        if not bound > 0:
+            raise ArgumentError(f"the bound of a truncated normal must be positive, not {bound}")
+        sizes, dtype = sizes_of_draw(shape, loc, scale), float_dtype(dtype, loc, scale)
+        limit, root = constant(bound, "float64"), constant(math.sqrt(2), "float64")
+        mass = (2 * self._standard_uniform(sizes, "float64") - 1) * erf(limit / root)
+        return located(cast(clip(root * erfinv(mass), -limit, limit), dtype), sizes, loc, scale)
+
+    def _successes(self, sizes: Sequence[Extent], p: Any) -> Variable:
+        precision = float_dtype(None, p)
+        return self._standard_uniform(sizes, precision) < fitted(p, sizes, precision)
+
+    @native
+    def bernoulli(self, shape: Any = None, p: Any = 0.5, dtype: Any = "bool") -> Variable:
+        """True with probability `p`."""
+        return cast(self._successes(sizes_of_draw(shape, p), p), dtype)
+
+    @native
+    def binomial(
+        self, shape: Any = None, n: Any = 1, p: Any = 0.5, dtype: Any = "int64"
+    ) -> Variable:
+        """The successes in `n` trials. Every trial is drawn, so the time grows with `n`."""
+        sizes = sizes_of_draw(shape, n, p)
+        if is_number(n, 1):
+            return cast(self._successes(sizes, p), dtype)
+        trials, held = self._trials(n, sizes)
+        return cast(reductions.sum(self._successes([trials, *sizes], p) & held, 0), dtype)
+
+    @staticmethod
+    def _trials(n: Any, sizes: Sequence[Extent]) -> tuple[Extent, Variable]:
+        """The most trials that any element has, and along a new first axis which are held."""
+        if "int" not in as_tensor(n).dtype:
+            raise GraphTypeError(f"the number of trials must be an integer, not {n!r}")
+        counts = fitted(n, sizes, "int64")
+        counts = require(counts, reductions.all(counts >= 0), "there cannot be fewer than 0 trials")
+        most = as_extent(reductions.max(counts) if counts.ndim else n)
+        return most, restore_axes(Iota()(most), range(1, len(sizes) + 1)) < counts
+
+    @native
+    def integers(
+        self, shape: Any = None, low: Any = 0, high: Any = 2, dtype: Any = "int64"
+    ) -> Variable:
+        """Integers spread evenly from `low` up to, but not including, `high`."""
+        if any("int" not in as_tensor(bound).dtype for bound in (low, high)):
+            raise GraphTypeError(f"the bounds must be integers, not {low!r} and {high!r}")
+        sizes = sizes_of_draw(shape, low, high)
+        low, high = (fitted(bound, sizes, "int64") for bound in (low, high))
+        count = require(high - low, reductions.all(high > low), "low must be less than high")
+        return cast(low + cast(self._bits(sizes)[0] % cast(count, "uint64"), "int64"), dtype)
+
+    def _outcomes(self, weights: Variable, sizes: Sequence[Extent]) -> Variable:
+        running = reductions.cumsum(weights, -1, "float64")
+        point = (self._standard_uniform(sizes, "float64") * running[..., -1])[..., None]
+        return reductions.sum(running <= point, -1)
+
+    @native
+    def categorical(self, p: Any, shape: Any = None) -> Variable:
+        """Positions along the last axis of `p`, each with a probability in proportion to it."""
+        weights = _weights(p)
+        sizes = extents(weights)[:-1] if shape is None else as_shape(shape)
+        if len(sizes) < weights.ndim - 1:
+            raise GraphTypeError(f"the shape {shape} has too few axes for {weights!r}")
+        return self._outcomes(weights, sizes)
+
+    @native
+    def multinomial(self, n: Any, p: Any, shape: Any = None, dtype: Any = "int64") -> Variable:
+        """How often each outcome of `categorical` occurs in `n` trials, along a last axis."""
+        weights = _weights(p)
+        sizes = sizes_of_draw(shape, n, weights[..., 0])
+        trials, held = self._trials(n, sizes)
+        outcomes = self._outcomes(weights, [trials, *sizes])
+        hits = equal(outcomes[..., None], Iota()(extent(weights, -1))) & held[..., None]
+        return cast(reductions.sum(hits, 0), dtype)
+
+    @native
+    def permutation(self, a: Any, shape: Any = ()) -> Variable:
+        """The rows of `a`, or the integers below it, in a new order for each place in `shape`."""
+        count, items = population(a)
+        order = argsort(self._bits([*as_shape(shape), count])[0])
+        return order if items is None else take(items, order, 0)
+
+    @native
+    def choice(self, a: Any, shape: Any = (), replace: bool = True, p: Any = None) -> Variable:
+        """Pick rows of `a`, or integers below it, evenly or in proportion to the last axis of `p`.
+
+        Any other axes of `p` come first in the result, with separate picks for each place.
+        """
+        (count, items), sizes = population(a), as_shape(shape)
+        if p is None and replace:
+            picks = self.integers(sizes, 0, count)
+        elif p is None:
+            picks = Reshape()(spans(self.permutation(count), {0: (0, product(sizes))}), *sizes)
+        else:
+            picks = self._weighted_picks(_weights(p), count, sizes, replace)
+        return picks if items is None else take(items, picks, 0)
+
+    def _weighted_picks(
+        self, weights: Variable, count: Extent, sizes: Sequence[Extent], replace: bool
+    ) -> Variable:
+        batch, wanted = extents(weights)[:-1], product(sizes)
+        weights = fitted(weights, [*batch, count], "float64")
+        if replace:
+            added = range(len(batch), len(batch) + len(sizes))
+            return self._outcomes(restore_axes(weights, added), [*batch, *sizes])
+        enough = reductions.all(reductions.count_nonzero(weights, -1) >= wanted)
+        weights = require(weights, enough, "too few outcomes are possible to pick without repeats")
+        # The order in which exponential clocks with these rates ring is that of successive picks.
+        times = -log(1 - self._standard_uniform([*batch, count], "float64")) / weights
+        return Reshape()(spans(argsort(times), {len(batch): (0, wanted)}), *batch, *sizes)
+
+    @native
+    def dropout(self, x: Any, rate: Any = 0.5) -> Variable:
+        """`x` with each element zeroed with probability `rate`, and the rest scaled up to match."""
+        if isinstance(rate, int | float) and not 0 <= rate < 1:
+            raise ArgumentError(f"a dropout rate must lie in [0, 1), not {rate}")
+        x = as_float(x)
+        if is_number(rate, 0):
+            return x
+        scale = 1 / (1 - cast(rate, x.dtype))
+        return x * where(self._successes(extents(x), rate), 0, scale)

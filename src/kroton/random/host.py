@@ -1,0 +1,143 @@
+"""Random numbers from `numpy.random.RandomState`, drawn on the host."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+
+from kroton.graph.dialect import native
+from kroton.graph.op import Op, as_size, as_tensor, size_of
+from kroton.graph.shared import shared
+from kroton.graph.variable import Apply, Variable, new_tensor
+from kroton.ops.promotion import cast
+from kroton.random.stream import Stream, population, sizes_of_draw
+from kroton.tensor.arguments import Extent, as_shape, extent
+from kroton.tensor.indexing import take
+
+Shape = tuple[int, ...]
+
+
+def _permutations(rng: RandomState, shape: Shape) -> np.ndarray:
+    orders = [rng.permutation(shape[-1]) for _ in np.ndindex(shape[:-1])]
+    return np.reshape(orders, shape)
+
+
+def _multinomials(rng: RandomState, shape: Shape, n: np.ndarray, p: np.ndarray) -> np.ndarray:
+    trials, chances = np.broadcast_to(n, shape[:-1]), np.broadcast_to(p, shape).astype("float64")
+    counts = np.empty(shape, "int64")
+    for at in np.ndindex(shape[:-1]):
+        # float32 probabilities can sum to a little over 1, which NumPy refuses.
+        excess = chances[at][:-1].sum()
+        scale = excess * (1 + 1e-12) if 1 < excess < 1 + 1e-4 else 1
+        counts[at] = rng.multinomial(trials[at], np.minimum(chances[at] / scale, 1))
+    return counts
+
+
+_SAMPLERS: dict[str, Callable[..., Any]] = {
+    "uniform": lambda rng, shape: rng.random_sample(shape),
+    "normal": lambda rng, shape: rng.standard_normal(shape),
+    "binomial": lambda rng, shape, n, p: rng.binomial(n, p, shape),
+    "poisson": lambda rng, shape, rate: rng.poisson(rate, shape),
+    "integers": lambda rng, shape, low, high: rng.randint(low, high, shape),
+    "choice": lambda rng, shape, n, replace, *p: rng.choice(int(n), shape, bool(replace), *p),
+    "permutation": _permutations,
+    "multinomial": _multinomials,
+}
+
+
+@dataclass(frozen=True)
+class HostDraw(Op):
+    """`HostDraw(...)(state, *sizes, *parameters)` gives an advanced copy of `state`, and a draw."""
+
+    distribution: str
+    ndim: int
+
+    def make_node(self, state: Variable, *operands: Any) -> Apply:
+        sizes = [as_size(size) for size in operands[: self.ndim]]
+        dtype = "float64" if self.distribution in ("uniform", "normal") else "int64"
+        outputs = [state.type(), new_tensor(dtype, [size_of(size) for size in sizes])]
+        return Apply(self, [state, *sizes, *map(as_tensor, operands[self.ndim :])], outputs)
+
+    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
+        rng, shape = copy.deepcopy(inputs[0]), tuple(map(int, inputs[1 : 1 + self.ndim]))
+        output_storage[1][0] = _SAMPLERS[self.distribution](rng, shape, *inputs[1 + self.ndim :])
+        output_storage[0][0] = rng
+
+    def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[Any]:
+        return [None, tuple(node.inputs[1 : 1 + self.ndim])]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        """Only distributions of integers take parameters here, so nothing has a gradient."""
+        return [[False, False] for _ in node.inputs]
+
+
+class NumPyStream(Stream):
+    """Gives each draw a `RandomState`, seeded from one master as Theano's `RandomStreams` does.
+
+    It is slower than `RandomStream`, and is for reproducing the numbers of existing programs.
+    """
+
+    def _restart(self, seed: Any) -> None:
+        self._seeds = RandomState(seed)
+
+    def _next_state(self) -> RandomState:
+        return RandomState(int(self._seeds.randint(2**30)))
+
+    def _draw(self, distribution: str, sizes: Sequence[Extent], *parameters: Any) -> Variable:
+        state = shared(self._next_state(), borrow=True)
+        advanced, draw = HostDraw(distribution, len(sizes))(state, *sizes, *parameters)
+        self._advance(state, advanced)
+        return draw
+
+    def _standard_uniform(self, sizes: Sequence[Extent], dtype: str) -> Variable:
+        return self._draw("uniform", sizes)
+
+    def _standard_normal(self, sizes: Sequence[Extent], dtype: str) -> Variable:
+        return self._draw("normal", sizes)
+
+    @native
+    def binomial(
+        self, shape: Any = None, n: Any = 1, p: Any = 0.5, dtype: Any = "int64"
+    ) -> Variable:
+        """The successes in `n` trials."""
+        sizes = sizes_of_draw(shape, n, p)
+        return cast(self._draw("binomial", sizes, n, cast(p, "float64")), dtype)
+
+    @native
+    def poisson(self, shape: Any = None, rate: Any = 1.0, dtype: Any = "int64") -> Variable:
+        """Counts of events, `rate` of them on average."""
+        return cast(self._draw("poisson", sizes_of_draw(shape, rate), cast(rate, "float64")), dtype)
+
+    @native
+    def integers(
+        self, shape: Any = None, low: Any = 0, high: Any = 2, dtype: Any = "int64"
+    ) -> Variable:
+        """Integers spread evenly from `low` up to, but not including, `high`."""
+        return cast(self._draw("integers", sizes_of_draw(shape, low, high), low, high), dtype)
+
+    @native
+    def multinomial(self, n: Any, p: Any, shape: Any = None, dtype: Any = "int64") -> Variable:
+        """How often each outcome occurs in `n` trials. `p` sums to 1 along its last axis."""
+        p = cast(p if isinstance(p, Variable) else np.asarray(p), "float64")
+        sizes = [*sizes_of_draw(shape, n, p[..., 0]), extent(p, -1)]
+        return cast(self._draw("multinomial", sizes, n, p), dtype)
+
+    @native
+    def permutation(self, a: Any, shape: Any = ()) -> Variable:
+        """The rows of `a`, or the integers below it, in a new order for each place in `shape`."""
+        count, items = population(a)
+        order = self._draw("permutation", [*as_shape(shape), count])
+        return order if items is None else take(items, order, 0)
+
+    @native
+    def choice(self, a: Any, shape: Any = (), replace: bool = True, p: Any = None) -> Variable:
+        """Pick rows of `a`, or integers below it, evenly or by the vector of probabilities `p`."""
+        count, items = population(a)
+        chances = [] if p is None else [p if isinstance(p, Variable) else np.asarray(p)]
+        picks = self._draw("choice", as_shape(shape), count, replace, *chances)
+        return picks if items is None else take(items, picks, 0)

@@ -1,0 +1,113 @@
+"""What every random stream has in common: seeding, and the shapes and dtypes of draws."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from kroton.errors import ArgumentError, GraphTypeError
+from kroton.graph.dialect import default_float, native
+from kroton.graph.op import as_tensor
+from kroton.graph.shared import SharedVariable
+from kroton.graph.types import FLOATS, dtype_name
+from kroton.graph.variable import Variable, constant
+from kroton.ops.broadcast import Broadcast
+from kroton.ops.promotion import cast, promote
+from kroton.tensor.arguments import Extent, as_extent, as_shape, extent, extents, is_number
+from kroton.tensor.shapes import broadcast_arrays
+
+
+def sizes_of_draw(shape: Any, *parameters: Any) -> list[Extent]:
+    """The shape given, or else the one to which the parameters broadcast."""
+    return extents(broadcast_arrays(*parameters)[0]) if shape is None else as_shape(shape)
+
+
+def fitted(parameter: Any, sizes: Sequence[Extent], dtype: str) -> Variable:
+    """A parameter in this dtype, which may not have more elements than the draw."""
+    tensor = cast(parameter, dtype)
+    return Broadcast()(tensor, *sizes) if tensor.ndim else tensor
+
+
+def float_dtype(dtype: Any, *parameters: Any) -> str:
+    if dtype is None:
+        return promote([constant(0, default_float()), *parameters])[0].dtype
+    if dtype_name(dtype) not in FLOATS:
+        raise GraphTypeError(f"this distribution gives float32 or float64, not {dtype}")
+    return dtype_name(dtype)
+
+
+def population(a: Any) -> tuple[Extent, Variable | None]:
+    """How many items there are, and the tensor whose rows they are unless they are 0, 1, ..."""
+    items = as_tensor(a)
+    return (extent(items, 0), items) if items.ndim else (as_extent(a), None)
+
+
+class Stream(ABC):
+    """Each draw owns a shared state, whose default update gives new numbers at every call.
+
+    `state_updates` lists each state with that update, in the order of the draws.
+    """
+
+    def __init__(self, seed: Any = None) -> None:
+        self.state_updates: list[tuple[SharedVariable, Variable]] = []
+        self._first_seed = seed
+        self.seed(seed)
+
+    @abstractmethod
+    def _restart(self, seed: Any) -> None:
+        """Begin the sequence of first states again."""
+
+    @abstractmethod
+    def _next_state(self) -> Any:
+        """The first state of the next draw."""
+
+    @abstractmethod
+    def _standard_uniform(self, sizes: Sequence[Extent], dtype: str) -> Variable:
+        """Floats in [0, 1), at least as precise as `dtype`."""
+
+    @abstractmethod
+    def _standard_normal(self, sizes: Sequence[Extent], dtype: str) -> Variable:
+        """Standard normal floats, at least as precise as `dtype`."""
+
+    def seed(self, seed: Any = None) -> None:
+        """Restart every draw, as if the stream had been made with `seed` (by default its own)."""
+        try:
+            self._restart(self._first_seed if seed is None else seed)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"{seed!r} is not a seed; give a whole number ({error})") from None
+        for state, _ in self.state_updates:
+            state.set_value(self._next_state(), borrow=True)
+
+    def updates(self) -> list[tuple[SharedVariable, Variable]]:
+        return list(self.state_updates)
+
+    def _advance(self, state: SharedVariable, advanced: Variable) -> None:
+        state.default_update = advanced
+        self.state_updates.append((state, advanced))
+
+    @native
+    def uniform(
+        self, shape: Any = None, low: Any = 0.0, high: Any = 1.0, dtype: Any = None
+    ) -> Variable:
+        """Floats spread evenly from `low` to `high`, both of which get a gradient."""
+        sizes, dtype = sizes_of_draw(shape, low, high), float_dtype(dtype, low, high)
+        draw = self._standard_uniform(sizes, dtype)
+        if not (is_number(low, 0) and is_number(high, 1)):
+            low, high = (fitted(bound, sizes, draw.dtype) for bound in (low, high))
+            draw = low + (high - low) * draw
+        return cast(draw, dtype)
+
+    @native
+    def normal(
+        self, shape: Any = None, loc: Any = 0.0, scale: Any = 1.0, dtype: Any = None
+    ) -> Variable:
+        """Normal floats. The mean `loc` and the standard deviation `scale` get a gradient."""
+        sizes, dtype = sizes_of_draw(shape, loc, scale), float_dtype(dtype, loc, scale)
+        return cast(located(self._standard_normal(sizes, dtype), sizes, loc, scale), dtype)
+
+
+def located(draw: Variable, sizes: Sequence[Extent], loc: Any, scale: Any) -> Variable:
+    if not is_number(scale, 1):
+        draw = fitted(scale, sizes, draw.dtype) * draw
+    return draw if is_number(loc, 0) else fitted(loc, sizes, draw.dtype) + draw
