@@ -61,3 +61,14 @@ def theano(function: Callable[P, R]) -> Callable[P, R]:
 def ambient(function: Callable[P, R]) -> Callable[P, R]:
     """Build in `config.dialect` when the user calls. For operators and methods."""
     return _outermost(lambda: config.dialect, function)
+
+
+def with_theano_form(method: Callable[..., R], form: Callable[..., R]) -> Callable[..., R]:
+    """A method whose arguments differ by dialect. The library's own calls always get `method`."""
+
+    @functools.wraps(method)
+    def chosen(*args: object, **kwargs: object) -> R:
+        theirs = _building.get() is None and config.dialect == "theano"
+        return (form if theirs else method)(*args, **kwargs)
+
+    return chosen

@@ -1,0 +1,25 @@
+"""Theano 1.0's interface on kroton's engine. Import it as `theano`, after `compat.install()`."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from . import _door, compile, configdefaults, configparser, gof, gradient, printing, scalar, tensor
+from .compile import In, Mode, Out, Param, as_op, function, shared
+from .configdefaults import config
+from .configparser import change_flags
+from .gof import Apply, Constant, Op, Type, Variable
+from .gof.graph import clone_output as clone
+from .gradient import Lop, Rop, grad, subgraph_grad
+from .printing import pp, pprint
+from .tensor import dot, get_scalar_constant_value
+from .updates import OrderedUpdates
+
+__version__ = "1.0.5"
+
+theano = sys.modules[__name__]
+
+
+def _asarray(a: Any, dtype: Any, order: Any = None) -> np.ndarray:
+    return np.asarray(a, _door.dtype_or(dtype), order)

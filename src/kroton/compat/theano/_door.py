@@ -1,0 +1,66 @@
+"""What every module of the front door is made with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kroton.config import config
+from kroton.errors import UnsupportedError
+from kroton.graph.dialect import theano as door
+from kroton.graph.types import dtype_name
+from kroton.graph.variable import Apply
+from kroton.ops.elemwise import Elemwise
+
+__all__ = ["StandIn", "door", "dtype_or", "elementwise", "only_default"]
+
+if not __name__.startswith("theano."):  # A second copy would have classes and flags of its own.
+    raise ImportError("call kroton.compat.install(), and then import this package as `theano`")
+
+
+def dtype_or(dtype: Any, default: str | None = "floatX") -> Any:
+    """The name of `dtype`, or of `default` if that is None. Either can be "floatX"."""
+    dtype = default if dtype is None else dtype
+    if isinstance(dtype, str) and dtype == "floatX":
+        return config.theano_float
+    return None if dtype is None else dtype_name(dtype)
+
+
+def only_default(name: str, value: Any, default: Any = None) -> None:
+    """Refuse an argument that would change the result in a way that kroton cannot follow."""
+    if value is not default and not (isinstance(value, str | int) and value == default):
+        raise UnsupportedError(f"kroton supports only {name}={default!r}, not {value!r}")
+
+
+class StandIn(type):
+    """The metaclass of a class that gives another one Theano's constructor.
+
+    `class Door(Engine, metaclass=StandIn)` counts every `Engine` among its instances, or only
+    those for which its static method `admits` is true.
+    """
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        base = cls.__mro__[1]
+        if isinstance(base, StandIn):
+            return super().__instancecheck__(instance)
+        return isinstance(instance, base) and (not hasattr(cls, "admits") or cls.admits(instance))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _TheanoElemwise(Elemwise):
+    """Promotes by Theano's rules. The node that it builds holds the engine's own operation."""
+
+    @door
+    def make_node(self, *operands: Any) -> Apply:
+        return Elemwise(self.scalar).make_node(*operands)
+
+    @door
+    def __call__(self, *operands: Any) -> Any:  # type: ignore[override]
+        if len(operands) == 1 and self.scalar.name in ("add", "multiply"):
+            return Elemwise(self.scalar).prepare(operands[0], operands[0])[0]
+        return Elemwise(self.scalar)(*operands)
+
+
+def elementwise(function: Elemwise) -> Callable[..., Any]:
+    return _TheanoElemwise(function.scalar)

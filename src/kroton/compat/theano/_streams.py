@@ -1,0 +1,41 @@
+"""What Theano's two kinds of random streams have in common."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, TypeVar
+
+from kroton.graph.shared import SharedVariable
+from kroton.graph.variable import Variable
+from kroton.random.stream import Stream, sizes_of_draw
+from kroton.tensor.arguments import Extent, as_shape, is_number
+
+S = TypeVar("S", bound=Stream)
+
+
+def sizes_for(size: Any, ndim: int | None, *parameters: Any) -> list[Extent]:
+    """The shape of a draw. The parameters give it if `size` is None, and any entry that is -1."""
+    if size is None:
+        return as_shape(sizes_of_draw(None, *parameters), ndim)
+    sizes = as_shape(size, ndim)
+    if not any(is_number(n, -1) for n in sizes):
+        return sizes
+    implied = [*[1] * len(sizes), *sizes_of_draw(None, *parameters)][-len(sizes) :]
+    return [other if is_number(n, -1) else n for n, other in zip(sizes, implied, strict=True)]
+
+
+class Streams(Generic[S]):
+    def __init__(self, stream: S) -> None:
+        self._stream = stream
+        self.state_updates = stream.state_updates
+
+    def seed(self, seed: Any = None) -> None:
+        self._stream.seed(seed)
+
+    def updates(self) -> list[tuple[SharedVariable, Variable]]:
+        return self._stream.updates()
+
+    def _labelled(self, draw: Variable) -> Variable:
+        """Each draw carries its state, and that state's update."""
+        state, _ = update = self.state_updates[-1]
+        vars(draw).update(rng=state, rstate=state, update=update)
+        return draw

@@ -1,0 +1,52 @@
+"""Inputs and outputs with options."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kroton import signature
+from kroton.graph.variable import Variable
+from kroton.signature import Out
+
+from .._door import only_default
+
+__all__ = ["In", "Out", "Param"]
+
+
+class In(signature.In):
+    def __init__(
+        self,
+        variable: Variable,
+        name: str | None = None,
+        value: Any = None,
+        update: Any = None,
+        mutable: bool | None = None,
+        strict: bool = False,
+        allow_downcast: bool | None = None,
+        autoname: bool = True,
+        implicit: bool | None = None,
+        borrow: bool | None = None,
+        shared: bool = False,
+    ) -> None:
+        only_default("autoname", autoname or name is not None, True)
+        only_default("implicit", bool(implicit), False)
+        only_default("shared", shared, False)
+        super().__init__(variable, name, value, update, mutable=mutable, borrow=borrow)
+        self.strict, self.allow_downcast = strict, allow_downcast
+
+
+class Param(In):
+    def __init__(
+        self,
+        variable: Variable,
+        default: Any = None,
+        name: str | None = None,
+        mutable: bool = False,
+        strict: bool = False,
+        allow_downcast: bool | None = None,
+        implicit: bool | None = None,
+        borrow: bool | None = None,
+    ) -> None:
+        super().__init__(
+            variable, name, default, None, mutable, strict, allow_downcast, True, implicit, borrow
+        )

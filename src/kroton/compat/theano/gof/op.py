@@ -1,0 +1,59 @@
+"""Operations, and checks on test values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kroton.config import config
+from kroton.graph import op
+from kroton.graph.op import Op, as_tensor
+from kroton.graph.variable import Variable, warn_user
+
+from .._door import door
+
+__all__ = [
+    "Op",
+    "PureOp",
+    "debug_assert",
+    "debug_error_message",
+    "get_debug_values",
+    "get_test_value",
+]
+
+PureOp = Op
+
+
+@door
+def get_test_value(v: Any) -> Any:
+    return op.get_test_value(v if isinstance(v, Variable) else as_tensor(v))
+
+
+def _complain(error: Exception) -> None:
+    if config.test_values == "warn":
+        warn_user(str(error))
+    else:
+        raise error
+
+
+def get_debug_values(*args: Any) -> list[Any]:
+    """What to loop over: the test values of `args` once, or nothing if there are none."""
+    if config.test_values == "off":
+        return []
+    values = []
+    for x in args:
+        try:
+            values.append(get_test_value(x))
+        except AttributeError:
+            if config.test_values != "ignore":
+                _complain(AttributeError(f"{x} has no test value"))
+            return []
+    return values if len(values) == 1 else [tuple(values)]
+
+
+def debug_error_message(msg: str) -> None:
+    _complain(ValueError(msg))
+
+
+def debug_assert(condition: Any, msg: str | None = None) -> None:
+    if not condition:
+        _complain(AssertionError(msg or "debug_assert failed"))

@@ -1,0 +1,7 @@
+"""The types of variables."""
+
+from kroton.graph.types import OpaqueType, Type
+
+__all__ = ["Type", "generic"]
+
+generic = OpaqueType()

@@ -1,0 +1,139 @@
+"""Derivatives, and the markers that alter them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kroton import autodiff
+from kroton.autodiff import (
+    DisconnectedGrad,
+    DisconnectedType,
+    GradClip,
+    GradScale,
+    NullType,
+    UndefinedGrad,
+    ZeroGrad,
+    grad_not_implemented,
+    grad_undefined,
+)
+from kroton.config import config
+from kroton.debug import check_grad
+from kroton.errors import DisconnectedInputError, GradientError
+from kroton.errors import NullGradientError as NullTypeGradError
+from kroton.graph.variable import Variable
+
+from ._door import door, only_default
+from .compile.mode import get_mode
+
+zero_grad_, disconnected_grad_, undefined_grad_ = ZeroGrad(), DisconnectedGrad(), UndefinedGrad()
+disconnected_type = DisconnectedType()
+zero_grad = consider_constant = door(autodiff.zero_grad)
+disconnected_grad = door(autodiff.disconnected_grad)
+undefined_grad = door(autodiff.undefined_grad)
+grad_scale = door(autodiff.grad_scale)
+subgraph_grad = door(autodiff.subgraph_grad)
+
+
+def _listed(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+@door
+def grad_clip(x: Any, lower_bound: float, upper_bound: float) -> Variable:
+    return autodiff.grad_clip(x, lower_bound, upper_bound)
+
+
+@door
+def grad(
+    cost: Variable | None,
+    wrt: Any,
+    consider_constant: Any = None,
+    disconnected_inputs: str = "raise",
+    add_names: bool = True,
+    known_grads: Any = None,
+    return_disconnected: str = "zero",
+    null_gradients: str = "raise",
+) -> Any:
+    gradients = autodiff.grad(
+        cost,
+        wrt,
+        known_grads=known_grads,
+        consider_constant=None if consider_constant is None else list(consider_constant),
+        disconnected_inputs=disconnected_inputs,
+        return_disconnected=return_disconnected,
+        null_gradients=null_gradients,
+    )
+    if add_names and cost is not None and cost.name:
+        for x, g in zip(_listed(wrt), _listed(gradients), strict=True):
+            if isinstance(g, Variable) and x.name and g.owner and not g.name:
+                g.name = f"(d{cost.name}/d{x.name})"
+    return gradients
+
+
+@door
+def Lop(
+    f: Any,
+    wrt: Any,
+    eval_points: Any,
+    consider_constant: Any = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
+    return autodiff.Lop(
+        _listed(f),
+        wrt,
+        _listed(eval_points),
+        consider_constant=None if consider_constant is None else list(consider_constant),
+        disconnected_inputs=disconnected_inputs,
+    )
+
+
+@door
+def Rop(
+    f: Any,
+    wrt: Any,
+    eval_points: Any,
+    disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> Any:
+    return autodiff.Rop(
+        f,
+        _listed(wrt),
+        _listed(eval_points),
+        disconnected_outputs=disconnected_outputs,
+        return_disconnected=return_disconnected,
+    )
+
+
+@door
+def verify_grad(
+    fun: Callable[..., Any],
+    pt: Sequence[Any],
+    n_tests: int = 2,
+    rng: np.random.RandomState | None = None,
+    eps: float | None = None,
+    out_type: Any = None,
+    abs_tol: float | None = None,
+    rel_tol: float | None = None,
+    mode: Any = None,
+    cast_to_output_type: bool = False,
+    no_debug_ref: bool = True,
+) -> None:
+    only_default("out_type", out_type)
+    only_default("cast_to_output_type", cast_to_output_type, False)
+    with config.change(backend=get_mode(mode).backend or config.backend):
+        check_grad(
+            fun,
+            pt,
+            modes=["reverse"],
+            eps=eps,
+            rtol=rel_tol,
+            atol=abs_tol or 0.0,
+            trials=n_tests,
+            seed=0 if rng is None else rng.randint(2**31),
+        )
+
+
+verify_grad.E_grad = GradientError  # type: ignore[attr-defined]

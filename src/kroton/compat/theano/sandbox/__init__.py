@@ -1,0 +1,1 @@
+"""Modules that Theano kept apart as experimental."""

@@ -1,0 +1,3 @@
+"""Scalar types and operations."""
+
+from .basic import *

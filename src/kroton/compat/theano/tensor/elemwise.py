@@ -1,0 +1,125 @@
+"""Elementwise functions."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import kroton.tensor as kt
+from kroton.errors import GraphTypeError
+from kroton.graph.op import as_tensor
+from kroton.graph.variable import Variable
+from kroton.ops import elemwise, functions, views
+
+from .._door import StandIn, door, dtype_or, elementwise, only_default
+from ..scalar.basic import ScalarOp
+
+_SAME_NAME = """add angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
+    bitwise_or bitwise_xor ceil conj cos cosh erf erfc erfcinv erfcx erfinv exp exp2 expm1 floor
+    gamma gammaln imag invert isinf isnan log log10 log1p log2 maximum minimum power real sin sinh
+    sqrt square tan tanh trunc where"""
+_RENAMED = {
+    "abs_": functions.absolute,
+    "and_": functions.bitwise_and,
+    "bitwise_not": functions.invert,
+    "eq": functions.equal,
+    "floor_div": functions.floor_divide,
+    "ge": functions.greater_equal,
+    "gt": functions.greater,
+    "int_div": functions.floor_divide,
+    "inv": functions.reciprocal,
+    "iv": functions.bessel_i,
+    "jv": functions.bessel_j,
+    "le": functions.less_equal,
+    "lt": functions.less,
+    "mod": functions.remainder,
+    "mul": functions.multiply,
+    "neg": functions.negative,
+    "neq": functions.not_equal,
+    "or_": functions.bitwise_or,
+    "pow": functions.power,
+    "psi": functions.digamma,
+    "round_half_away_from_zero": functions.round_away,
+    "round_half_to_even": functions.rint,
+    "sgn": functions.sign,
+    "sqr": functions.square,
+    "sub": functions.subtract,
+    "switch": functions.where,
+    "true_div": functions.divide,
+    "xor": functions.bitwise_xor,
+}
+PRIMITIVES = {name: elementwise(getattr(functions, name)) for name in _SAME_NAME.split()}
+PRIMITIVES |= {name: elementwise(function) for name, function in _RENAMED.items()}
+
+deg2rad, rad2deg = door(kt.deg2rad), door(kt.rad2deg)
+clip, isclose = door(kt.clip), door(kt.isclose)
+i0, i1 = (functools.partial(elementwise(functions.bessel_i), order) for order in (0, 1))
+j0, j1 = (functools.partial(elementwise(functions.bessel_j), order) for order in (0, 1))
+tri_gamma = functools.partial(elementwise(functions.polygamma), 1)
+
+
+class Elemwise(elemwise.Elemwise, metaclass=StandIn):
+    """Scalar operations take tensors as they are, so there is nothing to wrap."""
+
+    def __new__(
+        cls,
+        scalar_op: Any,
+        inplace_pattern: Any = None,
+        name: str | None = None,
+        nfunc_spec: Any = None,
+        openmp: Any = None,
+    ) -> Any:
+        only_default("inplace_pattern", inplace_pattern or None)
+        if not isinstance(scalar_op, ScalarOp | elemwise.Elemwise | views.Identity):
+            raise GraphTypeError(f"{scalar_op!r} is not a scalar operation")
+        return scalar_op
+
+
+class DimShuffle(views.DimShuffle, metaclass=StandIn):
+    def __new__(cls, input_broadcastable: Any, new_order: Any, inplace: bool = True) -> Any:
+        for axis, stretches in enumerate(input_broadcastable):
+            if not stretches and axis not in new_order:
+                raise ValueError(f"cannot drop axis {axis}, which is not broadcastable")
+        return views.DimShuffle(tuple(None if axis == "x" else int(axis) for axis in new_order))
+
+
+@door
+def cast(x: Any, dtype: Any) -> Variable:
+    x, dtype = as_tensor(x), dtype_or(dtype, None)
+    if "complex" in x.dtype and "complex" not in dtype:
+        raise GraphTypeError(f"cannot cast {x!r} to {dtype}; take real, imag, angle or abs")
+    return x if x.dtype == dtype else kt.astype(x, dtype)
+
+
+@door
+def round(a: Any, mode: str | None = None) -> Variable:
+    return kt.round(a, mode=mode or "half_to_even")
+
+
+def iround(a: Any, mode: str | None = None) -> Variable:
+    return cast(round(a, mode), "int64")
+
+
+@door
+def allclose(
+    a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+) -> Variable:
+    return kt.all(kt.isclose(a, b, rtol, atol, equal_nan))
+
+
+@door
+def largest(*args: Any) -> Variable:
+    return functools.reduce(functions.maximum, map(as_tensor, args))
+
+
+@door
+def smallest(*args: Any) -> Variable:
+    return functools.reduce(functions.minimum, map(as_tensor, args))
+
+
+@door
+def fill(model: Any, value: Any) -> Variable:
+    return kt.broadcast_arrays(model, value)[1]
+
+
+second = fill

@@ -1,0 +1,113 @@
+"""The functions that Theano took from NumPy late."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import kroton.tensor as kt
+from kroton.errors import GraphTypeError
+from kroton.graph.op import as_tensor
+from kroton.graph.variable import Variable
+from kroton.tensor.arguments import as_shape
+
+from .._door import door, dtype_or, only_default
+from ..compile.ops import view_op
+
+diff, repeat, compress = door(kt.diff), door(kt.repeat), door(kt.compress)
+ravel_multi_index = door(kt.ravel_multi_index)
+cpu_contiguous = view_op  # What a function returns, or gives to `perform`, is contiguous anyway.
+
+
+def _total_dtype(x: Any) -> str | None:
+    return None if as_tensor(x).dtype == "bool" else as_tensor(x).dtype
+
+
+@door
+def cumsum(x: Any, axis: int | None = None) -> Variable:
+    return kt.cumsum(x, axis, _total_dtype(x))
+
+
+@door
+def cumprod(x: Any, axis: int | None = None) -> Variable:
+    return kt.cumprod(x, axis, _total_dtype(x))
+
+
+@door
+def squeeze(x: Any) -> Variable:
+    return kt.squeeze(x)
+
+
+@door
+def bincount(
+    x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: bool = False
+) -> Variable:
+    """Negative numbers are always refused."""
+    counts = kt.bincount(x, weights, 0 if minlength is None else minlength)
+    return kt.astype(counts, as_tensor(x).dtype) if weights is None else counts
+
+
+@door
+def to_one_hot(y: Any, nb_class: Any, dtype: Any = None) -> Variable:
+    return kt.one_hot(y, nb_class, dtype_or(dtype))
+
+
+@door
+def searchsorted(x: Any, v: Any, side: Any = "left", sorter: Any = None) -> Variable:
+    return kt.searchsorted(x, v, side, sorter)
+
+
+@door
+def unravel_index(
+    indices: Any, dims: Any, order: str = "C", ndim: int | None = None
+) -> tuple[Variable, ...]:
+    return kt.unravel_index(indices, as_shape(dims, ndim), order)
+
+
+def _with_diagonal(a: Variable, on_diagonal: Variable, val: Any) -> Variable:
+    if as_tensor(val).ndim:
+        raise GraphTypeError(f"a diagonal is filled with a scalar, not {val!r}")
+    return kt.where(on_diagonal, kt.astype(val, a.dtype), a)
+
+
+@door
+def fill_diagonal(a: Any, val: Any) -> Variable:
+    a = as_tensor(a)
+    if a.ndim < 2:
+        raise GraphTypeError(f"{a!r} has no diagonal")
+    first, *others = kt.meshgrid(*map(kt.arange, a.shape), indexing="ij", sparse=True)
+    on_diagonal = kt.equal(first, others.pop())
+    for position in others:
+        on_diagonal &= kt.equal(first, position)
+    return _with_diagonal(a, on_diagonal, val)
+
+
+@door
+def fill_diagonal_offset(a: Any, val: Any, offset: Any) -> Variable:
+    a = as_tensor(a)
+    if a.ndim != 2:
+        raise GraphTypeError(f"{a!r} is not a matrix")
+    return _with_diagonal(a, kt.eye(a.shape[0], a.shape[1], offset, "bool"), val)
+
+
+@dataclass(frozen=True)
+class RepeatOp:
+    axis: int | None = None
+
+    def __call__(self, x: Any, repeats: Any) -> Variable:
+        return repeat(x, repeats, self.axis)
+
+
+@dataclass(frozen=True)
+class Unique:
+    return_index: bool = False
+    return_inverse: bool = False
+    return_counts: bool = False
+    axis: int | None = None
+
+    @door
+    def __call__(self, x: Any) -> Any:
+        if as_tensor(x).ndim != 1 or self.axis not in (0, -1):
+            only_default("axis", self.axis)
+        found = kt.unique(kt.flatten(x), self.return_index, self.return_inverse, self.return_counts)
+        return list(found) if isinstance(found, tuple) else found

@@ -1,0 +1,67 @@
+"""The operations of neural networks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kroton.graph.variable import Variable
+
+from . import abstract_conv, bn, conv, conv3d2d, neighbours, nnet, sigm
+from .abstract_conv import conv2d as abstract_conv2d
+from .abstract_conv import conv2d_grad_wrt_inputs, conv3d, separable_conv2d
+from .bn import batch_normalization
+from .nnet import (
+    Softmax,
+    binary_crossentropy,
+    categorical_crossentropy,
+    crossentropy_categorical_1hot,
+    crossentropy_softmax_1hot,
+    crossentropy_softmax_1hot_with_bias,
+    elu,
+    logsoftmax,
+    logsoftmax_op,
+    relu,
+    selu,
+    sigmoid_binary_crossentropy,
+    softmax,
+    softmax_graph,
+    softmax_op,
+    softmax_with_bias,
+    softsign,
+)
+from .sigm import hard_sigmoid, sigmoid, softplus, ultra_fast_sigmoid
+
+
+def conv2d(
+    input: Any,
+    filters: Any,
+    input_shape: Any = None,
+    filter_shape: Any = None,
+    border_mode: Any = "valid",
+    subsample: Any = (1, 1),
+    filter_flip: bool = True,
+    image_shape: Any = None,
+    filter_dilation: Any = (1, 1),
+    num_groups: int = 1,
+    unshared: bool = False,
+    **kwargs: Any,
+) -> Variable:
+    conv.require_hints(kwargs)
+    options = (border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared)
+    return abstract_conv2d(input, filters, input_shape, filter_shape, *options)
+
+
+def conv2d_transpose(
+    input: Any,
+    filters: Any,
+    output_shape: Any,
+    filter_shape: Any = None,
+    border_mode: Any = "valid",
+    input_dilation: Any = (1, 1),
+    filter_flip: bool = True,
+    filter_dilation: Any = (1, 1),
+    num_groups: int = 1,
+    unshared: bool = False,
+) -> Variable:
+    options = (border_mode, input_dilation, filter_flip, filter_dilation, num_groups, unshared)
+    return conv2d_grad_wrt_inputs(input, filters, output_shape, filter_shape, *options)

@@ -1,0 +1,174 @@
+"""Reading shapes, declaring which axes stretch, and rearranging tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import kroton.tensor as kt
+from kroton.errors import ArgumentError, ShapeError
+from kroton.graph.op import as_tensor as _tensor
+from kroton.graph.variable import Variable
+from kroton.ops.views import with_pattern
+from kroton.tensor.arguments import as_axes, as_shape
+from kroton.tensor.folding import known_value
+
+from .._door import door
+
+shape, specify_shape = door(kt.shape), door(kt.specify_shape)
+transpose, roll = door(kt.transpose), door(kt.roll)
+
+
+@door
+def patternbroadcast(x: Any, broadcastable: Sequence[Any]) -> Variable:
+    x, pattern = _tensor(x), [bool(stretches) for stretches in broadcastable]
+    if len(pattern) > x.ndim:
+        raise ShapeError(f"{x!r} has too few axes for the pattern {broadcastable}")
+    return with_pattern(x, [*pattern, *x.broadcastable[len(pattern) :]])
+
+
+class Rebroadcast:
+    """Takes pairs of an axis and whether it stretches."""
+
+    def __init__(self, *axis: tuple[int, bool]) -> None:
+        self.axis = dict(axis)
+
+    @door
+    def __call__(self, x: Any) -> Variable:
+        x = _tensor(x)
+        changes = {as_axes(axis, x.ndim)[0]: stretches for axis, stretches in self.axis.items()}
+        return patternbroadcast(x, [changes.get(*pair) for pair in enumerate(x.broadcastable)])
+
+
+def addbroadcast(x: Any, *axes: int) -> Variable:
+    return Rebroadcast(*((axis, True) for axis in axes))(x)
+
+
+def unbroadcast(x: Any, *axes: int) -> Variable:
+    return Rebroadcast(*((axis, False) for axis in axes))(x)
+
+
+@door
+def shape_padleft(t: Any, n_ones: int = 1) -> Variable:
+    return kt.expand_dims(t, range(n_ones))
+
+
+@door
+def shape_padright(t: Any, n_ones: int = 1) -> Variable:
+    return kt.expand_dims(t, range(-n_ones, 0))
+
+
+@door
+def shape_padaxis(t: Any, axis: int) -> Variable:
+    if not -_tensor(t).ndim - 1 <= axis <= _tensor(t).ndim:
+        raise IndexError(f"cannot add an axis at {axis} to {t!r}")
+    return kt.expand_dims(t, axis)
+
+
+@door
+def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
+    return kt.reshape(x, newshape, ndim)
+
+
+@door
+def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Variable:
+    if ndim is not None and outdim is not None:
+        raise ValueError("outdim is the old name of ndim; give only one")
+    return kt.flatten(x, next((n for n in (ndim, outdim) if n is not None), 1))
+
+
+@door
+def swapaxes(y: Any, axis1: int, axis2: int) -> Variable:
+    return kt.swapaxes(y, axis1, axis2)
+
+
+def _fixed_axis(axis: Any) -> Any:
+    value = known_value(axis) if isinstance(axis, Variable) else None
+    return axis if value is None else value
+
+
+@door
+def concatenate(tensor_list: Sequence[Any], axis: Any = 0) -> Variable:
+    return kt.concatenate(tensor_list, _fixed_axis(axis))
+
+
+def join(axis: Any, *tensors_list: Any) -> Variable:
+    return concatenate(tensors_list, axis)
+
+
+def horizontal_stack(*args: Any) -> Variable:
+    return concatenate(args, 1)
+
+
+def vertical_stack(*args: Any) -> Variable:
+    return concatenate(args, 0)
+
+
+@door
+def stack(*items: Any, tensors: Sequence[Any] | None = None, axis: int | None = None) -> Variable:
+    """`stack([a, b], axis)`, or the older `stack(a, b)`."""
+    items = items if tensors is None else (tensors, *items)
+    if not items or not isinstance(items[0], list | tuple):
+        items = (items,)
+    if len(items) + (axis is not None) > 2:
+        raise ArgumentError("stack takes one list of tensors, and one axis")
+    return kt.stack(items[0], items[1] if len(items) > 1 else axis or 0)
+
+
+@door
+def stacklists(arg: Any) -> Any:
+    return kt.stack(list(map(stacklists, arg))) if isinstance(arg, list | tuple) else arg
+
+
+@door
+def split(x: Any, splits_size: Any, n_splits: int, axis: Any = 0) -> Any:
+    parts = kt.split_sizes(x, as_shape(splits_size, n_splits), _fixed_axis(axis))
+    return parts[0] if n_splits == 1 else parts
+
+
+@door
+def tile(x: Any, reps: Any, ndim: int | None = None) -> Variable:
+    """A vector `reps` of unknown length must have `ndim` entries."""
+    x = _tensor(x)
+    if ndim is not None and ndim < x.ndim:
+        raise ShapeError(f"ndim={ndim} is less than the number of axes of {x!r}")
+    unknown = isinstance(reps, Variable) and reps.static_shape == (None,)
+    counts = as_shape(reps, ndim if unknown else None)
+    if ndim is not None and len(counts) > ndim:
+        raise ShapeError(f"{reps} has more than ndim={ndim} entries")
+    return kt.tile(x, [1] * ((ndim or 0) - len(counts)) + counts)
+
+
+@door
+def tril(m: Any, k: Any = 0) -> Variable:
+    return kt.tril(m, k)
+
+
+@door
+def triu(m: Any, k: Any = 0) -> Variable:
+    return kt.triu(m, k)
+
+
+@door
+def diag(v: Any, k: int = 0) -> Variable:
+    return kt.diagonal(v, k) if _tensor(v).ndim > 1 else kt.diag(v, k)
+
+
+@door
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+    return kt.diagonal(a, offset, axis1, axis2)
+
+
+@door
+def nonzero(a: Any, return_matrix: bool = False) -> Any:
+    return kt.stack(kt.nonzero(a)) if return_matrix else kt.nonzero(a)
+
+
+@door
+def flatnonzero(a: Any) -> Variable:
+    return kt.flatnonzero(a)
+
+
+@door
+def nonzero_values(a: Any) -> Variable:
+    return kt.take(a, kt.flatnonzero(a))

@@ -1,0 +1,38 @@
+"""Shared tensors, under the names that Theano's pickles use."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kroton.graph.shared import SharedVariable
+from kroton.graph.types import TensorType, Type
+
+from .._door import StandIn, only_default
+
+
+class TensorSharedVariable(SharedVariable, metaclass=StandIn):
+    def __init__(
+        self,
+        name: str | None,
+        type: Type,
+        value: Any,
+        strict: bool,
+        allow_downcast: bool | None = None,
+        container: Any = None,
+    ) -> None:
+        only_default("container", container)
+        super().__init__(type, value, name, strict=strict, allow_downcast=allow_downcast)
+
+    @staticmethod
+    def admits(x: SharedVariable) -> bool:
+        return isinstance(x.type, TensorType)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (box := state.pop("container", None)) is not None:
+            arguments = (state["type"], box.storage[0], box.strict, box.allow_downcast)
+            TensorSharedVariable.__init__(self, state["name"], *arguments)
+        vars(self).update(state)
+
+
+class ScalarSharedVariable(TensorSharedVariable):
+    """Only old pickles make one."""

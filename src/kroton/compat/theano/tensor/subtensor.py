@@ -1,0 +1,50 @@
+"""Updates through subscripts. No operand is ever overwritten, whatever `inplace` permits."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import kroton.tensor as kt
+from kroton.graph.variable import Variable
+from kroton.ops.gather import Gather
+from kroton.ops.slicing import Slice
+
+from .._door import door
+
+Subtensor = Slice
+AdvancedSubtensor1 = AdvancedSubtensor = Gather
+
+
+@door
+def set_subtensor(
+    x: Any, y: Any, inplace: bool = False, tolerate_inplace_aliasing: bool = False
+) -> Variable:
+    return kt.set_subtensor(x, y)
+
+
+@door
+def inc_subtensor(
+    x: Any,
+    y: Any,
+    inplace: bool = False,
+    set_instead_of_inc: bool = False,
+    tolerate_inplace_aliasing: bool = False,
+) -> Variable:
+    return (kt.set_subtensor if set_instead_of_inc else kt.inc_subtensor)(x, y)
+
+
+@door
+def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Variable:
+    return kt.take(a, indices, axis, mode)
+
+
+def advanced_subtensor1(x: Any, ilist: Any) -> Variable:
+    return take(x, ilist, 0)
+
+
+def advanced_set_subtensor1(x: Any, y: Any, ilist: Any) -> Variable:
+    return set_subtensor(take(x, ilist, 0), y)
+
+
+def advanced_inc_subtensor1(x: Any, y: Any, ilist: Any) -> Variable:
+    return inc_subtensor(take(x, ilist, 0), y)

@@ -1,0 +1,74 @@
+"""The one class of variables, with the methods that only Theano has or that differ there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import kroton.tensor as kt
+from kroton.graph.dialect import with_theano_form
+from kroton.graph.variable import Constant, Variable
+
+from .._door import door
+from . import creation, elemwise, extra_ops, reductions, shapes
+from .sort import argsort, sort
+
+TensorVariable = Variable
+TensorConstant = Constant
+
+
+def _mean(
+    x: Variable, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None
+) -> Variable:
+    return reductions.mean(x, axis, dtype, keepdims=keepdims, acc_dtype=acc_dtype)
+
+
+def _clip(x: Variable, a_min: Any, a_max: Any) -> Variable:
+    return kt.clip(x, a_min, a_max)
+
+
+def _norm(x: Variable, L: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    return kt.norm(x, L, axis, keepdims)
+
+
+def _reshape(x: Variable, shape: Any, ndim: int | None = None) -> Variable:
+    return kt.reshape(x, shape, ndim)
+
+
+_DIFFERENT: dict[str, Callable[..., Any]] = {
+    "argsort": argsort,
+    "astype": elemwise.cast,
+    "clip": _clip,
+    "cumprod": extra_ops.cumprod,
+    "cumsum": extra_ops.cumsum,
+    "flatten": shapes.flatten,
+    "mean": _mean,
+    "nonzero": shapes.nonzero,
+    "norm": _norm,
+    "prod": reductions.prod,
+    "reshape": _reshape,
+    "round": elemwise.round,
+    "searchsorted": extra_ops.searchsorted,
+    "sort": sort,
+    "std": reductions.std,
+    "sum": reductions.sum,
+    "var": reductions.var,
+}
+_ELEMENTWISE = """arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh exp exp2 expm1 floor
+    log log10 log1p log2 sin sinh sqrt tan tanh trunc"""
+_ADDED: dict[str, Callable[..., Any]] = {
+    "conjugate": kt.conj,
+    "deg2rad": kt.deg2rad,
+    "fill": elemwise.fill,
+    "get_scalar_constant_value": creation.get_scalar_constant_value,
+    "nonzero_values": shapes.nonzero_values,
+    "ones_like": creation.ones_like,
+    "rad2deg": kt.rad2deg,
+    "zeros_like": creation.zeros_like,
+    **{name: elemwise.PRIMITIVES[name] for name in _ELEMENTWISE.split()},
+}
+
+for _name, _form in _DIFFERENT.items():
+    setattr(Variable, _name, with_theano_form(getattr(Variable, _name), door(_form)))
+for _name, _form in _ADDED.items():
+    setattr(Variable, _name, door(_form))

@@ -1,0 +1,1 @@
+"""The helpers that Theano offered for its users' tests."""
