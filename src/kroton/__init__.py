@@ -1,6 +1,6 @@
 """A symbolic tensor compiler: build a graph, differentiate it, run it as native code."""
 
-from kroton import errors, tensor
+from kroton import errors, nn, optim, random, tensor
 from kroton.autodiff import (
     Lop,
     Rop,
@@ -13,6 +13,7 @@ from kroton.autodiff import (
     zero_grad,
 )
 from kroton.config import config
+from kroton.debug import Print, check_grad, debugprint, pprint
 from kroton.function import Function, function
 from kroton.graph.op import Op
 from kroton.graph.shared import SharedVariable, shared
@@ -33,19 +34,25 @@ __all__ = [
     "Lop",
     "Op",
     "Out",
+    "Print",
     "RandomStream",
     "Rop",
     "SharedVariable",
     "TensorType",
     "Variable",
+    "check_grad",
     "clone",
     "config",
+    "debugprint",
     "disconnected_grad",
     "errors",
     "function",
     "grad",
     "grad_clip",
     "grad_scale",
+    "nn",
+    "optim",
+    "pprint",
     "shared",
     "subgraph_grad",
     "undefined_grad",

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import copy
+import functools
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from kroton.backends.reference import evaluate
+from kroton import _executor
+from kroton.backends import reference
 from kroton.config import config
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import ambient, current_dialect, native
+from kroton.graph.frozen import FrozenGraph
 from kroton.graph.variable import Variable
+from kroton.rewrite.freeze import freeze
 from kroton.signature import Signature, make_signature
 
 __all__ = ["Function", "function"]
 
 _REMEMBERED_EVALUATORS = 4
+_OUTPUT_FORMS = ("single", "list", "tuple", "other")  # As the executor numbers them.
 
 
-def _detached(value: Any) -> Any:
-    return np.array(value, order="C") if isinstance(value, np.ndarray) else copy.deepcopy(value)
-
-
-class Function:
+class Function(_executor.Callable):
     """A compiled graph; `function` makes one.
 
     `f[key]` is the stored default of an input, or the value of a shared variable, and can be
@@ -40,6 +39,9 @@ class Function:
         self.trust_input = False
         self.computation = signature.computation
         self._signature = signature
+        self._settings = config.num_threads, config.vectors
+        self._compiler: Any = None
+        self._program: _executor.Program | None = None
         self._flat_inputs = all(parameter.structure.is_leaf for parameter in signature.parameters)
         forms = {None: "single", list: "list", tuple: "tuple"} if signature.returns.is_flat else {}
         self._output_form = forms.get(signature.returns.kind, "other")
@@ -53,15 +55,29 @@ class Function:
     def _rebuild(self, results: list[Any]) -> Any:
         return self._signature.returns.rebuild(results)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        computation = self.computation
-        given = dict(zip(computation.inputs, self._convert(args, kwargs), strict=True))
-        given.update((x, x.storage.value) for x in computation.shared_variables())
-        results = [_detached(value) for value in evaluate(computation.results, given)]
-        count = len(computation.outputs)
-        for (target, _), value in zip(computation.updates, results[count:], strict=True):
-            target.storage.value = value
-        return self._rebuild(results[:count])
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        """What the executor's `__call__` falls back on when it cannot do everything itself."""
+        values = tuple(self._convert(args, kwargs))
+        if self.backend == "reference":
+            return self._rebuild(reference.run(self.computation, values))
+        results = self._program.run(values) if self._program else None
+        while results is None:
+            results = self._compile(values).run(values)
+        return self._rebuild(results)
+
+    def _compile(self, values: tuple[Any, ...]) -> _executor.Program:
+        if self._compiler is None:  # LLVM is loaded only when something is compiled.
+            compiler = importlib.import_module("kroton.backends.cpu.compiler")
+            self._compiler = compiler.Compiler(self.computation, *self._settings, self.rewrite)
+        program = self._program = self._compiler.compile(values)
+        if self._flat_inputs:
+            self._shortcut(program, _OUTPUT_FORMS.index(self._output_form))
+        return program
+
+    @functools.cached_property
+    def graph(self) -> FrozenGraph:
+        """The graph after rewriting, to look at."""
+        return freeze(self.computation, {}, {}, rewrite=self.rewrite)[0]
 
     def __getitem__(self, key: Variable | str | int) -> Any:
         return self._signature.state(key).get_value()
@@ -114,7 +130,6 @@ def function(
     "raise", "warn" or "ignore". `backend` overrides `config.backend`, and `rewrite=False` runs the
     graph as it was built.
 
-    >>> import kroton as kt
     >>> step, total = kt.scalar("step"), kt.shared(0.0)
     >>> advance = kt.function([step], {"before": total}, updates={total: total + step})
     >>> advance(2.0), advance(step=0.5)

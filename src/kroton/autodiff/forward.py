@@ -169,7 +169,6 @@ def Rop(
     This is how fast `f` changes as `wrt` moves along the points, and it has the nesting of `f`.
     The options are those of `grad`, for the items of `f` that depend on nothing in `wrt`.
 
-    >>> import kroton as kt
     >>> x, v = kt.vector("x"), kt.vector("v")
     >>> curvature = kt.Rop(kt.grad((x**3).sum(), x), x, v)
     >>> curvature.eval({x: [1, 2], v: [1, 10]})

@@ -103,7 +103,6 @@ def grad_clip(x: Any, low: float, high: float) -> Variable:
 
     Only reverse mode is affected: `Rop` passes tangents through as they are.
 
-    >>> import kroton as kt
     >>> x = kt.scalar("x")
     >>> float(kt.grad(kt.grad_clip(x, -1, 1) ** 2, x).eval({x: 3.0}))
     1.0

@@ -164,7 +164,6 @@ def grad(
     whether its gradient is "zero", "None" or "Disconnected". If a gradient passes through an
     operation that has none, `null_gradients` says whether to "raise" or "return" a `NullType`.
 
-    >>> import kroton as kt
     >>> x, y = kt.scalar("x"), kt.scalar("y")
     >>> slopes = kt.grad(x * x * y, {"x": x, "y": y})
     >>> kt.function([x, y], slopes)(3, 2)

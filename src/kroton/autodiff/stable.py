@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -18,10 +19,8 @@ from kroton.ops.cloning import blank_like, copy_node
 from kroton.ops.composite import LogSoftmax, LogSumExp, Softmax
 from kroton.ops.functions import (
     add,
-    equal,
     exp,
     expm1,
-    isinf,
     log,
     log1p,
     negative,
@@ -29,12 +28,12 @@ from kroton.ops.functions import (
     sigmoid,
     softplus,
     subtract,
-    where,
 )
 from kroton.ops.gather import Gather
 from kroton.ops.reduce import Extremum
 from kroton.ops.slicing import Slice
 from kroton.ops.views import Declare, Dim, DimShuffle, Identity, Reshape, with_pattern
+from kroton.tensor.elementwise import logaddexp
 
 _REACH = 16  # No rule looks further down than this, so a pass takes linear time.
 _WHOLE_VIEWS = (DimShuffle, Reshape, Broadcast, Declare, Indexed, SizesAgree)
@@ -150,13 +149,6 @@ def log_one_plus_exp(x: Variable) -> Variable:
     return softplus(x)
 
 
-def _log_add_exp(a: Variable, b: Variable) -> Variable:
-    # Both sides of the choice are the same smooth function, so derivatives are right at a tie.
-    first = a >= b
-    high, low = where(first, a, b), where(first, b, a)
-    return high + softplus(where(equal(a, b) & isinf(a), 0, low - high))
-
-
 @rules.on(log(X + Y))
 def log_of_added_exps(x: Variable, y: Variable) -> Variable | None:
     exponents, pending = [], [y, x]
@@ -170,10 +162,7 @@ def log_of_added_exps(x: Variable, y: Variable) -> Variable | None:
         else:
             return None
         if not pending:
-            total = exponents[0]
-            for exponent in exponents[1:]:
-                total = _log_add_exp(total, exponent)
-            return total
+            return functools.reduce(logaddexp, exponents)
     return None
 
 

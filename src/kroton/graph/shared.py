@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import copy
+import copyreg
 from typing import Any
 
 import numpy as np
 
+from kroton._executor import Storage
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import current_dialect
 from kroton.graph.types import OpaqueType, TensorType, Type
 from kroton.graph.variable import Variable, constant
-
-
-class Storage:
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 class SharedVariable(Variable):

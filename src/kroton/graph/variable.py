@@ -18,6 +18,7 @@ import numpy as np
 from kroton.config import config
 from kroton.errors import GraphTypeError
 from kroton.graph.dialect import current_dialect
+from kroton.graph.pickling import GraphObject
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.types import TensorType, Type, dtype_name
 
@@ -65,7 +66,7 @@ def warn_user(message: str) -> None:
     warnings.warn_explicit(message, UserWarning, *users_line())
 
 
-class Variable:
+class Variable(GraphObject):
     """A symbolic value. `==` is identity, so that variables can be dictionary keys.
 
     `type` is the contract: a dtype, and which axes stretch. `sizes` is all that is known of the
@@ -233,7 +234,7 @@ def constant(value: Any, dtype: Any = None, name: str | None = None) -> Constant
     return Constant(type_for(dtype, data.shape), data, name)
 
 
-class Apply:
+class Apply(GraphObject):
     """One use of an operation: `outputs = op(*inputs)`."""
 
     def __init__(

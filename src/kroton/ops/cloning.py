@@ -142,7 +142,6 @@ def clone(outputs: Any, replace: Any = None) -> Any:
     All replacements happen at once, and none is applied inside another, so `{x: 2 * x}` and
     `{x: y, y: x}` both work. Inputs, constants and shared variables are not copied.
 
-    >>> import kroton as kt
     >>> x = kt.scalar("x")
     >>> float(kt.clone(x + 1, {x: 2 * x}).eval({x: 3.0}))
     7.0

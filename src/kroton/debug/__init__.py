@@ -1,0 +1,7 @@
+"""Tools for looking into graphs and checking their derivatives."""
+
+from kroton.debug.gradient_check import check_grad
+from kroton.debug.printing import debugprint, pprint
+from kroton.debug.watch import Print
+
+__all__ = ["Print", "check_grad", "debugprint", "pprint"]
