@@ -15,6 +15,14 @@ from kroton.graph.types import OpaqueType, TensorType, Type
 from kroton.graph.variable import Variable, constant
 
 
+def _stored(value: Any) -> Storage:
+    """Pickles name this function, and hold only the value of a storage."""
+    return Storage(np.require(value, requirements="CAW") if type(value) is np.ndarray else value)
+
+
+copyreg.pickle(Storage, lambda storage: (_stored, (storage.value,)))
+
+
 class SharedVariable(Variable):
     """A variable with a value that persists between calls.
 
