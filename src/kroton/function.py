@@ -42,7 +42,6 @@ class Function(_executor.Callable):
         self._settings = config.num_threads, config.vectors
         self._compiler: Any = None
         self._program: _executor.Program | None = None
-        self._flat_inputs = all(parameter.structure.is_leaf for parameter in signature.parameters)
         forms = {None: "single", list: "list", tuple: "tuple"} if signature.returns.is_flat else {}
         self._output_form = forms.get(signature.returns.kind, "other")
 
@@ -70,7 +69,8 @@ class Function(_executor.Callable):
             compiler = importlib.import_module("kroton.backends.cpu.compiler")
             self._compiler = compiler.Compiler(self.computation, *self._settings, self.rewrite)
         program = self._program = self._compiler.compile(values)
-        if self._flat_inputs:
+        flat = all(parameter.structure.is_leaf for parameter in self._signature.parameters)
+        if flat and not any(slot.strict for slot in self._signature.slots):
             self._shortcut(program, _OUTPUT_FORMS.index(self._output_form))
         return program
 

@@ -90,8 +90,11 @@ class Rules:
     passes the result and then the operands of any use of that class, or of a subclass.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *included: Rules) -> None:
         self._by_head: dict[Hashable, list[Rule]] = defaultdict(list)
+        for rules in included:
+            for pattern, replace in rules:
+                self.on(pattern)(replace)
 
     def __iter__(self) -> Iterator[Rule]:
         return (rule for rules in self._by_head.values() for rule in rules)

@@ -18,11 +18,15 @@ PREDICATES = frozenset(
 
 @dataclass(eq=False)
 class Buffer:
-    """A flat run of elements. The role says who owns the memory."""
+    """A flat run of elements.
+
+    A `given` buffer is an argument, a constant, a shared variable or a host step's result. An
+    `array` is a new NumPy array. A `partial` has `elements` for each partition of the work.
+    """
 
     dtype: str
     elements: Size
-    role: Literal["temporary", "given", "array"] = "temporary"
+    role: Literal["temporary", "given", "array", "partial"] = "temporary"
 
     @property
     def itemsize(self) -> int:

@@ -337,14 +337,14 @@ class Emitter:
     def __init__(self, parameters: int) -> None:
         self.parameters = [Value(self, "int64", 1, f"%p{i}") for i in range(parameters)]
         self._declarations: dict[str, None] = {}
-        self._allocations: list[str] = []
+        self._entry: list[str] = []
         self._lines: list[str] = []
         self._count = 0
 
     def text(self) -> str:
         header = f"define void {self.PLACEHOLDER}({', '.join(map(str, self.parameters))}) #0 {{"
         footer = 'ret void\n}\nattributes #0 = { nounwind "no-builtins" }\n'
-        return "\n".join([*self._declarations, header, *self._allocations, *self._lines, footer])
+        return "\n".join([*self._declarations, header, *self._entry, *self._lines, footer])
 
     def _fresh(self) -> str:
         self._count += 1
@@ -361,10 +361,13 @@ class Emitter:
         self._lines.append(f"{name} = {text}")
         return name
 
-    def allocate(self, kind: str) -> str:
+    def assign_on_entry(self, text: str) -> str:
         name = "%" + self._fresh()
-        self._allocations.append(f"{name} = alloca {kind}, align 64")
+        self._entry.append(f"{name} = {text}")
         return name
+
+    def allocate(self, kind: str) -> str:
+        return self.assign_on_entry(f"alloca {kind}, align 64")
 
     def array(self, dtype: str, count: int) -> Pointer:
         """Uninitialised elements on the stack."""

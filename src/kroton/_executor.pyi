@@ -1,0 +1,51 @@
+from collections.abc import Callable as _Function
+from typing import Any, NoReturn
+
+ADD: int
+MULTIPLY: int
+QUOTIENT: int
+MINIMUM: int
+MAXIMUM: int
+IF_NEGATIVE: int
+LOAD: int
+GUARD: int
+EQUAL: int
+AT_MOST: int
+FETCH: int
+UNPACK: int
+ARENA: int
+ARRAY: int
+REGION: int
+HOST: int
+REPLACE: int
+RESULTS: int
+END: int
+MAX_ARGUMENTS: int
+USE_READ: int
+USE_REPLACE: int
+USE_OVERWRITE: int
+
+class Storage:
+    value: Any
+    def __init__(self, value: Any, /) -> None: ...
+
+class Program:
+    def __init__(
+        self,
+        words: bytes,
+        registers: bytes,
+        signature: bytes,
+        uses: bytes,
+        storages: tuple[Storage, ...],
+        host_steps: tuple[_Function[..., list[Any]], ...],
+        fail: _Function[[int, int, bytes], NoReturn],
+        inputs: int,
+        slots: int,
+        arenas: int,
+        /,
+    ) -> None: ...
+    def run(self, values: tuple[Any, ...], /) -> list[Any] | None: ...
+
+class Callable:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def _shortcut(self, program: Program, form: int, /) -> None: ...

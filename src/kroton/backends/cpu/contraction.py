@@ -1,0 +1,59 @@
+"""What the steps of matrix products and convolutions share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kroton.backends.cpu.emitter import Pointer, Value
+from kroton.backends.cpu.gemm import PACKED_BYTES, gemm_text
+from kroton.backends.cpu.kernel import SCRATCH, Kernel, KernelEmitter, Routine
+from kroton.backends.cpu.machine import Vectors
+from kroton.plan.steps import Step, View
+
+LEAST_ROWS = 96  # Packing B costs about as much as a few rows of the product.
+
+
+@dataclass(eq=False, kw_only=True)
+class ContractionStep(Step):
+    def kernel(self, vectors: Vectors, split: bool) -> Kernel:
+        """Unless `split`, the kernel is called once, for rows 0 to 1, and must do all the work."""
+        raise NotImplementedError
+
+
+class Driver(KernelEmitter):
+    """Writes a kernel that fills tables of offsets and calls the GEMM routine on them."""
+
+    def __init__(self, dtype: str, vectors: Vectors) -> None:
+        super().__init__()
+        self.dtype = dtype
+        self._gemm = self.argument(Routine(gemm_text(dtype, vectors)))
+        self._packed = self.address(SCRATCH, "uint8")
+        self._free = self._packed + PACKED_BYTES
+
+    def start_of(self, view: View) -> Pointer:
+        return self.address(view.buffer, self.dtype) + self.argument(view.offset)
+
+    def table(self, count: Value | int) -> Pointer:
+        """Take scratch for offsets, up to the next cache line."""
+        table = self._free.to("int64")
+        self._free = (table + ((count + 7) & -8)).to("uint8")
+        return table
+
+    def rest_of_scratch(self) -> Pointer:
+        return self._free.to(self.dtype)
+
+    def fill(self, table: Pointer, count: Value, stride: Value) -> Pointer:
+        with self.loop(0, count) as i:
+            (table + i).store(i * stride)
+        return table
+
+    def gemm(
+        self,
+        sizes: tuple[Value, Value, Value],
+        a: tuple[Pointer, Pointer, Pointer],
+        b: tuple[Pointer, Value, Value | int],
+        c: tuple[Pointer, Pointer],
+        accumulate: Value | int,
+    ) -> None:
+        """See `gemm.Operands`."""
+        self.run_address(self._gemm, [*sizes, *a, *b, *c, accumulate, self._packed])

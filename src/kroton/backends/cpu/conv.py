@@ -1,0 +1,315 @@
+"""Direct channels-last convolution in its three roles.
+
+A row is one position on the first spatial axis of one image. The kernels treat the padded images
+as one tall stack of rows, and keep the part that a tile needs, with its padding, in scratch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from kroton.backends.cpu.contraction import LEAST_ROWS, ContractionStep, Driver
+from kroton.backends.cpu.emitter import Cell, Pointer, Value
+from kroton.backends.cpu.gemm import PACKED_BYTES, ceiling
+from kroton.backends.cpu.kernel import Kernel
+from kroton.backends.cpu.machine import Vectors
+from kroton.graph import sizes as sz
+from kroton.graph.sizes import Size
+from kroton.ops.contraction import Conv, Geometry
+from kroton.plan.nests import Nests
+from kroton.plan.steps import Split, View
+
+_LEAST_PIXELS = 2 * LEAST_ROWS
+_FEWEST_GATHERED_CHANNELS = 8
+_MOST_WASTE = 1.3  # Of the products that a gathered gradient spends on padding.
+
+
+def channels_last(ndim: int) -> tuple[int, ...]:
+    return (0, *range(2, ndim), 1)
+
+
+def _padded(g: Geometry) -> list:
+    return [sum(parts[1:], parts[0]) for parts in zip(g.image, g.before, g.after, strict=True)]
+
+
+class _ConvDriver(Driver):
+    def __init__(self, step: ConvStep, vectors: Vectors) -> None:
+        super().__init__(step.images.buffer.dtype, vectors)
+        op, known = step.op, step.geometry
+        self.images, self.filters, self.result = map(
+            self.start_of, (step.images, step.filters, step.result)
+        )
+        words = [
+            tuple(map(self.argument, part)) if isinstance(part, tuple) else self.argument(part)
+            for part in known
+        ]
+        self.g = g = Geometry(*words)  # type: ignore[arg-type]
+        self.strides = list(map(self.argument, op.strides))
+        self.dilations = list(map(self.argument, op.dilations))
+        self.groups = self.argument(op.groups)
+        self.group_channels, self.group_filters = (
+            g.channels // self.groups,
+            g.filters // self.groups,
+        )
+        self.is_padded, self.padded = step.is_padded, _padded(g)
+        self.pitches = self._pitches(self.padded)
+        self.row_pixels = self.argument(sz.product(known.result[1:]))
+        self.depth = self.argument(sz.product(known.kernel)) * self.group_channels
+
+    def _pitches(self, sizes: Sequence[Value]) -> list[Value]:
+        pitches = [self.g.channels]
+        for size in reversed(sizes[1:]):
+            pitches.insert(0, pitches[0] * size)
+        return pitches
+
+    @contextmanager
+    def grid(self, sizes: Sequence[Value]) -> Iterator[list[Value]]:
+        with ExitStack() as loops:
+            yield [loops.enter_context(self.loop(0, size)) for size in sizes]
+
+    def dot(self, *factors: Sequence[Value]) -> Value:
+        total = self.constant(0)
+        for first, *others in zip(*factors, strict=False):
+            for other in others:
+                first = first * other
+            total = total + first
+        return total
+
+    def top_of(self, result_row: Value) -> Value:
+        """The padded row where the windows of a row of the result start."""
+        rows = self.g.result[0]
+        return result_row // rows * self.padded[0] + result_row % rows * self.strides[0]
+
+    def append(self, table: Pointer, count: Cell, offset: Value) -> None:
+        (table + count.get()).store(offset)
+        count.set(count.get() + 1)
+
+    def fill_pixels(self, table: Pointer, first: Value, last: Value) -> Value:
+        """Where each window of these rows of the result starts. Gives how many there are."""
+        count = Cell(self.constant(0))
+        with self.loop(first, last) as row:
+            top = self.top_of(row) * self.pitches[0]
+            with self.grid(self.g.result[1:]) as at:
+                self.append(table, count, top + self.dot(at, self.strides[1:], self.pitches[1:]))
+        return count.get()
+
+    def fill_taps(self, table: Pointer) -> Pointer:
+        """Where each weight's element lies in a window."""
+        count = Cell(self.constant(0))
+        with self.grid(self.g.kernel) as tap:
+            corner = self.dot(tap, self.dilations, self.pitches)
+            with self.loop(0, self.group_channels) as channel:
+                self.append(table, count, corner + channel)
+        return table
+
+    def cleared_rows(self, first: Value, last: Value) -> Pointer:
+        """Zeroed padded rows, as the address that row 0 would have."""
+        rows = self.rest_of_scratch() if self.is_padded else self.images + first * self.pitches[0]
+        rows.clear((last - first) * self.pitches[0])
+        return rows + (0 - first) * self.pitches[0]
+
+    def copy_rows(self, padded: Pointer, first: Value, last: Value, *, inwards: bool) -> None:
+        g = self.g
+        pitches = self._pitches(g.image)
+        run = g.channels * g.image[-1] if len(g.image) > 1 else g.channels
+        with self.loop(first, last) as row:
+            place = row % self.padded[0] - g.before[0]
+            with self.when((place >= 0) & (place < g.image[0])), self.grid(g.image[1:-1]) as at:
+                plain_row = row // self.padded[0] * g.image[0] + place
+                plain = self.images + self.dot([plain_row, *at], pitches)
+                inner = self.dot([row, *at], self.pitches) + self.dot(
+                    g.before[1:], self.pitches[1:]
+                )
+                target, source = (padded + inner, plain) if inwards else (plain, padded + inner)
+                target.copy_from(source, run)
+
+    def windows(self) -> tuple[Pointer, Pointer, Pointer, Pointer, Value]:
+        """The padded images for the kernel's rows of the result, and tables into them."""
+        most = (self.end - self.begin) * self.row_pixels
+        pixels, taps, spare = (
+            self.table(most),
+            self.table(self.depth),
+            self.table(most.maximum(self.depth)),
+        )
+        images = self.images
+        if self.is_padded:
+            with_rows = self.begin < self.end
+            first = self.top_of(self.begin)
+            span = (self.g.kernel[0] - 1) * self.dilations[0] + 1
+            last = with_rows.select(self.top_of(self.end - 1) + span, first)
+            images = self.cleared_rows(first, last)
+            self.copy_rows(images, first, last, inwards=True)
+        count = self.fill_pixels(pixels, self.begin, self.end)
+        return images, pixels, self.fill_taps(taps), spare, count
+
+    def emit_result(self) -> None:
+        g = self.g
+        images, pixels, taps, spare, count = self.windows()
+        result = self.result + self.begin * self.row_pixels * g.filters
+        self.fill(spare, count, g.filters)
+        with self.loop(0, self.groups) as group:
+            self.gemm(
+                (count, self.group_filters, self.depth),
+                (images + group * self.group_channels, pixels, taps),
+                (self.filters + group * self.group_filters, g.filters, 1),
+                (result + group * self.group_filters, spare),
+                0,
+            )
+
+    def emit_filters(self) -> None:
+        g = self.g
+        images, pixels, taps, spare, count = self.windows()
+        result = self.result + self.begin * self.row_pixels * g.filters
+        self.fill(spare, self.depth, g.filters)
+        with self.loop(0, self.groups) as group:
+            self.gemm(
+                (self.depth, self.group_filters, count),
+                (images + group * self.group_channels, taps, pixels),
+                (result + group * self.group_filters, g.filters, 1),
+                (self.filters + group * self.group_filters, spare),
+                1 - self.first_tile,
+            )
+
+    def _first_result_row(self, padded_row: Value) -> Value:
+        """The first row of the result whose windows start at or below a padded row."""
+        row, rows = padded_row.maximum(0), self.g.result[0]
+        within = ceiling(row % self.padded[0], self.strides[0]).minimum(rows)
+        return row // self.padded[0] * rows + within
+
+    def emit_images(self, whole_runs: bool) -> None:
+        """Add each window's gradient to the rows that the kernel owns, a row of taps at a time."""
+        g = self.g
+
+        def padded_row(row: Value) -> Value:
+            return row // g.image[0] * self.padded[0] + row % g.image[0] + g.before[0]
+
+        with self.when(self.begin < self.end):
+            first, last = padded_row(self.begin), padded_row(self.end - 1) + 1
+            most = (last - first) * self.row_pixels
+            pixels, rows, filters = self.table(most), self.table(most), self.table(g.filters)
+            self.fill(filters, self.group_filters, self.constant(1))
+            images = self.cleared_rows(first, last)
+            run = self.group_channels * g.kernel[-1] if whole_runs else self.group_channels
+            runs_done = Cell(self.constant(0))
+            with self.loop(0, g.kernel[0]) as down:
+                shift = down * self.dilations[0]
+                top, bottom = (self._first_result_row(row - shift) for row in (first, last))
+                count = self.fill_pixels(pixels, top, bottom)
+                self.fill(rows, count, g.filters)
+                result = self.result + top * self.row_pixels * g.filters
+                with self.grid(g.kernel[1:-1] if whole_runs else g.kernel[1:]) as tap:
+                    corner = images + self.dot([down, *tap], self.dilations, self.pitches)
+                    weights = self.filters + runs_done.get() * run
+                    runs_done.set(runs_done.get() + 1)
+                    with self.loop(0, self.groups) as group:
+                        self.gemm(
+                            (count, run, self.group_filters),
+                            (result + group * self.group_filters, rows, filters),
+                            (weights + group * self.group_filters * self.depth, self.depth, 1),
+                            (corner + group * self.group_channels, pixels),
+                            1,
+                        )
+            if self.is_padded:
+                self.copy_rows(images, first, last, inwards=False)
+
+
+@dataclass(eq=False, kw_only=True)
+class ConvStep(ContractionStep):
+    """Filters lie as (*taps, channels, filters); for the images role, (filters, *taps, channels)."""
+
+    op: Conv
+    geometry: Geometry
+    images: View
+    filters: View
+    result: View
+
+    @property
+    def is_padded(self) -> bool:
+        return any(margin != 0 for margin in (*self.geometry.before, *self.geometry.after))
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        g, padded = self.geometry, _padded(self.geometry)
+        if self.op.role == "images":
+            crossings = (tile - 1) // sz.maximum(g.image[0], 1) + 1
+            result_rows = rows = tile + crossings * (padded[0] - g.image[0])
+        else:
+            stride, (span, *_) = self.op.strides[0], self.op.spans(g.kernel)
+            skipped = sz.maximum(padded[0] - g.result[0] * stride, 0)
+            result_rows, rows = (
+                tile,
+                tile * stride + span + ((tile - 1) // g.result[0] + 1) * skipped,
+            )
+        depth = sz.product(g.kernel) * g.channels
+        offsets = 2 * (result_rows * sz.product(g.result[1:]) + depth) + g.filters + 24
+        staged = rows * sz.product(padded[1:]) * g.channels if self.is_padded else 0
+        return PACKED_BYTES + 8 * offsets + self.images.buffer.itemsize * staged
+
+    def kernel(self, vectors: Vectors, split: bool) -> Kernel:
+        e, op = _ConvDriver(self, vectors), self.op
+        if op.role == "images":
+            e.emit_images(len(op.strides) > 1 and op.dilations[-1] == 1 and op.groups == 1)
+        elif op.role == "filters":
+            e.emit_filters()
+        else:
+            e.emit_result()
+        return e.finish()
+
+
+def _add_step(
+    nests: Nests, op: Conv, g: Geometry, images: View, filters: View, result: View
+) -> None:
+    views = {"images": images, "filters": filters, "result": result}
+    written = views.pop(op.role)
+    by_rows, spatial = (images, g.image) if op.role == "images" else (result, g.result)
+    rows, pitch = g.batch * spatial[0], sz.product(spatial[1:]) * by_rows.sizes[1]
+    buffers = [view.buffer for view in (images, filters, result)]
+    alone = by_rows.is_whole and buffers.count(by_rows.buffer) == 1
+    least = sz.ceiling(_LEAST_PIXELS, sz.product(g.result[1:]))
+    least *= op.strides[0] if op.role == "images" else 1
+    products = g.batch * sz.product(g.result) * sz.product(filters.sizes)
+    step = ConvStep(
+        reads=[view.buffer for view in views.values()],
+        writes=[written.buffer],
+        splits={rows: Split({by_rows.buffer: pitch} if alone else {}, least_tile=least)},
+        work=products // 2,
+        op=op,
+        geometry=g,
+        images=images,
+        filters=filters,
+        result=result,
+    )
+    nests.add(step)
+
+
+def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
+    """The forward convolution that gives the images' gradient, if there is one that pays."""
+    spans = op.spans(g.kernel)
+    before, after = ([n - 1 - p for n, p in zip(spans, side, strict=True)] for side in g[-2:])
+    if op.groups > 1 or max(op.strides) > 1 or not all(map(sz.is_nonnegative, before + after)):
+        return None
+    wasteful = nests.estimate(sz.product(g.image)) > _MOST_WASTE * nests.estimate(
+        sz.product(g.result)
+    )
+    if wasteful or nests.estimate(g.channels) < _FEWEST_GATHERED_CHANNELS:
+        return None
+    return Geometry(
+        g.batch, g.filters, g.channels, g.result, g.kernel, g.image, tuple(before), tuple(after)
+    )
+
+
+def add_conv(nests: Nests, op: Conv, g: Geometry, a: View, b: View, out: View) -> None:
+    taps = range(2, len(out.sizes))
+    taps_first = (*taps, 1, 0)
+    if op.role == "result":
+        _add_step(nests, op, g, a, nests.arranged(b, taps_first), out)
+    elif op.role == "filters":
+        partial = nests.partial(out.buffer.dtype, out.sizes, taps_first)
+        _add_step(nests, op, g, a, partial, b)
+        nests.combine(partial, taps_first, "add", out)
+    elif forward := _as_forward(nests, op, g):
+        flipped = nests.arranged(b.reversed(taps).transposed((1, 0, *taps)), taps_first)
+        _add_step(nests, replace(op, role="result"), forward, a, flipped, out)
+    else:
+        _add_step(nests, op, g, out, nests.arranged(b, channels_last(len(out.sizes))), a)

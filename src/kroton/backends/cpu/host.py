@@ -1,0 +1,92 @@
+"""The Python that a compiled function runs: host steps, and the wording of its failures."""
+
+from __future__ import annotations
+
+import array
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from kroton.errors import ShapeError
+from kroton.graph.frozen import Check
+from kroton.graph.op import run_node
+from kroton.graph.sizes import UNKNOWN, Atom, Size, Substitution
+from kroton.graph.variable import Apply, Constant, Variable
+from kroton.kernel.nest import Trap
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _operand_values(operands: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+    """Constants are not kept in the executor's slots."""
+    rest = iter(given)
+    return [x.data if isinstance(x, Constant) else next(rest) for x in operands]
+
+
+@dataclass
+class RunNode:
+    node: Apply
+    operands: Sequence[Any]
+
+    def __call__(self, *given: Any) -> list[Any]:
+        values = [_read_only(value) for value in _operand_values(self.operands, given)]
+        arrays = [value for value in values if isinstance(value, np.ndarray)]
+        results = run_node(self.node, values)
+        for position, result in enumerate(results):
+            if isinstance(result, np.ndarray):  # A view of a shared variable would change with it.
+                borrowed = any(np.may_share_memory(result, operand) for operand in arrays)
+                results[position] = np.require(result.copy() if borrowed else result, None, "CAE")
+        return results
+
+
+@dataclass
+class CopyValue:
+    source: Variable
+
+    def __call__(self, *given: Any) -> list[Any]:
+        return [copy.deepcopy(*_operand_values([self.source], given))]
+
+
+class WrongShape(NamedTuple):
+    """A host step's result is not of the size that was promised for it."""
+
+    node: Apply
+    axis: int
+    found: Size
+    promised: Size
+
+    def error(self, evaluate: Callable[[Size], Size]) -> ShapeError:
+        return ShapeError(
+            f"{self.node.op} gave size {evaluate(self.found)} on axis {self.axis}, where its "
+            f"infer_shape promised {evaluate(self.promised)}.\n  built at {self.node.origin}"
+        )
+
+
+Failure = Check | Trap | WrongShape
+
+
+@dataclass
+class Explain:
+    """Raises the error for a failure's number. It also keeps alive what the program points to."""
+
+    failures: Sequence[Failure]
+    symbols: Mapping[Atom, int]
+    kept: Any
+
+    def __call__(self, number: int, reported: int, registers: bytes) -> NoReturn:
+        words = array.array("q", registers)
+        evaluate = Substitution(lambda s: words[self.symbols[s]] if s in self.symbols else UNKNOWN)
+        failure = self.failures[number - 1]
+        if not isinstance(failure, Trap):
+            raise failure.error(evaluate)
+        error = failure.error(reported, *map(evaluate, failure.sizes))
+        error.args = (f"{error}\n  built at {failure.origin}",)
+        raise error

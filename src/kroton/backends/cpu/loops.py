@@ -1,0 +1,72 @@
+"""Choose the loops of a nest's kernel, their order, and the width of its vectors."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from kroton.backends.cpu.emitter import BITS
+from kroton.backends.cpu.machine import Vectors
+from kroton.graph import sizes as sz
+from kroton.graph.sizes import Size
+from kroton.kernel.expr import Index
+from kroton.kernel.nest import Nest
+from kroton.plan.splits import cost
+
+_LIGHT, _HEAVY = 10, 100  # Instructions per point, below which vectors are taken 4 and 2 at a time.
+
+
+class Loop(NamedTuple):
+    """One counter for consecutive axes of a nest."""
+
+    axes: tuple[int, ...]
+    size: Size
+    joined: bool = True  # The last axis can carry the whole count; else each is found by division.
+    per_row: Size | None = None  # If it covers only the kernel's rows: its steps in each.
+
+    @property
+    def mask(self) -> int:
+        return sum(1 << axis for axis in self.axes)
+
+
+def choose_loops(nest: Nest, row_axes: int) -> list[Loop]:
+    """The kept loops and then the reduced ones, each from outermost to innermost."""
+    joins = nest.joins_next
+    rows_join = all(joins[: max(row_axes - 1, 0)])
+    groups: list[list[int]] = []
+    for axis in range(len(nest.sizes)):
+        if axis and (axis < row_axes or (joins[axis - 1] and (rows_join or axis > row_axes))):
+            groups[-1].append(axis)
+        else:
+            groups.append([axis])
+    loops = [Loop(tuple(axes), sz.product(nest.sizes[a] for a in axes)) for axes in groups]
+    if row_axes:
+        per_row = sz.product(nest.sizes[a] for a in loops[0].axes[row_axes:])
+        loops[0] = loops[0]._replace(joined=rows_join, per_row=per_row)
+    return sorted(
+        loops, key=lambda loop: (nest.is_reduced(loop.axes[0]), nest.lane_axis in loop.axes)
+    )
+
+
+def is_contiguous(address: Index, axis: int) -> bool:
+    return address.stride(axis) == 1 and not any(t.axes >> axis & 1 for t in address.computed)
+
+
+def choose_lanes(nest: Nest, vectors: Vectors) -> tuple[int, int]:
+    """The lanes of one register, and of one step of the main loop."""
+    axis = nest.lane_axis
+    if axis is None:
+        return 1, 1
+    varying = [expr for expr in nest.expressions if expr.axes >> axis & 1]
+    summed = {store.value for store in nest.stores if store.combiner and store.value.op == "cast"}
+    floats = [e.dtype for e in varying if e.dtype.startswith("float") and e not in summed]
+    widest = max(
+        floats or [store.value.dtype for store in nest.stores] or ["int64"], key=BITS.__getitem__
+    )
+    lanes = vectors.lanes(widest)
+    accesses = [load.payload for load in nest.loads] + [store.access for store in nest.stores]
+    moving = [address for _, address in accesses if address.axes >> axis & 1]
+    weight = cost(nest) + 4 * sum(store.combiner is not None for store in nest.stores)
+    integers = any(e.dtype.endswith("int64") and e.op in ("power", "philox") for e in varying)
+    if weight > _HEAVY or integers or not all(is_contiguous(address, axis) for address in moving):
+        return lanes, lanes
+    return lanes, lanes * (4 if weight <= _LIGHT else 2)

@@ -1,0 +1,265 @@
+"""Emit the kernel of a loop nest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from kroton.backends.cpu.emitter import Cell, Pointer, Value
+from kroton.backends.cpu.kernel import FAILURE_NUMBER, Kernel, KernelEmitter
+from kroton.backends.cpu.loops import Loop, choose_lanes, choose_loops, is_contiguous
+from kroton.backends.cpu.machine import Vectors
+from kroton.backends.cpu.scalars import SCALARS
+from kroton.kernel.expr import Access, Expr, Index
+from kroton.kernel.nest import Nest, Store
+
+
+def _identity(combiner: str, dtype: str) -> int | float:
+    if combiner in ("add", "bitwise_or", "multiply", "bitwise_and"):
+        return int(combiner in ("multiply", "bitwise_and"))
+    if dtype.startswith("float"):
+        return -np.inf if combiner == "maximum" else np.inf
+    limits = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return limits[combiner == "minimum"]
+
+
+class Lanes(NamedTuple):
+    """The consecutive points of the lane axis that one step handles."""
+
+    count: int = 1
+    active: Value | None = None
+
+
+class _NestEmitter:
+    def __init__(self, nest: Nest, row_axes: int, vectors: Vectors) -> None:
+        self.e, self.nest = KernelEmitter(), nest
+        self.loops = choose_loops(nest, row_axes)
+        self.register_lanes, self.step_lanes = choose_lanes(nest, vectors)
+        self.kept = sum(not nest.is_reduced(loop.axes[0]) for loop in self.loops)
+        self.lane_bit = 0 if nest.lane_axis is None else 1 << nest.lane_axis
+        self.lanes = Lanes()
+        self.positions: dict[int, Value] = {}
+        self.values: dict[Expr, Value] = {}
+        self.totals: dict[tuple[int, int], Cell] = {}  # By store, and by lanes if they are reduced.
+
+        # An expression is computed in the outermost loop that has all its axes.
+        bound = [0]
+        for loop in self.loops:
+            bound.append(bound[-1] | loop.mask)
+        self.levels: list[list[Expr]] = [[] for _ in bound]
+        for expr in nest.expressions:
+            inside = (level for level, axes in enumerate(bound) if not expr.axes & ~axes)
+            self.levels[next(inside, -1)].append(expr)
+
+    def emit(self) -> Kernel:
+        self._level(0)
+        return self.e.finish()
+
+    def _level(self, level: int) -> None:
+        nest = self.nest
+        if level == self.kept:
+            self._start_totals()
+        for expr in self.levels[level]:
+            self.values[expr] = self._evaluate(expr)
+        with ExitStack() as scope:
+            if nest.only_if in self.levels[level] and nest.only_if:
+                scope.enter_context(self.e.when(self.values[nest.only_if]))
+            if level == len(self.loops):
+                self._statements()
+            else:
+                self._loop(self.loops[level], lambda: self._level(level + 1))
+        if level == self.kept:
+            self._finish_totals()
+
+    def _segments(self, loop: Loop) -> list[int]:
+        """The lane counts of the main part of the lane loop and of its tail."""
+        if loop.per_row is None and isinstance(loop.size, int):
+            whole, rest = divmod(loop.size, self.step_lanes)
+            return [lanes for lanes in (self.step_lanes * bool(whole), rest) if lanes]
+        return [self.step_lanes, self.register_lanes]
+
+    def _loop(self, loop: Loop, body: Callable[[], None]) -> None:
+        e = self.e
+        start, stop = e.constant(0), e.size(loop.size)
+        if loop.per_row is not None:
+            start, stop = e.begin * e.size(loop.per_row), e.end * e.size(loop.per_row)
+
+        def part(first: Value, last: Value, lanes: int, masked: bool = False) -> None:
+            with e.loop(first, last, lanes) as counter:
+                active = e.first_lanes(last - counter, lanes) if masked else None
+                with self._at(loop, counter, Lanes(lanes, active)):
+                    body()
+
+        if not loop.mask & self.lane_bit:
+            part(start, stop, 1)
+        elif loop.per_row is None and isinstance(loop.size, int):
+            whole, rest = divmod(loop.size, self.step_lanes)
+            if whole > 1:
+                part(start, e.constant(loop.size - rest), self.step_lanes)
+            for first, lanes in ((0, self.step_lanes * (whole == 1)), (loop.size - rest, rest)):
+                if lanes:
+                    with self._at(loop, e.constant(first), Lanes(lanes)):
+                        body()
+        else:
+            middle = start + ((stop - start) & -self.step_lanes)
+            part(start, middle, self.step_lanes)
+            part(middle, stop, self.register_lanes, masked=True)
+
+    @contextmanager
+    def _at(self, loop: Loop, counter: Value, lanes: Lanes) -> Iterator[None]:
+        for axis in reversed(loop.axes):
+            if loop.joined or axis == loop.axes[0]:
+                self.positions[axis], counter = counter, self.e.constant(0)
+            else:
+                size = self.e.size(self.nest.sizes[axis])
+                outer = (counter.cast("uint64") // size.cast("uint64")).cast("int64")
+                self.positions[axis], counter = counter - outer * size, outer
+        if loop.mask & self.lane_bit:
+            self.lanes = lanes
+        yield
+        if loop.mask & self.lane_bit:
+            self.lanes = Lanes()
+
+    def _index(self, index: Index, *, first_lane: bool = False) -> Value:
+        e = self.e
+        total, spread = e.size(index.offset), []
+        for term, stride in index.terms:
+            value = self.positions[term] if isinstance(term, int) else self.values[term]
+            if value.lanes > 1:
+                spread.append(value * e.size(stride))
+            elif value.name != "0":
+                scaled = value if stride == 1 else value * e.size(stride)
+                total = scaled if total.name == "0" else total + scaled
+            if term == self.nest.lane_axis and not first_lane and self.lanes.count > 1:
+                spread.append(e.constants(range(self.lanes.count), "int64") * e.size(stride))
+        return sum(spread, total)
+
+    def _pointer(self, access: Access) -> tuple[Pointer, Lanes]:
+        buffer, address = access
+        base, axis = self.e.buffer(buffer), self.nest.lane_axis
+        if axis is None or not address.axes & self.lane_bit:
+            return base + self._index(address), Lanes()
+        return base + self._index(address, first_lane=is_contiguous(address, axis)), self.lanes
+
+    def _load(self, access: Access, mask: Value | None = None) -> Value:
+        pointer, (lanes, active) = self._pointer(access)
+        if mask is not None and mask.lanes > lanes:  # One place, wanted only by some lanes.
+            return pointer.load(1, self._and(mask, self.lanes.active).any())
+        return pointer.load(lanes, active if mask is None else self._and(mask, active))
+
+    @staticmethod
+    def _and(mask: Value, other: Value | None) -> Value:
+        return mask if other is None else mask & other
+
+    def _store(self, access: Access, value: Value) -> None:
+        pointer, (lanes, active) = self._pointer(access)
+        value = value.splat(lanes) if value.lanes <= lanes else value.lane(0)
+        pointer.store(value.cast(access.buffer.dtype), active if lanes > 1 else None)
+
+    def _evaluate(self, expr: Expr) -> Value:
+        args = [self.values[arg] for arg in expr.args]
+        match expr.op:
+            case "constant":
+                return self.e.constant(expr.number, expr.dtype)
+            case "index":
+                return self._index(expr.payload)
+            case "load":
+                return self._load(expr.payload, *args)
+            case "cast":
+                return args[0].cast(expr.dtype)
+            case "carry":
+                return self.totals[0, 0].get()
+            case "quotient":
+                return (args[0].cast("uint64") // args[1].cast("uint64")).cast("int64")
+        lanes = max(arg.lanes for arg in args)
+        return SCALARS[expr.op](*(self._spread(arg, lanes) for arg in expr.args))
+
+    def _spread(self, expr: Expr, lanes: int) -> Value:
+        if expr.op == "constant":
+            return self.e.constant(expr.number, expr.dtype, lanes)
+        return self.values[expr].splat(lanes)
+
+    def _reduced_segments(self) -> Sequence[int]:
+        if self.nest.reduced & self.lane_bit:
+            return list(dict.fromkeys(self._segments(self.loops[-1])))
+        return [0]
+
+    def _start_totals(self) -> None:
+        for number, store in enumerate(self.nest.stores):
+            if store.combiner is None and store.start is None:
+                continue
+            dtype = store.value.dtype
+            first = store.start.number if store.start else _identity(str(store.combiner), dtype)
+            for lanes in self._reduced_segments():
+                initial = self.e.constant(first, dtype, lanes or self.lanes.count)
+                self.totals[number, lanes] = Cell(initial)
+
+    def _statements(self) -> None:
+        e, nest, (lanes, active) = self.e, self.nest, self.lanes
+        if nest.trap:
+            self._trap(self._spread(nest.trap.condition, lanes), nest.trap.reported)
+        across = bool(nest.reduced & self.lane_bit)
+        for number, store in enumerate(nest.stores):
+            value = self._spread(store.value, lanes)
+            if store.combiner:
+                if across and active is not None:
+                    nothing = _identity(store.combiner, value.dtype)
+                    value = active.select(value, e.constant(nothing, value.dtype, lanes))
+                total = self.totals[number, lanes if across else 0]
+                total.set(SCALARS[store.combiner](total.get(), value))
+                continue
+            if store.accumulate:
+                value = SCALARS["add"](self._load(store.access).splat(lanes), value)
+            if store.start:
+                self.totals[number, 0].set(value)
+            self._store(store.access, value)
+
+    def _trap(self, condition: Value, reported: Expr) -> None:
+        e, condition = self.e, self._and(condition, self.lanes.active)
+        fault = e.pointer(e.fault, "int64")
+        with e.when(condition.any()), e.when(fault.load().equals(0)):
+            values = self._spread(reported, condition.lanes)
+            first = values.lane(condition.lanes - 1)
+            for lane in reversed(range(condition.lanes - 1)):
+                first = condition.lane(lane).select(values.lane(lane), first)
+            fault.store(e.argument(FAILURE_NUMBER))
+            (fault + 1).store(first)
+
+    def _across_lanes(self, store: Store, total: Value) -> Value:
+        combine = SCALARS[str(store.combiner)]
+        nothing = _identity(str(store.combiner), total.dtype)
+        while total.lanes > 1:
+            half = (total.lanes + 1) // 2
+            upper = (
+                total.shuffle(
+                    range(half, 2 * half), self.e.constant(nothing, total.dtype, total.lanes)
+                )
+                if half > 1
+                else total.lane(1)
+            )
+            total = combine(total.shuffle(range(half)), upper)
+        return total
+
+    def _finish_totals(self) -> None:
+        e = self.e
+        for number, store in enumerate(self.nest.stores):
+            if store.combiner is None:
+                continue
+            combine, dtype = SCALARS[store.combiner], store.value.dtype
+            total = e.constant(_identity(store.combiner, dtype), dtype)
+            for position, lanes in enumerate(self._reduced_segments()):
+                part = self.totals[number, lanes].get()
+                part = self._across_lanes(store, part) if lanes else part
+                total = combine(total, part) if position else part
+            if store.access.buffer.role == "partial":
+                earlier = self._load(store.access).splat(total.lanes)
+                total = e.first_tile.differs(0).select(total, combine(earlier, total))
+            self._store(store.access, total)
+
+
+def nest_kernel(nest: Nest, row_axes: int, vectors: Vectors) -> Kernel:
+    """`row_axes` leading axes make up the rows; with none, the kernel does the whole nest."""
+    return _NestEmitter(nest, row_axes, vectors).emit()

@@ -1,0 +1,37 @@
+"""The CPU, as the planner sees it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kroton.backends.cpu.conv import add_conv, channels_last
+from kroton.backends.cpu.matmul import add_matmul
+from kroton.graph.requirements import Needs
+from kroton.graph.variable import Variable
+from kroton.ops.contraction import Conv
+from kroton.ops.lowering import Layout
+from kroton.plan.layouts import Order
+from kroton.plan.nests import Nests
+from kroton.plan.steps import View
+
+
+@dataclass
+class CpuTarget:
+    threads: int
+
+    def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
+        op, plain = x.producer, tuple(range(x.ndim))
+        if not isinstance(op, Conv):
+            return plain, {0: Layout(), 1: Layout()}
+        maps = channels_last(x.ndim)
+        if op.role == "filters":
+            return plain, {0: Layout(maps), 1: Layout(maps)}
+        return maps, {0: Layout(maps), 1: Layout()}
+
+    def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
+        op = x.producer
+        if isinstance(op, Conv):
+            geometry = op.geometry(Needs(), a.sizes, b.sizes, nests.arguments(x)[2:])
+            add_conv(nests, op, geometry, a, b, out)
+        else:
+            add_matmul(nests, a, b, out)

@@ -1,0 +1,126 @@
+/* The executor runs compiled plans. Unless noted, every function needs the GIL. */
+#ifndef KROTON_EXECUTOR_H
+#define KROTON_EXECUTOR_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL kroton_array_api
+#ifndef KROTON_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#define MAX_PARTITIONS 1024
+#define MAX_ARGUMENTS 512
+
+/* Operands are register numbers unless noted. */
+#define OPCODES(X)                                                                               \
+    X(ADD)         /* result, a, b */                                                            \
+    X(MULTIPLY)    /* result, a, b */                                                            \
+    X(QUOTIENT)    /* result, a, b */                                                            \
+    X(MINIMUM)     /* result, a, b */                                                            \
+    X(MAXIMUM)     /* result, a, b */                                                            \
+    X(IF_NEGATIVE) /* result, test, then, otherwise */                                           \
+    X(LOAD)        /* result, address of an int64 */                                             \
+    X(GUARD)       /* a, b: if they differ, the plan is stale */                                 \
+    X(EQUAL)       /* a, b, failure number */                                                    \
+    X(AT_MOST)     /* a, b, failure number */                                                    \
+    X(FETCH)       /* slot, storage number */                                                    \
+    X(UNPACK)      /* slot, address, then the rank and as many sizes */                          \
+    X(ARENA)       /* address, arena number, bytes */                                            \
+    X(ARRAY)       /* slot, address, NumPy type number, then the rank and as many sizes */       \
+    X(REGION)      /* length of the rest in words, then see region.c */                          \
+    X(HOST)        /* step number, a count and input slots, a count and output slots */          \
+    X(REPLACE)     /* storage number, slot */                                                    \
+    X(RESULTS)     /* a count and slots; only what cannot fail may follow */                     \
+    X(END)
+
+#define OPCODE_ENUM(name) OP_##name,
+enum { OPCODES(OPCODE_ENUM) };
+
+enum { USE_READ, USE_REPLACE, USE_OVERWRITE };
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *value;
+    int wanted; /* Scratch for the search for conflicts. */
+} Storage;
+
+/* The storages that a running call holds. */
+typedef struct Hold {
+    Py_ssize_t count;
+    Storage **storages;
+    const char *uses;
+    unsigned long thread;
+    struct Hold *next;
+} Hold;
+
+typedef struct {
+    void *start;
+    size_t capacity;
+} Block;
+
+typedef struct Frame Frame;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *words, *registers, *signature, *uses; /* bytes */
+    PyObject *storage_tuple, *host_steps, *fail;
+    int64_t *code, *accepted;
+    Storage **storages;
+    Py_ssize_t inputs, slots, arenas;
+    Frame *spare;
+} Program;
+
+typedef struct {
+    int64_t failure, reported; /* Failures are numbered from 1. */
+} Fault;
+
+extern PyType_Spec storage_spec, program_spec, callable_spec;
+extern PyTypeObject *storage_type, *program_type;
+
+/* pool.c: no GIL needed. */
+void pool_run(void (*task)(void *, int64_t), void *context, int64_t partitions);
+void pool_park(void);
+void pool_after_fork(void);
+
+/* region.c: no GIL needed. */
+bool region_is_long(const int64_t *code, const int64_t *registers);
+Fault region_run(const int64_t *code, const int64_t *registers);
+
+/* memory.c */
+int block_reserve(Block *block, int64_t bytes);
+PyObject *array_new(int type, int rank, const npy_intp *sizes);
+bool array_is_private(PyObject *array);
+
+/* storage.c */
+int hold_acquire(Hold *hold);
+void hold_release(Hold *hold);
+void holds_after_fork(void);
+int storage_make_private(Storage *storage);
+
+/* program.c. A stale plan gives None, and has changed nothing. */
+PyObject *program_run(Program *program, PyObject *values, bool converted);
+
+static inline void object_free(PyObject *self, inquiry clear) {
+    PyTypeObject *type = Py_TYPE(self);
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF(type);
+}
+
+static inline void object_set(PyObject **place, PyObject *owned) {
+    PyObject *old = *place;
+    *place = owned;
+    Py_XDECREF(old);
+}
+
+#endif

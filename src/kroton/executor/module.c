@@ -1,0 +1,35 @@
+#define KROTON_IMPORTS_NUMPY
+#include "executor.h"
+
+#include <pthread.h>
+
+static void after_fork(void) {
+    pool_after_fork();
+    holds_after_fork();
+}
+
+static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
+    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
+    return type && !PyModule_AddType(module, type) ? type : NULL;
+}
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "kroton._executor", "Runs compiled plans.", -1, NULL,
+};
+
+PyMODINIT_FUNC PyInit__executor(void) {
+    if (PyArray_ImportNumPyAPI() < 0) return NULL;
+    PyObject *module = PyModule_Create(&definition);
+    if (!module) return NULL;
+#define ADD_OPCODE(name) || PyModule_AddIntConstant(module, #name, OP_##name)
+    if (!(storage_type = add_type(module, &storage_spec)) ||
+        !(program_type = add_type(module, &program_spec)) ||
+        !add_type(module, &callable_spec) OPCODES(ADD_OPCODE) ||
+        PyModule_AddIntMacro(module, MAX_ARGUMENTS) || PyModule_AddIntMacro(module, USE_READ) ||
+        PyModule_AddIntMacro(module, USE_REPLACE) || PyModule_AddIntMacro(module, USE_OVERWRITE)) {
+        Py_DECREF(module);
+        return NULL;
+    }
+    pthread_atfork(NULL, NULL, after_fork);
+    return module;
+}

@@ -1,0 +1,289 @@
+/* A program is a plan as instructions over int64 registers (sizes and addresses) and slots
+ * (Python objects). The first slots hold the arguments. */
+#include "executor.h"
+
+PyTypeObject *program_type;
+
+/* What one call works in. A program keeps one; concurrent calls make their own. */
+struct Frame {
+    int64_t *registers;
+    PyObject **slots;
+    Block *arenas;
+};
+
+static void frame_free(const Program *program, Frame *frame) {
+    for (Py_ssize_t i = 0; frame && i < program->arenas; i++) free(frame->arenas[i].start);
+    free(frame);
+}
+
+static Frame *frame_take(Program *program) {
+    Frame *frame = program->spare;
+    program->spare = NULL;
+    if (frame) return frame;
+    size_t registers = PyBytes_Size(program->registers);
+    frame = calloc(1, sizeof(Frame) + registers + program->slots * sizeof(PyObject *) +
+                          program->arenas * sizeof(Block));
+    if (!frame) return (Frame *)PyErr_NoMemory();
+    frame->registers = memcpy(frame + 1, PyBytes_AsString(program->registers), registers);
+    frame->slots = (PyObject **)((char *)frame->registers + registers);
+    frame->arenas = (Block *)(frame->slots + program->slots);
+    return frame;
+}
+
+static void frame_return(Program *program, Frame *frame) {
+    for (Py_ssize_t i = 0; i < program->slots; i++) Py_CLEAR(frame->slots[i]);
+    if (program->spare) frame_free(program, frame);
+    else program->spare = frame;
+}
+
+static bool is_exact_number(PyObject *value, int type) {
+    if (PyFloat_CheckExact(value)) {
+        double number = PyFloat_AsDouble(value);
+        return type == NPY_DOUBLE || (type == NPY_FLOAT && (float)number == number);
+    }
+    if (!PyLong_CheckExact(value)) return false;
+    int overflow;
+    long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    return !overflow && (type == NPY_INT64 || (type == NPY_INT32 && (int32_t)number == number));
+}
+
+/* `accepted` is a NumPy type number (-1 for any object), a rank, and sizes (-1 for any).
+ * Gives NULL with no exception if Python must look at the value. */
+static PyObject *accept(PyObject *value, const int64_t *accepted, bool converted) {
+    int type = (int)accepted[0];
+    if (type < 0) return converted ? Py_NewRef(value) : NULL;
+    if (PyArray_CheckExact(value)) {
+        PyArrayObject *array = (PyArrayObject *)value;
+        if (PyArray_NDIM(array) != accepted[1]) return NULL;
+        for (int i = 0; i < accepted[1]; i++)
+            if (accepted[2 + i] >= 0 && accepted[2 + i] != PyArray_DIM(array, i)) return NULL;
+        if (PyArray_TYPE(array) == type && PyArray_ISCARRAY_RO(array)) return Py_NewRef(value);
+        if (!PyArray_CanCastSafely(PyArray_TYPE(array), type)) return NULL;
+        if (!converted && PyArray_TYPE(array) != type) return NULL;
+    } else if (accepted[1] || !is_exact_number(value, type)) {
+        return NULL;
+    }
+    return PyArray_FromAny(value, PyArray_DescrFromType(type), 0, 0, NPY_ARRAY_CARRAY_RO, NULL);
+}
+
+static int64_t quotient(int64_t a, int64_t b) {
+    if (b == 0 || b == -1) return b ? (int64_t)(0 - (uint64_t)a) : 0;
+    return a / b - (a % b && (a < 0) != (b < 0));
+}
+
+static int run_host_step(const Program *program, PyObject **slots, const int64_t *word) {
+    PyObject *step = PyTuple_GetItem(program->host_steps, *word++);
+    PyObject *operands = PyTuple_New(*word++);
+    if (!operands) return -1;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(operands); i++)
+        PyTuple_SetItem(operands, i, Py_NewRef(slots[*word++]));
+    pool_park();
+    PyObject *results = PyObject_CallObject(step, operands);
+    Py_DECREF(operands);
+    if (!results) return -1;
+    for (int64_t i = 0; i < word[0]; i++)
+        object_set(&slots[word[1 + i]], Py_NewRef(PyList_GetItem(results, i)));
+    Py_DECREF(results);
+    return 0;
+}
+
+static PyObject *interpret(Program *program, Frame *frame) {
+    int64_t *r = frame->registers;
+    PyObject **slots = frame->slots, *results = NULL;
+    PyThreadState *released = NULL;
+    Fault fault = {0, 0};
+    for (const int64_t *w = program->code; !fault.failure;) {
+        int64_t opcode = *w++;
+        if (released && opcode != OP_REGION) {
+            PyEval_RestoreThread(released);
+            released = NULL;
+        }
+        switch (opcode) {
+        case OP_ADD:
+            if (__builtin_add_overflow(r[w[1]], r[w[2]], &r[w[0]])) goto overflow;
+            w += 3;
+            break;
+        case OP_MULTIPLY:
+            if (__builtin_mul_overflow(r[w[1]], r[w[2]], &r[w[0]])) goto overflow;
+            w += 3;
+            break;
+        case OP_QUOTIENT:
+            r[w[0]] = quotient(r[w[1]], r[w[2]]);
+            w += 3;
+            break;
+        case OP_MINIMUM:
+        case OP_MAXIMUM:
+            r[w[0]] = (r[w[1]] < r[w[2]]) == (opcode == OP_MINIMUM) ? r[w[1]] : r[w[2]];
+            w += 3;
+            break;
+        case OP_IF_NEGATIVE:
+            r[w[0]] = r[w[1]] < 0 ? r[w[2]] : r[w[3]];
+            w += 4;
+            break;
+        case OP_LOAD:
+            r[w[0]] = *(const int64_t *)(intptr_t)r[w[1]];
+            w += 2;
+            break;
+        case OP_GUARD:
+            if (r[w[0]] != r[w[1]]) Py_RETURN_NONE;
+            w += 2;
+            break;
+        case OP_EQUAL:
+        case OP_AT_MOST:
+            if (opcode == OP_EQUAL ? r[w[0]] != r[w[1]] : r[w[0]] > r[w[1]]) fault.failure = w[2];
+            w += 3;
+            break;
+        case OP_FETCH: {
+            Storage *storage = program->storages[w[1]];
+            bool overwritten = PyBytes_AsString(program->uses)[w[1]] == USE_OVERWRITE;
+            if (overwritten && storage_make_private(storage)) return NULL;
+            object_set(&slots[w[0]], Py_NewRef(storage->value));
+            w += 2;
+            break;
+        }
+        case OP_UNPACK: {
+            PyArrayObject *array = (PyArrayObject *)slots[w[0]];
+            if (!PyArray_Check(slots[w[0]]) || PyArray_NDIM(array) != w[2] ||
+                !PyArray_ISCARRAY_RO(array))
+                return PyErr_Format(PyExc_ValueError,
+                                    "a borrowed array was reshaped; give it to set_value again");
+            r[w[1]] = (intptr_t)PyArray_DATA(array);
+            for (int i = 0; i < w[2]; i++) r[w[3 + i]] = PyArray_DIM(array, i);
+            w += 3 + w[2];
+            break;
+        }
+        case OP_ARENA:
+            if (block_reserve(&frame->arenas[w[1]], r[w[2]])) return NULL;
+            r[w[0]] = (intptr_t)frame->arenas[w[1]].start;
+            w += 3;
+            break;
+        case OP_ARRAY: {
+            npy_intp sizes[NPY_MAXDIMS];
+            for (int i = 0; i < w[3]; i++) sizes[i] = r[w[4 + i]];
+            object_set(&slots[w[0]], array_new((int)w[2], (int)w[3], sizes));
+            if (!slots[w[0]]) return NULL;
+            r[w[1]] = (intptr_t)PyArray_DATA((PyArrayObject *)slots[w[0]]);
+            w += 4 + w[3];
+            break;
+        }
+        case OP_REGION:
+            if (!released && region_is_long(w + 1, r)) released = PyEval_SaveThread();
+            fault = region_run(w + 1, r);
+            w += 1 + w[0];
+            break;
+        case OP_HOST:
+            if (run_host_step(program, slots, w)) return NULL;
+            w += 2 + w[1];
+            w += 1 + w[0];
+            break;
+        case OP_REPLACE: /* The old value waits in the slot, so no destructor runs in between. */
+        {
+            PyObject *old = program->storages[w[0]]->value;
+            program->storages[w[0]]->value = slots[w[1]];
+            slots[w[1]] = old;
+            w += 2;
+            break;
+        }
+        case OP_RESULTS:
+            if (!(results = PyList_New(w[0]))) return NULL;
+            for (int64_t i = 0; i < w[0]; i++)
+                PyList_SetItem(results, i, Py_NewRef(slots[w[1 + i]]));
+            w += 1 + w[0];
+            break;
+        default:
+            return results;
+        }
+    }
+    if (released) PyEval_RestoreThread(released);
+    Py_XDECREF(results);
+    return PyObject_CallFunction(program->fail, "LLy#", (long long)fault.failure,
+                                 (long long)fault.reported, (char *)r,
+                                 PyBytes_Size(program->registers));
+overflow:
+    return PyErr_Format(PyExc_MemoryError, "a size does not fit 64 bits; use smaller sizes");
+}
+
+/* Unless `converted`, also gives None for values that need Python's conversions. */
+PyObject *program_run(Program *program, PyObject *values, bool converted) {
+    if (PyTuple_Size(values) != program->inputs) Py_RETURN_NONE;
+    Frame *frame = frame_take(program);
+    if (!frame) return NULL;
+    PyObject *results = NULL;
+    Py_ssize_t i = 0;
+    for (const int64_t *accepted = program->accepted; i < program->inputs; i++) {
+        if (!(frame->slots[i] = accept(PyTuple_GetItem(values, i), accepted, converted))) break;
+        accepted += 2 + accepted[1];
+    }
+    Hold hold = {PyTuple_Size(program->storage_tuple), program->storages,
+                 PyBytes_AsString(program->uses), 0, NULL};
+    if (i < program->inputs) {
+        if (converted && !PyErr_Occurred())
+            PyErr_Format(PyExc_TypeError, "argument %zd does not fit its input", i);
+        if (!PyErr_Occurred()) results = Py_NewRef(Py_None);
+    } else if (!hold_acquire(&hold)) {
+        results = interpret(program, frame);
+        hold_release(&hold);
+    }
+    frame_return(program, frame);
+    return results;
+}
+
+static PyObject *run(PyObject *self, PyObject *values) {
+    return program_run((Program *)self, values, true);
+}
+
+#define OBJECTS(X) \
+    X(words) X(registers) X(signature) X(uses) X(storage_tuple) X(host_steps) X(fail)
+
+static PyObject *new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    Program given;
+    if (!PyArg_ParseTuple(args, "SSSSO!O!Onnn:Program", &given.words, &given.registers,
+                          &given.signature, &given.uses, &PyTuple_Type, &given.storage_tuple,
+                          &PyTuple_Type, &given.host_steps, &given.fail, &given.inputs,
+                          &given.slots, &given.arenas))
+        return NULL;
+    Program *self = (Program *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+#define COPY(name) self->name = Py_NewRef(given.name);
+    OBJECTS(COPY)
+    self->inputs = given.inputs;
+    self->slots = given.slots;
+    self->arenas = given.arenas;
+    self->code = (int64_t *)PyBytes_AsString(self->words);
+    self->accepted = (int64_t *)PyBytes_AsString(self->signature);
+    Py_ssize_t count = PyTuple_Size(self->storage_tuple);
+    if (!(self->storages = calloc(count + 1, sizeof(Storage *)))) {
+        Py_DECREF((PyObject *)self);
+        return PyErr_NoMemory();
+    }
+    for (Py_ssize_t i = 0; i < count; i++)
+        self->storages[i] = (Storage *)PyTuple_GetItem(self->storage_tuple, i);
+    return (PyObject *)self;
+}
+
+static int traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT((PyObject *)Py_TYPE(self));
+#define VISIT(name) Py_VISIT(((Program *)self)->name);
+    OBJECTS(VISIT)
+    return 0;
+}
+
+static int clear(PyObject *self) {
+#define CLEAR(name) Py_CLEAR(((Program *)self)->name);
+    OBJECTS(CLEAR)
+    return 0;
+}
+
+static void dealloc(PyObject *self) {
+    frame_free((Program *)self, ((Program *)self)->spare);
+    free(((Program *)self)->storages);
+    object_free(self, clear);
+}
+
+static PyMethodDef methods[] = {{"run", run, METH_O, NULL}, {NULL}};
+static PyType_Slot slots[] = {
+    {Py_tp_new, new},         {Py_tp_traverse, traverse}, {Py_tp_clear, clear},
+    {Py_tp_dealloc, dealloc}, {Py_tp_methods, methods},   {0, NULL},
+};
+PyType_Spec program_spec = {"kroton._executor.Program", sizeof(Program), 0,
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};

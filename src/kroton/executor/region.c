@@ -1,0 +1,109 @@
+/* A region is a chain of kernels over the same rows. Each partition of the rows runs the whole
+ * chain on one tile after another, so that what one kernel writes is in cache for the next.
+ *
+ * Its words: the registers of the row count, partition count, rows per tile and amount of work;
+ * the number of rows that partitions and tiles are a multiple of; the number of kernels. Then for
+ * each kernel: its address, whether it flushes denormals, a count and argument registers, and a
+ * count and (argument number, bytes per partition, bytes per row) for those that move.
+ */
+#include "executor.h"
+
+#include <stdatomic.h>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#define LONG_WORK 20000
+
+enum { ROWS, PARTITIONS, TILE, WORK, GRAIN, KERNELS, HEADER };
+
+typedef void (*Kernel)(const int64_t *arguments, int64_t begin, int64_t end, int64_t first_tile,
+                       Fault *fault);
+
+typedef struct {
+    const int64_t *code, *registers;
+    atomic_bool locked;
+    int64_t faulty_partition;
+    Fault fault;
+} Region;
+
+#if defined(__x86_64__)
+#define FLUSH_DENORMALS 0x8040
+static uint64_t get_float_mode(void) { return _mm_getcsr(); }
+static void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+#elif defined(__aarch64__)
+#define FLUSH_DENORMALS (1 << 24)
+static uint64_t get_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+#define FLUSH_DENORMALS 0
+static uint64_t get_float_mode(void) { return 0; }
+static void set_float_mode(uint64_t mode) { (void)mode; }
+#endif
+
+static void run_tile(const Region *region, int64_t partition, int64_t begin, int64_t end,
+                     bool first_tile, Fault *fault) {
+    const int64_t *r = region->registers, *word = region->code + HEADER;
+    int64_t arguments[MAX_ARGUMENTS];
+    for (int64_t left = region->code[KERNELS]; left && !fault->failure; left--) {
+        Kernel kernel = (Kernel)(intptr_t)*word++;
+        bool flushes = *word++;
+        int64_t count = *word++;
+        for (int64_t i = 0; i < count; i++) arguments[i] = r[*word++];
+        for (count = *word++; count; count--, word += 3)
+            arguments[word[0]] += partition * r[word[1]] - begin * r[word[2]];
+        uint64_t mode = flushes ? get_float_mode() : 0;
+        if (flushes) set_float_mode(mode | FLUSH_DENORMALS);
+        kernel(arguments, begin, end, first_tile, fault);
+        if (flushes) set_float_mode(mode);
+    }
+}
+
+static int64_t ceiling(int64_t a, int64_t b) { return a / b + (a % b > 0); }
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+static int64_t boundary(int64_t rows, int64_t grain, int64_t partitions, int64_t p) {
+    int64_t grains = ceiling(rows, grain);
+    return least(rows, (grains / partitions * p + least(p, grains % partitions)) * grain);
+}
+
+static void run_partition(void *context, int64_t partition) {
+    Region *region = context;
+    const int64_t *code = region->code, *r = region->registers;
+    int64_t rows = r[code[ROWS]], partitions = r[code[PARTITIONS]], grain = code[GRAIN];
+    int64_t start = 0, stop = rows, tile = r[code[TILE]];
+    if (partitions > 1) {
+        start = boundary(rows, grain, partitions, partition);
+        stop = boundary(rows, grain, partitions, partition + 1);
+    }
+    if (stop - start > tile)
+        tile = ceiling(ceiling(stop - start, ceiling(stop - start, tile)), grain) * grain;
+    Fault fault = {0, 0};
+    int64_t begin = start;
+    do { /* Even with no rows there is one tile, so that partial sums are set. */
+        int64_t end = least(stop, begin + tile);
+        run_tile(region, partition, begin, end, begin == start, &fault);
+        begin = end;
+    } while (begin < stop && !fault.failure);
+    if (!fault.failure) return;
+    while (atomic_exchange(&region->locked, true)) {}
+    if (!region->fault.failure || partition < region->faulty_partition) {
+        region->fault = fault;
+        region->faulty_partition = partition;
+    }
+    atomic_store(&region->locked, false);
+}
+
+bool region_is_long(const int64_t *code, const int64_t *registers) {
+    return registers[code[WORK]] > LONG_WORK;
+}
+
+Fault region_run(const int64_t *code, const int64_t *registers) {
+    Region region = {code, registers, false, 0, {0, 0}};
+    pool_run(run_partition, &region, registers[code[PARTITIONS]]);
+    return region.fault;
+}

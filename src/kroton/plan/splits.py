@@ -1,0 +1,76 @@
+"""The ways in which a nest can be cut into rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from kroton.graph import sizes as sz
+from kroton.graph.sizes import Size
+from kroton.kernel.expr import Access, Buffer
+from kroton.kernel.nest import Nest
+from kroton.ops.elemwise import SCALARS
+from kroton.plan.steps import UNSPLIT, NestStep, Split
+
+SMALL_WORK = 50_000  # Too little to share between threads, or to fall out of the cache.
+_SHORTEST_ROW = 64  # Finding a row by division must cost little beside the row.
+_LINE_ELEMENTS = 16
+_PARTIAL_ROWS = 8  # Partial results are read and written once for each tile.
+
+
+def cost(nest: Nest) -> int:
+    """Roughly the instructions for one point of the nest."""
+    total = len(nest.stores)
+    for expr in nest.expressions:
+        if expr.axes:
+            total += (SCALARS[expr.op].cost or 1) if expr.op in SCALARS else 1
+    return total
+
+
+def is_small(work: Size) -> bool:
+    return isinstance(work, int) and work <= SMALL_WORK
+
+
+def _pitch(nest: Nest, axes: int, rows: Size, access: Access, mask_axes: int) -> Size | None:
+    """The access stays inside its row if the rows tile the buffer, as it never leaves the buffer."""
+    strides = [access.address.stride(axis) for axis in range(axes)]
+    nested = all(strides[a] == strides[a + 1] * nest.sizes[a + 1] for a in range(axes - 1))
+    if not nested or mask_axes & ((1 << axes) - 1) or rows * strides[-1] != access.buffer.elements:
+        return None
+    return strides[-1]
+
+
+def _pitches(nest: Nest, axes: int, rows: Size) -> dict[Buffer, Size]:
+    accesses = [(load.payload, load.args[0].axes if load.args else 0) for load in nest.loads]
+    accesses += [(store.access, 0) for store in nest.stores]
+    pitches: dict[Buffer, Size | None] = {}
+    for access, mask_axes in accesses:
+        pitch = _pitch(nest, axes, rows, access, mask_axes)
+        pitches[access.buffer] = pitch if pitches.get(access.buffer, pitch) == pitch else None
+    return {buffer: pitch for buffer, pitch in pitches.items() if pitch is not None}
+
+
+def _splits(nest: Nest, estimate: Callable[[Size], int]) -> dict[Size, Split]:
+    if nest.ordered:
+        return {nest.sizes[0]: Split({}, 1)} if nest.only_if else {}
+    partial = any(store.access.buffer.role == "partial" for store in nest.stores)
+    splits = {}
+    for axes in range(1, len(nest.sizes) + 1):
+        if nest.is_reduced(axes - 1) != partial:
+            break
+        rows, row = sz.product(nest.sizes[:axes]), estimate(sz.product(nest.sizes[axes:]))
+        has_lanes = nest.lane_axis is not None and nest.lane_axis < axes
+        if all(nest.joins_next[: axes - 1]) or (row >= _SHORTEST_ROW and not has_lanes):
+            grain = _LINE_ELEMENTS if row < _LINE_ELEMENTS or has_lanes else 1
+            least = _PARTIAL_ROWS if partial and nest.reduced != (1 << len(nest.sizes)) - 1 else 1
+            splits[rows] = Split(_pitches(nest, axes, rows), axes, least, grain)
+    return splits
+
+
+def nest_step(nest: Nest, estimate: Callable[[Size], int], points: Size | None = None) -> NestStep:
+    work = cost(nest) * (sz.product(nest.sizes) if points is None else points)
+    splits = _splits(nest, estimate)
+    if not splits or is_small(work):
+        splits = {UNSPLIT: Split({}), **splits}
+    writes = list(dict.fromkeys(store.access.buffer for store in nest.stores))
+    reads = list(dict.fromkeys(load.payload.buffer for load in nest.loads))
+    return NestStep(reads=reads, writes=writes, splits=splits, work=work, nest=nest)

@@ -1,0 +1,130 @@
+"""What a plan is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kroton.graph import sizes as sz
+from kroton.graph.sizes import Atom, Size
+from kroton.graph.variable import Apply, Variable
+from kroton.kernel.expr import Access, Buffer, Index
+from kroton.kernel.nest import Nest
+
+
+class View(NamedTuple):
+    """A tensor in memory. Strides and the offset count elements."""
+
+    buffer: Buffer
+    sizes: tuple[Size, ...]
+    strides: tuple[Size, ...]
+    offset: Size = 0
+
+    @staticmethod
+    def dense(buffer: Buffer, sizes: Sequence[Size], order: Sequence[int] | None = None) -> View:
+        strides: list[Size] = [0] * len(sizes)
+        total: Size = 1
+        for axis in reversed(range(len(sizes)) if order is None else order):
+            strides[axis] = 0 if sizes[axis] == 1 else total
+            total = total * sizes[axis]
+        return View(buffer, tuple(sizes), tuple(strides))
+
+    def at(self, index: Sequence[Index]) -> Access:
+        address = Index(offset=self.offset)
+        for i, stride in zip(index, self.strides, strict=True):
+            if stride != 0:
+                address += i * stride
+        return Access(self.buffer, address)
+
+    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        return self.strides == View.dense(self.buffer, self.sizes, order).strides
+
+    @property
+    def is_whole(self) -> bool:
+        return self.offset == 0 and sz.product(self.sizes) == self.buffer.elements
+
+    def transposed(self, order: Sequence[int]) -> View:
+        sizes, strides = (tuple(part[a] for a in order) for part in (self.sizes, self.strides))
+        return self._replace(sizes=sizes, strides=strides)
+
+    def reversed(self, axes: Sequence[int]) -> View:
+        offset = self.offset + sum((self.sizes[a] - 1) * self.strides[a] for a in axes)
+        strides = tuple(-stride if a in axes else stride for a, stride in enumerate(self.strides))
+        return self._replace(strides=strides, offset=offset)
+
+
+class Split(NamedTuple):
+    """A way to cut a step into rows that can run in any order.
+
+    Row `r` touches only elements `r * pitch` to `(r + 1) * pitch` of the buffers in `pitches`.
+    """
+
+    pitches: dict[Buffer, Size]
+    axes: int = 0  # How many of a nest's leading axes make up a row number.
+    least_tile: Size = 1  # Fewer rows at a time would waste work.
+    grain: int = 1  # Tiles are best a multiple of this many rows.
+
+
+UNSPLIT = 1  # The row count of the split that leaves a step whole.
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    """One kernel's work."""
+
+    reads: list[Buffer]
+    writes: list[Buffer]
+    splits: dict[Size, Split]  # By row count, coarsest first.
+    work: Size  # Roughly, vector lanes times instructions.
+    stage: int = 0
+    commits: bool = False  # It overwrites a shared variable.
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        return 0
+
+
+@dataclass(eq=False, kw_only=True)
+class NestStep(Step):
+    nest: Nest
+
+
+@dataclass(eq=False)
+class Region:
+    """Steps that run one after another on each tile of the same rows."""
+
+    steps: list[Step]
+    rows: Size
+    partitions: Size = 1
+    tile: Size = 1
+    grain: int = 1
+    work: Size = 0
+    local: dict[Buffer, Size] = field(default_factory=dict)  # Only a tile exists; with pitches.
+
+
+class HostStep(NamedTuple):
+    """A node run by Python. A value is the buffer of an array, or a variable that holds it."""
+
+    node: Apply
+    operands: list[Buffer | Variable]
+
+
+@dataclass
+class Stage:
+    """Sizes are bound and checked between stages; host steps run at the end of one."""
+
+    regions: list[Region] = field(default_factory=list)
+    host_steps: list[HostStep] = field(default_factory=list)
+
+
+@dataclass
+class Plan:
+    stages: list[Stage]
+    given: dict[Variable, Buffer]
+    arrays: dict[Buffer, tuple[Size, ...]]
+    results: list[Buffer | Variable]
+    replaced: dict[Variable, Buffer | Variable]  # Shared variables that get a new array.
+    overwritten: set[Variable]  # Those that are updated where they lie.
+    loaded: dict[Atom, View]  # Symbols that are read from memory.
+    symbol_stages: dict[Atom, int]
+    partials: dict[Buffer, Atom]  # With the symbol that counts their partitions.

@@ -1,0 +1,1 @@
+"""From a user's graph to a frozen one: sizes, merging, folding and the optimising rules."""

@@ -1,0 +1,226 @@
+"""Give every variable of a user's graph symbolic sizes, and gather what must hold of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kroton.errors import GraphTypeError
+from kroton.graph.dialect import building_in
+from kroton.graph.frozen import Binding, Check
+from kroton.graph.op import Primitive, as_size
+from kroton.graph.requirements import Needs, Requirement
+from kroton.graph.sizes import UNKNOWN, Atom, Size, Substitution, as_symbol, new_symbol
+from kroton.graph.traversal import postorder
+from kroton.graph.types import INTEGERS, TensorType
+from kroton.graph.variable import Apply, Constant, Variable
+from kroton.ops.broadcast import Sum
+from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
+from kroton.ops.promotion import Cast
+from kroton.ops.reduce import Product
+from kroton.ops.views import Dim, dims
+
+_LONGEST_SHAPE = 64
+
+
+def _objects(items: Any) -> np.ndarray:
+    return np.asarray(items, dtype=object)
+
+
+class Sizing:
+    """The sizes in the graph of `outputs`.
+
+    `values` holds examples of the inputs and shared variables, or is empty; a requirement that
+    they break raises at once. The axes in `fixed` are taken to keep their example's size.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        values: Mapping[Variable, Any],
+        fixed: Mapping[Variable, Sequence[int]],
+    ) -> None:
+        self.sizes: dict[Variable, tuple[Size, ...]] = {}
+        self.bindings: dict[Atom, Binding] = {}
+        self.examples: dict[Atom, int] = {}
+        self.measured: set[Variable] = set()  # Those with an axis that a symbol is read from.
+        self._values, self._fixed = values, fixed
+        self._checks: dict[tuple[Size, Size, bool], Check] = {}
+        self._entries: dict[Variable, np.ndarray] = {}  # Small integer tensors made of sizes.
+        self._loaded: dict[Variable, Size] = {}
+        self._declared: dict[Apply, list[Sequence[Variable] | None]] = {}
+        self._equal_to: dict[Atom, Atom | int] = {}
+        self._example = Substitution(lambda symbol: self.examples.get(symbol, UNKNOWN))
+
+        self.variables = postorder([*inputs, *outputs], self._needs)
+        for x in self.variables:
+            if x.owner is None:
+                self._visit_root(x)
+            elif x not in self.sizes:
+                self._visit(x.owner)
+        self.checks = list(self._checks.values())
+        self.canonical = Substitution(self._canonical_symbol)
+
+    def value(self, x: Variable) -> Size:
+        """The size that the integer scalar `x` stands for."""
+        if x in self._entries:
+            return self._entries[x].item()
+        if x not in self._loaded:
+            symbol = new_symbol(nonnegative=False)
+            self.bindings[symbol], self._loaded[x] = Binding(x, None), symbol.size
+            if x in self._values:
+                self.examples[symbol] = int(self._values[x])
+        return self._loaded[x]
+
+    def is_size(self, x: Variable) -> bool:
+        return x in self._entries and x.ndim == 0 and x.dtype == "int64"
+
+    def _needs(self, x: Variable) -> list[Variable]:
+        node = x.owner
+        if node is None or not hasattr(node.op, "infer_shape"):
+            return x.operands
+        if node not in self._declared:
+            self._declared[node] = _ask_for_shapes(node)
+        return [*node.inputs, *(size for shape in self._declared[node] for size in shape or ())]
+
+    def _symbol(self, x: Variable, axis: int) -> Size:
+        symbol = new_symbol()
+        self.bindings[symbol] = Binding(x, axis)
+        self.measured.add(x)
+        if x in self._values:
+            self.examples[symbol] = self._values[x].shape[axis]
+        return symbol.size
+
+    def _with_symbols(self, x: Variable, sizes: Sequence[Size]) -> tuple[Size, ...]:
+        return tuple(self._symbol(x, a) if n is UNKNOWN else n for a, n in enumerate(sizes))
+
+    def _visit_root(self, x: Variable) -> None:
+        sizes = list(x.sizes)
+        for axis in self._fixed.get(x, ()):
+            sizes[axis] = self._values[x].shape[axis]
+        self.sizes[x] = self._with_symbols(x, sizes)
+        small = isinstance(x, Constant) and np.size(x.data) <= _LONGEST_SHAPE
+        if small and isinstance(x.type, TensorType) and x.dtype in INTEGERS:
+            self._entries[x] = _objects(np.minimum(_objects(x.data.tolist()), 2**63 - 1))
+
+    def _visit(self, node: Apply) -> None:
+        if isinstance(node.op, Primitive):
+            self._visit_primitive(node.op, node)
+            return
+        declared = self._declared.get(node) or [None] * len(node.outputs)
+        for out, shape in zip(node.outputs, declared, strict=True):
+            sizes = list(out.sizes)
+            if shape is not None and all(size in self.sizes for size in shape):
+                pairs = zip(out.sizes, shape, strict=True)
+                sizes = [self.value(size) if known is UNKNOWN else known for known, size in pairs]
+            self.sizes[out] = self._with_symbols(out, sizes)
+
+    def _visit_primitive(self, op: Primitive, node: Apply) -> None:
+        (out,), tensors = node.outputs, node.inputs[: op.tensors]
+        stand_ins = [Variable(x.type, name=x.name) for x in tensors]
+        for stand_in, x in zip(stand_ins, tensors, strict=True):
+            stand_in.sizes = self.sizes[x]
+        given = [self.value(x) for x in node.inputs[len(tensors) :]]
+        need = Needs()
+        _, sizes = op.infer(need, *stand_ins, *given)
+        for requirement in need.requirements:
+            self._require(Check(requirement, node, [x.sizes for x in stand_ins]))
+        self.sizes[out] = self._with_symbols(out, sizes)
+        if out.dtype in INTEGERS:
+            entries = self._compute_entries(op, out, tensors, given)
+            if entries is not None and all(_fits(size) for size in entries.flat):
+                self._entries[out] = entries
+
+    def _compute_entries(
+        self, op: Primitive, out: Variable, tensors: list[Variable], given: list[Size]
+    ) -> np.ndarray | None:
+        if isinstance(op, Dim):
+            return _objects(self.sizes[tensors[0]][op.axis])
+        static = all(isinstance(size, int) for size in (*given, *self.sizes[out]))
+        if not static or not all(x in self._entries for x in tensors):
+            return None
+        operands = [self._entries[x] for x in tensors]
+        if np.prod(_objects(self.sizes[out])) > _LONGEST_SHAPE:
+            return None
+        if op.rearranges:
+            return _objects(op.reference(*operands, *given))
+        if out.dtype != "int64":
+            return None
+        if isinstance(op, Cast):
+            return operands[0] if tensors[0].dtype != "uint64" else None
+        if isinstance(op, Sum | Product):
+            return _objects((np.sum if isinstance(op, Sum) else np.prod)(operands[0], op.axes))
+        if isinstance(op, Elemwise) and op.scalar.name in SIZE_ARITHMETIC:
+            if op.scalar.name == "remainder" and not all(_is_divisor(n) for n in operands[1].flat):
+                return None
+            arithmetic = np.frompyfunc(SIZE_ARITHMETIC[op.scalar.name], len(operands), 1)
+            return _objects(arithmetic(*operands))
+        return None
+
+    def _require(self, check: Check) -> None:
+        left, right, exact = check.requirement[:3]
+        if (left, right, exact) in self._checks:
+            return
+        example = Requirement(self._example(left), self._example(right), *check.requirement[2:])
+        if check.requirement.is_broken or example.is_broken:
+            raise check.error(self._example)
+        self._checks[left, right, exact] = check
+        if exact:
+            self._unite(left, right)
+
+    def _find(self, symbol: Atom | int) -> Atom | int:
+        path = []
+        while isinstance(symbol, Atom) and symbol in self._equal_to:
+            path.append(symbol)
+            symbol = self._equal_to[symbol]
+        self._equal_to.update(dict.fromkeys(path, symbol))
+        return symbol
+
+    def _unite(self, *sides: Size) -> None:
+        """Let one name serve for two sizes that are checked to be equal on entry."""
+        roots = []
+        for side in sides:
+            symbol = side if isinstance(side, int) else as_symbol(side)
+            if symbol is None or (isinstance(symbol, Atom) and not self._known_on_entry(symbol)):
+                return
+            roots.append(self._find(symbol))
+        kept, dropped = sorted(roots, key=lambda r: -1 if isinstance(r, int) else r.serial)
+        if isinstance(dropped, Atom) and dropped is not kept:
+            self._equal_to[dropped] = kept
+
+    def _known_on_entry(self, symbol: Atom) -> bool:
+        variable, axis = self.bindings[symbol]
+        return variable.owner is None and axis is not None
+
+    def _canonical_symbol(self, symbol: Atom) -> Size:
+        found = self._find(symbol)
+        return found if isinstance(found, int) else found.size
+
+
+def _fits(size: Size) -> bool:
+    if isinstance(size, int):
+        return -(2**63) <= size < 2**63
+    return len(size.terms) <= _LONGEST_SHAPE and all(abs(c) < 2**48 for _, c in size.terms)
+
+
+def _is_divisor(size: Size) -> bool:
+    return isinstance(size, int) and size != 0
+
+
+def _ask_for_shapes(node: Apply) -> list[Sequence[Variable] | None]:
+    """What a user's `infer_shape` says of each output; None where it does not know."""
+    shapes = [tuple(dims(x)) if isinstance(x.type, TensorType) else None for x in node.inputs]
+    try:
+        with building_in(None):
+            answers = list(node.op.infer_shape(node, shapes))
+    except NotImplementedError:
+        return []
+    declared = [None if shape is None else [as_size(n) for n in shape] for shape in answers]
+    ranks = [len(out.sizes) for out in node.outputs]
+    pairs = zip(declared, ranks, strict=False)
+    if len(declared) != len(ranks) or any(s is not None and len(s) != n for s, n in pairs):
+        raise GraphTypeError(f"{node.op}.infer_shape must give one shape each of ranks {ranks}")
+    return list(declared)
