@@ -30,7 +30,7 @@ def test_debugprint_of_a_function(capsys):
     x, total = kt.scalar("velocity"), kt.shared(0.0, name="total")
     kt.debugprint(kt.function([x], kt.exp(x), updates={total: total + x}))
     text = capsys.readouterr().out
-    assert all(word in text for word in ("velocity", "total", "exp"))
+    assert all(word in text for word in ("input velocity", "shared total", "exp"))
     with pytest.raises(errors.GraphTypeError, match="symbolic"):
         kt.debugprint(np.ones(3))
 

@@ -64,18 +64,21 @@ def _labels(variables: Sequence[Variable]) -> dict[Variable, str]:
     }
 
 
-def _printed_variables(thing: Any) -> list[Variable]:
-    variables = []
+def _printed_variables(thing: Any) -> tuple[list[Variable], set[Variable]]:
+    """The results to print, and the roots that stand for shared variables in compiled graphs."""
+    variables: list[Variable] = []
+    stored: set[Variable] = set()
     for leaf in flatten(thing)[0]:
         if isinstance(leaf, Function):
-            variables += leaf.computation.results
+            variables += [*leaf.graph.outputs, *leaf.graph.updates.values()]
+            stored.update(leaf.graph.shared)
         else:
             variables += leaf.outputs if isinstance(leaf, Apply) else [leaf]
     require_variables(variables, "things to print, other than functions,")
-    return variables
+    return variables, stored
 
 
-def _listing(outputs: Sequence[Variable]) -> Iterator[str]:
+def _listing(outputs: Sequence[Variable], stored: set[Variable]) -> Iterator[str]:
     order = ancestors(outputs)
     with_siblings = (y for x in order for y in (x.owner.outputs if x.owner else [x]))
     labels = _labels([x for x in dict.fromkeys(with_siblings) if not isinstance(x, Constant)])
@@ -83,7 +86,7 @@ def _listing(outputs: Sequence[Variable]) -> Iterator[str]:
     listed = set()
     for x in order:
         if x.owner is None and not isinstance(x, Constant):
-            kind = "shared" if isinstance(x, SharedVariable) else "input"
+            kind = "shared" if isinstance(x, SharedVariable) or x in stored else "input"
             yield f"{kind} {labels[x]}: {_type_text(x)}"
     for x in order:
         if x.owner is not None and x.owner not in listed:
@@ -97,6 +100,7 @@ def _listing(outputs: Sequence[Variable]) -> Iterator[str]:
 def debugprint(thing: Any, *, file: TextIO | Literal["str"] | None = None) -> str | None:
     """Print a variable, a node, a function or nested ones, one operation to a line.
 
+    A function is shown as it is after rewriting, and returns its updates after its outputs.
     The text goes to `file`, or is returned if that is "str".
 
     >>> x = kt.vector("x")
@@ -106,7 +110,7 @@ def debugprint(thing: Any, *, file: TextIO | Literal["str"] | None = None) -> st
     %1: float32[?] = multiply(%0, 2.0)
     return %1
     """
-    text = "\n".join(_listing(_printed_variables(thing))) + "\n"
+    text = "\n".join(_listing(*_printed_variables(thing))) + "\n"
     if file == "str":
         return text
     print(text, end="", file=file)
