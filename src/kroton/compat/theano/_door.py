@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from kroton.config import config
 from kroton.errors import UnsupportedError
 from kroton.graph.dialect import theano as door
+from kroton.graph.op import as_tensor
 from kroton.graph.types import dtype_name
 from kroton.graph.variable import Apply
 from kroton.ops.elemwise import Elemwise
+from kroton.ops.promotion import promote
 
 __all__ = ["StandIn", "door", "dtype_or", "elementwise", "only_default"]
 
@@ -53,13 +55,17 @@ class _TheanoElemwise(Elemwise):
 
     @door
     def make_node(self, *operands: Any) -> Apply:
-        return Elemwise(self.scalar).make_node(*operands)
+        return Elemwise(self.scalar).make_node(*self._widened(operands))
 
     @door
     def __call__(self, *operands: Any) -> Any:  # type: ignore[override]
         if len(operands) == 1 and self.scalar.name in ("add", "multiply"):
-            return Elemwise(self.scalar).prepare(operands[0], operands[0])[0]
-        return Elemwise(self.scalar)(*operands)
+            return as_tensor(operands[0])
+        return Elemwise(self.scalar)(*self._widened(operands))
+
+    def _widened(self, operands: Sequence[Any]) -> Sequence[Any]:
+        gives_floats = self.scalar.name in ("ceil", "floor", "reciprocal", "trunc")
+        return promote(operands, "float") if gives_floats else operands
 
 
 def elementwise(function: Elemwise) -> Callable[..., Any]:

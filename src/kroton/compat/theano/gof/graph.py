@@ -95,9 +95,8 @@ def _twin(x: Variable) -> Variable:
     """A copy of `x` that nothing computes. That of a shared variable has the same storage."""
     if x.owner:
         return cloning.blank_like(x)
-    twin = object.__new__(type(x))
-    vars(twin).update(vars(x), tag=copy.copy(x.tag))
-    vars(twin).pop("_evaluators", None)
+    twin = copy.copy(x)
+    twin.tag = copy.copy(x.tag)
     return twin
 
 

@@ -1,3 +1,4 @@
 """Scalar types and operations."""
 
+from . import basic, basic_scipy
 from .basic import *

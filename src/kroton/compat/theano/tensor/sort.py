@@ -7,7 +7,7 @@ from typing import Any
 import kroton.tensor as kt
 from kroton.errors import ShapeError
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import as_extent, extent, smaller
+from kroton.tensor.arguments import as_extent
 from kroton.tensor.shapes import along
 
 from .._door import door, only_default
@@ -34,8 +34,7 @@ def topk_and_argtopk(
     if isinstance(count, int) and not count:
         raise ShapeError("kth cannot be zero")
     largest = not isinstance(count, int) or count > 0
-    count = smaller(count if largest else -count, extent(x, axis))
-    values, positions = kt.topk(x, count, axis, largest=largest)
+    values, positions = kt.topk(x, count if largest else -count, axis, largest=largest)
     return [values, kt.astype(positions, idx_dtype)]
 
 
