@@ -14,11 +14,21 @@ from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable, constant
 from kroton.kernel.expr import Expr, Index, convert, literal, scalar
-from kroton.ops.broadcast import filled_like, sum_to
+from kroton.ops.broadcast import Broadcast, filled_like, sum_to
+from kroton.ops.functions import equal, where
 from kroton.ops.lowering import Assembly, At, Guard, Map, Reader, Write
 from kroton.ops.promotion import cast
+from kroton.ops.reduce import flat_position
 from kroton.ops.slicing import require_same_dtype
-from kroton.ops.views import Dim, pad_rank, require_fit, stretched_sizes
+from kroton.ops.views import (
+    Dim,
+    dims,
+    pad_rank,
+    require_fit,
+    restore_axes,
+    shuffle,
+    stretched_sizes,
+)
 
 _LARGEST = 2**63 - 1
 
@@ -215,8 +225,18 @@ class Scatter(Assembly):
     def vjp(
         self, g: Variable, out: Variable, x: Variable, update: Variable, *indices: Variable
     ) -> list[Variable]:
-        kept = g if self.accumulate else self(g, constant(0, g.dtype), *indices)
-        return [kept, sum_to(Gather()(g, *indices), update)]
+        picked = Gather()(g, *indices)
+        if self.accumulate:
+            return [g, sum_to(picked, update)]
+        # Of several writes to one position, only the last is seen, so only it gets a gradient.
+        rank = indices[0].ndim
+        turn = flat_position(picked, range(rank)) if rank else constant(0, "int64")
+        turn = shuffle(turn, range(rank))
+        last = Scatter(False)(
+            Broadcast()(constant(-1, "int64"), *dims(x)[: len(indices)]), turn, *indices
+        )
+        seen = restore_axes(equal(Gather()(last, *indices), turn), range(rank, picked.ndim))
+        return [self(g, constant(0, g.dtype), *indices), sum_to(where(seen, picked, 0), update)]
 
     def expand(self, x: Variable, update: Variable, *indices: Variable) -> Variable | None:
         if self.checked:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,7 +26,8 @@ def _require_elements(need: Needs, x: Variable, axes: tuple[int, ...]) -> None:
         need.at_most(1, x.sizes[axis], f"axis {axis} is empty")
 
 
-def _flat_position(x: Variable, axes: tuple[int, ...]) -> Variable:
+def flat_position(x: Variable, axes: Sequence[int]) -> Variable:
+    """The row-major position among `axes`, shaped to broadcast against `x`."""
     position = iota_along(x, axes[0])
     for axis in axes[1:]:
         position = position * Dim(axis)(x) + iota_along(x, axis)
@@ -36,7 +38,7 @@ def _first_position(x: Variable, best: Variable, axes: tuple[int, ...]) -> Varia
     wins = equal(x, restore_axes(best, axes))
     if x.dtype.startswith("float"):
         wins = wins | isnan(x)
-    return Extremum(axes, "minimum")(where(wins, _flat_position(x, axes), _NOWHERE))
+    return Extremum(axes, "minimum")(where(wins, flat_position(x, axes), _NOWHERE))
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Extremum(Reduce):
             wins = equal(x, restore_axes(out, self.axes))
         else:
             first = restore_axes(_first_position(x, out, self.axes), self.axes)
-            wins = equal(_flat_position(x, self.axes), first)
+            wins = equal(flat_position(x, self.axes), first)
         return [where(wins, restore_axes(g, self.axes), 0)]
 
 
@@ -179,7 +181,7 @@ class CumProd(Sweep):
 
 @dataclass(frozen=True)
 class Recurrence(Sweep):
-    """`y[i] = scale[i] * y[i - 1] + x[i]`, for operands of one shape. It differentiates `CumProd`."""
+    """`y[i] = scale[i] * y[i - 1] + x[i]`, for operands of one shape: the slope of `CumProd`."""
 
     axis: int
 
