@@ -53,6 +53,7 @@ __all__ = [
     "nn",
     "optim",
     "pprint",
+    "random",
     "shared",
     "subgraph_grad",
     "undefined_grad",

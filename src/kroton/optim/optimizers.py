@@ -18,6 +18,7 @@ from kroton.graph.variable import Variable
 from kroton.ops.functions import add, sqrt, square
 from kroton.ops.gather import Scatter
 from kroton.ops.promotion import cast
+from kroton.ops.views import Declare
 
 Updates = dict[SharedVariable, Variable]
 
@@ -75,7 +76,10 @@ def _scatters(grad: Variable) -> list[Variable] | None:
         if isinstance(part.producer, Scatter) and part.producer.accumulate:
             found.append(part)
             pending.append(part.operands[0])
-        elif part.producer == add and all(x.type == part.type for x in part.operands):
+        elif isinstance(part.producer, Declare) or (
+            part.producer == add
+            and all(x.broadcastable == part.broadcastable for x in part.operands)
+        ):
             pending += part.operands
         elif uniform_value(part) != 0:
             return None
