@@ -16,7 +16,7 @@ from ..compile.ops import view_op
 
 diff, repeat, compress = door(kt.diff), door(kt.repeat), door(kt.compress)
 ravel_multi_index = door(kt.ravel_multi_index)
-cpu_contiguous = view_op  # What a function returns, or gives to `perform`, is contiguous anyway.
+cpu_contiguous = view_op  # What a function returns is contiguous anyway.
 
 
 def _total_dtype(x: Any) -> str | None:

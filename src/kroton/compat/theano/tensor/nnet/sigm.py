@@ -5,6 +5,7 @@ from kroton.ops import functions
 
 from ..._door import door, elementwise
 
-sigmoid = ultra_fast_sigmoid = elementwise(functions.sigmoid)
+sigmoid = elementwise(functions.sigmoid)
+ultra_fast_sigmoid = sigmoid  # Theano approximated it, for a speed that the exact one now has.
 softplus = elementwise(functions.softplus)
 hard_sigmoid = door(kt.hard_sigmoid)
