@@ -82,6 +82,27 @@ class Nest:
             for axis, size in enumerate(self.sizes[1:])
         ]
 
+    def runs_across(self, address: Index, axis: int) -> bool:
+        """Whether an access is contiguous along `axis`, and strided along the lane axis."""
+        if self.lane_axis is None or address.stride(axis) != 1:
+            return False
+        inner = 1 << axis | 1 << self.lane_axis | self.reduced
+        if any(term.axes & inner for term in address.computed) or address.axes & self.reduced:
+            return False
+        return address.stride(self.lane_axis) not in (0, 1)
+
+    @functools.cached_property
+    def cross_axis(self) -> int | None:
+        """A kept axis along which some access is contiguous, when the lanes are not: a transpose."""
+        if self.ordered or self.lane_axis is None or self.is_reduced(self.lane_axis):
+            return None
+        if any(store.accumulate or store.start for store in self.stores):
+            return None
+        accesses = [load.payload for load in self.loads if not load.args]
+        accesses += [store.access for store in self.stores]
+        axes = (axis for axis in range(len(self.sizes)) if not self.is_reduced(axis))
+        return next((a for a in axes for _, at in accesses if self.runs_across(at, a)), None)
+
     def stores_given(self, values: Mapping[Access, Expr]) -> tuple[Store, ...]:
         """The stores, with loads of these places replaced by the values known to be there."""
         new: dict[Expr, Expr] = {}

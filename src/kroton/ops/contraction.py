@@ -19,7 +19,7 @@ from kroton.ops.broadcast import Sum, sum_to
 from kroton.ops.functions import multiply
 from kroton.ops.lowering import Lowered
 from kroton.ops.promotion import promote
-from kroton.ops.views import dims, require_sizes, restore_axes, shuffle, stretched_sizes
+from kroton.ops.views import DimShuffle, dims, require_sizes, restore_axes, shuffle, stretched_sizes
 from kroton.ops.window import count_windows
 
 
@@ -29,6 +29,10 @@ class Contraction(Lowered):
 
 def transposed(x: Variable) -> Variable:
     return shuffle(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
+def _is_transposed(x: Variable) -> bool:
+    return isinstance(x.producer, DimShuffle) and x.producer.order[-2:] == (x.ndim - 1, x.ndim - 2)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,13 @@ class MatMul(Contraction):
         return a @ b
 
     def vjp(self, g: Variable, out: Variable, a: Variable, b: Variable) -> list[Variable]:
-        return [sum_to(self(g, transposed(b)), a), sum_to(self(transposed(a), g), b)]
+        def product(left: Variable, right: Variable, like: Variable) -> Variable:
+            if not _is_transposed(like):
+                return sum_to(self(left, right), like)
+            # The gradient of a transposed matrix is made to lie as the matrix itself does.
+            return sum_to(transposed(self(transposed(right), transposed(left))), like)
+
+        return [product(g, transposed(b), a), product(transposed(a), g, b)]
 
     def expand(self, a: Variable, b: Variable) -> Variable | None:
         """With a vector on either side no element is used twice, so a fused sum is as fast."""
@@ -104,7 +114,7 @@ class Conv(Contraction):
     def verb(self) -> str:
         return "convolve" if self.role == "result" else f"find a convolution's {self.role} from"
 
-    def prepare(self, a: Any, b: Any, *sizes: Any) -> list[Variable]:  # type: ignore[override]
+    def prepare(self, a: Any, b: Any, *sizes: Any) -> list[Variable]:
         a, b = promote([a, b], "float")
         if not a.ndim == b.ndim == len(self.strides) + 2:
             raise GraphTypeError(
@@ -165,7 +175,7 @@ class Conv(Contraction):
         out = np.zeros(self._shape(g), a.dtype)
         roles = {"result": (a, b, out), "images": (out, b, a), "filters": (a, out, b)}
         images, filters, result = roles[self.role]
-        padded = np.pad(images, [(0, 0), (0, 0), *zip(g.before, g.after, strict=True)])
+        padded: Any = np.pad(images, [(0, 0), (0, 0), *zip(g.before, g.after, strict=True)])
         c, f = g.channels // self.groups, g.filters // self.groups
         for group in range(self.groups):
             x = padded[:, group * c : (group + 1) * c]

@@ -71,6 +71,9 @@ class _Planner:
         )
 
     def run(self) -> Plan:
+        for symbol, (x, axis) in self.graph.bindings.items():
+            if x.owner is None and axis is not None:
+                self._symbol_stage(symbol)
         for x in self.order:
             self._analyse(x)
         updates = {old: new for old, new in self.graph.updates.items() if old is not new}

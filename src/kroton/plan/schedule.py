@@ -11,6 +11,7 @@ from kroton.graph.sizes import Size
 from kroton.kernel.expr import Buffer
 from kroton.plan.merging import drop_unread_stores, merge_nests
 from kroton.plan.nests import partitions_for
+from kroton.plan.splits import is_small
 from kroton.plan.steps import UNSPLIT, NestStep, Region, Step
 
 MAX_REGION_STEPS = 48
@@ -84,8 +85,12 @@ def _group(steps: Sequence[Step], threads: int, estimate: Callable[[Size], int])
         depth[step] = 1 + max((depth[earlier] for earlier in before[step]), default=0)
         for earlier in before[step]:
             waiting[earlier] += 1
-    rank = {step: (-step.stage, -depth[step], -number) for number, step in enumerate(ordered)}
-    queue: list[tuple[tuple[int, int, int], Step]] = []
+    # Small steps go as late as they can: placed first, they never stand between two large ones.
+    rank = {
+        step: (-step.stage, not is_small(step.work), -depth[step], -number)
+        for number, step in enumerate(ordered)
+    }
+    queue: list[tuple[tuple[int, ...], Step]] = []
     ready_on: dict[Buffer, dict[Step, None]] = defaultdict(dict)
 
     def offer(step: Step) -> None:

@@ -14,7 +14,6 @@ from kroton.plan.steps import UNSPLIT, NestStep, Split
 SMALL_WORK = 50_000  # Too little to share between threads, or to fall out of the cache.
 _SHORTEST_ROW = 64  # Finding a row by division must cost little beside the row.
 _LINE_ELEMENTS = 16
-_PARTIAL_ROWS = 8  # Partial results are read and written once for each tile.
 
 
 def cost(nest: Nest) -> int:
@@ -53,16 +52,17 @@ def _splits(nest: Nest, estimate: Callable[[Size], int]) -> dict[Size, Split]:
     if nest.ordered:
         return {nest.sizes[0]: Split({}, 1)} if nest.only_if else {}
     partial = any(store.access.buffer.role == "partial" for store in nest.stores)
-    splits = {}
+    splits, crossing = {}, nest.cross_axis
     for axes in range(1, len(nest.sizes) + 1):
         if nest.is_reduced(axes - 1) != partial:
             break
         rows, row = sz.product(nest.sizes[:axes]), estimate(sz.product(nest.sizes[axes:]))
         has_lanes = nest.lane_axis is not None and nest.lane_axis < axes
-        if all(nest.joins_next[: axes - 1]) or (row >= _SHORTEST_ROW and not has_lanes):
+        whole_lines = not has_lanes and (crossing is None or crossing >= axes)
+        if all(nest.joins_next[: axes - 1]) or (row >= _SHORTEST_ROW and whole_lines):
             grain = _LINE_ELEMENTS if row < _LINE_ELEMENTS or has_lanes else 1
-            least = _PARTIAL_ROWS if partial and nest.reduced != (1 << len(nest.sizes)) - 1 else 1
-            splits[rows] = Split(_pitches(nest, axes, rows), axes, least, grain)
+            grain = _LINE_ELEMENTS if crossing is not None and axes == crossing + 1 else grain
+            splits[rows] = Split(_pitches(nest, axes, rows), axes, grain=grain)
     return splits
 
 

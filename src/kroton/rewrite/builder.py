@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -54,9 +54,9 @@ def like(x: Variable, sizes: Sequence[Size]) -> Variable:
 class Builder:
     """While it is `active`, calling a primitive adds to this graph instead of a user's."""
 
-    def __init__(self, rules: Rules | None) -> None:
+    def __init__(self, rules: Rules | None, numbers: Mapping[Size, int]) -> None:
         self.origin = Origin("<kroton>", 0)
-        self._rules = rules
+        self._rules, self._numbers = rules, numbers
         self._known: dict[Hashable, Any] = {}
 
     @contextmanager
@@ -90,7 +90,8 @@ class Builder:
         inputs = [self.intern(x) for x in inputs]
         key = (op, *inputs)
         if key not in self._known:
-            out = new_tensor(*op.infer(Needs(), *op.arguments(inputs)))
+            dtype, sizes = op.infer(Needs(), *op.arguments(inputs))
+            out = new_tensor(dtype, [self._numbers.get(size, size) for size in sizes])
             Apply(op, inputs, [out], self.origin)
             better = self._improved(op, out, inputs)
             self._known[key] = (

@@ -33,7 +33,7 @@ def freeze(
     with config.change(test_values="off"):
         results = stabilize(results) if rewrite else results
         sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
-    builder = Builder(RULES if rewrite else None)
+    builder = Builder(RULES if rewrite else None, sizing.numbers)
     copies: dict[Variable, Variable] = {}
     with builder.active():
         for x in sizing.variables:

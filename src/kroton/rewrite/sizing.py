@@ -12,7 +12,7 @@ from kroton.graph.dialect import building_in
 from kroton.graph.frozen import Binding, Check
 from kroton.graph.op import Primitive, as_size
 from kroton.graph.requirements import Needs, Requirement
-from kroton.graph.sizes import UNKNOWN, Atom, Size, Substitution, as_symbol, new_symbol
+from kroton.graph.sizes import UNKNOWN, Atom, Size, Substitution, as_symbol, new_symbol, symbols_of
 from kroton.graph.traversal import postorder
 from kroton.graph.types import INTEGERS, TensorType
 from kroton.graph.variable import Apply, Constant, Variable
@@ -62,7 +62,16 @@ class Sizing:
             elif x not in self.sizes:
                 self._visit(x.owner)
         self.checks = list(self._checks.values())
-        self.canonical = Substitution(self._canonical_symbol)
+        self._renamed = Substitution(self._canonical_symbol)
+        self.numbers: dict[Size, int] = {}  # Expressions that are checked on entry to be a number.
+        for left, right, exact in self._checks:
+            for size, number in ((left, right), (right, left)) if exact else ():
+                if isinstance(number, int) and all(map(self._known_on_entry, symbols_of([size]))):
+                    self.numbers.setdefault(self._renamed(size), number)
+
+    def canonical(self, size: Size) -> Size:
+        size = self._renamed(size)
+        return self.numbers.get(size, size)
 
     def value(self, x: Variable) -> Size:
         """The size that the integer scalar `x` stands for."""

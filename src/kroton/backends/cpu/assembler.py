@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton import _executor as op
+import kroton._executor as op
 from kroton.backends.cpu import jit
 from kroton.backends.cpu.contraction import ContractionStep
 from kroton.backends.cpu.host import CopyValue, Explain, Failure, RunNode, WrongShape
@@ -205,7 +205,10 @@ class Assembler:
             self._arrays[self._stage_of(*sizes)].append((buffer, sizes))
         for x in graph.inputs:
             self._unpack(x, 0)
-        for number, x in enumerate(graph.shared):
+        # Readers go first: if two variables share a storage, the writer then gets its own copy.
+        for number, x in sorted(
+            enumerate(graph.shared), key=lambda p: p[1] in self.plan.overwritten
+        ):
             r.preludes[0] += [op.FETCH, self._slot(x), number]
             for axis, register in enumerate(self._unpack(x, 0)):
                 if axis not in self.symbols_of[x]:

@@ -6,7 +6,7 @@ as one tall stack of rows, and keep the part that a tile needs, with its padding
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
@@ -56,7 +56,8 @@ class _ConvDriver(Driver):
         self.is_padded, self.padded = step.is_padded, _padded(g)
         self.pitches = self._pitches(self.padded)
         self.row_pixels = self.argument(sz.product(known.result[1:]))
-        self.depth = self.argument(sz.product(known.kernel)) * self.group_channels
+        self.taps = self.argument(sz.product(known.kernel))
+        self.depth = self.taps * self.group_channels
 
     def _pitches(self, sizes: Sequence[Value]) -> list[Value]:
         pitches = [self.g.channels]
@@ -95,13 +96,14 @@ class _ConvDriver(Driver):
                 self.append(table, count, top + self.dot(at, self.strides[1:], self.pitches[1:]))
         return count.get()
 
-    def fill_taps(self, table: Pointer) -> Pointer:
-        """Where each weight's element lies in a window."""
+    def fill_taps(self, table: Pointer, place: Callable[[Value, Value], Value]) -> Pointer:
+        """At `place(tap, channel)`, where that weight's element lies in a window."""
         count = Cell(self.constant(0))
-        with self.grid(self.g.kernel) as tap:
-            corner = self.dot(tap, self.dilations, self.pitches)
+        with self.grid(self.g.kernel) as at:
+            corner, tap = self.dot(at, self.dilations, self.pitches), count.get()
+            count.set(tap + 1)
             with self.loop(0, self.group_channels) as channel:
-                self.append(table, count, corner + channel)
+                (table + place(tap, channel)).store(corner + channel)
         return table
 
     def cleared_rows(self, first: Value, last: Value) -> Pointer:
@@ -126,7 +128,7 @@ class _ConvDriver(Driver):
                 target.copy_from(source, run)
 
     def windows(self) -> tuple[Pointer, Pointer, Pointer, Pointer, Value]:
-        """The padded images for the kernel's rows of the result, and tables into them."""
+        """The padded images for the kernel's rows of the result, the filled table of windows, two spare tables, and the count."""
         most = (self.end - self.begin) * self.row_pixels
         pixels, taps, spare = (
             self.table(most),
@@ -142,11 +144,13 @@ class _ConvDriver(Driver):
             images = self.cleared_rows(first, last)
             self.copy_rows(images, first, last, inwards=True)
         count = self.fill_pixels(pixels, self.begin, self.end)
-        return images, pixels, self.fill_taps(taps), spare, count
+        return images, pixels, taps, spare, count
 
-    def emit_result(self) -> None:
+    def emit_result(self, flipped: bool) -> None:
         g = self.g
         images, pixels, taps, spare, count = self.windows()
+        last = self.taps - 1
+        self.fill_taps(taps, lambda tap, c: c * self.taps + (last - tap if flipped else tap))
         result = self.result + self.begin * self.row_pixels * g.filters
         self.fill(spare, count, g.filters)
         with self.loop(0, self.groups) as group:
@@ -162,7 +166,9 @@ class _ConvDriver(Driver):
         g = self.g
         images, pixels, taps, spare, count = self.windows()
         result = self.result + self.begin * self.row_pixels * g.filters
-        self.fill(spare, self.depth, g.filters)
+        self.fill_taps(taps, lambda tap, c: tap * self.group_channels + c)
+        with self.grid([self.taps, self.group_channels]) as (tap, c):
+            (spare + (tap * self.group_channels + c)).store((c * self.taps + tap) * g.filters)
         with self.loop(0, self.groups) as group:
             self.gemm(
                 (self.depth, self.group_filters, count),
@@ -217,13 +223,14 @@ class _ConvDriver(Driver):
 
 @dataclass(eq=False, kw_only=True)
 class ConvStep(ContractionStep):
-    """Filters lie as (*taps, channels, filters); for the images role, (filters, *taps, channels)."""
+    """Filters lie as (channels, *taps, filters); in the images role, (filters, *taps, channels)."""
 
     op: Conv
     geometry: Geometry
     images: View
     filters: View
     result: View
+    flipped: bool
 
     @property
     def is_padded(self) -> bool:
@@ -253,12 +260,18 @@ class ConvStep(ContractionStep):
         elif op.role == "filters":
             e.emit_filters()
         else:
-            e.emit_result()
+            e.emit_result(self.flipped)
         return e.finish()
 
 
 def _add_step(
-    nests: Nests, op: Conv, g: Geometry, images: View, filters: View, result: View
+    nests: Nests,
+    op: Conv,
+    g: Geometry,
+    images: View,
+    filters: View,
+    result: View,
+    flipped: bool = False,
 ) -> None:
     views = {"images": images, "filters": filters, "result": result}
     written = views.pop(op.role)
@@ -279,6 +292,7 @@ def _add_step(
         images=images,
         filters=filters,
         result=result,
+        flipped=flipped,
     )
     nests.add(step)
 
@@ -301,15 +315,15 @@ def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
 
 def add_conv(nests: Nests, op: Conv, g: Geometry, a: View, b: View, out: View) -> None:
     taps = range(2, len(out.sizes))
-    taps_first = (*taps, 1, 0)
+    filters_last = (1, *taps, 0)
     if op.role == "result":
-        _add_step(nests, op, g, a, nests.arranged(b, taps_first), out)
+        _add_step(nests, op, g, a, nests.arranged(b, filters_last), out)
     elif op.role == "filters":
-        partial = nests.partial(out.buffer.dtype, out.sizes, taps_first)
+        partial = nests.partial(out.buffer.dtype, out.sizes, filters_last)
         _add_step(nests, op, g, a, partial, b)
-        nests.combine(partial, taps_first, "add", out)
+        nests.combine(partial, filters_last, "add", out)
     elif forward := _as_forward(nests, op, g):
-        flipped = nests.arranged(b.reversed(taps).transposed((1, 0, *taps)), taps_first)
-        _add_step(nests, replace(op, role="result"), forward, a, flipped, out)
+        swapped = nests.arranged(b, channels_last(len(out.sizes))).transposed((1, 0, *taps))
+        _add_step(nests, replace(op, role="result"), forward, a, swapped, out, True)
     else:
         _add_step(nests, op, g, out, nests.arranged(b, channels_last(len(out.sizes))), a)

@@ -236,6 +236,20 @@ class Value:
         return self.emitter.call(name, self.dtype, 1, [self])
 
 
+def transposed(vectors: list[Value]) -> list[Value]:
+    """The columns of a square of vectors: its off-diagonal blocks of each size are swapped."""
+    lanes = len(vectors)
+    block = lanes // 2
+    while block:
+        low = [lanes + i - block if i & block else i for i in range(lanes)]
+        high = [lanes + i if i & block else i + block for i in range(lanes)]
+        for i in (i for i in range(lanes) if not i & block):
+            a, b = vectors[i], vectors[i + block]
+            vectors[i], vectors[i + block] = a.shuffle(low, b), a.shuffle(high, b)
+        block //= 2
+    return vectors
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Pointer:
     """The address of an element or, after adding a vector, one address per lane."""

@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from kroton.backends.cpu.emitter import BITS, Cell, Emitter, Pointer, Value
+from kroton.backends.cpu.emitter import BITS, Cell, Emitter, Pointer, Value, transposed
 from kroton.backends.cpu.machine import Vectors
 
 PACKED_BYTES = 192 << 10  # A block of B, which stays in L2.
@@ -40,20 +40,6 @@ class Operands(NamedTuple):
 
 def ceiling(top: Value, bottom: Value | int) -> Value:
     return (top + bottom - 1) // bottom
-
-
-def _transposed(vectors: list[Value]) -> list[Value]:
-    """Swap the off-diagonal blocks of each size in turn."""
-    lanes = len(vectors)
-    block = lanes // 2
-    while block:
-        low = [lanes + i - block if i & block else i for i in range(lanes)]
-        high = [lanes + i if i & block else i + block for i in range(lanes)]
-        for i in (i for i in range(lanes) if not i & block):
-            a, b = vectors[i], vectors[i + block]
-            vectors[i], vectors[i + block] = a.shuffle(low, b), a.shuffle(high, b)
-        block //= 2
-    return vectors
 
 
 class _Gemm:
@@ -111,7 +97,7 @@ class _Gemm:
             whole = o.b_depth.equals(1).select(depth & -lanes, 0)
             with e.loop(0, whole, lanes) as d:
                 target = self._packed_at(depth, d, j)
-                for i, row_part in enumerate(_transposed([(s + d).load(lanes) for s in sources])):
+                for i, row_part in enumerate(transposed([(s + d).load(lanes) for s in sources])):
                     (target + i * self.panel).store(row_part)
             with e.loop(whole, depth) as d:
                 offset = d * o.b_depth

@@ -13,6 +13,7 @@ from kroton.kernel.nest import Nest
 from kroton.plan.splits import cost
 
 _LIGHT, _HEAVY = 10, 100  # Instructions per point, below which vectors are taken 4 and 2 at a time.
+_SMALLEST_SQUARE = 4
 
 
 class Loop(NamedTuple):
@@ -28,8 +29,15 @@ class Loop(NamedTuple):
         return sum(1 << axis for axis in self.axes)
 
 
-def choose_loops(nest: Nest, row_axes: int) -> list[Loop]:
-    """The kept loops and then the reduced ones, each from outermost to innermost."""
+class Schedule(NamedTuple):
+    loops: list[Loop]  # From outermost to innermost.
+    register_lanes: int
+    step_lanes: int  # Of the main part of the lane loop: one or several registers.
+    in_memory: bool  # Reductions update their partial results at every point, not once a tile.
+    cross: Loop | None  # It runs in squares with the lane loop, which are transposed in registers.
+
+
+def _loops(nest: Nest, row_axes: int) -> list[Loop]:
     joins = nest.joins_next
     rows_join = all(joins[: max(row_axes - 1, 0)])
     groups: list[list[int]] = []
@@ -42,16 +50,35 @@ def choose_loops(nest: Nest, row_axes: int) -> list[Loop]:
     if row_axes:
         per_row = sz.product(nest.sizes[a] for a in loops[0].axes[row_axes:])
         loops[0] = loops[0]._replace(joined=rows_join, per_row=per_row)
-    return sorted(
-        loops, key=lambda loop: (nest.is_reduced(loop.axes[0]), nest.lane_axis in loop.axes)
-    )
+    return loops
+
+
+def choose_schedule(nest: Nest, row_axes: int, vectors: Vectors) -> Schedule:
+    loops, lanes = _loops(nest, row_axes), _choose_lanes(nest, vectors)
+    lane_loop = next((loop for loop in loops if nest.lane_axis in loop.axes), None)
+    reductions = [store for store in nest.stores if store.combiner]
+    if reductions and all(store.access.buffer.role == "partial" for store in reductions):
+        # Down wide columns, a walk that keeps totals in registers would defeat the caches.
+        columns = lane_loop is loops[-1] and not nest.is_reduced(loops[-1].axes[0])
+        narrow = isinstance(loops[-1].size, int) and loops[-1].size <= lanes[1]
+        if columns and not narrow:
+            return Schedule(loops, *lanes, True, None)
+    cross = next((loop for loop in loops if loop.axes[-1] == nest.cross_axis and loop.joined), None)
+    short = [loop.size for loop in (cross, lane_loop) if loop and isinstance(loop.size, int)]
+    side = min([lanes[0], *(1 << size.bit_length() >> 1 for size in short)])
+    if cross and side >= _SMALLEST_SQUARE:
+        lanes = side, side
+    else:
+        cross = None
+    loops.sort(key=lambda loop: (nest.is_reduced(loop.axes[0]), loop is cross, loop is lane_loop))
+    return Schedule(loops, *lanes, False, cross)
 
 
 def is_contiguous(address: Index, axis: int) -> bool:
     return address.stride(axis) == 1 and not any(t.axes >> axis & 1 for t in address.computed)
 
 
-def choose_lanes(nest: Nest, vectors: Vectors) -> tuple[int, int]:
+def _choose_lanes(nest: Nest, vectors: Vectors) -> tuple[int, int]:
     """The lanes of one register, and of one step of the main loop."""
     axis = nest.lane_axis
     if axis is None:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kroton.backends.cpu.emitter import Cell, Pointer, Value
+from kroton.backends.cpu.emitter import Cell, Pointer, Value, transposed
 from kroton.backends.cpu.kernel import FAILURE_NUMBER, Kernel, KernelEmitter
-from kroton.backends.cpu.loops import Loop, choose_lanes, choose_loops, is_contiguous
+from kroton.backends.cpu.loops import Loop, choose_schedule, is_contiguous
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.scalars import SCALARS
 from kroton.kernel.expr import Access, Expr, Index
@@ -36,9 +36,12 @@ class Lanes(NamedTuple):
 class _NestEmitter:
     def __init__(self, nest: Nest, row_axes: int, vectors: Vectors) -> None:
         self.e, self.nest = KernelEmitter(), nest
-        self.loops = choose_loops(nest, row_axes)
-        self.register_lanes, self.step_lanes = choose_lanes(nest, vectors)
-        self.kept = sum(not nest.is_reduced(loop.axes[0]) for loop in self.loops)
+        schedule = choose_schedule(nest, row_axes, vectors)
+        self.loops, self.register_lanes, self.step_lanes, self.in_memory, self.cross = schedule
+        kept = sum(not nest.is_reduced(loop.axes[0]) for loop in self.loops)
+        self.totals_level = None if self.in_memory else kept
+        self.cross_range: tuple[Value, Value]
+        self.squares: dict[Access, Pointer] = {}  # The current rows of the transposed accesses.
         self.lane_bit = 0 if nest.lane_axis is None else 1 << nest.lane_axis
         self.lanes = Lanes()
         self.positions: dict[int, Value] = {}
@@ -55,12 +58,14 @@ class _NestEmitter:
             self.levels[next(inside, -1)].append(expr)
 
     def emit(self) -> Kernel:
+        if self.in_memory:
+            self._start_partials()
         self._level(0)
         return self.e.finish()
 
     def _level(self, level: int) -> None:
         nest = self.nest
-        if level == self.kept:
+        if level == self.totals_level:
             self._start_totals()
         for expr in self.levels[level]:
             self.values[expr] = self._evaluate(expr)
@@ -71,7 +76,7 @@ class _NestEmitter:
                 self._statements()
             else:
                 self._loop(self.loops[level], lambda: self._level(level + 1))
-        if level == self.kept:
+        if level == self.totals_level:
             self._finish_totals()
 
     def _segments(self, loop: Loop) -> list[int]:
@@ -81,11 +86,15 @@ class _NestEmitter:
             return [lanes for lanes in (self.step_lanes * bool(whole), rest) if lanes]
         return [self.step_lanes, self.register_lanes]
 
+    def _range(self, loop: Loop) -> tuple[Value, Value]:
+        e = self.e
+        if loop.per_row is None:
+            return e.constant(0), e.size(loop.size)
+        return e.begin * e.size(loop.per_row), e.end * e.size(loop.per_row)
+
     def _loop(self, loop: Loop, body: Callable[[], None]) -> None:
         e = self.e
-        start, stop = e.constant(0), e.size(loop.size)
-        if loop.per_row is not None:
-            start, stop = e.begin * e.size(loop.per_row), e.end * e.size(loop.per_row)
+        start, stop = self.cross_range if loop is self.cross else self._range(loop)
 
         def part(first: Value, last: Value, lanes: int, masked: bool = False) -> None:
             with e.loop(first, last, lanes) as counter:
@@ -93,8 +102,17 @@ class _NestEmitter:
                 with self._at(loop, counter, Lanes(lanes, active)):
                     body()
 
-        if not loop.mask & self.lane_bit:
+        if loop is self.cross and self.lanes.active is None:
+            self._square(loop, body)
+        elif not loop.mask & self.lane_bit:
             part(start, stop, 1)
+        elif self.cross:
+            side, (top, bottom) = self.step_lanes, self._range(self.cross)
+            with e.loop(top, bottom, side) as corner:
+                self.cross_range = corner, (corner + side).minimum(bottom)
+                middle = start + (corner + side <= bottom).select((stop - start) & -side, 0)
+                part(start, middle, side)
+                part(middle, stop, side, masked=True)
         elif loop.per_row is None and isinstance(loop.size, int):
             whole, rest = divmod(loop.size, self.step_lanes)
             if whole > 1:
@@ -107,6 +125,41 @@ class _NestEmitter:
             middle = start + ((stop - start) & -self.step_lanes)
             part(start, middle, self.step_lanes)
             part(middle, stop, self.register_lanes, masked=True)
+
+    def _square(self, loop: Loop, body: Callable[[], None]) -> None:
+        """Run one square, with the accesses that run across it going through the stack."""
+        e, nest, side, corner = self.e, self.nest, self.step_lanes, self.cross_range[0]
+        loads = [load.payload for load in nest.loads if not load.args]
+        stores = [s.access for s in nest.stores if s.access.buffer.role != "partial"]
+        across = [
+            a for a in dict.fromkeys(loads + stores) if nest.runs_across(a.address, loop.axes[-1])
+        ]
+        across = [a for a in across if a.buffer.dtype != "bool" and a.buffer.role != "partial"]
+        squares = {access: e.array(access.buffer.dtype, side * side) for access in across}
+
+        def lines(access: Access) -> list[Pointer]:
+            with self._at(loop, corner, Lanes()):
+                first = e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+            stride = e.size(access.address.stride(self.lane_bit.bit_length() - 1))
+            return [first + stride * lane for lane in range(side)]
+
+        def rows(access: Access) -> list[Pointer]:
+            return [squares[access] + row * side for row in range(side)]
+
+        def transpose(sources: list[Pointer], targets: list[Pointer]) -> None:
+            for target, value in zip(
+                targets, transposed([p.load(side) for p in sources]), strict=True
+            ):
+                target.store(value)
+
+        for access in (access for access in across if access in loads):
+            transpose(lines(access), rows(access))
+        with e.loop(0, side) as row, self._at(loop, corner + row, Lanes()):
+            self.squares = {access: square + row * side for access, square in squares.items()}
+            body()
+            self.squares = {}
+        for access in (access for access in across if access in stores):
+            transpose(rows(access), lines(access))
 
     @contextmanager
     def _at(self, loop: Loop, counter: Value, lanes: Lanes) -> Iterator[None]:
@@ -138,6 +191,8 @@ class _NestEmitter:
         return sum(spread, total)
 
     def _pointer(self, access: Access) -> tuple[Pointer, Lanes]:
+        if access in self.squares:
+            return self.squares[access], self.lanes
         buffer, address = access
         base, axis = self.e.buffer(buffer), self.nest.lane_axis
         if axis is None or not address.axes & self.lane_bit:
@@ -187,6 +242,15 @@ class _NestEmitter:
             return list(dict.fromkeys(self._segments(self.loops[-1])))
         return [0]
 
+    def _start_partials(self) -> None:
+        e, lanes = self.e, self.register_lanes
+        with e.when(e.first_tile.differs(0)):
+            for (buffer, _), value, combiner, *_ in self.nest.stores:
+                if combiner:
+                    nothing = e.constant(_identity(combiner, value.dtype), value.dtype, lanes)
+                    with e.loop(0, e.size(buffer.elements), lanes) as i:
+                        (e.buffer(buffer) + i).store(nothing)
+
     def _start_totals(self) -> None:
         for number, store in enumerate(self.nest.stores):
             if store.combiner is None and store.start is None:
@@ -204,15 +268,17 @@ class _NestEmitter:
         across = bool(nest.reduced & self.lane_bit)
         for number, store in enumerate(nest.stores):
             value = self._spread(store.value, lanes)
-            if store.combiner:
+            if store.combiner and not self.in_memory:
                 if across and active is not None:
                     nothing = _identity(store.combiner, value.dtype)
                     value = active.select(value, e.constant(nothing, value.dtype, lanes))
                 total = self.totals[number, lanes if across else 0]
                 total.set(SCALARS[store.combiner](total.get(), value))
                 continue
-            if store.accumulate:
-                value = SCALARS["add"](self._load(store.access).splat(lanes), value)
+            if store.accumulate or store.combiner:
+                value = SCALARS[store.combiner or "add"](
+                    self._load(store.access).splat(lanes), value
+                )
             if store.start:
                 self.totals[number, 0].set(value)
             self._store(store.access, value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from kroton import _executor as op
+import kroton._executor as op
 from kroton.graph.sizes import Atom, Size, atoms_in_order, terms_of
 
 _OPCODES = {
