@@ -31,7 +31,7 @@ class Broadcast(Map):
     def is_weak(self, inputs: Sequence[Variable]) -> bool:
         return False
 
-    def prepare(self, x: Any, *sizes: Any) -> list[Variable]:  # type: ignore[override]
+    def prepare(self, x: Any, *sizes: Any) -> list[Variable]:
         return super().prepare(pad_rank(as_tensor(x), len(sizes)), *sizes)
 
     def infer(self, need: Needs, x: Variable, *sizes: Size) -> Inferred:

@@ -93,7 +93,7 @@ class Elemwise(Map):
         return self.scalar.commutes
 
     @overload  # type: ignore[override]
-    def __call__(self, first: Pattern, /, *operands: Any) -> Pattern: ...  # type: ignore[overload-overlap]
+    def __call__(self, first: Pattern, /, *operands: Any) -> Pattern: ...
     @overload
     def __call__(self, *operands: Variable | np.ndarray | np.generic | complex) -> Variable: ...
     def __call__(self, *operands: Any) -> Any:

@@ -56,7 +56,7 @@ def _integer_power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
     return np.where(exponent < 0, truncated, np.power(base, np.maximum(exponent, 0)))
 
 
-def _power_pullback(g: Variable, out: Variable, x: Variable, y: Variable) -> tuple[Variable, ...]:
+def _power_pullback(g: Variable, out: Variable, x: Variable, y: Variable) -> tuple[Any, ...]:
     known = uniform_value(y)
     if known is None or known == 0:  # Both slopes are 0 where the plain formula has 0 * inf.
         to_base = g * y * x ** where(equal(y, 0), 1, y - 1)
@@ -98,10 +98,12 @@ remainder = _row("remainder", 2, "number", lambda g, out, x, y: (g, -g * (x // y
 power = _row("power", 2, "number", _power_pullback, reference=_integer_power, cost=_SLOW)
 maximum = _row("maximum", 2, "any", _choose(lambda x, y: x >= y), commutes=True)
 minimum = _row("minimum", 2, "any", _choose(lambda x, y: x <= y), commutes=True)
-where = _row("where", 3, "any", lambda g, out, c, x, y: (None, where(c, g, 0), where(c, 0, g)))
+where: Elemwise = _row(
+    "where", 3, "any", lambda g, out, c, x, y: (None, where(c, g, 0), where(c, 0, g))
+)
 negative = _row("negative", 1, "number", lambda g, out, x: -g)
 absolute = _row("absolute", 1, "any", lambda g, out, x: g * sign(x))
-sign = _row("sign", 1, "number", _flat)
+sign: Elemwise = _row("sign", 1, "number", _flat)
 square = _row("square", 1, "number", lambda g, out, x: g * (2 * x))
 reciprocal = _row("reciprocal", 1, "quotient", lambda g, out, x: -g * square(out), cost=_SLOW)
 copysign = _row("copysign", 2, "float", lambda g, out, x, y: (g * sign(x) * sign(out), g * 0))
@@ -138,13 +140,13 @@ log2 = _smooth("log2", lambda g, out, x: g / (x * math.log(2)))
 log10 = _smooth("log10", lambda g, out, x: g / (x * math.log(10)))
 log1p = _smooth("log1p", lambda g, out, x: g / (1 + x))
 sin = _smooth("sin", lambda g, out, x: g * cos(x))
-cos = _smooth("cos", lambda g, out, x: -g * sin(x))
+cos: Elemwise = _smooth("cos", lambda g, out, x: -g * sin(x))
 tan = _smooth("tan", lambda g, out, x: g * (1 + square(out)))
 arcsin = _smooth("arcsin", lambda g, out, x: g / sqrt((1 - x) * (1 + x)))
 arccos = _smooth("arccos", lambda g, out, x: -g / sqrt((1 - x) * (1 + x)))
 arctan = _smooth("arctan", lambda g, out, x: g / (1 + square(x)))
 sinh = _smooth("sinh", lambda g, out, x: g * cosh(x))
-cosh = _smooth("cosh", lambda g, out, x: g * sinh(x))
+cosh: Elemwise = _smooth("cosh", lambda g, out, x: g * sinh(x))
 tanh = _smooth("tanh", lambda g, out, x: g * (1 - square(out)))
 arcsinh = _smooth("arcsinh", lambda g, out, x: g / sqrt(square(x) + 1))
 arccosh = _smooth("arccosh", lambda g, out, x: g / sqrt((x - 1) * (x + 1)))
@@ -170,7 +172,7 @@ erfinv = _special("erfinv", lambda g, out, x: g * exp(square(out)) / _ERF_SLOPE)
 erfcinv = _special("erfcinv", lambda g, out, x: g * exp(square(out)) / -_ERF_SLOPE)
 gamma = _special("gamma", lambda g, out, x: g * out * digamma(x), _SLOW)
 gammaln = _special("gammaln", lambda g, out, x: g * digamma(x), _SLOW)
-digamma = _special("digamma", lambda g, out, x: g * polygamma(1, x))
+digamma: Elemwise = _special("digamma", lambda g, out, x: g * polygamma(1, x))
 
 
 def _family(name: str, scipy_name: str, slope: Function) -> Elemwise:
@@ -185,9 +187,13 @@ def _family(name: str, scipy_name: str, slope: Function) -> Elemwise:
     )
 
 
-polygamma = _family("polygamma", "polygamma", lambda n, x: polygamma(n + 1, x))
-bessel_j = _family("bessel_j", "jv", lambda n, x: (bessel_j(n - 1, x) - bessel_j(n + 1, x)) / 2)
-bessel_i = _family("bessel_i", "iv", lambda n, x: (bessel_i(n - 1, x) + bessel_i(n + 1, x)) / 2)
+polygamma: Elemwise = _family("polygamma", "polygamma", lambda n, x: polygamma(n + 1, x))
+bessel_j: Elemwise = _family(
+    "bessel_j", "jv", lambda n, x: (bessel_j(n - 1, x) - bessel_j(n + 1, x)) / 2
+)
+bessel_i: Elemwise = _family(
+    "bessel_i", "iv", lambda n, x: (bessel_i(n - 1, x) + bessel_i(n + 1, x)) / 2
+)
 
 real = _row("real", 1, "any", lambda g, out, x: g, cost=None)
 imag = _row("imag", 1, "any", _flat, cost=None)

@@ -87,7 +87,7 @@ class Require(Guard):
 
     message: str
 
-    def prepare(self, x: Any, condition: Any) -> list[Variable]:  # type: ignore[override]
+    def prepare(self, x: Any, condition: Any) -> list[Variable]:
         if as_tensor(condition).ndim:
             raise GraphTypeError(f"a condition must be a scalar, not {condition!r}; use .all()")
         return [as_tensor(x), cast(condition, "bool")]
@@ -173,7 +173,7 @@ class Gather(Map):
     def cost(self) -> int:
         return 1
 
-    def prepare(self, x: Any, *indices: Any) -> list[Variable]:  # type: ignore[override]
+    def prepare(self, x: Any, *indices: Any) -> list[Variable]:
         return [as_tensor(x), *_prepared(indices)]
 
     def infer(self, need: Needs, x: Variable, *indices: Variable) -> Inferred:
@@ -203,7 +203,7 @@ class Scatter(Assembly):
     def verb(self) -> str:
         return "update at indices, given"
 
-    def prepare(self, x: Any, update: Any, *indices: Any) -> list[Variable]:  # type: ignore[override]
+    def prepare(self, x: Any, update: Any, *indices: Any) -> list[Variable]:
         x, prepared = as_tensor(x), _prepared(indices)
         rank = prepared[0].ndim + x.ndim - len(prepared)
         return [x, pad_rank(as_tensor(update), rank), *prepared]

@@ -44,7 +44,7 @@ STEPPED = Cut("slice", (False, False, True))
 
 class Range(NamedTuple):
     start: Size
-    count: Size | None  # None drops the axis.
+    length: Size | None  # None drops the axis.
     step: Size = 1
 
 
@@ -178,7 +178,7 @@ class SliceUpdate(Assembly):
     def verb(self) -> str:
         return "update a slice, given"
 
-    def prepare(self, x: Any, update: Any, *bounds: Any) -> list[Variable]:  # type: ignore[override]
+    def prepare(self, x: Any, update: Any, *bounds: Any) -> list[Variable]:
         rank = sum(cut != INDEX for cut in self.cuts)
         return super().prepare(x, pad_rank(as_tensor(update), rank), *bounds)
 

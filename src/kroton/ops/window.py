@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -47,7 +48,7 @@ class Window(Map):
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
         n = self.rank
-        windows = sliding_window_view(x, sizes[:n], tuple(range(-n, 0)))  # type: ignore[call-overload]
+        windows: Any = sliding_window_view(x, sizes[:n], tuple(range(-n, 0)))
         return windows[(..., *(slice(None, None, s) for s in sizes[n:]), *[slice(None)] * n)]
 
     def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
@@ -81,7 +82,7 @@ class Unwindow(Fold):
 
     def reference(self, windows: np.ndarray, *sizes: int) -> np.ndarray:
         n = self.rank
-        total = np.zeros((*windows.shape[: -2 * n], *sizes[:n]), windows.dtype)
+        total: Any = np.zeros((*windows.shape[: -2 * n], *sizes[:n]), windows.dtype)
         for tap in np.ndindex(windows.shape[-n:]):
             axes = zip(tap, windows.shape[-2 * n : -n], sizes[n:], strict=True)
             total[(..., *(slice(t, t + c * s, s) for t, c, s in axes))] += windows[(..., *tap)]
