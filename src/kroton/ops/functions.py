@@ -56,7 +56,7 @@ def _integer_power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
     return np.where(exponent < 0, truncated, np.power(base, np.maximum(exponent, 0)))
 
 
-def _power_pullback(g: Variable, out: Variable, x: Variable, y: Variable) -> tuple[Any, ...]:
+def _power_pullback(g: Variable, out: Variable, x: Variable, y: Variable) -> tuple[Variable, ...]:
     known = uniform_value(y)
     if known is None or known == 0:  # Both slopes are 0 where the plain formula has 0 * inf.
         to_base = g * y * x ** where(equal(y, 0), 1, y - 1)
@@ -67,7 +67,7 @@ def _power_pullback(g: Variable, out: Variable, x: Variable, y: Variable) -> tup
 
 def _choose(first_wins: Function) -> Function:
     def pullback(g: Variable, out: Variable, x: Variable, y: Variable) -> tuple[Variable, ...]:
-        wins = first_wins(x, y)
+        wins: Variable = first_wins(x, y)
         return where(wins, g, 0), where(wins, 0, g)
 
     return pullback
