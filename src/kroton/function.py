@@ -7,7 +7,7 @@ import importlib
 from collections.abc import Mapping
 from typing import Any
 
-from kroton import _executor
+from kroton._executor import Callable, Program
 from kroton.backends import reference
 from kroton.config import config
 from kroton.errors import ArgumentError
@@ -23,7 +23,7 @@ _REMEMBERED_EVALUATORS = 4
 _OUTPUT_FORMS = ("single", "list", "tuple", "other")  # As the executor numbers them.
 
 
-class Function(_executor.Callable):
+class Function(Callable):
     """A compiled graph; `function` makes one.
 
     `f[key]` is the stored default of an input, or the value of a shared variable, and can be
@@ -41,7 +41,7 @@ class Function(_executor.Callable):
         self._signature = signature
         self._settings = config.num_threads, config.vectors
         self._compiler: Any = None
-        self._program: _executor.Program | None = None
+        self._program: Program | None = None
         forms = {None: "single", list: "list", tuple: "tuple"} if signature.returns.is_flat else {}
         self._output_form = forms.get(signature.returns.kind, "other")
 
@@ -64,7 +64,7 @@ class Function(_executor.Callable):
             results = self._compile(values).run(values)
         return self._rebuild(results)
 
-    def _compile(self, values: tuple[Any, ...]) -> _executor.Program:
+    def _compile(self, values: tuple[Any, ...]) -> Program:
         if self._compiler is None:  # LLVM is loaded only when something is compiled.
             compiler = importlib.import_module("kroton.backends.cpu.compiler")
             self._compiler = compiler.Compiler(self.computation, *self._settings, self.rewrite)

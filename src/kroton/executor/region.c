@@ -2,8 +2,9 @@
  * chain on one tile after another, so that what one kernel writes is in cache for the next.
  *
  * Its words: the registers of the row count, partition count, rows per tile and amount of work;
- * the number of rows that partitions and tiles are a multiple of; the number of kernels. Then for
- * each kernel: its address, whether it flushes denormals, a count and argument registers, and a
+ * the number of rows that partitions and tiles are a multiple of; whether any thread may run
+ * any tile; the number of kernels. Then for each kernel:
+ * its address, whether it flushes denormals, a count and argument registers, and a
  * count and (argument number, bytes per partition, bytes per row) for those that move.
  */
 #include "executor.h"
@@ -15,13 +16,18 @@
 
 #define LONG_WORK 20000
 
-enum { ROWS, PARTITIONS, TILE, WORK, GRAIN, KERNELS, HEADER };
+enum { ROWS, PARTITIONS, TILE, WORK, GRAIN, SHARES_TILES, KERNELS, HEADER };
 
 typedef void (*Kernel)(const int64_t *arguments, int64_t begin, int64_t end, int64_t first_tile,
                        Fault *fault);
 
 typedef struct {
+    _Alignas(64) atomic_llong tiles;
+} Progress;
+
+typedef struct {
     const int64_t *code, *registers;
+    Progress *taken; /* Of each partition, if one that is done may help the others. */
     atomic_bool locked;
     int64_t faulty_partition;
     Fault fault;
@@ -71,24 +77,31 @@ static int64_t boundary(int64_t rows, int64_t grain, int64_t partitions, int64_t
     return least(rows, (grains / partitions * p + least(p, grains % partitions)) * grain);
 }
 
-static void run_partition(void *context, int64_t partition) {
-    Region *region = context;
+/* Runs tiles of partition `owner`'s rows, in the scratch of `partition`, until none is left. */
+static void run_tiles(Region *region, int64_t owner, int64_t partition, Fault *fault) {
     const int64_t *code = region->code, *r = region->registers;
     int64_t rows = r[code[ROWS]], partitions = r[code[PARTITIONS]], grain = code[GRAIN];
     int64_t start = 0, stop = rows, tile = r[code[TILE]];
     if (partitions > 1) {
-        start = boundary(rows, grain, partitions, partition);
-        stop = boundary(rows, grain, partitions, partition + 1);
+        start = boundary(rows, grain, partitions, owner);
+        stop = boundary(rows, grain, partitions, owner + 1);
     }
     if (stop - start > tile)
         tile = ceiling(ceiling(stop - start, ceiling(stop - start, tile)), grain) * grain;
+    for (int64_t turn = 0; !fault->failure; turn++) {
+        if (region->taken) turn = atomic_fetch_add(&region->taken[owner].tiles, 1);
+        int64_t begin = start + turn * tile;
+        if (begin >= stop && turn) break; /* With no rows there is one tile, to set partials. */
+        run_tile(region, partition, begin, least(stop, begin + tile), !turn, fault);
+    }
+}
+
+static void run_partition(void *context, int64_t partition) {
+    Region *region = context;
+    int64_t partitions = region->registers[region->code[PARTITIONS]];
     Fault fault = {0, 0};
-    int64_t begin = start;
-    do { /* Even with no rows there is one tile, so that partial sums are set. */
-        int64_t end = least(stop, begin + tile);
-        run_tile(region, partition, begin, end, begin == start, &fault);
-        begin = end;
-    } while (begin < stop && !fault.failure);
+    for (int64_t i = 0; i < (region->taken ? partitions : 1); i++)
+        run_tiles(region, (partition + i) % partitions, partition, &fault);
     if (!fault.failure) return;
     while (atomic_exchange(&region->locked, true)) {}
     if (!region->fault.failure || partition < region->faulty_partition) {
@@ -103,7 +116,11 @@ bool region_is_long(const int64_t *code, const int64_t *registers) {
 }
 
 Fault region_run(const int64_t *code, const int64_t *registers) {
-    Region region = {code, registers, false, 0, {0, 0}};
-    pool_run(run_partition, &region, registers[code[PARTITIONS]]);
+    int64_t partitions = registers[code[PARTITIONS]];
+    Progress taken[partitions];
+    for (int64_t p = 0; p < partitions; p++) atomic_init(&taken[p].tiles, 0);
+    bool shares = code[SHARES_TILES] && partitions > 1;
+    Region region = {code, registers, shares ? taken : NULL, false, 0, {0, 0}};
+    pool_run(run_partition, &region, partitions);
     return region.fault;
 }

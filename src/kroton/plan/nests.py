@@ -133,10 +133,21 @@ class Nests:
         return self._copies[key]
 
     def copy(self, x: Variable, target: View) -> Step:
-        looped, at = _loops(target.sizes, _dense_order(target))
-        store = Store(target.at(at), _Reader(self).read(x, at))
-        sizes = tuple(target.sizes[axis] for axis in looped)
-        return self._add_nest(Nest(sizes, (store,), lane_axis=_innermost(looped)))
+        def nest_in(order: Sequence[int]) -> Nest:
+            looped, at = _loops(target.sizes, order)
+            store = Store(target.at(at), _Reader(self).read(x, at))
+            sizes = tuple(target.sizes[axis] for axis in looped)
+            return Nest(sizes, (store,), lane_axis=_innermost(looped))
+
+        order, _ = _loops(target.sizes, _dense_order(target))
+        nest = nest_in(order)
+        cross = nest.cross_axis
+        if cross is not None and self.estimate(sz.product(nest.sizes[:cross])) < 4 * self.threads:
+            order.insert(
+                -1, order.pop(cross)
+            )  # Threads can share only the axes outside a transpose.
+            nest = nest_in(order)
+        return self._add_nest(nest)
 
     def guard(self, x: Variable, op: Guard, target: View) -> None:
         assert x.owner is not None

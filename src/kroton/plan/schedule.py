@@ -151,10 +151,12 @@ def _size(region: Region, private: Collection[Buffer], threads: int) -> None:
     region.grain = grain = max(split.grain for split in splits)
     grains = sz.maximum(sz.ceiling(region.rows, grain), 1)
     region.partitions = sz.minimum(partitions_for(region.work, threads), grains)
-    tile = TILE_BYTES // sz.maximum(row_bytes, 1)
+    tile = TILE_BYTES // sz.maximum(row_bytes, 1) if row_bytes != 0 else 1
+    if all(split.least_tile == 1 for split in splits) and row_bytes == 0:
+        tile = region.rows
     for split in splits:
         tile = sz.maximum(tile, split.least_tile)
-    region.tile = sz.minimum(sz.ceiling(tile, grain), grains) * grain
+    region.tile = sz.maximum(sz.minimum(sz.ceiling(tile, grain), grains), 1) * grain
 
 
 def schedule(

@@ -43,6 +43,12 @@ def _flushes_denormals(step: Step) -> bool:
     return step.commits and all(b.role == "given" and b.dtype == "float32" for b in step.writes)
 
 
+def _shares_tiles(region: Region) -> bool:
+    """Partial results, and which fault is reported, must not depend on the threads' timing."""
+    fails = any(isinstance(step, NestStep) and step.nest.trap for step in region.steps)
+    return not fails and all(b.role != "partial" for step in region.steps for b in step.writes)
+
+
 class Assembler:
     def __init__(
         self, graph: FrozenGraph, plan: Plan, machine: Machine, estimate: Callable[[Size], int]
@@ -265,7 +271,7 @@ class Assembler:
     def _region(self, region: Region, kernels: dict[Step, Kernel]) -> list[int]:
         r = self.r
         header = [r.of(size) for size in (region.rows, region.partitions, region.tile, region.work)]
-        words = [*header, region.grain, len(region.steps)]
+        words = [*header, region.grain, _shares_tiles(region), len(region.steps)]
         for step in region.steps:
             for buffer in step.writes:
                 if buffer.role == "partial":

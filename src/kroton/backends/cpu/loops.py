@@ -8,7 +8,7 @@ from kroton.backends.cpu.emitter import BITS
 from kroton.backends.cpu.machine import Vectors
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
-from kroton.kernel.expr import Index
+from kroton.kernel.expr import Access, Index
 from kroton.kernel.nest import Nest
 from kroton.plan.splits import cost
 
@@ -76,6 +76,19 @@ def choose_schedule(nest: Nest, row_axes: int, vectors: Vectors) -> Schedule:
 
 def is_contiguous(address: Index, axis: int) -> bool:
     return address.stride(axis) == 1 and not any(t.axes >> axis & 1 for t in address.computed)
+
+
+def picked_rows(nest: Nest) -> list[Access]:
+    """The accesses to a contiguous row whose number is read from memory."""
+    accesses = [load.payload for load in nest.loads] + [store.access for store in nest.stores]
+    return [
+        access
+        for access in dict.fromkeys(accesses)
+        if nest.lane_axis is not None and is_contiguous(access.address, nest.lane_axis)
+        if len(access.address.computed) == 1
+        for index in access.address.computed
+        if index.op == "load" and index.axes and not index.children
+    ]
 
 
 def _choose_lanes(nest: Nest, vectors: Vectors) -> tuple[int, int]:

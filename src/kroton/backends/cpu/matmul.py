@@ -18,7 +18,6 @@ from kroton.plan.steps import UNSPLIT, Split, View
 
 _ROWS_AT_ONCE, _DEPTH_AT_ONCE = 240, 4096
 _COLUMN_GRAIN = 64
-_WHOLE = 1 << 40
 _LARGEST_PARTIAL = 128 * 128
 
 By = Literal["rows", "columns", "depth"]
@@ -104,7 +103,7 @@ def add_matmul(nests: Nests, a: View, b: View, out: View) -> None:
         if is_small(work):
             splits = {UNSPLIT: Split({}), **splits}
     elif by == "columns":
-        splits = {out.sizes[-1]: Split({}, least_tile=_WHOLE, grain=_COLUMN_GRAIN)}
+        splits = {out.sizes[-1]: Split({}, least_tile=2 * _COLUMN_GRAIN, grain=_COLUMN_GRAIN)}
     else:
         splits = {depth: Split({}, least_tile=4 * LEAST_ROWS)}
     reads, writes = [a.buffer, b.buffer], [target.buffer]

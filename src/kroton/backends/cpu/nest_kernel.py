@@ -10,11 +10,14 @@ import numpy as np
 
 from kroton.backends.cpu.emitter import Cell, Pointer, Value, transposed
 from kroton.backends.cpu.kernel import FAILURE_NUMBER, Kernel, KernelEmitter
-from kroton.backends.cpu.loops import Loop, choose_schedule, is_contiguous
+from kroton.backends.cpu.loops import Loop, choose_schedule, is_contiguous, picked_rows
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.scalars import SCALARS
 from kroton.kernel.expr import Access, Expr, Index
 from kroton.kernel.nest import Nest, Store
+
+_ROWS_AHEAD = 8
+_PREFETCHED_BYTES = 512
 
 
 def _identity(combiner: str, dtype: str) -> int | float:
@@ -57,6 +60,15 @@ class _NestEmitter:
             inside = (level for level, axes in enumerate(bound) if not expr.axes & ~axes)
             self.levels[next(inside, -1)].append(expr)
 
+        # Rows picked by an index are fetched ahead of time, from the level where it is known.
+        self.ahead: dict[Loop, tuple[Value, Value]] = {}
+        self.gathered: dict[int, list[Access]] = {}
+        for access in picked_rows(nest):
+            (index,) = access.address.computed
+            level = next(level for level, found in enumerate(self.levels) if index in found)
+            if not bound[level] & self.lane_bit and not self.cross:
+                self.gathered.setdefault(level, []).append(access)
+
     def emit(self) -> Kernel:
         if self.in_memory:
             self._start_partials()
@@ -69,6 +81,8 @@ class _NestEmitter:
             self._start_totals()
         for expr in self.levels[level]:
             self.values[expr] = self._evaluate(expr)
+        for access in self.gathered.get(level, ()):
+            self._prefetch(access)
         with ExitStack() as scope:
             if nest.only_if in self.levels[level] and nest.only_if:
                 scope.enter_context(self.e.when(self.values[nest.only_if]))
@@ -86,6 +100,26 @@ class _NestEmitter:
             return [lanes for lanes in (self.step_lanes * bool(whole), rest) if lanes]
         return [self.step_lanes, self.register_lanes]
 
+    def _prefetch(self, access: Access) -> None:
+        (index,) = access.address.computed
+        moving = [loop for loop in self.loops if loop.mask & index.axes]
+        counter, stop = self.ahead[moving[0]]
+        later = (counter + (_ROWS_AHEAD if len(moving) == 1 else 2)).minimum(stop - 1)
+        positions, values = self.positions, self.values
+        self.positions = dict.fromkeys(range(len(self.nest.sizes)), self.e.constant(0)) | {
+            axis: positions[axis] for loop in moving for axis in loop.axes
+        }
+        with self._at(moving[0], later, Lanes()):
+            self.values = {index: self._load(index.payload)}
+            row = self.e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+        self.positions, self.values = positions, values
+        length = self.nest.sizes[self.lane_bit.bit_length() - 1]
+        row_bytes = (
+            length * access.buffer.itemsize if isinstance(length, int) else _PREFETCHED_BYTES
+        )
+        for offset in range(0, min(row_bytes, _PREFETCHED_BYTES), 64):
+            (row.to("uint8") + offset).prefetch()
+
     def _range(self, loop: Loop) -> tuple[Value, Value]:
         e = self.e
         if loop.per_row is None:
@@ -99,6 +133,7 @@ class _NestEmitter:
         def part(first: Value, last: Value, lanes: int, masked: bool = False) -> None:
             with e.loop(first, last, lanes) as counter:
                 active = e.first_lanes(last - counter, lanes) if masked else None
+                self.ahead[loop] = counter, last
                 with self._at(loop, counter, Lanes(lanes, active)):
                     body()
 
