@@ -1,0 +1,1 @@
+"""Loops, branches and reusable graphs, with their derivatives."""

@@ -1,0 +1,46 @@
+"""The lazy choice between two tensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kroton.errors import GraphTypeError
+from kroton.graph import sizes as sz
+from kroton.graph.op import Inferred, as_tensor
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import UNKNOWN, Size
+from kroton.graph.variable import Variable
+from kroton.ops.lowering import Lowered
+
+
+@dataclass(frozen=True)
+class IfElse(Lowered):
+    """`IfElse()(then, otherwise, condition)`, for a scalar condition. The sides may differ in size.
+
+    What only one side needs runs, and is checked, only if that side is taken. Nodes that are given
+    the very same condition variable share that work. As a size, the condition is 0 or 1.
+    """
+
+    tensors = 2
+
+    def prepare(self, then: Any, otherwise: Any, condition: Any) -> list[Variable]:  # type: ignore[override]
+        then, otherwise, condition = map(as_tensor, (then, otherwise, condition))
+        if condition.ndim or condition.dtype != "bool":
+            raise GraphTypeError(f"a condition must be a bool scalar, not {condition!r}")
+        if (then.dtype, then.ndim) != (otherwise.dtype, otherwise.ndim):
+            raise GraphTypeError(
+                f"the branches give {then!r} and {otherwise!r}; they need one dtype and rank"
+            )
+        return [then, otherwise, condition]
+
+    def infer(self, need: Needs, then: Variable, otherwise: Variable, taken: Size) -> Inferred:
+        pairs = zip(then.sizes, otherwise.sizes, strict=True)
+        if taken is UNKNOWN:
+            return then.dtype, [a if a == b else UNKNOWN for a, b in pairs]
+        return then.dtype, [sz.if_negative(taken - 1, b, a) for a, b in pairs]
+
+    def reference(self, then: np.ndarray, otherwise: np.ndarray, taken: int) -> np.ndarray:
+        return then if taken else otherwise
