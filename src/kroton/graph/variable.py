@@ -52,6 +52,19 @@ def attributed_to(origin: Origin) -> Iterator[None]:
         _assumed_origin.reset(token)
 
 
+_records: ContextVar[tuple[set[Apply], ...]] = ContextVar("records", default=())
+
+
+@contextmanager
+def recording_nodes(record: set[Apply]) -> Iterator[None]:
+    """Add to `record` every node that the block builds."""
+    token = _records.set((*_records.get(), record))
+    try:
+        yield
+    finally:
+        _records.reset(token)
+
+
 def users_line() -> Origin:
     if assumed := _assumed_origin.get():
         return assumed
@@ -254,6 +267,8 @@ class Apply(GraphObject):
                 raise GraphTypeError(f"{op} cannot produce {output}: another operation does")
             output.owner, output.index = self, index
         self.origin = origin or users_line()
+        for record in _records.get():
+            record.add(self)
 
     @functools.cached_property
     def tag(self) -> SimpleNamespace:

@@ -9,15 +9,29 @@ import numpy as np
 
 from kroton.errors import GraphTypeError
 from kroton.graph import sizes as sz
+from kroton.graph.evaluation import Choice
 from kroton.graph.op import Inferred, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.variable import Variable
+from kroton.graph.variable import Variable, users_line
+from kroton.ops.broadcast import filled_like
 from kroton.ops.lowering import Lowered
+from kroton.ops.promotion import cast
+
+
+def as_condition(value: Any) -> Variable:
+    """A scalar as a bool, which is true unless the scalar is zero."""
+    condition = as_tensor(value)
+    if condition.ndim:
+        raise GraphTypeError(
+            f"a condition must be a scalar, not {condition!r}.\n  built at {users_line()}"
+            "\n  Reduce it with .any() or .all(), or choose element by element with where."
+        )
+    return cast(condition, "bool")
 
 
 @dataclass(frozen=True)
-class IfElse(Lowered):
+class IfElse(Lowered, Choice):
     """`IfElse()(then, otherwise, condition)`, for a scalar condition. The sides may differ in size.
 
     What only one side needs runs, and is checked, only if that side is taken. Nodes that are given
@@ -44,3 +58,7 @@ class IfElse(Lowered):
 
     def reference(self, then: np.ndarray, otherwise: np.ndarray, taken: int) -> np.ndarray:
         return then if taken else otherwise
+
+    def jvp(self, tangents: list[Any], out: Variable, *inputs: Variable) -> Variable:
+        sides = zip(inputs[:2], tangents, strict=False)
+        return self(*(filled_like(x, 0) if t is None else t for x, t in sides), inputs[2])
