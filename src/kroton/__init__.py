@@ -1,6 +1,6 @@
 """A symbolic tensor compiler: build a graph, differentiate it, run it as native code."""
 
-from kroton import errors, nn, optim, random, tensor
+from kroton import errors, linalg, nn, optim, random, tensor
 from kroton.autodiff import (
     Lop,
     Rop,
@@ -50,6 +50,7 @@ __all__ = [
     "grad",
     "grad_clip",
     "grad_scale",
+    "linalg",
     "nn",
     "optim",
     "pprint",

@@ -1,5 +1,7 @@
 """The exception family. Each member is also the built-in error that Python users expect."""
 
+import numpy as np
+
 __all__ = [
     "ArgumentError",
     "BoundsError",
@@ -11,6 +13,7 @@ __all__ = [
     "GradientError",
     "GraphTypeError",
     "KrotonError",
+    "LinAlgError",
     "MissingInputError",
     "NullGradientError",
     "OpProtocolError",
@@ -42,6 +45,10 @@ class ArgumentError(KrotonError, TypeError):
 
 class CheckError(KrotonError, AssertionError):
     """A condition that the graph asserts is false."""
+
+
+class LinAlgError(KrotonError, np.linalg.LinAlgError):
+    """A matrix is singular, or is not positive definite."""
 
 
 class MissingInputError(KrotonError, ValueError):

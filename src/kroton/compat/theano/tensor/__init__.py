@@ -3,7 +3,19 @@
 from ..configdefaults import config
 from ..gof import Apply, Constant, Op, Variable
 from ..gradient import Lop, Rop, consider_constant, grad, subgraph_grad, verify_grad
-from . import basic, elemwise, extra_ops, nnet, opt, sharedvar, signal, subtensor, xlogx
+from . import (
+    basic,
+    elemwise,
+    extra_ops,
+    nlinalg,
+    nnet,
+    opt,
+    sharedvar,
+    signal,
+    slinalg,
+    subtensor,
+    xlogx,
+)
 from .basic import *
 from .extra_ops import (
     bincount,

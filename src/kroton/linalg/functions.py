@@ -1,0 +1,100 @@
+"""The public functions. Leading axes are a batch, and integers are converted to floats."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from kroton.errors import ArgumentError
+from kroton.graph.dialect import native
+from kroton.graph.op import Primitive, as_tensor
+from kroton.graph.variable import Variable
+from kroton.linalg.primitives import (
+    Cholesky,
+    Determinant,
+    Inverse,
+    LogDeterminant,
+    Solve,
+    SolveTriangular,
+)
+from kroton.tensor import matrix_transpose
+
+
+class SignAndLog(NamedTuple):
+    sign: Variable
+    logabsdet: Variable
+
+
+def _solve_by(solver: Primitive, a: Any, b: Any) -> Variable:
+    b = as_tensor(b)
+    return solver(a, b[:, None])[..., 0] if b.ndim == 1 else solver(a, b)
+
+
+@native
+def cholesky(a: Any, *, upper: bool = False, on_error: str = "raise") -> Variable:
+    """The lower triangular `L` for which `L @ L.T` is `a`; with `upper`, its transpose.
+
+    Only that triangle of `a` is read, and only it gets a gradient. A matrix that is not positive
+    definite raises `LinAlgError`, or gives a factor of NaN if `on_error` is "nan".
+
+    >>> kt.linalg.cholesky([[4.0, 2.0], [2.0, 10.0]]).eval()
+    array([[2., 0.],
+           [1., 3.]], dtype=float32)
+    """
+    if on_error not in ("raise", "nan"):
+        raise ArgumentError(f'on_error is "raise" or "nan", not {on_error!r}')
+    factor = Cholesky(lenient=on_error == "nan")
+    return matrix_transpose(factor(matrix_transpose(a))) if upper else factor(a)
+
+
+@native
+def solve(a: Any, b: Any) -> Variable:
+    """The `x` for which `a @ x` is `b`. A singular `a` raises `LinAlgError`.
+
+    `b` is a vector if it has one axis, and otherwise matrices whose batch broadcasts with `a`'s.
+
+    >>> kt.linalg.solve([[2.0, 0.0], [1.0, 1.0]], [4.0, 5.0]).eval()
+    array([2., 3.], dtype=float32)
+    """
+    return _solve_by(Solve(), a, b)
+
+
+@native
+def solve_triangular(
+    a: Any, b: Any, *, lower: bool = False, unit_diagonal: bool = False
+) -> Variable:
+    """`solve`, reading only one triangle of `a`. `unit_diagonal` takes its diagonal to be ones."""
+    return _solve_by(SolveTriangular(bool(lower), bool(unit_diagonal)), a, b)
+
+
+@native
+def cho_solve(factor: Any, b: Any, *, upper: bool = False) -> Variable:
+    """`solve(a, b)`, given the `factor` that `cholesky(a, upper=upper)` gives."""
+    b = as_tensor(b)
+    if b.ndim == 1:
+        return cho_solve(factor, b[:, None], upper=upper)[..., 0]
+    lower = matrix_transpose(factor) if upper else factor
+    return solve_triangular(matrix_transpose(lower), solve_triangular(lower, b, lower=True))
+
+
+@native
+def inv(a: Any) -> Variable:
+    """The inverse. A singular matrix raises `LinAlgError`."""
+    return Inverse()(a)
+
+
+@native
+def det(a: Any) -> Variable:
+    """The determinant. At a singular matrix it has a gradient, but a second derivative raises."""
+    return Determinant()(a)
+
+
+@native
+def slogdet(a: Any) -> SignAndLog:
+    """The determinant's sign, and the logarithm of its magnitude: 0 and -inf if `a` is singular.
+
+    >>> sign, logarithm = kt.linalg.slogdet(-10 * kt.eye(99))
+    >>> float(sign.eval()), round(float(logarithm.eval()))
+    (-1.0, 228)
+    """
+    both = LogDeterminant()(a)
+    return SignAndLog(both[..., 0], both[..., 1])

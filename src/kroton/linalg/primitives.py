@@ -1,0 +1,229 @@
+"""The primitives that call LAPACK. The last two axes are a matrix, and the others a batch."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kroton.errors import GraphTypeError, LinAlgError, ShapeError
+from kroton.graph.op import Inferred, Primitive, as_tensor
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import Size
+from kroton.graph.types import FLOATS
+from kroton.graph.variable import Variable
+from kroton.ops.broadcast import Sum, sum_to
+from kroton.ops.contraction import MatMul
+from kroton.ops.promotion import promote
+from kroton.ops.views import pad_rank, stretched_sizes
+from kroton.tensor import matrix_transpose, tril, triu
+
+
+def _lapack(routine: str, a: np.ndarray, *operands: np.ndarray, **options: Any) -> Any:
+    lapack = importlib.import_module("scipy.linalg.lapack")  # Too slow to import with kroton.
+    return lapack.get_lapack_funcs(routine, (a,))(a, *operands, **options)
+
+
+def _require_regular(info: int) -> None:
+    if info:
+        raise LinAlgError(f"is singular: pivot {info - 1} is zero")
+
+
+def _solved(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    *_, solution, info = _lapack("gesv", a, b)
+    _require_regular(info)
+    return solution
+
+
+def _pivots(a: np.ndarray) -> np.ndarray:
+    """The numbers whose product is the determinant, in float64."""
+    if not a.size:
+        return np.ones(0)
+    factors, rows, _ = _lapack("getrf", a)
+    return factors.diagonal() * np.where(rows == np.arange(len(a)), 1.0, -1.0)
+
+
+def _determinant(a: np.ndarray) -> float:
+    # Exponents are summed apart, because a partial product may overflow where the whole does not.
+    fraction, exponent = 1.0, 0
+    for pivot in _pivots(a):
+        fraction, shift = math.frexp(fraction * pivot)
+        exponent += shift
+    return np.ldexp(fraction, exponent)
+
+
+class _OnMatrices(Primitive):
+    """Its first operand is square. `each` computes the result for one item of the batch."""
+
+    action: ClassVar[str]
+    each: ClassVar[Callable[..., Any]]
+
+    @property
+    def verb(self) -> str:
+        return self.action
+
+    def prepare(self, *operands: Any) -> list[Variable]:
+        matrices = promote([as_tensor(x) for x in operands], "float")
+        for x in matrices:
+            if x.dtype not in FLOATS:
+                raise GraphTypeError(f"cannot {self.action} {x!r}: it must be real")
+            if x.ndim < 2:
+                raise ShapeError(f"cannot {self.action} {x!r}: a matrix needs two axes")
+        return [pad_rank(x, max(y.ndim for y in matrices)) for x in matrices]
+
+    def infer(self, need: Needs, *operands: Variable) -> Inferred:
+        a = operands[0]
+        order = need.equal(a.sizes[-2], a.sizes[-1], "the matrix is {} by {}, not square")
+        for b in operands[1:]:
+            order = need.equal(order, b.sizes[-2], "there are {} equations, but {} right sides")
+        batch = stretched_sizes(need, operands, a.ndim - 2)
+        return a.dtype, [*batch, *self.result_sizes(order, *(b.sizes[-1] for b in operands[1:]))]
+
+    def result_sizes(self, order: Size, columns: Size | None = None) -> tuple[Any, ...]:
+        return order, order if columns is None else columns
+
+    def reference(self, *values: np.ndarray) -> np.ndarray:
+        batch = np.broadcast_shapes(*(x.shape[:-2] for x in values))
+        stacks = [np.broadcast_to(x, batch + x.shape[-2:]) for x in values]
+        result = np.empty(
+            batch + self.result_sizes(*(x.shape[-1] for x in values)), values[0].dtype
+        )
+        for at in np.ndindex(batch) if result.size else ():
+            try:
+                result[at] = self.each(*(x[at] for x in stacks))
+            except LinAlgError as error:
+                which = f"matrix {list(at)} of the batch" if at else "the matrix"
+                raise LinAlgError(f"cannot {self.action} {which}, which {error}.") from None
+        return result
+
+
+@dataclass(frozen=True)
+class Cholesky(_OnMatrices):
+    """The lower factor, from the lower triangle. If `lenient`, it is NaN where there is none."""
+
+    lenient: bool = False
+    action = "factor"
+
+    def each(self, a: np.ndarray) -> Any:
+        factor, info = _lapack("potrf", a, lower=True)
+        if info and not self.lenient:
+            raise LinAlgError(
+                f"is not positive definite in its first {info} rows and columns; "
+                "if rounding is the cause, add a small multiple of the identity"
+            )
+        return np.nan if info else factor
+
+    def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
+        upper = matrix_transpose(out)
+        inner, divide = MatMul()(upper, tril(g)), SolveTriangular(lower=False)
+        mirrored = tril(inner) + matrix_transpose(tril(inner, -1))
+        both = divide(upper, matrix_transpose(divide(upper, mirrored)))
+        return [(tril(both) + tril(both, -1)) / 2]  # An entry off the diagonal stands for two.
+
+
+class _Solver(_OnMatrices):
+    action = "solve with"
+
+    def transposed(self) -> _Solver:
+        return self
+
+    def part_read(self, a: Variable) -> Variable:
+        return a
+
+    def vjp(self, g: Variable, out: Variable, a: Variable, b: Variable) -> list[Variable]:
+        pulled = self.transposed()(matrix_transpose(a), g)
+        for_a = self.part_read(-MatMul()(pulled, matrix_transpose(out)))
+        return [sum_to(for_a, a), sum_to(pulled, b)]
+
+
+@dataclass(frozen=True)
+class Solve(_Solver):
+    """`Solve()(a, b)` is the matrix `x` for which `a @ x` is `b`."""
+
+    def each(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return _solved(a, b)
+
+
+@dataclass(frozen=True)
+class SolveTriangular(_Solver):
+    """Reads one triangle of `a`. With `unit`, its diagonal is taken to hold ones."""
+
+    lower: bool
+    unit: bool = False
+
+    def each(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        solution, info = _lapack("trtrs", a, b, lower=self.lower, unitdiag=self.unit)
+        _require_regular(info)
+        return solution
+
+    def transposed(self) -> _Solver:
+        return SolveTriangular(not self.lower, self.unit)
+
+    def part_read(self, a: Variable) -> Variable:
+        return tril(a, -int(self.unit)) if self.lower else triu(a, int(self.unit))
+
+
+@dataclass(frozen=True)
+class Inverse(_OnMatrices):
+    action = "invert"
+
+    def each(self, a: np.ndarray) -> np.ndarray:
+        return _solved(a, np.eye(len(a), dtype=a.dtype))
+
+    def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
+        flipped = matrix_transpose(out)
+        return [-MatMul()(MatMul()(flipped, g), flipped)]
+
+
+@dataclass(frozen=True)
+class Cofactors(_OnMatrices):
+    """The gradient of the determinant, which a singular matrix has too."""
+
+    action = "differentiate the determinant of"
+
+    def each(self, a: np.ndarray) -> np.ndarray:
+        if determinant := _determinant(a):
+            return determinant * _solved(a, np.eye(len(a), dtype=a.dtype)).T
+        left, values, right, _ = _lapack("gesvd", a)
+        others = np.where(np.eye(len(a), dtype=bool), 1, values).prod(1)
+        return np.sign(_determinant(left @ right)) * (left * others) @ right
+
+    def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
+        flipped = matrix_transpose(Inverse()(a))
+        along = Sum((a.ndim - 2, a.ndim - 1))(g * out)[..., None, None]
+        return [along * flipped - MatMul()(MatMul()(flipped, matrix_transpose(g)), out)]
+
+
+@dataclass(frozen=True)
+class Determinant(_OnMatrices):
+    action = "take the determinant of"
+
+    def result_sizes(self, order: Size, columns: Size | None = None) -> tuple[Any, ...]:
+        return ()
+
+    def each(self, a: np.ndarray) -> float:
+        return _determinant(a)
+
+    def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
+        return [g[..., None, None] * Cofactors()(a)]
+
+
+@dataclass(frozen=True)
+class LogDeterminant(_OnMatrices):
+    """A last axis of two: the determinant's sign, and the logarithm of its magnitude."""
+
+    action = "take the determinant of"
+
+    def result_sizes(self, order: Size, columns: Size | None = None) -> tuple[Any, ...]:
+        return (2,)
+
+    def each(self, a: np.ndarray) -> tuple[float, float]:
+        pivots = _pivots(a)
+        return np.sign(pivots).prod() + 0.0, np.log(np.abs(pivots)).sum()
+
+    def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
+        return [g[..., 1, None, None] * matrix_transpose(Inverse()(a))]
