@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from . import _door, compile, configdefaults, configparser, gof, gradient, printing, scalar, tensor
+from . import (
+    _door,
+    compile,
+    configdefaults,
+    configparser,
+    gof,
+    gradient,
+    printing,
+    scalar,
+    scan_module,
+    tensor,
+)
 from .compile import In, Mode, Out, Param, as_op, function, shared
 from .configdefaults import config
 from .configparser import change_flags
@@ -13,6 +24,7 @@ from .gof import Apply, Constant, Op, Type, Variable
 from .gof.graph import clone_output as clone
 from .gradient import Lop, Rop, grad, subgraph_grad
 from .printing import pp, pprint
+from .scan_module import foldl, foldr, map, reduce, scan, scan_checkpoints
 from .tensor import dot, get_scalar_constant_value
 from .updates import OrderedUpdates
 
