@@ -144,6 +144,7 @@ def function(
             no_default_updates=no_default_updates,
             on_unused_input=on_unused_input,
             allow_input_downcast=allow_input_downcast,
+            fold=rewrite,
         )
         return Function(signature, name, backend, rewrite)
 

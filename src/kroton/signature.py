@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from kroton.config import config
+from kroton.control.scan_op import Scan
 from kroton.errors import (
     ArgumentError,
     DuplicateUpdateError,
@@ -18,11 +19,13 @@ from kroton.errors import (
 )
 from kroton.graph.computation import Computation
 from kroton.graph.dialect import current_dialect
+from kroton.graph.evaluation import evaluate
+from kroton.graph.op import Primitive
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors, graph_inputs, toposort
 from kroton.graph.trees import Structure, flatten
 from kroton.graph.types import DISCRETE, TensorType, Type
-from kroton.graph.variable import Constant, Variable, warn_user
+from kroton.graph.variable import Constant, Variable, constant, warn_user
 from kroton.ops.cloning import Cloner, blank_like, conform, pairs_of, require_variables
 
 _ABSENT = object()
@@ -278,6 +281,33 @@ def _check_roots(computation: Computation, slots: list[Slot], on_unused_input: s
             warn_user(message)
 
 
+def _folded(results: list[Variable]) -> list[Variable]:
+    """`results`, with constants for what the user's own operations make of constants."""
+    fixed: set[Variable] = set()
+    values: dict[Variable, Any] = {}
+    cloner = Cloner()
+    for x in ancestors(results):
+        node = x.owner
+        if isinstance(x, Constant):
+            fixed.add(x)
+        if node is None or x in fixed or not fixed.issuperset(node.inputs):
+            continue
+        if isinstance(node.op, Scan):  # It may be long, and is far faster compiled.
+            continue
+        if not isinstance(node.op, Primitive):
+            tensors = all(isinstance(y.type, TensorType) for y in node.outputs)
+            if not (tensors and node.inputs and node.op.do_constant_folding(node)):
+                continue
+            try:
+                values.update(zip(node.outputs, evaluate(node.outputs, values), strict=True))
+            except Exception:  # It is raised again by a call, if that needs the result.
+                continue
+            for y in node.outputs:
+                cloner.replace(y, conform(constant(values[y]), y, "value"))
+        fixed.update(node.outputs)
+    return cloner.copy(results) if values else results
+
+
 def make_signature(
     inputs: Any,
     outputs: Any,
@@ -287,6 +317,7 @@ def make_signature(
     no_default_updates: Any,
     on_unused_input: str,
     allow_input_downcast: bool | None,
+    fold: bool,
 ) -> Signature:
     """Check the arguments of `function`, and copy the part of the graph that they mark out."""
     if not isinstance(inputs, list | tuple):
@@ -325,5 +356,9 @@ def make_signature(
     _add_default_updates(cloner, results, new_values, no_default_updates)
     computation = Computation(private_inputs, private_outputs, list(new_values.items()))
     _check_roots(computation, slots, on_unused_input)
+    if fold:
+        results, count = _folded(computation.results), len(private_outputs)
+        folded_updates = list(zip(new_values, results[count:], strict=True))
+        computation = Computation(private_inputs, results[:count], folded_updates)
     variables = [None if spec.variable.owner else spec.variable for spec in specs]
     return Signature(parameters, slots, variables, returns, computation)

@@ -54,6 +54,10 @@ class Op:
         """Compute with NumPy, storing result `i` in `output_storage[i][0]`."""
         raise UnsupportedError(f"{self} cannot run: it has no perform method")
 
+    def do_constant_folding(self, node: Apply) -> bool:
+        """Whether `function` may run a node whose inputs are constant once, and keep its result."""
+        return True
+
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
         node = self.make_node(*inputs, **options)
         if config.test_values != "off":
