@@ -164,6 +164,15 @@ def test_sgd_on_an_embedding(penalty, backend):
     assert_same(table.weight.get_value(), old - 0.1 * slope)
 
 
+@pytest.mark.parametrize("scale, factor", [(0, 1), (0.1, 1), (10, 0.02), (1e30, 2e-31)])
+def test_clipping_by_the_global_norm(scale, factor, backend):
+    grads = [np.float32([[3 * scale, 0]]), np.float32(-4 * scale)]
+    clipped = evaluate(lambda *xs: optim.clip_by_global_norm(xs, 1), grads)
+    assert_same(clipped, [g * np.float32(factor) for g in grads])
+    with pytest.raises(ArgumentError, match="positive"):
+        optim.clip_by_global_norm([kt.vector()], 0)
+
+
 def test_a_schedule_advances_once_for_each_step(backend):
     a, b = kt.shared(0.0), kt.shared(0.0)
     rate = optim.one_cycle(2.0, 10, start=0.1, end=0.01)

@@ -15,7 +15,7 @@ from kroton.graph.patterns import uniform_value
 from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.types import FLOATS
 from kroton.graph.variable import Variable
-from kroton.ops.functions import add, sqrt, square
+from kroton.ops.functions import add, maximum, sqrt, square
 from kroton.ops.gather import Scatter
 from kroton.ops.promotion import cast
 from kroton.ops.views import Declare
@@ -30,6 +30,22 @@ def shared_zeros_like(param: SharedVariable) -> SharedVariable:
 def _require_fraction(name: str, value: float) -> None:
     if not 0 <= value < 1:
         raise ArgumentError(f"{name} must lie in [0, 1), not {value}")
+
+
+@native
+def clip_by_global_norm(grads: Iterable[Variable], limit: float) -> list[Variable]:
+    """`grads`, all scaled by one factor so that their joint Euclidean norm is at most `limit`.
+
+    >>> [float(g.eval()) for g in kt.optim.clip_by_global_norm([kt.constant(-4.0)], 2)]
+    [-2.0]
+    """
+    if not 0 < limit < np.inf:
+        raise ArgumentError(f"the limit on a norm must be positive and finite, not {limit}")
+    grads = list(grads)
+    # Squares of float32 overflow long before the gradients that most need clipping do.
+    squares = sum(square(cast(g, "float64")).sum() for g in grads)
+    factor = float(limit) / maximum(sqrt(squares), float(limit))
+    return [g * cast(factor, g.dtype) for g in grads]
 
 
 class Optimizer(ABC):
