@@ -67,6 +67,13 @@ def _thread_count(value: Any) -> int:
     return int(value)
 
 
+def _directory(value: Any) -> Path:
+    try:
+        return Path(value).expanduser()
+    except RuntimeError:
+        raise ValueError("its home directory is unknown; give the full path") from None
+
+
 def _usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
@@ -85,9 +92,7 @@ class Config:
 
     backend = _choice("cpu", "reference")
     num_threads = _Setting(_thread_count, _usable_cores)
-    cache_dir = _Setting(
-        lambda path: Path(path).expanduser(), lambda: platformdirs.user_cache_path("kroton")
-    )
+    cache_dir = _Setting(_directory, lambda: platformdirs.user_cache_path("kroton"))
     vectors = _choice("host", "avx512", "avx2", "neon")
     dialect = _choice("native", "theano")
     theano_float = _choice("float64", "float32")

@@ -145,6 +145,8 @@ class Elemwise(Map):
     def size_value(self, *inputs: Variable) -> Size:
         # Only one level is looked at: a walk could be as deep as the graph.
         known = [UNKNOWN if isinstance(x.producer, Elemwise) else size_of(x) for x in inputs]
+        if self.scalar.name == "remainder" and not (isinstance(known[1], int) and known[1]):
+            return UNKNOWN  # The divisor may be 0, and then so is the result.
         arithmetic = SIZE_ARITHMETIC.get(self.scalar.name)
         return arithmetic(*known) if arithmetic and inputs[0].dtype == "int64" else UNKNOWN
 

@@ -10,7 +10,7 @@ from kroton.graph.patterns import Rules, X, Y, Z, uniform_value
 from kroton.graph.types import DISCRETE, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import filled_like
-from kroton.ops.functions import absolute, reciprocal, sqrt, square, where
+from kroton.ops.functions import absolute, equal, reciprocal, sqrt, square, where
 
 rules = Rules()
 _negated = -X
@@ -79,8 +79,8 @@ def expand_small_power(x: Variable, y: Variable) -> Variable | None:
             return square(square(x))
         case 0.5:
             return sqrt(x)
-        case -0.5:
-            return reciprocal(sqrt(x))
+        case -0.5:  # Unlike a root, this power is positive at -0.0 and at -inf.
+            return reciprocal(sqrt(where(equal(x, -math.inf), math.inf, x + 0.0)))
         case -1 if x.dtype in FLOATS:
             return reciprocal(x)
         case -2 if x.dtype in FLOATS:
