@@ -1,0 +1,135 @@
+"""Unusual dtypes, shapes and bounds give natively what they give on the reference back end."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kroton as kt
+from random_graphs import eager_threads
+from support import BACKENDS, assert_same, compile_for, randn
+
+
+def assert_back_ends_agree(build, calls):
+    """They give the same values, or raise the same class of error."""
+    native, reference = (compile_for(build, calls[0], backend) for backend in BACKENDS[::-1])
+    for arguments in calls:
+        try:
+            want = reference(*arguments)
+        except kt.errors.KrotonError as error:
+            with pytest.raises(type(error)):
+                native(*arguments)
+        else:
+            assert_same(native(*arguments), want)
+
+
+def whole(shape, dtype):
+    low = -3 if np.dtype(dtype).kind in "if" else 0
+    return np.random.default_rng(shape).integers(low, 4, shape).astype(dtype)
+
+
+FAMILIES = {
+    "arithmetic": lambda x: [x + x * x, x // x[::-1], x % x[::-1], kt.maximum(x, x[::-1]), x**3],
+    "totals": lambda x: [x.sum(0), x.prod(1), x.any(1), x.all(), x.mean(1), x.cumsum(1)],
+    "extremes": lambda x: [x.max(0), x.min(), x.argmax(1), kt.sort(x, 0)],
+    "moves": lambda x: [x.T, x[::-1, ::2], kt.concatenate([x, x], 1), kt.pad(x, 1), kt.tril(x)],
+    "indices": lambda x: [x[:, [0, -1]], kt.inc_subtensor(x[[0, 0, -1]], x[0])],
+    "masks": lambda x: [x[x > 0], *kt.nonzero(x), x[x > 0].sum()],
+    "products": lambda x: [x @ x.T, kt.conv(x[None, None], x[None, None, :2, :2], padding=1)],
+    "pools": lambda x: [pool(x[None, None], (2, 2), 1, 1) for pool in (kt.max_pool, kt.sum_pool)],
+}
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_discrete_dtypes(name, dtype):
+    shapes = [(5, 19), (1, 1), (0, 3), (3, 0), (40, 70)]
+    assert_back_ends_agree(FAMILIES[name], [[whole(shape, dtype)] for shape in shapes])
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 4), (4, 1)])
+def test_shared_variables_with_axes_of_one(shape):
+    x = kt.shared(whole(shape, "float64"))
+    assert_back_ends_agree(lambda: [y for build in FAMILIES.values() for y in build(x)], [[]])
+
+
+def test_high_rank():
+    def build(x):
+        slope = kt.grad((kt.tanh(x).sum((1, 6)) ** 2).sum(), x)
+        return [x.transpose(6, 0, 5, 1, 4, 2, 3), x.sum((0, 2, 5)), x @ x.swapaxes(5, 6), slope]
+
+    shapes = [(2, 3, 1, 2, 4, 2, 3), (2, 1, 1, 0, 4, 2, 3), (2, 3, 2, 3, 2, 3, 17)]
+    assert_back_ends_agree(build, [[randn(*shape)] for shape in shapes])
+
+
+BOUNDED = {
+    "slice": lambda x, i, j: [x[i:j], x[i:j:-1], x[:i:-2].sum()],
+    "step": lambda x, i, j: [x[i::j], kt.grad((x[i::j] ** 2).sum(), x)],
+    "index": lambda x, i, j: x[i] + x[j],
+    "reshape": lambda x, i, j: x.reshape((i, j)).sum(0),
+}
+
+
+@pytest.mark.parametrize("name", BOUNDED)
+def test_bounds_given_at_run_time(name):
+    pairs = itertools.product([3, -9, -1, 0, 6, 2**40], [2, -9, -1, 0, 1, 9])
+    assert_back_ends_agree(BOUNDED[name], [[randn(6), i, j] for i, j in pairs])
+
+
+def test_sizes_that_depend_on_values():
+    def build(x):
+        kept = x[x > 0]
+        slope = kt.grad((kept**2).sum(), x)
+        return [kt.outer(kept, kept) @ kept, kept[kept > 0.5], slope, x[: x.argmax()]]
+
+    assert_back_ends_agree(build, [[randn(7)], [-abs(randn(7))], [randn(900)]])
+
+
+def test_sizes_divide_as_integers_do():
+    def build(x):
+        rows, columns = x.shape[0], x.shape[1]
+        return [columns % rows, columns // rows, -columns // 4, -columns % 4, columns % 0]
+
+    assert_back_ends_agree(build, [[randn(4, 6)], [randn(0, 6)]])
+
+
+def test_extreme_constants():
+    def build(x, n):
+        return [x * 1e38 * 1e38, x / 2.0**-120, n + (2**63 - 1), n * -(2**63), n // -1, n > 2**70]
+
+    assert_back_ends_agree(build, [[randn(5, dtype="float32"), np.array([1, -(2**63), 5])]])
+
+
+def test_arguments_in_any_layout():
+    x = randn(4, 6)
+    layouts = [x, x.T, x[::-1, ::2], x.astype(">f8"), np.broadcast_to(x[0], (3, 6)), x.tolist()]
+    assert_back_ends_agree(lambda x: [x * 2, x.sum(0)], [[layout] for layout in layouts])
+
+
+@st.composite
+def sliding_axes(draw):
+    taps, stride, dilation = (draw(st.integers(1, most)) for most in (4, 3, 2))
+    padding = draw(st.tuples(st.integers(0, 4), st.integers(0, 4)))
+    length = max((taps - 1) * dilation + 1 - sum(padding), 1) + draw(st.integers(0, 7))
+    return length, taps, stride, dilation, padding
+
+
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(
+    axes=st.lists(sliding_axes(), min_size=1, max_size=3),
+    counts=st.tuples(*(st.integers(1, most) for most in (4, 2, 9, 9))),
+    threads=st.sampled_from([1, 4]),
+)
+def test_any_convolution_in_tiny_tiles(axes, counts, threads):
+    image, taps, stride, dilation, padding = zip(*axes, strict=True)
+    batch, groups, n, m = counts
+
+    def roles(x, filters):
+        y = kt.conv(x, filters, stride=stride, dilation=dilation, padding=padding, groups=groups)
+        return [y, *kt.grad((y**2).sum(), [x, filters])]
+
+    shapes = (batch, groups * n, *image), (groups * m, n, *taps)
+    with kt.config.change(num_threads=threads), eager_threads():
+        assert_back_ends_agree(roles, [[whole(shape, "float64") for shape in shapes]])
