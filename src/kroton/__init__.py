@@ -13,6 +13,7 @@ from kroton.autodiff import (
     zero_grad,
 )
 from kroton.config import config
+from kroton.control import OpFromGraph, cond, hessian, ifelse, jacobian, scan, while_loop
 from kroton.debug import Print, check_grad, debugprint, pprint
 from kroton.function import Function, function
 from kroton.graph.op import Op
@@ -33,6 +34,7 @@ __all__ = [
     "In",
     "Lop",
     "Op",
+    "OpFromGraph",
     "Out",
     "Print",
     "RandomStream",
@@ -42,6 +44,7 @@ __all__ = [
     "Variable",
     "check_grad",
     "clone",
+    "cond",
     "config",
     "debugprint",
     "disconnected_grad",
@@ -50,14 +53,19 @@ __all__ = [
     "grad",
     "grad_clip",
     "grad_scale",
+    "hessian",
+    "ifelse",
+    "jacobian",
     "linalg",
     "nn",
     "optim",
     "pprint",
     "random",
+    "scan",
     "shared",
     "subgraph_grad",
     "undefined_grad",
+    "while_loop",
     "zero_grad",
 ]
 __all__ += tensor.__all__

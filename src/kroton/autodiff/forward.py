@@ -5,7 +5,8 @@ A primitive may give its own rule, `jvp(tangents, out, *inputs)`, where absent t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -118,16 +119,18 @@ def _primitive_jvp(hop: Hop, tangents: Tangents) -> Derivative:
     return _transposed_vjp(hop, tangents)[0]
 
 
-def _users_jvp(hop: Hop, tangents: Tangents) -> list[Derivative]:
+@functools.singledispatch
+def own_jvp(op: Any, hop: Hop, tangents: Tangents) -> list[Derivative]:
+    """The JVP of an operation that is no primitive. One that holds a graph registers a rule."""
     node = hop.node
-    if hasattr(node.op, "R_op"):
+    if hasattr(op, "R_op"):
         points = [
             filled_like(x, 0) if t is None and isinstance(x.type, TensorType) else t
             for x, t in zip(node.inputs, tangents, strict=True)
         ]
         try:
             with building_in(None):
-                terms = node.op.R_op(list(node.inputs), points)
+                terms = op.R_op(list(node.inputs), points)
         except NotImplementedError:
             return _transposed_vjp(hop, tangents)
         return returned(terms, node.outputs, node, "R_op")
@@ -145,7 +148,7 @@ def _push(hop: Hop, arrived: Sequence[Derivative]) -> list[Derivative]:
     pairs = zip(arrived, links, strict=True)
     tangents = [t if isinstance(t, Variable) and any(row) else None for t, row in pairs]
     if not isinstance(node.op, Primitive):
-        terms = zip(_users_jvp(hop, tangents), kinds, strict=True)
+        terms = zip(own_jvp(node.op, hop, tangents), kinds, strict=True)
         return [term if isinstance(kind, Variable) else kind for term, kind in terms]
     with building_in("native"), attributed_to(node.origin):
         try:
@@ -153,6 +156,18 @@ def _push(hop: Hop, arrived: Sequence[Derivative]) -> list[Derivative]:
         except UnsupportedError as error:
             return [null_at(node, error)]
         return [fitted(term, node.outputs[0]) if isinstance(term, Variable) else term]
+
+
+def push_forward(
+    sources: Mapping[Variable, Derivative], outputs: Sequence[Variable]
+) -> list[Derivative]:
+    """The tangents of `outputs`, given those of `sources`."""
+    tangents = dict(sources)
+    for hop in route(sources, outputs):
+        pushed = _push(hop, [tangents.get(x) for x in hop.node.inputs])
+        for y, term in zip(hop.node.outputs, pushed, strict=True):
+            tangents[y] = added([tangents[y], term]) if y in tangents else term
+    return [tangents.get(y) for y in outputs]
 
 
 @native
@@ -181,13 +196,8 @@ def Rop(
     tangents: dict[Variable, Derivative] = {}
     for x, point in zip(sources, structure.leaves_of(eval_points, "eval_points"), strict=True):
         tangents[x] = added([tangents.get(x), accepted(point, x, "the point")])
-    for hop in route(sources, outputs):
-        pushed = _push(hop, [tangents.get(x) for x in hop.node.inputs])
-        for y, term in zip(hop.node.outputs, pushed, strict=True):
-            tangents[y] = added([tangents[y], term]) if y in tangents else term
     results = []
-    for y in outputs:
-        tangent = tangents.get(y)
+    for y, tangent in zip(outputs, push_forward(tangents, outputs), strict=True):
         if isinstance(tangent, NullType):
             raise NullGradientError(f"{y!r} has no derivative: {tangent.why_null}")
         if tangent is None:

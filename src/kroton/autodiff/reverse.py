@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from kroton.autodiff.absent import ZERO, Derivative, Fill, NullType, Zero, is_discrete, zeros_for
-from kroton.autodiff.masks import Flow, masked_vjp, merged
+from kroton.autodiff.masks import Flow, masked_vjp
 from kroton.autodiff.routes import (
     Disconnection,
     Hop,
@@ -20,15 +20,18 @@ from kroton.autodiff.routes import (
     strongest,
     with_type_of,
 )
+from kroton.autodiff.sides import Side, closed, meeting
 from kroton.errors import ArgumentError, GraphTypeError, NullGradientError, UnsupportedError
 from kroton.graph.dialect import building_in, native
 from kroton.graph.op import Primitive
 from kroton.graph.trees import flatten
 from kroton.graph.types import COMPLEXES, TensorType
 from kroton.graph.variable import Variable, attributed_to
+from kroton.ops.branch import IfElse
 from kroton.ops.cloning import pairs_of, require_variables
 
 Cotangent = Flow | Zero | NullType | None
+Term = tuple[Cotangent, Side]  # A cotangent, which may be computed only if that side is taken.
 Seeds = Sequence[tuple[Variable, Derivative]]
 
 
@@ -43,12 +46,37 @@ def _settled(cotangent: Cotangent) -> Derivative:
         return cotangent.cleaned()
 
 
-def _total(terms: Sequence[Cotangent]) -> Cotangent:
-    best = strongest(terms)
-    if len(terms) == 1 or not isinstance(best, Flow):
-        return best
+def _total(terms: Sequence[Term], x: Variable, goal: Side | None = None) -> Term:
+    """The sum of the cotangents of `x`, on the side `goal` or else wherever any of them exists."""
+    best = strongest([cotangent for cotangent, _ in terms])
+    flows = [(g, side) for g, side in terms if isinstance(g, Flow)]
+    if not isinstance(best, Flow):
+        return best, terms[0][1]
     with building_in("native"):
-        return merged([term for term in terms if isinstance(term, Flow)])
+        holder, taken = (goal, goal) if goal else meeting([side for _, side in flows])
+        return closed(flows, x, holder), taken
+
+
+def _together(terms: Sequence[Term], outputs: Sequence[Variable]) -> tuple[list[Cotangent], Side]:
+    """The cotangents of a node's outputs, brought to one side."""
+    sides = [side for g, side in terms if isinstance(g, Flow)]
+    if len(set(sides)) < 2:
+        return [g for g, _ in terms], sides[0] if sides else terms[0][1]
+    with building_in("native"):
+        holder, taken = meeting(sides)
+    return [_total([term], y, holder)[0] for term, y in zip(terms, outputs, strict=True)], taken
+
+
+def _pull_branch(hop: Hop, flow: Flow, side: Side) -> list[Term]:
+    *branches, condition = hop.node.inputs
+    terms: list[Term] = []
+    for x, part, (linked,) in zip(branches, side.split(condition), hop.links, strict=False):
+        if linked and x.broadcastable != flow.value.broadcastable:
+            with building_in("native"):
+                terms.append((Flow(fitted(flow.cleaned(), x)), part))
+        else:
+            terms.append((flow if linked else None, part))
+    return [*terms, (None, side)]
 
 
 def _pull(hop: Hop, cotangents: list[Cotangent]) -> Sequence[Cotangent]:
@@ -77,25 +105,30 @@ def backpropagate(
     stable: bool = True,
 ) -> list[Derivative]:
     """The cotangents of `wrt`. Nothing is added to the seed of a variable that is `known`."""
-    terms: dict[Variable, list[Cotangent]] = defaultdict(list)
+    always = Side()
+    terms: dict[Variable, list[Term]] = defaultdict(lambda: [(None, always)])
     for x, seed in seeds:
-        terms[x].append(_flowing(seed))
+        terms[x].append((_flowing(seed), always))
 
-    def total(x: Variable) -> Cotangent:
-        terms[x] = [_total(terms[x])]
-        return terms[x][0]
+    def arriving(y: Variable) -> Term:
+        if y in constants:
+            return None, always
+        terms[y] = [_total(terms[y], y)]
+        g, side = terms[y][0]
+        return ZERO if g is not None and is_discrete(y) else g, side
 
     for hop in reversed(route(wrt, list(terms), constants, known=known, stable=stable)):
-        with attributed_to(hop.node.origin):
-            arrived = [None if y in constants else total(y) for y in hop.node.outputs]
-        cotangents = [
-            ZERO if g is not None and is_discrete(y) else g
-            for g, y in zip(arrived, hop.node.outputs, strict=True)
-        ]
-        for x, term in zip(hop.node.inputs, _pull(hop, cotangents), strict=True):
-            if term is not None and x not in known:
+        node = hop.node
+        with attributed_to(node.origin):
+            cotangents, side = _together([arriving(y) for y in node.outputs], node.outputs)
+        if isinstance(node.op, IfElse) and isinstance(cotangents[0], Flow):
+            pulled = _pull_branch(hop, cotangents[0], side)
+        else:
+            pulled = [(g, side) for g in _pull(hop, cotangents)]
+        for x, term in zip(node.inputs, pulled, strict=True):
+            if term[0] is not None and x not in known:
                 terms[x].append(term)
-    return [_settled(total(x)) for x in wrt]
+    return [_settled(_total(terms[x], x, always)[0]) for x in wrt]
 
 
 def _variables(tree: Any, what: str) -> list[Variable]:

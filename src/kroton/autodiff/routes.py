@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from kroton.errors import (
 )
 from kroton.graph.dialect import building_in, default_float
 from kroton.graph.op import Primitive, as_tensor
-from kroton.graph.traversal import postorder
+from kroton.graph.traversal import postorder, toposort
 from kroton.graph.types import DISCRETE, TensorType
 from kroton.graph.variable import Apply, Variable, attributed_to, constant, warn_user
 from kroton.ops.elemwise import Elemwise
@@ -42,7 +43,8 @@ class Hop(NamedTuple):
     links: list[list[bool]]
 
 
-def _connections(node: Apply) -> list[list[bool]]:
+def connections(node: Apply) -> list[list[bool]]:
+    """For each input and output of a node, whether a derivative can pass between them."""
     op = node.op
     if hasattr(op, "connection_pattern"):
         with building_in(None):
@@ -58,6 +60,17 @@ def _connections(node: Apply) -> list[list[bool]]:
     tensors = 0 if isinstance(op, Dim) else len(node.inputs[: op.tensors])
     integral = is_discrete(node.outputs[0])  # Otherwise an integer operand holds positions.
     return [[i < tensors and (integral or not is_discrete(x))] for i, x in enumerate(node.inputs)]
+
+
+def dependencies(roots: Sequence[Variable], outputs: Sequence[Variable]) -> list[set[int]]:
+    """For each output, the positions of the roots from which a derivative can reach it."""
+    bits = {x: 1 << position for position, x in enumerate(roots)}
+    for node in toposort(outputs):
+        if any(bits.get(x) for x in node.inputs):
+            for x, row in zip(node.inputs, connections(node), strict=True):
+                for y in itertools.compress(node.outputs, row):
+                    bits[y] = bits.get(y, 0) | bits.get(x, 0)
+    return [{i for i in range(len(roots)) if bits.get(y, 0) >> i & 1} for y in outputs]
 
 
 def route(
@@ -85,7 +98,7 @@ def route(
         return [detours.get(x, x.owner) for x in variables if x.owner and x not in constants]
 
     def feeding(node: Apply) -> list[Apply]:
-        pattern = patterns[node] = _connections(node)
+        pattern = patterns[node] = connections(node)
         return producers([x for x, row in zip(node.inputs, pattern, strict=True) if any(row)])
 
     reached, hops = set(sources), []
@@ -163,8 +176,13 @@ def null_at(node: Apply, reason: object) -> NullType:
     return NullType(f"{reason}\n  built at {node.origin}")
 
 
-def _users_vjp(node: Apply, cotangents: Sequence[Derivative]) -> list[Derivative]:
-    op = node.op
+@functools.singledispatch
+def own_vjp(op: Any, hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
+    """The VJP of an operation that is no primitive: by default, the user's `L_op` or `grad`.
+
+    One that holds a graph registers a rule instead, and so learns from `hop` what is wanted.
+    """
+    node = hop.node
     method = next((name for name in ("L_op", "grad") if hasattr(op, name)), None)
     if method is None:
         return [null_at(node, f"{op} has neither a grad nor an L_op method")] * len(node.inputs)
@@ -204,7 +222,8 @@ def node_vjp(hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
                     kind = classified(term)
                     terms[i] = fitted(term, node.inputs[i]) if kind is term else kind
     else:
-        terms = _users_vjp(node, cotangents)
+        pairs = zip(own_vjp(node.op, hop, cotangents), node.inputs, strict=True)
+        terms = [fitted(term, x) if isinstance(term, Variable) else term for term, x in pairs]
     return [t if isinstance(r, Variable) else r for t, r in zip(terms, results, strict=True)]
 
 

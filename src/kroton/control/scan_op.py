@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from kroton.autodiff.routes import dependencies
 from kroton.control.body import Body
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
 from kroton.graph.evaluation import evaluate
 from kroton.graph.op import Op, Primitive, as_size, run_node
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN
-from kroton.graph.traversal import toposort
+from kroton.graph.traversal import postorder, toposort
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable, new_tensor
 from kroton.ops.cloning import conform
@@ -112,6 +114,23 @@ class Scan(Op):
     def run(self, n: Any, *operands: Variable) -> Outputs[Variable]:
         """Apply the loop, and group its outputs."""
         return self.split_outputs(self(n, *operands, return_list=True))
+
+    @functools.cached_property
+    def _pattern(self) -> list[list[bool]]:
+        body, count = self.body, len(self.body.carries)
+        roots = [*body.carries, *body.rows, *body.consts]
+        direct = dependencies(roots, [*body.nexts, *self.ys])
+
+        def feeding(root: int) -> set[int]:
+            return direct[root] if root < count else set()
+
+        starts = [*({carry} for carry in range(count)), *direct[count:], set()]
+        sources = [set(postorder(start, feeding)) for start in starts]
+        return [[root in found for found in sources] for root in range(-1, len(roots))]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        """An output depends on whatever reaches it in any number of steps, but not on `n`."""
+        return self._pattern
 
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
         body = self.body

@@ -30,7 +30,7 @@ from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in
 from kroton.graph.op import as_tensor, get_test_value
 from kroton.graph.shared import SharedVariable
-from kroton.graph.traversal import ancestors, postorder
+from kroton.graph.traversal import ancestors, postorder, toposort
 from kroton.graph.types import DISCRETE, TensorType
 from kroton.graph.variable import (
     Apply,
@@ -107,6 +107,16 @@ def _described(x: Variable) -> str:
     return f"{x.dtype}{list(x.sizes)}" if isinstance(x.type, TensorType) else str(x.type)
 
 
+def conditional_nodes(results: Sequence[Variable]) -> set[Apply]:
+    """The nodes that `results` need only through the sides of branches."""
+
+    def always_needed(x: Variable) -> list[Variable]:
+        return x.operands[2:] if isinstance(x.producer, IfElse) else x.operands
+
+    eager = {x.owner for x in postorder(results, always_needed)}
+    return {node for node in toposort(results) if node not in eager}
+
+
 class Trace:
     """One attempt at building a loop. To try again with other types, start another."""
 
@@ -115,7 +125,7 @@ class Trace:
         self.carries: dict[Variable, Variable] = {}
         self.rows: dict[Variable, Variable] = {}
         self.consts: dict[Variable, Variable] = {}
-        self._built: set[Apply] = set()
+        self.built: set[Apply] = set()  # The nodes that belong to the step.
 
     def carry(self, init: Variable, name: str | None = None) -> Variable:
         """The placeholder of a state that starts as `init`. Errors call it `name`."""
@@ -150,7 +160,7 @@ class Trace:
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call the user's code, in the user's dialect, noting what it builds."""
-        with building_in(None), recording_nodes(self._built):
+        with building_in(None), recording_nodes(self.built):
             return function(*args)
 
     def default_updates(
@@ -166,11 +176,10 @@ class Trace:
         def reads(x: Variable) -> list[Variable]:
             if not isinstance(x, SharedVariable) or x.default_update is None:
                 return x.operands
-            update = conform(x.default_update, x, "default update")
-            if made_inside and update.owner not in self._built:
+            if made_inside and getattr(x.default_update, "owner", None) not in self.built:
                 return []
-            found[x] = update
-            return [update]
+            found[x] = conform(x.default_update, x, "default update")
+            return [found[x]]
 
         postorder(results, reads)
         return found
@@ -229,15 +238,10 @@ class Trace:
         for x in ancestors(results, roots):
             if not varying.isdisjoint(x.operands):
                 varying.add(x)
-
-        def always_needed(x: Variable) -> list[Variable]:
-            return x.operands[2:] if isinstance(x.producer, IfElse) else x.operands
-
-        eager = {x.owner for x in postorder(results, always_needed)}
+        lazy = self.built & conditional_nodes(results)
 
         def is_outer(x: Variable) -> bool:
-            lazy = x.owner in self._built and x.owner not in eager
-            return not (x in varying or lazy or isinstance(x, Constant))
+            return not (x in varying or x.owner in lazy or isinstance(x, Constant))
 
         reached = postorder(results, lambda x: () if is_outer(x) else x.operands)
         return [x for x in reached if is_outer(x)]

@@ -11,7 +11,8 @@ import numpy as np
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
-from kroton.graph.shared import shared
+from kroton.graph.shared import SharedVariable
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable, constant
 from kroton.ops.functions import cos, equal, erf, erfinv, log, philox, sqrt, where
 from kroton.ops.promotion import cast
@@ -53,6 +54,15 @@ def _weights(p: Any) -> Variable:
     return require(weights, valid, "probabilities must not be negative, NaN or all zero")
 
 
+class CounterState(SharedVariable):
+    """The key of one draw, and how often it has been made."""
+
+    def forked(self) -> Variable:
+        """A state with a new key at every call, which a loop can advance as often as it likes."""
+        key = philox(self[0], self[1], _word(2**64 - 1))
+        return key * constant([1, 0], "uint64")
+
+
 class RandomStream(Stream):
     """Random tensors that depend only on the seed: not on the back end or the threads.
 
@@ -75,7 +85,7 @@ class RandomStream(Stream):
 
     def _bits(self, sizes: Sequence[Extent], words: int = 1) -> list[Variable]:
         """Some independent uint64 tensors, from one new state."""
-        state = shared(self._next_state(), "random state", shape=(2,))
+        state = CounterState(TensorType("uint64", (2,)), self._next_state(), "random state")
         self._advance(state, state + constant([0, 1], "uint64"))
         index = _flat_positions(sizes)
         places = [index, *(index | _word(word << 62) for word in range(1, words))]

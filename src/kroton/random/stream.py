@@ -80,7 +80,11 @@ class Stream(ABC):
             state.set_value(self._next_state(), borrow=True)
 
     def updates(self) -> list[tuple[SharedVariable, Variable]]:
-        return list(self.state_updates)
+        """Each state with its update, which for a draw within a loop may be the loop's."""
+        return [
+            (state, advanced if state.default_update is None else state.default_update)
+            for state, advanced in self.state_updates
+        ]
 
     def _advance(self, state: SharedVariable, advanced: Variable) -> None:
         state.default_update = advanced
