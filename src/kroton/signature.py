@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from kroton.config import config
+from kroton.control.call import OpFromGraph
 from kroton.control.scan_op import Scan
 from kroton.errors import (
     ArgumentError,
@@ -292,7 +293,7 @@ def _folded(results: list[Variable]) -> list[Variable]:
             fixed.add(x)
         if node is None or x in fixed or not fixed.issuperset(node.inputs):
             continue
-        if isinstance(node.op, Scan):  # It may be long, and is far faster compiled.
+        if isinstance(node.op, Scan | OpFromGraph):  # They may be long, and run faster compiled.
             continue
         if not isinstance(node.op, Primitive):
             tensors = all(isinstance(y.type, TensorType) for y in node.outputs)

@@ -12,12 +12,13 @@ from . import (
     configparser,
     gof,
     gradient,
+    ifelse,
     printing,
     scalar,
     scan_module,
     tensor,
 )
-from .compile import In, Mode, Out, Param, as_op, function, shared
+from .compile import In, Mode, OpFromGraph, Out, Param, as_op, function, shared
 from .configdefaults import config
 from .configparser import change_flags
 from .gof import Apply, Constant, Op, Type, Variable

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton import autodiff
+from kroton import autodiff, control
 from kroton.autodiff import (
     DisconnectedGrad,
     DisconnectedType,
@@ -104,6 +104,29 @@ def Rop(
         _listed(eval_points),
         disconnected_outputs=disconnected_outputs,
         return_disconnected=return_disconnected,
+    )
+
+
+@door
+def jacobian(
+    expression: Variable,
+    wrt: Any,
+    consider_constant: Any = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
+    constants = None if consider_constant is None else list(consider_constant)
+    return control.jacobian(
+        expression, wrt, consider_constant=constants, disconnected_inputs=disconnected_inputs
+    )
+
+
+@door
+def hessian(
+    cost: Variable, wrt: Any, consider_constant: Any = None, disconnected_inputs: str = "raise"
+) -> Any:
+    constants = None if consider_constant is None else list(consider_constant)
+    return control.hessian(
+        cost, wrt, consider_constant=constants, disconnected_inputs=disconnected_inputs
     )
 
 

@@ -1,5 +1,6 @@
 """Functions, shared variables and modes."""
 
+from .builders import OpFromGraph
 from .function_module import Function, UnusedInputError, function
 from .io import In, Out, Param
 from .mode import FAST_COMPILE, FAST_RUN, Mode, get_default_mode, get_mode, predefined_modes

@@ -2,7 +2,16 @@
 
 from ..configdefaults import config
 from ..gof import Apply, Constant, Op, Variable
-from ..gradient import Lop, Rop, consider_constant, grad, subgraph_grad, verify_grad
+from ..gradient import (
+    Lop,
+    Rop,
+    consider_constant,
+    grad,
+    hessian,
+    jacobian,
+    subgraph_grad,
+    verify_grad,
+)
 from . import (
     basic,
     elemwise,

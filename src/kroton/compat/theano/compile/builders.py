@@ -1,0 +1,53 @@
+"""Operations made from graphs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kroton import control
+from kroton.graph.variable import Apply
+
+from .._door import door, only_default
+from .mode import get_mode
+
+
+class OpFromGraph(control.OpFromGraph):
+    """It is always inlined, so the options of the function that Theano compiled for it do nothing.
+
+    Those accepted are `mode`, `on_unused_input`, `accept_inplace` and `allow_input_downcast`.
+    """
+
+    @door
+    def __init__(
+        self,
+        inputs: Any,
+        outputs: Any,
+        inline: bool = False,
+        lop_overrides: Any = "default",
+        grad_overrides: Any = "default",
+        rop_overrides: Any = "default",
+        connection_pattern: Any = None,
+        name: str | None = None,
+        *,
+        mode: Any = None,
+        on_unused_input: str | None = None,
+        accept_inplace: bool = False,
+        allow_input_downcast: bool | None = None,
+        profile: Any = None,
+    ) -> None:
+        only_default("profile", profile or None)
+        get_mode(mode)
+        self.is_inline = inline
+        super().__init__(
+            inputs,
+            outputs,
+            lop_overrides=lop_overrides,
+            grad_overrides=grad_overrides,
+            rop_overrides=rop_overrides,
+            connection_pattern=connection_pattern,
+            name=name,
+        )
+
+    @door
+    def make_node(self, *inputs: Any) -> Apply:
+        return super().make_node(*inputs)

@@ -1,0 +1,24 @@
+"""The lazy choice."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kroton import control
+
+from ._door import door
+from .scan_module.scan_utils import listed
+
+
+@door
+def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
+    """Compute only the branch that the scalar `condition` picks. Each is a variable or a list."""
+    then, otherwise = listed(then_branch), listed(else_branch)
+    if len(then) != len(otherwise):
+        raise ValueError(f"one branch has {len(then)} values, and the other {len(otherwise)}")
+    chosen = control.ifelse(condition, then, otherwise)
+    for x in chosen:
+        x.name = name
+    if isinstance(then_branch, list | tuple):
+        return chosen if isinstance(then_branch, list) else tuple(chosen)
+    return chosen[0]
