@@ -11,6 +11,9 @@ LOAD: int
 GUARD: int
 EQUAL: int
 AT_MOST: int
+SKIP_UNLESS: int
+REPEAT: int
+GROW: int
 FETCH: int
 UNPACK: int
 ARENA: int

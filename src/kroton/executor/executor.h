@@ -20,6 +20,9 @@
 #define MAX_PARTITIONS 1024
 #define MAX_ARGUMENTS 512
 
+/* A size that overflowed. It spreads through arithmetic, and nothing can be allocated for it. */
+#define TOO_LARGE INT64_MAX
+
 /* Operands are register numbers unless noted. */
 #define OPCODES(X)                                                                               \
     X(ADD)         /* result, a, b */                                                            \
@@ -32,6 +35,9 @@
     X(GUARD)       /* a, b: if they differ, the plan is stale */                                 \
     X(EQUAL)       /* a, b, failure number */                                                    \
     X(AT_MOST)     /* a, b, failure number */                                                    \
+    X(SKIP_UNLESS) /* a, then a number of words to skip unless it is positive */                 \
+    X(REPEAT)      /* steps done, most steps, stop flag, then a number of words to go back */    \
+    X(GROW)        /* as ARENA, but keeping the contents */                                      \
     X(FETCH)       /* slot, storage number */                                                    \
     X(UNPACK)      /* slot, address, then the rank and as many sizes */                          \
     X(ARENA)       /* address, arena number, bytes */                                            \
@@ -89,6 +95,7 @@ extern PyTypeObject *storage_type, *program_type;
 /* pool.c: no GIL needed. */
 void pool_run(void (*task)(void *, int64_t), void *context, int64_t partitions);
 void pool_park(void);
+int64_t nanoseconds(void);
 void pool_after_fork(void);
 
 /* region.c: no GIL needed. */
@@ -97,6 +104,7 @@ Fault region_run(const int64_t *code, const int64_t *registers);
 
 /* memory.c */
 int block_reserve(Block *block, int64_t bytes);
+int block_grow(Block *block, int64_t bytes);
 PyObject *array_new(int type, int rank, const npy_intp *sizes);
 bool array_is_private(PyObject *array);
 

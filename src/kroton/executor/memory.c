@@ -18,7 +18,8 @@ int block_reserve(Block *block, int64_t bytes) {
     if (block->start && (size_t)bytes <= block->capacity) return 0;
     free(block->start);
     bool huge = bytes >= HUGE_PAGE;
-    if (posix_memalign(&block->start, huge ? HUGE_PAGE : ALIGNMENT, (size_t)bytes + ALIGNMENT)) {
+    if (bytes == TOO_LARGE ||
+        posix_memalign(&block->start, huge ? HUGE_PAGE : ALIGNMENT, (size_t)bytes + ALIGNMENT)) {
         block->start = NULL;
         PyErr_Format(PyExc_MemoryError, "cannot allocate %lld bytes; use smaller sizes",
                      (long long)bytes);
@@ -28,6 +29,15 @@ int block_reserve(Block *block, int64_t bytes) {
 #ifdef MADV_HUGEPAGE
     if (huge) madvise(block->start, bytes, MADV_HUGEPAGE);
 #endif
+    return 0;
+}
+
+int block_grow(Block *block, int64_t bytes) {
+    Block larger = {NULL, 0};
+    if (block_reserve(&larger, bytes < TOO_LARGE / 2 ? 2 * bytes : bytes)) return -1;
+    if (block->start) memcpy(larger.start, block->start, block->capacity);
+    free(block->start);
+    *block = larger;
     return 0;
 }
 

@@ -2,6 +2,9 @@
  * (Python objects). The first slots hold the arguments. */
 #include "executor.h"
 
+#define STEPS_BETWEEN_CLOCKS 64
+#define NANOSECONDS_BETWEEN_POLLS 50000000
+
 PyTypeObject *program_type;
 
 /* What one call works in. A program keeps one; concurrent calls make their own. */
@@ -66,7 +69,19 @@ static PyObject *accept(PyObject *value, const int64_t *accepted, bool converted
     return PyArray_FromAny(value, PyArray_DescrFromType(type), 0, 0, NPY_ARRAY_CARRAY_RO, NULL);
 }
 
+static int64_t sum(int64_t a, int64_t b) {
+    int64_t c;
+    return a == TOO_LARGE || b == TOO_LARGE || __builtin_add_overflow(a, b, &c) ? TOO_LARGE : c;
+}
+
+static int64_t product(int64_t a, int64_t b) {
+    int64_t c;
+    if (a == TOO_LARGE || b == TOO_LARGE) return a && b ? TOO_LARGE : 0;
+    return __builtin_mul_overflow(a, b, &c) ? TOO_LARGE : c;
+}
+
 static int64_t quotient(int64_t a, int64_t b) {
+    if (a == TOO_LARGE) return a;
     if (b == 0 || b == -1) return b ? (int64_t)(0 - (uint64_t)a) : 0;
     return a / b - (a % b && (a < 0) != (b < 0));
 }
@@ -87,24 +102,27 @@ static int run_host_step(const Program *program, PyObject **slots, const int64_t
     return 0;
 }
 
+static void take_gil(PyThreadState **released) {
+    if (*released) PyEval_RestoreThread(*released);
+    *released = NULL;
+}
+
 static PyObject *interpret(Program *program, Frame *frame) {
     int64_t *r = frame->registers;
     PyObject **slots = frame->slots, *results = NULL;
     PyThreadState *released = NULL;
     Fault fault = {0, 0};
+    int64_t steps = 0, polled = 0;
     for (const int64_t *w = program->code; !fault.failure;) {
         int64_t opcode = *w++;
-        if (released && opcode != OP_REGION) {
-            PyEval_RestoreThread(released);
-            released = NULL;
-        }
+        if (opcode >= OP_FETCH && opcode != OP_REGION && opcode != OP_ARENA) take_gil(&released);
         switch (opcode) {
         case OP_ADD:
-            if (__builtin_add_overflow(r[w[1]], r[w[2]], &r[w[0]])) goto overflow;
+            r[w[0]] = sum(r[w[1]], r[w[2]]);
             w += 3;
             break;
         case OP_MULTIPLY:
-            if (__builtin_mul_overflow(r[w[1]], r[w[2]], &r[w[0]])) goto overflow;
+            r[w[0]] = product(r[w[1]], r[w[2]]);
             w += 3;
             break;
         case OP_QUOTIENT:
@@ -133,6 +151,21 @@ static PyObject *interpret(Program *program, Frame *frame) {
             if (opcode == OP_EQUAL ? r[w[0]] != r[w[1]] : r[w[0]] > r[w[1]]) fault.failure = w[2];
             w += 3;
             break;
+        case OP_SKIP_UNLESS:
+            w += 2 + (r[w[0]] > 0 ? 0 : w[1]);
+            break;
+        case OP_REPEAT:
+            if (released || !(++steps % STEPS_BETWEEN_CLOCKS)) {
+                int64_t now = nanoseconds();
+                if (now - polled > NANOSECONDS_BETWEEN_POLLS) {
+                    take_gil(&released);
+                    if (PyErr_CheckSignals()) return NULL;
+                    released = polled ? PyEval_SaveThread() : NULL; /* Let other threads run. */
+                    polled = now;
+                }
+            }
+            w += 4 - (r[w[0]] < r[w[1]] && !r[w[2]] ? w[3] : 0);
+            break;
         case OP_FETCH: {
             Storage *storage = program->storages[w[1]];
             bool overwritten = PyBytes_AsString(program->uses)[w[1]] == USE_OVERWRITE;
@@ -152,11 +185,17 @@ static PyObject *interpret(Program *program, Frame *frame) {
             w += 3 + w[2];
             break;
         }
-        case OP_ARENA:
-            if (block_reserve(&frame->arenas[w[1]], r[w[2]])) return NULL;
-            r[w[0]] = (intptr_t)frame->arenas[w[1]].start;
+        case OP_GROW:
+        case OP_ARENA: {
+            Block *block = &frame->arenas[w[1]];
+            if (!block->start || (size_t)r[w[2]] > block->capacity) {
+                take_gil(&released);
+                if ((opcode == OP_GROW ? block_grow : block_reserve)(block, r[w[2]])) return NULL;
+            }
+            r[w[0]] = (intptr_t)block->start;
             w += 3;
             break;
+        }
         case OP_ARRAY: {
             npy_intp sizes[NPY_MAXDIMS];
             for (int i = 0; i < w[3]; i++) sizes[i] = r[w[4 + i]];
@@ -194,13 +233,11 @@ static PyObject *interpret(Program *program, Frame *frame) {
             return results;
         }
     }
-    if (released) PyEval_RestoreThread(released);
+    take_gil(&released);
     Py_XDECREF(results);
     return PyObject_CallFunction(program->fail, "LLy#", (long long)fault.failure,
                                  (long long)fault.reported, (char *)r,
                                  PyBytes_Size(program->registers));
-overflow:
-    return PyErr_Format(PyExc_MemoryError, "a size does not fit 64 bits; use smaller sizes");
 }
 
 /* Unless `converted`, also gives None for values that need Python's conversions. */

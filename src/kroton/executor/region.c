@@ -119,7 +119,8 @@ Fault region_run(const int64_t *code, const int64_t *registers) {
     int64_t partitions = registers[code[PARTITIONS]];
     Progress taken[partitions];
     for (int64_t p = 0; p < partitions; p++) atomic_init(&taken[p].tiles, 0);
-    bool shares = code[SHARES_TILES] && partitions > 1;
+    bool shares = code[SHARES_TILES] && partitions > 1 &&
+                  registers[code[ROWS]] / partitions > registers[code[TILE]];
     Region region = {code, registers, shares ? taken : NULL, false, 0, {0, 0}};
     pool_run(run_partition, &region, partitions);
     return region.fault;

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kroton.errors import KrotonError
-from kroton.graph.op import size_of
+from kroton.graph.op import Primitive, size_of
 from kroton.graph.requirements import Requirement, failure
+from kroton.graph.scopes import TOP, Current, Entry, Exit, Loop, Scope, Stack, innermost
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import Atom, Size, symbols_of
 from kroton.graph.traversal import postorder
@@ -21,10 +24,11 @@ class Check(NamedTuple):
     requirement: Requirement
     node: Apply
     shapes: Sequence[Sequence[Size]]
+    guard: Size = 1
 
     @property
-    def symbols(self) -> frozenset[Atom]:
-        return symbols_of([self.requirement.left, self.requirement.right])
+    def sizes(self) -> tuple[Size, ...]:
+        return self.requirement.left, self.requirement.right, self.guard
 
     def error(self, evaluate: Callable[[Size], Size]) -> KrotonError:
         broken, node = self.requirement, self.node
@@ -35,10 +39,28 @@ class Check(NamedTuple):
 
 
 class Binding(NamedTuple):
-    """Where a symbol gets its value: an axis of a variable or, if None, the int64 scalar itself."""
+    """Where a symbol gets its value: an axis of a variable or, if None, the int64 scalar itself.
+
+    The symbols of a loop are bound to its `Entry` or `Exit`, at axis 0.
+    """
 
     variable: Variable
     axis: int | None
+
+
+def sizes_used(x: Variable) -> list[Size]:
+    """The sizes of `x` and, if it is a size itself, its value."""
+    is_size = isinstance(x.producer, Primitive) and not x.operands
+    return [*x.sizes, size_of(x)] if is_size else list(x.sizes)
+
+
+class Live(NamedTuple):
+    """What a call computes. A loop has only the carries and stacks that something needs."""
+
+    variables: list[Variable]  # Each after what it needs; a loop's body comes before its exit.
+    checks: list[Check]
+    carries: dict[Loop, list[int]]
+    stacks: dict[Loop, list[Variable]]
 
 
 @dataclass
@@ -51,26 +73,71 @@ class FrozenGraph:
     updates: dict[Variable, Variable]
     checks: list[Check]
     bindings: dict[Atom, Binding]
+    scopes: dict[Variable, Scope]
 
-    def symbols_in(self, x: Variable) -> list[Atom]:
-        """The symbols that must be bound before `x` is computed."""
-        value = [size_of(x)] if x.owner and not x.owner.inputs else []
-        return sorted(symbols_of([*x.sizes, *value]))
+    def scope(self, x: Variable) -> Scope:
+        return self.scopes.get(x, TOP)
 
-    def variables(self) -> list[Variable]:
-        """All that a call computes, each after what it needs."""
+    def sources(self, sizes: Iterable[Size]) -> list[Variable]:
+        return [self.bindings[symbol].variable for symbol in sorted(symbols_of(sizes))]
 
-        def needs(x: Variable) -> list[Variable]:
-            siblings = x.owner.outputs if x.owner else []
-            sources = [self.bindings[s].variable for y in siblings for s in self.symbols_in(y)]
-            return [*x.operands, *(source for source in sources if source not in siblings)]
+    def loop_of(self, sizes: Iterable[Size]) -> Loop | None:
+        return innermost(self.scope(source).loop for source in self.sources(sizes))
 
-        checked = (self.bindings[s].variable for c in self.checks for s in sorted(c.symbols))
-        roots = [*self.inputs, *self.shared, *checked, *self.outputs, *self.updates.values()]
-        return postorder(roots, needs)
+    def sizes_needed(self, x: Variable) -> list[Size]:
+        """The sizes whose symbols must be bound before the node of `x` runs, or by it."""
+        siblings = x.owner.outputs if x.owner else []
+        count = [x.producer.loop.count] if isinstance(x.producer, Entry) else []
+        return [self.scope(x).guard, *count, *(size for y in siblings for size in sizes_used(y))]
+
+    def _needs(self, x: Variable) -> list[Variable]:
+        sources = self.sources(self.sizes_needed(x))
+        return [*x.operands, *(source for source in sources if source.owner is not x.owner)]
+
+    @functools.cached_property
+    def live(self) -> Live:
+        checks: dict[Loop | None, list[Check]] = defaultdict(list)
+        for check in self.checks:
+            checks[self.loop_of(check.sizes)].append(check)
+
+        def checked(loop: Loop | None) -> list[Variable]:
+            return self.sources(size for check in checks[loop] for size in check.sizes)
+
+        def controls(loop: Loop) -> list[Variable]:
+            entry = self.bindings[loop.done].variable
+            stop = [] if loop.stop is None else [loop.stop]
+            return [entry, *checked(loop), *self.sources(loop.settled), *stop]
+
+        def around(x: Variable) -> list[Variable]:
+            op = x.producer
+            if isinstance(op, Current):
+                return [*self._needs(x), op.loop.carries[op.number].next]
+            return [*self._needs(x), *controls(op.loop)] if isinstance(op, Exit) else self._needs(x)
+
+        roots = [*self.inputs, *self.shared, *checked(None), *self.outputs, *self.updates.values()]
+        variables = postorder(roots, around)
+        loops = [x.producer.loop for x in variables if isinstance(x.producer, Exit)]
+        live = Live(variables, checks[None], defaultdict(list), defaultdict(list))
+        for x in variables:
+            if isinstance(x.producer, Current):
+                live.carries[x.producer.loop].append(x.producer.number)
+            elif isinstance(x.producer, Stack):
+                live.stacks[x.producer.loop].append(x)
+
+        def before(x: Variable) -> list[Variable]:
+            if not isinstance(x.producer, Exit):
+                return self._needs(x)
+            loop = x.producer.loop
+            carried = [part for number in live.carries[loop] for part in loop.carries[number]]
+            rows = [stack.operands[1] for stack in live.stacks[loop]]
+            return [*self._needs(x), *controls(loop), *carried, *rows]
+
+        inner = [check for loop in loops for check in checks[loop]]
+        order = postorder(roots, before) if loops else variables
+        return live._replace(variables=order, checks=checks[None] + inner)
 
     def toposort(self) -> list[Apply]:
-        return list(dict.fromkeys(x.owner for x in self.variables() if x.owner))
+        return list(dict.fromkeys(x.owner for x in self.live.variables if x.owner))
 
     @property
     def apply_nodes(self) -> set[Apply]:

@@ -17,7 +17,9 @@ from kroton.graph.variable import Variable, constant
 
 def _stored(value: Any) -> Storage:
     """Pickles name this function, and hold only the value of a storage."""
-    return Storage(np.require(value, requirements="CAW") if type(value) is np.ndarray else value)
+    return Storage(
+        np.require(value, requirements=["C", "A", "W"]) if type(value) is np.ndarray else value
+    )
 
 
 copyreg.pickle(Storage, lambda storage: (_stored, (storage.value,)))
@@ -53,7 +55,9 @@ class SharedVariable(Variable):
         except ArgumentError as error:
             raise ArgumentError(f"bad value for the shared variable {self}: {error}") from None
         if isinstance(self.type, TensorType):
-            return np.require(value, requirements="CA") if borrow else np.array(value, order="C")
+            return (
+                np.require(value, requirements=["C", "A"]) if borrow else np.array(value, order="C")
+            )
         return value if borrow else copy.deepcopy(value)
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:

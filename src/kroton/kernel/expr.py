@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -22,11 +22,12 @@ class Buffer:
 
     A `given` buffer is an argument, a constant, a shared variable or a host step's result. An
     `array` is a new NumPy array. A `partial` has `elements` for each partition of the work.
+    A `state` is a loop's carry, and a `growing` buffer gets its rows as a loop makes them.
     """
 
     dtype: str
     elements: Size
-    role: Literal["temporary", "given", "array", "partial"] = "temporary"
+    role: Literal["temporary", "given", "array", "partial", "state", "growing"] = "temporary"
 
     @property
     def itemsize(self) -> int:
@@ -42,7 +43,7 @@ class Expr:
     """
 
     __slots__ = ("__weakref__", "args", "axes", "dtype", "op", "payload")
-    _interned: WeakValueDictionary[Any, Expr] = WeakValueDictionary()
+    _interned: ClassVar[WeakValueDictionary[Any, Expr]] = WeakValueDictionary()
 
     op: str
     dtype: str

@@ -93,7 +93,7 @@ class Nest:
 
     @functools.cached_property
     def cross_axis(self) -> int | None:
-        """A kept axis along which some access is contiguous, when the lanes are not: a transpose."""
+        """A kept axis along which an access is contiguous instead of the lanes: a transpose."""
         if self.ordered or self.lane_axis is None or self.is_reduced(self.lane_axis):
             return None
         if any(store.accumulate or store.start for store in self.stores):

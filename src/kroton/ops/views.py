@@ -210,8 +210,9 @@ def _may_be_wildcard(size: Size) -> bool:
 
 @dataclass(frozen=True)
 class Reshape(Map):
-    """`Reshape()(x, *sizes)`. One size may be -1."""
+    """`Reshape()(x, *sizes)`. One size may be -1, unless they are `exact`."""
 
+    exact: bool = False
     tensors = 1
     rearranges = True
 
@@ -225,7 +226,7 @@ class Reshape(Map):
         total, sizes = sz.product(x.sizes), list(wanted)
         problem = "the new shape (" + ", ".join(["{}"] * len(wanted)) + ") does not fit"
         for axis, size in enumerate(wanted):
-            if _may_be_wildcard(size):
+            if not self.exact and _may_be_wildcard(size):
                 others = sz.product(wanted[:axis] + wanted[axis + 1 :])
                 sizes[axis] = sz.if_negative(size, sz.quotient(total, others), size)
                 need.at_most(-1, size, problem, *wanted)

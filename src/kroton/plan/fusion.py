@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from kroton.graph.scopes import Loop, Scope
 from kroton.graph.variable import Variable
-from kroton.ops.lowering import Assembly, Fold, Guard, Layout, Map
+from kroton.ops.lowering import Fold, Guard, Layout, Map
 from kroton.plan.layouts import Use, is_pointwise, loop_sizes
 
 MAX_NEST_NODES = 48  # Bounds the compile time of a kernel, and the depth of lowering it.
@@ -15,10 +16,20 @@ MAX_RECOMPUTED_COST = 7  # About what it costs to write a value out and read it 
 MAX_RECOMPUTATIONS = 12
 
 
+class Reading(NamedTuple):
+    """How a node reads its operands."""
+
+    uses: list[Use]  # Inside whatever nest computes the node.
+    demands: dict[int, Layout]  # From memory; by position.
+    pieces: Sequence[Variable]  # Each in a nest of its own.
+    loop: Loop | None  # That the reading is done in.
+
+
 class Context(NamedTuple):
     """A place where a value is wanted: in which nest, and through which views."""
 
     nest: Hashable
+    loop: Loop | None
     path: Hashable = None
     repeated: bool = False
 
@@ -34,19 +45,21 @@ def _cost(x: Variable) -> int:
     return x.producer.cost if isinstance(x.producer, Map) else 1
 
 
-def _cheap_values(order: Sequence[Variable], uses: Mapping[Variable, list[Use]]) -> set[Variable]:
+def _cheap_values(order: Sequence[Variable], readings: Mapping[Variable, Reading]) -> set[Variable]:
     """Values better recomputed than stored: a few instructions on at most one large operand."""
     cones: dict[Variable, tuple[frozenset[Variable], frozenset[Variable]]] = {}
     for x in order:
-        if x not in uses or not is_inlinable(x):
+        if x not in readings or not is_inlinable(x):
             continue
-        nodes, sources = {x}, set()
-        for operand in (use.operand for use in uses[x] if not use.repeated):
+        uses = readings[x].uses
+        nodes = {x}
+        sources: set[Variable] = set()
+        for operand in (use.operand for use in uses if not use.repeated):
             inner, outer = cones.get(operand, ((), [operand]))
             nodes.update(inner)
             sources.update(outer)
         if _cost(x) == 0 and len(nodes) > MAX_RECOMPUTED_COST:
-            nodes, sources = {x}, {use.operand for use in uses[x]}
+            nodes, sources = {x}, {use.operand for use in uses}
         if len(sources) <= 1 and sum(map(_cost, nodes)) <= MAX_RECOMPUTED_COST:
             cones[x] = frozenset(nodes), frozenset(sources)
     return set(cones)
@@ -54,47 +67,42 @@ def _cheap_values(order: Sequence[Variable], uses: Mapping[Variable, list[Use]])
 
 def choose_stored(
     order: Sequence[Variable],
-    uses: Mapping[Variable, list[Use]],
-    demands: Mapping[Variable, Mapping[int, Layout]],
+    readings: Mapping[Variable, Reading],
     wanted: Sequence[tuple[Variable, Layout]],
+    scope: Callable[[Variable], Scope],
 ) -> set[Variable]:
-    """The computed values that get a nest and a buffer of their own.
-
-    `uses` has an entry for every native node, `demands` the operands that a node needs in memory,
-    and `wanted` what the caller needs there.
-    """
-    cheap = _cheap_values(order, uses)
+    """The computed values that get a nest and a buffer of their own."""
+    cheap = _cheap_values(order, readings)
     contexts: dict[Variable, set[Context]] = defaultdict(set)
     nest_nodes: Counter[Hashable] = Counter()
     paths: dict[Hashable, int] = {}
     stored = set()
     for x, layout in wanted:
-        contexts[x].add(Context((x, layout)))
+        contexts[x].add(Context((x, layout), scope(x).loop))
     for x in reversed(order):
         places = contexts.pop(x, set())
-        for position, layout in demands.get(x, {}).items():
-            contexts[x.operands[position]].add(Context((x.operands[position], layout)))
-        if x not in uses:
+        if x not in readings:
             continue
-        single = len(places) == 1 and not any(place.repeated for place in places)
-        few = len(places) <= MAX_RECOMPUTATIONS
+        op, (uses, demands, pieces, loop) = x.producer, readings[x]
+        repeated = any(place.repeated or place.loop is not loop for place in places)
+        single, few = len(places) == 1 and not repeated, len(places) <= MAX_RECOMPUTATIONS
         room = all(nest_nodes[place.nest] < MAX_NEST_NODES for place in places)
         if not (is_inlinable(x) and room and (single or (x in cheap and few))):
             stored.add(x)
-            places = {Context(x)}
+            places = {Context(x, loop)}
         nest_nodes.update(place.nest for place in places)
-        op = x.producer
-        in_memory = {x.operands[position] for position in demands.get(x, {})}
-        if isinstance(op, Assembly):
-            for position, operand in enumerate(x.operands[: op.tensors]):
-                if operand not in in_memory:
-                    contexts[operand].add(Context((x, position)))
-        for use in uses[x]:
-            if use.operand in in_memory:
-                continue
+        in_memory = {x.operands[position]: layout for position, layout in demands.items()}
+        for operand, layout in in_memory.items():
+            contexts[operand].add(Context((operand, layout), scope(operand).loop))
+        for position, operand in enumerate(pieces):
+            if operand not in in_memory:
+                contexts[operand].add(Context((x, position), loop))
+        for use in (use for use in uses if use.operand not in in_memory):
             rereads = isinstance(op, Map) and op.rereads and use.operand is x.operands[0]
-            for nest, path, repeated in places:
+            for place in places:
+                path = place.path
                 if not is_pointwise(x) or use.repeated:
                     path = paths.setdefault((path, None if is_pointwise(x) else x), len(paths))
-                contexts[use.operand].add(Context(nest, path, repeated or use.repeated or rereads))
+                again = place.repeated or use.repeated or rereads
+                contexts[use.operand].add(Context(place.nest, place.loop, path, again))
     return stored

@@ -77,7 +77,7 @@ def _following(use: Use, order: Order, count: int) -> Order:
 
 
 def loop_order(x: Variable, uses: Sequence[Use], orders: Mapping[Variable, Order]) -> Order:
-    """Follow the operand with the most axes. Any order wins over the default, which says nothing."""
+    """Follow the operand with the most axes. Any order wins over the plain default."""
     count = len(loop_sizes(x))
     best = plain = tuple(range(count))
     most = 1

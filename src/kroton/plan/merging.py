@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from kroton.kernel.expr import Buffer
+from kroton.kernel.expr import Access, Buffer
 from kroton.kernel.nest import Nest
 from kroton.plan.steps import NestStep, Region, Split, Step
 
@@ -25,7 +25,7 @@ def _is_simple(nest: Nest) -> bool:
 
 
 def _meet_pointwise(first: Nest, second: Nest, buffers: set[Buffer]) -> bool:
-    places = set()
+    places: set[Access] = set()
     for nest in (first, second):
         stores = [store for store in nest.stores if store.access.buffer in buffers]
         loads = [load for load in nest.loads if load.payload.buffer in buffers]
@@ -39,10 +39,8 @@ def _can_merge(first: NestStep, second: NestStep) -> bool:
     a, b = first.nest, second.nest
     if a.sizes != b.sizes or a.lane_axis != b.lane_axis or not (_is_simple(a) and _is_simple(b)):
         return False
-    if (
-        (a.reduced and b.reduced and a.reduced != b.reduced)
-        or a.joins_next != b.joins_next
-        and not _share(first, second)
+    if (a.reduced and b.reduced and a.reduced != b.reduced) or (
+        a.joins_next != b.joins_next and not _share(first, second)
     ):
         return False
     return (

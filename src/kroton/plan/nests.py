@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from kroton.graph import sizes as sz
@@ -13,7 +15,7 @@ from kroton.kernel.nest import Nest, Store, Trap
 from kroton.ops.lowering import At, Fold, Guard, Layout, Map, Sweep, Write
 from kroton.plan.layouts import Order, loop_sizes
 from kroton.plan.splits import SMALL_WORK, is_small, nest_step
-from kroton.plan.steps import Step, View
+from kroton.plan.steps import Place, Step, View
 
 _SHORT_REDUCTION = 4  # Not worth the lanes of a vector.
 _PARTIAL_ALIGNMENT = 16  # Elements; keeps two threads' partial results off one cache line.
@@ -67,18 +69,22 @@ class _Reader:
 class Nests:
     """Collects steps. `views` says where each stored value lies."""
 
-    def __init__(self, threads: int, estimate: Callable[[Size], int]) -> None:
+    def __init__(
+        self, threads: int, estimate: Callable[[Size], int], places: dict[Variable, Place]
+    ) -> None:
         self.threads, self.estimate = threads, estimate
-        self.stage = 0
+        self.places, self.place = places, Place()  # The latter is that of the steps being added.
+        self.homes: dict[Buffer, Place] = {}
         self.steps: list[Step] = []
         self.views: dict[Variable, View] = {}
         self.orders: dict[Variable, Order] = {}
         self.partials: dict[Buffer, Atom] = {}
+        self.prepared: dict[Hashable, View] = {}  # For the target, by whatever it likes.
         self._arguments: dict[Variable, list[Any]] = {}
-        self._copies: dict[tuple[Variable | View, Layout], View] = {}
+        self._copies: dict[tuple[Variable, Layout], View] = {}
 
     def add(self, step: Step) -> Step:
-        step.stage = self.stage
+        step.place = self.place
         self.steps.append(step)
         return step
 
@@ -86,7 +92,9 @@ class Nests:
         return self.add(nest_step(nest, self.estimate, points))
 
     def allocate(self, dtype: str, sizes: Sequence[Size], order: Order | None = None) -> View:
-        return View.dense(Buffer(dtype, sz.product(sizes)), sizes, order)
+        buffer = Buffer(dtype, sz.product(sizes))
+        self.homes[buffer] = self.place
+        return View.dense(buffer, sizes, order)
 
     def arguments(self, x: Variable) -> list[Any]:
         if x not in self._arguments:
@@ -96,11 +104,15 @@ class Nests:
 
     def standing_for(self, view: View) -> Variable:
         x = new_tensor(view.buffer.dtype, view.sizes)
-        self.views[x] = view
+        self.views[x], self.places[x] = view, self.place
         return x
 
-    def place_operand(self, x: Variable, position: int, view: View) -> None:
-        self.arguments(x)[position] = self.standing_for(view)
+    @contextmanager
+    def beside(self, x: Variable) -> Iterator[None]:
+        """Add steps where `x` is computed, which may be outside the current loop."""
+        previous, self.place = self.place, self.places[x]
+        yield
+        self.place = previous
 
     def existing_view(self, x: Variable) -> View | None:
         """Where `x` lies already, if it is stored or is only a view of something stored."""
@@ -119,18 +131,22 @@ class Nests:
         if (x, layout) not in self._copies:
             view = self.existing_view(x)
             if view is None or not _satisfies(view, layout):
-                view = self.allocate(x.dtype, x.sizes, layout.order or self.orders.get(x))
-                if not _satisfies(view, layout):
-                    view = self.allocate(x.dtype, x.sizes)
-                self.copy(x, view)
+                with self.beside(x):
+                    view = self.allocate(x.dtype, x.sizes, layout.order or self.orders.get(x))
+                    if not _satisfies(view, layout):
+                        view = self.allocate(x.dtype, x.sizes)
+                    self.copy(x, view)
             self._copies[x, layout] = view
         return self._copies[x, layout]
 
-    def arranged(self, view: View, order: Order) -> View:
-        key = (view, Layout(order))
-        if key not in self._copies:
-            self._copies[key] = self.in_memory(self.standing_for(view), Layout(order))
-        return self._copies[key]
+    def arranged(self, x: Variable, view: View, order: Order) -> View:
+        """`x`, which lies in `view`, with its axes in this order."""
+        if (x, Layout(order)) not in self._copies:
+            with self.beside(x):
+                self._copies[x, Layout(order)] = self.in_memory(
+                    self.standing_for(view), Layout(order)
+                )
+        return self._copies[x, Layout(order)]
 
     def copy(self, x: Variable, target: View) -> Step:
         def nest_in(order: Sequence[int]) -> Nest:
@@ -198,7 +214,7 @@ class Nests:
         """Room for one result for each partition of the step that writes it."""
         elements = sz.ceiling(sz.product(sizes), _PARTIAL_ALIGNMENT) * _PARTIAL_ALIGNMENT
         buffer = Buffer(dtype, elements, "partial")
-        self.partials[buffer] = sz.new_symbol()
+        self.partials[buffer], self.homes[buffer] = sz.new_symbol(), self.place
         return View.dense(buffer, sizes, order)
 
     def combine(self, partial: View, order: Sequence[int], combiner: str, target: View) -> None:
@@ -256,5 +272,5 @@ def _satisfies(view: View, layout: Layout) -> bool:
     return all(
         view.strides[outer] == view.strides[inner] * view.sizes[inner]
         for run in layout.runs
-        for outer, inner in zip(run, run[1:], strict=False)
+        for outer, inner in itertools.pairwise(run)
     )

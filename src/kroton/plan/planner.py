@@ -8,18 +8,22 @@ from typing import Protocol
 
 from kroton.graph import sizes as sz
 from kroton.graph.frozen import FrozenGraph
-from kroton.graph.sizes import Atom, Size
+from kroton.graph.scopes import Boundary, Current, Exit, Final, Loop, Stack, narrowed
+from kroton.graph.sizes import Size
 from kroton.graph.types import COMPLEXES, TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.kernel.expr import Buffer
+from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.lowering import Assembly, Fold, Guard, Layout, Lowered, Map, Sweep
-from kroton.plan.fusion import choose_stored, is_inlinable
+from kroton.plan.fusion import Reading, choose_stored, is_inlinable
 from kroton.plan.layouts import Order, Use, loop_order, uses_of
 from kroton.plan.nests import Nests
+from kroton.plan.overwriting import overwrite, patches
 from kroton.plan.schedule import schedule
-from kroton.plan.steps import HostStep, Plan, Stage, View
+from kroton.plan.staging import Staging
+from kroton.plan.steps import HostStep, LoopPlan, Plan, Stage, Step, View
 
 
 class Target(Protocol):
@@ -34,199 +38,217 @@ class Target(Protocol):
         """Add the steps that compute a contraction."""
 
 
-def _is_tensor(x: Variable) -> bool:
-    return isinstance(x.type, TensorType)
+def _lives_in_python(x: Variable) -> bool:
+    return not isinstance(x.type, TensorType) or x.dtype in COMPLEXES
 
 
 def _is_native(node: Apply) -> bool:
     op = node.op
     if not isinstance(op, Lowered) or (isinstance(op, Elemwise) and op.scalar.cost is None):
         return False
-    return all(x.dtype not in COMPLEXES for x in (*node.inputs, *node.outputs))
+    return not any(map(_lives_in_python, (*node.inputs, *node.outputs)))
 
 
 def _c_order(x: Variable) -> Layout:
     return Layout(tuple(range(x.ndim)))
 
 
-def _lives_in_python(x: Variable) -> bool:
-    return not _is_tensor(x) or x.dtype in COMPLEXES
-
-
 class _Planner:
     def __init__(self, graph: FrozenGraph, target: Target, estimate: Callable[[Size], int]) -> None:
-        self.graph, self.target, self.estimate = graph, target, estimate
-        self.nests = Nests(target.threads, estimate)
-        self.order = graph.variables()
-        self.plan = Plan([], {}, {}, [], {}, set(), {}, {}, self.nests.partials)
-        self.stages: dict[Variable, int] = {}
-        self.uses: dict[Variable, list[Use]] = {}
-        self.demands: dict[Variable, dict[int, Layout]] = {}
-        self.loop_orders: dict[Variable, Order] = {}
-        self.host_steps: dict[Apply, tuple[int, HostStep]] = {}
-        self.host_operands: dict[Variable, Buffer | Variable] = {}
-        self.readers = Counter([*graph.outputs, *graph.updates.values()])
-        self.readers.update(
-            binding.variable for binding in graph.bindings.values() if binding.axis is None
+        self.graph, self.live, self.target, self.estimate = graph, graph.live, target, estimate
+        self.staging = Staging(graph, _is_native)
+        places = {x: self.staging.place(x) for x in self.live.variables}
+        self.nests = Nests(target.threads, estimate, places)
+        entry = [s for s, (x, axis) in graph.bindings.items() if not x.owner and axis is not None]
+        self.plan = Plan(
+            stages=[Stage(loop) for loop in self.staging.loops],
+            symbol_stages={
+                s: self.staging.symbol_stage(s) for s in (*entry, *self.staging.symbols)
+            },
+            partials=self.nests.partials,
+            homes=self.nests.homes,
         )
+        self.readings: dict[Variable, Reading] = {}  # Of all that native code computes.
+        self.loop_orders: dict[Variable, Order] = {}
+        self.wanted: list[Variable] = []  # In memory, in C order.
+        self.chains: dict[Variable, list[Variable]] = {}
+        self.host_steps: set[Apply] = set()
+        self.host_operands: dict[Variable, Buffer | Variable] = {}
+        self.readers: Counter[Variable] = Counter()
 
     def run(self) -> Plan:
-        for symbol, (x, axis) in self.graph.bindings.items():
-            if x.owner is None and axis is not None:
-                self._symbol_stage(symbol)
-        for x in self.order:
-            self._analyse(x)
-        updates = {old: new for old, new in self.graph.updates.items() if old is not new}
-        self.plan.overwritten = {
-            old
+        graph, plan, nests = self.graph, self.plan, self.nests
+        loaded = {
+            s: graph.bindings[s].variable
+            for s in plan.symbol_stages
+            if graph.bindings[s].axis is None
+        }
+        updates = {old: new for old, new in graph.updates.items() if old is not new}
+        in_place = {
+            old: new
             for old, new in updates.items()
             if old.sizes == new.sizes and not _lives_in_python(old)
         }
-        patches = {old: self._patches(old, updates[old]) for old in self.plan.overwritten}
-        deferred = {x for chain in patches.values() for x in chain}
+        self._want([*graph.outputs, *loaded.values(), *updates.values()])
+        for x in self.live.variables:
+            self._analyse(x)
+        carried = [self._carried(loop).items() for loop in list(self.live.carries)]
+        for old, new in (*in_place.items(), *(pair for pairs in carried for pair in pairs)):
+            chain = patches(old, new, self.readers)
+            self.chains[old] = (
+                chain if all(graph.scope(x) == graph.scope(old) for x in chain) else []
+            )
+        deferred = {x for chain in self.chains.values() for x in chain}
         for x in deferred:
-            self.demands[x] = {1: Layout()}
-        for check in self.graph.checks:
-            for symbol in check.symbols:
-                self._symbol_stage(symbol)
-        sources = {s: self.graph.bindings[s] for s in self.plan.symbol_stages}
-        loaded = {s: binding.variable for s, binding in sources.items() if binding.axis is None}
-        wanted = [
-            (x, _c_order(x)) for x in (*self.graph.outputs, *loaded.values()) if _is_tensor(x)
-        ]
-        stored = choose_stored(
-            self.order,
-            self.uses,
-            self.demands,
-            wanted + [(x, _c_order(x)) for x in updates.values() if _is_tensor(x)],
-        )
-        for x in self.order:
-            self._lower(x, x in stored and x not in deferred)
-        self.plan.loaded = {symbol: self._in_memory(x, Layout()) for symbol, x in loaded.items()}
-        self.plan.results = [self._own_array(x) for x in self.graph.outputs]
-        self.plan.replaced = {
-            old: self._own_array(new) for old, new in updates.items() if old not in patches
+            self.readings[x].demands[1] = Layout()
+        wanted = [(x, _c_order(x)) for x in self.wanted if not _lives_in_python(x)]
+        stored = choose_stored(self.live.variables, self.readings, wanted, graph.scope) - deferred
+        sizes = set(loaded.values())
+        for x in self.live.variables:
+            self._lower(x, x in stored)
+            if x in sizes:  # Now, since a loop's steps are planned in order.
+                nests.in_memory(x, _c_order(x))
+        plan.loaded = {symbol: nests.in_memory(x, _c_order(x)) for symbol, x in loaded.items()}
+        plan.results = [self._own_array(x) for x in graph.outputs]
+        plan.replaced = {
+            old: self._own_array(new) for old, new in updates.items() if old not in in_place
         }
-        last = max([0, *self.stages.values(), *self.plan.symbol_stages.values()])
-        self._commit(
-            {old: patches[old] or new for old, new in updates.items() if old in patches}, last
-        )
-        self.plan.stages = [Stage() for _ in range(last + 1)]
-        for stage, step in self.host_steps.values():
-            self.plan.stages[stage].host_steps.append(step)
-        kept = {view.buffer for view in self.plan.loaded.values()}
-        for region in schedule(self.nests.steps, kept, self.target.threads, self.estimate):
-            self.plan.stages[region.steps[0].stage].regions.append(region)
-        return self.plan
+        plan.overwritten = set(in_place)
+        for step in overwrite(nests, in_place, self.chains, self.staging.last(None)):
+            step.commits = True
+        self._schedule()
+        return plan
 
-    def _symbol_stage(self, symbol: Atom) -> int:
-        """A value that is computed can serve as a size only from the next stage on."""
-        x, axis = self.graph.bindings[symbol]
-        stage = self.stages.get(x, 0) + (axis is None and x.owner is not None)
-        self.plan.symbol_stages[symbol] = stage
-        return stage
+    def _schedule(self) -> None:
+        plan = self.plan
+        flags = [loop.stop for loop in plan.loops.values() if loop.stop]
+        kept = {view.buffer for view in (*plan.loaded.values(), *flags)}
+        by_stage: list[list[Step]] = [[] for _ in plan.stages]
+        for step in self.nests.steps:
+            by_stage[step.place.stage].append(step)
+        for region in schedule(by_stage, kept, self.target.threads, self.estimate):
+            plan.stages[region.place.stage].regions.append(region)
+
+    def _want(self, variables: list[Variable]) -> None:
+        self.wanted += variables
+        self.readers.update(variables)
+
+    def _carried(self, loop: Loop) -> dict[Variable, Variable]:
+        """The tensors that a step of the loop changes, and their next values."""
+        carries = (loop.carries[number] for number in self.live.carries[loop])
+        return {
+            c.current: c.next
+            for c in carries
+            if c.next is not c.current and not _lives_in_python(c.next)
+        }
 
     def _analyse(self, x: Variable) -> None:
         node, orders = x.owner, self.nests.orders
         orders[x] = tuple(range(len(x.sizes)))
         if node is None:
-            self.stages[x] = 0
-            return
-        self.readers.update(node.inputs)
-        symbols = [symbol for out in node.outputs for symbol in self.graph.symbols_in(out)]
-        earlier = [s for s in symbols if self.graph.bindings[s].variable.owner is not node]
-        stage = max([0, *map(self._symbol_stage, earlier), *(self.stages[y] for y in node.inputs)])
-        if not _is_native(node):
-            self.stages.update(dict.fromkeys(node.outputs, stage + 1))
-            for symbol in symbols:
-                self._symbol_stage(symbol)
-            operands = enumerate(node.inputs)
-            self.demands[x] = {i: _c_order(y) for i, y in operands if not _lives_in_python(y)}
             return
         op = node.op
-        self.stages[x], self.uses[x] = stage, uses_of(x)
-        if isinstance(op, Contraction):
-            orders[x], self.demands[x] = self.target.layouts(x)
-            return
-        self.demands[x] = op.layouts(x, *op.arguments(node.inputs))
-        if isinstance(op, Map | Fold):
-            self.loop_orders[x] = loop_order(x, self.uses[x], orders)
-            orders[x] = tuple(axis for axis in self.loop_orders[x] if axis < x.ndim)
+        self.readers.update(node.inputs)
+        if isinstance(op, Exit):
+            stop = [] if op.loop.stop is None else [op.loop.stop]
+            self._want([*self._carried(op.loop).values(), *stop])
+        elif isinstance(op, Boundary):
+            if node.inputs and not _lives_in_python(x):
+                pieces = [] if isinstance(op, Final) else node.inputs[1:]
+                loop = op.loop if isinstance(op, Stack) else op.loop.parent
+                self.readings[x] = Reading([], {}, pieces, loop)
+        elif not _is_native(node):
+            self.wanted += node.inputs
         else:
-            orders[x] = orders[node.inputs[0]]
+            self.readings[x] = self._read(x, node)
+
+    def _read(self, x: Variable, node: Apply) -> Reading:
+        op, orders, loop = node.op, self.nests.orders, self.graph.scope(x).loop
+        if isinstance(op, Contraction):
+            orders[x], demands = self.target.layouts(x)
+            return Reading([], demands, [], loop)
+        demands = op.layouts(x, *op.arguments(node.inputs))
+        if isinstance(op, Map | Fold):
+            uses = uses_of(x)
+            self.loop_orders[x] = loop_order(x, uses, orders)
+            orders[x] = tuple(axis for axis in self.loop_orders[x] if axis < x.ndim)
+            return Reading(uses, demands, [], loop)
+        orders[x] = orders[node.inputs[0]]
         if isinstance(op, Sweep):
-            self.uses[x] = [Use(y, (), False) for y in node.inputs]
-
-    def _patches(self, old: Variable, new: Variable) -> list[Variable]:
-        """The assemblies that lead from `old` to `new`, if they can write straight into `old`."""
-        chain = []
-        while isinstance(new.producer, Assembly) and new.producer.has_base:
-            if self.readers[new] > 1:
-                break
-            chain.append(new)
-            new = new.operands[0]
-        return chain[::-1] if new is old else []
-
-    def _in_memory(self, x: Variable, layout: Layout) -> View:
-        self.nests.stage = self.stages[x]
-        return self.nests.in_memory(x, layout)
+            return Reading([Use(y, (), False) for y in node.inputs], demands, [], loop)
+        return Reading([], demands, node.inputs[: op.tensors], loop)
 
     def _own_array(self, x: Variable) -> Buffer | Variable:
         """`x` as a new array that nothing else will hold."""
         if _lives_in_python(x):
             return x
-        view = self._in_memory(x, _c_order(x))
-        if view.buffer.role != "temporary" or not view.is_whole:
-            source, view = view, self.nests.allocate(x.dtype, x.sizes)
-            self.nests.copy(self.nests.standing_for(source), view)
+        nests = self.nests
+        view, nests.place = nests.in_memory(x, _c_order(x)), nests.places[x]
+        fresh = view.buffer.role == "temporary" and view.is_whole
+        if not fresh or nests.homes[view.buffer][1:] != nests.place[1:]:
+            source, view = view, nests.allocate(x.dtype, x.sizes)
+            nests.copy(nests.standing_for(source), view)
         view.buffer.role = "array"
         self.plan.arrays[view.buffer] = x.sizes
         return view.buffer
 
     def _host_operand(self, x: Variable) -> Buffer | Variable:
         if x not in self.host_operands:
-            self.host_operands[x] = x if x not in self.uses else self._own_array(x)
+            self.host_operands[x] = self._own_array(x) if x in self.readings else x
         return self.host_operands[x]
 
     def _lower(self, x: Variable, stored: bool) -> None:
-        nests, node = self.nests, x.owner
-        if x not in self.uses:
+        nests, node, op = self.nests, x.owner, x.producer
+        if isinstance(op, Boundary):
+            self._lower_boundary(x, op)
+        elif x in self.readings:
+            demands = self.readings[x].demands
+            views = [nests.in_memory(x.operands[i], layout) for i, layout in demands.items()]
+            for position, view in zip(demands, views, strict=True):
+                nests.arguments(x)[position] = nests.standing_for(view)
+            if stored:
+                nests.place = nests.places[x]
+                nests.views[x] = self._compute(x, views)
+        else:
             if node is not None and node not in self.host_steps:
-                step = HostStep(node, [self._host_operand(y) for y in node.inputs])
-                self.host_steps[node] = self.stages[x] - 1, step
+                self.host_steps.add(node)
+                operands, place = list(map(self._host_operand, node.inputs)), nests.places[x]
+                step = HostStep(node, operands, place.guard, place.stage)
+                self.plan.stages[self.staging.place(x, earlier=1).stage].host_steps.append(step)
             if not _lives_in_python(x) and not (isinstance(x, Constant) and x.data.size == 1):
                 self.plan.given[x] = Buffer(x.dtype, sz.product(x.sizes), "given")
                 nests.views[x] = View.dense(self.plan.given[x], x.sizes)
-            return
-        assert node is not None
-        op = node.op
-        views = [self._in_memory(x.operands[i], layout) for i, layout in self.demands[x].items()]
-        for position, view in zip(self.demands[x], views, strict=True):
-            nests.place_operand(x, position, view)
-        if not stored:
-            return
-        nests.stage = self.stages[x]
-        out = nests.existing_view(x) if is_inlinable(x) else None
-        if out is None and isinstance(op, Assembly):
-            out = self._assemble(x, op)
-        elif out is None:
-            out = nests.allocate(x.dtype, x.sizes, nests.orders[x])
-            if is_inlinable(x):
-                nests.copy(x, out)
-            elif isinstance(op, Contraction):
-                self.target.contract(nests, x, views[0], views[1], out)
-            elif isinstance(op, Fold):
-                nests.fold(x, op, self.loop_orders[x], out)
-            elif isinstance(op, Guard):
-                nests.guard(x, op, out)
-            else:
-                nests.sweep(x, op, out)
-        nests.views[x] = out
+
+    def _compute(self, x: Variable, operands: list[View]) -> View:
+        nests, op = self.nests, x.producer
+        if is_inlinable(x) and (view := nests.existing_view(x)):
+            return view
+        if isinstance(op, Assembly):
+            return self._assemble(x, op)
+        out = nests.allocate(x.dtype, x.sizes, nests.orders[x])
+        if is_inlinable(x):
+            nests.copy(x, out)
+        elif isinstance(op, Contraction):
+            self.target.contract(nests, x, operands[0], operands[1], out)
+        elif isinstance(op, Fold):
+            nests.fold(x, op, self.loop_orders[x], out)
+        elif isinstance(op, Guard):
+            nests.guard(x, op, out)
+        elif isinstance(op, Sweep):
+            nests.sweep(x, op, out)
+        else:
+            assert isinstance(op, IfElse)
+            place, (then, otherwise, taken) = nests.place, nests.arguments(x)
+            for side, source in ((True, then), (False, otherwise)):
+                nests.place = place._replace(guard=narrowed(place.guard, taken, side))
+                nests.copy(source, View.dense(out.buffer, source.sizes, nests.orders[x]))
+        return out
 
     def _assemble(self, x: Variable, op: Assembly) -> View:
         nests, base = self.nests, x.operands[0]
-        disposable = base in self.uses and not is_inlinable(base) and self.readers[base] == 1
-        if op.has_base and disposable:
+        own = base in self.readings and not is_inlinable(base) and self.readers[base] == 1
+        alongside = self.graph.scope(base).loop is nests.place.loop
+        if op.has_base and own and alongside and not isinstance(base.producer, Boundary):
             out = nests.views[base]
         else:
             out = nests.allocate(x.dtype, x.sizes, nests.orders[x])
@@ -236,35 +258,44 @@ class _Planner:
             nests.write(write, out)
         return out
 
-    def _commit(self, changes: dict[Variable, Variable | list[Variable]], stage: int) -> None:
-        """Overwrite shared variables, from values that lie in none of them."""
-        nests = self.nests
-        at_risk = {self.plan.given[old] for old in changes}
+    def _lower_boundary(self, x: Variable, op: Boundary) -> None:
+        nests, loop = self.nests, op.loop
+        if isinstance(op, Exit):
+            self._close(loop, nests.places[x].stage)
+        elif isinstance(op, Final) and _lives_in_python(x):
+            self.plan.aliases[x] = x.operands[1]
+        elif isinstance(op, Final):
+            nests.views[x] = nests.views[x.operands[1]]
+        elif isinstance(op, Current) and not _lives_in_python(x):
+            nests.place = self.staging.before(loop)
+            view = nests.views[x] = nests.allocate(x.dtype, x.sizes)
+            view.buffer.role = "state"
+            nests.copy(x.operands[1], view)
 
-        def detached(view: View) -> View:
-            if view.buffer not in at_risk:
-                return view
-            copy = nests.allocate(view.buffer.dtype, view.sizes)
-            nests.stage = stage
-            nests.copy(nests.standing_for(view), copy)
-            return copy
-
-        sources = {}
-        for old, change in changes.items():
-            if isinstance(change, list):
-                for x in change:
-                    nests.place_operand(x, 1, detached(nests.views[nests.arguments(x)[1]]))
-            else:
-                sources[old] = nests.standing_for(detached(self._in_memory(change, _c_order(old))))
-        nests.stage = stage
-        for old, change in changes.items():
-            if not isinstance(change, list):
-                nests.copy(sources[old], nests.views[old]).commits = True
-                continue
-            for x in change:
-                assert isinstance(x.producer, Assembly)
-                for write in x.producer.writes(x, *nests.arguments(x)):
-                    nests.write(write, nests.views[old]).commits = True
+    def _close(self, loop: Loop, after: int) -> None:
+        """Add what ends a step: its rows are stacked, and then the carries move on."""
+        nests, last = self.nests, self.staging.last(loop)
+        carries = [loop.carries[number] for number in self.live.carries[loop]]
+        objects = [carry for carry in carries if _lives_in_python(carry.current)]
+        plan = self.plan.loops[loop] = LoopPlan(
+            self.staging.first(loop), last.stage, after, objects
+        )
+        for stack in self.live.stacks[loop]:
+            y, nests.place = stack.operands[1], self.staging.before(loop)
+            view = nests.views[stack] = nests.allocate(y.dtype, stack.sizes)
+            row = sz.product(y.sizes)
+            if loop.stops or stack.sizes[1:] != y.sizes:
+                view.buffer.role = "growing"
+                plan.growing[view.buffer] = row * (
+                    loop.count if loop.reverse else loop.position + 1
+                )
+            nests.place = last
+            nests.copy(y, View.dense(view.buffer, y.sizes)._replace(offset=loop.position * row))
+        if loop.stop is not None:
+            flag, nests.place = nests.in_memory(loop.stop, _c_order(loop.stop)), last
+            plan.stop = nests.allocate("int64", ())
+            nests.copy(nests.standing_for(flag), plan.stop)
+        overwrite(nests, self._carried(loop), self.chains, last)
 
 
 def make_plan(graph: FrozenGraph, target: Target, estimate: Callable[[Size], int]) -> Plan:

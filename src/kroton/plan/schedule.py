@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 
@@ -73,7 +74,7 @@ class _Growing:
 def _group(steps: Sequence[Step], threads: int, estimate: Callable[[Size], int]) -> list[Region]:
     """Work backwards from the results, so that a value is made just before its first reader."""
     before = _dependencies(steps)
-    commit_point = Step(reads=[], writes=[], splits={}, work=0, stage=max(s.stage for s in steps))
+    commit_point = Step(reads=[], writes=[], splits={}, work=0)
     before[commit_point] = set(filter(_can_fail, steps))
     commits = [step for step in steps if step.commits]
     for step in commits:
@@ -87,7 +88,7 @@ def _group(steps: Sequence[Step], threads: int, estimate: Callable[[Size], int])
             waiting[earlier] += 1
     # Small steps go as late as they can: placed first, they never stand between two large ones.
     rank = {
-        step: (-step.stage, not is_small(step.work), -depth[step], -number)
+        step: (not is_small(step.work), -depth[step], -number)
         for number, step in enumerate(ordered)
     }
     queue: list[tuple[tuple[int, ...], Step]] = []
@@ -128,7 +129,7 @@ def _group(steps: Sequence[Step], threads: int, estimate: Callable[[Size], int])
         while candidates and len(region.steps) < MAX_REGION_STEPS:
             step = min(candidates, key=rank.__getitem__)
             candidates = [other for other in candidates if other is not step]
-            options = region.options(step) if step.stage == seed.stage else []
+            options = region.options(step) if step.place == seed.place else []
             if options and not waiting[step] and keeps_threads_busy(region, options):
                 region.take(step, options)
                 candidates += place(step)
@@ -148,7 +149,7 @@ def _size(region: Region, private: Collection[Buffer], threads: int) -> None:
     region.work = sum(step.work for step in region.steps)
     if region.rows == UNSPLIT:
         return
-    region.grain = grain = max(split.grain for split in splits)
+    region.grain = grain = math.lcm(*(split.grain for split in splits))
     grains = sz.maximum(sz.ceiling(region.rows, grain), 1)
     region.partitions = sz.minimum(partitions_for(region.work, threads), grains)
     tile = TILE_BYTES // sz.maximum(row_bytes, 1) if row_bytes != 0 else 1
@@ -160,10 +161,13 @@ def _size(region: Region, private: Collection[Buffer], threads: int) -> None:
 
 
 def schedule(
-    steps: Sequence[Step], kept: Collection[Buffer], threads: int, estimate: Callable[[Size], int]
+    stages: Sequence[Sequence[Step]],
+    kept: Collection[Buffer],
+    threads: int,
+    estimate: Callable[[Size], int],
 ) -> list[Region]:
     """The regions in running order. Temporaries in `kept` are read from outside the steps."""
-    regions = _group(steps, threads, estimate) if steps else []
+    regions = [region for steps in stages for region in _group(steps, threads, estimate)]
     for region in regions:
         region.steps = merge_nests(region)
     drop_unread_stores(regions, kept)

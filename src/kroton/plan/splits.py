@@ -30,7 +30,7 @@ def is_small(work: Size) -> bool:
 
 
 def _pitch(nest: Nest, axes: int, rows: Size, access: Access, mask_axes: int) -> Size | None:
-    """The access stays inside its row if the rows tile the buffer, as it never leaves the buffer."""
+    """An access never leaves its buffer, so if the rows tile that, it never leaves its row."""
     strides = [access.address.stride(axis) for axis in range(axes)]
     nested = all(strides[a] == strides[a + 1] * nest.sizes[a + 1] for a in range(axes - 1))
     if not nested or mask_axes & ((1 << axes) - 1) or rows * strides[-1] != access.buffer.elements:

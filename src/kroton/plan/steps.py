@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kroton.graph import sizes as sz
+from kroton.graph.scopes import Carry, Loop
 from kroton.graph.sizes import Atom, Size
 from kroton.graph.variable import Apply, Variable
 from kroton.kernel.expr import Access, Buffer, Index
 from kroton.kernel.nest import Nest
+
+
+class Place(NamedTuple):
+    """When something runs: in which stage, and only if `guard` is 1."""
+
+    stage: int = 0
+    guard: Size = 1
+    loop: Loop | None = None
 
 
 class View(NamedTuple):
@@ -77,7 +86,7 @@ class Step:
     writes: list[Buffer]
     splits: dict[Size, Split]  # By row count, coarsest first.
     work: Size  # Roughly, vector lanes times instructions.
-    stage: int = 0
+    place: Place = field(default_factory=Place)
     commits: bool = False  # It overwrites a shared variable.
 
     def scratch_bytes(self, tile: Size) -> Size:
@@ -101,30 +110,57 @@ class Region:
     work: Size = 0
     local: dict[Buffer, Size] = field(default_factory=dict)  # Only a tile exists; with pitches.
 
+    @property
+    def place(self) -> Place:
+        return self.steps[0].place
+
 
 class HostStep(NamedTuple):
     """A node run by Python. A value is the buffer of an array, or a variable that holds it."""
 
     node: Apply
     operands: list[Buffer | Variable]
+    guard: Size
+    next_stage: int  # The first that has its results.
 
 
 @dataclass
 class Stage:
     """Sizes are bound and checked between stages; host steps run at the end of one."""
 
+    loop: Loop | None
     regions: list[Region] = field(default_factory=list)
     host_steps: list[HostStep] = field(default_factory=list)
 
 
 @dataclass
+class LoopPlan:
+    """The stages from `first` to `last` are repeated. Stage `after` has the loop's results."""
+
+    first: int
+    last: int
+    after: int
+    objects: list[Carry]  # The carries that are Python objects.
+    growing: dict[Buffer, Size] = field(default_factory=dict)  # With the elements a step needs.
+    stop: View | None = None
+
+
+@dataclass
 class Plan:
     stages: list[Stage]
-    given: dict[Variable, Buffer]
-    arrays: dict[Buffer, tuple[Size, ...]]
-    results: list[Buffer | Variable]
-    replaced: dict[Variable, Buffer | Variable]  # Shared variables that get a new array.
-    overwritten: set[Variable]  # Those that are updated where they lie.
-    loaded: dict[Atom, View]  # Symbols that are read from memory.
     symbol_stages: dict[Atom, int]
     partials: dict[Buffer, Atom]  # With the symbol that counts their partitions.
+    homes: dict[Buffer, Place]  # Where each buffer that the plan makes comes into being.
+    loops: dict[Loop, LoopPlan] = field(default_factory=dict)
+    given: dict[Variable, Buffer] = field(default_factory=dict)
+    aliases: dict[Variable, Variable] = field(default_factory=dict)  # Two names for one object.
+    arrays: dict[Buffer, tuple[Size, ...]] = field(default_factory=dict)
+    loaded: dict[Atom, View] = field(default_factory=dict)  # Symbols that are read from memory.
+    results: list[Buffer | Variable] = field(default_factory=list)
+    # Shared variables that get a new array, and those that are updated where they lie.
+    replaced: dict[Variable, Buffer | Variable] = field(default_factory=dict)
+    overwritten: set[Variable] = field(default_factory=set)
+
+    def stage_of(self, sizes: Iterable[Size]) -> int:
+        """The first stage in which these sizes are known."""
+        return max((self.symbol_stages[symbol] for symbol in sz.symbols_of(sizes)), default=0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,44 +11,21 @@ import numpy as np
 from kroton.config import config
 from kroton.errors import KrotonError
 from kroton.graph.dialect import building_in
+from kroton.graph.frozen import sizes_used
 from kroton.graph.op import Op, Primitive, active_builder
 from kroton.graph.patterns import Rules, uniform_value
 from kroton.graph.requirements import Needs
-from kroton.graph.sizes import UNKNOWN, Size, product
+from kroton.graph.scopes import TOP, Loop, Scope, innermost
+from kroton.graph.sizes import UNKNOWN, Atom, Size, product, symbols_of
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Origin, Variable, constant, new_tensor, type_for
 from kroton.ops.broadcast import Broadcast
 from kroton.ops.lowering import Guard
-from kroton.ops.slicing import spans
 from kroton.ops.views import SizeValue
+from kroton.rewrite.frozen_ops import size_variable, stretched, with_sizes
+from kroton.rewrite.loops import Loops
 
 _LARGEST_MERGED_CONSTANT = 1 << 16
-
-
-def size_variable(size: Size) -> Variable:
-    return constant(size, "int64") if isinstance(size, int) else SizeValue(size)()
-
-
-def stretched(x: Variable, sizes: Sequence[Size]) -> Variable:
-    return Broadcast()(x, *map(size_variable, sizes))
-
-
-def _with_sizes(x: Variable, sizes: Sequence[Size]) -> Variable:
-    """`x` under the sizes of what it replaces, which checks have shown to be equal or stretch."""
-    renamed = {
-        axis: (0, size_variable(size))
-        for axis, (found, size) in enumerate(zip(x.sizes, sizes, strict=True))
-        if found not in (size, 1)
-    }
-    x = spans(x, renamed) if renamed else x
-    return x if x.sizes == tuple(sizes) else stretched(x, sizes)
-
-
-def like(x: Variable, sizes: Sequence[Size]) -> Variable:
-    """A new frozen variable of the kind of `x`."""
-    if isinstance(x.type, TensorType):
-        return new_tensor(x.dtype, sizes, x.name)
-    return Variable(x.type, name=x.name)
 
 
 class Builder:
@@ -58,6 +35,23 @@ class Builder:
         self.origin = Origin("<kroton>", 0)
         self._rules, self._numbers = rules, numbers
         self._known: dict[Hashable, Any] = {}
+        self.guard: Size = 1  # Of the nodes that are being made.
+        self.enclosing: dict[Size, Size] = {}  # The guard around each other one.
+        self.scopes: dict[Variable, Scope] = {}
+        self.symbol_loops: dict[Atom, Loop | None] = {}
+        self.loops = Loops(self, rules is not None)
+
+    def scope(self, x: Variable) -> Scope:
+        return self.scopes.get(x, TOP)
+
+    def loop_of(self, sizes: Iterable[Size]) -> Loop | None:
+        return innermost(map(self.symbol_loops.get, symbols_of(sizes)))
+
+    @contextmanager
+    def guarded_as(self, scope: Loop | Scope) -> Iterator[None]:
+        previous, self.guard = self.guard, scope.guard
+        yield
+        self.guard = previous
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -79,42 +73,71 @@ class Builder:
         if key not in self._known:
             value = uniform_value(x) if data.size > 1 else None
             if value is not None:
-                self._known[key] = stretched(constant(value), data.shape)
+                with self.guarded_as(TOP):
+                    self._known[key] = stretched(constant(value), data.shape)
             else:
-                stored = np.require(data, requirements="CA")
+                stored = np.require(data, requirements=["C", "A"])
                 frozen = Constant(type_for(x.dtype, data.shape), stored, x.name)
                 self._known[key] = self._known[frozen] = frozen
         return self._known[key]
 
+    def find(self, op: Any, inputs: Sequence[Variable | None]) -> Any:
+        """What was made for this operation under the current guard or a weaker one, or None."""
+        key = (
+            op if isinstance(op, Hashable) else id(op),
+            *(None if x is None else self.intern(x) for x in inputs),
+        )
+        guard: Size | None = self.guard
+        while guard is not None and (guard, key) not in self._known:
+            guard = self.enclosing.get(guard)
+        return self._known.get((guard, key))
+
+    def _place(self, node: Apply, scope: Scope | None = None) -> None:
+        if scope is None and (self.symbol_loops or self.guard != 1):
+            sizes = [self.guard, *(size for out in node.outputs for size in sizes_used(out))]
+            loops = [self.loop_of(sizes), *(self.scope(x).loop for x in node.inputs)]
+            scope = Scope(innermost(loops), self.guard)
+        if scope is not None:
+            self.scopes.update(dict.fromkeys(node.outputs, scope))
+
     def apply(self, op: Primitive, inputs: Sequence[Variable]) -> Variable:
         inputs = [self.intern(x) for x in inputs]
-        key = (op, *inputs)
-        if key not in self._known:
+        result = self.find(op, inputs)
+        if result is None:
             dtype, sizes = op.infer(Needs(), *op.arguments(inputs))
             out = new_tensor(dtype, [self._numbers.get(size, size) for size in sizes])
-            Apply(op, inputs, [out], self.origin)
+            self._place(Apply(op, inputs, [out], self.origin))
             better = self._improved(op, out, inputs)
-            self._known[key] = (
-                out if better is None else _with_sizes(self.intern(better), out.sizes)
-            )
-        return self._known[key]
+            if better is None and self.symbol_loops:
+                better = self.loops.improved(out)
+            result = out if better is None else with_sizes(self.intern(better), out.sizes)
+            self._known[self.guard, (op, *inputs)] = result
+        return result
 
-    def apply_on_host(
-        self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable]
+    def add(
+        self,
+        op: Op,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        scope: Scope | None = None,
     ) -> list[Variable]:
-        """Add an operation that is opaque, or whose sizes only running it can tell."""
+        """Add an operation that no rule looks into, with outputs whose sizes are already given."""
         inputs = [self.intern(x) for x in inputs]
-        key = (op if isinstance(op, Hashable) else id(op), *inputs)
-        if key not in self._known:
-            self._known[key] = Apply(op, inputs, outputs, self.origin).outputs
-        return self._known[key]
+        with self.guarded_as(scope or Scope(guard=self.guard)):
+            found = self.find(op, inputs)
+            if found is None:
+                node = Apply(op, inputs, outputs, self.origin)
+                self._place(node, scope)
+                key = (op if isinstance(op, Hashable) else id(op), *inputs)
+                found = self._known[self.guard, key] = node.outputs
+        return found
 
     def _improved(self, op: Primitive, out: Variable, inputs: list[Variable]) -> Variable | None:
         if isinstance(op, SizeValue):
             return None
-        if out.ndim == 0 and (size := op.size_value(*inputs)) is not UNKNOWN:
-            if not isinstance(size, int) or -(2**63) <= size < 2**63:
-                return size_variable(size)
+        size = UNKNOWN if out.ndim else op.size_value(*inputs)
+        if size is not UNKNOWN and (not isinstance(size, int) or -(2**63) <= size < 2**63):
+            return size_variable(size)
         if 0 in out.sizes and not isinstance(op, Broadcast | Guard):
             return constant(np.zeros((1,) * out.ndim, out.dtype))
         if self._rules is not None:

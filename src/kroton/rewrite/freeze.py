@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,14 +11,106 @@ from kroton.config import config
 from kroton.graph.computation import Computation
 from kroton.graph.frozen import Binding, FrozenGraph
 from kroton.graph.op import Primitive
+from kroton.graph.scopes import Carry, Loop
 from kroton.graph.shared import SharedVariable
-from kroton.graph.sizes import Atom
+from kroton.graph.sizes import Atom, symbols_of
 from kroton.graph.variable import Apply, Constant, Variable, constant
 from kroton.ops.functions import minimum
 from kroton.ops.promotion import cast
-from kroton.rewrite.builder import Builder, like, size_variable
+from kroton.rewrite.builder import Builder
+from kroton.rewrite.frozen_ops import like, size_variable, with_sizes
+from kroton.rewrite.opening import Begin, Carried, End, open_bodies
 from kroton.rewrite.rules import RULES
 from kroton.rewrite.sizing import Sizing
+
+
+def _as_int64(x: Variable) -> Variable:
+    return cast(minimum(x, constant(2**63 - 1, "uint64")) if x.dtype == "uint64" else x, "int64")
+
+
+class _Freezer:
+    def __init__(self, sizing: Sizing, rewrite: bool) -> None:
+        self.sizing, self.builder = sizing, Builder(RULES if rewrite else None, sizing.numbers)
+        self.builder.enclosing = sizing.enclosing
+        self.copies: dict[Variable, Variable] = {}
+        self.bindings: dict[Atom, Binding] = {}
+        self._bound_to: dict[Variable, list[tuple[Atom, int | None]]] = defaultdict(list)
+        for symbol, (x, axis) in sizing.bindings.items():
+            self._bound_to[x].append((symbol, axis))
+
+    def run(self) -> None:
+        builder = self.builder
+        with builder.active():
+            for x in self.sizing.variables:
+                node = x.owner
+                builder.guard = self.sizing.guards[node] if node else 1
+                if node is None:
+                    self._keep(x, builder.intern(x) if isinstance(x, Constant) else self._like(x))
+                elif x not in self.copies:
+                    builder.origin = node.origin
+                    for old, new in zip(node.outputs, self._copy(node), strict=True):
+                        self._keep(old, new)
+
+    def _keep(self, old: Variable, new: Variable) -> None:
+        self.copies[old] = new
+        for symbol, axis in self._bound_to.get(old, ()):
+            self._bind(symbol, self.builder.intern(_as_int64(new)) if axis is None else new, axis)
+
+    def _bind(self, symbol: Atom, x: Variable, axis: int | None) -> None:
+        self.bindings[symbol] = Binding(x, axis)
+        if loop := self.builder.scope(x).loop:
+            self.builder.symbol_loops[symbol] = loop
+
+    def _like(self, x: Variable) -> Variable:
+        return like(x, [self.sizing.canonical(size) for size in self.sizing.sizes[x]])
+
+    def _size(self, x: Variable) -> Variable:
+        return self.builder.intern(size_variable(self.sizing.canonical(self.sizing.value(x))))
+
+    def _copy(self, node: Apply) -> list[Variable]:
+        op, builder = node.op, self.builder
+        if isinstance(op, Begin):
+            self._begin(op.loop)
+            return [self._size(node.outputs[0])]
+        if isinstance(op, Carried):
+            return [builder.loops.current(op.loop, op.number, self._sized(node.inputs[1]))]
+        if isinstance(op, End):
+            return self._end(op, node)
+        if not isinstance(op, Primitive):
+            inputs = [self.copies[x] for x in node.inputs]
+        elif self.sizing.is_size(node.outputs[0]):
+            return [self._size(node.outputs[0])]
+        else:
+            tensors = [self.copies[x] for x in node.inputs[: op.tensors]]
+            inputs = [*tensors, *map(self._size, node.inputs[len(tensors) :])]
+            if node.outputs[0] not in self.sizing.measured:
+                return [builder.apply(op, inputs)]
+        return builder.add(op, inputs, [self._like(x) for x in node.outputs])
+
+    def _sized(self, x: Variable) -> Variable:
+        """The copy of `x`, with the very sizes that sizing found for it."""
+        return with_sizes(self.copies[x], self._like(x).sizes)
+
+    def _begin(self, loop: Loop) -> None:
+        canonical, loops = self.sizing.canonical, self.builder.loops
+        loop.count, loop.steps = canonical(loop.count), canonical(loop.steps)
+        self._bind(loop.done, loops.entry(loop), 0)
+        after = [*loop.settled.values(), *(symbols_of([loop.steps]) if loop.stops else ())]
+        for symbol in after:
+            self._bind(symbol, loops.exit(loop), 0)
+
+    def _end(self, op: End, node: Apply) -> list[Variable]:
+        loop, loops = op.loop, self.builder.loops
+        currents, nexts, stop, ys = op.parts(node.inputs)
+        loop.settled = {self.sizing.canonical(size): after for size, after in loop.settled.items()}
+        for x, following in zip(currents, nexts, strict=True):
+            current = self.copies[x]
+            loop.carries.append(Carry(current.operands[1], current, self.copies[following]))
+        if stop:
+            loop.stop = self.builder.intern(_as_int64(self.copies[stop[0]]))
+        finals = [loops.final(loop, number) for number in range(op.carries)]
+        stacks = [loops.stack(loop, self._sized(y)) for y in ys]
+        return [*finals, self._size(node.outputs[op.carries]), *stacks]
 
 
 def freeze(
@@ -29,62 +122,20 @@ def freeze(
 ) -> tuple[FrozenGraph, dict[Atom, int]]:
     """The frozen graph, and the values that its symbols have for `values`. See `Sizing`."""
     targets = [target for target, _ in computation.updates]
-    results = [*computation.outputs, *(value for _, value in computation.updates)]
     with config.change(test_values="off"):
+        results = open_bodies(computation.results)
         results = stabilize(results) if rewrite else results
         sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
-    builder = Builder(RULES if rewrite else None, sizing.numbers)
-    copies: dict[Variable, Variable] = {}
-    with builder.active():
-        for x in sizing.variables:
-            if isinstance(x, Constant):
-                copies[x] = builder.intern(x)
-            elif x.owner is None:
-                copies[x] = _like(x, sizing)
-            elif x not in copies:
-                builder.origin = x.owner.origin
-                outputs = _copy(x.owner, copies, sizing, builder)
-                copies.update(zip(x.owner.outputs, outputs, strict=True))
-        bindings = {
-            symbol: Binding(_as_int64(copies[x]) if axis is None else copies[x], axis)
-            for symbol, (x, axis) in sizing.bindings.items()
-        }
-    frozen = [copies[x] for x in results]
+    freezer = _Freezer(sizing, rewrite)
+    freezer.run()
+    copies, count = freezer.copies, len(computation.outputs)
     graph = FrozenGraph(
         inputs=[copies[x] for x in computation.inputs],
-        outputs=frozen[: len(computation.outputs)],
+        outputs=[copies[x] for x in results[:count]],
         shared={copies[x]: x for x in sizing.variables if isinstance(x, SharedVariable)},
-        updates=dict(
-            zip([copies[x] for x in targets], frozen[len(computation.outputs) :], strict=True)
-        ),
+        updates={copies[x]: copies[new] for x, new in zip(targets, results[count:], strict=True)},
         checks=sizing.checks,
-        bindings=bindings,
+        bindings=freezer.bindings,
+        scopes=freezer.builder.scopes,
     )
     return graph, sizing.examples
-
-
-def _like(x: Variable, sizing: Sizing) -> Variable:
-    return like(x, [sizing.canonical(size) for size in sizing.sizes[x]])
-
-
-def _as_int64(x: Variable) -> Variable:
-    return cast(minimum(x, constant(2**63 - 1, "uint64")) if x.dtype == "uint64" else x, "int64")
-
-
-def _copy(
-    node: Apply, copies: Mapping[Variable, Variable], sizing: Sizing, builder: Builder
-) -> list[Variable]:
-    def size(x: Variable) -> Variable:
-        return builder.intern(size_variable(sizing.canonical(sizing.value(x))))
-
-    op = node.op
-    if isinstance(op, Primitive):
-        (out,), tensors = node.outputs, node.inputs[: op.tensors]
-        if sizing.is_size(out):
-            return [size(out)]
-        inputs = [*(copies[x] for x in tensors), *map(size, node.inputs[len(tensors) :])]
-        if out not in sizing.measured:
-            return [builder.apply(op, inputs)]
-    else:
-        inputs = [copies[x] for x in node.inputs]
-    return builder.apply_on_host(op, inputs, [_like(x, sizing) for x in node.outputs])

@@ -12,6 +12,7 @@ from kroton.graph.dialect import building_in
 from kroton.graph.frozen import Binding, Check
 from kroton.graph.op import Primitive, as_size
 from kroton.graph.requirements import Needs, Requirement
+from kroton.graph.scopes import Loop, innermost, narrowed
 from kroton.graph.sizes import UNKNOWN, Atom, Size, Substitution, as_symbol, new_symbol, symbols_of
 from kroton.graph.traversal import postorder
 from kroton.graph.types import INTEGERS, TensorType
@@ -21,6 +22,8 @@ from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
 from kroton.ops.promotion import Cast
 from kroton.ops.reduce import Product
 from kroton.ops.views import Dim, dims
+from kroton.rewrite.branches import Branch, find_owners, is_lazy
+from kroton.rewrite.opening import Begin, Carried, End
 
 _LONGEST_SHAPE = 64
 
@@ -48,14 +51,21 @@ class Sizing:
         self.examples: dict[Atom, int] = {}
         self.measured: set[Variable] = set()  # Those with an axis that a symbol is read from.
         self._values, self._fixed = values, fixed
-        self._checks: dict[tuple[Size, Size, bool], Check] = {}
+        self._checks: dict[tuple[Size, Size, bool, Size], Check] = {}
         self._entries: dict[Variable, np.ndarray] = {}  # Small integer tensors made of sizes.
         self._loaded: dict[Variable, Size] = {}
         self._declared: dict[Apply, list[Sequence[Variable] | None]] = {}
         self._equal_to: dict[Atom, Atom | int] = {}
         self._example = Substitution(lambda symbol: self.examples.get(symbol, UNKNOWN))
 
+        self.guards: dict[Apply, Size] = {}
+        self.enclosing: dict[Size, Size] = {}
+        self._branch_guards: dict[Branch | None, Size] = {None: 1}
+        self._loops: dict[Variable, Loop | None] = {}
+        self._symbol_loops: dict[Atom, Loop | None] = {}
+
         self.variables = postorder([*inputs, *outputs], self._needs)
+        self._owners = find_owners(self.variables, outputs, self._needs)
         for x in self.variables:
             if x.owner is None:
                 self._visit_root(x)
@@ -64,8 +74,8 @@ class Sizing:
         self.checks = list(self._checks.values())
         self._renamed = Substitution(self._canonical_symbol)
         self.numbers: dict[Size, int] = {}  # Expressions that are checked on entry to be a number.
-        for left, right, exact in self._checks:
-            for size, number in ((left, right), (right, left)) if exact else ():
+        for left, right, exact, guard in self._checks:
+            for size, number in ((left, right), (right, left)) if exact and guard == 1 else ():
                 if isinstance(number, int) and all(map(self._known_on_entry, symbols_of([size]))):
                     self.numbers.setdefault(self._renamed(size), number)
 
@@ -78,7 +88,8 @@ class Sizing:
         if x in self._entries:
             return self._entries[x].item()
         if x not in self._loaded:
-            symbol = new_symbol(nonnegative=False)
+            symbol = new_symbol(nonnegative=x.dtype == "bool")
+            self._symbol_loops[symbol] = self._loops.get(x)
             self.bindings[symbol], self._loaded[x] = Binding(x, None), symbol.size
             if x in self._values:
                 self.examples[symbol] = int(self._values[x])
@@ -89,6 +100,8 @@ class Sizing:
 
     def _needs(self, x: Variable) -> list[Variable]:
         node = x.owner
+        if node is not None and is_lazy(node):
+            return node.inputs[::-1]  # The condition must be known before either side.
         if node is None or not hasattr(node.op, "infer_shape"):
             return x.operands
         if node not in self._declared:
@@ -99,6 +112,7 @@ class Sizing:
         symbol = new_symbol()
         self.bindings[symbol] = Binding(x, axis)
         self.measured.add(x)
+        self._symbol_loops[symbol] = self._loops.get(x)
         if x in self._values:
             self.examples[symbol] = self._values[x].shape[axis]
         return symbol.size
@@ -115,10 +129,65 @@ class Sizing:
         if small and isinstance(x.type, TensorType) and x.dtype in INTEGERS:
             self._entries[x] = _objects(np.minimum(_objects(x.data.tolist()), 2**63 - 1))
 
+    def _guard(self, branch: Branch | None) -> Size:
+        pending = []
+        while branch is not None and branch not in self._branch_guards:
+            pending.append(branch)
+            branch = branch.parent
+        guard = self._branch_guards[branch]
+        for inner in reversed(pending):
+            around, guard = guard, narrowed(guard, self.value(inner.condition), inner.side)
+            self._branch_guards[inner], self.enclosing[guard] = guard, around
+        return guard
+
+    def _loop_of(self, size: Size) -> Loop | None:
+        return innermost(map(self._symbol_loops.get, symbols_of([size])))
+
+    def _visit_begin(self, loop: Loop, node: Apply) -> None:
+        (position,), need = node.outputs, Needs()
+        loop.guard, loop.count = self.guards[node], self.value(node.inputs[0])
+        need.at_most(0, loop.count, "the number of steps is {1}")
+        for requirement in need.requirements:
+            self._require(Check(requirement, node, [], loop.guard))
+        loop.steps = self._symbol_after(loop).size if loop.stops else loop.count
+        self._loops[position] = self._symbol_loops[loop.done] = loop
+        self.sizes[position], self._entries[position] = (), _objects(loop.position)
+
+    def _symbol_after(self, loop: Loop) -> Atom:
+        symbol = new_symbol()
+        self._symbol_loops[symbol] = loop.parent
+        return symbol
+
+    def _visit_end(self, op: End, node: Apply) -> None:
+        loop, (currents, _, _, ys) = op.loop, op.parts(node.inputs)
+        for size in (size for y in ys for size in self.sizes[y]):
+            if self._loop_of(size) is loop and size not in loop.settled:
+                loop.settled[size] = self._symbol_after(loop)
+        rows = [
+            [loop.settled[n].size if n in loop.settled else n for n in self.sizes[y]] for y in ys
+        ]
+        shapes = [*(self.sizes[x] for x in currents), (), *((loop.steps, *row) for row in rows)]
+        self.sizes.update(zip(node.outputs, shapes, strict=True))
+        self._loops.update(dict.fromkeys(node.outputs, loop.parent))
+        self._entries[node.outputs[op.carries]] = _objects(loop.steps)
+
     def _visit(self, node: Apply) -> None:
-        if isinstance(node.op, Primitive):
+        guard = self.guards[node] = self._guard(self._owners[node])
+        if self._symbol_loops:
+            loop = innermost([self._loop_of(guard), *map(self._loops.get, node.inputs)])
+            self._loops.update(dict.fromkeys(node.outputs, loop))
+        if isinstance(node.op, Begin):
+            self._visit_begin(node.op.loop, node)
+        elif isinstance(node.op, Carried):
+            self.sizes[node.outputs[0]] = self.sizes[node.inputs[1]]
+        elif isinstance(node.op, End):
+            self._visit_end(node.op, node)
+        elif isinstance(node.op, Primitive):
             self._visit_primitive(node.op, node)
-            return
+        else:
+            self._visit_users(node)
+
+    def _visit_users(self, node: Apply) -> None:
         declared = self._declared.get(node) or [None] * len(node.outputs)
         for out, shape in zip(node.outputs, declared, strict=True):
             sizes = list(out.sizes)
@@ -136,7 +205,7 @@ class Sizing:
         need = Needs()
         _, sizes = op.infer(need, *stand_ins, *given)
         for requirement in need.requirements:
-            self._require(Check(requirement, node, [x.sizes for x in stand_ins]))
+            self._require(Check(requirement, node, [x.sizes for x in stand_ins], self.guards[node]))
         self.sizes[out] = self._with_symbols(out, sizes)
         if out.dtype in INTEGERS:
             entries = self._compute_entries(op, out, tensors, given)
@@ -171,12 +240,14 @@ class Sizing:
 
     def _require(self, check: Check) -> None:
         left, right, exact = check.requirement[:3]
-        if (left, right, exact) in self._checks:
+        if self._checks.keys() & {(left, right, exact, 1), (left, right, exact, check.guard)}:
+            return
+        self._checks[left, right, exact, check.guard] = check
+        if check.guard != 1:
             return
         example = Requirement(self._example(left), self._example(right), *check.requirement[2:])
         if check.requirement.is_broken or example.is_broken:
             raise check.error(self._example)
-        self._checks[left, right, exact] = check
         if exact:
             self._unite(left, right)
 
@@ -201,8 +272,8 @@ class Sizing:
             self._equal_to[dropped] = kept
 
     def _known_on_entry(self, symbol: Atom) -> bool:
-        variable, axis = self.bindings[symbol]
-        return variable.owner is None and axis is not None
+        binding = self.bindings.get(symbol)
+        return binding is not None and binding.variable.owner is None and binding.axis is not None
 
     def _canonical_symbol(self, symbol: Atom) -> Size:
         found = self._find(symbol)

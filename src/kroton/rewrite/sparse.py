@@ -16,7 +16,7 @@ from kroton.ops.functions import equal, where
 from kroton.ops.gather import Scatter, WrapIndex
 from kroton.ops.slicing import SliceUpdate
 from kroton.ops.views import DimShuffle, Iota, iota_along, restore_axes
-from kroton.rewrite.builder import stretched
+from kroton.rewrite.frozen_ops import stretched
 
 rules = Rules()
 

@@ -13,6 +13,7 @@ from kroton.ops.lowering import Map
 from kroton.ops.promotion import Cast
 from kroton.ops.slicing import Pad, Slice
 from kroton.ops.views import DimShuffle, Reshape, shuffle
+from kroton.rewrite.frozen_ops import reshaped
 
 rules = Rules()
 
@@ -71,7 +72,7 @@ def merge_shuffles(out: Variable, x: Variable) -> Variable | None:
 def simplify_reshape(out: Variable, x: Variable, *sizes: Variable) -> Variable | None:
     if [size for size in x.sizes if size != 1] == [size for size in out.sizes if size != 1]:
         return _with_axes_of(out, x)
-    return Reshape()(x.operands[0], *sizes) if isinstance(x.producer, Reshape) else None
+    return reshaped(x.operands[0], out.sizes) if isinstance(x.producer, Reshape) else None
 
 
 @rules.on(Slice)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -11,34 +10,39 @@ import numpy as np
 
 import kroton._executor as op
 from kroton.backends.cpu import jit
+from kroton.backends.cpu.arenas import Arenas
+from kroton.backends.cpu.binder import Binder
 from kroton.backends.cpu.contraction import ContractionStep
-from kroton.backends.cpu.host import CopyValue, Explain, Failure, RunNode, WrongShape
-from kroton.backends.cpu.kernel import FAILURE_NUMBER, SCRATCH, Argument, Kernel, Routine
+from kroton.backends.cpu.host import CopyValue, Explain, PassOn, RunNode
+from kroton.backends.cpu.kernel import (
+    FAILURE_NUMBER,
+    SCRATCH,
+    Argument,
+    Kernel,
+    KernelEmitter,
+    Routine,
+)
+from kroton.backends.cpu.loop_kernel import can_fuse, loop_kernel
 from kroton.backends.cpu.machine import Machine
-from kroton.backends.cpu.nest_kernel import nest_kernel
-from kroton.backends.cpu.registers import Registers
+from kroton.backends.cpu.nest_kernel import emit_nest
 from kroton.graph import sizes as sz
 from kroton.graph.frozen import FrozenGraph
-from kroton.graph.sizes import Atom, Size
+from kroton.graph.scopes import Loop
+from kroton.graph.sizes import Size
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Constant, Variable
 from kroton.kernel.expr import Buffer
-from kroton.plan.memory import Tenant, share_blocks
 from kroton.plan.steps import UNSPLIT, NestStep, Plan, Region, Step
 
-_LINE = 64
+_WORK_BETWEEN_POLLS = 1 << 22
 
 
 def _words(words: Sequence[int]) -> bytes:
     return array.array("q", words).tobytes()
 
 
-def _whole_lines(size: Size) -> Size:
-    return sz.ceiling(size, _LINE) * _LINE
-
-
 def _flushes_denormals(step: Step) -> bool:
-    if not isinstance(step, NestStep):
+    if isinstance(step, ContractionStep):
         return True
     return step.commits and all(b.role == "given" and b.dtype == "float32" for b in step.writes)
 
@@ -49,247 +53,165 @@ def _shares_tiles(region: Region) -> bool:
     return not fails and all(b.role != "partial" for step in region.steps for b in step.writes)
 
 
+def _accepted(x: Variable) -> list[int]:
+    if not isinstance(x.type, TensorType):
+        return [-1, 0]
+    return [np.dtype(x.dtype).num, x.ndim, *(-1 if n is None else n for n in x.type.shape)]
+
+
 class Assembler:
     def __init__(
         self, graph: FrozenGraph, plan: Plan, machine: Machine, estimate: Callable[[Size], int]
     ) -> None:
         self.graph, self.plan, self.machine, self.estimate = graph, plan, machine, estimate
-        self.r = Registers()
-        self.regions = [region for stage in plan.stages for region in stage.regions]
-        self.slots: dict[Hashable, int] = {x: slot for slot, x in enumerate(graph.inputs)}
-        self.addresses: dict[Hashable, int] = {}
-        self.per_partition: dict[Hashable, Size] = {}
-        self.failures: list[Failure] = []
+        self.arenas = Arenas(plan, estimate)
+        self.binder = Binder(graph, plan, self.arenas)
+        self.r = self.binder.r
         self.host_steps: list[Callable[..., list[Any]]] = []
-        self.symbols_of: dict[Variable, dict[int, list[Atom]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        for symbol, (x, axis) in graph.bindings.items():
-            if axis is not None:
-                self.symbols_of[x][axis].append(symbol)
+        self.kernels: dict[Step, Kernel] = {}
+        self.advances: dict[Loop, Size] = {loop: loop.done.size + 1 for loop in plan.loops}
+        for loop in plan.loops:
+            self._fuse(loop)
+        self.regions = [region for stage in plan.stages for region in stage.regions]
+        for region in self.regions:
+            for step in (step for step in region.steps if step not in self.kernels):
+                self.kernels[step] = self._kernel(step, region)
+        kernels = self.kernels.values()
+        routines = [a.text for k in kernels for a in k.arguments if isinstance(a, Routine)]
+        self.loaded = jit.load([*routines, *(kernel.text for kernel in kernels)], machine)
 
     def assemble(self, declared: Sequence[Variable]) -> op.Program:
         """`declared` are the inputs as the user declared them."""
         graph, plan, r = self.graph, self.plan, self.r
-        tenants = self._lifetimes()
-        for number in range(len(plan.stages)):
-            self._bind_stage(number, tenants)
-        kernels = {
-            step: self._kernel(step, region) for region in self.regions for step in region.steps
-        }
-        routines = [a.text for k in kernels.values() for a in k.arguments if isinstance(a, Routine)]
-        self.loaded = jit.load(
-            [*routines, *(kernel.text for kernel in kernels.values())], self.machine
-        )
         bodies = []
         for stage in plan.stages:
-            body = [word for region in stage.regions for word in self._region(region, kernels)]
-            for node, operands in stage.host_steps:
-                body += self._host(RunNode(node, operands), operands, node.outputs)
+            body = [word for region in stage.regions for word in self._region(region)]
+            for node, operands, guard, _ in stage.host_steps:
+                body += r.guarded(
+                    guard, self._host(RunNode(node, operands), operands, node.outputs)
+                )
             bodies.append(body)
+        ends = {loop: self._loop_ends(loop) for loop in plan.loops}
         results = [self._owned(value, returned=True) for value in plan.results]
         numbers = {x: number for number, x in enumerate(graph.shared)}
-        ending = [
-            word
-            for old, new in plan.replaced.items()
-            for word in (op.REPLACE, numbers[old], self._owned(new, returned=False))
-        ]
+        ending = []
+        for old, new in plan.replaced.items():
+            ending += [op.REPLACE, numbers[old], self._owned(new, returned=False)]
         r.preludes[len(bodies) - 1] += [op.RESULTS, len(results), *results]
-        code = [word for number, body in enumerate(bodies) for word in (*r.preludes[number], *body)]
-        uses = {
-            **dict.fromkeys(plan.replaced, op.USE_REPLACE),
-            **dict.fromkeys(plan.overwritten, op.USE_OVERWRITE),
-        }
+        uses = dict.fromkeys(plan.replaced, op.USE_REPLACE)
+        uses.update(dict.fromkeys(plan.overwritten, op.USE_OVERWRITE))
+        constants = [x for x in plan.given if isinstance(x, Constant)]
         return op.Program(
-            _words([*code, *ending, op.END]),
+            _words([*self._linked(bodies, ends), *ending, op.END]),
             _words(r.initial),
             _words([word for x in declared for word in _accepted(x)]),
             bytes(uses.get(x, op.USE_READ) for x in graph.shared),
             tuple(x.storage for x in graph.shared.values()),
             tuple(self.host_steps),
-            Explain(
-                self.failures,
-                r.symbols,
-                (self.loaded, [x for x in plan.given if isinstance(x, Constant)]),
-            ),
+            Explain(self.binder.failures, r.symbols, (self.loaded, constants)),
             len(graph.inputs),
-            len(self.slots),
-            len(plan.stages),
+            len(self.binder.slots),
+            self.binder.arena_count,
         )
 
-    def _slot(self, key: Hashable) -> int:
-        return self.slots.setdefault(key, len(self.slots))
+    def _linked(
+        self, bodies: list[list[int]], ends: dict[Loop, tuple[list[int], list[int]]]
+    ) -> list[int]:
+        """The stages in order, with the jumps of the loops filled in."""
+        code: list[int] = []
+        heads: dict[Loop, int] = {}
+        for number, (stage, body) in enumerate(zip(self.plan.stages, bodies, strict=True)):
+            loop = stage.loop
+            if loop and self.plan.loops[loop].first == number:
+                code += [*ends[loop][0], 0]
+                heads[loop] = len(code)
+            code += [*self.r.preludes[number], *body]
+            if loop and self.plan.loops[loop].last == number:
+                code += [*ends[loop][1], 0]
+                code[-1] = code[heads[loop] - 1] = len(code) - heads[loop]
+        return code
 
-    def _failure(self, failure: Failure) -> int:
-        self.failures.append(failure)
-        return len(self.failures)
+    def _loop_ends(self, loop: Loop) -> tuple[list[int], list[int]]:
+        """The words before and after a loop's stages, each but for the length of its jump."""
+        r, stages = self.r, self.plan.loops[loop]
+        start, end, stop = list(self.binder.loop_starts[loop]), [], r.of(0)
+        if stages.objects:
+            inits, currents, nexts = map(list, zip(*stages.objects, strict=True))
+            start += r.guarded(loop.guard, self._host(PassOn(inits), inits, currents))
+            end += self._host(PassOn(nexts), nexts, currents)
+        if stages.stop:
+            stop = r.new(stages.last)
+            end += [op.LOAD, stop, self.binder.address_of(stages.stop)]
+        done = r.symbols[loop.done]
+        end += [*r.copy(done, r.of(self.advances[loop])), op.REPEAT, done, r.of(loop.count), stop]
+        return [*start, op.SKIP_UNLESS, r.of(loop.count * loop.guard)], end
 
-    def _stage_of(self, *sizes: Size) -> int:
-        return max((self.plan.symbol_stages[symbol] for symbol in sz.symbols_of(sizes)), default=0)
-
-    def _lifetimes(self) -> dict[int, list[tuple[Tenant, Size]]]:
-        """What needs room in the arena of each stage: the first in which its size is known."""
-        spans: dict[Hashable, tuple[int, int, Size]] = {}
-        for time, region in enumerate(self.regions):
-            scratch: Size = 0
-            for step in region.steps:
-                scratch = sz.maximum(scratch, step.scratch_bytes(region.tile))
-                for buffer in (*step.writes, *step.reads):
-                    if buffer in spans:
-                        spans[buffer] = spans[buffer][0], time, spans[buffer][2]
-                    elif buffer.role in ("temporary", "partial"):
-                        spans[buffer] = time, time, self._bytes(buffer, region)
-            if scratch != 0:
-                self.per_partition[region] = _whole_lines(scratch)
-                spans[region] = time, time, self.per_partition[region] * region.partitions
-        for buffer, *_ in self.plan.loaded.values():
-            if buffer in spans:
-                spans[buffer] = spans[buffer][0], len(self.regions), spans[buffer][2]
-        tenants = defaultdict(list)
-        for key, (first, last, size) in spans.items():
-            tenants[self._stage_of(size)].append(
-                (Tenant(key, first, last, self.estimate(size)), size)
-            )
-        return tenants
-
-    def _bytes(self, buffer: Buffer, region: Region) -> Size:
-        if buffer.role == "partial":
-            self.per_partition[buffer] = buffer.elements * buffer.itemsize
-        elif buffer in region.local and region.rows != UNSPLIT:
-            self.per_partition[buffer] = _whole_lines(
-                region.tile * region.local[buffer] * buffer.itemsize
-            )
-        else:
-            return _whole_lines(buffer.elements * buffer.itemsize)
-        return self.per_partition[buffer] * region.partitions
-
-    def _bind_stage(self, number: int, tenants: dict[int, list[tuple[Tenant, Size]]]) -> None:
-        """Read what has become known, check it, and only then allocate by it."""
-        graph, plan, r = self.graph, self.plan, self.r
-        code = r.preludes[number]
-        if number == 0:
-            self._bind_roots()
-        promises = []
-        for node, _ in plan.stages[number - 1].host_steps if number else ():
-            for out in node.outputs:
-                for axis, register in enumerate(self._unpack(out, number)):
-                    found = sz.new_symbol()
-                    r.bind(found, register)
-                    promises.append(WrongShape(node, axis, found.size, out.sizes[axis]))
-        for symbol, view in plan.loaded.items():
-            if plan.symbol_stages[symbol] == number:
-                address = r.compute(op.ADD, self.addresses[view.buffer], r.of(8 * view.offset))
-                r.bind(symbol, r.new(number))
-                code += [op.LOAD, r.symbols[symbol], address]
-        for promise in promises:
-            sides = r.of(promise.found), r.of(promise.promised)
-            code += [op.EQUAL, *sides, self._failure(promise)]
-        for check in self._checks[number]:
-            left, right, exact = check.requirement[:3]
-            sides = r.of(left), r.of(right)
-            code += [op.EQUAL if exact else op.AT_MOST, *sides, self._failure(check)]
-        for buffer, sizes in self._arrays[number]:
-            registers = [r.of(size) for size in sizes]
-            self.addresses[buffer] = r.new(number)
-            kind = np.dtype(buffer.dtype).num
-            code += [
-                op.ARRAY,
-                self._slot(buffer),
-                self.addresses[buffer],
-                kind,
-                len(sizes),
-                *registers,
-            ]
-        self._lay_out_arena(number, tenants[number])
-
-    def _bind_roots(self) -> None:
-        graph, r = self.graph, self.r
-        self._checks, self._arrays = defaultdict(list), defaultdict(list)
-        for check in graph.checks:
-            self._checks[self._stage_of(*check.requirement[:2])].append(check)
-        for buffer, sizes in self.plan.arrays.items():
-            self._arrays[self._stage_of(*sizes)].append((buffer, sizes))
-        for x in graph.inputs:
-            self._unpack(x, 0)
-        # Readers go first: if two variables share a storage, the writer then gets its own copy.
-        for number, x in sorted(
-            enumerate(graph.shared), key=lambda p: p[1] in self.plan.overwritten
-        ):
-            r.preludes[0] += [op.FETCH, self._slot(x), number]
-            for axis, register in enumerate(self._unpack(x, 0)):
-                if axis not in self.symbols_of[x]:
-                    r.preludes[0] += [op.GUARD, register, r.of(x.sizes[axis])]
-        for x, buffer in self.plan.given.items():
-            if isinstance(x, Constant):
-                self.addresses[buffer] = r.new(0, x.data.ctypes.data)
-
-    def _unpack(self, x: Variable, stage: int) -> list[int]:
-        if not isinstance(x.type, TensorType):
-            return []
-        r = self.r
-        address, *sizes = (r.new(stage) for _ in range(1 + x.ndim))
-        r.preludes[stage] += [op.UNPACK, self._slot(x), address, x.ndim, *sizes]
-        if x in self.plan.given:
-            self.addresses[self.plan.given[x]] = address
-        for axis, symbols in self.symbols_of[x].items():
-            for symbol in symbols:
-                r.bind(symbol, sizes[axis])
-        return sizes
-
-    def _lay_out_arena(self, number: int, tenants: list[tuple[Tenant, Size]]) -> None:
-        r, needs = self.r, {tenant.key: size for tenant, size in tenants}
-        total, offsets = r.of(0), {}
-        for keys in share_blocks([tenant for tenant, _ in tenants]):
-            offsets.update(dict.fromkeys(keys, total))
-            sizes = dict.fromkeys(needs[key] for key in keys)
-            fixed = max((size for size in sizes if isinstance(size, int)), default=0)
-            varying = [r.of(size) for size in sizes if not isinstance(size, int)]
-            block = r.fold(op.MAXIMUM, varying + [r.of(fixed)] * (fixed > 0 or not varying))
-            total = r.compute(op.ADD, total, block)
-        if offsets:
-            start = r.new(number)
-            r.preludes[number] += [op.ARENA, start, number, total]
-            for key, offset in offsets.items():
-                self.addresses[key] = r.compute(op.ADD, start, offset)
+    def _fuse(self, loop: Loop) -> None:
+        """Make a small body one kernel, which takes as many steps as fit between two polls."""
+        plan, stages = self.plan, self.plan.loops[loop]
+        stage = plan.stages[stages.first]
+        steps = [step for region in stage.regions for step in region.steps]
+        nests = [step.nest for step in steps if isinstance(step, NestStep)]
+        plain = stages.first == stages.last and not (
+            stages.objects or stages.growing or stages.stop
+        )
+        whole = all(r.rows == UNSPLIT and r.place.guard == loop.guard for r in stage.regions)
+        unchecked = all(self.graph.loop_of(c.sizes) is not loop for c in self.graph.live.checks)
+        if not (plain and whole and unchecked and steps and len(nests) == len(steps)):
+            return
+        if loop.settled or not can_fuse(loop, nests):
+            return
+        work = sum(step.work for step in steps)
+        stride = sz.maximum(_WORK_BETWEEN_POLLS // sz.maximum(work, 1), 1)
+        until = self.advances[loop] = sz.minimum(loop.done.size + stride, loop.count)
+        inner = {
+            buffer for step in steps for buffer in step.writes if plan.homes[buffer].loop is loop
+        }
+        fused = Step(reads=[], writes=[], splits={}, work=work, place=steps[0].place)
+        self.kernels[fused] = loop_kernel(loop, nests, inner, until, self.machine.vectors)
+        stage.regions = [Region([fused], UNSPLIT, work=work * (until - loop.done.size))]
 
     def _kernel(self, step: Step, region: Region) -> Kernel:
         if isinstance(step, ContractionStep):
             return step.kernel(self.machine.vectors, region.rows != UNSPLIT)
         assert isinstance(step, NestStep)
-        return nest_kernel(step.nest, step.splits[region.rows].axes, self.machine.vectors)
+        e = KernelEmitter()
+        emit_nest(e, step.nest, step.splits[region.rows].axes, self.machine.vectors)
+        return e.finish()
 
     def _argument(self, argument: Argument, step: Step, region: Region) -> int:
         if isinstance(argument, Routine):
             return self.r.of(self.loaded[argument.text].address)
         if argument is FAILURE_NUMBER:
             assert isinstance(step, NestStep) and step.nest.trap
-            return self.r.of(self._failure(step.nest.trap))
+            return self.r.of(self.binder.failure(step.nest.trap))
         if isinstance(argument, int | sz.Expression):
             return self.r.of(argument)
-        return self.addresses[region if argument is SCRATCH else argument]
+        return self.binder.addresses[region if argument is SCRATCH else argument]
 
-    def _region(self, region: Region, kernels: dict[Step, Kernel]) -> list[int]:
-        r = self.r
+    def _region(self, region: Region) -> list[int]:
+        r, per_partition = self.r, self.arenas.per_partition
         header = [r.of(size) for size in (region.rows, region.partitions, region.tile, region.work)]
         words = [*header, region.grain, _shares_tiles(region), len(region.steps)]
         for step in region.steps:
             for buffer in step.writes:
                 if buffer.role == "partial":
                     r.bind(self.plan.partials[buffer], r.of(region.partitions))
-            text, arguments = kernels[step]
+            text, arguments = self.kernels[step]
             assert len(arguments) <= op.MAX_ARGUMENTS
             words += [self.loaded[text].address, _flushes_denormals(step), len(arguments)]
             words += [self._argument(argument, step, region) for argument in arguments]
             moving = []
             for position, argument in enumerate(arguments):
                 if argument is SCRATCH:
-                    moving += [position, r.of(self.per_partition[region]), r.of(0)]
-                elif isinstance(argument, Buffer) and argument in self.per_partition:
-                    if argument.role == "temporary" or argument in step.writes:
-                        pitch = region.local.get(argument, 0) * argument.itemsize
-                        moving += [position, r.of(self.per_partition[argument]), r.of(pitch)]
+                    moving += [position, r.of(per_partition[region]), r.of(0)]
+                elif isinstance(argument, Buffer) and argument in per_partition:
+                    is_combined = argument.role == "partial" and argument not in step.writes
+                    pitch = region.local.get(argument, 0) * argument.itemsize
+                    entry = [position, r.of(per_partition[argument]), r.of(pitch)]
+                    moving += [] if is_combined else entry
             words += [len(moving) // 3, *moving]
-        return [op.REGION, len(words), *words]
+        return r.guarded(region.place.guard, [op.REGION, len(words), *words])
 
     def _host(
         self,
@@ -298,22 +220,16 @@ class Assembler:
         results: Sequence[Hashable],
     ) -> list[int]:
         self.host_steps.append(step)
-        given = [self._slot(x) for x in operands if not isinstance(x, Constant)]
-        made = [self._slot(x) for x in results]
+        given = [self.binder.slot(x) for x in operands if not isinstance(x, Constant)]
+        made = [self.binder.slot(x) for x in results]
         return [op.HOST, len(self.host_steps) - 1, len(given), *given, len(made), *made]
 
     def _owned(self, value: Buffer | Variable, *, returned: bool) -> int:
         """The slot of a value that can be given away."""
         if isinstance(value, Buffer):
-            return self._slot(value)
+            return self.binder.slot(value)
         fresh = value.owner is not None and not isinstance(value.type, TensorType) and not returned
         key = object()
-        step = (lambda held: [held]) if fresh else CopyValue(value)
+        step = PassOn([value]) if fresh else CopyValue(value)
         self.r.preludes[len(self.plan.stages) - 1] += self._host(step, [value], [key])
-        return self._slot(key)
-
-
-def _accepted(x: Variable) -> list[int]:
-    if not isinstance(x.type, TensorType):
-        return [-1, 0]
-    return [np.dtype(x.dtype).num, x.ndim, *(-1 if n is None else n for n in x.type.shape)]
+        return self.binder.slot(key)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kroton.backends.cpu.emitter import Pointer, Value
-from kroton.backends.cpu.gemm import PACKED_BYTES, gemm_text
+from kroton.backends.cpu.gemm import PACK_AND_MULTIPLY, PACKED_BYTES, gemm_text
 from kroton.backends.cpu.kernel import SCRATCH, Kernel, KernelEmitter, Routine
 from kroton.backends.cpu.machine import Vectors
 from kroton.plan.steps import Step, View
@@ -54,6 +54,8 @@ class Driver(KernelEmitter):
         b: tuple[Pointer, Value, Value | int],
         c: tuple[Pointer, Pointer],
         accumulate: Value | int,
+        packed: Pointer | None = None,
+        mode: int = PACK_AND_MULTIPLY,
     ) -> None:
         """See `gemm.Operands`."""
-        self.run_address(self._gemm, [*sizes, *a, *b, *c, accumulate, self._packed])
+        self.run_address(self._gemm, [*sizes, *a, *b, *c, accumulate, packed or self._packed, mode])

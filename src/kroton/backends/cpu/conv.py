@@ -17,6 +17,7 @@ from kroton.backends.cpu.kernel import Kernel
 from kroton.backends.cpu.machine import Vectors
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
+from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv, Geometry
 from kroton.plan.nests import Nests
 from kroton.plan.steps import Split, View
@@ -128,7 +129,7 @@ class _ConvDriver(Driver):
                 target.copy_from(source, run)
 
     def windows(self) -> tuple[Pointer, Pointer, Pointer, Pointer, Value]:
-        """The padded images for the kernel's rows of the result, the filled table of windows, two spare tables, and the count."""
+        """The padded images, the table of windows, two spare tables, and the number of windows."""
         most = (self.end - self.begin) * self.row_pixels
         pixels, taps, spare = (
             self.table(most),
@@ -313,17 +314,21 @@ def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
     )
 
 
-def add_conv(nests: Nests, op: Conv, g: Geometry, a: View, b: View, out: View) -> None:
+def add_conv(
+    nests: Nests, op: Conv, g: Geometry, weights: Variable, a: View, b: View, out: View
+) -> None:
     taps = range(2, len(out.sizes))
     filters_last = (1, *taps, 0)
     if op.role == "result":
-        _add_step(nests, op, g, a, nests.arranged(b, filters_last), out)
+        _add_step(nests, op, g, a, nests.arranged(weights, b, filters_last), out)
     elif op.role == "filters":
         partial = nests.partial(out.buffer.dtype, out.sizes, filters_last)
         _add_step(nests, op, g, a, partial, b)
         nests.combine(partial, filters_last, "add", out)
     elif forward := _as_forward(nests, op, g):
-        swapped = nests.arranged(b, channels_last(len(out.sizes))).transposed((1, 0, *taps))
+        swapped = nests.arranged(weights, b, channels_last(len(out.sizes))).transposed(
+            (1, 0, *taps)
+        )
         _add_step(nests, replace(op, role="result"), forward, a, swapped, out, True)
     else:
-        _add_step(nests, op, g, out, nests.arranged(b, channels_last(len(out.sizes))), a)
+        _add_step(nests, op, g, out, nests.arranged(weights, b, channels_last(len(out.sizes))), a)

@@ -18,6 +18,8 @@ from kroton.backends.cpu.machine import Vectors
 PACKED_BYTES = 192 << 10  # A block of B, which stays in L2.
 _PANEL_BYTES = 20 << 10  # A panel, which stays in L1.
 _SHALLOWEST_BLOCK = 128
+PACK_AND_MULTIPLY, PACK, MULTIPLY = range(3)
+WIDEST_PANEL = 64  # In elements; every panel width divides it.
 TILE_ROWS = 6
 _NARROW_TILE_ROWS = 8  # One vector wide. More rows would need more address registers than x86 has.
 
@@ -35,7 +37,8 @@ class Operands(NamedTuple):
     c: Pointer
     c_rows: Pointer
     accumulate: Value
-    packed: Pointer  # `PACKED_BYTES` of scratch.
+    packed: Pointer  # `PACKED_BYTES` of scratch or, in the other modes, room for all of B.
+    mode: Value
 
 
 def ceiling(top: Value, bottom: Value | int) -> Value:
@@ -62,17 +65,20 @@ class _Gemm:
         block_panels = e.constant(PACKED_BYTES * 8 // BITS[self.dtype] // self.panel) // block_depth
         panels = ceiling(o.columns, self.panel).maximum(1)
         block_columns = ceiling(panels, ceiling(panels, block_panels)) * self.panel
+        once, whole = o.mode.equals(PACK), o.mode.differs(PACK_AND_MULTIPLY)
+        block_columns = whole.select(o.columns.maximum(1), block_columns)
+        block_depth = once.select(some_depth, block_depth)
         with e.when(o.rows > 0), e.loop(0, o.columns, block_columns) as j0:
             columns = (o.columns - j0).minimum(block_columns)
             with e.loop(0, some_depth, block_depth) as d0:
                 depth = (o.depth - d0).minimum(block_depth)
-                self._pack(o.b + (d0 * o.b_depth + j0 * o.b_column), depth, columns)
+                with e.when(o.mode.differs(MULTIPLY)):
+                    self._pack(o.b + (d0 * o.b_depth + j0 * o.b_column), depth, columns)
                 adds = o.accumulate.differs(0) | (d0 > 0)
-                with e.loop(0, columns, self.panel) as j:
+                with e.when(~once), e.loop(0, columns, self.panel) as j:
+                    panel = o.packed + whole.select(j * o.depth + d0 * self.panel, j * depth)
                     width = (columns - j).minimum(self.panel)
-                    place = _Place(
-                        o.a_depth + d0, o.packed + j * depth, depth, o.c + (j0 + j), width, adds
-                    )
+                    place = _Place(o.a_depth + d0, panel, depth, o.c + (j0 + j), width, adds)
                     for count in range(1, self.widest + 1):
                         with e.when(ceiling(width, self.lanes).equals(count)):
                             self._panel(place, count)

@@ -13,6 +13,7 @@ import numpy as np
 from kroton.errors import ShapeError
 from kroton.graph.frozen import Check
 from kroton.graph.op import run_node
+from kroton.graph.scopes import Loop
 from kroton.graph.sizes import UNKNOWN, Atom, Size, Substitution
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.kernel.nest import Trap
@@ -43,7 +44,9 @@ class RunNode:
         for position, result in enumerate(results):
             if isinstance(result, np.ndarray):  # A view of a shared variable would change with it.
                 borrowed = any(np.may_share_memory(result, operand) for operand in arrays)
-                results[position] = np.require(result.copy() if borrowed else result, None, "CAE")
+                results[position] = np.require(
+                    result.copy() if borrowed else result, None, ["C", "A", "E"]
+                )
         return results
 
 
@@ -53,6 +56,29 @@ class CopyValue:
 
     def __call__(self, *given: Any) -> list[Any]:
         return [copy.deepcopy(*_operand_values([self.source], given))]
+
+
+@dataclass
+class PassOn:
+    """Moves objects from some slots to others."""
+
+    sources: Sequence[Variable]
+
+    def __call__(self, *given: Any) -> list[Any]:
+        return _operand_values(self.sources, given)
+
+
+class RaggedRows(NamedTuple):
+    loop: Loop
+    first: Size
+    found: Size
+
+    def error(self, evaluate: Callable[[Size], Size]) -> ShapeError:
+        return ShapeError(
+            f"cannot stack a loop's outputs: an axis is {evaluate(self.first)} at the first step "
+            f"and {evaluate(self.found)} at step {evaluate(self.loop.done.size)}.\n"
+            f"  built at {self.loop.origin}\n  An output must keep its shape."
+        )
 
 
 class WrongShape(NamedTuple):
@@ -70,7 +96,7 @@ class WrongShape(NamedTuple):
         )
 
 
-Failure = Check | Trap | WrongShape
+Failure = Check | Trap | WrongShape | RaggedRows
 
 
 @dataclass

@@ -7,17 +7,18 @@ from typing import Literal
 
 from kroton.backends.cpu.contraction import LEAST_ROWS, ContractionStep, Driver
 from kroton.backends.cpu.emitter import Pointer, Value
-from kroton.backends.cpu.gemm import PACKED_BYTES, TILE_ROWS
+from kroton.backends.cpu.gemm import MULTIPLY, PACK, PACKED_BYTES, TILE_ROWS, WIDEST_PANEL
 from kroton.backends.cpu.kernel import Kernel
 from kroton.backends.cpu.machine import Vectors
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
+from kroton.graph.variable import Variable
 from kroton.plan.nests import Nests
 from kroton.plan.splits import is_small
 from kroton.plan.steps import UNSPLIT, Split, View
 
 _ROWS_AT_ONCE, _DEPTH_AT_ONCE = 240, 4096
-_COLUMN_GRAIN = 64
+_FEWEST_ROWS_ALONE = 8  # For a thread to stream all of a packed B for.
 _LARGEST_PARTIAL = 128 * 128
 
 By = Literal["rows", "columns", "depth"]
@@ -29,6 +30,7 @@ class MatMulStep(ContractionStep):
     b: View
     out: View
     by: By
+    is_packed: bool = False  # `b` is the result of a `PackStep`.
 
     def scratch_bytes(self, tile: Size) -> Size:
         return PACKED_BYTES + 8 * (2 * _ROWS_AT_ONCE + _DEPTH_AT_ONCE)
@@ -47,28 +49,30 @@ class MatMulStep(ContractionStep):
         e.fill(tables[2], m.minimum(_ROWS_AT_ONCE), c_row)
         zero = e.constant(0)
 
-        def product(a: Pointer, b: Pointer, c: Pointer, **ranges: tuple[Value, Value]) -> None:
+        def product(matrices: list[Pointer], share: tuple[Value, Value]) -> None:
+            a, b, c = matrices
             (i0, i1), (j0, j1), (d0, d1) = (
-                ranges.get(name, (zero, size))
+                share if name == self.by else (zero, size)
                 for name, size in (("rows", m), ("columns", n), ("depth", k))
             )
             continues = e.first_tile.equals(0) & int(self.by == "depth")
-            with e.loop(i0, i1, _ROWS_AT_ONCE) as i:
-                with e.loop(d0, d1.maximum(d0 + 1), _DEPTH_AT_ONCE) as d:
-                    e.gemm(
-                        (
-                            (i1 - i).minimum(_ROWS_AT_ONCE),
-                            j1 - j0,
-                            (d1 - d).minimum(_DEPTH_AT_ONCE),
-                        ),
-                        (a + (i * a_row + d * a_depth), tables[0], tables[1]),
-                        (b + (d * b_depth + j0 * b_column), b_depth, b_column),
-                        (c + (i * c_row + j0), tables[2]),
-                        (continues | (d > d0)).cast("int64"),
-                    )
+            depths = e.loop(d0, d1.maximum(d0 + 1), _DEPTH_AT_ONCE)
+            with e.loop(i0, i1, _ROWS_AT_ONCE) as i, depths as d:
+                e.gemm(
+                    (
+                        (i1 - i).minimum(_ROWS_AT_ONCE),
+                        j1 - j0,
+                        (d1 - d).minimum(_DEPTH_AT_ONCE),
+                    ),
+                    (a + (i * a_row + d * a_depth), tables[0], tables[1]),
+                    (b + (d * b_depth + j0 * b_column), b_depth, b_column),
+                    (c + (i * c_row + j0), tables[2]),
+                    (continues | (d > d0)).cast("int64"),
+                    *((b + j0 * k, MULTIPLY) if self.is_packed else ()),
+                )
 
         if self.by != "rows":
-            product(*starts, **{self.by: (begin, end)})
+            product(starts, (begin, end))
             return e.finish()
         with e.when(begin < end), e.loop(begin // m, (end - 1) // m + 1) as matrix:
             rest = matrix
@@ -76,40 +80,89 @@ class MatMulStep(ContractionStep):
                 position, rest = rest % stack[axis], rest // stack[axis]
                 starts = [p + position * s[axis] for p, s in zip(starts, strides, strict=True)]
             top = matrix * m
-            product(*starts, rows=((begin - top).maximum(0), (end - top).minimum(m)))
+            product(starts, ((begin - top).maximum(0), (end - top).minimum(m)))
         return e.finish()
 
 
-def _choose(nests: Nests, out: View, depth: Size, work: Size) -> By:
+@dataclass(eq=False, kw_only=True)
+class PackStep(ContractionStep):
+    """Pack all of a matrix, once for the many products that a loop makes with it."""
+
+    b: View
+    packed: View
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        return PACKED_BYTES
+
+    def kernel(self, vectors: Vectors, split: bool) -> Kernel:
+        e = Driver(self.b.buffer.dtype, vectors)
+        k, b_depth, b_column = map(e.argument, (self.b.sizes[0], *self.b.strides))
+        b, packed = e.start_of(self.b) + e.begin * b_column, e.start_of(self.packed) + e.begin * k
+        sizes, unused = (e.constant(1), e.end - e.begin, k), e.table(0)
+        e.gemm(sizes, (b, unused, unused), (b, b_depth, b_column), (b, unused), 0, packed, PACK)
+        return e.finish()
+
+
+def _packed(nests: Nests, x: Variable, b: View) -> View:
+    if (PackStep, x) not in nests.prepared:
+        depth, columns = b.sizes
+        with nests.beside(x):
+            room = depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL
+            packed = nests.prepared[PackStep, x] = nests.allocate(x.dtype, [room])
+            splits = {columns: Split({}, least_tile=4 * WIDEST_PANEL, grain=WIDEST_PANEL)}
+            reads, writes = [b.buffer], [packed.buffer]
+            nests.add(
+                PackStep(
+                    reads=reads, writes=writes, splits=splits, work=4 * room, b=b, packed=packed
+                )
+            )
+    return b._replace(buffer=nests.prepared[PackStep, x].buffer, offset=0)
+
+
+def _choose(nests: Nests, out: View, depth: Size, work: Size, is_packed: bool) -> By:
     if len(out.sizes) > 2 or is_small(work):
         return "rows"
     m, n, k = map(nests.estimate, (*out.sizes, depth))
+    if is_packed:  # By rows, a thread can go on to the rest of the step with what it has made.
+        return "rows" if m >= _FEWEST_ROWS_ALONE * nests.threads or n <= WIDEST_PANEL else "columns"
     if m * n <= _LARGEST_PARTIAL and k >= max(4 * max(m, n), 2 * LEAST_ROWS * nests.threads):
         return "depth"
     return "rows" if m >= min(n, LEAST_ROWS * nests.threads) else "columns"
 
 
-def add_matmul(nests: Nests, a: View, b: View, out: View) -> None:
+def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> None:
+    """`b` is where the variable `right` lies."""
     depth = a.sizes[-1]
     work = sz.product(out.sizes) * (depth // 2 + 1)
-    by = _choose(nests, out, depth, work)
+    shallow = isinstance(depth, int) and depth <= _DEPTH_AT_ONCE
+    is_packed = right.ndim == 2 and shallow and nests.places[right].loop is not nests.place.loop
+    b = _packed(nests, right, b) if is_packed else b
+    by = _choose(nests, out, depth, work, is_packed)
     target = nests.partial(out.buffer.dtype, out.sizes) if by == "depth" else out
     if by == "rows":
         rows = sz.product(out.sizes[:-1])
         pitches = {out.buffer: out.sizes[-1]}
         if a.is_whole and a.is_dense() and a.sizes[:-1] == out.sizes[:-1] and a.buffer != b.buffer:
             pitches[a.buffer] = depth
-        splits = {rows: Split(pitches, least_tile=LEAST_ROWS, grain=TILE_ROWS)}
+        splits = {rows: Split(pitches, least_tile=LEAST_ROWS, grain=2 if is_packed else TILE_ROWS)}
         if is_small(work):
             splits = {UNSPLIT: Split({}), **splits}
     elif by == "columns":
-        splits = {out.sizes[-1]: Split({}, least_tile=2 * _COLUMN_GRAIN, grain=_COLUMN_GRAIN)}
+        splits = {out.sizes[-1]: Split({}, least_tile=2 * WIDEST_PANEL, grain=WIDEST_PANEL)}
     else:
         splits = {depth: Split({}, least_tile=4 * LEAST_ROWS)}
     reads, writes = [a.buffer, b.buffer], [target.buffer]
     nests.add(
         MatMulStep(
-            reads=reads, writes=writes, splits=splits, work=work, a=a, b=b, out=target, by=by
+            reads=reads,
+            writes=writes,
+            splits=splits,
+            work=work,
+            a=a,
+            b=b,
+            out=target,
+            by=by,
+            is_packed=is_packed,
         )
     )
     if by == "depth":

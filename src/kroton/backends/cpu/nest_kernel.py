@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kroton.backends.cpu.emitter import Cell, Pointer, Value, transposed
-from kroton.backends.cpu.kernel import FAILURE_NUMBER, Kernel, KernelEmitter
+from kroton.backends.cpu.kernel import FAILURE_NUMBER, KernelEmitter
 from kroton.backends.cpu.loops import Loop, choose_schedule, is_contiguous, picked_rows
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.scalars import SCALARS
@@ -32,13 +32,13 @@ def _identity(combiner: str, dtype: str) -> int | float:
 class Lanes(NamedTuple):
     """The consecutive points of the lane axis that one step handles."""
 
-    count: int = 1
+    width: int = 1
     active: Value | None = None
 
 
 class _NestEmitter:
-    def __init__(self, nest: Nest, row_axes: int, vectors: Vectors) -> None:
-        self.e, self.nest = KernelEmitter(), nest
+    def __init__(self, e: KernelEmitter, nest: Nest, row_axes: int, vectors: Vectors) -> None:
+        self.e, self.nest = e, nest
         schedule = choose_schedule(nest, row_axes, vectors)
         self.loops, self.register_lanes, self.step_lanes, self.in_memory, self.cross = schedule
         kept = sum(not nest.is_reduced(loop.axes[0]) for loop in self.loops)
@@ -69,11 +69,10 @@ class _NestEmitter:
             if not bound[level] & self.lane_bit and not self.cross:
                 self.gathered.setdefault(level, []).append(access)
 
-    def emit(self) -> Kernel:
+    def emit(self) -> None:
         if self.in_memory:
             self._start_partials()
         self._level(0)
-        return self.e.finish()
 
     def _level(self, level: int) -> None:
         nest = self.nest
@@ -221,8 +220,8 @@ class _NestEmitter:
             elif value.name != "0":
                 scaled = value if stride == 1 else value * e.size(stride)
                 total = scaled if total.name == "0" else total + scaled
-            if term == self.nest.lane_axis and not first_lane and self.lanes.count > 1:
-                spread.append(e.constants(range(self.lanes.count), "int64") * e.size(stride))
+            if term == self.nest.lane_axis and not first_lane and self.lanes.width > 1:
+                spread.append(e.constants(range(self.lanes.width), "int64") * e.size(stride))
         return sum(spread, total)
 
     def _pointer(self, access: Access) -> tuple[Pointer, Lanes]:
@@ -293,7 +292,7 @@ class _NestEmitter:
             dtype = store.value.dtype
             first = store.start.number if store.start else _identity(str(store.combiner), dtype)
             for lanes in self._reduced_segments():
-                initial = self.e.constant(first, dtype, lanes or self.lanes.count)
+                initial = self.e.constant(first, dtype, lanes or self.lanes.width)
                 self.totals[number, lanes] = Cell(initial)
 
     def _statements(self) -> None:
@@ -361,6 +360,6 @@ class _NestEmitter:
             self._store(store.access, total)
 
 
-def nest_kernel(nest: Nest, row_axes: int, vectors: Vectors) -> Kernel:
-    """`row_axes` leading axes make up the rows; with none, the kernel does the whole nest."""
-    return _NestEmitter(nest, row_axes, vectors).emit()
+def emit_nest(e: KernelEmitter, nest: Nest, row_axes: int, vectors: Vectors) -> None:
+    """`row_axes` leading axes make up the rows; with none, the code does the whole nest."""
+    _NestEmitter(e, nest, row_axes, vectors).emit()

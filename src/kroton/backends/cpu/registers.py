@@ -46,6 +46,12 @@ class Registers:
             self.preludes[stage] += [opcode, self._computed[key], *operands]
         return self._computed[key]
 
+    def guarded(self, guard: Size, words: list[int]) -> list[int]:
+        return words if guard == 1 else [op.SKIP_UNLESS, self.of(guard), len(words), *words]
+
+    def copy(self, target: int, source: int) -> list[int]:
+        return [op.ADD, target, source, self.of(0)]
+
     def fold(self, opcode: int, operands: list[int]) -> int:
         total = operands[0]
         for operand in operands[1:]:

@@ -32,6 +32,6 @@ class CpuTarget:
         op = x.producer
         if isinstance(op, Conv):
             geometry = op.geometry(Needs(), a.sizes, b.sizes, nests.arguments(x)[2:])
-            add_conv(nests, op, geometry, a, b, out)
+            add_conv(nests, op, geometry, x.operands[1], a, b, out)
         else:
-            add_matmul(nests, a, b, out)
+            add_matmul(nests, x.operands[1], a, b, out)

@@ -1,0 +1,59 @@
+"""The primitives that the body of an opened loop is joined to its surroundings with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kroton.graph.op import Inferred, Primitive
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import Size
+from kroton.graph.variable import Variable
+from kroton.kernel.expr import Expr, Index
+from kroton.ops.lowering import At, Map, Reader
+
+
+@dataclass(frozen=True)
+class Row(Map):
+    """`Row()(xs, position, count)` is one of the first `count` rows. The position is trusted."""
+
+    tensors = 1
+    rearranges = True
+
+    @property
+    def verb(self) -> str:
+        return "loop over"
+
+    def infer(self, need: Needs, xs: Variable, position: Size, count: Size) -> Inferred:
+        need.at_most(count, xs.sizes[0], "there are {} steps to take and only {} rows")
+        return xs.dtype, xs.sizes[1:]
+
+    def reference(self, xs: np.ndarray, position: int, count: int) -> np.ndarray:
+        return xs[position]
+
+    def element(
+        self, k: Reader, at: At, out: Variable, xs: Variable, position: Size, count: Size
+    ) -> Expr:
+        return k.read(xs, [Index(offset=position), *at])
+
+
+@dataclass(frozen=True)
+class NextState(Primitive):
+    """`NextState()(current, next)` is `next`, which must have the shape of `current`."""
+
+    @property
+    def verb(self) -> str:
+        return "carry a loop's state between"
+
+    def infer(self, need: Needs, current: Variable, following: Variable) -> Inferred:
+        for axis, sizes in enumerate(zip(current.sizes, following.sizes, strict=True)):
+            problem = f"axis {axis} is {{}} before a step and {{}} after it"
+            need.equal(*sizes, f"{problem}\nA state must keep its shape.")
+        return current.dtype, current.sizes
+
+    def reference(self, current: np.ndarray, following: np.ndarray) -> np.ndarray:
+        return following
+
+    def expand(self, current: Variable, following: Variable) -> Variable:
+        return following
