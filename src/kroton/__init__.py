@@ -21,6 +21,7 @@ from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.cloning import clone
+from kroton.ops.from_function import as_op
 from kroton.random import RandomStream
 from kroton.signature import In, Out
 from kroton.tensor import *  # noqa: F403
@@ -42,6 +43,7 @@ __all__ = [
     "SharedVariable",
     "TensorType",
     "Variable",
+    "as_op",
     "check_grad",
     "clone",
     "cond",

@@ -227,7 +227,9 @@ def _call_jvp(op: OpFromGraph, hop: Hop, tangents: Tangents) -> list[Derivative]
     with config.change(test_values="off"):
         arguments = [inputs, _dense(points, inputs)]
         given = _overridden(hop.node, "rop_overrides", op._forward, arguments, outputs)
-        terms = {o: ZERO if term is None else term for o, term in given.items()}
+        terms: dict[int, Derivative] = {
+            o: ZERO if term is None else term for o, term in given.items()
+        }
         rest = [o for o in range(len(outputs)) if o not in terms]
         moving = {x: t for x, t in zip(inputs, points, strict=True) if t is not None}
         terms.update(zip(rest, push_forward(moving, [outputs[o] for o in rest]), strict=True))

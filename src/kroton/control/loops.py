@@ -11,6 +11,7 @@ from kroton.control.tracing import Loop, Trace
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in, native
 from kroton.graph.op import as_size, as_tensor
+from kroton.graph.shared import SharedVariable
 from kroton.graph.trees import flatten
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Constant, Variable, constant, users_line
@@ -107,8 +108,11 @@ def _close_with_draws(
     """Close a loop, in which each random state that the step made advances at every step."""
     results = [x for x in [*nexts, *ys, stop] if isinstance(x, Variable)]
     updates = trace.default_updates(results, made_inside=True)
-    forks = {x: x.forked() for x in updates if isinstance(x, CounterState)}
-    loop = trace.close(n, nexts, ys, stop=stop, updates=updates, starts={**forks}, reverse=reverse)
+    # A forked state's own update does not involve the loop, and so survives `clone`.
+    forks: dict[SharedVariable, Variable] = {
+        x: x.forked() for x in updates if isinstance(x, CounterState)
+    }
+    loop = trace.close(n, nexts, ys, stop=stop, updates=updates, starts=forks, reverse=reverse)
     for state, last in loop.updates.items():
         if state not in forks:
             state.default_update = last
@@ -128,8 +132,9 @@ def scan(
 
     `init`, `xs` and `y` may be nested tuples, lists and dicts, with None for any part. The carry
     keeps its nesting, dtypes and shapes, but a Python number in `init` takes the dtype that `step`
-    gives it (so `step` may be called more than once while the graph is built). The sequences all
-    have `length` rows, which may be symbolic, and need not be given if there are any.
+    gives it, so `step` may be called more than once while the graph is built. (An integer promotes
+    like a size: it widens other integers to int64, but never a float.) The sequences all have
+    `length` rows, which may be symbolic, and need not be given if there are any.
 
     With `reverse` the rows are visited from the last, and the `y`s still line up with them. If
     `until(carry)` is true after a step, that step is the last, and only the steps that ran have a

@@ -97,7 +97,8 @@ class Replay:
         if body.stop is not None:  # The bound may be too large to make room for.
             self._steps = op.split_outputs(node.outputs).steps
             body = replace(body, stop=None)
-        self._count, self._start = self._steps, constant(0, "int64")
+        self._count = self._steps
+        self._start: Variable = constant(0, "int64")
         if op.truncate is not None:
             self._count = minimum(self._steps, op.truncate)
             self._start = self._start if op.reverse else self._steps - self._count

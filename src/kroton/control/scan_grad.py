@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kroton.autodiff.absent import ZERO, Derivative, NullType, is_discrete
 from kroton.autodiff.forward import Tangents, own_jvp, push_forward
-from kroton.autodiff.reverse import backpropagate
+from kroton.autodiff.reverse import Seeds, backpropagate
 from kroton.autodiff.routes import Hop, null_at, own_vjp
 from kroton.config import config
 from kroton.control.body import Body
@@ -68,7 +68,7 @@ def _pull_step(
     step: Replay,
     wanted: list[bool],
     held: dict[int, Derivative],
-    row_seeds: list[tuple[Variable, Derivative]],
+    row_seeds: Seeds,
 ) -> dict[Variable, Derivative]:
     """The cotangents of one step's roots, once those of the carries (`held`) have settled."""
     _, _, xs, consts = node.op.split_inputs(wanted)
