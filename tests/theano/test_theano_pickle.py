@@ -5,6 +5,7 @@ checkpoint.pkl (protocol 4) holds a types.SimpleNamespace with `epoch`, a dict `
 variables, and `tied`, which is the very same object as params["W"].
 """
 
+import copy
 import pickle
 from pathlib import Path
 
@@ -26,6 +27,18 @@ def reloaded(thing):
 def close(got, want):
     assert np.shape(got) == np.shape(want)
     np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("duplicate", [reloaded, copy.deepcopy])
+def test_graph_keeps_its_structure(duplicate):
+    x, w = T.dvector("x"), theano.shared(np.array([1.0, 2]), name="w")
+    totals, _ = theano.scan(lambda v, acc: acc + v, x * w, T.zeros(()))
+    x2, w2, totals2 = duplicate((x, w, totals))
+    w2.set_value(np.array([10.0, 20]))
+    assert (x2.name, x2.type, w2.name) == ("x", x.type, "w")
+    close(totals2.eval({x2: [1, 1]}), [10, 30])
+    close(T.grad(totals2.sum(), w2).eval({x2: [1, 3]}), [2, 3])
+    close(totals.eval({x: [1, 1]}), [1, 3])
 
 
 def test_function_carries_a_copy_of_its_state():
