@@ -160,10 +160,10 @@ def save_picture(word, phones, attention, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="train a small model briefly")
-    parser.add_argument("--epochs", type=int, help="passes over the words (10, or 1 if quick)")
+    parser.add_argument("--epochs", type=int, help="passes over the words (9, or 1 if quick)")
     parser.add_argument("--picture", default="attention.png", help="where to save the attention")
     options = parser.parse_args()
-    width, peak_rate, epochs = (64, 2e-2, 1) if options.quick else (192, 6e-3, 10)
+    width, peak_rate, epochs = (64, 2e-2, 1) if options.quick else (192, 6e-3, 9)
     epochs = epochs if options.epochs is None else options.epochs
     if epochs < 1:
         parser.error("--epochs must be at least 1")
