@@ -24,7 +24,7 @@ class Program:
         self.rng, self.dtype = random.Random(seed), dtype
         self.values = np.random.default_rng(seed)
         self.fixed = {name: self.rng.choice(LENGTHS) for name in "pq"}  # Those of shared variables.
-        self.inputs, self.shared, self.items = [], [], []
+        self.inputs, self.shared, self.items, self.depth = [], [], [], 0
         for _ in range(2):
             self.root(tuple(self.rng.sample("abpq", self.rng.randint(1, 4))))
         for _ in range(self.rng.randint(3, 14)):
@@ -190,8 +190,53 @@ def pool(p, item):
     return Item(y, (*axes[:-2], *(n if stride == 1 else f"({n}/{stride})" for n in axes[-2:])))
 
 
+def nested(p, items):
+    """Some random steps from these items, inside a loop or a branch."""
+    outer, p.items = p.items, [*p.items, *items]
+    p.depth += 1
+    for _ in range(p.rng.randint(1, 4)):
+        made = p.rng.choice(STEPS[:-2] if p.depth > 1 else STEPS)(p, p.rng.choice(p.items[-2:]))
+        if made is not None and len(made.axes) <= 3:
+            p.items.append(made)
+    p.depth -= 1
+    made = [item for item in p.items if item not in outer]
+    p.items = outer + [item for item in made if item in p.inputs or item in p.shared]
+    return [item for item in made if item not in p.items]
+
+
+def blend(p, item, others):
+    """Something of the shape of `item` that depends on the last of `others`."""
+    same = [other.x for other in others if other.axes == item.axes] or [item.x]
+    return kt.tanh(same[-1] + kt.sin(others[-1].x).mean())
+
+
+def loop(p, item):
+    x, axes = item
+    if not axes or axes[0] == "1":
+        return None
+    shown = []
+
+    def step(state, row):
+        carry, count = state
+        made = nested(p, [Item(row, axes[1:]), Item(carry + row, axes[1:])])
+        shown[:] = [p.rng.choice(made)]
+        return (blend(p, Item(carry, axes[1:]), made), count + 1), shown[0].x
+
+    stop = p.rng.choice([None, None, lambda state: state[1] >= 3])
+    init = (kt.cos(x[0]), kt.constant(0, "int64"))
+    (last, _), ys = kt.scan(step, init, x, reverse=p.rng.random() < 0.3, until=stop)
+    stacked = Item(ys, (f"({axes[0]}<=3)" if stop else axes[0], *shown[0].axes))
+    return p.rng.choice([stacked, stacked, Item(last, axes[1:]), Item(ys[-1], shown[0].axes)])
+
+
+def branch(p, item):
+    condition = p.rng.choice(p.inputs + p.shared).x.sum() > 0.01
+    sides = [blend(p, item, nested(p, [Item(item.x * k, item.axes)])) for k in (2, -1)]
+    return Item(kt.ifelse(condition, *sides), item.axes)
+
+
 STEPS = [unary, binary, binary, binary, transpose, reduce, along_axis, part, grow, reshape, product]
-STEPS += [convolve, pool]
+STEPS += [convolve, pool, loop, branch]
 
 
 def eager_threads():

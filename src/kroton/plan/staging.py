@@ -25,6 +25,8 @@ class Staging:
         self._loop_levels: dict[Loop, int] = defaultdict(int)
         self._last_levels: dict[Loop | None, int] = defaultdict(int)
         self._roots = {*graph.inputs, *graph.shared}
+        self._is_native = is_native
+        self._pinned: set[Variable] = set()  # Wanted by something other than a kernel beside them.
         self.symbols: dict[Atom, None] = {}
         checks: dict[Loop | None, list[Size]] = defaultdict(list)
         for check in graph.live.checks:
@@ -47,6 +49,7 @@ class Staging:
                 self._levels[x] = 0
             self._last_levels[loop] = max(self._last_levels[loop], self._levels[x])
         self._after(None, [], checks[None])
+        self._postpone()
         self.loops: list[Loop | None] = []  # Of each stage.
         self._numbers: dict[tuple[Loop | None, int], int] = {}
         self._children: dict[tuple[Loop | None, int], list[Loop]] = defaultdict(list)
@@ -55,6 +58,15 @@ class Staging:
                 inner = x.producer.loop
                 self._children[inner.parent, self._loop_levels[inner]].append(inner)
         self._number(None)
+
+    def _postpone(self) -> None:
+        """Move work to the level of its first reader, with which it may then fuse."""
+        deadlines: dict[Variable, int] = {}
+        for x in reversed(self._graph.live.variables):
+            if x.owner and self._is_native(x.owner) and x not in self._pinned:
+                self._levels[x] = deadlines.get(x, self._last_levels[self._graph.scope(x).loop])
+            for operand in x.operands:
+                deadlines[operand] = min(deadlines.get(operand, self._levels[x]), self._levels[x])
 
     def _ends_of(self, loop: Loop) -> list[Variable]:
         live = self._graph.live
@@ -71,15 +83,18 @@ class Staging:
         loop: Loop | None,
         variables: Iterable[Variable],
         sizes: Iterable[Size],
-        but: Apply | None = None,
+        consumer: Apply | None = None,
     ) -> int:
         """The first level of `loop` with all these. A loop waits for what it takes from outside."""
         graph = self._graph
         needed = [(x, self._levels[x]) for x in variables]
+        fused = consumer is not None and self._is_native(consumer)
+        self._pinned.update(x for x, _ in needed if not fused or graph.scope(x).loop is not loop)
         for symbol in symbols_of(sizes):
             self.symbols[symbol] = None
             source = graph.bindings[symbol].variable
-            if but is None or source.owner is not but:
+            self._pinned.add(source)
+            if consumer is None or source.owner is not consumer:
                 needed.append((source, self._symbol_level(symbol)))
         first = 0
         for x, level in needed:

@@ -144,7 +144,9 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> No
         pitches = {out.buffer: out.sizes[-1]}
         if a.is_whole and a.is_dense() and a.sizes[:-1] == out.sizes[:-1] and a.buffer != b.buffer:
             pitches[a.buffer] = depth
-        splits = {rows: Split(pitches, least_tile=LEAST_ROWS, grain=2 if is_packed else TILE_ROWS)}
+        # The deeper the product, the less it matters that its tile stays in cache for what follows.
+        tile = sz.minimum(sz.maximum(depth, LEAST_ROWS), _ROWS_AT_ONCE)
+        splits = {rows: Split(pitches, least_tile=tile, grain=2 if is_packed else TILE_ROWS)}
         if is_small(work):
             splits = {UNSPLIT: Split({}), **splits}
     elif by == "columns":
