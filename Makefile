@@ -12,8 +12,9 @@ MAKEFLAGS += --no-print-directory
 demo: .venv/.installed
 	$(BIN)/kroton demo $(ARGS)
 
+# Idle BLAS threads spin, and would take the cores from the other test processes.
 test: .venv/.installed .venv/.extra-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
 
 bench: .venv/.installed
 	benchmarks/setup-peers .peers peers theano

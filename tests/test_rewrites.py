@@ -66,7 +66,7 @@ REWRITES = [
     Rewrite("multiply_by_exact_reciprocal", lambda x, y: x / -8, "divide"),
     *(
         Rewrite("expand_small_power", lambda x, y, n=n: x**n, "power")
-        for n in (0, 2, 3, 4, 0.5, -0.5, -1, -2)
+        for n in (0, 2, 3, 4, -0.5, -1, -2)
     ),
     Rewrite("expand_small_power", lambda x, y: x**3, "power", "int32"),
     Rewrite("square_ignores_sign", lambda x, y: abs(x) ** 2, "absolute"),
@@ -173,6 +173,13 @@ def test_what_would_change_a_value_is_left_alone(name):
     _, got, want = on_special_values(TEMPTING[name])
     assert_same(got, want, 0)
     assert_same_signs(got, want)
+
+
+def test_the_power_of_a_half_is_a_root_as_with_numpys_operator():
+    f, got, _ = on_special_values(lambda x, y: x**0.5)
+    assert operations(f) == ["sqrt"]
+    with np.errstate(invalid="ignore"):
+        assert_same(got[0], FLOATS**0.5, 0)
 
 
 def test_equal_work_is_merged():
