@@ -1,7 +1,7 @@
 """Random loops agree with the same loops unrolled, in values and in two orders of derivatives."""
 
 import numpy as np
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import kroton as kt
@@ -14,6 +14,7 @@ from support import assert_same, evaluate, randn
     derandomize=True,
     deadline=None,
     database=None,
+    phases=[Phase.generate],  # Shrinking would compile hundreds of graphs.
     suppress_health_check=list(HealthCheck),
 )
 @given(
