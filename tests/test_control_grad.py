@@ -255,3 +255,11 @@ def test_op_from_graph_overrides(backend):
     blocked = kt.OpFromGraph([x, y], [x * y], connection_pattern=[[True], [False]])
     with pytest.raises(DisconnectedInputError):
         kt.grad(blocked(p, y).sum(), y)
+
+
+def test_a_loop_read_only_in_another_loops_branch_runs_before_it(backend):
+    xs, start = kt.vector(dtype="float64"), kt.scalar(dtype="float64")
+    last, _ = kt.scan(lambda h, x: (kt.ifelse(h > 0, kt.log(h), x), None), start, xs)
+    curvature = kt.Rop(kt.grad(kt.sin(last), start), start, 1.0)
+    want = -(np.sin(np.log(1.5)) + np.cos(np.log(1.5))) / 1.5**2
+    np.testing.assert_allclose(kt.function([xs, start], curvature)([1.0], 1.5), want)

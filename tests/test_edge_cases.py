@@ -133,3 +133,11 @@ def test_any_convolution_in_tiny_tiles(axes, counts, threads):
     shapes = (batch, groups * n, *image), (groups * m, n, *taps)
     with kt.config.change(num_threads=threads), eager_threads():
         assert_back_ends_agree(roles, [[whole(shape, "float64") for shape in shapes]])
+
+
+def test_a_requirement_on_a_tensor_known_to_be_empty_is_still_checked(backend):
+    scale = kt.scalar("scale")
+    f = kt.function([scale], kt.require(kt.shared(np.zeros((0, 3), "float32")) * scale, scale > 0))
+    assert f(1.0).shape == (0, 3)
+    with pytest.raises(kt.errors.CheckError):
+        f(-1.0)

@@ -85,7 +85,8 @@ def meeting(sides: Sequence[Side]) -> tuple[Side, Side]:
     """The innermost side that holds all of `sides`, and the part of it in which any is taken."""
     if all(side is sides[0] for side in sides):
         return sides[0], sides[0]
-    taken, holder = _climb([(True, side) for side in sides], None, _any, _either)
+    items: list[tuple[Variable | bool, Side]] = [(True, side) for side in sides]
+    taken, holder = _climb(items, None, _any, _either)
     return holder, holder.split(taken)[0] if isinstance(taken, Variable) else holder
 
 

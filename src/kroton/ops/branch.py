@@ -40,7 +40,7 @@ class IfElse(Lowered, Choice):
 
     tensors = 2
 
-    def prepare(self, then: Any, otherwise: Any, condition: Any) -> list[Variable]:  # type: ignore[override]
+    def prepare(self, then: Any, otherwise: Any, condition: Any) -> list[Variable]:
         then, otherwise, condition = map(as_tensor, (then, otherwise, condition))
         if condition.ndim or condition.dtype != "bool":
             raise GraphTypeError(f"a condition must be a bool scalar, not {condition!r}")

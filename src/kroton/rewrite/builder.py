@@ -20,6 +20,7 @@ from kroton.graph.sizes import UNKNOWN, Atom, Size, product, symbols_of
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Origin, Variable, constant, new_tensor, type_for
 from kroton.ops.broadcast import Broadcast
+from kroton.ops.gather import After
 from kroton.ops.lowering import Guard
 from kroton.ops.views import SizeValue
 from kroton.rewrite.frozen_ops import size_variable, stretched, with_sizes
@@ -138,7 +139,7 @@ class Builder:
         size = UNKNOWN if out.ndim else op.size_value(*inputs)
         if size is not UNKNOWN and (not isinstance(size, int) or -(2**63) <= size < 2**63):
             return size_variable(size)
-        if 0 in out.sizes and not isinstance(op, Broadcast | Guard):
+        if 0 in out.sizes and not isinstance(op, After | Broadcast | Guard):
             return constant(np.zeros((1,) * out.ndim, out.dtype))
         if self._rules is not None:
             folded = _folded(op, out, inputs)

@@ -21,7 +21,10 @@ from kroton.ops.views import with_pattern
 
 @dataclass(eq=False)
 class Begin(Op):
-    """`Begin(loop)(count)` is the position of the current step."""
+    """`Begin(loop)(count, *operands)` is the position of the current step.
+
+    Listing the loop's operands keeps them outside it, even if only a branch of its body reads them.
+    """
 
     loop: Loop
     verb = "loop"
@@ -111,7 +114,7 @@ class _Opener:
     ) -> tuple[Apply, dict[Variable, Variable]]:
         body, (count, *rest) = op.body, inputs
         loop = Loop(parent, op.reverse, body.stop is not None, node.origin)
-        (position,) = Apply(Begin(loop), [count], [new_tensor("int64", ())]).outputs
+        (position,) = Apply(Begin(loop), inputs, [new_tensor("int64", ())]).outputs
         operands, copies = iter(rest), {}
         for number, carry in enumerate(body.carries):
             init = _fitted(next(operands), carry)

@@ -19,12 +19,11 @@ from kroton.backends.cpu.kernel import (
     SCRATCH,
     Argument,
     Kernel,
-    KernelEmitter,
     Routine,
 )
 from kroton.backends.cpu.loop_kernel import can_fuse, loop_kernel
 from kroton.backends.cpu.machine import Machine
-from kroton.backends.cpu.nest_kernel import emit_nest
+from kroton.backends.cpu.reuse import NestKernels
 from kroton.graph import sizes as sz
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.scopes import Loop
@@ -68,6 +67,7 @@ class Assembler:
         self.binder = Binder(graph, plan, self.arenas)
         self.r = self.binder.r
         self.host_steps: list[Callable[..., list[Any]]] = []
+        self.nest_kernels = NestKernels(machine.vectors)
         self.kernels: dict[Step, Kernel] = {}
         self.advances: dict[Loop, Size] = {loop: loop.done.size + 1 for loop in plan.loops}
         for loop in plan.loops:
@@ -175,9 +175,7 @@ class Assembler:
         if isinstance(step, ContractionStep):
             return step.kernel(self.machine.vectors, region.rows != UNSPLIT)
         assert isinstance(step, NestStep)
-        e = KernelEmitter()
-        emit_nest(e, step.nest, step.splits[region.rows].axes, self.machine.vectors)
-        return e.finish()
+        return self.nest_kernels.get(step.nest, step.splits[region.rows].axes)
 
     def _argument(self, argument: Argument, step: Step, region: Region) -> int:
         if isinstance(argument, Routine):

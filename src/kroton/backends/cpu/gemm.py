@@ -18,6 +18,7 @@ from kroton.backends.cpu.machine import Vectors
 PACKED_BYTES = 192 << 10  # A block of B, which stays in L2.
 _PANEL_BYTES = 20 << 10  # A panel, which stays in L1.
 _SHALLOWEST_BLOCK = 128
+_ROWS_AHEAD = 4  # Of B, fetched while packing: its rows are too short for the hardware to follow.
 PACK_AND_MULTIPLY, PACK, MULTIPLY = range(3)
 WIDEST_PANEL = 64  # In elements; every panel width divides it.
 TILE_ROWS = 6
@@ -94,6 +95,8 @@ class _Gemm:
         with e.when(by_rows), e.loop(0, depth) as d:
             row, whole = b + d * o.b_depth, columns & -self.panel
             with e.loop(0, whole, self.panel) as j:
+                for line in range(0, self.panel, 512 // BITS[self.dtype]):
+                    (row + (_ROWS_AHEAD * o.b_depth + j + line)).prefetch()
                 (o.packed + (j * depth + d * self.panel)).store((row + j).load(self.panel))
             with e.loop(whole, columns, lanes) as j:
                 part = (row + j).load(lanes, e.first_lanes(columns - j, lanes))
