@@ -129,3 +129,41 @@ def test_a_shared_size_of_one_does_not_stretch():
         f([1.0, 2.0])
     bias.set_value(np.ones(2))
     assert_same(f([1.0, 2.0]), np.array([2.0, 3.0]))
+
+
+def attention_training_step(backend):
+    rng = np.random.default_rng(0)
+    table, encoder, decoder, query = parameters = [
+        kt.shared(rng.normal(size=shape) / 3) for shape in [(7, 6), (6, 6), (6, 6), (6, 6)]
+    ]
+    source, target = kt.matrix(dtype="int64"), kt.matrix(dtype="int64")
+    zeros = kt.zeros((source.shape[1], 6), "float64")
+    last, memory = kt.scan(lambda h, x: (kt.tanh(x + h @ encoder),) * 2, zeros, table[source])
+
+    def decode(h, word):
+        attention = kt.softmax(kt.sum(memory * (h @ query), axis=2), axis=0)
+        context = kt.sum(attention[:, :, None] * memory, axis=0)
+        return kt.tanh(table[word] + context @ decoder), kt.cross_entropy(h @ table.T, word)
+
+    loss = kt.scan(decode, last, target)[1].mean()
+    updates = kt.optim.Momentum(0.05).updates(loss, parameters)
+    return kt.function([source, target], loss, updates=updates, backend=backend), parameters
+
+
+def test_an_attention_model_takes_200_unseen_pairs_of_lengths(compilations):
+    rng = np.random.default_rng(0)
+    (native, state), (reference, expected) = map(attention_training_step, ("cpu", "reference"))
+
+    def batch(lengths):
+        return [rng.integers(0, 7, (length, 3)) for length in lengths]
+
+    first = batch((21, 11))
+    assert_same(native(*first), reference(*first))
+    after_first_call = compilations()
+    for lengths in rng.permutation([(a, b) for a in range(1, 21) for b in range(1, 11)]):
+        arguments = batch(lengths)
+        loss, entered = traced(native, *arguments)
+        assert entered == []
+        assert_same(loss, reference(*arguments), 1e-8)
+    assert_same([x.get_value() for x in state], [x.get_value() for x in expected], 1e-8)
+    assert compilations() == after_first_call > 0
