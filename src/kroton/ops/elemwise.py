@@ -143,12 +143,14 @@ class Elemwise(Map):
         return [None if scaled is None else sum_to(scaled, x) for scaled, x in pairs]
 
     def size_value(self, *inputs: Variable) -> Size:
+        arithmetic = SIZE_ARITHMETIC.get(self.scalar.name)
+        if arithmetic is None or inputs[0].dtype != "int64":
+            return UNKNOWN
         # Only one level is looked at: a walk could be as deep as the graph.
         known = [UNKNOWN if isinstance(x.producer, Elemwise) else size_of(x) for x in inputs]
         if self.scalar.name == "remainder" and not (isinstance(known[1], int) and known[1]):
             return UNKNOWN  # The divisor may be 0, and then so is the result.
-        arithmetic = SIZE_ARITHMETIC.get(self.scalar.name)
-        return arithmetic(*known) if arithmetic and inputs[0].dtype == "int64" else UNKNOWN
+        return arithmetic(*known)
 
     def element(self, k: Reader, at: At, out: Variable, *operands: Variable) -> Expr:
         return scalar(self.scalar.name, *[k.read(x, at) for x in operands])

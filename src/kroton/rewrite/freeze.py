@@ -13,7 +13,7 @@ from kroton.graph.frozen import Binding, FrozenGraph
 from kroton.graph.op import Primitive
 from kroton.graph.scopes import Carry, Loop
 from kroton.graph.shared import SharedVariable
-from kroton.graph.sizes import Atom, symbols_of
+from kroton.graph.sizes import Atom, Size, symbols_of
 from kroton.graph.variable import Apply, Constant, Variable, constant
 from kroton.ops.functions import minimum
 from kroton.ops.promotion import cast
@@ -99,10 +99,18 @@ class _Freezer:
         for symbol in after:
             self._bind(symbol, loops.exit(loop), 0)
 
+    def _settled(self, loop: Loop) -> dict[Size, Atom]:
+        """Sizes that turn out to be equal keep separate keys, since each symbol must be bound."""
+        canonical = self.sizing.canonical
+        settled = {size: after for size, after in loop.settled.items() if canonical(size) == size}
+        for size, after in loop.settled.items():
+            settled[size if canonical(size) in settled else canonical(size)] = after
+        return settled
+
     def _end(self, op: End, node: Apply) -> list[Variable]:
         loop, loops = op.loop, self.builder.loops
         currents, nexts, stop, ys = op.parts(node.inputs)
-        loop.settled = {self.sizing.canonical(size): after for size, after in loop.settled.items()}
+        loop.settled = self._settled(loop)
         for x, following in zip(currents, nexts, strict=True):
             current = self.copies[x]
             loop.carries.append(Carry(current.operands[1], current, self.copies[following]))

@@ -145,9 +145,14 @@ class Binder:
     def _enter(self, loop: Loop, stage: int) -> None:
         r = self.r
         r.bind(loop.done, r.new(stage))
-        self._settling.update({symbol: r.new(stage) for symbol in loop.settled.values()})
-        for register in (r.symbols[loop.done], *map(self._settling.get, loop.settled.values())):
-            self.loop_starts[loop] += r.copy(register, r.of(0))  # type: ignore[arg-type]
+        self.loop_starts[loop] += r.copy(r.symbols[loop.done], r.of(0))
+        # If no step runs, the rows are sized as if all that a step would find out were 0.
+        unstepped = sz.Substitution(
+            lambda symbol: 0 if self._graph.loop_of([symbol.size]) is loop else symbol.size
+        )
+        for size, symbol in loop.settled.items():
+            kept = self._settling[symbol] = r.new(stage)
+            self.loop_starts[loop] += r.copy(kept, r.of(sz.maximum(unstepped(size), 0)))
 
     def _make_room(self, loop: Loop, stages: LoopPlan) -> None:
         """Hold this step's rows to the sizes of the first step's, and grow the stacks."""
