@@ -1,4 +1,5 @@
 import pytest
+
 from random_graphs import compare
 
 

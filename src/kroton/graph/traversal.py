@@ -31,7 +31,7 @@ def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> list[
 
 
 def ancestors(outputs: Iterable[Variable], blockers: Container[Variable] = ()) -> list[Variable]:
-    """`outputs` and all that they are computed from, operands first, not looking past `blockers`."""
+    """`outputs` and all that they come from, operands first, not looking past `blockers`."""
     return postorder(outputs, lambda x: () if x in blockers else x.operands)
 
 
