@@ -40,3 +40,7 @@ def like(x: Variable, sizes: Sequence[Size]) -> Variable:
     if isinstance(x.type, TensorType):
         return new_tensor(x.dtype, sizes, x.name)
     return Variable(x.type, name=x.name)
+
+
+def long_axes(x: Variable) -> list[int]:
+    return [axis for axis, size in enumerate(x.sizes) if size != 1]

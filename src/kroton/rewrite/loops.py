@@ -23,17 +23,13 @@ from kroton.ops.loop import Row
 from kroton.ops.promotion import Cast
 from kroton.ops.slicing import INDEX, WHOLE, Slice, spans
 from kroton.ops.views import DimShuffle, Reshape, restore_axes, shuffle
-from kroton.rewrite.frozen_ops import like, reshaped, size_variable, stretched
+from kroton.rewrite.frozen_ops import like, long_axes, reshaped, size_variable, stretched
 
 if TYPE_CHECKING:
     from kroton.rewrite.builder import Builder
 
 
 _MOST_TERMS = 64
-
-
-def _long_axes(x: Variable) -> list[int]:
-    return [axis for axis, size in enumerate(x.sizes) if size != 1]
 
 
 class Loops:
@@ -233,9 +229,9 @@ class Loops:
             return self._deep_product(loop, transposed(term.operands[0]), term.operands[1])
         if op != multiply or not term.dtype.startswith("float"):
             return None
-        a, b = sorted(term.operands, key=_long_axes)
-        axes = _long_axes(a) + _long_axes(b)
-        if not len(_long_axes(a)) == len(_long_axes(b)) == 1 or axes[0] == axes[1]:
+        a, b = sorted(term.operands, key=long_axes)
+        axes = long_axes(a) + long_axes(b)
+        if not len(long_axes(a)) == len(long_axes(b)) == 1 or axes[0] == axes[1]:
             return None
         total = self._deep_product(loop, shuffle(a, [None, axes[0]]), shuffle(b, [None, axes[1]]))
         return shuffle(total, [axes.index(i) if i in axes else None for i in range(term.ndim)])

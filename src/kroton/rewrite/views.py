@@ -13,13 +13,9 @@ from kroton.ops.lowering import Map
 from kroton.ops.promotion import Cast
 from kroton.ops.slicing import Pad, Slice
 from kroton.ops.views import DimShuffle, Reshape, shuffle
-from kroton.rewrite.frozen_ops import reshaped
+from kroton.rewrite.frozen_ops import long_axes, reshaped
 
 rules = Rules()
-
-
-def _long_axes(x: Variable) -> list[int]:
-    return [axis for axis, size in enumerate(x.sizes) if size != 1]
 
 
 def unstretched(x: Variable) -> Variable:
@@ -28,7 +24,7 @@ def unstretched(x: Variable) -> Variable:
 
 def _with_axes_of(out: Variable, x: Variable) -> Variable:
     """`x`, with axes of size 1 added and dropped to match `out`."""
-    long = iter(_long_axes(x))
+    long = iter(long_axes(x))
     return shuffle(x, [None if size == 1 else next(long) for size in out.sizes])
 
 
@@ -50,7 +46,7 @@ def rearrange_one_value(out: Variable, *operands: Variable) -> Variable | None:
     op = out.producer
     if isinstance(op, Map) and op.rearranges and not isinstance(op, Broadcast | DimShuffle):
         value = unstretched(operands[0])
-        if not _long_axes(value):
+        if not long_axes(value):
             return shuffle(value, [None] * out.ndim)
     return None
 
@@ -90,7 +86,7 @@ def drop_empty_padding(out: Variable, x: Variable, *margins: Variable) -> Variab
 @rules.on(Reduce)
 def drop_reduction_of_one(out: Variable, x: Variable) -> Variable | None:
     assert isinstance(out.producer, Reduce)
-    return None if set(out.producer.axes) & set(_long_axes(x)) else _with_axes_of(out, x)
+    return None if set(out.producer.axes) & set(long_axes(x)) else _with_axes_of(out, x)
 
 
 @rules.on(Cast)
