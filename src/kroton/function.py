@@ -56,13 +56,15 @@ class Function(Callable):
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         """What the executor's `__call__` falls back on when it cannot do everything itself."""
-        values = tuple(self._convert(args, kwargs))
+        return self._rebuild(self._run(tuple(self._convert(args, kwargs))))
+
+    def _run(self, values: tuple[Any, ...]) -> list[Any]:
         if self.backend == "reference":
-            return self._rebuild(reference.run(self.computation, values))
+            return reference.run(self.computation, values)
         results = self._program.run(values) if self._program else None
         while results is None:
             results = self._compile(values).run(values)
-        return self._rebuild(results)
+        return results
 
     def _compile(self, values: tuple[Any, ...]) -> Program:
         if self._compiler is None:  # LLVM is loaded only when something is compiled.

@@ -313,12 +313,12 @@ def make_signature(
     inputs: Any,
     outputs: Any,
     *,
-    updates: Any,
-    givens: Any,
-    no_default_updates: Any,
-    on_unused_input: str,
-    allow_input_downcast: bool | None,
-    fold: bool,
+    updates: Any = None,
+    givens: Any = None,
+    no_default_updates: Any = False,
+    on_unused_input: str = "raise",
+    allow_input_downcast: bool | None = None,
+    fold: bool = True,
 ) -> Signature:
     """Check the arguments of `function`, and copy the part of the graph that they mark out."""
     if not isinstance(inputs, list | tuple):

@@ -10,6 +10,7 @@ import numpy as np
 
 from kroton.graph.computation import Computation
 from kroton.graph.evaluation import evaluate
+from kroton.graph.shared import SharedVariable
 
 
 def _detached(value: Any) -> Any:
@@ -23,5 +24,8 @@ def run(computation: Computation, arguments: Sequence[Any]) -> list[Any]:
     results = [_detached(value) for value in evaluate(computation.results, given)]
     count = len(computation.outputs)
     for (target, _), value in zip(computation.updates, results[count:], strict=True):
-        target.storage.value = value
+        if isinstance(target, SharedVariable):
+            target.storage.value = value
+        else:
+            given[target][...] = value
     return results[:count]

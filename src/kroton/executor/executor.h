@@ -77,12 +77,13 @@ typedef struct Frame Frame;
 
 typedef struct {
     PyObject_HEAD
-    PyObject *words, *registers, *signature, *uses; /* bytes */
+    PyObject *words, *registers, *signature, *uses; /* bytes; uses of storages, then of inputs */
     PyObject *storage_tuple, *host_steps, *fail;
     int64_t *code, *accepted;
     Storage **storages;
     Py_ssize_t inputs, slots, arenas;
     Frame *spare;
+    bool writes_inputs;
 } Program;
 
 typedef struct {

@@ -6,7 +6,7 @@
 #define ALIGNMENT 64
 #define HUGE_PAGE (2 << 20)
 #define POOLED_BYTES (64 << 10)
-#define POOL_BLOCKS 32
+#define POOL_BLOCKS 512
 #define POOL_BYTES (256 << 20)
 
 static const char capsule_name[] = "kroton.block";

@@ -240,6 +240,40 @@ static PyObject *interpret(Program *program, Frame *frame) {
                                  PyBytes_Size(program->registers));
 }
 
+typedef struct {
+    uintptr_t start, end;
+    bool written;
+} Extent;
+
+static int by_start(const void *a, const void *b) {
+    uintptr_t first = ((const Extent *)a)->start, second = ((const Extent *)b)->start;
+    return (first > second) - (first < second);
+}
+
+/* Whether each input that is written is the caller's own array, and overlaps no other. */
+static bool can_write_inputs(const Program *program, PyObject *values, PyObject **slots) {
+    const char *uses = PyBytes_AsString(program->uses) + PyTuple_Size(program->storage_tuple);
+    Extent *extents = malloc(program->inputs * sizeof(Extent));
+    size_t count = 0;
+    bool can = extents;
+    for (Py_ssize_t i = 0; can && i < program->inputs; i++) {
+        PyArrayObject *array = (PyArrayObject *)slots[i];
+        uintptr_t start = (uintptr_t)PyArray_DATA(array), bytes = PyArray_NBYTES(array);
+        bool written = uses[i] == USE_OVERWRITE;
+        can = !written || (slots[i] == PyTuple_GetItem(values, i) && PyArray_ISWRITEABLE(array));
+        if (bytes) extents[count++] = (Extent){start, start + bytes, written};
+    }
+    if (can) qsort(extents, count, sizeof(Extent), by_start);
+    uintptr_t used_until = 0, written_until = 0;
+    for (const Extent *e = extents; can && e < extents + count; e++) {
+        can = e->start >= (e->written ? used_until : written_until);
+        if (e->end > used_until) used_until = e->end;
+        if (e->written) written_until = e->end;
+    }
+    free(extents);
+    return can;
+}
+
 /* Unless `converted`, also gives None for values that need Python's conversions. */
 PyObject *program_run(Program *program, PyObject *values, bool converted) {
     if (PyTuple_Size(values) != program->inputs) Py_RETURN_NONE;
@@ -257,6 +291,9 @@ PyObject *program_run(Program *program, PyObject *values, bool converted) {
         if (converted && !PyErr_Occurred())
             PyErr_Format(PyExc_TypeError, "argument %zd does not fit its input", i);
         if (!PyErr_Occurred()) results = Py_NewRef(Py_None);
+    } else if (program->writes_inputs && !converted &&
+               !can_write_inputs(program, values, frame->slots)) {
+        results = Py_NewRef(Py_None);
     } else if (!hold_acquire(&hold)) {
         results = interpret(program, frame);
         hold_release(&hold);
@@ -289,6 +326,7 @@ static PyObject *new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     self->code = (int64_t *)PyBytes_AsString(self->words);
     self->accepted = (int64_t *)PyBytes_AsString(self->signature);
     Py_ssize_t count = PyTuple_Size(self->storage_tuple);
+    self->writes_inputs = memchr(PyBytes_AsString(self->uses) + count, USE_OVERWRITE, self->inputs);
     if (!(self->storages = calloc(count + 1, sizeof(Storage *)))) {
         Py_DECREF((PyObject *)self);
         return PyErr_NoMemory();

@@ -14,11 +14,12 @@ class Computation:
     """A private graph whose only roots are `inputs`, constants and shared variables.
 
     Each update has the dtype, rank and stretching axes of the variable that it is stored in.
+    That is a shared variable, or an input whose sizes the update has.
     """
 
     inputs: list[Variable]
     outputs: list[Variable]
-    updates: list[tuple[SharedVariable, Variable]]
+    updates: list[tuple[Variable, Variable]]
 
     @property
     def results(self) -> list[Variable]:
@@ -27,5 +28,5 @@ class Computation:
 
     def shared_variables(self) -> list[SharedVariable]:
         """Those that are read or updated."""
-        read = [x for x in graph_inputs(self.results) if isinstance(x, SharedVariable)]
-        return list(dict.fromkeys([*read, *(target for target, _ in self.updates)]))
+        roots = [*graph_inputs(self.results), *(target for target, _ in self.updates)]
+        return list(dict.fromkeys(x for x in roots if isinstance(x, SharedVariable)))

@@ -105,7 +105,7 @@ class Assembler:
             _words([*self._linked(bodies, ends), *ending, op.END]),
             _words(r.initial),
             _words([word for x in declared for word in _accepted(x)]),
-            bytes(uses.get(x, op.USE_READ) for x in graph.shared),
+            bytes(uses.get(x, op.USE_READ) for x in (*graph.shared, *graph.inputs)),
             tuple(x.storage for x in graph.shared.values()),
             tuple(self.host_steps),
             Explain(self.binder.failures, r.symbols, (self.loaded, constants)),
