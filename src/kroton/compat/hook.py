@@ -1,4 +1,7 @@
-"""The import hook that serves the drop-in packages under their original names."""
+"""The import hook that serves the drop-in packages under their original names.
+
+The launcher loads this file as Python starts, so it imports nothing from the rest of kroton.
+"""
 
 from __future__ import annotations
 
@@ -6,40 +9,85 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from opcode import opmap
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
-DROP_INS = ("theano",)
+_CONVNET = "pylearn2.sandbox.cuda_convnet"
+DROP_INS = ("theano", "nnabla", "nnabla_ext", "cudarray", _CONVNET)
+_FOLDERS = {_CONVNET: "pylearn2_cuda_convnet"}
+_CONVNET_PARENTS = ("pylearn2", "pylearn2.sandbox")
 _HOME = os.path.dirname(__file__)
+
+
+def _within(name: str, package: str) -> bool:
+    return f"{name}.".startswith(f"{package}.")
 
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         def missing(name: str) -> NoReturn:
-            raise AttributeError(f"kroton does not provide {module.__name__}.{name}")
+            full_name = f"{module.__name__}.{name}"
+            message = f"kroton does not provide {full_name}"
+            caller = sys._getframe(1)
+            # `from ... import` would replace an AttributeError with a message of its own.
+            importing = caller.f_code.co_code[caller.f_lasti] == opmap["IMPORT_FROM"]
+            if importing and full_name not in sys.modules:
+                raise ImportError(message, name=module.__name__)
+            raise AttributeError(message)
 
         vars(module)["__getattr__"] = missing
         super().exec_module(module)
 
 
+def find_elsewhere(finder: Any, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    """What the import system would find if it passed over `finder` and those before it."""
+    later = sys.meta_path[sys.meta_path.index(finder) + 1 :]
+    specs = (other.find_spec(name, path) for other in later if hasattr(other, "find_spec"))
+    return next(filter(None, specs), None)
+
+
+def _drop_in(name: str, path: Sequence[str] | None) -> ModuleSpec:
+    if name in DROP_INS:
+        found = PathFinder.find_spec(_FOLDERS.get(name, name), [_HOME])
+    else:
+        found = PathFinder.find_spec(name, path)
+    if found is None or found.origin is None:
+        raise ModuleNotFoundError(f"kroton does not provide the module {name}", name=name)
+    found.name, found.loader = name, _Loader(name, found.origin)
+    return found
+
+
+def _empty_package(name: str) -> ModuleSpec:
+    return ModuleSpec(name, None, is_package=True)
+
+
 class _Finder:
-    @staticmethod
+    @classmethod
     def find_spec(
-        name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+        cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] not in DROP_INS:
-            return None
-        spec = PathFinder.find_spec(name, path or [_HOME])
-        if spec is None or spec.origin is None:
-            raise ModuleNotFoundError(f"kroton does not provide the module {name}", name=name)
-        spec.loader = _Loader(name, spec.origin)
-        return spec
+        if name == f"{_CONVNET}.tests":  # A checkout's own tests run against the drop-in.
+            sandboxes = sys.modules["pylearn2.sandbox"].__path__
+            return find_elsewhere(cls, name, [os.path.join(p, "cuda_convnet") for p in sandboxes])
+        if any(_within(name, package) for package in DROP_INS):
+            return None if _within(name, f"{_CONVNET}.tests") else _drop_in(name, path)
+        if name in _CONVNET_PARENTS:
+            return find_elsewhere(cls, name, path) or _empty_package(name)
+        if _within(name, "pylearn2") and path == []:
+            raise ModuleNotFoundError(
+                f"kroton provides only {_CONVNET}; for {name}, put a checkout of Pylearn2 on "
+                "PYTHONPATH",
+                name=name,
+            )
+        return None
 
 
 def install() -> None:
     """Make `import theano` give kroton's drop-in, even if the original is installed.
 
-    Calling it again changes nothing, and no other library is touched.
+    So too for `nnabla`, `nnabla_ext`, `cudarray` and `pylearn2.sandbox.cuda_convnet`. Calling it
+    again changes nothing, and no other library is touched.
     """
     for name in DROP_INS:
         loaded = sys.modules.get(name)
