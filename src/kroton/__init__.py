@@ -12,9 +12,10 @@ from kroton.autodiff import (
     undefined_grad,
     zero_grad,
 )
+from kroton.backends.profile import Profile
 from kroton.config import config
 from kroton.control import OpFromGraph, cond, hessian, ifelse, jacobian, scan, while_loop
-from kroton.debug import Print, check_grad, debugprint, pprint
+from kroton.debug import Print, check_grad, debugprint, draw, pprint
 from kroton.function import Function, function
 from kroton.graph.op import Op
 from kroton.graph.shared import SharedVariable, shared
@@ -38,6 +39,7 @@ __all__ = [
     "OpFromGraph",
     "Out",
     "Print",
+    "Profile",
     "RandomStream",
     "Rop",
     "SharedVariable",
@@ -50,6 +52,7 @@ __all__ = [
     "config",
     "debugprint",
     "disconnected_grad",
+    "draw",
     "errors",
     "function",
     "grad",

@@ -13,6 +13,8 @@ EQUAL: int
 AT_MOST: int
 SKIP_UNLESS: int
 REPEAT: int
+CLOCK: int
+TALLY: int
 GROW: int
 FETCH: int
 UNPACK: int
@@ -27,6 +29,8 @@ MAX_ARGUMENTS: int
 USE_READ: int
 USE_REPLACE: int
 USE_OVERWRITE: int
+
+def limit_memory(largest_block: int, /) -> None: ...
 
 class Storage:
     value: Any

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import platformdirs
 
 from kroton.errors import ConfigError
+from kroton.host import usable_cores
 
 __all__ = ["config"]
 
@@ -61,6 +62,21 @@ def _choice(*options: str) -> _Setting[str]:
     return _Setting(parse, lambda: options[0])
 
 
+def _switch() -> _Setting[bool]:
+    def parse(value: Any) -> bool:
+        if str(value).lower() not in ("1", "true", "on", "0", "false", "off"):
+            raise ValueError("use on or off")
+        return str(value).lower() in ("1", "true", "on")
+
+    return _Setting(parse, lambda: False)
+
+
+def _megabytes(value: Any) -> int:
+    if not str(value).isdecimal():
+        raise ValueError("use a whole number of megabytes")
+    return int(value)
+
+
 def _thread_count(value: Any) -> int:
     if not str(value).isdecimal() or not 1 <= int(value) <= MAX_THREADS:
         raise ValueError(f"use a whole number from 1 to {MAX_THREADS}")
@@ -74,12 +90,6 @@ def _directory(value: Any) -> Path:
         raise ValueError("its home directory is unknown; give the full path") from None
 
 
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 class Config:
     """The settings. Assign to one, scope it with `change`, or set `KROTON_<NAME>`.
 
@@ -91,8 +101,12 @@ class Config:
     __slots__ = ("_values",)
 
     backend = _choice("cpu", "reference")
-    num_threads = _Setting(_thread_count, _usable_cores)
+    num_threads = _Setting(_thread_count, usable_cores)
     cache_dir = _Setting(_directory, lambda: platformdirs.user_cache_path("kroton"))
+    cache_size = _Setting(_megabytes, lambda: 512)
+    profile = _switch()
+    nan_guard = _switch()
+    check_memory = _choice("off", "end", "start")
     vectors = _choice("host", "avx512", "avx2", "neon")
     dialect = _choice("native", "theano")
     theano_float = _choice("float64", "float32")

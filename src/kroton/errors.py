@@ -13,14 +13,21 @@ __all__ = [
     "GradientError",
     "GraphTypeError",
     "KrotonError",
+    "LimitError",
     "LinAlgError",
     "MissingInputError",
     "NullGradientError",
+    "NumericalError",
     "OpProtocolError",
     "ShapeError",
     "UnsupportedError",
     "UnusedInputError",
 ]
+
+
+def printable(thing: object) -> str:
+    """Its text, escaped so that a user's name can neither break a line nor drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(thing))
 
 
 class KrotonError(Exception):
@@ -45,6 +52,14 @@ class ArgumentError(KrotonError, TypeError):
 
 class CheckError(KrotonError, AssertionError):
     """A condition that the graph asserts is false."""
+
+
+class NumericalError(CheckError, FloatingPointError):
+    """The NaN guard found a NaN or an infinity."""
+
+
+class LimitError(KrotonError, ValueError):
+    """A graph is beyond one of the documented limits."""
 
 
 class LinAlgError(KrotonError, np.linalg.LinAlgError):

@@ -4,23 +4,35 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from kroton._executor import Callable, Program
 from kroton.backends import reference
+from kroton.backends.options import Options
+from kroton.backends.profile import Profile
 from kroton.config import config
-from kroton.errors import ArgumentError
+from kroton.errors import ArgumentError, UnsupportedError
 from kroton.graph.dialect import ambient, current_dialect, native
 from kroton.graph.frozen import FrozenGraph
-from kroton.graph.variable import Variable
+from kroton.graph.variable import Variable, users_line
 from kroton.rewrite.freeze import freeze
+from kroton.rewrite.guarding import FAULTS
 from kroton.signature import Signature, make_signature
 
 __all__ = ["Function", "function"]
 
 _REMEMBERED_EVALUATORS = 4
 _OUTPUT_FORMS = ("single", "list", "tuple", "other")  # As the executor numbers them.
+
+
+def _faults(nan_guard: Any) -> tuple[str, ...]:
+    if isinstance(nan_guard, bool):
+        return ("nan", "inf") if nan_guard else ()
+    names = list(nan_guard) if isinstance(nan_guard, list | tuple | set) else [nan_guard]
+    if not all(isinstance(name, str) and name in FAULTS for name in names):
+        raise ArgumentError(f"nan_guard is True, False or some of {[*FAULTS]}, not {nan_guard!r}")
+    return tuple(name for name in FAULTS if name in names)
 
 
 class Function(Callable):
@@ -31,15 +43,31 @@ class Function(Callable):
     """
 
     def __init__(
-        self, signature: Signature, name: str | None, backend: str | None, rewrite: bool
+        self,
+        signature: Signature,
+        name: str | None,
+        backend: str | None,
+        rewrite: bool,
+        nan_guard: Any = None,
+        profile: bool | None = None,
     ) -> None:
         with config.change(backend=backend or config.backend):
             self.backend = config.backend
+        if self.backend == "reference" and (nan_guard or profile):
+            raise UnsupportedError("the profiler and the NaN guard need backend='cpu'")
         self.name, self.rewrite = name, rewrite
         self.trust_input = False
         self.computation = signature.computation
-        self._signature = signature
-        self._settings = config.num_threads, config.vectors
+        self._signature, self._debugging = signature, (nan_guard, profile)
+        faults = _faults(config.nan_guard if nan_guard is None else nan_guard)
+        self._options = Options(
+            config.num_threads, config.vectors, config.check_memory, rewrite, faults
+        )
+        self.profile: Profile | None = None
+        if profile or (profile is None and config.profile):
+            self.profile = Profile(name or f"the function at {users_line()}")
+            if config.profile:
+                self.profile.show_at_exit()
         self._compiler: Any = None
         self._program: Program | None = None
         forms = {None: "single", list: "list", tuple: "tuple"} if signature.returns.is_flat else {}
@@ -66,10 +94,13 @@ class Function(Callable):
             results = self._compile(values).run(values)
         return results
 
+    def _new_compiler(self) -> Any:
+        """LLVM is loaded only when something is compiled."""
+        compiler = importlib.import_module("kroton.backends.cpu.compiler")
+        return compiler.Compiler(self.computation, self._options, self.profile)
+
     def _compile(self, values: tuple[Any, ...]) -> Program:
-        if self._compiler is None:  # LLVM is loaded only when something is compiled.
-            compiler = importlib.import_module("kroton.backends.cpu.compiler")
-            self._compiler = compiler.Compiler(self.computation, *self._settings, self.rewrite)
+        self._compiler = self._compiler or self._new_compiler()
         program = self._program = self._compiler.compile(values)
         flat = all(parameter.structure.is_leaf for parameter in self._signature.parameters)
         if flat and not any(slot.strict for slot in self._signature.slots):
@@ -92,10 +123,12 @@ class Function(Callable):
     ) -> Function:
         """A function over the same shared variables, but for those that `swap` maps to others."""
         signature = self._signature.swapped(swap, keep_updates=not delete_updates)
-        return type(self)(signature, name or self.name, self.backend, self.rewrite)
+        return type(self)(
+            signature, name or self.name, self.backend, self.rewrite, *self._debugging
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self._signature, self.name, self.backend, self.rewrite)
+        arguments = (self._signature, self.name, self.backend, self.rewrite, *self._debugging)
         return type(self), arguments, (None, {"trust_input": self.trust_input})
 
     def __repr__(self) -> str:
@@ -116,6 +149,8 @@ def function(
     name: str | None = None,
     backend: str | None = None,
     rewrite: bool = True,
+    nan_guard: bool | str | Collection[str] | None = None,
+    profile: bool | None = None,
 ) -> Function:
     """Compile the graph that leads from `inputs` to `outputs`.
 
@@ -131,6 +166,10 @@ def function(
     numbers and lists of them are rounded to a float input's precision. `on_unused_input` is
     "raise", "warn" or "ignore". `backend` overrides `config.backend`, and `rewrite=False` runs the
     graph as it was built.
+
+    With `nan_guard`, a call stops at the first operation to make a NaN or an infinity; a list of
+    "nan", "inf" and "big" chooses what to look for. With `profile`, the function's `profile` tells
+    where its time goes. Both default to the settings of the same names.
 
     >>> step, total = kt.scalar("step"), kt.shared(0.0)
     >>> advance = kt.function([step], {"before": total}, updates={total: total + step})
@@ -148,7 +187,7 @@ def function(
             allow_input_downcast=allow_input_downcast,
             fold=rewrite,
         )
-        return Function(signature, name, backend, rewrite)
+        return Function(signature, name, backend, rewrite, nan_guard, profile)
 
 
 @ambient

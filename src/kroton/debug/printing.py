@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TextIO
 
+from kroton.errors import printable
 from kroton.function import Function
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors
@@ -38,19 +39,14 @@ _INFIX = {
 _PREFIX = {"negative": "-", "invert": "~"}
 
 
-def _escaped(thing: object) -> str:
-    """So that a name can neither break a line nor drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(thing))
-
-
-def _literal(x: Constant) -> str:
+def literal_text(x: Constant) -> str:
     single = isinstance(x.type, TensorType) and x.data.size == 1 and not x.name
-    return str(x.data.flat[0]) if single else _escaped(x)
+    return str(x.data.flat[0]) if single else printable(x)
 
 
-def _type_text(x: Variable) -> str:
+def type_text(x: Variable) -> str:
     if not isinstance(x.type, TensorType):
-        return _escaped(x.type)
+        return printable(x.type)
     return f"{x.dtype}[{', '.join(map(str, x.sizes)).replace('None', '?')}]"
 
 
@@ -59,7 +55,7 @@ def _labels(variables: Sequence[Variable]) -> dict[Variable, str]:
     counts = Counter(x.name for x in variables)
     numbers = itertools.count()
     return {
-        x: _escaped(x.name or "") + ("" if x.name and counts[x.name] == 1 else f"%{next(numbers)}")
+        x: printable(x.name or "") + ("" if x.name and counts[x.name] == 1 else f"%{next(numbers)}")
         for x in variables
     }
 
@@ -82,18 +78,18 @@ def _listing(outputs: Sequence[Variable], stored: set[Variable]) -> Iterator[str
     order = ancestors(outputs)
     with_siblings = (y for x in order for y in (x.owner.outputs if x.owner else [x]))
     labels = _labels([x for x in dict.fromkeys(with_siblings) if not isinstance(x, Constant)])
-    labels.update((x, _literal(x)) for x in order if isinstance(x, Constant))
+    labels.update((x, literal_text(x)) for x in order if isinstance(x, Constant))
     listed = set()
     for x in order:
         if x.owner is None and not isinstance(x, Constant):
             kind = "shared" if isinstance(x, SharedVariable) or x in stored else "input"
-            yield f"{kind} {labels[x]}: {_type_text(x)}"
+            yield f"{kind} {labels[x]}: {type_text(x)}"
     for x in order:
         if x.owner is not None and x.owner not in listed:
             listed.add(x.owner)
-            results = ", ".join(f"{labels[y]}: {_type_text(y)}" for y in x.owner.outputs)
+            results = ", ".join(f"{labels[y]}: {type_text(y)}" for y in x.owner.outputs)
             operands = ", ".join(labels[operand] for operand in x.operands)
-            yield f"{results} = {_escaped(x.owner.op)}({operands})"
+            yield f"{results} = {printable(x.owner.op)}({operands})"
     yield f"return {', '.join(labels[x] for x in outputs)}".rstrip()
 
 
@@ -133,7 +129,7 @@ def _parts(x: Variable) -> list[Variable | str]:
             return [operands[0]]
     separated = [part for operand in operands for part in (", ", operand)][1:]
     which = f"[{x.index}]" if x.owner and len(x.owner.outputs) > 1 else ""
-    return [f"{_escaped(op)}(", *separated, f"){which}"]
+    return [f"{printable(op)}(", *separated, f"){which}"]
 
 
 def _formula(x: Variable, labels: dict[Variable, str]) -> str:
@@ -161,6 +157,6 @@ def pprint(x: Variable) -> str:
     uses = Counter(operand for y in order for operand in y.operands)
     labelled = [y for y in order if not isinstance(y, Constant) and (not y.owner or uses[y] > 1)]
     labels = _labels(labelled)
-    labels.update((y, _literal(y)) for y in order if isinstance(y, Constant))
+    labels.update((y, literal_text(y)) for y in order if isinstance(y, Constant))
     parts = [f"  where {labels[y]} = {_formula(y, labels)}" for y in labelled if y.owner]
     return "\n".join([_formula(x, labels) if x.owner else labels[x], *parts])

@@ -37,6 +37,8 @@
     X(AT_MOST)     /* a, b, failure number */                                                    \
     X(SKIP_UNLESS) /* a, then a number of words to skip unless it is positive */                 \
     X(REPEAT)      /* steps done, most steps, stop flag, then a number of words to go back */    \
+    X(CLOCK)       /* address of an int64, which gains the nanoseconds since the last CLOCK */   \
+    X(TALLY)       /* address of an int64, and what it gains */                                  \
     X(GROW)        /* as ARENA, but keeping the contents */                                      \
     X(FETCH)       /* slot, storage number */                                                    \
     X(UNPACK)      /* slot, address, then the rank and as many sizes */                          \
@@ -104,6 +106,7 @@ bool region_is_long(const int64_t *code, const int64_t *registers);
 Fault region_run(const int64_t *code, const int64_t *registers);
 
 /* memory.c */
+extern int64_t largest_block;
 int block_reserve(Block *block, int64_t bytes);
 int block_grow(Block *block, int64_t bytes);
 PyObject *array_new(int type, int rank, const npy_intp *sizes);
@@ -117,6 +120,10 @@ int storage_make_private(Storage *storage);
 
 /* program.c. A stale plan gives None, and has changed nothing. */
 PyObject *program_run(Program *program, PyObject *values, bool converted);
+
+static inline void tally(int64_t address, int64_t amount) {
+    __atomic_fetch_add((int64_t *)(intptr_t)address, amount, __ATOMIC_RELAXED);
+}
 
 static inline void object_free(PyObject *self, inquiry clear) {
     PyTypeObject *type = Py_TYPE(self);

@@ -13,16 +13,19 @@ static const char capsule_name[] = "kroton.block";
 static Block pool[POOL_BLOCKS]; /* Oldest first. */
 static int pooled;
 static size_t pooled_bytes;
+int64_t largest_block = TOO_LARGE - 1; /* The system may grant more, and then kill the process. */
 
 int block_reserve(Block *block, int64_t bytes) {
     if (block->start && (size_t)bytes <= block->capacity) return 0;
     free(block->start);
     bool huge = bytes >= HUGE_PAGE;
-    if (bytes == TOO_LARGE ||
+    if (bytes > largest_block ||
         posix_memalign(&block->start, huge ? HUGE_PAGE : ALIGNMENT, (size_t)bytes + ALIGNMENT)) {
         block->start = NULL;
-        PyErr_Format(PyExc_MemoryError, "cannot allocate %lld bytes; use smaller sizes",
-                     (long long)bytes);
+        PyErr_Format(PyExc_MemoryError,
+                     "cannot allocate %lld bytes of the %lld that this process may use; use "
+                     "smaller sizes",
+                     (long long)bytes, (long long)largest_block);
         return -1;
     }
     block->capacity = bytes;
@@ -34,7 +37,7 @@ int block_reserve(Block *block, int64_t bytes) {
 
 int block_grow(Block *block, int64_t bytes) {
     Block larger = {NULL, 0};
-    if (block_reserve(&larger, bytes < TOO_LARGE / 2 ? 2 * bytes : bytes)) return -1;
+    if (block_reserve(&larger, bytes < largest_block / 2 ? 2 * bytes : bytes)) return -1;
     if (block->start) memcpy(larger.start, block->start, block->capacity);
     free(block->start);
     *block = larger;

@@ -13,8 +13,16 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
     return type && !PyModule_AddType(module, type) ? type : NULL;
 }
 
+static PyObject *limit_memory(PyObject *module, PyObject *args) {
+    long long bytes;
+    if (!PyArg_ParseTuple(args, "L", &bytes)) return NULL;
+    largest_block = bytes;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {{"limit_memory", limit_memory, METH_VARARGS, NULL}, {NULL}};
 static struct PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, "kroton._executor", "Runs compiled plans.", -1, NULL,
+    PyModuleDef_HEAD_INIT, "kroton._executor", "Runs compiled plans.", -1, functions,
 };
 
 PyMODINIT_FUNC PyInit__executor(void) {

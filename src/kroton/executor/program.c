@@ -112,7 +112,7 @@ static PyObject *interpret(Program *program, Frame *frame) {
     PyObject **slots = frame->slots, *results = NULL;
     PyThreadState *released = NULL;
     Fault fault = {0, 0};
-    int64_t steps = 0, polled = 0;
+    int64_t steps = 0, polled = 0, clocked = 0;
     for (const int64_t *w = program->code; !fault.failure;) {
         int64_t opcode = *w++;
         if (opcode >= OP_FETCH && opcode != OP_REGION && opcode != OP_ARENA) take_gil(&released);
@@ -165,6 +165,17 @@ static PyObject *interpret(Program *program, Frame *frame) {
                 }
             }
             w += 4 - (r[w[0]] < r[w[1]] && !r[w[2]] ? w[3] : 0);
+            break;
+        case OP_CLOCK: {
+            int64_t now = nanoseconds();
+            if (clocked) tally(r[w[0]], now - clocked);
+            clocked = now;
+            w += 1;
+            break;
+        }
+        case OP_TALLY:
+            tally(r[w[0]], r[w[1]]);
+            w += 2;
             break;
         case OP_FETCH: {
             Storage *storage = program->storages[w[1]];

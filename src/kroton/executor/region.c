@@ -4,8 +4,8 @@
  * Its words: the registers of the row count, partition count, rows per tile and amount of work;
  * the number of rows that partitions and tiles are a multiple of; whether any thread may run
  * any tile; the number of kernels. Then for each kernel:
- * its address, whether it flushes denormals, a count and argument registers, and a
- * count and (argument number, bytes per partition, bytes per row) for those that move.
+ * its address, whether it flushes denormals, the address of its timer or 0, a count and argument
+ * registers, and a count and (argument number, bytes per partition, bytes per row) for those that move.
  */
 #include "executor.h"
 
@@ -58,6 +58,7 @@ static void run_tile(const Region *region, int64_t partition, int64_t begin, int
     for (int64_t left = region->code[KERNELS]; left && !fault->failure; left--) {
         Kernel kernel = (Kernel)(intptr_t)*word++;
         bool flushes = *word++;
+        int64_t timer = *word++, start = timer ? nanoseconds() : 0;
         int64_t count = *word++;
         for (int64_t i = 0; i < count; i++) arguments[i] = r[*word++];
         for (count = *word++; count; count--, word += 3)
@@ -66,6 +67,7 @@ static void run_tile(const Region *region, int64_t partition, int64_t begin, int
         if (flushes) set_float_mode(mode | FLUSH_DENORMALS);
         kernel(arguments, begin, end, first_tile, fault);
         if (flushes) set_float_mode(mode);
+        if (timer) tally(timer, nanoseconds() - start);
     }
 }
 

@@ -67,6 +67,7 @@ def _merged(first: NestStep, second: NestStep, region: Region) -> NestStep:
     step = _with_nest(first, first.nest.followed_by(second.nest))
     step.splits = {region.rows: Split({}, a.axes, least, max(a.grain, b.grain))}
     step.work, step.commits = first.work + second.work, first.commits or second.commits
+    step.nodes, step.label = second.nodes + first.nodes, ""
     return step
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Atom, Size
-from kroton.graph.variable import Constant, Variable, new_tensor
+from kroton.graph.variable import Apply, Constant, Variable, new_tensor
 from kroton.kernel.expr import Access, Buffer, Expr, Index, all_of, convert, literal, scalar
 from kroton.kernel.nest import Nest, Store, Trap
 from kroton.ops.lowering import At, Fold, Guard, Layout, Map, Sweep, Write
@@ -60,6 +60,7 @@ class _Reader:
 
     def compute(self, x: Variable, at: At) -> Expr:
         op, arguments = x.producer, self._nests.arguments(x)
+        self._nests.note(x)
         if isinstance(op, Map):
             return op.element(self, at, x, *arguments)
         assert isinstance(op, Fold)
@@ -80,11 +81,20 @@ class Nests:
         self.orders: dict[Variable, Order] = {}
         self.partials: dict[Buffer, Atom] = {}
         self.prepared: dict[Hashable, View] = {}  # For the target, by whatever it likes.
+        self.subject: Variable | None = None  # What the next steps are made for.
+        self._noted: dict[Apply, None] = {}
         self._arguments: dict[Variable, list[Any]] = {}
         self._copies: dict[tuple[Variable, Layout], View] = {}
 
+    def note(self, x: Variable) -> None:
+        """The next step computes `x`."""
+        if x.owner is not None:
+            self._noted[x.owner] = None
+
     def add(self, step: Step) -> Step:
         step.place = self.place
+        step.nodes, self._noted = tuple(self._noted), {}
+        step.subject = None if self.subject is None else self.subject.owner
         self.steps.append(step)
         return step
 
@@ -119,7 +129,7 @@ class Nests:
         if x in self.views:
             return self.views[x]
         _, at = _loops(x.sizes, range(x.ndim))
-        expr = _Reader(self).read(x, at)
+        expr, self._noted = _Reader(self).read(x, at), {}
         if expr.op != "load" or expr.children:
             return None
         buffer, address = expr.payload
@@ -176,6 +186,7 @@ class Nests:
         self._add_nest(Nest(sizes, (store,), lane_axis=_innermost(looped), trap=trap))
 
     def sweep(self, x: Variable, op: Sweep, target: View) -> None:
+        self.note(x)
         order = [*(axis for axis in self.orders[x] if axis != op.axis), op.axis]
         looped, at = _loops(x.sizes, order)
         value = op.step(_Reader(self), at, Expr("carry", x.dtype), *self.arguments(x))
@@ -187,6 +198,7 @@ class Nests:
         self._add_nest(Nest(sizes, (store,), reduced, across[-1] if contiguous else None))
 
     def fold(self, x: Variable, op: Fold, order: Order, target: View) -> None:
+        self.note(x)
         sizes = loop_sizes(x)
         looped = [axis for axis in order if sizes[axis] != 1]
         kept = [axis for axis in looped if axis < x.ndim]
@@ -225,7 +237,7 @@ class Nests:
         nest = Nest(
             sizes, (Store(target.at(at), term, combiner),), 1 << len(looped), _innermost(looped)
         )
-        self._add_nest(nest, sz.product(target.sizes) * self.threads)
+        self._add_nest(nest, sz.product(target.sizes) * self.threads).label = "combine partials"
 
     def write(self, write: Write, target: View) -> Step:
         row = sz.product(write.sizes[write.ordered :])

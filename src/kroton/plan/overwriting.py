@@ -39,14 +39,19 @@ def overwrite(
     nests.place = place
     sources = {}
     for old, new in changes.items():
+        nests.subject = new
         for x in chains[old]:
             nests.arguments(x)[1] = detached(nests.views[nests.arguments(x)[1]])
         if not chains[old]:
             sources[old] = detached(nests.in_memory(new, Layout(tuple(range(new.ndim)))))
-    steps = [nests.copy(source, nests.views[old]) for old, source in sources.items()]
+    steps = []
+    for old, source in sources.items():
+        nests.subject = changes[old]
+        steps.append(nests.copy(source, nests.views[old]))
     for old in changes:
         for x in chains[old]:
             assert isinstance(x.producer, Assembly)
-            writes = x.producer.writes(x, *nests.arguments(x))
-            steps += [nests.write(write, nests.views[old]) for write in writes]
+            for write in x.producer.writes(x, *nests.arguments(x)):
+                nests.note(x)
+                steps.append(nests.write(write, nests.views[old]))
     return steps

@@ -183,6 +183,7 @@ class _Planner:
         if _lives_in_python(x):
             return x
         nests = self.nests
+        nests.subject = x
         view, nests.place = nests.in_memory(x, _c_order(x)), nests.places[x]
         fresh = view.buffer.role == "temporary" and view.is_whole
         if not fresh or nests.homes[view.buffer][1:] != nests.place[1:]:
@@ -199,6 +200,7 @@ class _Planner:
 
     def _lower(self, x: Variable, stored: bool) -> None:
         nests, node, op = self.nests, x.owner, x.producer
+        nests.subject = x
         if isinstance(op, Boundary):
             self._lower_boundary(x, op)
         elif x in self.readings:
@@ -255,6 +257,7 @@ class _Planner:
             if op.has_base:
                 nests.copy(base, out)
         for write in op.writes(x, *nests.arguments(x)):
+            nests.note(x)
             nests.write(write, out)
         return out
 

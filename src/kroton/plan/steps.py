@@ -88,6 +88,10 @@ class Step:
     work: Size  # Roughly, vector lanes times instructions.
     place: Place = field(default_factory=Place)
     commits: bool = False  # It overwrites a shared variable.
+    nodes: tuple[Apply, ...] = ()  # That a nest computes, the last first.
+    subject: Apply | None = None  # That it was made for.
+    label: str = ""  # For people, where the nodes do not say it.
+    flops: Size = 0  # Of a step that is not a nest.
 
     def scratch_bytes(self, tile: Size) -> Size:
         return 0
@@ -96,6 +100,14 @@ class Step:
 @dataclass(eq=False, kw_only=True)
 class NestStep(Step):
     nest: Nest
+
+
+@dataclass(eq=False, kw_only=True)
+class LoopStep(Step):
+    """Takes several steps of a loop at once."""
+
+    body: list[Step]
+    repeats: Size
 
 
 @dataclass(eq=False)

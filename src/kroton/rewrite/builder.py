@@ -27,13 +27,14 @@ from kroton.rewrite.frozen_ops import size_variable, stretched, with_sizes
 from kroton.rewrite.loops import Loops
 
 _LARGEST_MERGED_CONSTANT = 1 << 16
+NOWHERE = Origin("<kroton>", 0)
 
 
 class Builder:
     """While it is `active`, calling a primitive adds to this graph instead of a user's."""
 
     def __init__(self, rules: Rules | None, numbers: Mapping[Size, int]) -> None:
-        self.origin = Origin("<kroton>", 0)
+        self.origin = NOWHERE
         self._rules, self._numbers = rules, numbers
         self._known: dict[Hashable, Any] = {}
         self.guard: Size = 1  # Of the nodes that are being made.

@@ -17,8 +17,9 @@ from kroton.graph.sizes import Atom, Size, symbols_of
 from kroton.graph.variable import Apply, Constant, Variable, constant
 from kroton.ops.functions import minimum
 from kroton.ops.promotion import cast
-from kroton.rewrite.builder import Builder
+from kroton.rewrite.builder import NOWHERE, Builder
 from kroton.rewrite.frozen_ops import like, size_variable, with_sizes
+from kroton.rewrite.guarding import guard_for
 from kroton.rewrite.opening import Begin, Carried, End, open_bodies
 from kroton.rewrite.rules import RULES
 from kroton.rewrite.sizing import Sizing
@@ -29,10 +30,12 @@ def _as_int64(x: Variable) -> Variable:
 
 
 class _Freezer:
-    def __init__(self, sizing: Sizing, rewrite: bool) -> None:
+    def __init__(self, sizing: Sizing, rewrite: bool, faults: tuple[str, ...]) -> None:
         self.sizing, self.builder = sizing, Builder(RULES if rewrite else None, sizing.numbers)
         self.builder.enclosing = sizing.enclosing
         self.copies: dict[Variable, Variable] = {}
+        self.roots: dict[Variable, Variable] = {}  # Their copies, before any test of their values.
+        self.faults = faults
         self.bindings: dict[Atom, Binding] = {}
         self._bound_to: dict[Variable, list[tuple[Atom, int | None]]] = defaultdict(list)
         for symbol, (x, axis) in sizing.bindings.items():
@@ -45,14 +48,17 @@ class _Freezer:
                 node = x.owner
                 builder.guard = self.sizing.guards[node] if node else 1
                 if node is None:
-                    self._keep(x, builder.intern(x) if isinstance(x, Constant) else self._like(x))
+                    builder.origin = NOWHERE
+                    self.roots[x] = builder.intern(x) if isinstance(x, Constant) else self._like(x)
+                    self._keep(x, self.roots[x])
                 elif x not in self.copies:
                     builder.origin = node.origin
                     for old, new in zip(node.outputs, self._copy(node), strict=True):
                         self._keep(old, new)
 
     def _keep(self, old: Variable, new: Variable) -> None:
-        self.copies[old] = new
+        guard = guard_for(old, self.faults) if self.faults else None
+        self.copies[old] = self.builder.apply(guard, [new]) if guard else new
         for symbol, axis in self._bound_to.get(old, ()):
             self._bind(symbol, self.builder.intern(_as_int64(new)) if axis is None else new, axis)
 
@@ -127,6 +133,7 @@ def freeze(
     fixed: Mapping[Variable, Sequence[int]],
     *,
     rewrite: bool,
+    faults: tuple[str, ...] = (),
 ) -> tuple[FrozenGraph, dict[Atom, int]]:
     """The frozen graph, and the values that its symbols have for `values`. See `Sizing`."""
     targets = [target for target, _ in computation.updates]
@@ -134,14 +141,14 @@ def freeze(
         results = open_bodies(computation.results)
         results = stabilize(results) if rewrite else results
         sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
-    freezer = _Freezer(sizing, rewrite)
+    freezer = _Freezer(sizing, rewrite, faults)
     freezer.run()
-    copies, count = freezer.copies, len(computation.outputs)
+    copies, roots, count = freezer.copies, freezer.roots, len(computation.outputs)
     graph = FrozenGraph(
-        inputs=[copies[x] for x in computation.inputs],
+        inputs=[roots[x] for x in computation.inputs],
         outputs=[copies[x] for x in results[:count]],
-        shared={copies[x]: x for x in sizing.variables if isinstance(x, SharedVariable)},
-        updates={copies[x]: copies[new] for x, new in zip(targets, results[count:], strict=True)},
+        shared={roots[x]: x for x in sizing.variables if isinstance(x, SharedVariable)},
+        updates={roots[x]: copies[new] for x, new in zip(targets, results[count:], strict=True)},
         checks=sizing.checks,
         bindings=freezer.bindings,
         scopes=freezer.builder.scopes,

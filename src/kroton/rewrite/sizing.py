@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.errors import GraphTypeError
+from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in
 from kroton.graph.frozen import Binding, Check
 from kroton.graph.op import Primitive, as_size
@@ -296,7 +296,7 @@ def _ask_for_shapes(node: Apply) -> list[Sequence[Variable] | None]:
     try:
         with building_in(None):
             answers = list(node.op.infer_shape(node, shapes))
-    except NotImplementedError:
+    except (NotImplementedError, ShapeError):
         return []
     declared = [None if shape is None else [as_size(n) for n in shape] for shape in answers]
     ranks = [len(out.sizes) for out in node.outputs]

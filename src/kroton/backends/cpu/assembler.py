@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,9 +29,9 @@ from kroton.graph.frozen import FrozenGraph
 from kroton.graph.scopes import Loop
 from kroton.graph.sizes import Size
 from kroton.graph.types import TensorType
-from kroton.graph.variable import Constant, Variable
+from kroton.graph.variable import Variable
 from kroton.kernel.expr import Buffer
-from kroton.plan.steps import UNSPLIT, NestStep, Plan, Region, Step
+from kroton.plan.steps import UNSPLIT, HostStep, LoopStep, NestStep, Plan, Region, Step
 
 _WORK_BETWEEN_POLLS = 1 << 22
 
@@ -60,13 +60,11 @@ def _accepted(x: Variable) -> list[int]:
 
 class Assembler:
     def __init__(
-        self, graph: FrozenGraph, plan: Plan, machine: Machine, estimate: Callable[[Size], int]
+        self, graph: FrozenGraph, plan: Plan, arenas: Arenas, binder: Binder, machine: Machine
     ) -> None:
-        self.graph, self.plan, self.machine, self.estimate = graph, plan, machine, estimate
-        self.arenas = Arenas(plan, estimate)
-        self.binder = Binder(graph, plan, self.arenas)
-        self.r = self.binder.r
-        self.host_steps: list[Callable[..., list[Any]]] = []
+        self.graph, self.plan, self.machine = graph, plan, machine
+        self.arenas, self.binder, self.r = arenas, binder, binder.r
+        self.kept: list[Any] = [binder.constants]  # What the program points into.
         self.nest_kernels = NestKernels(machine.vectors)
         self.kernels: dict[Step, Kernel] = {}
         self.advances: dict[Loop, Size] = {loop: loop.done.size + 1 for loop in plan.loops}
@@ -76,20 +74,24 @@ class Assembler:
         for region in self.regions:
             for step in (step for step in region.steps if step not in self.kernels):
                 self.kernels[step] = self._kernel(step, region)
+
+    def load(self) -> None:
         kernels = self.kernels.values()
         routines = [a.text for k in kernels for a in k.arguments if isinstance(a, Routine)]
-        self.loaded = jit.load([*routines, *(kernel.text for kernel in kernels)], machine)
+        self.loaded = jit.load([*routines, *(kernel.text for kernel in kernels)], self.machine)
+        self.kept.append(self.loaded)
 
     def assemble(self, declared: Sequence[Variable]) -> op.Program:
         """`declared` are the inputs as the user declared them."""
         graph, plan, r = self.graph, self.plan, self.r
         bodies = []
         for stage in plan.stages:
-            body = [word for region in stage.regions for word in self._region(region)]
-            for node, operands, guard, _ in stage.host_steps:
-                body += r.guarded(
-                    guard, self._host(RunNode(node, operands), operands, node.outputs)
-                )
+            body = []
+            for region in stage.regions:
+                words = self.binder.before(region) + self.region(region)
+                body += r.guarded(region.place.guard, words)
+            for step in stage.host_steps:
+                body += r.guarded(step.guard, self.host_step(step))
             bodies.append(body)
         ends = {loop: self._loop_ends(loop) for loop in plan.loops}
         results = [self._owned(value, returned=True) for value in plan.results]
@@ -100,15 +102,14 @@ class Assembler:
         r.preludes[len(bodies) - 1] += [op.RESULTS, len(results), *results]
         uses = dict.fromkeys(plan.replaced, op.USE_REPLACE)
         uses.update(dict.fromkeys(plan.overwritten, op.USE_OVERWRITE))
-        constants = [x for x in plan.given if isinstance(x, Constant)]
         return op.Program(
-            _words([*self._linked(bodies, ends), *ending, op.END]),
+            _words([*self._linked(bodies, ends), *ending, *self.binder.ending, op.END]),
             _words(r.initial),
             _words([word for x in declared for word in _accepted(x)]),
             bytes(uses.get(x, op.USE_READ) for x in (*graph.shared, *graph.inputs)),
             tuple(x.storage for x in graph.shared.values()),
-            tuple(self.host_steps),
-            Explain(self.binder.failures, r.symbols, (self.loaded, constants)),
+            tuple(self.binder.host_steps),
+            Explain(self.binder.failures, r.symbols, self.kept),
             len(graph.inputs),
             len(self.binder.slots),
             self.binder.arena_count,
@@ -137,8 +138,8 @@ class Assembler:
         start, end, stop = list(self.binder.loop_starts[loop]), [], r.of(0)
         if stages.objects:
             inits, currents, nexts = map(list, zip(*stages.objects, strict=True))
-            start += r.guarded(loop.guard, self._host(PassOn(inits), inits, currents))
-            end += self._host(PassOn(nexts), nexts, currents)
+            start += r.guarded(loop.guard, self.binder.host(PassOn(inits), inits, currents))
+            end += self.binder.host(PassOn(nexts), nexts, currents)
         if stages.stop:
             stop = r.new(stages.last)
             end += [op.LOAD, stop, self.binder.address_of(stages.stop)]
@@ -167,9 +168,18 @@ class Assembler:
         inner = {
             buffer for step in steps for buffer in step.writes if plan.homes[buffer].loop is loop
         }
-        fused = Step(reads=[], writes=[], splits={}, work=work, place=steps[0].place)
+        fused = LoopStep(
+            reads=[],
+            writes=[],
+            splits={},
+            work=work,
+            place=steps[0].place,
+            nodes=tuple(node for step in reversed(steps) for node in step.nodes),
+            body=steps,
+            repeats=until - loop.done.size,
+        )
         self.kernels[fused] = loop_kernel(loop, nests, inner, until, self.machine.vectors)
-        stage.regions = [Region([fused], UNSPLIT, work=work * (until - loop.done.size))]
+        stage.regions = [Region([fused], UNSPLIT, work=work * fused.repeats)]
 
     def _kernel(self, step: Step, region: Region) -> Kernel:
         if isinstance(step, ContractionStep):
@@ -187,7 +197,7 @@ class Assembler:
             return self.r.of(argument)
         return self.binder.addresses[region if argument is SCRATCH else argument]
 
-    def _region(self, region: Region) -> list[int]:
+    def region(self, region: Region) -> list[int]:
         r, per_partition = self.r, self.arenas.per_partition
         header = [r.of(size) for size in (region.rows, region.partitions, region.tile, region.work)]
         words = [*header, region.grain, _shares_tiles(region), len(region.steps)]
@@ -197,7 +207,8 @@ class Assembler:
                     r.bind(self.plan.partials[buffer], r.of(region.partitions))
             text, arguments = self.kernels[step]
             assert len(arguments) <= op.MAX_ARGUMENTS
-            words += [self.loaded[text].address, _flushes_denormals(step), len(arguments)]
+            words += [self.loaded[text].address, _flushes_denormals(step)]
+            words += [self.timer(step, region), len(arguments)]
             words += [self._argument(argument, step, region) for argument in arguments]
             moving = []
             for position, argument in enumerate(arguments):
@@ -209,18 +220,15 @@ class Assembler:
                     entry = [position, r.of(per_partition[argument]), r.of(pitch)]
                     moving += [] if is_combined else entry
             words += [len(moving) // 3, *moving]
-        return r.guarded(region.place.guard, [op.REGION, len(words), *words])
+        return [op.REGION, len(words), *words]
 
-    def _host(
-        self,
-        step: Callable[..., list[Any]],
-        operands: Sequence[Hashable],
-        results: Sequence[Hashable],
-    ) -> list[int]:
-        self.host_steps.append(step)
-        given = [self.binder.slot(x) for x in operands if not isinstance(x, Constant)]
-        made = [self.binder.slot(x) for x in results]
-        return [op.HOST, len(self.host_steps) - 1, len(given), *given, len(made), *made]
+    def host_step(self, step: HostStep) -> list[int]:
+        node, operands = step.node, step.operands
+        return self.binder.host(RunNode(node, operands), operands, node.outputs)
+
+    def timer(self, step: Step, region: Region) -> int:
+        """The address where the threads add up their time in a kernel, or 0."""
+        return 0
 
     def _owned(self, value: Buffer | Variable, *, returned: bool) -> int:
         """The slot of a value that can be given away."""
@@ -229,5 +237,5 @@ class Assembler:
         fresh = value.owner is not None and not isinstance(value.type, TensorType) and not returned
         key = object()
         step = PassOn([value]) if fresh else CopyValue(value)
-        self.r.preludes[len(self.plan.stages) - 1] += self._host(step, [value], [key])
+        self.r.preludes[len(self.plan.stages) - 1] += self.binder.host(step, [value], [key])
         return self.binder.slot(key)

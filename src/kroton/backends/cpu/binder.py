@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
 import kroton._executor as op
-from kroton.backends.cpu.arenas import Arenas
+from kroton.backends.cpu.arenas import Arenas, whole_lines
 from kroton.backends.cpu.host import Failure, RaggedRows, WrongShape
 from kroton.backends.cpu.registers import Registers
 from kroton.graph import sizes as sz
@@ -18,18 +19,21 @@ from kroton.graph.sizes import Atom, Size
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Constant, Variable
 from kroton.kernel.expr import Buffer
-from kroton.plan.steps import HostStep, LoopPlan, Plan, View
+from kroton.plan.steps import HostStep, LoopPlan, Plan, Region, View
 
 
 class Binder:
     """Afterwards every symbol has a register, and every buffer one with its address."""
 
     def __init__(self, graph: FrozenGraph, plan: Plan, arenas: Arenas) -> None:
-        self._graph, self._plan = graph, plan
+        self._graph, self._plan, self._arenas = graph, plan, arenas
         self.r = Registers()
         self.slots: dict[Hashable, int] = {x: slot for slot, x in enumerate(graph.inputs)}
         self.addresses: dict[Hashable, int] = {}
         self.failures: list[Failure] = []
+        self.host_steps: list[Callable[..., list[Any]]] = []
+        self.ending: list[int] = []  # Runs after the last region.
+        self.constants: list[np.ndarray] = []  # That the program points into.
         self.arena_count = len(plan.stages)
         self.loop_starts: dict[Loop, list[int]] = defaultdict(list)
         self._settling: dict[Atom, int] = {}
@@ -72,12 +76,11 @@ class Binder:
                 )
             for buffer, sizes in arrays[number]:
                 address = self.addresses[buffer] = self.r.new(number)
-                kind, shape = np.dtype(buffer.dtype).num, [self.r.of(size) for size in sizes]
-                words = [op.ARRAY, self.slot(buffer), address, kind, len(shape), *shape]
+                words = self._array(buffer, address, buffer.dtype, list(map(self.r.of, sizes)))
                 self._add(number, plan.homes[buffer].guard, words)
             if stage.loop and plan.loops[stage.loop].last == number:
                 self._make_room(stage.loop, plan.loops[stage.loop])
-            self.addresses.update(arenas.lay_out(number, self.r))
+            self._lay_out(number)
 
     def slot(self, key: Hashable) -> int:
         return self.slots.setdefault(self._plan.aliases.get(key, key), len(self.slots))  # type: ignore[call-overload]
@@ -89,6 +92,49 @@ class Binder:
     def address_of(self, view: View) -> int:
         offset = self.r.of(view.offset * view.buffer.itemsize)
         return self.r.compute(op.ADD, self.addresses[view.buffer], offset)
+
+    def host(
+        self,
+        step: Callable[..., list[Any]],
+        operands: Sequence[Hashable],
+        results: Sequence[Hashable],
+    ) -> list[int]:
+        self.host_steps.append(step)
+        given = [self.slot(x) for x in operands if not isinstance(x, Constant)]
+        made = [self.slot(x) for x in results]
+        return [op.HOST, len(self.host_steps) - 1, len(given), *given, len(made), *made]
+
+    def before(self, region: Region) -> list[int]:
+        """What must run before a region does."""
+        return []
+
+    def _constant(self, x: Constant) -> np.ndarray:
+        return x.data
+
+    def _array(self, key: Hashable, address: int, dtype: str, sizes: list[int]) -> list[int]:
+        return [op.ARRAY, self.slot(key), address, np.dtype(dtype).num, len(sizes), *sizes]
+
+    def _growth(self, buffer: Buffer, size: int) -> tuple[list[int], list[int]]:
+        """The words that start a growing buffer, and those that make it hold `size` bytes."""
+        words = [op.GROW, self.addresses[buffer], self.arena_count]
+        self.arena_count += 1
+        return [*words, self.r.of(0)], [*words, size]
+
+    def _lay_out(self, stage: int) -> None:
+        r = self.r
+        total, offsets = r.of(0), {}
+        for tenants in self._arenas.blocks(stage):
+            offsets.update(dict.fromkeys(tenants, total))
+            sizes = dict.fromkeys(whole_lines(need.size) * need.guard for need in tenants.values())
+            fixed = max(0, 0, *(size for size in sizes if isinstance(size, int)))
+            varying = [r.of(size) for size in sizes if not isinstance(size, int)]
+            total = r.compute(op.ADD, total, r.fold(op.MAXIMUM, [r.of(fixed), *varying]))
+        if offsets:
+            start = r.new(stage)
+            r.preludes[stage] += [op.ARENA, start, stage, total]
+            self.addresses.update(
+                {key: r.compute(op.ADD, start, at) for key, at in offsets.items()}
+            )
 
     def _add(self, stage: int, guard: Size, words: list[int]) -> None:
         words = self.r.guarded(guard, words)
@@ -112,7 +158,8 @@ class Binder:
                     r.preludes[0] += [op.GUARD, register, r.of(x.sizes[axis])]
         for x, buffer in plan.given.items():
             if isinstance(x, Constant):
-                self.addresses[buffer] = r.new(0, x.data.ctypes.data)
+                self.constants.append(self._constant(x))
+                self.addresses[buffer] = r.new(0, self.constants[-1].ctypes.data)
 
     def _unpack(self, x: Variable, stage: int, guard: Size) -> list[int]:
         if not isinstance(x.type, TensorType):
@@ -163,13 +210,10 @@ class Binder:
             self._add(stage, 1, [op.IF_NEGATIVE, kept, r.of(loop.done.size - 1), r.of(size), kept])
             self._check(stage, op.EQUAL, first.size, size, RaggedRows(loop, first.size, size), 1)
         for buffer, elements in stages.growing.items():
-            # Without a step there are no rows, but a kernel may still look at the first element.
-            address = self.addresses[buffer] = r.new(stage)
-            self.loop_starts[loop] += [op.GROW, address, self.arena_count, r.of(0)]
-            self._add(
-                stage, 1, [op.GROW, address, self.arena_count, r.of(elements * buffer.itemsize)]
-            )
-            self.arena_count += 1
+            self.addresses[buffer] = r.new(stage)
+            start, grow = self._growth(buffer, r.of(elements * buffer.itemsize))
+            self.loop_starts[loop] += start
+            self._add(stage, 1, grow)
 
     def _leave(self, loop: Loop, stage: int) -> None:
         r = self.r

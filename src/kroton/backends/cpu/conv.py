@@ -25,6 +25,7 @@ from kroton.plan.steps import Split, View
 _LEAST_PIXELS = 2 * LEAST_ROWS
 _FEWEST_GATHERED_CHANNELS = 8
 _MOST_WASTE = 1.3  # Of the products that a gathered gradient spends on padding.
+_LABELS = {"result": "conv", "images": "conv image gradient", "filters": "conv filter gradient"}
 
 
 def channels_last(ndim: int) -> tuple[int, ...]:
@@ -288,6 +289,8 @@ def _add_step(
         writes=[written.buffer],
         splits={rows: Split({by_rows.buffer: pitch} if alone else {}, least_tile=least)},
         work=products // 2,
+        flops=2 * products,
+        label=_LABELS["images" if flipped else op.role],
         op=op,
         geometry=g,
         images=images,

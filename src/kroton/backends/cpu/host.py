@@ -114,5 +114,6 @@ class Explain:
         if not isinstance(failure, Trap):
             raise failure.error(evaluate)
         error = failure.error(reported, *map(evaluate, failure.sizes))
-        error.args = (f"{error}\n  built at {failure.origin}",)
+        if failure.origin.line:
+            error.args = (f"{error}\n  built at {failure.origin}",)
         raise error

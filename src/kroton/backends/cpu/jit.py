@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
 import threading
 from collections import deque
@@ -13,7 +12,7 @@ from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
 
-from kroton.backends.cpu import cache
+from kroton import cache
 from kroton.backends.cpu.emitter import Emitter
 from kroton.backends.cpu.machine import Machine
 
@@ -67,7 +66,7 @@ def compile_text(text: str, name: str, target: Any) -> bytes:
 def load(texts: Iterable[str], machine: Machine) -> dict[str, Loaded]:
     """Each text's kernel: from memory, from the disk cache, or newly compiled."""
     salt = repr((machine[:3], llvm.llvm_version_info))
-    names = {text: "k" + hashlib.sha256((salt + text).encode()).hexdigest()[:40] for text in texts}
+    names = {text: cache.key_for("k", salt + text) for text in texts}
     with _lock:
         found = {text: _loaded.get(name) for text, name in names.items()}
         missing = {text: names[text] for text, kernel in found.items() if kernel is None}

@@ -113,7 +113,13 @@ def _packed(nests: Nests, x: Variable, b: View) -> View:
             reads, writes = [b.buffer], [packed.buffer]
             nests.add(
                 PackStep(
-                    reads=reads, writes=writes, splits=splits, work=4 * room, b=b, packed=packed
+                    reads=reads,
+                    writes=writes,
+                    splits=splits,
+                    work=4 * room,
+                    label="pack",
+                    b=b,
+                    packed=packed,
                 )
             )
     return b._replace(buffer=nests.prepared[PackStep, x].buffer, offset=0)
@@ -160,6 +166,8 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> No
             writes=writes,
             splits=splits,
             work=work,
+            label="matmul",
+            flops=2 * sz.product(out.sizes) * depth,
             a=a,
             b=b,
             out=target,

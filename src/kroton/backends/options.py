@@ -1,0 +1,11 @@
+"""How a function is to be compiled."""
+
+from typing import NamedTuple
+
+
+class Options(NamedTuple):
+    threads: int
+    vectors: str
+    check_memory: str
+    rewrite: bool
+    faults: tuple[str, ...]  # What the NaN guard looks for.

@@ -1,0 +1,46 @@
+"""How much of the machine this process may use."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def _own_groups(root: Path, controller: str) -> Iterator[Path]:
+    """The control groups that this process is in, and those around them."""
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(name.lstrip("/"))
+                yield from (root / "sys/fs/cgroup" / controllers / p for p in (own, *own.parents))
+
+
+def _limits(root: Path, controller: str, *layouts: list[str]) -> Iterator[list[int]]:
+    """The numbers in each layout of files, wherever they exist and set a limit."""
+    for group in _own_groups(root, controller):
+        for names in layouts:
+            try:
+                words = [word for name in names for word in (group / name).read_text().split()]
+            except OSError:
+                continue
+            if words and all(word.isdecimal() and int(word) for word in words):
+                yield list(map(int, words))
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """Those of the affinity mask, or fewer under a container's quota."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    quotas = _limits(root, "cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    return min([cores, *(math.ceil(limit[0] / limit[-1]) for limit in quotas)])
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """The bytes of the machine, or fewer under a container's limit."""
+    limits = _limits(root, "memory", ["memory.max"], ["memory.limit_in_bytes"])
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(limit[0] for limit in limits)])
