@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from kroton import __version__
+from kroton.compat.launcher.commands import disable, enable, run
 from kroton.data import load_digits, load_mnist_format
 from kroton.demo import run_demo
 from kroton.errors import KrotonError
@@ -49,12 +50,44 @@ def _parser() -> argparse.ArgumentParser:
         "--seed", type=_at_least(0), default=0, help="for the weights, the order and dropout"
     )
     demo.set_defaults(run=_demo)
+    launch = commands.add_parser(
+        "run",
+        usage="kroton run [--py2] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]",
+        help="run a Theano, NNabla or DeepPy program",
+        description="Act as `python` does, with the drop-ins installed and the old names of NumPy "
+        "and other libraries restored. Python's own options, such as -u, go before the script.",
+    )
+    launch.add_argument(
+        "--py2", action="store_true", help="translate Python 2 sources as they are imported"
+    )
+    launch.set_defaults(run=lambda options: run(options.python, options.py2))
+    switch_on = commands.add_parser(
+        "enable",
+        help="switch the drop-ins on in this environment",
+        description="Install the drop-ins in every Python of this environment, notebooks included.",
+    )
+    switch_on.add_argument(
+        "--shims", action="store_true", help="also restore other libraries' old names"
+    )
+    switch_on.set_defaults(run=lambda options: print(enable(options.shims)))
+    switch_off = commands.add_parser("disable", help="undo `kroton enable`")
+    switch_off.set_defaults(run=lambda options: print(disable()))
     return parser
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    """Only the long options straight after `run` are kroton's. The rest are Python's."""
+    own = len(arguments)
+    if arguments[:1] == ["run"]:
+        foreign = (i for i, a in enumerate(arguments) if i and a[:2] != "--" and a != "-h")
+        own = next(foreign, own)
+    ours = [argument for argument in arguments[:own] if argument != "--" or arguments[0] != "run"]
+    return _parser().parse_args(ours, argparse.Namespace(python=arguments[own:]))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
-    options = _parser().parse_args(arguments)
+    options = _parse(list(sys.argv[1:] if arguments is None else arguments))
     try:
         options.run(options)
     except KrotonError as error:

@@ -1,0 +1,140 @@
+"""What NumPy used to accept, for the old code that `array_syntax` has rewritten.
+
+NumPy itself is not changed, so current libraries in the same process still get its errors.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+_EVERY = range(64)
+_SIZE_KEYWORDS = {"M", "N", "newshape", "num", "repeats", "reps", "shape", "size"}
+_SIZE_POSITIONS: dict[str, Iterable[int]] = {
+    **dict.fromkeys(("empty", "full", "identity", "ones", "zeros", "permutation"), (0,)),
+    **dict.fromkeys(("random", "random_sample", "standard_normal"), (0,)),
+    **dict.fromkeys(("choice", "exponential", "poisson", "repeat", "reshape", "resize"), (1,)),
+    **dict.fromkeys(("array_split", "pad", "roll", "split", "tile"), (1,)),
+    **dict.fromkeys(("beta", "binomial", "gamma", "laplace", "lognormal", "normal"), (2,)),
+    **dict.fromkeys(("linspace", "logspace", "randint", "random_integers", "uniform"), (2,)),
+    **dict.fromkeys(("rand", "randn"), _EVERY),
+    "eye": (0, 1),
+}
+_METHOD_SIZE_POSITIONS = {"repeat": (0,), "reshape": _EVERY, "resize": _EVERY}
+
+
+def _whole(value: Any) -> Any:
+    """A size or an index, with its floats truncated."""
+    np = sys.modules["numpy"]
+    if isinstance(value, float | np.floating):
+        return int(value)
+    if type(value) in (list, tuple):
+        return type(value)(map(_whole, value))
+    if isinstance(value, slice):
+        return slice(*_whole((value.start, value.stop, value.step)))
+    return value
+
+
+class _Indexable:
+    __slots__ = ("array",)
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    @staticmethod
+    def _index(index: Any) -> Any:
+        """Change only what is an error now: a list of lists has another meaning today."""
+        if type(index) is list:
+            parts = (part is None or part is ... or isinstance(part, slice) for part in index)
+            if not any(parts):
+                return index
+            index = tuple(index)
+        if type(index) is tuple:
+            return tuple(part if type(part) is list else _whole(part) for part in index)
+        return _whole(index)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.array[self._index(index)]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.array[self._index(index)] = value
+
+    def __delitem__(self, index: Any) -> None:
+        del self.array[index]
+
+
+def indexable(value: Any) -> Any:
+    """`value`, taking a list of slices as a tuple and a float as an integer if it is an array."""
+    array_type = getattr(sys.modules.get("numpy"), "ndarray", ())
+    return _Indexable(value) if isinstance(value, array_type) else value
+
+
+def _sized(positions: Iterable[int], function: Any, /, *args: Any, **keywords: Any) -> Any:
+    np = sys.modules["numpy"]
+    args = tuple(_whole(a) if i in positions else a for i, a in enumerate(args))
+    keywords = {k: _whole(v) if k in _SIZE_KEYWORDS else v for k, v in keywords.items()}
+    if function is np.reshape and "newshape" in keywords:
+        args += (keywords.pop("newshape"),)
+    return function(*args, **keywords)
+
+
+def _converted(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Ragged sequences gave arrays of objects, and `copy=False` copied if it had to."""
+    if keywords.get("copy") is False:
+        keywords["copy"] = None
+    try:
+        return function(*args, **keywords)
+    except ValueError as error:
+        typed = len(args) > 1 or keywords.get("dtype") is not None
+        if typed or "inhomogeneous" not in str(error):
+            raise
+    rows = sys.modules["numpy"].empty(len(args[0]), object)
+    for position, row in enumerate(args[0]):
+        rows[position] = row
+    return rows
+
+
+def _joined(function: Any, arrays: Any = None, /, *args: Any, **keywords: Any) -> Any:
+    if arrays is None:
+        return function(*args, **keywords)
+    return function(arrays if hasattr(arrays, "__getitem__") else list(arrays), *args, **keywords)
+
+
+def _saved(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    def convert(value: Any) -> Any:
+        ragged = type(value) in (list, tuple)
+        return _converted(sys.modules["numpy"].asanyarray, value) if ragged else value
+
+    return function(*map(convert, args), **{k: convert(v) for k, v in keywords.items()})
+
+
+def _loaded(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    defaults = {"allow_pickle": True, "encoding": "latin1"} if len(args) < 3 else {}
+    return function(*args, **defaults | keywords)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: partial(_sized, positions) for name, positions in _SIZE_POSITIONS.items()},
+    **dict.fromkeys(("array", "asanyarray", "asarray"), _converted),
+    **dict.fromkeys(("column_stack", "dstack", "hstack", "stack", "vstack"), _joined),
+    **dict.fromkeys(("save", "savez", "savez_compressed"), _saved),
+    "load": _loaded,
+}
+REPAIRED = frozenset(_FUNCTIONS)
+
+
+def lenient(function: Any) -> Any:
+    """`function`, taking the arguments that it used to if it is one of NumPy's."""
+    np = sys.modules.get("numpy")
+    name = getattr(function, "__name__", None)
+    if np is None or not isinstance(name, str) or name not in REPAIRED:
+        return function
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ndarray) and name in _METHOD_SIZE_POSITIONS:
+        return partial(_sized, _METHOD_SIZE_POSITIONS[name], function)
+    generator = getattr(sys.modules.get("numpy.random"), "RandomState", ())
+    if function is vars(np).get(name) or isinstance(owner, generator):
+        return partial(_FUNCTIONS[name], function)
+    return function

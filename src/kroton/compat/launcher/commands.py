@@ -1,0 +1,79 @@
+"""`kroton run`, `kroton enable` and `kroton disable`."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from kroton.config import config
+from kroton.errors import ConfigError, UnsupportedError
+
+_STARTUP = Path(__file__).resolve().with_name("startup")
+_RUN_TEXT = "__import__('kroton.compat.launcher.session', fromlist='_').run_text()"
+
+
+def run(arguments: Sequence[str], py2: bool = False) -> NoReturn:
+    """Become `python ARGUMENTS`, with the drop-ins and the shims."""
+    if py2 and importlib.util.find_spec("fissix") is None:
+        raise UnsupportedError(
+            '--py2 needs fissix: run `pip install ".[py2]"` in your clone of kroton'
+        )
+    search_path = filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(search_path),
+        "KROTON_RUN_PREFIX": sys.prefix,
+        "KROTON_RUN_CACHE": str(config.cache_dir.absolute() / "sources"),
+        "KROTON_RUN_PY2": _project(arguments) if py2 else "",
+    }
+    if arguments[:1] == ["-"] or (arguments[:1] == ["-c"] and len(arguments) > 1):
+        arguments = ["-c", _RUN_TEXT, *arguments]
+    command = [sys.executable, *arguments]
+    if os.name == "posix":
+        sys.stdout.flush()
+        os.execve(sys.executable, command, environment)
+    sys.exit(subprocess.call(command, env=environment))
+
+
+def _project(arguments: Sequence[str]) -> str:
+    """The folder of the script, or else the current one."""
+    script = next((a for a in arguments if a in ("-c", "-m") or os.path.isfile(a)), "")
+    return os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else os.getcwd()
+
+
+def _switch() -> Path:
+    return Path(sysconfig.get_path("purelib"), "kroton-drop-ins.pth")
+
+
+def enable(shims: bool = False) -> str:
+    """Install the drop-ins in every Python that starts in this environment."""
+    file, name = str(_STARTUP / "sitecustomize.py"), "kroton-shims" if shims else "kroton-drop-ins"
+    # The test keeps Python quiet if kroton is uninstalled while this file is there.
+    line = (
+        f"import os, runpy; os.path.isfile({file!a}) and runpy.run_path({file!a}, None, {name!a})"
+    )
+    draft = _switch().with_suffix(f".{os.getpid()}")
+    try:
+        draft.write_text(line + "\n", encoding="ascii")
+        draft.replace(_switch())
+    except OSError as error:
+        raise ConfigError(
+            f"cannot write {_switch()}: {error.strerror}. Use a virtual environment of your own"
+        ) from None
+    return f"The drop-ins are on in {sys.prefix}. Restart any notebook kernel that is running."
+
+
+def disable() -> str:
+    """Undo `enable`."""
+    try:
+        _switch().unlink()
+    except FileNotFoundError:
+        return f"The drop-ins were not on in {sys.prefix}."
+    except OSError as error:
+        raise ConfigError(f"cannot remove {_switch()}: {error.strerror}") from None
+    return f"The drop-ins are off in {sys.prefix}."

@@ -1,0 +1,186 @@
+"""What libraries have removed since Theano's time. The text `module:name` is imported on demand."""
+
+from __future__ import annotations
+
+import collections.abc
+import functools
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+_PACKAGE = __name__.rpartition(".")[0]
+
+
+def _same(module: str, names: str) -> dict[str, Any]:
+    """Names that `module` has, from text such as "kept old=new"."""
+    pairs = (entry.partition("=") for entry in names.split())
+    return {old: f"{module}:{new or old}" for old, _, new in pairs}
+
+
+def _decorator(function: Any = True, *_: Any) -> Any:
+    return function if callable(function) else lambda decorated: decorated
+
+
+_NUMPY = {
+    **_same(
+        "numpy",
+        """float_=float64 complex_=complex128 cfloat=complex128 longfloat=longdouble int0=intp
+        singlecomplex=complex64 clongfloat=clongdouble longcomplex=clongdouble uint0=uintp
+        string_=bytes_ bytes0=bytes_ unicode_=str_ str0=str_ bool8=bool_ object0=object_
+        Inf=inf Infinity=inf infty=inf PINF=inf NaN=nan NAN=nan product=prod cumproduct=cumprod
+        alltrue=all sometrue=any round_=round row_stack=vstack trapz=trapezoid mat=asmatrix
+        rank=ndim""",
+    ),
+    **_same(
+        "numpy.exceptions",
+        "AxisError ComplexWarning RankWarning TooHardError VisibleDeprecationWarning",
+    ),
+    **_same(
+        f"{_PACKAGE}.old_numpy",
+        """MachAr alen asfarray asscalar cast find_common_type in1d issubclass_ issubsctype msort
+        obj2sctype sctypes""",
+    ),
+    "NINF": -float("inf"),
+    "NZERO": -0.0,
+    "PZERO": 0.0,
+    "typeDict": "numpy:sctypeDict",
+}
+_BUILTINS = {"complex": complex, "float": float, "int": int, "object": object, "str": str}
+_IMAGES = _same(f"{_PACKAGE}.old_images", "bytescale fromimage imread imresize imrotate imsave")
+_IMAGES["toimage"] = f"{_PACKAGE}.old_images:toimage"
+_MISC = _IMAGES | _same("scipy.special", "comb factorial factorial2 logsumexp")
+_TEST_MARKS = {"slow": _decorator, "setastest": _decorator, "skipif": "unittest:skipIf"}
+
+NAMES: dict[str, dict[str, Any]] = {
+    "base64": _same("base64", "decodestring=decodebytes encodestring=encodebytes"),
+    "cgi": _same("html", "escape"),
+    "collections": _same("collections.abc", " ".join(collections.abc.__all__)),
+    "configparser": _same("configparser", "SafeConfigParser=ConfigParser"),
+    "fractions": _same("math", "gcd"),
+    "inspect": _same(f"{_PACKAGE}.old_library", "ArgSpec getargspec"),
+    "time": {"clock": time.perf_counter if os.name == "nt" else time.process_time},
+    "numpy": _NUMPY | _BUILTINS | {"unicode": str, "math": "math:", "warnings": "warnings:"},
+    "numpy.testing": {
+        "Tester": f"{_PACKAGE}.old_numpy:Tester",
+        "dec": "numpy.testing.decorators:",
+    },
+    "scipy": {"misc": "scipy.misc:", "random": "numpy.random:"}
+    | _same(
+        "numpy",
+        """absolute arange argmax argmin argsort array asarray ceil concatenate cos cumsum diag dot
+        e empty exp eye float32 float64 floor hstack inf int32 int64 isinf isnan linspace log log2
+        log10 maximum mean minimum nan ndarray newaxis ones outer pi prod reshape shape sign sin
+        sqrt std sum tanh tile transpose vstack where zeros""",
+    )
+    | _same("numpy.random", "rand randn"),
+    "scipy.integrate": _same(
+        "scipy.integrate", "cumtrapz=cumulative_trapezoid simps=simpson trapz=trapezoid"
+    ),
+    "scipy.linalg": _same("numpy", "kron tri tril triu") | {"pinv2": "scipy.linalg:pinv"},
+    "scipy.misc": _MISC,
+    "scipy.ndimage": {"imread": _IMAGES["imread"]},
+    "scipy.signal": _same(
+        "scipy.signal.windows",
+        "bartlett blackman boxcar gaussian hamming hann hanning=hann kaiser triang tukey",
+    ),
+    "matplotlib.cm": {"get_cmap": "matplotlib.pyplot:get_cmap"},
+    "matplotlib.style": {"core": "matplotlib.style.core:"},
+    "PIL.Image": {"ANTIALIAS": "PIL.Image:LANCZOS"}
+    | _same("PIL.Image", "CUBIC=BICUBIC LINEAR=BILINEAR fromstring=frombytes"),
+    "sklearn.externals": {"joblib": "joblib:", "six": "six:"},
+}
+
+# Modules that are served only if they are missing: those that they draw on, and their own names.
+MODULES: dict[str, tuple[list[str], dict[str, Any]]] = {
+    "imp": ([], _same(f"{_PACKAGE}.old_library", "load_source") | _same("importlib", "reload")),
+    "matplotlib.style.core": (["matplotlib.style"], {}),
+    "numpy.testing.decorators": ([], _TEST_MARKS),
+    "numpy.testing.utils": (["numpy.testing"], {}),
+    "scipy.misc": ([], {}),
+    "sklearn.externals.joblib": (["joblib"], {}),
+    "sklearn.externals.six": (["six"], {}),
+    "sklearn.cross_validation": (
+        [],
+        _same("sklearn.model_selection", "cross_val_score train_test_split"),
+    ),
+    "sklearn.grid_search": (
+        [],
+        _same("sklearn.model_selection", "GridSearchCV ParameterGrid RandomizedSearchCV"),
+    ),
+}
+
+
+def _repair_numpy(np: Any) -> None:
+    """`fromstring` read binary data when it was given no separator."""
+    parse = np.fromstring
+
+    @functools.wraps(parse)
+    def fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
+        if sep:
+            return parse(string, dtype, count, sep=sep)
+        data = string.encode(errors="surrogateescape") if isinstance(string, str) else string
+        return np.frombuffer(data, dtype, count).copy()
+
+    np.fromstring = fromstring
+
+
+def _repair_yaml(yaml: Any) -> None:
+    def with_default(load: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.wraps(load)(lambda stream, Loader=yaml.Loader: load(stream, Loader))
+
+    yaml.load, yaml.load_all = with_default(yaml.load), with_default(yaml.load_all)
+
+
+def _repair_h5py(h5py: Any) -> None:
+    read, open_file = h5py.AttributeManager.__getitem__, h5py.File.__init__
+
+    def read_ascii_as_bytes(attributes: Any, name: str) -> Any:
+        value = read(attributes, name)
+        text = h5py.check_string_dtype(attributes.get_id(name).dtype)
+        if text != ("ascii", None) or isinstance(value, h5py.Empty):
+            return value
+        if isinstance(value, str):
+            return value.encode(errors="surrogateescape")
+        value.flat = [item.encode(errors="surrogateescape") for item in value.flat]
+        return value.astype("S")
+
+    @functools.wraps(open_file)
+    def open_to_write(file: Any, name: Any, mode: Any = None, *args: Any, **options: Any) -> None:
+        if mode is None:
+            named = isinstance(name, str | bytes | os.PathLike)
+            writable = named and (os.access(name, os.W_OK) or not os.path.exists(name))
+            mode = "a" if writable else "r"
+        open_file(file, name, mode, *args, **options)
+
+    h5py.AttributeManager.__getitem__ = read_ascii_as_bytes
+    h5py.File.__init__ = open_to_write
+    h5py.Dataset.value = property(lambda dataset: dataset[()])
+
+
+def _repair_unittest(unittest: Any) -> None:
+    renamed = {
+        "assert_": "assertTrue",
+        "assertAlmostEquals": "assertAlmostEqual",
+        "assertEquals": "assertEqual",
+        "assertItemsEqual": "assertCountEqual",
+        "assertNotEquals": "assertNotEqual",
+        "assertRaisesRegexp": "assertRaisesRegex",
+    }
+    for old, new in renamed.items():
+        if not hasattr(unittest.TestCase, old):
+            setattr(unittest.TestCase, old, getattr(unittest.TestCase, new))
+
+
+def _repair_sparse(sparse: Any) -> None:
+    if not hasattr(sparse.spmatrix, "A"):
+        sparse.spmatrix.A = property(lambda matrix: matrix.toarray())
+
+
+REPAIRS: dict[str, Callable[[Any], None]] = {
+    "h5py": _repair_h5py,
+    "numpy": _repair_numpy,
+    "scipy.sparse": _repair_sparse,
+    "unittest": _repair_unittest,
+    "yaml": _repair_yaml,
+}

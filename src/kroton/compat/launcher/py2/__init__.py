@@ -1,0 +1,1 @@
+"""`kroton run --py2`: Python 2 sources, translated as they are imported."""

@@ -1,0 +1,1 @@
+"""The folder that `kroton run` puts on PYTHONPATH, which child processes inherit."""
