@@ -150,10 +150,8 @@ def test_dtypes_that_differ_from_the_native_ones():
 @pytest.mark.parametrize(
     "mistake",
     [
-        lambda x: nnet.conv2d(x, x, unshared=True),
         lambda x: nnet.conv2d(x, x, imshp_logical=(1, 9, 9)),
         lambda x: pool.pool_2d(x, (2, 2), False, pad=(1, 1)),
-        lambda x: abstract_conv.bilinear_upsampling(x, frac_ratio=(3, 2)),
         lambda x: extra_ops.Unique(axis=1)(x),
         lambda x: x.sort(order="field"),
         lambda x: theano.function([x], x, profile=True),

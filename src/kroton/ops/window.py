@@ -18,9 +18,13 @@ from kroton.ops.lowering import At, Fold, Map, Reader
 from kroton.ops.views import dims
 
 
-def count_windows(need: Needs, length: Size, span: Size, stride: Size) -> Size:
+def count_windows(
+    need: Needs, length: Size, span: Size, stride: Size, allow_empty: bool = False
+) -> Size:
     need.at_most(1, span, "a window must cover at least one element, not {1}")
     need.at_most(1, stride, "a stride must be at least 1, not {1}")
+    if allow_empty:
+        return sz.quotient(sz.maximum(length - span + stride, 0), stride)
     need.at_most(span, length, "a window of {} does not fit in {}, padding included")
     return sz.quotient(length - span, stride) + 1
 
@@ -30,9 +34,11 @@ class Window(Map):
     """`Window(n)(x, *window, *strides)` slides over the last `n` axes.
 
     The result has the leading axes, then `n` axes of positions, then `n` axes within the window.
+    With `allow_empty`, a window that does not fit has no positions, and is not an error.
     """
 
     rank: int
+    allow_empty: bool = False
     tensors = 1
     rearranges = True
     rereads = True
@@ -44,15 +50,21 @@ class Window(Map):
     def infer(self, need: Needs, x: Variable, *sizes: Size) -> Inferred:
         n = self.rank
         axes = zip(x.sizes[-n:], sizes[:n], sizes[n:], strict=True)
-        return x.dtype, [*x.sizes[:-n], *(count_windows(need, *axis) for axis in axes), *sizes[:n]]
+        counts = [count_windows(need, *axis, self.allow_empty) for axis in axes]
+        return x.dtype, [*x.sizes[:-n], *counts, *sizes[:n]]
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
         n = self.rank
+        if any(span > length for span, length in zip(sizes, x.shape[-n:], strict=False)):
+            axes = zip(x.shape[-n:], sizes[:n], sizes[n:], strict=True)
+            counts = [count_windows(Needs(), *axis, allow_empty=True) for axis in axes]
+            return np.empty((*x.shape[:-n], *counts, *sizes[:n]), x.dtype)
         windows: Any = sliding_window_view(x, sizes[:n], tuple(range(-n, 0)))
         return windows[(..., *(slice(None, None, s) for s in sizes[n:]), *[slice(None)] * n)]
 
     def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
-        return [Unwindow(self.rank)(g, *dims(x)[-self.rank :], *sizes[self.rank :])]
+        n = self.rank
+        return [Unwindow(n, self.allow_empty)(g, *dims(x)[-n:], *sizes[n:])]
 
     def element(self, k: Reader, at: At, out: Variable, x: Variable, *sizes: Size) -> Expr:
         n = self.rank
@@ -65,6 +77,7 @@ class Unwindow(Fold):
     """`Unwindow(n)(windows, *lengths, *strides)` adds every window back where it came from."""
 
     rank: int
+    allow_empty: bool = False
     tensors = 1
 
     @property
@@ -76,7 +89,7 @@ class Unwindow(Fold):
         for length, span, stride, found in zip(
             sizes[:n], windows.sizes[-n:], sizes[n:], windows.sizes[-2 * n : -n], strict=True
         ):
-            count = count_windows(need, length, span, stride)
+            count = count_windows(need, length, span, stride, self.allow_empty)
             need.equal(found, count, "there are {} windows where {} fit")
         return windows.dtype, [*windows.sizes[: -2 * n], *sizes[:n]]
 
@@ -89,7 +102,8 @@ class Unwindow(Fold):
         return total
 
     def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
-        return [Window(self.rank)(g, *dims(x)[-self.rank :], *sizes[self.rank :])]
+        n = self.rank
+        return [Window(n, self.allow_empty)(g, *dims(x)[-n:], *sizes[n:])]
 
     def extents(self, out: Variable, windows: Variable, *sizes: Size) -> list[Size]:
         """How many windows can cover one element, along each axis."""

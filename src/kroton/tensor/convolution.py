@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,22 @@ from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
-from kroton.ops.contraction import Conv
+from kroton.ops.contraction import Conv, MatMul
 from kroton.ops.slicing import reverse
-from kroton.tensor.arguments import Extent, extents, is_number, known_integer, larger, per_axis
+from kroton.ops.views import restore_axes, shuffle
+from kroton.ops.window import Unwindow, Window
+from kroton.tensor.arguments import (
+    Extent,
+    extent,
+    extents,
+    is_number,
+    known_integer,
+    larger,
+    per_axis,
+    product,
+)
+from kroton.tensor.shapes import reshape, specify_shape
+from kroton.tensor.structure import pad_axes
 
 Padding = list[tuple[Extent, Extent]]
 
@@ -44,6 +57,37 @@ def as_padding(
     return [(before, after) for before, after in pairs]
 
 
+class _Strided(NamedTuple):
+    """A convolution. If a stride is symbolic, `op` visits every position and some are dropped."""
+
+    op: Conv
+    strides: list[Extent]
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(isinstance(step, int) for step in self.strides)
+
+    def padding(self, padding: Any, image: Sequence[Extent], kernel: Sequence[Extent]) -> Padding:
+        return as_padding(padding, image, self.op.spans(kernel), self.strides)
+
+    def thinned(self, y: Variable) -> Variable:
+        if self.is_fixed:
+            return y
+        rank = len(self.strides)
+        return shuffle(Window(rank)(y, *[1] * rank, *self.strides), range(y.ndim))
+
+    def spread(
+        self, y: Variable, pairs: Padding, image: Sequence[Extent], kernel: Sequence[Extent]
+    ) -> Variable:
+        """The transpose of `thinned`."""
+        if self.is_fixed:
+            return y
+        axes = zip(pairs, image, self.op.spans(kernel), strict=True)
+        lengths = [before + length + after - span + 1 for (before, after), length, span in axes]
+        windows = restore_axes(y, range(y.ndim, y.ndim + len(lengths)))
+        return Unwindow(len(lengths))(windows, *lengths, *self.strides)
+
+
 def _operation(
     role: Literal["result", "images", "filters"],
     a: Variable,
@@ -51,17 +95,21 @@ def _operation(
     stride: Any,
     dilation: Any,
     groups: int,
-) -> Conv:
+) -> _Strided:
     if a.ndim < 3 or a.ndim != b.ndim:
         raise GraphTypeError(
             f"cannot convolve {a!r} and {b!r}: both need a leading axis, a channel axis "
             "and the same number of spatial axes"
         )
-    strides, dilations = (
-        tuple(known_integer(n, f"a {what}") for n in per_axis(value, a.ndim - 2, what))
-        for what, value in (("stride", stride), ("dilation", dilation))
-    )
-    return Conv(role, strides, dilations, known_integer(groups, "groups"))
+    strides = per_axis(stride, a.ndim - 2, "stride")
+    fixed = tuple(step for step in strides if isinstance(step, int))
+    steps = fixed if len(fixed) == len(strides) else (1,) * len(strides)
+    op = Conv(role, steps, _dilations(dilation, a), known_integer(groups, "groups"))
+    return _Strided(op, strides)
+
+
+def _dilations(dilation: Any, x: Variable) -> tuple[int, ...]:
+    return tuple(known_integer(n, "a dilation") for n in per_axis(dilation, x.ndim - 2, "dilation"))
 
 
 def _spatial(x: Variable) -> list[Extent]:
@@ -72,10 +120,7 @@ def _flipped(filters: Variable, flip: bool) -> Variable:
     return reverse(filters, range(2, filters.ndim)) if flip else filters
 
 
-def _amounts(
-    op: Conv, padding: Any, image: Sequence[Extent], kernel: Sequence[Extent]
-) -> list[Extent]:
-    pairs = as_padding(padding, image, op.spans(kernel), op.strides)
+def _amounts(pairs: Padding) -> list[Extent]:
     return [pair[side] for side in (0, 1) for pair in pairs]
 
 
@@ -105,8 +150,9 @@ def conv(
     array([[[-1., -1., -1.,  4.]]], dtype=float32)
     """
     x, filters = as_tensor(x), as_tensor(filters)
-    op = _operation("result", x, filters, stride, dilation, groups)
-    return op(x, _flipped(filters, flip), *_amounts(op, padding, _spatial(x), _spatial(filters)))
+    strided = _operation("result", x, filters, stride, dilation, groups)
+    pairs = strided.padding(padding, _spatial(x), _spatial(filters))
+    return strided.thinned(strided.op(x, _flipped(filters, flip), *_amounts(pairs)))
 
 
 @native
@@ -127,18 +173,18 @@ def conv_transpose(
     default is `stride` times those of `y` for "same" padding, and otherwise the smallest.
     """
     y, filters = as_tensor(y), as_tensor(filters)
-    op = _operation("images", y, filters, stride, dilation, groups)
+    strided = _operation("images", y, filters, stride, dilation, groups)
     kernel = _spatial(filters)
-    image = [n * step for n, step in zip(_spatial(y), op.strides, strict=True)]
+    image = [n * step for n, step in zip(_spatial(y), strided.strides, strict=True)]
     if size is not None:
         image = per_axis(size, y.ndim - 2, "size")
     elif not (isinstance(padding, str) and padding == "same"):
-        spans = op.spans(kernel)
-        axes = zip(
-            image, op.strides, spans, as_padding(padding, image, spans, op.strides), strict=True
-        )
+        pairs = strided.padding(padding, image, kernel)
+        axes = zip(image, strided.strides, strided.op.spans(kernel), pairs, strict=True)
         image = [n - step + span - before - after for n, step, span, (before, after) in axes]
-    return op(y, _flipped(filters, flip), *_amounts(op, padding, image, kernel), *image)
+    pairs = strided.padding(padding, image, kernel)
+    y = strided.spread(y, pairs, image, kernel)
+    return strided.op(y, _flipped(filters, flip), *_amounts(pairs), *image)
 
 
 @native
@@ -155,6 +201,50 @@ def conv_filter_grad(
 ) -> Variable:
     """The gradient of `(conv(x, filters) * y).sum()` for filters of the spatial `size`."""
     x, y = as_tensor(x), as_tensor(y)
-    op = _operation("filters", x, y, stride, dilation, groups)
+    strided = _operation("filters", x, y, stride, dilation, groups)
     kernel = per_axis(size, x.ndim - 2, "size")
-    return _flipped(op(x, y, *_amounts(op, padding, _spatial(x), kernel), *kernel), flip)
+    pairs = strided.padding(padding, _spatial(x), kernel)
+    y = strided.spread(y, pairs, _spatial(x), kernel)
+    return _flipped(strided.op(x, y, *_amounts(pairs), *kernel), flip)
+
+
+@native
+def local_conv(
+    x: Any,
+    filters: Any,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    flip: bool = False,
+) -> Variable:
+    """`conv` with other filters at each position: (filters, *positions, channels / groups, ...).
+
+    >>> local_conv([[[1.0, 2, 3]]], [[[[1.0, 1]], [[0, 10]]]]).eval()
+    array([[[ 3., 30.]]], dtype=float32)
+    """
+    x, filters = as_tensor(x), as_tensor(filters)
+    rank = x.ndim - 2
+    if rank < 1 or filters.ndim != 2 * rank + 2:
+        raise GraphTypeError(
+            f"cannot convolve {x!r} and {filters!r}: unshared filters need a leading axis, a "
+            "channel axis and two axes for each spatial axis of the images"
+        )
+    strided = _operation("result", x, x, stride, dilation, groups)
+    taps = range(rank + 2, filters.ndim)
+    kernel, dilations = extents(filters, taps), strided.op.dilations
+    margins = dict(enumerate(strided.padding(padding, _spatial(x), kernel), 2))
+    windows = Window(rank)(pad_axes(x, margins, 0), *strided.op.spans(kernel), *strided.strides)
+    windows = windows[(..., *(slice(None, None, step) for step in dilations))]
+    batch, positions = extent(x, 0), extents(windows, range(2, x.ndim))
+    count, channels = extent(filters, 0), extent(filters, rank + 1)
+    windows = specify_shape(windows, [None, channels * groups, *[None] * (2 * rank)])
+    filters = specify_shape(filters, [None, *positions, *[None] * (rank + 1)])
+    places, depth = product(positions), product([channels, *kernel])
+    rows = shuffle(windows, [0, *range(2, x.ndim), 1, *taps])
+    rows = reshape(rows, (batch, places, groups, depth))
+    columns = reverse(filters, taps) if flip else filters
+    columns = reshape(columns, (groups, count // groups, places, depth))
+    products = MatMul()(shuffle(rows, [1, 2, 0, 3]), shuffle(columns, [2, 0, 3, 1]))
+    return reshape(shuffle(products, [2, 1, 3, 0]), (batch, count, *positions))

@@ -83,12 +83,14 @@ def _slides(x: Variable, window: Any, stride: Any, padding: Any, ragged: bool) -
     return [slide.ragged() for slide in slides] if ragged else slides
 
 
-def _windows(x: Variable, slides: list[_Slide], fill: float = 0) -> tuple[Variable, range]:
+def _windows(
+    x: Variable, slides: list[_Slide], fill: float = 0, allow_empty: bool = False
+) -> tuple[Variable, range]:
     """The windows, and the axes that lie within one."""
     first = x.ndim - len(slides)
     margins = {a: (s.before, s.after + s.overhang) for a, s in enumerate(slides, first)}
     sizes = [*(slide.window for slide in slides), *(slide.stride for slide in slides)]
-    windows = Window(len(slides))(pad_axes(x, margins, fill), *sizes)
+    windows = Window(len(slides), allow_empty)(pad_axes(x, margins, fill), *sizes)
     return windows, range(x.ndim, windows.ndim)
 
 
@@ -118,29 +120,43 @@ def fold_patches(windows: Any, size: Any, stride: Any = None) -> Variable:
 
 @native
 def max_pool(
-    x: Any, window: Any, stride: Any = None, padding: Any = 0, *, ragged: bool = False
+    x: Any,
+    window: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    *,
+    ragged: bool = False,
+    allow_empty: bool = False,
 ) -> Variable:
     """The largest element in each window. Padding never wins.
 
     `window` has a size for each of the last axes; a single number covers all axes after the first
     two. `stride` is by default the window, and `padding` is as for `conv`. All may be symbolic.
-    With `ragged`, a last window that runs off the end is kept.
+    With `ragged`, a last window that runs off the end is kept. With `allow_empty`, a window that
+    is larger than the data gives an empty result, not an error.
 
     >>> kt.max_pool([1, 5, 2, 0, 7], (2,), ragged=True).eval()
     array([5, 2, 7])
     """
     x = as_tensor(x)
     lowest = np.iinfo(x.dtype).min if x.dtype in INTEGERS else 0 if x.dtype == "bool" else -np.inf
-    return reductions.max(*_windows(x, _slides(x, window, stride, padding, ragged), lowest))
+    slides = _slides(x, window, stride, padding, ragged)
+    return reductions.max(*_windows(x, slides, lowest, allow_empty))
 
 
 @native
 def sum_pool(
-    x: Any, window: Any, stride: Any = None, padding: Any = 0, *, ragged: bool = False
+    x: Any,
+    window: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    *,
+    ragged: bool = False,
+    allow_empty: bool = False,
 ) -> Variable:
     """The sum of each window. The options are those of `max_pool`."""
     x = as_tensor(x)
-    return reductions.sum(*_windows(x, _slides(x, window, stride, padding, ragged)))
+    return reductions.sum(*_windows(x, _slides(x, window, stride, padding, ragged), 0, allow_empty))
 
 
 @native
@@ -152,6 +168,7 @@ def avg_pool(
     *,
     ragged: bool = False,
     count_padding: bool = True,
+    allow_empty: bool = False,
 ) -> Variable:
     """The mean of each window. The options are those of `max_pool`.
 
@@ -160,7 +177,7 @@ def avg_pool(
     """
     x = as_float(x)
     slides = _slides(x, window, stride, padding, ragged)
-    total = reductions.sum(*_windows(x, slides))
+    total = reductions.sum(*_windows(x, slides, 0, allow_empty))
     counts = []
     for later, slide in enumerate(reversed(slides)):
         count = slide.covered(extent(total, x.ndim - 1 - later), count_padding)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
+import kroton.tensor as kt
 from kroton.errors import UnsupportedError
+from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
+from kroton.tensor.arguments import extents
 
-from .abstract_conv import AbstractConv2d
+from ._composed import Composed
+from .abstract_conv import AbstractConv2d, get_conv_output_shape
 
 _HINTS = {
     *("bsize", "direction_hint", "imshp", "kshp", "nkern", "openmp", "verbose", "version"),
     *("unroll_batch", "unroll_kern", "unroll_patch"),
 }
+_LOGICAL = {"imshp_logical", "kshp_logical", "kshp_logical_top_aligned"}
 
 
 def require_hints(options: dict[str, Any]) -> None:
@@ -30,5 +36,54 @@ def conv2d(
     subsample: Any = (1, 1),
     **kargs: Any,
 ) -> Variable:
+    logical = {name: kargs.pop(name) for name in _LOGICAL & kargs.keys()}
     require_hints(kargs)
-    return AbstractConv2d(image_shape, filter_shape, border_mode, subsample)(input, filters)
+    shapes = (
+        None if image_shape is None else image_shape[1:],
+        None if filter_shape is None else filter_shape[2:],
+    )
+    op = ConvOp(*shapes, None, None, *subsample, border_mode, **logical)  # type: ignore[call-arg, misc]
+    return op(input, filters)
+
+
+def _spaced(x: Any, sizes: Any, logical: Any, top_aligned: bool = True) -> Variable:
+    """`x`, whose last axes have these `sizes`, spaced with zeros to reach the `logical` ones."""
+    x = as_tensor(x)
+    if logical is None or tuple(logical[-2:]) == tuple(sizes[-2:]):
+        return x
+    places = []
+    for size, wanted in zip(sizes[-2:], logical[-2:], strict=True):
+        step = -(-wanted // size)
+        places.append(slice(0 if top_aligned else (wanted - 1) % step, None, step))
+    zeros = kt.zeros([*extents(x, (0, 1)), *logical[-2:]], x.dtype)
+    return kt.set_subtensor(zeros[(..., *places)], x)
+
+
+@dataclass(eq=False)
+class ConvOp(Composed):
+    imshp: Any = None
+    kshp: Any = None
+    nkern: Any = None
+    bsize: Any = None
+    dx: int = 1
+    dy: int = 1
+    output_mode: str = "valid"
+    unroll_batch: Any = None
+    unroll_kern: Any = None
+    unroll_patch: Any = None
+    imshp_logical: Any = None
+    kshp_logical: Any = None
+    kshp_logical_top_aligned: bool = True
+    verbose: Any = 0
+    version: Any = -1
+    direction_hint: Any = "forward"
+    openmp: Any = None
+
+    @staticmethod
+    def getOutputShape(inshp: Any, kshp: Any, stride: Any = (1, 1), mode: str = "valid") -> Any:
+        return get_conv_output_shape((0, 0, *inshp), (0, 0, *kshp), mode, stride)[2:]
+
+    def build(self, inputs: Any, kerns: Any) -> Variable:
+        images = _spaced(inputs, self.imshp, self.imshp_logical)
+        filters = _spaced(kerns, self.kshp, self.kshp_logical, self.kshp_logical_top_aligned)
+        return AbstractConv2d(None, None, self.output_mode, (self.dx, self.dy))(images, filters)

@@ -10,6 +10,7 @@ from kroton.tensor.arguments import extent
 from kroton.tensor.convolution import as_padding
 
 from ..._door import door
+from ._composed import Composed
 from .abstract_conv import AbstractConv3d
 
 
@@ -38,14 +39,23 @@ def _stripe(x: Any, axes: tuple[int, int]) -> Variable:
     return moved[kt.arange(columns - 1, rows)[:, None] - across, across]
 
 
-@door
-def diagonal_subtensor(x: Any, i0: int, i1: int) -> Variable:
+class _OnStripe(Composed):
+    def __init__(self, inplace: bool = False) -> None:
+        self.inplace = inplace
+
+
+class DiagonalSubtensor(_OnStripe):
     """On the two axes given, element (i, j) is `x[i + columns - 1 - j, j]`."""
-    return kt.moveaxis(_stripe(x, (i0, i1)), (0, 1), (i0, i1))
+
+    def build(self, x: Any, i0: int, i1: int) -> Variable:
+        return kt.moveaxis(_stripe(x, (i0, i1)), (0, 1), (i0, i1))
 
 
-@door
-def inc_diagonal_subtensor(x: Any, i0: int, i1: int, amt: Any) -> Variable:
-    axes = (i0, i1)
-    bumped = kt.inc_subtensor(_stripe(x, axes), kt.moveaxis(amt, axes, (0, 1)))
-    return kt.moveaxis(bumped, (0, 1), axes)
+class IncDiagonalSubtensor(_OnStripe):
+    def build(self, x: Any, i0: int, i1: int, amt: Any) -> Variable:
+        axes = (i0, i1)
+        bumped = kt.inc_subtensor(_stripe(x, axes), kt.moveaxis(amt, axes, (0, 1)))
+        return kt.moveaxis(bumped, (0, 1), axes)
+
+
+diagonal_subtensor, inc_diagonal_subtensor = DiagonalSubtensor(), IncDiagonalSubtensor()

@@ -12,6 +12,7 @@ from kroton.tensor.arguments import as_shape, extent, extents, product
 from kroton.tensor.convolution import as_padding
 
 from ..._door import door
+from ._composed import Composed
 
 
 def _require_mode(mode: str, *modes: str) -> None:
@@ -39,6 +40,14 @@ def images2neibs(
             x = kt.require(x, fills, f"the patches do not cover axis {axis} exactly")
     windows = kt.patches(x, window, step)
     return kt.reshape(windows, (product(extents(windows, range(4))), product(window)))
+
+
+class Images2Neibs(Composed):
+    def __init__(self, mode: str = "valid") -> None:
+        self.mode = mode
+
+    def build(self, ten4: Any, neib_shape: Any, neib_step: Any = None) -> Variable:
+        return images2neibs(ten4, neib_shape, neib_step, self.mode)
 
 
 @door

@@ -6,7 +6,24 @@ from typing import Any
 
 from kroton.graph.variable import Variable
 
-from .pool import pool_2d
+from .pool import (
+    AveragePoolGrad,
+    DownsampleFactorMaxGradGrad,
+    MaxPoolGrad,
+    Pool,
+    PoolGrad,
+    max_pool_2d_same_size,
+    pool_2d,
+)
+
+DownsampleFactorMax = Pool
+
+
+def DownsampleFactorMaxGrad(
+    ds: Any, ignore_border: bool, st: Any = None, padding: Any = (0, 0), mode: str = "max"
+) -> PoolGrad:
+    kind = MaxPoolGrad if mode == "max" else AveragePoolGrad
+    return kind(ds, ignore_border, st, padding, mode)
 
 
 def max_pool_2d(

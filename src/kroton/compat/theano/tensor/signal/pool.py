@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 import kroton.tensor as kt
-from kroton.autodiff import Lop
+from kroton.autodiff import Lop, Rop
 from kroton.errors import UnsupportedError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
@@ -16,6 +17,7 @@ from kroton.ops.cloning import clone
 from kroton.tensor.arguments import as_shape, larger
 
 from ..._door import door
+from ..nnet._composed import Composed
 
 _MODES: dict[str, Callable[..., Variable]] = {
     "max": kt.max_pool,
@@ -46,24 +48,36 @@ def _is_margin(size: Any) -> bool:
     return isinstance(size, Variable) or size != 0
 
 
-@dataclass(frozen=True)
-class Pool:
-    ignore_border: bool = False
-    mode: str = "max"
-    ndim: int = 2
-    openmp: Any = None
+class _Pooling(Composed):
+    """The window, stride and padding follow the tensors in a call.
 
-    def __post_init__(self) -> None:
+    Until Theano 0.9 the constructor took them instead: `(ds, ignore_border, st, padding, mode)`.
+    """
+
+    default_mode = "max"
+    option_names: tuple[str, ...] = ("ignore_border", "mode", "ndim", "openmp")
+
+    def __init__(self, *options: Any, **named: Any) -> None:
+        older = "ds" in named or (options and np.iterable(options[0]))
+        names = ("ds", "ignore_border", "st", "padding", "mode") if older else self.option_names
+        given = dict(zip(names, options, strict=False), **named)
+        if len(given) < len(options) + len(named) or given.keys() - {*names, "openmp"}:
+            raise TypeError(f"{type(self).__name__} takes the options {', '.join(names)}")
+        self.ignore_border = bool(given.get("ignore_border"))
+        self.mode = given.get("mode", self.default_mode)
+        self.ds, self.st, self.padding = (given.get(name) for name in ("ds", "st", "padding"))
+        self.ndim = len(given["ds"]) if older else given.get("ndim", 2)
         if self.mode not in _MODES:
             raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {self.mode!r}")
 
-    @door
-    def __call__(self, x: Any, ws: Any, stride: Any = None, pad: Any = None) -> Variable:
+    def pool(self, x: Any, ws: Any = None, stride: Any = None, pad: Any = None) -> Variable:
+        ws, stride, pad = _renamed(ws, stride, pad, self.ds, self.st, self.padding)
         window = as_shape(ws, self.ndim)
         margins = [0] * self.ndim if pad is None else as_shape(pad, self.ndim)
         if not self.ignore_border and any(isinstance(n, int) and n for n in margins):
             raise UnsupportedError("padding needs ignore_border=True")
-        return _MODES[self.mode](x, window, stride, margins, ragged=not self.ignore_border)
+        options = {"ragged": not self.ignore_border, "allow_empty": self.ignore_border}
+        return _MODES[self.mode](x, window, stride, margins, **options)
 
     @staticmethod
     @door
@@ -93,34 +107,50 @@ class Pool:
         return [*imgshape[:-ndim], *counts]
 
 
-@dataclass(frozen=True)
-class AveragePoolGrad:
-    ignore_border: bool
-    mode: str = "average_inc_pad"
-    ndim: int = 2
-
-    @door
-    def __call__(
-        self, x: Any, gz: Any, ws: Any, stride: Any = None, pad: Any = None, dummy: Any = None
-    ) -> Variable:
-        x = as_tensor(x)
-        return Lop(Pool(self.ignore_border, self.mode, self.ndim)(x, ws, stride, pad), x, gz)
+class Pool(_Pooling):
+    build = _Pooling.pool
 
 
-@dataclass(frozen=True)
-class MaxPoolGrad:
-    ignore_border: bool
-    ndim: int = 2
-    openmp: Any = None
+def _derivative(
+    of: Any, pool: Any, x: Any, out: Any, v: Any, *sizes: Any, **named: Any
+) -> Variable:
+    """`Lop` or `Rop` of pooling. If `out` is not None, it stands for the result."""
+    x, v = as_tensor(x), as_tensor(v)
+    images, seed = x.type(), v.type()  # So that the copy leaves the caller's graphs alone.
+    pooled = pool(images, *sizes, **named)
+    known = {} if out is None else {pooled: kt.specify_shape(out, pooled.static_shape)}
+    return clone(of(pooled, images, seed), {images: x, seed: v, **known})
 
-    @door
-    def __call__(
-        self, x: Any, maxout: Any, gz: Any, ws: Any, stride: Any = None, pad: Any = None
-    ) -> Variable:
-        x, gz = as_tensor(x), as_tensor(gz)
-        images, top = x.type(), gz.type()  # So that the copy leaves the caller's graphs alone.
-        pooled = Pool(self.ignore_border, "max", self.ndim)(images, ws, stride, pad)
-        return clone(Lop(pooled, images, top), {images: x, pooled: maxout, top: gz})
+
+pool_gradient = functools.partial(_derivative, Lop)
+
+
+class PoolGrad(_Pooling):
+    """The base of the gradients."""
+
+
+class AveragePoolGrad(PoolGrad):
+    default_mode = "average_inc_pad"
+
+    def build(self, x: Any, gz: Any, *sizes: Any, dummy: Any = None, **named: Any) -> Variable:
+        return pool_gradient(self.pool, x, None, gz, *sizes[:3], **named)
+
+
+class MaxPoolGrad(PoolGrad):
+    option_names = ("ignore_border", "ndim", "openmp")
+
+    def build(self, x: Any, maxout: Any, gz: Any, *sizes: Any, **named: Any) -> Variable:
+        return pool_gradient(self.pool, x, maxout, gz, *sizes, **named)
+
+
+class DownsampleFactorMaxGradGrad(_Pooling):
+    def build(self, x: Any, maxout: Any, gz: Any, *sizes: Any, **named: Any) -> Variable:
+        return _derivative(Rop, self.pool, x, maxout, gz, *sizes, **named)
+
+
+class MaxPoolRop(_Pooling):
+    def build(self, x: Any, eval_point: Any, *sizes: Any, **named: Any) -> Variable:
+        return _derivative(Rop, self.pool, x, None, eval_point, *sizes, **named)
 
 
 def _pool_over(ndim: int) -> Callable[..., Variable]:

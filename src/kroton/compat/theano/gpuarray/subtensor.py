@@ -1,0 +1,3 @@
+"""Indexing."""
+
+from ..sandbox.cuda.basic_ops import GpuAdvancedSubtensor1

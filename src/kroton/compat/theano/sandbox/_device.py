@@ -1,0 +1,63 @@
+"""Whether a GPU is reported, and stand-ins for the tools with which GPU kernels were written."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from kroton.errors import ConfigError, UnsupportedError
+from kroton.graph.op import Op
+from kroton.graph.variable import warn_user
+
+from ..configdefaults import config
+
+_asked_for = {config.device} - {"cpu"}
+
+
+def reported() -> bool:
+    return bool(_asked_for)
+
+
+def ask_for(device: Any) -> bool:
+    """Report a GPU from now on, unless `device` is the CPU. Only the first request warns."""
+    if device == "cpu":
+        return False
+    if not isinstance(device, int) and not str(device).startswith(("gpu", "cuda", "opencl")):
+        raise ConfigError(f'a device is "cpu", "gpu", "cuda" or one with a number, not {device!r}')
+    if not _asked_for:
+        warn_user(f"device={device} was asked for, but the work will run on the CPU")
+    _asked_for.add(device)
+    return True
+
+
+def refuse(name: str) -> NoReturn:
+    raise UnsupportedError(
+        f"{name} is for hand-written GPU kernels, which kroton cannot run; build the operation "
+        "from tensor functions, or give it a perform method"
+    )
+
+
+class KernelTool:
+    """A name that can be imported, and refuses any use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse(self._name)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        refuse(f"{self._name}.{name}")
+
+
+class KernelOp(Op):
+    """A subclass can be defined and instantiated, but applied only if it has its own `perform`."""
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if type(self).perform is KernelOp.perform:
+            refuse(type(self).__name__)
+        return super().__call__(*inputs, **options)
+
+    def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
+        refuse(type(self).__name__)
