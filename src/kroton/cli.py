@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 
-from kroton import __version__
+from kroton import __version__, doctor
 from kroton.compat.launcher.commands import disable, enable, run
 from kroton.data import load_digits, load_mnist_format
 from kroton.demo import run_demo
@@ -27,6 +27,17 @@ def _at_least(lowest: int) -> Callable[[str], int]:
 def _demo(options: argparse.Namespace) -> None:
     data = load_digits() if options.data is None else load_mnist_format(options.data)
     print(f"test accuracy {run_demo(data, options.epochs, options.seed):.4f}")
+
+
+def _doctor(options: argparse.Namespace) -> None:
+    for line in doctor.examine():
+        print(line, flush=True)
+
+
+def _cache(options: argparse.Namespace) -> None:
+    if options.clear or options.action == "clear":
+        doctor.clear_cache()
+    print(doctor.cache_report())
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -52,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.set_defaults(run=_demo)
     launch = commands.add_parser(
         "run",
-        usage="kroton run [--py2] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]",
+        usage="kroton run [--py2] [--profile] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]",
         help="run a Theano, NNabla or DeepPy program",
         description="Act as `python` does, with the drop-ins installed and the old names of NumPy "
         "and other libraries restored. Python's own options, such as -u, go before the script.",
@@ -60,7 +71,10 @@ def _parser() -> argparse.ArgumentParser:
     launch.add_argument(
         "--py2", action="store_true", help="translate Python 2 sources as they are imported"
     )
-    launch.set_defaults(run=lambda options: run(options.python, options.py2))
+    launch.add_argument(
+        "--profile", action="store_true", help="print where each function's time went, at exit"
+    )
+    launch.set_defaults(run=lambda options: run(options.python, options.py2, options.profile))
     switch_on = commands.add_parser(
         "enable",
         help="switch the drop-ins on in this environment",
@@ -72,6 +86,12 @@ def _parser() -> argparse.ArgumentParser:
     switch_on.set_defaults(run=lambda options: print(enable(options.shims)))
     switch_off = commands.add_parser("disable", help="undo `kroton enable`")
     switch_off.set_defaults(run=lambda options: print(disable()))
+    check = commands.add_parser("doctor", help="describe this machine, and check kroton on it")
+    check.set_defaults(run=_doctor)
+    cache = commands.add_parser("cache", help="show or clear the cache of compiled code")
+    cache.add_argument("action", nargs="?", choices=["clear"], help="delete every entry")
+    cache.add_argument("--clear", action="store_true", help="the same as `clear`")
+    cache.set_defaults(run=_cache)
     return parser
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from kroton.compat.launcher.arrays import REPAIRED
 
-_MAKE_FLOATS = {"ceil", "float", "floor", "rint", "round", "sqrt"}
+_MAKE_FLOATS = {"__divide__", "ceil", "float", "floor", "rint", "round", "sqrt"}
 _MAKE_SLICES = {"Ellipsis", "newaxis", "s_", "slice"}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 

@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from kroton.config import config
 from kroton.errors import ConfigError, UnsupportedError
+from kroton.files import replacing
 
 _STARTUP = Path(__file__).resolve().with_name("startup")
 _RUN_TEXT = "__import__('kroton.compat.launcher.session', fromlist='_').run_text()"
 
 
-def run(arguments: Sequence[str], py2: bool = False) -> NoReturn:
+def run(arguments: Sequence[str], py2: bool = False, profile: bool = False) -> NoReturn:
     """Become `python ARGUMENTS`, with the drop-ins and the shims."""
     if py2 and importlib.util.find_spec("fissix") is None:
         raise UnsupportedError(
@@ -28,9 +28,10 @@ def run(arguments: Sequence[str], py2: bool = False) -> NoReturn:
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(search_path),
         "KROTON_RUN_PREFIX": sys.prefix,
-        "KROTON_RUN_CACHE": str(config.cache_dir.absolute() / "sources"),
         "KROTON_RUN_PY2": _project(arguments) if py2 else "",
     }
+    if profile:
+        environment["KROTON_PROFILE"] = "1"
     if arguments[:1] == ["-"] or (arguments[:1] == ["-c"] and len(arguments) > 1):
         arguments = ["-c", _RUN_TEXT, *arguments]
     command = [sys.executable, *arguments]
@@ -57,10 +58,9 @@ def enable(shims: bool = False) -> str:
     line = (
         f"import os, runpy; os.path.isfile({file!a}) and runpy.run_path({file!a}, None, {name!a})"
     )
-    draft = _switch().with_suffix(f".{os.getpid()}")
     try:
-        draft.write_text(line + "\n", encoding="ascii")
-        draft.replace(_switch())
+        with replacing(_switch()) as draft:
+            draft.write_text(line + "\n", encoding="ascii")
     except OSError as error:
         raise ConfigError(
             f"cannot write {_switch()}: {error.strerror}. Use a virtual environment of your own"

@@ -12,7 +12,7 @@ from typing import Any
 _PACKAGE = __name__.rpartition(".")[0]
 
 
-def _same(module: str, names: str) -> dict[str, Any]:
+def same(module: str, names: str) -> dict[str, Any]:
     """Names that `module` has, from text such as "kept old=new"."""
     pairs = (entry.partition("=") for entry in names.split())
     return {old: f"{module}:{new or old}" for old, _, new in pairs}
@@ -23,7 +23,7 @@ def _decorator(function: Any = True, *_: Any) -> Any:
 
 
 _NUMPY = {
-    **_same(
+    **same(
         "numpy",
         """float_=float64 complex_=complex128 cfloat=complex128 longfloat=longdouble int0=intp
         singlecomplex=complex64 clongfloat=clongdouble longcomplex=clongdouble uint0=uintp
@@ -32,11 +32,11 @@ _NUMPY = {
         alltrue=all sometrue=any round_=round row_stack=vstack trapz=trapezoid mat=asmatrix
         rank=ndim""",
     ),
-    **_same(
+    **same(
         "numpy.exceptions",
         "AxisError ComplexWarning RankWarning TooHardError VisibleDeprecationWarning",
     ),
-    **_same(
+    **same(
         f"{_PACKAGE}.old_numpy",
         """MachAr alen asfarray asscalar cast find_common_type in1d issubclass_ issubsctype msort
         obj2sctype sctypes""",
@@ -47,18 +47,18 @@ _NUMPY = {
     "typeDict": "numpy:sctypeDict",
 }
 _BUILTINS = {"complex": complex, "float": float, "int": int, "object": object, "str": str}
-_IMAGES = _same(f"{_PACKAGE}.old_images", "bytescale fromimage imread imresize imrotate imsave")
+_IMAGES = same(f"{_PACKAGE}.old_images", "bytescale fromimage imread imresize imrotate imsave")
 _IMAGES["toimage"] = f"{_PACKAGE}.old_images:toimage"
-_MISC = _IMAGES | _same("scipy.special", "comb factorial factorial2 logsumexp")
+_MISC = _IMAGES | same("scipy.special", "comb factorial factorial2 logsumexp")
 _TEST_MARKS = {"slow": _decorator, "setastest": _decorator, "skipif": "unittest:skipIf"}
 
 NAMES: dict[str, dict[str, Any]] = {
-    "base64": _same("base64", "decodestring=decodebytes encodestring=encodebytes"),
-    "cgi": _same("html", "escape"),
-    "collections": _same("collections.abc", " ".join(collections.abc.__all__)),
-    "configparser": _same("configparser", "SafeConfigParser=ConfigParser"),
-    "fractions": _same("math", "gcd"),
-    "inspect": _same(f"{_PACKAGE}.old_library", "ArgSpec getargspec"),
+    "base64": same("base64", "decodestring=decodebytes encodestring=encodebytes"),
+    "cgi": same("html", "escape"),
+    "collections": same("collections.abc", " ".join(collections.abc.__all__)),
+    "configparser": same("configparser", "SafeConfigParser=ConfigParser"),
+    "fractions": same("math", "gcd"),
+    "inspect": same(f"{_PACKAGE}.old_library", "ArgSpec getargspec"),
     "time": {"clock": time.perf_counter if os.name == "nt" else time.process_time},
     "numpy": _NUMPY | _BUILTINS | {"unicode": str, "math": "math:", "warnings": "warnings:"},
     "numpy.testing": {
@@ -66,34 +66,34 @@ NAMES: dict[str, dict[str, Any]] = {
         "dec": "numpy.testing.decorators:",
     },
     "scipy": {"misc": "scipy.misc:", "random": "numpy.random:"}
-    | _same(
+    | same(
         "numpy",
         """absolute arange argmax argmin argsort array asarray ceil concatenate cos cumsum diag dot
         e empty exp eye float32 float64 floor hstack inf int32 int64 isinf isnan linspace log log2
         log10 maximum mean minimum nan ndarray newaxis ones outer pi prod reshape shape sign sin
         sqrt std sum tanh tile transpose vstack where zeros""",
     )
-    | _same("numpy.random", "rand randn"),
-    "scipy.integrate": _same(
+    | same("numpy.random", "rand randn"),
+    "scipy.integrate": same(
         "scipy.integrate", "cumtrapz=cumulative_trapezoid simps=simpson trapz=trapezoid"
     ),
-    "scipy.linalg": _same("numpy", "kron tri tril triu") | {"pinv2": "scipy.linalg:pinv"},
+    "scipy.linalg": same("numpy", "kron tri tril triu") | {"pinv2": "scipy.linalg:pinv"},
     "scipy.misc": _MISC,
     "scipy.ndimage": {"imread": _IMAGES["imread"]},
-    "scipy.signal": _same(
+    "scipy.signal": same(
         "scipy.signal.windows",
         "bartlett blackman boxcar gaussian hamming hann hanning=hann kaiser triang tukey",
     ),
     "matplotlib.cm": {"get_cmap": "matplotlib.pyplot:get_cmap"},
     "matplotlib.style": {"core": "matplotlib.style.core:"},
     "PIL.Image": {"ANTIALIAS": "PIL.Image:LANCZOS"}
-    | _same("PIL.Image", "CUBIC=BICUBIC LINEAR=BILINEAR fromstring=frombytes"),
+    | same("PIL.Image", "CUBIC=BICUBIC LINEAR=BILINEAR fromstring=frombytes"),
     "sklearn.externals": {"joblib": "joblib:", "six": "six:"},
 }
 
 # Modules that are served only if they are missing: those that they draw on, and their own names.
 MODULES: dict[str, tuple[list[str], dict[str, Any]]] = {
-    "imp": ([], _same(f"{_PACKAGE}.old_library", "load_source") | _same("importlib", "reload")),
+    "imp": ([], same(f"{_PACKAGE}.old_library", "load_source") | same("importlib", "reload")),
     "matplotlib.style.core": (["matplotlib.style"], {}),
     "numpy.testing.decorators": ([], _TEST_MARKS),
     "numpy.testing.utils": (["numpy.testing"], {}),
@@ -102,11 +102,11 @@ MODULES: dict[str, tuple[list[str], dict[str, Any]]] = {
     "sklearn.externals.six": (["six"], {}),
     "sklearn.cross_validation": (
         [],
-        _same("sklearn.model_selection", "cross_val_score train_test_split"),
+        same("sklearn.model_selection", "cross_val_score train_test_split"),
     ),
     "sklearn.grid_search": (
         [],
-        _same("sklearn.model_selection", "GridSearchCV ParameterGrid RandomizedSearchCV"),
+        same("sklearn.model_selection", "GridSearchCV ParameterGrid RandomizedSearchCV"),
     ),
 }
 

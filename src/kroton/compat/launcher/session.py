@@ -108,4 +108,4 @@ def _adapt_pytest(rewrite: Any) -> None:
 
     if hasattr(rewrite, "_rewrite_test") and hasattr(rewrite, "PYC_TAIL"):
         rewrite._rewrite_test = rewrite_test
-        rewrite.PYC_TAIL = f".kroton-{version().hex()}{rewrite.PYC_TAIL}"
+        rewrite.PYC_TAIL = f".kroton-{version()}{rewrite.PYC_TAIL}"

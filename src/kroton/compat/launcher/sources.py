@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import functools
 import importlib
-import marshal
 import os
 import site
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import MAGIC_NUMBER, source_hash
+from importlib.util import source_hash
 from types import CodeType, ModuleType
 
 from kroton.compat.launcher.array_syntax import restore_array_habits
 
 _HERE = os.path.dirname(__file__)
-_CACHE = os.environ.get("KROTON_RUN_CACHE", "")
 _PY2_PROJECT = os.environ.get("KROTON_RUN_PY2", "")
 _OLD_LIBRARIES = {
     *("blocks", "deeppy", "fuel", "keras", "keras_applications", "keras_preprocessing"),
@@ -95,40 +92,20 @@ def compile_text(source: bytes | str, path: str) -> CodeType:
         return compile(source, path, "exec", dont_inherit=True)
 
 
-@functools.cache
-def version() -> bytes:
-    """A digest of everything but a file's own text and place that decides its code."""
-    stamps = sorted(
+def compile_file(path: str) -> CodeType:
+    with open(path, "rb") as file:
+        return compile_text(file.read(), path)
+
+
+def version() -> str:
+    """Changes whenever the code that a file compiles to may."""
+    stamps = [
         (name, os.stat(os.path.join(folder, name)).st_mtime_ns)
         for folder in (_HERE, os.path.join(_HERE, "py2"))
-        for name in os.listdir(folder)
+        for name in sorted(os.listdir(folder))
         if name.endswith(".py")
-    )
-    return source_hash(
-        ascii((MAGIC_NUMBER, sys.flags.optimize, bool(_PY2_PROJECT), stamps)).encode()
-    )
-
-
-def compile_file(path: str) -> CodeType:
-    """The code of an old file, kept in kroton's cache and not beside the file."""
-    with open(path, "rb") as file:
-        source = file.read()
-    setting = (_in_library(path), _py2().neighbours(path)) if _PY2_PROJECT else ()
-    key = version() + ascii(setting).encode() + source
-    name = source_hash(ascii((path, MAGIC_NUMBER, bool(_PY2_PROJECT))).encode()).hex()
-    entry = os.path.join(_CACHE, name)
-    with contextlib.suppress(OSError), open(entry, "rb") as file:
-        digest, stored = file.read(8), file.read()
-        if digest == source_hash(key + stored):
-            return marshal.loads(stored)
-    code = compile_text(source, path)
-    stored, draft = marshal.dumps(code), f"{entry}.{os.getpid()}"
-    with contextlib.suppress(OSError):
-        os.makedirs(_CACHE, exist_ok=True)
-        with open(draft, "wb") as output:
-            output.write(source_hash(key + stored) + stored)
-        os.replace(draft, entry)
-    return code
+    ]
+    return source_hash(ascii((_PY2_PROJECT, stamps)).encode()).hex()
 
 
 class _Loader(SourceFileLoader):
@@ -166,4 +143,6 @@ def _found_by_another(package: str) -> bool:
 
 
 def install_rewriting() -> None:
+    if _PY2_PROJECT:
+        importlib.import_module("kroton.compat.launcher.py2.modules").install_modules()
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
