@@ -4,6 +4,7 @@ import gzip
 import textwrap
 
 import pytest
+
 from launching import Folder
 
 pytest.importorskip("fissix")

@@ -5,13 +5,14 @@ The launcher loads this file as Python starts, so it imports nothing from the re
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from opcode import opmap
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 _CONVNET = "pylearn2.sandbox.cuda_convnet"
 DROP_INS = ("theano", "nnabla", "nnabla_ext", "cudarray", _CONVNET)
@@ -26,8 +27,14 @@ def _within(name: str, package: str) -> bool:
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        def missing(name: str) -> NoReturn:
+        def missing(name: str) -> ModuleType:
+            """Old code relies on submodules that the original had happened to import."""
             full_name = f"{module.__name__}.{name}"
+            found = name.isidentifier() and PathFinder.find_spec(
+                name, vars(module).get("__path__", [])
+            )
+            if found and found.origin and not name.startswith("__"):
+                return importlib.import_module(full_name)
             message = f"kroton does not provide {full_name}"
             caller = sys._getframe(1)
             # `from ... import` would replace an AttributeError with a message of its own.

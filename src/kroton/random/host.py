@@ -17,6 +17,7 @@ from kroton.graph.variable import Apply, Variable, new_tensor
 from kroton.ops.promotion import cast
 from kroton.random.stream import Stream, population, sizes_of_draw
 from kroton.tensor.arguments import Extent, as_shape, extent
+from kroton.tensor.elementwise import as_float
 from kroton.tensor.indexing import take
 
 Shape = tuple[int, ...]
@@ -28,13 +29,17 @@ def _permutations(rng: RandomState, shape: Shape) -> np.ndarray:
 
 
 def _multinomials(rng: RandomState, shape: Shape, n: np.ndarray, p: np.ndarray) -> np.ndarray:
-    trials, chances = np.broadcast_to(n, shape[:-1]), np.broadcast_to(p, shape).astype("float64")
+    trials, chances = np.broadcast_to(n, shape[:-1]), np.broadcast_to(p, shape)
     counts = np.empty(shape, "int64")
     for at in np.ndindex(shape[:-1]):
-        # float32 probabilities can sum to a little over 1, which NumPy refuses.
-        excess = chances[at][:-1].sum()
-        scale = excess * (1 + 1e-12) if 1 < excess < 1 + 1e-4 else 1
-        counts[at] = rng.multinomial(trials[at], np.minimum(chances[at] / scale, 1))
+        row = chances[at]
+        # Rounding can take the sum over 1, which NumPy refuses. The margins are Theano's.
+        total = float(row.sum())
+        if 1 + 1e-5 <= total < 1 + 1e-4:
+            row = row / total * (1 - 5e-5)
+        elif 1 < total < 1 + 1e-5 or row[-1] < 5e-5:
+            row = row * (1 - 5e-5)
+        counts[at] = rng.multinomial(trials[at], row.astype("float64"))
     return counts
 
 
@@ -89,8 +94,13 @@ class NumPyStream(Stream):
         return RandomState(int(self._seeds.randint(2**30)))
 
     def _draw(self, distribution: str, sizes: Sequence[Extent], *parameters: Any) -> Variable:
+        op = HostDraw(distribution, len(sizes))
+        return self.apply(lambda state: op(state, *sizes, *parameters))
+
+    def apply(self, sample: Callable[[Variable], Sequence[Variable]]) -> Variable:
+        """The draw from `advanced, draw = sample(state)`, where `state` holds a `RandomState`."""
         state = shared(self._next_state(), borrow=True)
-        advanced, draw = HostDraw(distribution, len(sizes))(state, *sizes, *parameters)
+        advanced, draw = sample(state)
         self._advance(state, advanced)
         return draw
 
@@ -123,7 +133,7 @@ class NumPyStream(Stream):
     @native
     def multinomial(self, n: Any, p: Any, shape: Any = None, dtype: Any = "int64") -> Variable:
         """How often each outcome occurs in `n` trials. `p` sums to 1 along its last axis."""
-        p = cast(p if isinstance(p, Variable) else np.asarray(p), "float64")
+        p = as_float(p if isinstance(p, Variable) else np.asarray(p))
         sizes = [*sizes_of_draw(shape, n, p[..., 0]), extent(p, -1)]
         return cast(self._draw("multinomial", sizes, n, p), dtype)
 
@@ -141,3 +151,14 @@ class NumPyStream(Stream):
         chances = [] if p is None else [p if isinstance(p, Variable) else np.asarray(p)]
         picks = self._draw("choice", as_shape(shape), count, replace, *chances)
         return picks if items is None else take(items, picks, 0)
+
+
+class StateStream(NumPyStream):
+    """Makes all its draws from one variable that holds a `RandomState`. `state` is the latest."""
+
+    def __init__(self, state: Variable) -> None:
+        self.state = state
+
+    def apply(self, sample: Callable[[Variable], Sequence[Variable]]) -> Variable:
+        self.state, draw = sample(self.state)
+        return draw

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
-from kroton.compat.launcher.arrays import REPAIRED
+from kroton.compat.launcher.arrays import ARRAY_METHODS, REPAIRED
 
 _MAKE_FLOATS = {"__divide__", "ceil", "float", "floor", "rint", "round", "sqrt"}
 _MAKE_SLICES = {"Ellipsis", "newaxis", "s_", "slice"}
@@ -37,7 +37,10 @@ def restore_array_habits(tree: ast.Module) -> bool:
             if isinstance(node, ast.Subscript):
                 listed = isinstance(node.slice, ast.List) and not isinstance(node.ctx, ast.Del)
                 if listed or _holds(node.slice, _is_suspect, suspects):
-                    node.value = wrap("indexable", node.value)
+                    node.value = wrap("old_array", node.value)
+            elif isinstance(node, ast.Attribute) and node.attr in ARRAY_METHODS:
+                if isinstance(node.ctx, ast.Load):
+                    node.value = wrap("old_array", node.value)
             elif isinstance(node, ast.Call) and _may_be_refused(node):
                 node.func = wrap("lenient", node.func)
     add_imports(

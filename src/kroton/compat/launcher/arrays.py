@@ -37,7 +37,7 @@ def _whole(value: Any) -> Any:
     return value
 
 
-class _Indexable:
+class _OldArray:
     __slots__ = ("array",)
 
     def __init__(self, array: Any) -> None:
@@ -64,11 +64,28 @@ class _Indexable:
     def __delitem__(self, index: Any) -> None:
         del self.array[index]
 
+    def itemset(self, *args: Any) -> None:
+        *index, value = args
+        place = index[0] if len(index) == 1 else tuple(index)
+        (self.array if isinstance(place, tuple) else self.array.flat)[place] = value
 
-def indexable(value: Any) -> Any:
-    """`value`, taking a list of slices as a tuple and a float as an integer if it is an array."""
+    def newbyteorder(self, new_order: Any = "S") -> Any:
+        return self.array.view(self.array.dtype.newbyteorder(new_order))
+
+    def ptp(self, *args: Any, **keywords: Any) -> Any:
+        return sys.modules["numpy"].ptp(self.array, *args, **keywords)
+
+    def tostring(self, order: Any = "C") -> bytes:
+        return self.array.tobytes(order)
+
+
+ARRAY_METHODS = frozenset(name for name in vars(_OldArray) if name[0] != "_") - {"array"}
+
+
+def old_array(value: Any) -> Any:
+    """`value`, with its old methods and its old rules for indices if it is an array."""
     array_type = getattr(sys.modules.get("numpy"), "ndarray", ())
-    return _Indexable(value) if isinstance(value, array_type) else value
+    return _OldArray(value) if isinstance(value, array_type) else value
 
 
 def _sized(positions: Iterable[int], function: Any, /, *args: Any, **keywords: Any) -> Any:

@@ -30,7 +30,7 @@ def start() -> None:
     after_import("runpy", _adapt_runpy)
     after_import("_pytest.assertion.rewrite", _adapt_pytest)
     sys.excepthook = _report
-    if os.path.isfile(sys.argv[0]):
+    if os.path.isfile(sys.argv[0]) and needs_rewriting(sys.argv[0]):
         sys.path_hooks.insert(0, _claim_script)
 
 
@@ -45,12 +45,10 @@ def run_text() -> None:
 
 
 def _claim_script(path: str) -> _Script:
-    """Python offers its script to the path hooks, in case it is a zip file. Take it if need be."""
-    if path != os.path.join(os.getcwd(), sys.argv[0]):
+    """Python offers its script to the path hooks, in case it is a zip file."""
+    if path != os.path.join(os.getcwd(), sys.argv[0]) and path != os.path.abspath(sys.argv[0]):
         raise ImportError
     sys.path_hooks.remove(_claim_script)
-    if path.endswith((".pyc", ".pyz", ".zip")) or not needs_rewriting(path):
-        raise ImportError
     return _Script("__main__", path)
 
 

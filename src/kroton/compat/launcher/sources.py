@@ -76,7 +76,7 @@ def needs_rewriting(path: str) -> bool:
     try:
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
             source = file.read()
-            return source[:2] != b"PK" and bool(
+            return b"\0" not in source and bool(
                 _PY2_PROJECT or restore_array_habits(ast.parse(source))
             )
     except SyntaxError:

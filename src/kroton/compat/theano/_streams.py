@@ -24,9 +24,22 @@ def sizes_for(size: Any, ndim: int | None, *parameters: Any) -> list[Extent]:
 
 
 class Streams(Generic[S]):
-    def __init__(self, stream: S) -> None:
-        self._stream = stream
-        self.state_updates = stream.state_updates
+    _kind: type[S]
+
+    def __init__(self, seed: Any) -> None:
+        self._stream = self._kind(seed)
+        self.state_updates = self._stream.state_updates
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_stream" not in state:  # Theano pickled it.
+            Streams.__init__(self, state.pop("default_instance_seed", None))
+            self.state_updates += [update[:2] for update in state.pop("state_updates", ())]
+        for name, value in state.items():
+            setattr(self, name, value)
+
+    @property
+    def default_instance_seed(self) -> Any:
+        return self._stream._first_seed
 
     def seed(self, seed: Any = None) -> None:
         self._stream.seed(seed)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
+
+import numpy as np
 
 import kroton.tensor as kt
 from kroton.errors import ArgumentError
@@ -11,17 +14,35 @@ from kroton.graph.variable import Variable
 from kroton.random import RandomStream
 from kroton.random.stream import float_dtype
 
-from .._door import door, dtype_or
+from .._door import door, dtype_or, only_default
 from .._streams import Streams, sizes_for
 
+_BITS = 2**30 - 1
 _TRUNCATED_STD = 0.8796256610342398  # Of a standard normal variable that is cut off at 2.
 
 
 class MRG_RandomStreams(Streams[RandomStream]):
     """`use_cuda`, `nstreams` and `target` said how Theano should divide the work."""
 
+    _kind = RandomStream
+
     def __init__(self, seed: Any = 12345, use_cuda: bool | None = None) -> None:
-        super().__init__(RandomStream(seed))
+        super().__init__(seed)
+
+    @property
+    def rstate(self) -> np.ndarray:
+        """Six integers that stand for the seeds of the draws that are yet to be made."""
+        return (
+            copy.deepcopy(self._stream._seeds).spawn(1)[0].generate_state(6).view("int32") & _BITS
+        )
+
+    @rstate.setter
+    def rstate(self, seed: Any) -> None:
+        self.set_rstate(seed)
+
+    def set_rstate(self, seed: Any) -> None:
+        """Seed the draws that are yet to be made."""
+        self._stream._seeds = RandomStream(seed)._seeds
 
     @door
     def uniform(
@@ -117,3 +138,16 @@ class MRG_RandomStreams(Streams[RandomStream]):
         items = as_tensor(p).shape[-1] if a is None else a
         picks = self._stream.choice(items, sizes_for(size, ndim), replace, p)
         return self._labelled(kt.astype(picks, dtype_or(dtype)))
+
+    def multinomial_wo_replacement(
+        self,
+        size: Any = None,
+        n: Any = 1,
+        pvals: Any = None,
+        ndim: int | None = None,
+        dtype: Any = "int64",
+        nstreams: int | None = None,
+        target: str | None = None,
+    ) -> Variable:
+        only_default("size", size)
+        return self.choice(n, None, False, pvals, ndim, dtype)

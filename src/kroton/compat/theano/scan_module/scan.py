@@ -228,5 +228,10 @@ def scan(
         updates=updates,
         truncate=None if truncate < 0 else truncate,
     )
+    placeholders = {*trace.carries, *trace.rows}
+    for x, last in loop.updates.items():
+        # An update that reads the step's own arguments would mean nothing outside the loop.
+        if not placeholders.isdisjoint(ancestors(listed(x.default_update))):
+            x.default_update = last
     stacks = loop.stacks[0] if len(outputs) == 1 and not return_list else loop.stacks or None
     return stacks, OrderedUpdates(loop.updates)

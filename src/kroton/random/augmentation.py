@@ -1,0 +1,181 @@
+"""Random changes to training examples. Each place on the first `batch` axes has its own draw."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kroton import tensor as kt
+from kroton.errors import ShapeError
+from kroton.graph.variable import Variable
+from kroton.random.counter import RandomStream
+from kroton.tensor.arguments import Extent, as_axes, extents
+from kroton.tensor.resampling import sample_at, warp
+
+Range = Sequence[float]
+
+
+def _per_example(x: Variable, batch: int) -> list[Extent]:
+    return [*extents(x, range(batch)), *[1] * (x.ndim - batch)]
+
+
+def _window(
+    x: Variable, sizes: Sequence[Extent], starts: Mapping[int, Any], border: str, fill: Any = 0
+) -> Variable:
+    lines = kt.meshgrid(*map(kt.arange, sizes), indexing="ij", sparse=True)
+    places = [line + starts[axis] if axis in starts else line for axis, line in enumerate(lines)]
+    return sample_at(x, places, border=border, fill=fill)
+
+
+def random_flip(rng: RandomStream, x: Any, axes: Any = -1, batch: int = 1) -> Variable:
+    """Reverse each of `axes` with a probability of one half.
+
+    >>> sorted(random_flip(kt.RandomStream(0), [[1.0, 2.0]]).eval()[0].tolist())
+    [1.0, 2.0]
+    """
+    x = kt.asarray(x)
+    for axis in as_axes(axes, x.ndim):
+        x = kt.where(rng.bernoulli(_per_example(x, min(batch, axis))), kt.flip(x, axis), x)
+    return x
+
+
+def random_crop(rng: RandomStream, x: Any, size: Sequence[int], batch: int = 1) -> Variable:
+    """A part of the last axes that has this size.
+
+    >>> random_crop(kt.RandomStream(0), kt.ones((2, 5)), (3,)).static_shape
+    (2, 3)
+    """
+    x = kt.asarray(x)
+    lengths = extents(x)
+    sizes = [*lengths[: max(x.ndim - len(size), 0)], *size]
+    pairs = list(zip(lengths, sizes, strict=False))
+    if len(size) > x.ndim or any(isinstance(old, int) and new > old for old, new in pairs):
+        raise ShapeError(f"cannot crop {x!r} to {tuple(size)}")
+    starts = {
+        axis: rng.integers(_per_example(x, min(batch, axis)), 0, old - new + 1)
+        for axis, (old, new) in enumerate(pairs)
+        if axis >= x.ndim - len(size) and not (isinstance(old, int) and old == new)
+    }
+    return _window(x, sizes, starts, "edge")
+
+
+def random_shift(
+    rng: RandomStream,
+    x: Any,
+    limits: Sequence[int],
+    border: str = "edge",
+    fill: Any = 0,
+    batch: int = 1,
+) -> Variable:
+    """Move along each of the last axes by up to its limit. `border` is as for `sample_at`.
+
+    >>> random_shift(kt.RandomStream(0), [[7.0, 7.0]], (1,)).eval()
+    array([[7., 7.]], dtype=float32)
+    """
+    x = kt.asarray(x)
+    if len(limits) > x.ndim:
+        raise ShapeError(f"cannot shift {x!r} along {len(limits)} axes")
+    starts = {
+        axis: rng.integers(_per_example(x, min(batch, axis)), -limit, limit + 1)
+        for axis, limit in enumerate(limits, x.ndim - len(limits))
+        if limit
+    }
+    return _window(x, extents(x), starts, border, fill)
+
+
+def random_boxes(
+    rng: RandomStream, shape: Sequence[int], size: Sequence[int], area: Range, aspect: Range
+) -> Variable:
+    """Masks of (rows, columns) `size`, one for each place in `shape`, that are true in one box.
+
+    Its share of the area, and its height over its width, lie in the ranges given. Its far edges
+    are included, as in random erasing.
+
+    >>> bool(random_boxes(kt.RandomStream(0), (), (3, 3), (1, 1), (1, 1)).all().eval())
+    True
+    """
+    each = (*shape, 1, 1)
+    pixels, ratio = rng.uniform(each, *area) * math.prod(size), rng.uniform(each, *aspect)
+    inside = []
+    lines = kt.meshgrid(*map(kt.arange, size), indexing="ij", sparse=True)
+    for line, length, square in zip(lines, size, (pixels * ratio, pixels / ratio), strict=True):
+        side = kt.minimum(kt.astype(kt.sqrt(square), "int64"), length)
+        start = rng.integers(each, 0, length - side + 1)
+        inside.append((line >= start) & (line <= start + side))
+    return inside[0] & inside[1]
+
+
+def _log_uniform(rng: RandomStream, shape: Sequence[Extent], low: float, high: float) -> Any:
+    return low if low == high else kt.exp(rng.uniform(shape, math.log(low), math.log(high)))
+
+
+def random_warp(
+    rng: RandomStream,
+    x: Any,
+    size: Sequence[int],
+    *,
+    padding: Sequence[int] = (0, 0),
+    scale: Range = (1, 1),
+    angle: float = 0,
+    aspect: float = 1,
+    distortion: float = 0,
+    flips: Sequence[bool] = (False, False),
+) -> Variable:
+    """Scale, stretch, turn, bulge and flip images (batch, channels, rows, columns), and crop them.
+
+    The crop may reach `padding` beyond an image, where its edge is repeated. `flips` says whether
+    rows and columns may be reversed.
+
+    >>> random_warp(kt.RandomStream(0), [[[[1.0, 2.0]]]], (1, 2)).eval()
+    array([[[[1., 2.]]]], dtype=float32)
+    """
+    x = kt.asarray(x)
+    each = [*extents(x, [0]), 1, 1]
+    zoom = _log_uniform(rng, each, *scale)
+    stretch = _log_uniform(rng, each, aspect**-0.5, aspect**0.5)
+    turn = rng.uniform(each, -angle, angle)
+    lines = (kt.arange(length, dtype=x.dtype) for length in size)
+    steps = kt.meshgrid(*lines, indexing="ij", sparse=True)
+    if distortion:
+        bulge = kt.expm1(rng.uniform(each, -distortion, distortion))
+        units = [2 * step / length - 1 for step, length in zip(steps, size, strict=True)]
+        factor = (1 + bulge * (units[0] ** 2 + units[1] ** 2)) / (1 + bulge)
+        steps = tuple((u * factor + 1) * n / 2 for u, n in zip(units, size, strict=True))
+    zooms = (zoom / stretch, zoom * stretch)
+    down, right = ((steps[a] - (size[a] - 1) / 2) / zooms[a] for a in (0, 1))
+    cos, sin = kt.cos(turn), kt.sin(turn)
+    places = []
+    for a, offset in enumerate((sin * right + cos * down, cos * right - sin * down)):
+        if flips[a]:
+            offset = kt.where(rng.bernoulli(each), -offset, offset)
+        room = kt.astype(x.shape[2 + a] + 2 * padding[a], x.dtype) * zooms[a] - size[a]
+        centre = (rng.uniform(each) * room + (size[a] - 1) / 2) / zooms[a]
+        places.append(centre + offset - padding[a])
+    return warp(x, places)
+
+
+def random_lighting(
+    rng: RandomStream,
+    x: Any,
+    *,
+    brightness: float = 0,
+    contrast: float = 1,
+    centre: float = 0,
+    noise: float = 0,
+    each_channel: Sequence[bool] = (False, False),
+) -> Variable:
+    """Add up to `brightness`, scale about `centre` by up to `contrast`, and add normal noise.
+
+    `x` is (batch, channels, ...). `each_channel` gives channels their own brightness and contrast.
+
+    >>> random_lighting(kt.RandomStream(0), [[2.0]], contrast=3, centre=2).eval()
+    array([[2.]], dtype=float32)
+    """
+    x = kt.asarray(x)
+    offsets, gains = (_per_example(x, 1 + bool(own)) for own in each_channel)
+    if brightness:
+        x = x + rng.uniform(offsets, -brightness, brightness)
+    if contrast != 1:
+        x = (x - centre) * _log_uniform(rng, gains, 1 / contrast, contrast) + centre
+    return x + rng.normal(extents(x)) * rng.uniform(_per_example(x, 1), 0, noise) if noise else x

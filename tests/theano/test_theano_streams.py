@@ -1,0 +1,114 @@
+"""Theano's own numbers from `shared_randomstreams`, and the rest of the streams and of `scan`."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import theano.tensor as T
+from theano.sandbox.rng_mrg import MRG_RandomStreams
+from theano.scan_module import scan_utils
+from theano.scan_module.scan_op import Scan
+from theano.tensor import raw_random
+from theano.tensor.shared_randomstreams import RandomStreams
+
+import theano
+
+# What Theano 1.0.5 gave in two calls, for each expression in `r = RandomStreams(234)`.
+DRAWS = json.loads(Path(__file__).with_name("draws_seed_234.json").read_text())
+both = pytest.mark.parametrize("streams", [RandomStreams, MRG_RandomStreams])
+
+
+@pytest.mark.parametrize("expression, dtype, expected", DRAWS, ids=[row[0] for row in DRAWS])
+def test_the_numbers_are_theanos(expression, dtype, expected):
+    built = eval(expression, globals() | {"r": RandomStreams(234)})
+    draw, updates = built if isinstance(built, tuple) else (built, None)
+    f = theano.function([], draw, updates=updates)
+    assert draw.dtype == dtype
+    np.testing.assert_allclose([f(), f()], expected, rtol=0, atol=1e-11)
+
+
+def test_raw_draws_leave_their_state_alone():
+    state = raw_random.random_state_type()
+    advanced, first = raw_random.uniform(state, (2,))
+    last, second = raw_random.uniform(advanced, (2,))
+    given, twin = np.random.RandomState(1), np.random.RandomState(1)
+    *draws, after = theano.function([state], [first, second, last])(given)
+    assert raw_random.random_state_type.values_eq(given, twin)
+    np.testing.assert_array_equal(draws, twin.uniform(size=(2, 2)))
+    assert raw_random.random_state_type.values_eq(after, twin)
+
+
+@both
+def test_a_draw_shaped_by_a_state_advances_without_the_updates(streams):
+    def walk():
+        rng = streams(1)
+        return theano.scan(lambda h: h + rng.normal(h.shape), outputs_info=T.zeros(2), n_steps=3)
+
+    path, updates = walk()
+    passed, dropped = theano.function([], path, updates=updates), theano.function([], walk()[0])
+    first = dropped()
+    np.testing.assert_array_equal(first, passed())
+    assert (dropped() != first).all()
+
+
+@both
+def test_a_pickled_stream_goes_on_where_it_was(streams):
+    rng = streams(5)
+    rng.uniform((2,))
+    twin = pickle.loads(pickle.dumps(rng))
+    np.testing.assert_array_equal(twin.normal((3,)).eval(), rng.normal((3,)).eval())
+    assert len(twin.state_updates) == 2
+    assert twin.default_instance_seed == 5
+
+
+def test_the_mrg_streams_take_a_state_and_pick_without_replacement():
+    first, second, source = MRG_RandomStreams(1), MRG_RandomStreams(2), MRG_RandomStreams(3)
+    first.rstate = source.rstate
+    second.set_rstate(source.rstate)
+    np.testing.assert_array_equal(first.uniform((3,)).eval(), second.uniform((3,)).eval())
+    picks = first.multinomial_wo_replacement(n=2, pvals=np.array([[0.5, 0, 0.5]]))
+    assert sorted(picks.eval()[0]) == [0, 2]
+
+
+def test_a_loop_shows_its_inner_graph():
+    xs = T.vector()
+    totals, _ = theano.scan(lambda x, total: (total + x).copy("inner"), xs, T.zeros(()))
+    op = totals.owner.op
+    assert isinstance(op, Scan)
+    assert (op.n_seqs, op.as_while, op.truncate_gradient) == (1, False, -1)
+    assert [y.name for y in op.outputs] == ["inner"]
+    assert theano.function(op.inputs, op.outputs)(2, 3) == [5]
+
+
+def test_equal_computations_and_forced_replace():
+    x, y = T.vectors("x", "y")
+    assert scan_utils.equal_computations([T.exp(x) + 1], [T.exp(x) + 1])
+    assert scan_utils.equal_computations([x - y], [y - x], [x, y], [y, x])
+    for other in (T.exp(y) + 1, T.exp(x) + 2, T.log(x) + 1):
+        assert not scan_utils.equal_computations([T.exp(x) + 1], [other])
+    assert scan_utils.forced_replace(T.exp(x) * T.exp(x), T.exp(x), y).eval({y: [3]}) == 9
+
+
+def test_map_variables_reaches_into_loops():
+    def marked(y):
+        y.tag.marked = True
+        return y
+
+    xs, scale = T.vector(), T.scalar()
+    totals, _ = theano.scan(lambda x, total: total + marked(x * x), xs, marked(T.zeros(()) + 1))
+    (mapped,) = scan_utils.map_variables(
+        lambda y: y * scale if hasattr(y.tag, "marked") else y, [totals + 1]
+    )
+    np.testing.assert_array_equal(mapped.eval({xs: [1, 2], scale: 10}), [21, 61])
+
+
+def test_the_small_tools():
+    x = T.matrix("x")
+    (fresh,), (double,) = scan_utils.reconstruct_graph([x], [2 * x], "_copy")
+    assert (fresh.name, double.eval({fresh: [[2]]})) == ("x_copy", 4)
+    assert scan_utils.safe_new(x, dtype="int32").type == T.imatrix().type
+    assert scan_utils.expand_empty(x, 2).eval({x: [[1, 2]]}).shape == (3, 2)
+    values = [None, np.inf, T.constant(np.nan), 3, x]
+    assert list(map(scan_utils.isNaN_or_Inf_or_None, values)) == [True] * 3 + [False] * 2
