@@ -64,6 +64,10 @@ PROGRAMS = {
         items = ["bb", "a"]; items.sort(cmp=cmp, key=len)
         best = None
         assert items == ["a", "bb"] and -5 > best
+        def pairs(items):
+            while True:
+                yield items.next(), items.next()
+        assert list(pairs(iter("abc"))) == [("a", "b")]
         def shadowed(range): return range
         assert shadowed(1) == 1
     """,
@@ -101,6 +105,9 @@ PROGRAMS = {
         import Queue, ConfigParser, urllib, urllib2, sys, string, __builtin__
         from itertools import izip
         from cStringIO import StringIO
+        import os, random
+        assert random.Random(0).sample({1: 2}, 1) == random.sample({1}, 1) == [1]
+        os.fdopen(os.dup(1), "w", 0).write("\\n"), sys.stdout.write(u"\\n".encode("utf8"))
         reload(sys); sys.setdefaultencoding("utf8")
         assert sys.maxint > 2 ** 30 and string.letters[0] == "a" and urllib.quote(" ") == "%20"
         sys.stdout, kept = StringIO(), sys.stdout

@@ -3,88 +3,118 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 
 from kroton.compat.launcher.arrays import ARRAY_METHODS, REPAIRED
 
+# Names that give floats, or parts of an index that a list may no longer hold.
 _MAKE_FLOATS = {"__divide__", "ceil", "float", "floor", "rint", "round", "sqrt"}
 _MAKE_SLICES = {"Ellipsis", "newaxis", "s_", "slice"}
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_SUSPECTS = {prefix + name for name in _MAKE_FLOATS | _MAKE_SLICES for prefix in ("", ".")}
+
+
+class _Scope:
+    """An outermost function, or the rest of a module."""
+
+    def __init__(self) -> None:
+        self.flows: list[tuple[set[str], set[str]]] = []  # What is set, and from what.
+        self.subscripts: list[ast.Subscript] = []
+
+    def note(self, node: ast.AST) -> None:
+        match node:
+            case ast.Subscript():
+                self.subscripts.append(node)
+            case ast.Assign(targets=targets, value=value):
+                self._flow(ast.Tuple(targets), value)
+            case ast.For(target=target, iter=value) | ast.comprehension(target=target, iter=value):
+                self._flow(target, value)
+            case (
+                ast.AugAssign(target=target)
+                | ast.Call(func=ast.Attribute(value=target, attr="append" | "extend" | "insert"))
+            ):
+                self._flow(target, node)
+
+    def _flow(self, target: ast.AST, source: ast.AST) -> None:
+        self.flows.append((set(_targets(target)), _sources(source)))
+
+    def suspects(self, known: set[str]) -> set[str]:
+        """`known`, and the names whose values are made from them."""
+        names, count = set(known), 0
+        while count != len(names):
+            count = len(names)
+            names.update(*(made for made, sources in self.flows if not sources.isdisjoint(names)))
+        return names
 
 
 def restore_array_habits(tree: ast.Module) -> bool:
     """Rewrite `tree` in place, and say whether anything changed."""
-    nodes = list(ast.walk(tree))
-    if any(_imports_numba(node) for node in nodes):  # Numba could not compile the result.
-        return False
-    anywhere = names_holding(tree, _is_suspect)
-    attributes = {name for name in anywhere if name.startswith(".")}
-    top = ast.Module([s for s in tree.body if not isinstance(s, (*_FUNCTIONS, ast.ClassDef))], [])
-    everywhere = attributes | names_holding(top, _is_suspect)
-    used = set()
-
-    def wrap(helper: str, operand: ast.expr) -> ast.expr:
-        used.add(helper)
-        return call(f"__{helper}__", operand, at=operand)
-
-    seen = set()
-    for scope in [*(node for node in nodes if isinstance(node, _FUNCTIONS)), tree]:
-        suspects = names_holding(scope, _is_suspect, everywhere)
-        for node in ast.walk(scope):
-            if node in seen:
-                continue
-            seen.add(node)
-            if isinstance(node, ast.Subscript):
-                listed = isinstance(node.slice, ast.List) and not isinstance(node.ctx, ast.Del)
-                if listed or _holds(node.slice, _is_suspect, suspects):
-                    node.value = wrap("old_array", node.value)
-            elif isinstance(node, ast.Attribute) and node.attr in ARRAY_METHODS:
-                if isinstance(node.ctx, ast.Load):
-                    node.value = wrap("old_array", node.value)
-            elif isinstance(node, ast.Call) and _may_be_refused(node):
-                node.func = wrap("lenient", node.func)
-    add_imports(
-        tree, "kroton.compat.launcher.arrays", {name: f"__{name}__" for name in sorted(used)}
-    )
-    return bool(used)
+    scopes: dict[ast.AST, _Scope] = defaultdict(_Scope)
+    sites: list[
+        tuple[ast.expr, str, str]
+    ] = []  # A node, its field, and the helper to wrap that in.
+    for node, owner in _with_owners(tree):
+        scopes[owner].note(node)
+        match node:
+            case ast.Call(func=function) if key_of(function).lstrip(".") in REPAIRED:
+                sites.append((node, "func", "lenient"))
+            case ast.Attribute(attr=name, ctx=ast.Load()) if name in ARRAY_METHODS:
+                sites.append((node, "value", "old_array"))
+            case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
+                if name.partition(".")[0] == "numba":  # It could not compile the result.
+                    return False
+    shared = scopes[tree].suspects(_SUSPECTS)
+    shared |= {n for scope in scopes.values() for n in scope.suspects(shared) if n[0] == "."}
+    for scope in scopes.values():
+        suspects = scope.suspects(shared) if scope.subscripts else shared
+        doubtful = (x for x in scope.subscripts if not _sources(x.slice).isdisjoint(suspects))
+        sites += [(subscript, "value", "old_array") for subscript in doubtful]
+    for site, field, helper in sites:
+        operand = getattr(site, field)
+        setattr(site, field, call(f"__{helper}__", operand, at=operand))
+    add_imports(tree, "kroton.compat.launcher.arrays", {h: f"__{h}__" for _, _, h in sites})
+    return bool(sites)
 
 
-def _imports_numba(node: ast.AST) -> bool:
-    name = node.name if isinstance(node, ast.alias) else getattr(node, "module", None)
-    return isinstance(name, str) and name.partition(".")[0] == "numba"
-
-
-def _last_name(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
-
-
-def _may_be_refused(node: ast.Call) -> bool:
-    return _last_name(node.func) in REPAIRED and bool(node.args or node.keywords)
-
-
-def _is_suspect(node: ast.AST) -> bool:
-    """Whether this may give a float, or a part of an index that a list must not hold."""
-    match node:
-        case ast.BinOp(op=ast.Div()) | ast.AugAssign(op=ast.Div()) | ast.Constant(value=float()):
-            return True
-        case ast.List(elts=items):
-            return any(isinstance(i, ast.Constant) and i.value in (None, ...) for i in items)
-    return _last_name(node) in _MAKE_FLOATS or _last_name(node) in _MAKE_SLICES
+def _with_owners(tree: ast.Module) -> Iterator[tuple[ast.AST, ast.AST]]:
+    """Each node but names and constants, with its outermost function or else the module."""
+    pending: list[tuple[ast.AST, ast.AST]] = [(tree, tree)]
+    while pending:
+        node, owner = pending.pop()
+        if node._fields and type(node) not in (ast.Name, ast.Constant):
+            yield node, owner
+            if owner is tree and type(node) is ast.FunctionDef:
+                owner = node
+            pending += [(child, owner) for child in ast.iter_child_nodes(node)]
 
 
 def key_of(node: ast.AST) -> str:
     """`x` for the variable x, `.x` for any attribute called x, and otherwise nothing."""
-    return f".{node.attr}" if isinstance(node, ast.Attribute) else _last_name(node)
+    return f".{node.attr}" if type(node) is ast.Attribute else getattr(node, "id", "")
 
 
-def _holds(node: ast.AST, test: Callable[[ast.AST], bool], names: set[str]) -> bool:
-    if test(node) or key_of(node) in names:
-        return True
-    if isinstance(node, ast.Call) and _last_name(node.func) in ("int", "len", "range", "xrange"):
-        return False
-    if isinstance(node, ast.Attribute) and node.attr in ("ndim", "shape", "size"):
-        return False
-    return any(_holds(child, test, names) for child in ast.iter_child_nodes(node))
+def _sources(expression: ast.AST) -> set[str]:
+    """The names that a value is made from. A literal counts as the name that would make it."""
+    found, pending = set(), [expression]
+    while pending:
+        node = pending.pop()
+        match node:
+            case ast.Name(id=name):
+                found.add(name)
+                continue
+            case ast.Attribute(attr="ndim" | "shape" | "size") | ast.Load():
+                continue
+            case ast.Call(func=ast.Name(id="int" | "len" | "range" | "xrange")):
+                continue
+            case ast.Attribute():
+                found.add(key_of(node))
+            case ast.Div() | ast.Constant(value=float()):
+                found.add("float")
+            case ast.List(elts=items):
+                if any(isinstance(i, ast.Constant) and i.value in (None, ...) for i in items):
+                    found.add("newaxis")
+        pending += ast.iter_child_nodes(node)
+    return found
 
 
 def _targets(node: ast.AST) -> Iterator[str]:
@@ -95,31 +125,6 @@ def _targets(node: ast.AST) -> Iterator[str]:
         yield from _targets(node.value)
     elif key_of(node):
         yield key_of(node)
-
-
-def names_holding(
-    scope: ast.AST, test: Callable[[ast.AST], bool], known: set[str] | None = None
-) -> set[str]:
-    """The names in `scope` whose values are made from anything that passes `test`."""
-    flows: list[tuple[ast.AST, ast.AST]] = []
-    for node in ast.walk(scope):
-        match node:
-            case ast.Assign(targets=targets, value=value):
-                flows += [(target, value) for target in targets]
-            case ast.AugAssign(target=target):
-                flows.append((target, node))
-            case ast.For(target=target, iter=value) | ast.comprehension(target=target, iter=value):
-                flows.append((target, value))
-            case ast.Call(func=ast.Attribute(value=target, attr="append" | "extend" | "insert")):
-                flows.append((target, node))
-    names, count = set(known or ()), -1
-    while count != len(names):
-        count = len(names)
-        for changed, source in flows:
-            fresh = set(_targets(changed)) - names
-            if fresh and _holds(source, test, names):
-                names |= fresh
-    return names
 
 
 def call(name: str, *arguments: ast.expr, at: ast.AST) -> ast.expr:

@@ -63,7 +63,7 @@ def enable(shims: bool = False) -> str:
             draft.write_text(line + "\n", encoding="ascii")
     except OSError as error:
         raise ConfigError(
-            f"cannot write {_switch()}: {error.strerror}. Use a virtual environment of your own"
+            f"cannot write {_switch()}: {error.strerror or error}. Use a virtual environment of your own"
         ) from None
     return f"The drop-ins are on in {sys.prefix}. Restart any notebook kernel that is running."
 

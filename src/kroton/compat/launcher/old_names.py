@@ -46,6 +46,7 @@ _NUMPY = {
     "PZERO": 0.0,
     "typeDict": "numpy:sctypeDict",
 }
+_STARRED = ("Inf", "NaN", "alltrue", "cumproduct", "float_", "mat", "product", "sometrue")
 _BUILTINS = {"complex": complex, "float": float, "int": int, "object": object, "str": str}
 _IMAGES = same(f"{_PACKAGE}.old_images", "bytescale fromimage imread imresize imrotate imsave")
 _IMAGES["toimage"] = f"{_PACKAGE}.old_images:toimage"
@@ -123,6 +124,7 @@ def _repair_numpy(np: Any) -> None:
         return np.frombuffer(data, dtype, count).copy()
 
     np.fromstring = fromstring
+    np.__all__ += [name for name in _STARRED if name not in np.__all__]
 
 
 def _repair_yaml(yaml: Any) -> None:

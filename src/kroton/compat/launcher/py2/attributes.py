@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import functools
+import io
 from collections.abc import Callable, Iterator, Mapping
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
@@ -70,6 +71,7 @@ ATTRIBUTES: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "readline": (File, lambda file: file.read_old_line),
     "readlines": (File, _method(lambda file, hint=-1: list(file))),
     "xreadlines": (File, lambda file: file.__iter__),
+    "write": (io.TextIOBase, _method(lambda stream, data: stream.write(as_text(data)))),
     "message": (BaseException, lambda error: error.args[0] if len(error.args) == 1 else ""),
     "func_code": (FunctionType, lambda function: function.__code__),
     "func_defaults": (FunctionType, lambda function: function.__defaults__),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import io
 import itertools
 import random
 import string
@@ -14,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from kroton.compat.launcher.old_names import same
-from kroton.compat.launcher.py2.files import File, old_opener, string_file
+from kroton.compat.launcher.py2.files import File, old_opener, open_file, string_file
 from kroton.compat.launcher.py2.runtime import BUILTINS
 from kroton.compat.launcher.shims import OverlayLoader, resolve
 
@@ -25,8 +26,13 @@ def _urlopen(*args: Any, **options: Any) -> File:
     return File(resolve("urllib.request:urlopen")(*args, **options), "b")
 
 
-def _sample(population: Any, k: int) -> list[Any]:
-    return random.sample(population if isinstance(population, Sequence) else [*population], k)
+def _listed(population: Any) -> Sequence[Any]:
+    return population if isinstance(population, Sequence) else [*population]
+
+
+class Random(random.Random):
+    def sample(self, population: Any, k: int, **options: Any) -> list[Any]:
+        return super().sample(_listed(population), k, **options)
 
 
 _PICKLE = ["pickle"], same(f"{__package__}.pickles", "Unpickler dumps load loads")
@@ -65,8 +71,12 @@ _MODULES: dict[str, tuple[list[str], dict[str, Any]]] = {
         | {"ifilterfalse": itertools.filterfalse, "izip_longest": itertools.zip_longest},
     ),
     "operator": (["operator"], {"div": f"{__package__}.runtime:divide"}),
+    "os": (["os"], {"fdopen": open_file, "getcwdu": "os:getcwd"}),
     "pickle": _PICKLE,
-    "random": (["random"], {"sample": _sample}),
+    "random": (
+        ["random"],
+        {"Random": Random, "sample": lambda population, k: random.sample(_listed(population), k)},
+    ),
     "sets": ([], {"ImmutableSet": frozenset, "Set": set}),
     "string": (
         ["string"],
@@ -107,3 +117,5 @@ class _Finder:
 
 def install_modules() -> None:
     sys.meta_path.append(_Finder)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")

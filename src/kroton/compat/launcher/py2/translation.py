@@ -118,6 +118,7 @@ def _statements(text: str, at: ast.AST) -> list[ast.stmt]:
 class _Meanings(ast.NodeTransformer):
     def __init__(self, tree: ast.Module, path: str) -> None:
         self.imports: dict[str, str] = {}
+        self._yields = False
         self._futures, self._file = _futures(tree), Path(path)
         self._maybe_none = {
             key_of(target)
@@ -183,6 +184,21 @@ class _Meanings(ast.NodeTransformer):
         if node.name:
             node.body[:0] = _statements(f"{node.name} = __caught__", node.type or node)
             node.name = "__caught__"
+        return node
+
+    def visit_Yield(self, node: ast.Yield) -> ast.AST:
+        self._yields = True
+        return self.generic_visit(node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        """StopIteration ended a generator."""
+        outer, self._yields = self._yields, False
+        self.generic_visit(node)
+        if self._yields:
+            guard: Any = _statements("try: pass\nexcept StopIteration: pass", node)[0]
+            start = int(ast.get_docstring(node) is not None)
+            guard.body, node.body[start:] = node.body[start:], [guard]
+        self._yields = outer
         return node
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:

@@ -1,0 +1,226 @@
+"""The `kroton` commands that run other programs, and the shims that they install."""
+
+import signal
+import sysconfig
+import venv
+
+import pytest
+
+from kroton.cli import main
+from launching import Folder
+
+# Each passes only with the shims. The key names the library that it needs.
+SHIMS = {
+    "collections": """
+        from collections import Iterable, Mapping, MutableSequence, Sized, ValuesView
+        import inspect, time, fractions
+        assert isinstance([], Iterable) and time.clock() > 0 and fractions.gcd(4, 6) == 2
+        assert inspect.getargspec(lambda a, b=1, **k: 0) == (["a", "b"], None, "k", (1,))
+    """,
+    "numpy": """
+        import numpy as np
+        from numpy import *
+        from numpy.testing import Tester
+        assert (np.int, np.float, np.complex, np.object, np.str) == (int, float, complex, object, str)
+        assert (np.string_, np.unicode_, np.float_) == (np.bytes_, np.str_, np.float64)
+        assert np.cast["float32"](1).dtype == "float32" and np.asscalar(np.ones(1)) == 1
+        assert product([2, 3]) == 6 and Inf > 0 and np.MachAr().eps == 2 ** -52
+        assert np.in1d([[1], [2]], [2]).tolist() == [False, True] and callable(Tester().test)
+        assert np.fromstring(np.arange(2.).tostring()).tolist() == [0, 1]
+    """,
+    "numpy.random": """
+        import numpy as np
+        half, rng = 4 / 2, np.random.RandomState(0)
+        assert rng.uniform(0, 1, (half, 3)).shape == np.zeros((half, 3)).shape == (2, 3)
+        assert len(np.linspace(0, 1, np.sqrt(9))) == len(rng.normal(size=6 / 2)) == 3
+        x = np.arange(4).reshape(half, -1)
+        index = [slice(None)] * 2
+        index[1] = slice(None, None, -1)
+        assert x[index].tolist() == [[1, 0], [3, 2]] and x[[0, None]].shape == (1, 2)
+        x[index] += 1
+        assert x[half - 1, :half / 2] == 3 and x[[1, 0]].tolist() == [[3, 4], [1, 2]]
+        assert {0.5: "kept"}[1 / half] == "kept" and x[[[0], [1]]].shape == (2, 1, 2)
+        np.savez("ragged", rows=[[1], [1, 2]])
+        assert np.load("ragged.npz")["rows"].tolist() == np.array([[1], [1, 2]]).tolist()
+        assert np.vstack(row for row in x).shape == (2, 2) and np.array([1], copy=False) == 1
+    """,
+    "scipy": """
+        import scipy.signal
+        from scipy.misc import comb, logsumexp
+        assert comb(4, 2) == 6 and scipy.signal.hann(3)[1] == 1 and scipy.zeros(2).sum() == 0
+    """,
+    "PIL": """
+        import numpy as np
+        from scipy.misc import imread, imresize, imsave
+        imsave("ramp.png", np.array([[0, .5, 2]]))
+        assert imread("ramp.png").tolist() == [[0, 64, 255]]
+        assert imread("ramp.png", mode="RGB").shape == (1, 3, 3)
+        sizes = [imresize(np.eye(4), size).shape for size in (50, 2., (3, 5))]
+        assert sizes == [(2, 2), (8, 8), (3, 5)]
+    """,
+    "yaml": """
+        import yaml
+        yaml.add_constructor("!twice", lambda loader, node: 2 * node.value)
+        assert yaml.load("a: !twice b") == {"a": "bb"} and list(yaml.load_all("1")) == [1]
+    """,
+    "h5py": """
+        import h5py, numpy as np
+        with h5py.File("model.h5") as file:
+            file.attrs.update(name=b"dense", names=[b"a", b"bc"], text="\\xe9", size=3)
+            file["w"] = [1]
+            assert file.attrs["name"] == b"dense" and file.attrs["names"].dtype == "S2"
+            assert (file.attrs["text"], file.attrs["size"], file["w"].value) == ("\\xe9", 3, [1])
+    """,
+    "matplotlib": """
+        import matplotlib.style
+        assert "classic" in matplotlib.style.core.library
+    """,
+}
+
+# A subscript that gets rewritten takes a script through the launcher's own loader.
+either_way = pytest.mark.parametrize("rewritten", ["", "def unused(x): return x[1 / 2]\n"])
+REPORT = """
+import sys
+print(sys.argv, sys.path[0], __name__, __doc__, globals().get("__file__"), __package__)
+print(__spec__ and __spec__.name, "numpy" in sys.modules, len(sys.path), sys.stdin.read())
+def fail():
+    raise KeyError("gone")
+fail()
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shimmed(tmp_path_factory):
+    folder = Folder(tmp_path_factory.mktemp("shims"))
+    folder.write({f"uses{i}.py": text for i, text in enumerate(SHIMS.values())})
+    script = """
+import sys, traceback
+for i, name in enumerate(sys.argv[1:]):
+    try:
+        __import__(f"uses{i}"), print(name)
+    except Exception:
+        traceback.print_exc()
+"""
+    return folder.kroton("run", "-c", script, *SHIMS)
+
+
+@pytest.mark.parametrize("library", SHIMS)
+def test_old_names_and_habits_are_restored(shimmed, library):
+    pytest.importorskip(library)
+    assert library in shimmed.stdout.split(), shimmed.stderr
+
+
+@either_way
+@pytest.mark.parametrize("start", [["sub/../sub/main.py"], ["-u", "-m", "sub.main"], ["-c", None]])
+def test_it_acts_like_python(folder, start, rewritten):
+    source = '"Words."\n' + rewritten + REPORT
+    folder.write({"sub/main.py": source})
+    arguments = [*(word or source for word in start), "--py2", "-h", "a b"]
+    ours = folder.kroton("run", *arguments, stdin="typed")
+    plain = folder.python(*arguments, stdin="typed")
+    assert (ours.stdout, ours.stderr, ours.returncode) == (plain.stdout, plain.stderr, 1)
+
+
+@pytest.mark.parametrize(
+    "ending, status",
+    [("raise SystemExit(7)", 7), ("raise KeyboardInterrupt", -signal.SIGINT), ("pass", 0)],
+)
+def test_the_exit_status_is_the_scripts(folder, ending, status):
+    folder.write({"main.py": f"def unused(x): return x[1 / 2]\n{ending}"})
+    assert folder.kroton("run", "main.py").returncode == status
+
+
+def test_mistakes_are_explained(folder):
+    folder.write({"old.py": "print 'old'"})
+    assert "kroton run --py2" in folder.kroton("run", "old.py").stderr
+    assert folder.kroton("run", "absent.py").returncode == 2
+    error = folder.kroton("run", "-c", "from theano.gradient import nothing").stderr
+    assert error.endswith("ImportError: kroton does not provide theano.gradient.nothing\n")
+    assert "hook.py" not in error
+
+
+def test_children_inherit_it_and_the_users_startup_file_still_runs(folder):
+    folder.write(
+        {
+            "own/sitecustomize.py": "import builtins; builtins.customised = True",
+            "main.py": """
+                import multiprocessing, subprocess, sys, numpy as np
+                def work(n):
+                    return len(np.zeros(n / 2, np.float))
+                if __name__ == "__main__":
+                    with multiprocessing.get_context("spawn").Pool(1) as pool:
+                        print(pool.map(work, [4]), customised, flush=True)
+                    subprocess.run([sys.executable, "-c", "import theano; print(theano.__version__)"])
+            """,
+        }
+    )
+    result = folder.kroton("run", "main.py", PYTHONPATH="own")
+    assert (result.stdout, result.stderr) == ("[2] True\n1.0.5\n", "")
+
+
+def test_tests_are_rewritten_only_under_the_launcher(folder):
+    test = "import numpy as np\ndef test_it(): assert np.eye(2)[[0, slice(1)]] == 1"
+    folder.write({"test_old.py": test})
+    command = "-m", "pytest", "-q", "test_old.py"
+    quick = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    assert "1 passed" in folder.kroton("run", *command, **quick).stdout
+    assert "1 failed" in folder.python(*command, **quick).stdout
+
+
+def test_the_convnet_drop_in_replaces_nothing_else_of_a_checkout(folder):
+    folder.write(
+        {
+            "checkout/pylearn2/__init__.py": "",
+            "checkout/pylearn2/sandbox/__init__.py": "own = True",
+            "checkout/pylearn2/sandbox/cuda_convnet/__init__.py": "raise RuntimeError",
+        }
+    )
+    script = """
+import pylearn2.sandbox.cuda_convnet.filter_acts
+print(hasattr(pylearn2.sandbox, "own"))
+import pylearn2.models
+"""
+    assert folder.kroton("run", "-c", script, PYTHONPATH="checkout").stdout == "True\n"
+    alone = folder.kroton("run", "-c", script)
+    assert alone.stdout == "False\n"
+    assert "put a checkout of Pylearn2 on PYTHONPATH" in alone.stderr
+
+
+def test_enable_and_disable_switch_one_environment(folder):
+    venv.create(folder.path / "env", symlinks=True)
+    options = {
+        "program": str(folder.path / "env/bin/python"),
+        "PYTHONPATH": sysconfig.get_path("purelib"),
+    }
+    probe = """
+import sys, importlib.util, collections
+print(bool(importlib.util.find_spec("theano")), hasattr(collections, "Sized"), "numpy" in sys.modules)
+"""
+    for command, expected in [
+        (["enable"], "True False False\n"),
+        (["enable", "--shims"], "True True False\n"),
+        (["disable"], "False False False\n"),
+    ]:
+        assert folder.kroton(*command, **options).returncode == 0
+        assert folder.python("-c", probe, **options).stdout == expected
+    assert "were not on" in folder.kroton("disable", **options).stdout
+
+
+def test_an_environment_that_cannot_be_written_is_reported(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: str(tmp_path / "absent"))
+    assert main(["enable"]) == 1
+    assert "cannot write" in capsys.readouterr().err
+
+
+def test_profile_doctor_and_cache(folder):
+    own = {"KROTON_CACHE_DIR": str(folder.path / "cache")}
+    script = "import kroton as kt; x = kt.vector(); kt.function([x], kt.tanh(x))([1])"
+    assert "tanh" in folder.kroton("run", "--profile", "-c", script, **own).stderr
+    assert " 0 entries" not in folder.kroton("cache", **own).stdout
+    assert " 0 entries" in folder.kroton("cache", "clear", **own).stdout
+    assert folder.kroton("doctor").stdout.endswith("self-check passed\n")
