@@ -1,0 +1,393 @@
+"""The functions of a graph: how one is connected, and what it adds to a pass."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from . import random
+from ._errors import require
+from ._modes import modes
+from ._nd_array import NdArray, array_over
+from ._plans import Step, run_alone
+from ._storage import Buffer, Shape, form_of
+from ._templates import Template, filled
+from ._variable import Cell, Variable, variable_over
+from .context import get_current_context
+
+Work = tuple[list[Step], Callable[[], None] | None]
+KEY = form_of((2,), "uint64")
+
+
+def _as_array(x: Any) -> NdArray:
+    if isinstance(x, np.ndarray):
+        return NdArray.from_numpy_array(x)
+    return x._cell.data if isinstance(x, Variable) else x
+
+
+class Function:
+    """One use of a function. Calling it connects it to inputs, and gives its outputs."""
+
+    need_grad = False
+    rank = _depth = 0
+    _is_view = _prohibits_clearing = _ran_at_once = False
+    _key: Buffer | None = None
+    _inputs: list[Variable]
+    _cells: list[Cell]
+    _outputs: list[weakref.ref[Variable]]
+
+    def __init__(self, type_name: str, args: dict[str, Any]) -> None:
+        self.name, self.args = type_name, args
+        self.context = get_current_context()
+        self._inputs, self._cells, self._outputs = [], [], []
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.args
+
+    @property
+    def tags(self) -> dict[str, Any]:
+        return vars(self).setdefault("_tags", {})
+
+    @tags.setter
+    def tags(self, tags: dict[str, Any]) -> None:
+        self._tags = tags
+
+    @property
+    def info(self) -> SimpleNamespace:
+        return SimpleNamespace(type_name=self.name, args=self.args, tags=self.tags)
+
+    @property
+    def inputs(self) -> list[Variable]:
+        return list(self._inputs)
+
+    @property
+    def outputs(self) -> list[Variable]:
+        found = []
+        for i, cell in enumerate(self._cells):
+            y = self._outputs[i]()
+            if y is None or y._cell is not cell:
+                y = variable_over(cell, self)
+                self._outputs[i] = weakref.ref(y)
+            found.append(y)
+        return found
+
+    def __call__(
+        self, *inputs: Any, n_outputs: int = -1, auto_forward: bool = True, outputs: Any = None
+    ) -> Any:
+        graph = True
+        for x in inputs:
+            if not isinstance(x, Variable):
+                if not isinstance(x, NdArray | np.ndarray):
+                    raise TypeError(f"{self.name} takes Variables or NdArrays, not {x!r}")
+                graph = graph and isinstance(x, np.ndarray)
+                inputs = self._wrapped(inputs)
+        self._inputs = list(inputs)
+        self._cells = cells = self._new_cells(n_outputs)
+        for cell, given in zip(cells, outputs or (), strict=False):
+            if given is not None:
+                array = _as_array(given)
+                require(
+                    array.size == cell.data.size,
+                    f"{self.name} gives the shape {cell.data.shape}, which {given!r} cannot hold",
+                )
+                cell.data._buffer, self._is_view = array._buffer, False
+        results: list[Any]
+        if not graph:
+            self._run(False)
+            results = [cell.data for cell in cells]
+        elif auto_forward and modes.no_grad:
+            self._run(False)
+            results = [variable_over(cell).apply(need_grad=False) for cell in cells]
+        else:
+            results = self._link()
+            if auto_forward:
+                self._ran_at_once = True
+                self._run(self.need_grad)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    @staticmethod
+    def _wrapped(inputs: Sequence[Any]) -> Any:
+        arrays = NdArray | np.ndarray
+        return [variable_over(Cell(_as_array(x))) if isinstance(x, arrays) else x for x in inputs]
+
+    def _link(self) -> list[Variable]:
+        use, depth = weakref.ref(self), 0
+        for x in self._inputs:
+            x._used_by(use)
+            if x.need_grad:
+                self.need_grad = True
+            if x._parent is not None and x._parent._depth > depth:
+                depth = x._parent._depth
+        self.rank, self._depth = depth, depth + 1
+        results = [variable_over(cell, self) for cell in self._cells]
+        self._outputs = list(map(weakref.ref, results))
+        return results
+
+    def _run(self, saving: bool) -> None:
+        if self._key is not None:
+            self._draw()
+        self._perform(self._forward(saving))
+
+    @staticmethod
+    def _perform(work: Work) -> None:
+        steps, python = work
+        for step in steps:
+            run_alone(step)
+        if python:
+            python()
+
+    def _refresh(self) -> None:
+        """Follow any change to the flags, shapes or arrays of the inputs."""
+        need_grad = any(x.need_grad for x in self._inputs)
+        if need_grad != self.need_grad:
+            self.need_grad = need_grad
+            modes.edits += 1
+        self.rank = self._depth = 1 + max((x.rank for x in self._inputs), default=0)
+        if self._shapes != [x.shape for x in self._inputs]:
+            for y, cell in zip(self.outputs, self._new_cells(len(self._cells)), strict=True):
+                y.reset_shape(cell.data.shape, True)
+            modes.edits += 1
+        if self._is_view:
+            self._cells[0].data._buffer = self._inputs[0]._cell.data._buffer
+
+    def _seeds(self) -> list[NdArray]:
+        """Gradients that stand in for those of the outputs in a `backward` that starts here."""
+        seeds = vars(self).get("_seed_arrays")
+        if seeds is None or [seed.shape for seed in seeds] != [c.data.shape for c in self._cells]:
+            seeds = self._seed_arrays = [array_over(c.data.shape, Buffer()) for c in self._cells]
+        return seeds
+
+    @property
+    def _keeps_inputs(self) -> bool:
+        return self._is_view or self._prohibits_clearing
+
+    _shapes: list[Shape]
+
+    def _new_cells(self, count: int) -> list[Cell]:
+        """Prepare for the shapes of the inputs, and make the arrays of the outputs."""
+        raise NotImplementedError
+
+    def _forward(self, saving: bool) -> Work:
+        raise NotImplementedError
+
+    def _backward(self, wanted: tuple[bool, ...], adds: Sequence[bool], saved: bool = True) -> Work:
+        raise NotImplementedError
+
+    def _draw(self) -> None:
+        raise NotImplementedError
+
+    def _recompute(self) -> None:
+        self._perform(self._forward(True))
+
+    def _products(self) -> list[Buffer]:
+        return [cell.data._buffer for cell in self._cells]
+
+    def _stale_statistics(self) -> list[Buffer]:
+        return []
+
+    def _kept_for_backward(self) -> list[Buffer]:
+        every = range(len(self._inputs))
+        reads = (
+            ([x._cell for x in self._inputs], self.grad_depends_input_data),
+            (self._cells, self.grad_depends_output_data),
+        )
+        return [
+            cell.data._buffer
+            for cells, depends in reads
+            for j, cell in enumerate(cells)
+            if any(depends(i, j) for i in every)
+        ]
+
+    def _read_by(self, steps: Sequence[Step]) -> list[Buffer]:
+        """The stored values that its backward steps read."""
+        return self._kept_for_backward()
+
+    def grad_depends_input_data(self, i: int, j: int) -> bool:
+        return False
+
+    def grad_depends_output_data(self, i: int, o: int) -> bool:
+        return False
+
+    def auto_grad_depends_input_data(self, i: int, j: int) -> bool:
+        return self.grad_depends_input_data(i, j)
+
+    def auto_grad_depends_output_data(self, i: int, o: int) -> bool:
+        return self.grad_depends_output_data(i, o)
+
+    def min_outputs(self) -> int:
+        return len(self._cells) or 1
+
+    def inplace_data(self, i: int) -> int:
+        return int(self._is_view and i == 0)
+
+    def inplace_data_with(self, i: int) -> int:
+        return 0
+
+    def need_setup_recompute(self, o: int) -> bool:
+        return False
+
+    def _on(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Any:
+        """This function on other variables, with the same random draw and saved values."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _inputs=list(inputs), _cells=[y._cell for y in outputs])
+        twin._is_view = False
+        if vars(self).get("_shapes") != [x.shape for x in inputs]:
+            for y, cell in zip(outputs, twin._new_cells(len(outputs)), strict=True):
+                y.reset_shape(cell.data.shape, True)
+            twin._is_view = False
+        return twin
+
+    def setup(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self._on(inputs, outputs)
+
+    setup_recompute = setup
+
+    def forward(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self._on(inputs, outputs)._run(False)
+
+    def recompute(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self._on(inputs, outputs)._recompute()
+
+    def backward(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], accum: Any = None
+    ) -> None:
+        adds = [True] * len(inputs) if accum is None else [bool(add) for add in accum]
+        require(len(adds) >= len(inputs), f"accum needs a flag for each of {len(inputs)} inputs")
+        wanted = tuple(x.need_grad for x in inputs)
+        self._perform(self._on(inputs, outputs)._backward(wanted, adds, saved=False))
+
+
+class Compiled(Function):
+    """A function that the engine runs. `trace` gives its template for shapes and an output count.
+
+    `held` are the buffers of the template's inputs after the tensors.
+    """
+
+    _saved: list[Buffer] | None = None
+    _own_keys: Iterator[tuple[int, int]] | None = None
+    _template: Template
+
+    def __init__(
+        self,
+        type_name: str,
+        args: dict[str, Any],
+        trace: Callable[[tuple[Shape, ...], int], Template],
+        held: list[Buffer],
+    ) -> None:
+        super().__init__(type_name, args)
+        self._trace, self._held = trace, held
+
+    def _new_cells(self, count: int) -> list[Cell]:
+        self._shapes = [x._cell.data.shape for x in self._inputs]
+        self._template, self._saved = self._trace(tuple(self._shapes), count), None
+        cells = [Cell(array_over(shape, Buffer())) for shape in self._template.shapes]
+        if self._is_view:
+            cells[0].data._buffer = self._inputs[0]._cell.data._buffer
+        if self._template.updates:
+            self._statistics()  # A twin must share them.
+        return cells
+
+    def _draw(self) -> None:
+        assert self._key is not None
+        self._key.own(KEY)[:] = next(self._own_keys or random._global_keys)
+
+    def _statistics(self) -> list[Buffer]:
+        """The buffers of what `forward` saves for the gradient."""
+        if self._saved is None:
+            self._saved = [Buffer() for _ in range(self._template.derivative.saves)]
+            for buffer in self._saved[len(self._template.derivative.overwritten) :]:
+                buffer.cleared = True
+        return self._saved
+
+    def _saves_regardless(self) -> bool:
+        return bool(self._template.updates and self._template.derivative.overwritten)
+
+    def _stale_statistics(self) -> list[Buffer]:
+        return [] if self._saves_regardless() else self._saved or []
+
+    def _forward(self, saving: bool) -> Work:
+        if self._is_view:
+            return [], None
+        template = self._template
+        sources = [x._cell.data._buffer for x in self._inputs] + self._held
+        writes = [cell.data._buffer for cell in self._cells]
+        graph = template.forward
+        if template.updates:
+            writes += [sources[i] for i in template.updates]
+            saving = saving or self._saves_regardless()
+        if saving and template.derivative.saves:
+            graph = template.derivative.saving
+            writes += self._statistics()
+        return [Step(graph, [sources[i] for i in graph.used], writes, (False,) * len(writes))], None
+
+    def _offered(self) -> list[Buffer]:
+        """The buffers for `Derivative.offered`, and those of the saved statistics."""
+        derivative, cells = self._template.derivative, self._cells
+        sources = [x._cell.data._buffer for x in self._inputs] + self._held
+        sources += [cell.data._buffer for cell in cells] + [cell.grad._buffer for cell in cells]
+        if derivative.saves:
+            saved = self._statistics()
+            for i, old in zip(derivative.overwritten, saved, strict=False):
+                sources[i] = old
+            sources += saved[len(derivative.overwritten) :]
+        return sources
+
+    def _backward(self, wanted: tuple[bool, ...], adds: Sequence[bool], saved: bool = True) -> Work:
+        graph, moved = self._template.derivative.graph(wanted, saved, self.name)
+        sources, inputs, steps = self._offered(), self._inputs, []
+        if len(moved) < sum(wanted):
+            for i, x in enumerate(inputs):
+                if wanted[i] and not adds[i] and i not in moved:
+                    steps.append(Step(filled(x.shape, 0), (), [x._cell.grad._buffer], (False,)))
+        writes = [inputs[i]._cell.grad._buffer for i in moved]
+        reads = [sources[i] for i in graph.used]
+        return [*steps, Step(graph, reads, writes, tuple([adds[i] for i in moved]))], None
+
+    def _read_by(self, steps: Sequence[Step]) -> list[Buffer]:
+        gradients = [cell.grad._buffer for cell in self._cells]
+        return [buffer for buffer in steps[-1].reads if buffer not in gradients]
+
+    def _products(self) -> list[Buffer]:
+        return super()._products() + (self._saved or [])
+
+    def _recompute(self) -> None:
+        """Fill what was cleared. State does not move, and a random draw is the last one."""
+        for graph, _, writes, adds in self._forward(True)[0]:
+            sources, products = self._offered(), self._products()
+            writes = [b if b.form is None and b in products else Buffer() for b in writes]
+            run_alone(Step(graph, [sources[i] for i in graph.used], writes, adds))
+
+    def grad_depends_input_data(self, i: int, j: int) -> bool:
+        return j in self._template.derivative.reads
+
+    def grad_depends_output_data(self, i: int, o: int) -> bool:
+        return len(self._template.inputs) + o in self._template.derivative.reads
+
+    def _kept_for_backward(self) -> list[Buffer]:
+        sources = self._offered()
+        return [sources[i] for i in self._template.derivative.reads]
+
+
+class Sink(Function):
+    """Joins several graphs, so that one `forward` or `backward` runs them all."""
+
+    _prohibits_clearing = True
+
+    def _new_cells(self, count: int) -> list[Cell]:
+        self._shapes = [x.shape for x in self._inputs]
+        return [Cell(NdArray(1))]
+
+    def _forward(self, saving: bool) -> Work:
+        return [], None
+
+    def _backward(self, wanted: tuple[bool, ...], adds: Sequence[bool], saved: bool = True) -> Work:
+        seeded = self._inputs if self.args["one_input_grad"] else []
+        return [Step(filled(x.shape, 1), (), [x.grad._buffer], (False,)) for x in seeded], None

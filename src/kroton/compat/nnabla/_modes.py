@@ -1,0 +1,34 @@
+"""The switches that govern how graphs are built and run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Modes:
+    auto_forward = recompute = no_grad = False
+    edits = 0  # Counts changes to graphs that have been run. Each one voids all schedules.
+
+
+modes = Modes()
+
+
+@contextmanager
+def switched(name: str, value: Any) -> Iterator[None]:
+    before = getattr(modes, name)
+    setattr(modes, name, bool(value))
+    try:
+        yield
+    finally:
+        setattr(modes, name, before)
+
+
+def call_between(pre: Any, action: Callable[[], Any], post: Any, *arguments: Any) -> None:
+    """Run `action` between two lists of hooks, in which None is no hook."""
+    for hook in filter(None, pre):
+        hook(*arguments)
+    action()
+    for hook in filter(None, post):
+        hook(*arguments)

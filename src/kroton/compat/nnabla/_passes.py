@@ -1,0 +1,211 @@
+"""What `forward` and `backward` run, keep and clear. A graph is walked only after it changes."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kroton.graph.traversal import postorder
+
+from ._modes import call_between, modes
+from ._plans import Fused, Step, run_alone
+from ._storage import Buffer
+from ._templates import filled
+from .callback import after_function, before_function
+
+if TYPE_CHECKING:
+    from ._function import Function
+    from ._variable import Variable
+
+_FREE_STRUCTURES = 8  # How many auto-forward graphs of new structures are compiled at first sight.
+_SIGHTINGS = 16  # How often each further one runs function by function before it is compiled.
+
+
+class Unit(NamedTuple):
+    """One function's part in a pass: steps, then any Python, then buffers to clear."""
+
+    function: Function
+    steps: list[Step]
+    python: Callable[[], None] | None
+    dying: list[Buffer]
+
+    def compute(self) -> None:
+        for step in self.steps:
+            run_alone(step)
+        if self.python:
+            self.python()
+
+
+def _clear(buffers: Iterable[Buffer]) -> None:
+    for buffer in buffers:
+        if not (buffer.cleared or buffer.pinned):
+            buffer.clear()
+
+
+@functools.lru_cache(4096)
+def _sightings(structure: int) -> list[int]:
+    return [0]
+
+
+_unrepeated: collections.deque[list[int]] = collections.deque(maxlen=_FREE_STRUCTURES)
+
+
+def _worth_compiling(units: Sequence[Unit]) -> bool:
+    """Not if a program keeps making new structures, as one with trees or sentences does."""
+    count = _sightings(hash(tuple([step.graph for unit in units for step in unit.steps])))
+    count[0] += 1
+    if count[0] == 1 and (
+        len(_unrepeated) < _FREE_STRUCTURES or _unrepeated[0][0] > _SIGHTINGS * 4
+    ):
+        count[0] = _SIGHTINGS
+        _unrepeated.append(count)
+    return count[0] >= _SIGHTINGS
+
+
+class Pass:
+    def __init__(self, units: list[Unit], dynamic: bool = False) -> None:
+        self.units, self.edits = units, modes.edits
+        self.fuses = not dynamic or _worth_compiling(units)
+
+    @functools.cached_property
+    def stages(self) -> list[Callable[[], None]]:
+        stages: list[Callable[[], None]] = []
+        steps: list[Step] = []
+        dying: list[Buffer] = []
+        for unit in self.units:
+            steps += unit.steps
+            if unit.python or unit is self.units[-1]:
+                dropped = dying if unit.python else dying + unit.dying
+                if len(steps) == 1:
+                    stages.append(functools.partial(run_alone, steps[0]))
+                elif steps:
+                    stages.append(Fused(steps, dropped))
+                stages += [unit.python] if unit.python else []
+                stages.append(functools.partial(_clear, dying + unit.dying))
+                steps, dying = [], []
+            else:
+                dying += unit.dying
+        return stages
+
+    def run(self, pre_hook: Any, post_hook: Any) -> None:
+        if self.fuses and not (pre_hook or post_hook or before_function or after_function):
+            for stage in self.stages:
+                stage()
+            return
+        before, after = [*before_function.values(), pre_hook], [post_hook, *after_function.values()]
+        for unit in self.units:
+            call_between(before, unit.compute, after, unit.function)
+            _clear(unit.dying)
+
+
+def parents(function: Function) -> list[Function]:
+    return [x._parent for x in function._inputs if x._parent]
+
+
+def differentiable_parents(function: Function) -> list[Function]:
+    return [
+        x._parent for x in function._inputs if x._parent and x.need_grad and x._parent.need_grad
+    ]
+
+
+def backward_order(roots: Iterable[Function]) -> list[Function]:
+    """The functions that a gradient passes through, the deepest first."""
+    order = postorder(roots, differentiable_parents)
+    for function in order:  # Rewiring may have left depths too small.
+        for x in function._inputs:
+            if x._parent and x._parent._depth >= function._depth:
+                function._depth = x._parent._depth + 1
+    return sorted(reversed(order), key=lambda function: -function._depth)
+
+
+class Forward(Pass):
+    def __init__(self, roots: Sequence[Variable], clear_all: bool, clear_unneeded: bool) -> None:
+        order = postorder([y._parent for y in roots if y._parent], parents)
+        for function in order:
+            function._refresh()
+        members, units = set(order), []
+        kept = {y._cell.data._buffer for y in roots}
+        needed: set[Buffer] = set()
+        last_use: dict[Buffer, tuple[list[Buffer], bool]] = {}
+        for y in roots:
+            y._watched = True
+        for function in order:
+            saving = function.need_grad and not clear_all
+            unit = Unit(function, *function._forward(saving), [])
+            units.append(unit)
+            if not saving:
+                unit.dying.extend(function._stale_statistics())
+            elif clear_unneeded:
+                needed.update(function._kept_for_backward())
+            for x in function._inputs:
+                x._watched, buffer = True, x._cell.data._buffer
+                if x._parent is None or x._persistent or function._keeps_inputs:
+                    kept.add(buffer)
+                elif clear_all or clear_unneeded or x._recompute:
+                    last_use[buffer] = unit.dying, clear_all or x._recompute
+                    if not members.issuperset(x.function_references):
+                        kept.add(buffer)
+        for buffer, (dying, regardless) in last_use.items():
+            if buffer not in kept and (regardless or buffer not in needed):
+                dying.append(buffer)
+        self.drawing = [function for function in order if function._key is not None]
+        super().__init__(units)
+
+    def run(self, pre_hook: Any, post_hook: Any) -> None:
+        for function in self.drawing:
+            function._draw()
+        super().run(pre_hook, post_hook)
+
+
+class Backward(Pass):
+    """The gradient of an inner variable is replaced at its first visit; others are added to."""
+
+    def __init__(self, root: Variable, clear: bool) -> None:
+        top = root._parent
+        assert top is not None
+        order = backward_order([top]) if top.need_grad else []
+        root._watched = True
+        units, seen = [], {root._cell}
+        kept = {root._cell.data._buffer, root._cell.grad._buffer}
+        for function in order:
+            blank = [cell for cell in function._cells if cell not in seen]
+            steps = [Step(filled(c.data.shape, 0), (), [c.grad._buffer], (False,)) for c in blank]
+            wanted, adds = [], []
+            for x in function._inputs:
+                x._watched, cell = True, x._cell
+                wanted.append(x.need_grad)
+                adds.append(x._parent is None or cell in seen)
+                if x._parent is not None and wanted[-1]:
+                    seen.add(cell)
+                if clear and (x._parent is None or x._persistent or function._prohibits_clearing):
+                    kept.update((cell.data._buffer, cell.grad._buffer))
+            own, python = function._backward(tuple(wanted), adds)
+            units.append(Unit(function, steps + own, python, []))
+            kept.update(cell.data._buffer for cell in blank)
+        for unit in units if clear else ():
+            function = unit.function
+            buffers = [cell.grad._buffer for cell in function._cells]
+            if not function._is_view:
+                buffers += [cell.data._buffer for cell in function._cells]
+            unit.dying.extend(buffer for buffer in buffers if buffer not in kept)
+        self.order = order
+        self.needed = [buffer for unit in units for buffer in unit.function._read_by(unit.steps)]
+        super().__init__(units, top._ran_at_once)
+
+    def run(self, pre_hook: Any, post_hook: Any) -> None:
+        if any([buffer.cleared for buffer in self.needed]):  # noqa: C419
+            self._restore()
+        super().run(pre_hook, post_hook)
+
+    def _restore(self) -> None:
+        """Compute again what was cleared, as the `recompute` flag asks."""
+        lost = {buffer for buffer in self.needed if buffer.cleared}
+        order, again = postorder(self.order[:1], parents), []
+        for function in reversed(order):
+            if not lost.isdisjoint(function._products()):
+                again.append(function)
+                lost.update(b for x in function._inputs if (b := x._cell.data._buffer).cleared)
+        for function in reversed(again):
+            function._recompute()

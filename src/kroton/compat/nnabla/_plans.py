@@ -1,0 +1,184 @@
+"""Compile graphs over buffers, alone or many at once, and run them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import kroton as kt
+from kroton.graph.dialect import native
+from kroton.graph.traversal import ancestors
+from kroton.graph.variable import Variable
+from kroton.inplace import in_place
+from kroton.ops.contraction import Conv
+from kroton.ops.promotion import cast
+from kroton.ops.views import DimShuffle, Reshape
+
+from ._storage import Buffer, Form, form_of
+from ._templates import Graph, placeholder, shape_of
+
+_LARGE = 2**15  # The first sizes decide how a plan uses threads, so small and large share none.
+
+
+class Step(NamedTuple):
+    """One graph on buffers. Each result replaces the values of its buffer, or `adds` to them."""
+
+    graph: Graph
+    reads: Sequence[Buffer]
+    writes: Sequence[Buffer]
+    adds: tuple[bool, ...]
+
+
+@functools.lru_cache(4096)
+def _plans_like(structure: tuple[Any, ...], large: bool) -> list[Any]:
+    return []
+
+
+@native
+def _compile_alone(graph: Graph) -> Any:
+    """One plan serves all sizes, but for convolutions, whose kernels gain much from fixed ones."""
+    if any(isinstance(node.op, Conv) for node in graph.nodes):
+        return in_place(graph.inputs, graph.outputs)
+    large = any(math.prod(form.shape) >= _LARGE for form in graph.reads + graph.writes)
+    plans = _plans_like(graph.structure(), large)
+    if not plans:
+        free = {x: placeholder(x.broadcastable, x.dtype) for x in graph.inputs}
+        plans.append(in_place(list(free.values()), kt.clone(graph.outputs, free)))
+    return plans[0]
+
+
+def run_alone(step: Step) -> None:
+    graph, reads, writes, adds = step
+    if not writes:
+        return
+    if graph.plan is None:
+        graph.plan = _compile_alone(graph)
+    results = graph.plan(*map(Buffer.read, reads, graph.reads))
+    for buffer, array, form, add in zip(writes, results, graph.writes, adds, strict=True):
+        (buffer.add if add else buffer.store)(array, form)
+
+
+class Plan(NamedTuple):
+    """A compiled sequence of steps, and the slots and forms of its arguments and results."""
+
+    function: Any
+    reads: list[tuple[int, Form]]
+    writes: list[tuple[int, Form, bool]]
+
+
+def _reshaped(x: Variable, shape: tuple[int, ...]) -> Variable:
+    return x if x.sizes == shape else kt.reshape(x, shape)
+
+
+class _Tracer:
+    """Follows what each buffer, known by its slot, holds as steps are chained."""
+
+    def __init__(self, forms: dict[int, Form]) -> None:
+        self.forms = forms
+        self.arguments: dict[tuple[int, Any], tuple[Variable, Form]] = {}
+        self.channels_last: set[Variable] = set()
+        self.values: dict[int, Variable] = {}
+        self.increments: dict[int, Variable] = {}
+
+    def _argument(self, slot: int, wanted: Form) -> Variable:
+        key = slot, wanted.dtype
+        if key not in self.arguments:
+            form = self.forms.get(slot, wanted)
+            axes = form.to_stored if form.channels_last else range(len(form.shape))
+            self.arguments[key] = placeholder([form.shape[a] for a in axes], form.dtype), form
+        x, form = self.arguments[key]
+        if form.channels_last:
+            x = kt.transpose(x, form.from_stored)
+            self.channels_last.add(x)
+        return x
+
+    def read(self, slot: int, form: Form) -> Variable:
+        if slot in self.increments:
+            increment = _reshaped(self.increments.pop(slot), form.shape)
+            self.values[slot] = self.read(slot, form) + increment
+        value = self.values[slot] if slot in self.values else self._argument(slot, form)
+        return cast(_reshaped(value, form.shape), form.dtype.name)
+
+    def write(self, slot: int, value: Variable, add: bool) -> None:
+        if not add:
+            self.increments.pop(slot, None)
+            self.values[slot] = value
+            return
+        sums = self.values if slot in self.values else self.increments
+        sums[slot] = _reshaped(sums[slot], shape_of(value)) + value if slot in sums else value
+
+    def follow_layouts(self) -> None:
+        """Find the values that the engine holds channels-last, which are best stored so."""
+        for x in ancestors(self.values.values()):
+            op = x.producer
+            if x.ndim < 4 or isinstance(op, DimShuffle):
+                continue
+            if isinstance(op, Conv):
+                follows = op.role != "filters"
+            elif isinstance(op, Reshape) and x.sizes != x.operands[0].sizes:
+                follows = False
+            else:
+                follows = not self.channels_last.isdisjoint(x.operands)
+            if follows:
+                self.channels_last.add(x)
+
+
+@functools.lru_cache(256)
+@native
+def _compile(
+    steps: tuple[Any, ...], forms: tuple[tuple[int, Form], ...], dropped: frozenset[int]
+) -> Plan:
+    tracer = _Tracer(dict(forms))
+    for graph, reads, writes, adds in steps:
+        results = graph(list(map(tracer.read, reads, graph.reads)))
+        for write in zip(writes, results, adds, strict=True):
+            tracer.write(*write)
+    tracer.follow_layouts()
+    outputs, targets = [], []
+    for add, values in ((False, tracer.values), (True, tracer.increments)):
+        for slot, y in values.items():
+            if slot not in dropped:
+                turned = not add and y in tracer.channels_last and y.sizes[1] != 1
+                form = form_of(shape_of(y), y.dtype, turned)
+                outputs.append(kt.transpose(y, form.to_stored) if turned else y)
+                targets.append((slot, form, add))
+    function = in_place([x for x, _ in tracer.arguments.values()], outputs)
+    sources = [(slot, form) for (slot, _), (_, form) in tracer.arguments.items()]
+    return Plan(function, sources, targets)
+
+
+class Fused:
+    """Steps that run as one plan, which stores nothing in the buffers that are `dropped`."""
+
+    def __init__(self, steps: Sequence[Step], dropped: Collection[Buffer]) -> None:
+        self.steps, self.dropped = steps, dropped
+        self.function: Any = None
+
+    def _bind(self) -> None:
+        slots: dict[Buffer, int] = {}
+        forms, structure = [], []
+        for graph, reads, writes, adds in self.steps:
+            for buffer in reads:
+                if buffer not in slots:
+                    slots[buffer] = len(slots)
+                    if buffer.form is not None and buffer.form.channels_last:
+                        forms.append((slots[buffer], buffer.form))
+            written = tuple([slots.setdefault(buffer, len(slots)) for buffer in writes])
+            structure.append((graph, tuple([slots[buffer] for buffer in reads]), written, adds))
+        dropped = frozenset([slots[buffer] for buffer in self.dropped if buffer in slots])
+        plan, buffers = _compile(tuple(structure), tuple(forms), dropped), list(slots)
+        self.reads = [(buffers[slot], form) for slot, form in plan.reads]
+        self.writes = [
+            (buffers[slot].add if add else buffers[slot].store, form)
+            for slot, form, add in plan.writes
+        ]
+        self.function = plan.function
+
+    def __call__(self) -> None:
+        if self.function is None:
+            self._bind()
+        arguments = [b.array if b.form is form else b.read(form) for b, form in self.reads]
+        for (write, form), array in zip(self.writes, self.function(*arguments), strict=True):
+            write(array, form)

@@ -1,0 +1,228 @@
+"""A function for some shapes and arguments, as pieces of the engine's graph."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import kroton as kt
+from kroton.autodiff.absent import Fill, NullType
+from kroton.autodiff.reverse import backpropagate
+from kroton.errors import UnsupportedError
+from kroton.graph.dialect import native
+from kroton.graph.traversal import ancestors, toposort
+from kroton.graph.types import FLOATS, INTEGERS, TensorType
+from kroton.graph.variable import Constant, Variable
+from kroton.ops.broadcast import Reduce
+from kroton.ops.cloning import copy_node
+from kroton.ops.promotion import cast
+from kroton.ops.views import Declare, Dim, Identity
+
+from ._storage import Shape, form_of
+
+_SHRINKAGE = 8  # A reduction is saved for the gradient if it is this many times smaller.
+
+
+def placeholder(shape: Sequence[int | None], dtype: Any = "float32") -> Variable:
+    return TensorType(dtype, shape)()
+
+
+def shape_of(x: Variable) -> Shape:
+    return x.sizes  # type: ignore[return-value]
+
+
+def _stand_in(x: Variable) -> Variable:
+    return placeholder(shape_of(x), x.dtype)
+
+
+def _with_shape(x: Variable, shape: Shape) -> Variable:
+    return x if x.sizes == shape else Declare(shape)(x)
+
+
+def _substituted(outputs: Sequence[Variable], values: Mapping[Variable, Variable]) -> list[Any]:
+    """A copy with some variables replaced. Known sizes become constants, and need no values."""
+    copies = dict(values)
+    for node in toposort(outputs, values):
+        op, (first, *_) = node.op, node.outputs
+        if isinstance(op, Dim) and isinstance(size := node.inputs[0].sizes[op.axis], int):
+            made = [kt.constant(size, "int64")]
+        elif isinstance(op, Fill) and None not in first.static_shape:
+            made = [kt.full(first.static_shape, op.number, op.dtype)]
+        else:
+            made = copy_node(node, [copies.get(x, x) for x in node.inputs])
+        for old, new in zip(node.outputs, made, strict=True):
+            copies.setdefault(old, new)
+    return [copies.get(x, x) for x in outputs]
+
+
+class Graph:
+    """Outputs of known shapes, from those of the placeholders `offered` at the positions `used`."""
+
+    def __init__(self, offered: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        reached = set(ancestors(outputs))
+        self.used = [i for i, x in enumerate(offered) if x in reached]
+        self.inputs, self.outputs = [offered[i] for i in self.used], list(outputs)
+        self.nodes = toposort(outputs)
+        self.reads = [form_of(shape_of(x), x.dtype) for x in self.inputs]
+        self.writes = [form_of(shape_of(y), y.dtype) for y in outputs]
+        self.plan: Any = None  # For running it alone.
+
+    def __call__(self, values: Sequence[Variable]) -> list[Variable]:
+        copies = dict(zip(self.inputs, values, strict=True))
+        for node in self.nodes:
+            made = copy_node(node, [copies.get(x, x) for x in node.inputs])
+            copies.update(zip(node.outputs, made, strict=True))
+        return [copies.get(y, y) for y in self.outputs]
+
+    def structure(self) -> tuple[Any, ...]:
+        """Equal for graphs that differ only in the sizes of their inputs."""
+        numbers = {x: i for i, x in enumerate(self.inputs)}
+
+        def name(x: Variable) -> Any:
+            if isinstance(x, Constant):
+                return x.dtype, x.data.shape, x.data.tobytes()
+            return numbers.setdefault(x, len(numbers))
+
+        nodes = [(node.op, *map(name, node.inputs + node.outputs)) for node in self.nodes]
+        types = [(x.dtype, x.broadcastable) for x in numbers]
+        return *types, *nodes, *map(name, self.outputs)
+
+
+@functools.lru_cache(1024)
+def filled(shape: Shape, value: float) -> Graph:
+    return Graph([], [_with_shape(kt.full(shape, value, "float32"), shape)])
+
+
+def _shapes(inputs: Sequence[Variable], results: Sequence[Variable]) -> list[Shape]:
+    if all(None not in y.static_shape for y in results):
+        return [shape_of(y) for y in results]
+    measure = kt.function(list(inputs), [y.shape for y in results], on_unused_input="ignore")
+    found = measure(*(np.zeros(shape_of(x), x.dtype) for x in inputs))
+    return [tuple(map(int, shape)) for shape in found]
+
+
+class Template:
+    """`inputs` are `count` tensors, and then what the function holds: numbers, a random key.
+
+    `updates` maps the positions of tensors to the values that each forward writes into them.
+    """
+
+    @native
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        count: int,
+        results: Sequence[Variable],
+        updates: Mapping[int, Variable] | None = None,
+    ) -> None:
+        self.inputs, self.count = list(inputs), count
+        results = [y if y.dtype in INTEGERS else cast(y, "float32") for y in results]
+        self.shapes = _shapes(inputs, results)
+        self.results = [
+            Identity()(_with_shape(y, shape)) for y, shape in zip(results, self.shapes, strict=True)
+        ]
+        self.updates = {
+            i: _with_shape(cast(new, "float32"), shape_of(inputs[i]))
+            for i, new in (updates or {}).items()
+        }
+        self.forward = Graph(self.inputs, [*self.results, *self.updates.values()])
+
+    @functools.cached_property
+    def derivative(self) -> Derivative:
+        return Derivative(self)
+
+
+def _statistics(gradients: Sequence[Variable], moving: Sequence[Variable]) -> list[Variable]:
+    """The last small reductions in `gradients` that do not depend on `moving`."""
+    late, found = set(moving), set()
+    for x in ancestors(gradients):
+        if not late.isdisjoint(x.operands):
+            late.add(x)
+        elif isinstance(x.producer, Reduce) and x.dtype in FLOATS:
+            sizes = x.operands[0].static_shape
+            if None not in sizes and math.prod(shape_of(x)) * _SHRINKAGE <= math.prod(sizes):  # type: ignore[arg-type]
+                found.add(x)
+    return [x for x in ancestors(gradients, found) if x in found]
+
+
+class Derivative:
+    """The gradients of a template's tensors, from what is `offered`.
+
+    That is its inputs, its stored outputs, their gradients, and then what `saving` saves: that
+    graph gives the old values of the updated inputs in `overwritten`, and then statistics.
+    """
+
+    @native
+    def __init__(self, template: Template) -> None:
+        inputs, results = template.inputs, template.results
+        stored = [_stand_in(y) for y in results]
+        seeds = [placeholder(shape) for shape in template.shapes]
+        tensors = [x for x in inputs[: template.count] if x.dtype in FLOATS]
+        pairs = [(y, g) for y, g in zip(results, seeds, strict=True) if y.dtype in FLOATS]
+        terms = dict(zip(tensors, backpropagate(pairs, tensors), strict=True))
+        self.missing = {inputs.index(x): g for x, g in terms.items() if isinstance(g, NullType)}
+        whole = {
+            inputs.index(x): _with_shape(g, shape_of(x))
+            for x, g in terms.items()
+            if isinstance(g, Variable)
+        }
+        known = {}
+        for y, stand_in in zip(results, stored, strict=True):
+            while y.owner and y.sizes == stand_in.sizes:
+                known[y] = stand_in
+                if type(y.producer) not in (Identity, Declare):
+                    break
+                y = y.operands[0]
+        self.offered = [*inputs, *stored, *seeds]
+        self.gradients = dict(zip(whole, _substituted(list(whole.values()), known), strict=True))
+        gradients = list(self.gradients.values())
+        self.reads = set(Graph(self.offered, gradients).used)
+        self.overwritten = [i for i in template.updates if i in self.reads]
+        statistics = _statistics(gradients, [*stored, *seeds])
+        self._saved = {x: _stand_in(x) for x in statistics}
+        saved = [*(inputs[i] for i in self.overwritten), *statistics]
+        self.saving = Graph(inputs, template.forward.outputs + saved) if saved else template.forward
+        self.saves = len(saved)
+        self._graphs: dict[Any, tuple[Graph, list[int]]] = {}
+        self._templates: dict[Any, tuple[Template, list[int], list[int]]] = {}
+        self._template = template
+
+    def _moved(self, wanted: Sequence[bool], name: str) -> list[int]:
+        positions = list(itertools.compress(itertools.count(), wanted))
+        for i in self.missing.keys() & positions:
+            raise UnsupportedError(
+                f"{name} has no gradient for its input {i}; set need_grad=False on that "
+                f"({self.missing[i].why_null})"
+            )
+        return [i for i in positions if i in self.gradients]
+
+    def graph(self, wanted: tuple[bool, ...], saved: bool, name: str) -> tuple[Graph, list[int]]:
+        """The graph of those wanted gradients that are not zero, and whose they are."""
+        if (wanted, saved) not in self._graphs:
+            moved = self._moved(wanted, name)
+            gradients = [self.gradients[i] for i in moved]
+            if saved and self._saved:
+                gradients = _substituted(gradients, self._saved)
+            offered = [*self.offered, *self._saved.values()]
+            self._graphs[wanted, saved] = Graph(offered, gradients), moved
+        return self._graphs[wanted, saved]
+
+    def template(
+        self, wanted: tuple[bool, ...], name: str
+    ) -> tuple[Template, list[int], list[int]]:
+        """The same as a function of its own, with the positions in `offered` of its inputs."""
+        if wanted not in self._templates:
+            graph, moved = self.graph(wanted, False, name)
+            source = self._template
+            held = {*range(source.count, len(source.inputs)), *self.overwritten}
+            seeds = range(len(self.offered) - len(source.results), len(self.offered))
+            tensors = [*seeds, *(i for i in graph.used if i not in held and i not in seeds)]
+            order = [*tensors, *(i for i in graph.used if i in held)]
+            made = Template([self.offered[i] for i in order], len(tensors), graph.outputs)
+            self._templates[wanted] = made, order, moved
+        return self._templates[wanted]

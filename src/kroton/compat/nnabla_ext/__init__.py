@@ -1,0 +1,1 @@
+"""NNabla's extensions. Import it as `nnabla_ext`, after `compat.install()`."""

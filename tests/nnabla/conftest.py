@@ -1,0 +1,5 @@
+"""Serve the drop-in."""
+
+import kroton.compat
+
+kroton.compat.install()
