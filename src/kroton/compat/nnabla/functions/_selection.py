@@ -1,0 +1,142 @@
+"""Gathering and scattering by index or by mask."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import kroton as kt
+
+from .._declare import Effects, require
+from .._nd_array import NdArray
+from .._variable import Variable
+from ._common import Tensor, axis_of, declare, has_shape, same_rank, shape_of
+
+
+def _grid(shape: tuple[int, ...]) -> list[Tensor]:
+    return list(kt.meshgrid(*map(kt.arange, shape), indexing="ij", sparse=True))
+
+
+def _as_variable(indices: Any) -> Any:
+    if isinstance(indices, Variable | NdArray):
+        return indices
+    return Variable.from_numpy_array(np.asarray(indices, int))
+
+
+def _per_axis(indices: Tensor) -> tuple[Tensor, ...]:
+    require(indices.ndim >= 1, "the indices need a first axis with an entry for each indexed axis")
+    return tuple(indices[i] for i in range(shape_of(indices)[0]))
+
+
+@declare("Embed", inputs=2, indices="x0")
+def embed(x0: Tensor, w: Tensor) -> Tensor:
+    return kt.embedding(w, x0)
+
+
+@declare("Gather", inputs=2, indices="Indices", unset={"axis": 0, "batch_dims": 0})
+def gather(x: Tensor, Indices: Tensor, axis: Any = None, batch_dims: Any = None) -> Tensor:
+    """`take` along `axis`, with separate indices for each place on the first `batch_dims` axes."""
+    axis = axis_of(x, axis)
+    if not batch_dims:
+        return kt.take(x, Indices, axis)
+    batch = shape_of(x)[:batch_dims]
+    fits = 0 < batch_dims <= axis and shape_of(Indices)[:batch_dims] == batch
+    require(fits, "the batch axes must come before axis, and be those of the indices too")
+    own = Indices.ndim - batch_dims
+    lines = _grid(shape_of(x)[:axis] + (1,) * own)[:axis]
+    return x[(*lines, kt.expand_dims(Indices, list(range(batch_dims, axis))))]
+
+
+@declare("GatherNd", name="gather_nd", inputs=2, indices="indices")
+def _gather_nd(x: Tensor, indices: Tensor) -> Tensor:
+    return x[_per_axis(indices)]
+
+
+def gather_nd(data: Any, indices: Any) -> Any:
+    """`data[*indices]`."""
+    return _gather_nd(data, _as_variable(indices))
+
+
+@declare("ScatterNd", name="scatter_nd", inputs=3, indices="indices")
+def _scatter_nd(
+    data: Tensor, indices: Tensor, out: Tensor | None = None, shape: Any = None, add: bool = False
+) -> Effects:
+    target = (kt.zeros(shape) if out is None else out)[_per_axis(indices)]
+    has_shape(data, shape_of(target), "the data")
+    y = kt.inc_subtensor(target, data) if add else kt.set_subtensor(target, data)
+    return Effects(y, {} if out is None else {out: y})
+
+
+def scatter_nd(
+    data: Any, indices: Any, shape: Any = None, out: Any = None, add: bool = False
+) -> Any:
+    """Write `data` at `indices` into zeros of this `shape`, or into `out`."""
+    if (shape is None) == (out is None):
+        raise TypeError("give either shape or out")
+    if out is not None and not isinstance(out, Variable | NdArray):
+        raise TypeError(f"out must be a Variable or an NdArray, not {type(out).__name__}")
+    sizes = [int(size) for size in (shape if out is None else out.shape)]
+    return _scatter_nd(data, _as_variable(indices), out, sizes, add)
+
+
+@declare("ScatterAdd", inputs=3, indices="indices", unset={"axis": 0})
+def scatter_add(x0: Tensor, indices: Tensor, x1: Tensor, axis: Any = None) -> Tensor:
+    """`x0` with each element of `x1` added at its index along `axis`."""
+    same_rank(x0, indices, x1)
+    places = _grid(shape_of(indices))
+    places[axis_of(x0, axis)] = indices
+    return kt.inc_subtensor(x0[tuple(places)], x1[tuple(map(slice, shape_of(indices)))])
+
+
+@declare("BoolFill", inputs=2, numbers="value")
+def bool_fill(data: Tensor, mask: Tensor, value: Any = 0) -> Tensor:
+    return kt.where(kt.broadcast_to(kt.not_equal(mask, 0), shape_of(data)), value, data)
+
+
+@declare("BoolScatter", inputs=3)
+def bool_scatter(input: Tensor, mask: Tensor, output: Tensor | None = None) -> Effects:
+    """Put the rows of `input`, in turn, where `mask` is true: into zeros, or into `output`."""
+    count, *row = shape_of(input)
+    base = kt.zeros((*shape_of(mask), *row)) if output is None else output
+    if not count:
+        return Effects(base, {})
+    flags = kt.not_equal(mask, 0)
+    turns = kt.reshape(kt.cumsum(flags) - 1, shape_of(mask))
+    spread = kt.reshape(kt.take(input, turns, 0, "clip"), shape_of(base))
+    y = kt.where(kt.expand_dims(flags, list(range(mask.ndim, base.ndim))), spread, base)
+    return Effects(y, {} if output is None else {output: y})
+
+
+def values_of(x: Any) -> np.ndarray:
+    """What an input holds now, for the functions whose shapes depend on it."""
+    return (x.data if isinstance(x, Variable) else x).get_data("r")
+
+
+def _first_hits(mask: Tensor, count: int) -> Tensor:
+    """The flat positions of the first `count` elements that are not zero."""
+    return kt.argsort(kt.equal(mask, 0), None)[:count]
+
+
+@declare("BoolGather", name="bool_gather", inputs=2)
+def _bool_gather(input: Tensor, mask: Tensor, count: int = 0) -> Tensor:
+    leading, rest = shape_of(input)[: mask.ndim], shape_of(input)[mask.ndim :]
+    has_shape(mask, leading, "the mask")
+    lines = kt.reshape(input, (math.prod(leading), *([math.prod(rest)] if rest else [])))
+    return lines[_first_hits(mask, count)]
+
+
+def bool_gather(input: Any, mask: Any, n_outputs: int = -1, outputs: Any = None) -> Any:
+    """The rows of `input` where `mask` is true: as many as it selects when this is called."""
+    return _bool_gather(input, mask, int(np.count_nonzero(values_of(mask))), n_outputs, outputs)
+
+
+@declare("NonZero", name="nonzero")
+def _nonzero(x: Tensor, count: int = 0) -> Tensor:
+    return kt.stack(kt.unravel_index(_first_hits(x, count), shape_of(x)))
+
+
+def nonzero(x: Any, n_outputs: int = -1, outputs: Any = None) -> Any:
+    """The positions of what is not zero: as many as there are when this is called."""
+    return _nonzero(x, int(np.count_nonzero(values_of(x))), n_outputs, outputs)
