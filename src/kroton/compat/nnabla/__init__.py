@@ -25,6 +25,7 @@ from .callback import (
     unset_solver_pre_hook,
 )
 from .context import Context, context_scope, get_current_context, set_default_context
+from .grad import grad
 from .logger import logger
 from .parameter import (
     clear_parameters,

@@ -110,6 +110,12 @@ class Declaration:
         except TypeError as error:
             raise TypeError(f"{self.type_name}: {error}") from None
 
+    def with_defaults(self, arguments: dict[str, Any]) -> Function:
+        given = self.defaults | arguments
+        if not arguments.keys() <= set(self.arguments) <= given.keys():
+            raise TypeError(f"{self.type_name} takes {self.arguments}, not {list(arguments)}")
+        return self.instance({name: given[name] for name in self.arguments})
+
     def instance(
         self, arguments: dict[str, Any], absent: tuple[int, ...] | None = None
     ) -> Function:

@@ -117,7 +117,7 @@ def backward_order(roots: Iterable[Function]) -> list[Function]:
         for x in function._inputs:
             if x._parent and x._parent._depth >= function._depth:
                 function._depth = x._parent._depth + 1
-    return sorted(reversed(order), key=lambda function: -function._depth)
+    return sorted(order, key=lambda function: function._depth)[::-1]
 
 
 class Forward(Pass):

@@ -123,12 +123,10 @@ def _construct(type_name: str, ctx: Context, *args: Any, **kwargs: Any) -> Funct
     if type_name == "Sink":
         return Sink("Sink", {"one_input_grad": [*args, *kwargs.values(), True][0]})
     declared = DECLARED[type_name].declared
-    given = declared.defaults | dict(zip(declared.arguments, args, strict=False)) | kwargs
-    lacking = [name for name in declared.arguments if name not in given]
-    if lacking or len(args) > len(declared.arguments) or kwargs.keys() - declared.arguments:
+    if len(args) > len(declared.arguments):
         raise TypeError(f"{type_name} takes a context, and then {declared.arguments}")
     with context_scope(ctx):
-        return declared.instance({name: given[name] for name in declared.arguments})
+        return declared.with_defaults(dict(zip(declared.arguments, args, strict=False)) | kwargs)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,1 @@
+"""The helpers that backward functions are written with."""

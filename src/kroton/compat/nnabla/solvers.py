@@ -1,0 +1,3 @@
+"""The usual name for the contents of `nnabla.solver`."""
+
+from .solver import *  # noqa: F403
