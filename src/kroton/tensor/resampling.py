@@ -17,7 +17,7 @@ from kroton.ops.functions import floor, maximum, minimum, where
 from kroton.ops.gather import Gather
 from kroton.ops.promotion import cast
 from kroton.ops.views import Iota, iota_along, pad_rank, restore_axes
-from kroton.tensor.arguments import Extent, as_shape, extent, extents, larger
+from kroton.tensor.arguments import Extent, as_axis, as_shape, extent, extents, larger
 from kroton.tensor.elementwise import as_float, clip
 from kroton.tensor.indexing import take
 from kroton.tensor.pooling import interpolate, upsample
@@ -84,6 +84,30 @@ def sample_at(
             term = term * restore_axes(functools.reduce(operator.mul, shares), rest)
         terms.append(term)
     return functools.reduce(operator.add, terms)
+
+
+@native
+def interpolate_cubic(
+    x: Any, positions: Any, axis: int = -1, slope: float = -0.75, *, inside_only: bool = False
+) -> Variable:
+    """`interpolate` by Keys's cubic kernel, which has this `slope` at a distance of 1.
+
+    The ends are repeated or, with `inside_only`, the weights of the other elements are scaled up.
+
+    >>> interpolate_cubic([0.0, 1.0, 4.0, 9.0], [1.5], slope=-0.5).eval()
+    array([2.25], dtype=float32)
+    """
+    x = as_float(x)
+    axis, positions = as_axis(axis, x.ndim), cast(positions, x.dtype)[:, None]
+    taps = floor(positions) + cast(Iota()(4) - 1, x.dtype)
+    d, indices = abs(positions - taps), cast(taps, "int64")
+    near, far = ((slope + 2) * d - slope - 3) * d * d + 1, slope * (((d - 5) * d + 8) * d - 4)
+    weights = where(d <= 1, near, far)
+    if inside_only:
+        weights = where((indices >= 0) & (indices < extent(x, axis)), weights, 0)
+        weights = weights / weights.sum(1, keepdims=True)
+    weights = restore_axes(weights, range(2, x.ndim - axis + 1))
+    return (take(x, indices, axis, "clip") * weights).sum(axis + 1)
 
 
 def _resized(x: Variable, axis: int, new: Extent, mode: str, align: str) -> Variable:

@@ -75,7 +75,9 @@ def _batch_normalization(
 
 def _activated(y: Tensor, z: Tensor | None, nonlinearity: str, *options: float) -> Tensor:
     has_shape(z, shape_of(y), "z")
-    return chosen(_NONLINEARITIES, nonlinearity, "nonlinearity")(y if z is None else y + z, *options)
+    return chosen(_NONLINEARITIES, nonlinearity, "nonlinearity")(
+        y if z is None else y + z, *options
+    )
 
 
 @declare("FusedBatchNormalization", name="fused_batch_normalization", inputs=6)
@@ -152,7 +154,9 @@ def _completed(
         raise ValueError(f"beta and gamma must have the shape {shape}")
     if batch_stat and any(getattr(s, "parent", None) is not None for s in (mean, variance)):
         raise ValueError("with batch_stat, the mean and the variance must not have a parent")
-    return Variable(shape) if mean is None else mean, Variable(shape) if variance is None else variance
+    return Variable(shape) if mean is None else mean, Variable(
+        shape
+    ) if variance is None else variance
 
 
 def batch_normalization(
@@ -197,7 +201,9 @@ def fused_batch_normalization(
     shape = statistics_shape(x.shape, axes)
     beta, gamma = (constant(n, shape) if p is None else p for n, p in enumerate((beta, gamma)))
     options = listed(axes), decay_rate, eps, batch_stat, nonlinearity
-    return _fused_batch_normalization(x, beta, gamma, *running, z, *options, 3 if output_stat else 1)
+    return _fused_batch_normalization(
+        x, beta, gamma, *running, z, *options, 3 if output_stat else 1
+    )
 
 
 def sync_batch_normalization(

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
+
+import numpy as np
 
 import kroton as kt
 from kroton.nn import vision
@@ -14,6 +17,7 @@ from ._arrays import transpose
 from ._common import (
     Ints,
     Tensor,
+    along,
     channels_back,
     channels_first,
     chosen,
@@ -25,6 +29,12 @@ from ._common import (
 from ._pooling import on_spatial_axes
 
 _MODES = {"linear": "linear", "nearest": "floor"}
+_ROUNDINGS = {
+    "round_prefer_floor": lambda x: kt.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: kt.floor(x + 0.5),
+    "floor": kt.floor,
+    "ceil": kt.ceil,
+}
 
 
 @declare("Interpolate", name="interpolate")
@@ -70,6 +80,61 @@ def interpolate(
         output_size = [math.floor(n * factor) for n, factor in zip(sizes, scale, strict=True)]
     alignment = align_corners, half_pixel, half_pixel_for_nn
     return _interpolate(x, output_size, mode, *alignment, channel_last)
+
+
+def _source_positions(kind: str, old: int, new: int, scale: float, roi: Any) -> Tensor:
+    """Where each element of a resized axis reads, by one of ONNX's conventions."""
+    steps, (start, end) = kt.arange(new, dtype="float32"), roi
+    centres = (steps + 0.5) / scale
+    spread = steps * (end - start) * (old - 1) / max(new - 1, 1)
+    conventions = {
+        "half_pixel": centres - 0.5,
+        "pytorch_half_pixel": centres - 0.5 if new > 1 else steps,
+        "align_corners": spread,
+        "asymmetric": steps / scale,
+        "tf_half_pixel_for_nn": centres,
+        "tf_crop_and_resize": (start if new > 1 else (start + end) / 2) * (old - 1) + spread,
+    }
+    return chosen(conventions, kind, "coordinate_transformation_mode")
+
+
+@declare(
+    "ONNXResize", unset={"cubic_coeff_a": -0.75, "exclude_outside": 0, "extrapolation_value": 0.0}
+)
+def onnx_resize(
+    x: Tensor,
+    roi: Any = (),
+    scales: Any = (),
+    sizes: Ints = (),
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: Any = None,
+    exclude_outside: Any = None,
+    extrapolation_value: Any = None,
+    nearest_mode: str = "round_prefer_floor",
+) -> Tensor:
+    """ONNX's `Resize`."""
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    require(sorted(map(len, (scales, sizes))) == [0, x.ndim], "give scales or sizes for all axes")
+    require(not crops or len(roi) == 2 * x.ndim, "roi must have a start and an end for each axis")
+    rounded = chosen(_ROUNDINGS, nearest_mode, "nearest_mode")
+    readers = {
+        "nearest": lambda x, at, axis: kt.take(x, kt.astype(rounded(at), "int64"), axis, "clip"),
+        "linear": kt.interpolate,
+        "cubic": functools.partial(
+            resampling.interpolate_cubic, slope=cubic_coeff_a, inside_only=bool(exclude_outside)
+        ),
+    }
+    read, outside = chosen(readers, mode, "mode"), kt.constant(False)
+    for axis, old in enumerate(shape_of(x)):
+        scale = scales[axis] if scales else sizes[axis] / old
+        if scale != 1:
+            new = sizes[axis] if sizes else int(np.float32(scale) * np.float32(old))
+            part = roi[axis :: x.ndim] if crops else (0, 1)
+            places = _source_positions(coordinate_transformation_mode, old, new, scale, part)
+            x = read(x, places, axis)
+            outside |= along((places < 0) | (places > old - 1), x, axis)
+    return kt.where(outside, extrapolation_value, x) if crops else x
 
 
 @declare("AffineGrid")

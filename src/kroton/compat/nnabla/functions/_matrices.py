@@ -36,7 +36,7 @@ def batch_cholesky(x: Tensor, upper: bool = False) -> Tensor:
 
 @declare("Affine", inputs=3)
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None, base_axis: int = 1) -> Tensor:
-    """The axes of `x` from `base_axis` on are one vector, which the first axis of `weight` takes."""
+    """The axes of `x` from `base_axis` on are one vector, for the first axis of `weight`."""
     lines, units = rows(x, base_axis), shape_of(weight)[1:]
     *batch, features = shape_of(lines)
     require(weight.ndim >= 2, "the weight needs at least two axes")

@@ -91,7 +91,9 @@ def layer_normalization(
     return _layer_normalization(x, beta, gamma, axes, eps, *absent, _count(output_stat))
 
 
-@declare("InstanceNormalization", name="instance_normalization", inputs=3, unset={"channel_axis": 1})
+@declare(
+    "InstanceNormalization", name="instance_normalization", inputs=3, unset={"channel_axis": 1}
+)
 def _instance_normalization(
     x: Tensor,
     beta: Tensor | None = None,
@@ -237,7 +239,9 @@ def mean_subtraction(
 @declare("ClipGradByValue", inputs=3)
 def clip_grad_by_value(x: Tensor, min: Tensor, max: Tensor) -> Tensor:
     same_shape(x, min, max)
-    return with_gradient(x, [x, min, max], lambda g, y, x, *limits: [kt.clip(g, *limits), None, None])
+    return with_gradient(
+        x, [x, min, max], lambda g, y, x, *limits: [kt.clip(g, *limits), None, None]
+    )
 
 
 @declare("ClipGradByNorm", unset={"clip_norm": 1.0, **ALL_AXES})

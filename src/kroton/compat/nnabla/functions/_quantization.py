@@ -16,7 +16,6 @@ from ._arithmetic import sign as signum
 from ._common import (
     Ints,
     Tensor,
-    along,
     chosen,
     declare,
     other_axes,

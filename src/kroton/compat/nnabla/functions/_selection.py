@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -107,36 +106,3 @@ def bool_scatter(input: Tensor, mask: Tensor, output: Tensor | None = None) -> E
     spread = kt.reshape(kt.take(input, turns, 0, "clip"), shape_of(base))
     y = kt.where(kt.expand_dims(flags, list(range(mask.ndim, base.ndim))), spread, base)
     return Effects(y, {} if output is None else {output: y})
-
-
-def values_of(x: Any) -> np.ndarray:
-    """What an input holds now, for the functions whose shapes depend on it."""
-    return (x.data if isinstance(x, Variable) else x).get_data("r")
-
-
-def _first_hits(mask: Tensor, count: int) -> Tensor:
-    """The flat positions of the first `count` elements that are not zero."""
-    return kt.argsort(kt.equal(mask, 0), None)[:count]
-
-
-@declare("BoolGather", name="bool_gather", inputs=2)
-def _bool_gather(input: Tensor, mask: Tensor, count: int = 0) -> Tensor:
-    leading, rest = shape_of(input)[: mask.ndim], shape_of(input)[mask.ndim :]
-    has_shape(mask, leading, "the mask")
-    lines = kt.reshape(input, (math.prod(leading), *([math.prod(rest)] if rest else [])))
-    return lines[_first_hits(mask, count)]
-
-
-def bool_gather(input: Any, mask: Any, n_outputs: int = -1, outputs: Any = None) -> Any:
-    """The rows of `input` where `mask` is true: as many as it selects when this is called."""
-    return _bool_gather(input, mask, int(np.count_nonzero(values_of(mask))), n_outputs, outputs)
-
-
-@declare("NonZero", name="nonzero")
-def _nonzero(x: Tensor, count: int = 0) -> Tensor:
-    return kt.stack(kt.unravel_index(_first_hits(x, count), shape_of(x)))
-
-
-def nonzero(x: Any, n_outputs: int = -1, outputs: Any = None) -> Any:
-    """The positions of what is not zero: as many as there are when this is called."""
-    return _nonzero(x, int(np.count_nonzero(values_of(x))), n_outputs, outputs)

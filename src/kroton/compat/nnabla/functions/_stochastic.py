@@ -35,7 +35,9 @@ def rand(
 
 
 @declare("Randint", inputs=0, random=True)
-def randint(low: int = 0, high: int = 1, shape: Ints = (), seed: int = -1, *, rng: Stream) -> Tensor:
+def randint(
+    low: int = 0, high: int = 1, shape: Ints = (), seed: int = -1, *, rng: Stream
+) -> Tensor:
     require(high > low, f"high ({high}) must be above low ({low})")
     return rng.integers(shape, int(low), int(high), "int32")
 
@@ -79,11 +81,13 @@ def dropout(x: Tensor, p: float = 0.5, seed: int = -1, *, rng: Stream) -> Tensor
 def random_choice(
     x: Tensor, w: Tensor, shape: Ints = (), replace: bool = True, seed: int = -1, *, rng: Stream
 ) -> Tensor:
-    """Pick from the last axis of `x` in proportion to `w`, which gets the gradient that `x` does."""
+    """Pick from the last axis of `x` in proportion to `w`, which gets the same gradient."""
     same_shape(x, w)
     *batch, count = shape_of(x)
     sizes = tuple(shape) or (1,)
-    require(replace or math.prod(sizes) <= count, "there are too few values to pick without repeats")
+    require(
+        replace or math.prod(sizes) <= count, "there are too few values to pick without repeats"
+    )
     picks = rng.choice(count, (math.prod(sizes),), replace, w)
     picked = kt.take_along_axis(x + straight_through(kt.zeros_like(w), w), picks)
     return kt.reshape(picked, (*batch, *sizes))
