@@ -154,8 +154,6 @@ def test_dtypes_that_differ_from_the_native_ones():
         lambda x: pool.pool_2d(x, (2, 2), False, pad=(1, 1)),
         lambda x: extra_ops.Unique(axis=1)(x),
         lambda x: x.sort(order="field"),
-        lambda x: theano.function([x], x, profile=True),
-        lambda x: theano.printing.debugprint(x, depth=2),
         lambda x: theano.In(x, implicit=True),
     ],
 )

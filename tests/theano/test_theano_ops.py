@@ -1,10 +1,13 @@
-"""Extending Theano: user Ops, scalar ops and OpFromGraph."""
+"""Extending Theano: user Ops, scalar ops, OpFromGraph, C code and graph rewrites."""
+
+import shutil
 
 import numpy as np
 import pytest
 import theano.tensor as T
 from theano.gof.null_type import NullType
 from theano.gradient import DisconnectedType
+from theano.tensor.opt import register_canonicalize
 
 import theano
 from theano import gradient
@@ -232,6 +235,19 @@ def test_grad_method_receives_lists():
     close(T.grad((Second()(x, y) ** 2).sum(), y).eval({x: [0.0], y: [1.0, 2.0]}), [2, 4])
 
 
+def test_make_thunk_may_defer_to_the_parent_class():
+    class Checked(Times):
+        thunks = 0
+
+        def make_thunk(self, *args, **kwargs):
+            Checked.thunks += 1
+            return super().make_thunk(*args, **kwargs)
+
+    x = T.dvector()
+    close(theano.function([x], Checked(3)(x + 1) + 1)([1, 2]), [7, 10])
+    assert Checked.thunks >= 1
+
+
 def test_utilities_that_op_authors_reach_for():
     assert theano.configdefaults.local_bitwidth() in (32, 64)
     assert theano.configdefaults.python_int_bitwidth() in (32, 64)
@@ -347,3 +363,94 @@ def test_scalar_op_lifted_by_elemwise():
     close(value, np.exp(-np.hypot(a, b)))
     close(g, (-value * b / np.hypot(a, b)).sum(0))
     assert hypot(T.fvector(), T.bscalar()).dtype == "float32"
+
+
+class RunningTotal(theano.Op):
+    __props__ = ("start",)
+
+    def __init__(self, start):
+        self.start = start
+
+    def make_node(self, x):
+        return theano.Apply(self, [x], [x.type()])
+
+    def c_code_cache_version(self):
+        return (1,)
+
+    def c_support_code(self):
+        return "static double plus(double a, double b) { return a + b; }"
+
+    def c_code(self, node, name, inputs, outputs, sub):
+        (x,), (z,) = inputs, outputs
+        return f"""
+        if (PyArray_DIM({x}, 0) == 0) {{
+            PyErr_SetString(PyExc_ValueError, "nothing to add");
+            {sub["fail"]};
+        }}
+        Py_XDECREF({z});
+        {z} = (PyArrayObject*)PyArray_EMPTY(1, PyArray_DIMS({x}), PyArray_TYPE({x}), 0);
+        if (!{z}) {sub["fail"]};
+        {{
+            double total = {self.start};
+            for (npy_intp i = 0; i < PyArray_DIM({x}, 0); ++i) {{
+                total = plus(total, *(dtype_{x}*)PyArray_GETPTR1({x}, i));
+                *(dtype_{z}*)PyArray_GETPTR1({z}, i) = total;
+            }}
+        }}"""
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+@pytest.mark.parametrize("offset", [1, 5])
+def test_op_that_has_only_c_code(offset):
+    x, a = T.dvector(), rand(6)
+    f = theano.function([x], RunningTotal(offset)(x))
+    close(f(a[::-2]), offset + a[::-2].cumsum())
+    with pytest.raises(ValueError, match="nothing to add"):
+        f(np.zeros(0))
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_c_op_with_its_own_header_and_a_library(tmp_path):
+    (tmp_path / "lengths.h").write_text("#include <math.h>\n#define plus hypot\n")
+
+    class RunningLength(RunningTotal):
+        def c_support_code(self):
+            return ""
+
+        def c_headers(self):
+            return ["lengths.h"]
+
+        def c_header_dirs(self):
+            return [str(tmp_path)]
+
+        def c_libraries(self):
+            return ["m"]
+
+        def c_code_cache_version(self):
+            return ()
+
+    x = T.dvector()
+    close(theano.function([x], RunningLength(0)(x))([3, 4, 12]), [3, 5, 13])
+
+
+def test_registered_local_optimizer():
+    class Stacked(Times):
+        pass
+
+    @register_canonicalize
+    @theano.gof.local_optimizer([Stacked])
+    def local_collapse_stacked(node):
+        below = node.inputs[0].owner if isinstance(node.op, Stacked) else None
+        if below and isinstance(below.op, Stacked):
+            return [Stacked(node.op.factor * below.op.factor)(below.inputs[0])]
+        return False
+
+    x = T.dvector()
+    y = Stacked(2)(Stacked(3)(Stacked(5)(x)))
+    without = theano.compile.get_default_mode().excluding("local_collapse_stacked")
+    for mode, factors in [(None, [30]), (without, [5, 3, 2])]:
+        f = theano.function([x], y, mode=mode)
+        nodes = f.maker.fgraph.toposort()
+        assert [n.op.factor for n in nodes if isinstance(n.op, Stacked)] == factors
+        close(f([1, 2]), [30, 60])
+    assert y.owner.op.factor == 2  # the graph that the user built is left alone

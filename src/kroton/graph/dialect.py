@@ -20,6 +20,11 @@ def current_dialect() -> str:
     return _building.get() or "native"
 
 
+def is_building() -> bool:
+    """Whether a library call is under way, as opposed to the user's own code."""
+    return _building.get() is not None
+
+
 def default_float() -> str:
     return config.theano_float if current_dialect() == "theano" else "float32"
 

@@ -43,7 +43,8 @@ def evaluate(outputs: Sequence[Variable], given: Mapping[Variable, Any]) -> list
                 pending += reversed(missing)
                 continue
             operands = [values[operand] for operand in needed]
-            results = operands if isinstance(node.op, Choice) else run_node(node, operands)
+            chosen = isinstance(node.op, Choice)
+            results = operands if chosen else run_node(node, operands, "py")
             for output, result in zip(node.outputs, results, strict=True):
                 values.setdefault(output, result)
     return [values[x] for x in outputs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ import numpy as np
 
 from kroton.config import config
 from kroton.errors import GraphTypeError, MissingInputError, UnsupportedError
+from kroton.graph import thunks
 from kroton.graph.requirements import Needs, failure
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN, Size
@@ -35,6 +37,10 @@ class Op:
     `grad(inputs, output_grads)`. `__props__` names the attributes that make two instances equal,
     so that their duplicate uses merge. With `infer_shape(node, shapes)`, asking for the shape of
     the result does not run the operation.
+
+    In place of `perform` there may be `c_code(node, name, inputs, outputs, sub)`, which gives C++
+    over NumPy's C API and is built by the system's compiler, or `make_thunk`. An operation that
+    writes to its input `i` for its output `o` says so by `destroy_map = {o: [i]}`, and gets a copy.
     """
 
     __props__: ClassVar[tuple[str, ...] | None] = None
@@ -53,6 +59,28 @@ class Op:
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
         """Compute with NumPy, storing result `i` in `output_storage[i][0]`."""
         raise UnsupportedError(f"{self} cannot run: it has no perform method")
+
+    def prepare_node(self, node: Apply, storage_map: Any, compute_map: Any, impl: Any) -> None:
+        """Called once, before `node` first runs."""
+
+    def get_params(self, node: Apply) -> Any:
+        """With a `params_type`: a last argument for `perform`, and `sub["params"]` in C code."""
+        if not hasattr(getattr(self, "params_type", None), "get_params"):
+            raise UnsupportedError(f"{self} has no get_params method")
+        return self.params_type.get_params(self)  # type: ignore[attr-defined]
+
+    def make_thunk(
+        self, node: Apply, storage_map: Any, compute_map: Any, no_recycling: Any, impl: Any = None
+    ) -> Callable[[], Any]:
+        """A function that computes `storage_map[y][0]` for each output `y`, from the inputs'."""
+        self.prepare_node(node, storage_map, compute_map, impl or "py")
+        return thunks.as_thunk(thunks.best_runner(node, impl), node, storage_map, compute_map)
+
+    def _runs_in_python(self) -> bool:
+        return getattr(self.perform, "__func__", None) is not Op.perform
+
+    def _c_body(self, *arguments: Any) -> str:
+        return self.c_code(*arguments)  # type: ignore[attr-defined]
 
     def do_constant_folding(self, node: Apply) -> bool:
         """Whether `function` may run a node whose inputs are constant once, and keep its result."""
@@ -84,16 +112,41 @@ class Op:
         return type(self).__name__ + (f"{{{details}}}" if details else "")
 
 
-def run_node(node: Apply, values: Sequence[Any]) -> list[Any]:
-    """Call `perform`, and hold its results to the declared types. `values` are never written."""
+def _runner(node: Apply, impl: str | None) -> thunks.Runner:
+    runners = vars(node).setdefault("_evaluators", {})  # Pickles and copies leave this out.
+    if impl not in runners:
+        if type(node.op).make_thunk is Op.make_thunk:
+            node.op.prepare_node(node, None, None, impl or "py")
+            runners[impl] = thunks.best_runner(node, impl)
+        else:
+            runners[impl] = thunks.thunk_runner(node, impl)
+    return runners[impl]
+
+
+def _private(node: Apply, values: Sequence[Any]) -> list[Any]:
+    """`values`, with copies of those that the node writes to, or could keep inside an object."""
     values = list(values)
+    if not all(isinstance(y.type, TensorType) for y in node.outputs):
+        values = [np.array(x) if isinstance(x, np.ndarray) else x for x in values]
     for positions in getattr(node.op, "destroy_map", {}).values():
         for position in positions:
-            values[position] = np.array(values[position])
-    cells: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, values, cells)
+            values[position] = copy.deepcopy(values[position])
+    return values
+
+
+def run_node(node: Apply, values: Sequence[Any], impl: str | None = None) -> list[Any]:
+    """Run a node, and hold its results to the declared types. `values` are never written.
+
+    With `impl="py"`, an operation that has both `perform` and C code runs the former.
+    """
+    if isinstance(node.op, Primitive):
+        cells: list[list[Any]] = [[None]]
+        node.op.perform(node, list(values), cells)
+        found: Sequence[Any] = cells[0]
+    else:
+        found = _runner(node, impl)(*_private(node, values))
     results = []
-    for index, (output, (value,)) in enumerate(zip(node.outputs, cells, strict=True)):
+    for index, (output, value) in enumerate(zip(node.outputs, found, strict=True)):
         try:
             results.append(output.type.filter(value, allow_downcast=True))
         except TypeError as error:
@@ -125,7 +178,7 @@ def _compute_test_values(node: Apply) -> None:
             if config.test_values == "warn":
                 warnings.warn(message, stacklevel=3)
             return
-    for output, value in zip(node.outputs, run_node(node, values), strict=True):
+    for output, value in zip(node.outputs, run_node(node, values, "py"), strict=True):
         output.tag.test_value = value
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from kroton.config import config
 from kroton.errors import GraphTypeError
-from kroton.graph.dialect import current_dialect
+from kroton.graph.dialect import current_dialect, is_building
 from kroton.graph.pickling import GraphObject
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.types import TensorType, Type, dtype_name
@@ -86,7 +86,7 @@ class Variable(GraphObject):
     shape: integers and `UNKNOWN` in a user's graph, expressions in a frozen one.
     """
 
-    __array_ufunc__ = None  # Makes `array + variable` call `Variable.__radd__`.
+    __array_priority__ = 1000  # Makes `array + variable` call `Variable.__radd__`.
     weak = False  # A size, or arithmetic on sizes: natively it never widens a float.
 
     def __init__(
@@ -141,7 +141,13 @@ class Variable(GraphObject):
             return str(self)
         return f"<{self.name or self.producer or 'tensor'}: {self.dtype}{list(self.sizes)}>"
 
-    def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        # To NumPy, Theano's variables were plain objects: `np.exp(x)` called `x.exp()`.
+        by_user = config.dialect == "theano" and not is_building()
+        if by_user and (dtype is None or np.dtype(dtype).hasobject):
+            holder = np.empty((), object)
+            holder[()] = self
+            return holder
         raise GraphTypeError(
             f"{self!r} is symbolic and has no values; evaluate it with .eval() or a function"
         )

@@ -1,5 +1,6 @@
 """Theano 1.0's interface on kroton's engine. Import it as `theano`, after `compat.install()`."""
 
+import importlib
 import sys
 
 from . import (
@@ -13,14 +14,52 @@ from . import (
     ifelse,
     misc,
     printing,
+    raise_op,
     scalar,
     scan_module,
     tensor,
+    tests,
+    version,
 )
-from .compile import In, Mode, OpFromGraph, Out, Param, as_op, function, shared
+from .compile import (
+    In,
+    Mode,
+    OpFromGraph,
+    Out,
+    Param,
+    ProfileStats,
+    SymbolicInput,
+    SymbolicOutput,
+    as_op,
+    function,
+    predefined_linkers,
+    predefined_modes,
+    predefined_optimizers,
+    shared,
+)
 from .configdefaults import config
 from .configparser import change_flags
-from .gof import Apply, Constant, Op, Type, Variable
+from .gof import (
+    Apply,
+    CLinker,
+    Constant,
+    Container,
+    FunctionGraph,
+    Generic,
+    InconsistencyError,
+    Linker,
+    Op,
+    OpenMPOp,
+    OpWiseCLinker,
+    PerformLinker,
+    Type,
+    Variable,
+    generic,
+    object2,
+    opt,
+    toolbox,
+    utils,
+)
 from .gof.graph import clone_output as clone
 from .gradient import Lop, Rop, grad, subgraph_grad
 from .misc.safe_asarray import _asarray
@@ -29,6 +68,10 @@ from .scan_module import foldl, foldr, map, reduce, scan, scan_checkpoints
 from .tensor import dot, get_scalar_constant_value
 from .updates import OrderedUpdates
 
-__version__ = "1.0.5"
+__version__ = version.version
 
 theano = sys.modules[__name__]
+
+if config.device != "cpu":
+    importlib.import_module("theano.sandbox.cuda")
+    importlib.import_module("theano.gpuarray")

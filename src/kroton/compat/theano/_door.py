@@ -15,7 +15,7 @@ from kroton.graph.variable import Apply
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import promote
 
-__all__ = ["StandIn", "door", "dtype_or", "elementwise", "only_default"]
+__all__ = ["StandIn", "door", "dtype_or", "elementwise", "extend", "only_default"]
 
 if not __name__.startswith("theano."):  # A second copy would have classes and flags of its own.
     raise ImportError("call kroton.compat.install(), and then import this package as `theano`")
@@ -33,6 +33,12 @@ def only_default(name: str, value: Any, default: Any = None) -> None:
     """Refuse an argument that would change the result in a way that kroton cannot follow."""
     if value is not default and not (isinstance(value, str | int) and value == default):
         raise UnsupportedError(f"kroton supports only {name}={default!r}, not {value!r}")
+
+
+def extend(owner: type, **members: Any) -> None:
+    """Give one of the engine's classes methods that only Theano has."""
+    for name, member in members.items():
+        setattr(owner, name, member)
 
 
 class StandIn(type):

@@ -7,6 +7,7 @@ import struct
 from typing import Any
 
 from kroton.config import config as settings
+from kroton.graph.c_build import toolchain
 from kroton.graph.variable import warn_user
 
 from .configparser import (
@@ -39,6 +40,19 @@ class _CacheDir(EngineParam):
             super().__set__(config, value)
 
 
+class _Compiler(ConfigParam):
+    def __get__(self, config: Any, owner: type | None = None) -> Any:
+        return toolchain.command()
+
+    def __set__(self, config: Any, value: Any) -> None:
+        toolchain.compiler = str(value)
+
+
+def _compiler_flags(flags: Any) -> str:
+    toolchain.flags = str(flags)
+    return toolchain.flags
+
+
 def _is_device(name: str) -> bool:
     return name == "cpu" or name.startswith(("gpu", "cuda", "opencl"))
 
@@ -55,6 +69,20 @@ _HONOURED: dict[str, tuple[str, ConfigParam]] = {
     "optimizer_including": ("Rewrites that the default mode adds.", StrParam("")),
     "optimizer_excluding": ("Rewrites that the default mode leaves out.", StrParam("")),
     "on_unused_input": ("What an unused input causes.", EnumStr("raise", "warn", "ignore")),
+    "on_opt_error": ("What a failing optimiser causes.", EnumStr("warn", "raise", "pdb", "ignore")),
+    "optimizer_requiring": ("Tags that the default mode's optimisers must have.", StrParam("")),
+    "optdb.max_use_ratio": ("How often an optimiser may act, per node.", FloatParam(8)),
+    "optdb.position_cutoff": ("Later optimisers are left out.", FloatParam("inf")),
+    "cxx": ("The compiler for users' C code, or nothing.", _Compiler(None)),
+    "gcc.cxxflags": ("More options for that compiler.", ConfigParam("", _compiler_flags)),
+    "openmp": ("Whether an OpenMPOp uses OpenMP.", BoolParam(False)),
+    "profile": ("Whether every function is profiled.", EngineParam("profile")),
+    "DebugMode.check_finite": ("Whether DebugMode refuses NaN and infinity.", BoolParam(True)),
+    "NanGuardMode.action": ("What a fault causes.", EnumStr("raise", "warn", "pdb")),
+    **{
+        f"NanGuardMode.{fault}_is_error": ("Whether NanGuardMode looks for it.", BoolParam(True))
+        for fault in ("nan", "inf", "big")
+    },
     "cast_policy": ("The rules of promotion.", EnumStr("custom")),
     "int_division": ("What `/` did with integers in Python 2.", EnumStr("int", "floatX", "raise")),
     "unittests.rseed": ("The seed of theano.tests.unittest_tools.", StrParam("666")),
@@ -64,11 +92,10 @@ _HONOURED: dict[str, tuple[str, ConfigParam]] = {
 _STORED: list[tuple[Any, str]] = [
     (
         True,
-        """allow_gc blas.check_openmp check_input DebugMode.check_finite DebugMode.check_py
+        """allow_gc blas.check_openmp check_input DebugMode.check_py
         DebugMode.warn_input_not_reused experimental.local_alloc_elemwise
         experimental.local_alloc_elemwise_assert gpu.local_elemwise_fusion gpuarray.single_stream
-        gpuelemwise.sync NanGuardMode.big_is_error NanGuardMode.inf_is_error
-        NanGuardMode.nan_is_error pickle_test_value print_active_device profiling.time_thunks
+        gpuelemwise.sync pickle_test_value print_active_device profiling.time_thunks
         scan.allow_output_prealloc tensor.local_elemwise_fusion unpickle_function
         warn.inc_subtensor1_opt""",
     ),
@@ -77,8 +104,8 @@ _STORED: list[tuple[Any, str]] = [
         """cache_optimizations cmodule.compilation_warning cmodule.debug cmodule.preload_cache
         cmodule.remove_gxx_opt cmodule.warn_no_version conv.assert_shape DebugMode.check_c
         experimental.unpickle_gpu_on_cpu force_device gpuarray.sync lib.amdlibm magma.enabled
-        nocleanup nvcc.fastmath openmp optimizer_verbose print_global_stats print_test_value
-        profile profile_memory profile_optimizer profiling.debugprint profiling.ignore_first_call
+        nocleanup nvcc.fastmath optimizer_verbose print_global_stats print_test_value
+        profile_memory profile_optimizer profiling.debugprint profiling.ignore_first_call
         profiling.min_peak_memory reoptimize_unpickled_function scan.allow_gc scan.debug
         warn.argmax_pushdown_bug warn.gpu_set_subtensor1 warn.gpusum_01_011_0111_bug
         warn.identify_1pexp_bug warn.inc_set_subtensor1 warn.reduce_join warn.round
@@ -87,12 +114,11 @@ _STORED: list[tuple[Any, str]] = [
     ),
     (
         "",
-        """blas.ldflags compiledir_format contexts ctc.root cuda.include_path cuda.root cxx
+        """blas.ldflags compiledir_format contexts ctc.root cuda.include_path cuda.root
         DebugMode.check_preallocated_output dnn.base_path dnn.bin_path dnn.conv.algo_bwd
-        dnn.conv.workmem dnn.conv.workmem_bwd dnn.include_path dnn.library_path gcc.cxxflags
+        dnn.conv.workmem dnn.conv.workmem_bwd dnn.include_path dnn.library_path
         gpuarray.cache_path init_gpu_device magma.include_path magma.library_path
-        metaopt.optimizer_excluding metaopt.optimizer_including nvcc.compiler_bindir nvcc.flags
-        optimizer_requiring""",
+        metaopt.optimizer_excluding metaopt.optimizer_including nvcc.compiler_bindir nvcc.flags""",
     ),
     (0, "DebugMode.check_strides metaopt.verbose tensor.cmp_sloppy traceback.compile_limit"),
     (0.0, "gpuarray.preallocate lib.cnmem"),
@@ -101,7 +127,7 @@ _STORED: list[tuple[Any, str]] = [
     ("None", "numpy.seterr_divide numpy.seterr_invalid numpy.seterr_over numpy.seterr_under"),
     ("none", "dnn.conv.algo_bwd_data dnn.conv.algo_bwd_filter"),
     ("off", "check_stack_trace compute_test_value_opt"),
-    ("warn", "on_opt_error on_shape_error"),
+    ("warn", "on_shape_error"),
     (20, "profiling.n_apply profiling.n_ops"),
     (2073600, "cmodule.age_thresh_use"),
     (120, "compile.timeout"),
@@ -113,10 +139,7 @@ _STORED: list[tuple[Any, str]] = [
     ("as_input_f32", "dnn.conv.precision"),
     ("auto", "dnn.enabled"),
     ("low", "exception_verbosity"),
-    ("raise", "NanGuardMode.action"),
     (200000, "openmp_elemwise_minsize"),
-    (8.0, "optdb.max_use_ratio"),
-    (float("inf"), "optdb.position_cutoff"),
     ("stderr", "profiling.destination"),
     (1024, "profiling.min_memory_size"),
     (512, "profiling.output_line_width"),

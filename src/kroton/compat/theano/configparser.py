@@ -22,7 +22,11 @@ def parse_config_string(config_string: str, issue_warnings: bool = True) -> dict
     items = shlex.shlex(config_string, posix=True)
     items.whitespace, items.whitespace_split, items.commenters = ",", True, ""
     flags = {}
-    for item in filter(None, map(str.strip, items)):
+    try:
+        given = [item.strip() for item in items]
+    except ValueError as error:
+        raise ConfigError(f"cannot read the flags {config_string!r}: {error}") from None
+    for item in filter(None, given):
         name, equals, value = item.partition("=")
         if equals:
             flags[name.strip()] = value.strip()
@@ -32,12 +36,17 @@ def parse_config_string(config_string: str, issue_warnings: bool = True) -> dict
 
 
 def _read_files() -> dict[str, str]:
-    paths = os.environ.get("THEANORC", "~/.theanorc").split(os.pathsep)
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    paths = os.environ.get("THEANORC", f"~/.theanorc{os.pathsep}~/.theanorc.txt").split(os.pathsep)
+    parser = configparser.ConfigParser(
+        interpolation=None, strict=False, inline_comment_prefixes=";"
+    )
     try:
-        parser.read(map(os.path.expanduser, paths))
-    except configparser.Error as error:
-        raise ConfigError(f"cannot read Theano's configuration file: {error}") from None
+        for path in map(os.path.expanduser, paths):
+            parser.read(path, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError) as error:
+        raise ConfigError(
+            f"cannot read {path}, which must be an INI file in UTF-8: {error}"
+        ) from None
     return {
         f"{section}.{name}".removeprefix("global.").lower(): value
         for section in parser.sections()
@@ -45,7 +54,8 @@ def _read_files() -> dict[str, str]:
     }
 
 
-THEANO_FLAGS_DICT = parse_config_string(os.environ.get("THEANO_FLAGS", ""))
+THEANO_FLAGS = os.environ.get("THEANO_FLAGS", "")
+THEANO_FLAGS_DICT = parse_config_string(THEANO_FLAGS)
 _from_files = _read_files()
 
 
@@ -153,6 +163,10 @@ class TheanoConfigParser:
             flag.__set__(self, value)
         else:
             vars(self)[name] = value
+
+    def __dir__(self) -> list[str]:
+        own = (name.removeprefix(self._prefix) for name in _flags if name.startswith(self._prefix))
+        return sorted({name.partition(".")[0] for name in own})
 
     def __str__(self) -> str:
         own = [name for name in sorted(_flags) if name.startswith(self._prefix)]

@@ -25,10 +25,12 @@ from kroton.errors import DisconnectedInputError, GradientError
 from kroton.errors import NullGradientError as NullTypeGradError
 from kroton.graph.variable import Variable
 
-from ._door import door, only_default
+from ._door import door
 from .compile.mode import get_mode
+from .gof.null_type import null_type
 
 zero_grad_, disconnected_grad_, undefined_grad_ = ZeroGrad(), DisconnectedGrad(), UndefinedGrad()
+ConsiderConstant, consider_constant_ = ZeroGrad, zero_grad_
 disconnected_type = DisconnectedType()
 zero_grad = consider_constant = door(autodiff.zero_grad)
 disconnected_grad = door(autodiff.disconnected_grad)
@@ -144,8 +146,7 @@ def verify_grad(
     cast_to_output_type: bool = False,
     no_debug_ref: bool = True,
 ) -> None:
-    only_default("out_type", out_type)
-    only_default("cast_to_output_type", cast_to_output_type, False)
+    # `out_type` and `cast_to_output_type` set the precision of the sums, which is always float64.
     with config.change(backend=get_mode(mode).backend or config.backend):
         check_grad(
             fun,
@@ -160,3 +161,42 @@ def verify_grad(
 
 
 verify_grad.E_grad = GradientError  # type: ignore[attr-defined]
+
+
+def format_as(use_list: bool, use_tuple: bool, outputs: Any) -> Any:
+    items = _listed(outputs)
+    return items if use_list else tuple(items) if use_tuple else items[0]
+
+
+class numeric_grad:
+    """`gf` is the gradient of the Python function `f` at `pt`, by forward differences."""
+
+    def __init__(self, f: Any, pt: Any, eps: float | None = None, out_type: Any = None) -> None:
+        arrays = [np.array(x) for x in _listed(pt)]
+        single = out_type == "float32" or any(x.dtype == "float32" for x in arrays)
+        step, here = eps or (3e-4 if single else 1e-7), np.array(f(*arrays))
+        slopes = [np.zeros(x.shape) for x in arrays]
+        for x, slope in zip(arrays, slopes, strict=True):
+            for index in np.ndindex(x.shape):
+                before = x[index]
+                x[index] += step
+                slope[index] = (f(*arrays) - here) / step
+                x[index] = before
+        self.gf: Any = slopes if isinstance(pt, list | tuple) else slopes[0]
+
+    @staticmethod
+    def abs_rel_err(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
+        gap = np.asarray(abs(a - b))
+        return gap, np.asarray(gap / np.maximum(abs(a) + abs(b), 1e-8))
+
+    def abs_rel_errors(self, g_pt: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [self.abs_rel_err(*pair) for pair in zip(g_pt, _listed(self.gf), strict=True)]
+
+    def max_err(self, g_pt: Any, abs_tol: float, rel_tol: float) -> tuple[int, int, float, float]:
+        """The worst element: its argument, its flat position, and its two errors."""
+        found = [
+            (argument, position, gap, ratio)
+            for argument, (gaps, ratios) in enumerate(self.abs_rel_errors(g_pt))
+            for position, (gap, ratio) in enumerate(zip(gaps.flat, ratios.flat, strict=True))
+        ]
+        return max(found, key=lambda item: min(item[2] / abs_tol, item[3] / rel_tol))

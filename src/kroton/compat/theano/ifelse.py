@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from kroton import control
+from kroton.ops import branch
 
-from ._door import door
+from ._door import StandIn, door
 from .scan_module.scan_utils import listed
 
 
@@ -22,3 +23,16 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     if isinstance(then_branch, list | tuple):
         return chosen if isinstance(then_branch, list) else tuple(chosen)
     return chosen[0]
+
+
+class IfElse(branch.IfElse, metaclass=StandIn):
+    """`IfElse(n)(condition, *then, *otherwise)`, with `n` values on each side."""
+
+    def __new__(
+        cls, n_outs: int, as_view: bool = False, gpu: bool = False, name: Any = None
+    ) -> Any:
+        def choose(condition: Any, *sides: Any, return_list: bool = False) -> Any:
+            chosen = ifelse(condition, list(sides[:n_outs]), list(sides[n_outs:]), name)
+            return chosen if return_list or n_outs > 1 else chosen[0]
+
+        return choose

@@ -1,8 +1,32 @@
-"""Functions, shared variables and modes."""
+"""Functions, shared variables and modes. `function` and `pfunc` hide the modules of those names."""
 
 from .builders import OpFromGraph
-from .function_module import Function, UnusedInputError, function
-from .io import In, Out, Param
-from .mode import FAST_COMPILE, FAST_RUN, Mode, get_default_mode, get_mode, predefined_modes
-from .ops import ViewOp, as_op, view_op
-from .sharedvalue import SharedVariable, shared
+from .debugmode import DebugMode
+from .function import function
+from .function_module import Function, UnusedInputError
+from .io import In, Out, Param, SymbolicInput, SymbolicOutput
+from .mode import (
+    FAST_COMPILE,
+    FAST_RUN,
+    OPT_FAST_COMPILE,
+    OPT_FAST_RUN,
+    OPT_MERGE,
+    OPT_NONE,
+    OPT_STABILIZE,
+    Mode,
+    get_default_mode,
+    get_mode,
+    optdb,
+    predefined_linkers,
+    predefined_modes,
+    predefined_optimizers,
+    register_linker,
+    register_mode,
+    register_optimizer,
+)
+from .monitormode import MonitorMode
+from .nanguardmode import NanGuardMode
+from .ops import DeepCopyOp, FromFunctionOp, Shape_i, ViewOp, as_op, deep_copy_op, shape, view_op
+from .pfunc import pfunc
+from .profiling import ProfileStats
+from .sharedvalue import SharedVariable, shared, shared_constructor

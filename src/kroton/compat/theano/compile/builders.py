@@ -7,14 +7,15 @@ from typing import Any
 from kroton import control
 from kroton.graph.variable import Apply
 
-from .._door import door, only_default
+from .._door import door
 from .mode import get_mode
 
 
 class OpFromGraph(control.OpFromGraph):
     """It is always inlined, so the options of the function that Theano compiled for it do nothing.
 
-    Those accepted are `mode`, `on_unused_input`, `accept_inplace` and `allow_input_downcast`.
+    Those accepted are `mode`, `on_unused_input`, `accept_inplace`, `profile` and
+    `allow_input_downcast`.
     """
 
     @door
@@ -35,7 +36,6 @@ class OpFromGraph(control.OpFromGraph):
         allow_input_downcast: bool | None = None,
         profile: Any = None,
     ) -> None:
-        only_default("profile", profile or None)
         get_mode(mode)
         self.is_inline = inline
         super().__init__(

@@ -1,54 +1,67 @@
-"""`theano.function`."""
+"""The attributes and methods that Theano's functions had."""
 
 from __future__ import annotations
 
-from types import SimpleNamespace
+import functools
 from typing import Any
 
 from kroton.errors import UnusedInputError
 from kroton.function import Function
-from kroton.function import function as native_function
+from kroton.graph.frozen import FrozenGraph
+from kroton.signature import In, Out
 
-from .._door import door, only_default
-from ..configdefaults import config
-from .mode import get_mode
+from .._door import extend
+from .function import function
+from .mode import get_default_mode
+from .profiling import ProfileStats
 
 __all__ = ["Function", "UnusedInputError", "function"]
 
-Function.maker = property(lambda f: SimpleNamespace(fgraph=f.graph))  # type: ignore[attr-defined]
-Function.profile = None  # type: ignore[attr-defined]
+_native_copy = Function.copy
 
 
-@door
-def function(
-    inputs: Any,
-    outputs: Any = None,
-    mode: Any = None,
-    updates: Any = None,
-    givens: Any = None,
-    no_default_updates: Any = False,
-    accept_inplace: bool = False,
+class _Maker:
+    """`f.maker`. Shared variables follow the listed inputs, as they did."""
+
+    def __init__(self, made: Function) -> None:
+        self._function, self.profile = made, made.profile
+        self.mode = vars(made).get("_mode") or get_default_mode()
+        work = made.computation
+        listed = zip(made._signature.variables, work.inputs, strict=True)
+        self.inputs = [In(x if own is None else own, x.name) for own, x in listed]
+        updates = dict(work.updates)
+        self.inputs += [In(x, x.name, x.container, updates.get(x)) for x in made.get_shared()]  # type: ignore[attr-defined]
+        self.outputs = [Out(y) for y in work.outputs]
+
+    @property
+    def fgraph(self) -> FrozenGraph:
+        return self._function.graph
+
+    env = fgraph
+
+
+@functools.wraps(_native_copy)
+def _copy(
+    made: Function,
+    share_memory: bool = False,
+    swap: Any = None,
+    delete_updates: bool = False,
     name: str | None = None,
-    rebuild_strict: bool = True,
-    allow_input_downcast: bool | None = None,
     profile: Any = None,
-    on_unused_input: str | None = None,
 ) -> Function:
-    """Operations that overwrite an operand are always accepted, because they get a copy.
+    # `share_memory` was about intermediate results, which no caller can see.
+    twin = _native_copy(made, swap=swap, delete_updates=delete_updates, name=name)
+    if profile:
+        twin.profile = profile if isinstance(profile, ProfileStats) else ProfileStats(message=name)
+    return twin
 
-    A replacement of another type is always refused, whatever `rebuild_strict` says.
-    """
-    only_default("profile", profile or None)
-    mode = get_mode(mode)
-    return native_function(
-        inputs,
-        list(outputs) if isinstance(outputs, tuple) else outputs,
-        updates=updates,
-        givens=givens,
-        no_default_updates=no_default_updates,
-        on_unused_input=on_unused_input or config.on_unused_input,
-        allow_input_downcast=allow_input_downcast,
-        name=name,
-        backend=mode.backend,
-        rewrite=mode.rewrite,
-    )
+
+extend(
+    Function,
+    copy=_copy,
+    free=lambda made: None,  # Between calls, a function keeps no intermediate results.
+    get_shared=lambda made: made.computation.shared_variables(),
+    maker=property(_Maker),
+    sync_shared=lambda made: None,  # A call ends only when its updates are stored.
+    value=property(lambda made: made),
+)

@@ -10,7 +10,7 @@ from kroton.signature import Out
 
 from .._door import only_default
 
-__all__ = ["In", "Out", "Param"]
+__all__ = ["In", "Out", "Param", "SymbolicInput", "SymbolicOutput"]
 
 
 class In(signature.In):
@@ -28,7 +28,6 @@ class In(signature.In):
         borrow: bool | None = None,
         shared: bool = False,
     ) -> None:
-        only_default("autoname", autoname or name is not None, True)
         only_default("implicit", bool(implicit), False)
         only_default("shared", shared, False)
         super().__init__(variable, name, value, update, mutable=mutable, borrow=borrow)
@@ -50,3 +49,6 @@ class Param(In):
         super().__init__(
             variable, name, default, None, mutable, strict, allow_downcast, True, implicit, borrow
         )
+
+
+SymbolicInput, SymbolicOutput = In, Out

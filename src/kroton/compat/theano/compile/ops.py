@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
+from kroton.graph.op import as_tensor
+from kroton.graph.variable import Variable
 from kroton.ops.from_function import FromFunctionOp, as_op
 from kroton.ops.views import Identity
 
@@ -14,3 +17,20 @@ class ViewOp(Identity):
 
 
 view_op = ViewOp()
+DeepCopyOp, deep_copy_op = ViewOp, view_op  # No value is ever overwritten, so a view is a copy.
+
+
+@dataclass(frozen=True)
+class Shape_i:
+    i: int
+
+    def __call__(self, x: Any) -> Variable:
+        return as_tensor(x).shape[self.i]
+
+
+def shape_i(var: Any, i: int, fgraph: Any = None) -> Variable:
+    return Shape_i(i)(var)
+
+
+def shape(x: Any) -> Variable:
+    return as_tensor(x).shape

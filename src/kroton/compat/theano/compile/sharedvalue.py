@@ -1,15 +1,36 @@
-"""`theano.shared`."""
+"""`theano.shared`, and the constructors that it chooses among."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from kroton.graph.shared import SharedVariable
 from kroton.graph.shared import shared as native_shared
+from kroton.graph.types import Type
 
-from .._door import door, only_default
+from .._door import door, extend, only_default
 
-__all__ = ["SharedVariable", "shared"]
+__all__ = ["SharedVariable", "shared", "shared_constructor"]
+
+_constructors: list[Callable[..., SharedVariable]] = []
+_native_init = SharedVariable.__init__
+
+
+def shared_constructor(ctor: Callable[..., Any], remove: bool = False) -> Callable[..., Any]:
+    """Have `shared` try `ctor` before the earlier ones. It declines a value by `TypeError`."""
+    (_constructors.remove if remove else _constructors.append)(ctor)
+    return ctor
+
+
+def _default_constructor(
+    value: Any, *, broadcastable: Any = None, target: Any = None, **options: Any
+) -> SharedVariable:
+    shape = None if broadcastable is None else tuple(map(bool, broadcastable))
+    return native_shared(value, shape=shape, **options)
 
 
 @door
@@ -18,13 +39,65 @@ def shared(
     name: str | None = None,
     strict: bool = False,
     allow_downcast: bool | None = None,
-    *,
-    borrow: bool = False,
-    broadcastable: Any = None,
-    target: str = "cpu",
+    **kwargs: Any,
 ) -> SharedVariable:
-    only_default("target", target, "cpu")
-    shape = None if broadcastable is None else tuple(map(bool, broadcastable))
-    return native_shared(
-        value, name, shape=shape, borrow=borrow, strict=strict, allow_downcast=allow_downcast
-    )
+    """Further keywords are `borrow`, `broadcastable` and `target`."""
+    options = {"name": name, "strict": strict, "allow_downcast": allow_downcast, **kwargs}
+    for constructor in reversed(_constructors):
+        try:
+            return constructor(value, **options)
+        except TypeError:
+            continue
+    return _default_constructor(value, **options)
+
+
+vars(shared)["constructors"] = _constructors
+
+
+@dataclass
+class _Container:
+    """`x.container.value`, `.data` and `.storage[0]` are all the stored value."""
+
+    variable: SharedVariable
+
+    def __getitem__(self, index: int = 0) -> Any:
+        return self.variable.get_value(borrow=True)
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        self.variable.set_value(value, borrow=True)
+
+    def __len__(self) -> int:
+        return 1
+
+    value = data = property(__getitem__, lambda self, value: self.__setitem__(0, value))
+    storage = property(lambda self: self)
+
+
+def _theano_order(
+    name: Any,
+    type: Type,
+    value: Any,
+    strict: Any,
+    allow_downcast: Any = None,
+    container: Any = None,
+) -> dict[str, Any]:
+    only_default("container", container)
+    return {"name": name, "type": type, "value": value} | {
+        "strict": bool(strict),
+        "allow_downcast": allow_downcast,
+    }
+
+
+def _init(x: SharedVariable, *args: Any, **kwargs: Any) -> None:
+    """Theano's constructor began with the name, and the engine's begins with the type."""
+    if (args and not isinstance(args[0], Type)) or "container" in kwargs:
+        args, kwargs = (), _theano_order(*args, **kwargs)
+    _native_init(x, *args, **kwargs)
+
+
+extend(
+    SharedVariable,
+    __init__=_init,
+    container=property(_Container),
+    zero=lambda x, borrow=False: x.set_value(np.zeros_like(x.get_value(borrow=True)), borrow=True),
+)

@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 import copy
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from kroton.autodiff.routes import dependencies
 from kroton.errors import ArgumentError
 from kroton.graph.traversal import ancestors as operands_first
-from kroton.graph.traversal import graph_inputs, toposort
+from kroton.graph.traversal import graph_inputs, postorder, toposort
 from kroton.graph.trees import flatten
-from kroton.graph.variable import Apply, Constant, Variable
+from kroton.graph.types import TensorType
+from kroton.graph.variable import Apply, Constant, Variable, attributed_to
 from kroton.ops import cloning
 
-from .._door import door, only_default
-
-__all__ = [
-    "Apply",
-    "Constant",
-    "Variable",
-    "ancestors",
-    "clone_output",
-    "inputs",
-    "io_toposort",
-    "is_same_graph",
-    "stack_search",
-]
+from .._door import door, extend
 
 
 def stack_search(
@@ -67,14 +57,95 @@ def io_toposort(
     orderings: Any = None,
     clients: Any = None,
 ) -> list[Apply]:
-    only_default("orderings", orderings or None)
-    only_default("clients", clients)
-    return toposort(outputs, set(inputs))
+    """`orderings` maps a node to more nodes that must precede it. `clients` is filled in."""
+    given, extra = set(inputs), orderings or {}
+
+    def needs(item: Any) -> list[Any]:
+        if isinstance(item, Apply):
+            return [*item.inputs, *extra.get(item, ())]
+        return [item.owner] if item.owner and item not in given else []
+
+    return [x for x in general_toposort(outputs, needs, clients=clients) if isinstance(x, Apply)]
 
 
-def _identity_of(x: Variable, numbers: dict[Variable, int]) -> Hashable:
+def general_toposort(
+    outputs: Iterable[Any], deps: Callable[[Any], Any], *, clients: Any = None
+) -> list[Any]:
+    order = postorder(outputs, lambda item: deps(item) or ())
+    seen = set()
+    for item in order:
+        for needed in deps(item) or ():
+            if needed not in seen:
+                raise ValueError("the graph has a cycle")
+            if clients is not None:
+                clients.setdefault(needed, []).append(item)
+        seen.add(item)
+    return order
+
+
+def list_of_nodes(inputs: Iterable[Variable], outputs: Iterable[Variable]) -> list[Apply]:
+    return toposort(outputs, set(inputs))[::-1]
+
+
+def ops(i: Iterable[Variable], o: Iterable[Variable]) -> set[Apply]:
+    return set(list_of_nodes(i, o))
+
+
+def variables(i: Iterable[Variable], o: Sequence[Variable]) -> list[Variable]:
+    given = set(i)
+    siblings = (y for node in toposort(o, given) for y in node.outputs)
+    return list(dict.fromkeys([*ancestors(o, given), *siblings]))
+
+
+def orphans(i: Iterable[Variable], o: Iterable[Variable]) -> list[Variable]:
+    given = set(i)
+    return [x for x in inputs(o, given) if x not in given]
+
+
+def is_in_ancestors(l_node: Apply, f_node: Apply) -> bool:
+    return f_node in toposort(l_node.outputs)
+
+
+def view_roots(r: Variable) -> list[Variable]:
+    """What `r` is a view of, by the `view_map`s of users' operations."""
+
+    def viewed(x: Variable) -> list[Variable]:
+        return [x.operands[i] for i in getattr(x.producer, "view_map", {}).get(x.index, ())]
+
+    return [x for x in postorder([r], viewed) if not viewed(x)]
+
+
+def io_connection_pattern(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Any:
+    reached = dependencies(inputs, outputs)
+    return [[i in found for found in reached] for i in range(len(inputs))]
+
+
+def as_string(i: Iterable[Variable], o: Sequence[Variable]) -> list[str]:
+    """The outputs as nested calls. `*1 -> f(x)` marks a part that comes again as `*1`."""
+    given = set(i)
+    uses = Counter([*o, *(x for node in toposort(o, given) for x in node.inputs)])
+    labels: dict[Variable, str] = {}
+    texts = []
+    for y in o:
+        words: list[str] = []
+        pending: list[Any] = [y]
+        while pending:
+            x = pending.pop()
+            if isinstance(x, str) or x in labels or x in given or x.owner is None:
+                words.append(labels.get(x, str(x)))
+                continue
+            if uses[x] > 1:
+                words.append(labels.setdefault(x, f"*{len(labels) + 1}") + " -> ")
+            separated = [part for operand in x.operands for part in (", ", operand)][1:]
+            pending += [")", *reversed(separated), f"{x.owner.op}("]
+        texts.append("".join(words))
+    return texts
+
+
+def identity_of(x: Variable, number: Callable[[Variable], int]) -> Hashable:
+    """Equal for variables that are sure to have one value, if `number` is for their operands."""
     if x.owner:
-        return x.owner.op, x.index, *(numbers[operand] for operand in x.operands)
+        return x.owner.op, x.index, *map(number, x.operands)
     if isinstance(x, Constant) and isinstance(x.data, np.ndarray):
         return x.type, x.data.shape, x.data.tobytes()
     return x
@@ -87,7 +158,7 @@ def is_same_graph(var1: Variable, var2: Variable, givens: Any = None, debug: boo
     numbers: dict[Variable, int] = {}
     seen: dict[Hashable, int] = {}
     for x in operands_first(roots):
-        numbers[x] = seen.setdefault(_identity_of(x, numbers), len(seen))
+        numbers[x] = seen.setdefault(identity_of(x, numbers.__getitem__), len(seen))
     return numbers[roots[0]] == numbers[roots[1]]
 
 
@@ -97,7 +168,69 @@ def _twin(x: Variable) -> Variable:
         return cloning.blank_like(x)
     twin = copy.copy(x)
     twin.tag = copy.copy(x.tag)
+    for name in ("fgraph", "clients"):
+        vars(twin).pop(name, None)
     return twin
+
+
+def clone_get_equiv(
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    copy_inputs: bool = True,
+    copy_orphans: bool = True,
+    memo: dict[Any, Any] | None = None,
+) -> dict[Any, Any]:
+    """Maps each variable and node between `inputs` and `outputs` to its copy."""
+    memo = {} if memo is None else memo
+    for group, copied in ((inputs, copy_inputs), (orphans(inputs, outputs), copy_orphans)):
+        for x in group:
+            memo.setdefault(x, _twin(x) if copied else x)
+    for node in toposort(outputs, set(inputs)):
+        memo.setdefault(node, _with_new_inputs(node, [memo[x] for x in node.inputs]))
+        for old, new in zip(node.outputs, memo[node].outputs, strict=True):
+            memo.setdefault(old, new)
+    return memo
+
+
+def clone(
+    i: Sequence[Variable], o: Sequence[Variable], copy_inputs: bool = True, copy_orphans: Any = None
+) -> tuple[list[Variable], list[Variable]]:
+    copies = clone_get_equiv(
+        i, o, copy_inputs, copy_inputs if copy_orphans is None else copy_orphans
+    )
+    return [copies[x] for x in i], [copies[y] for y in o]
+
+
+def retypes(old: Variable, new: Any) -> bool:
+    """Whether `new` is a tensor that cannot be given the type of `old`."""
+    if not all(isinstance(getattr(x, "type", None), TensorType) for x in (old, new)):
+        return False
+    widens = any(a and not b for a, b in zip(old.broadcastable, new.broadcastable, strict=False))
+    return widens or (old.dtype, old.ndim) != (new.dtype, new.ndim)
+
+
+@door
+def _with_new_inputs(node: Apply, inputs: Sequence[Any], strict: bool = True) -> Any:
+    pairs = list(zip(node.inputs, inputs, strict=True))
+    if not strict and any(retypes(*pair) for pair in pairs):
+        with attributed_to(node.origin):
+            return node.op.make_node(*inputs)
+    fitted = [new if new is old else cloning.conform(new, old, "input") for old, new in pairs]
+    outputs = cloning.rebuild_node(node, fitted)
+    return outputs[0].owner
+
+
+def loosely_replaced(outputs: Sequence[Variable], pairs: Any) -> list[Variable]:
+    """Like cloning, but an operation whose input gets another type is built afresh."""
+    copies = {
+        old: new if retypes(old, new) else cloning.conform(new, old, "replacement")
+        for old, new in pairs
+    }
+    for node in toposort(outputs, set(copies)):
+        copied = _with_new_inputs(node, [copies.get(x, x) for x in node.inputs], strict=False)
+        for old, new in zip(node.outputs, copied.outputs, strict=True):
+            copies.setdefault(old, new)
+    return [copies.get(y, y) for y in outputs]
 
 
 @door
@@ -108,7 +241,7 @@ def clone_output(
     share_inputs: bool = True,
     copy_inputs: bool | None = None,
 ) -> Any:
-    """`theano.clone`. A replacement of another type is refused, whatever `strict` says."""
+    """`theano.clone`. Unless `strict`, a replacement may have another type."""
     if copy_inputs is not None and not share_inputs:
         raise ArgumentError("copy_inputs is the old name of share_inputs; give only one")
     pairs = cloning.pairs_of(replace, "replace")
@@ -116,7 +249,10 @@ def clone_output(
         replaced = {old for old, _ in pairs}
         roots = graph_inputs(flatten(output)[0], replaced)
         pairs += [(x, _twin(x)) for x in roots if x not in replaced]
-    return cloning.clone(output, pairs)
+    if strict or not any(retypes(*pair) for pair in pairs):
+        return cloning.clone(output, pairs)
+    leaves, structure = flatten(output)
+    return structure.rebuild(loosely_replaced(leaves, pairs))
 
 
 def _default_output(node: Apply) -> Variable:
@@ -125,17 +261,20 @@ def _default_output(node: Apply) -> Variable:
     return node.outputs[node.op.default_output or 0]
 
 
-_METHODS: dict[type, dict[str, Any]] = {
-    Variable: {"clone": _twin, "get_parents": lambda x: [x.owner] if x.owner else []},
-    Constant: {"value": property(lambda x: x.data)},
-    Apply: {
-        "default_output": _default_output,
-        "get_parents": lambda node: list(node.inputs),
-        "nin": property(lambda node: len(node.inputs)),
-        "nout": property(lambda node: len(node.outputs)),
-        "out": property(_default_output),
-    },
-}
-for _owner, _methods in _METHODS.items():
-    for _name, _method in _methods.items():
-        setattr(_owner, _name, _method)
+extend(Variable, clone=_twin, get_parents=lambda x: [x.owner] if x.owner else [])
+extend(
+    Constant,
+    equals=lambda x, other: isinstance(other, Constant) and x.signature() == other.signature(),
+    signature=lambda x: identity_of(x, id),
+    value=property(lambda x: x.data),
+)
+extend(
+    Apply,
+    clone=lambda node: cloning.copy_node(node, node.inputs)[0].owner,
+    clone_with_new_inputs=_with_new_inputs,
+    default_output=_default_output,
+    get_parents=lambda node: list(node.inputs),
+    nin=property(lambda node: len(node.inputs)),
+    nout=property(lambda node: len(node.outputs)),
+    out=property(_default_output),
+)

@@ -5,14 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from kroton.config import config
-from kroton.graph import op
+from kroton.graph import op, thunks
 from kroton.graph.op import Op, as_tensor
-from kroton.graph.variable import Variable, warn_user
+from kroton.graph.variable import Apply, Variable, warn_user
 
-from .._door import door
+from .._door import door, extend
+from ..configdefaults import config as flags
+from .c_op import COp
 
 __all__ = [
+    "COp",
     "Op",
+    "OpenMPOp",
     "PureOp",
     "debug_assert",
     "debug_error_message",
@@ -21,6 +25,21 @@ __all__ = [
 ]
 
 PureOp = Op
+
+
+class OpenMPOp(Op):
+    """Its C code is built with OpenMP if `openmp`, or else the flag of that name, says so."""
+
+    openmp = False
+
+    def __init__(self, openmp: bool | None = None) -> None:
+        self.openmp = flags.openmp if openmp is None else openmp
+
+    def c_compile_args(self) -> list[str]:
+        return ["-fopenmp"] if self.openmp else []
+
+    def c_headers(self) -> list[str]:
+        return ["omp.h"] if self.openmp else []
 
 
 @door
@@ -57,3 +76,24 @@ def debug_error_message(msg: str) -> None:
 def debug_assert(condition: Any, msg: str | None = None) -> None:
     if not condition:
         _complain(AssertionError(msg or "debug_assert failed"))
+
+
+def _thunk_maker(make_runner: Any) -> Any:
+    def make(op: Op, node: Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
+        return thunks.as_thunk(make_runner(node), node, storage_map, compute_map)
+
+    return make
+
+
+_LISTS = "c_compile_args c_header_dirs c_headers c_init_code c_lib_dirs c_libraries"
+extend(
+    Op,
+    _get_test_value=staticmethod(get_test_value),
+    _props=Op._properties,
+    _props_dict=lambda op: {name: getattr(op, name) for name in op.__props__ or ()},
+    c_code_cache_version=lambda op: (),
+    c_support_code=lambda op: "",
+    make_c_thunk=_thunk_maker(thunks.c_runner),
+    make_py_thunk=_thunk_maker(thunks.python_runner),
+    **dict.fromkeys(_LISTS.split(), lambda op: []),
+)

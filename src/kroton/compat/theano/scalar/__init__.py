@@ -2,3 +2,4 @@
 
 from . import basic, basic_scipy
 from .basic import *
+from .basic_scipy import *

@@ -2,68 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import kroton.tensor as kt
-from kroton.errors import GraphTypeError
-from kroton.graph.op import Op
-from kroton.graph.types import DTYPES, TensorType
-from kroton.graph.variable import Apply, type_for
-from kroton.ops import functions
+from kroton.errors import GraphTypeError, UnsupportedError
+from kroton.graph.c_source import elementwise_loop
+from kroton.graph.op import Op, as_tensor
+from kroton.graph.traversal import toposort
+from kroton.graph.variable import Apply, Variable, type_for
+from kroton.ops import functions, promotion
+from kroton.ops.elemwise import Elemwise
+from kroton.ops.views import Identity as _Identity
 
-from .._door import door, elementwise
+from .._door import door, elementwise, extend
 from ..compile.ops import ViewOp, view_op
-
-
-def get_scalar_type(dtype: Any) -> TensorType:
-    return TensorType(dtype, ())
-
-
-def upcast(dtype: Any, *dtypes: Any) -> str:
-    return np.result_type(dtype, *dtypes).name
-
-
-def upcast_out(*types: TensorType) -> list[TensorType]:
-    return [get_scalar_type(upcast(*(kind.dtype for kind in types)))]
-
-
-def same_out(type: TensorType) -> list[TensorType]:
-    return [type]
-
-
-def upgrade_to_float(*types: TensorType) -> list[TensorType]:
-    return upcast_out(*types, get_scalar_type("float32"))
-
-
-def _real(*types: TensorType) -> tuple[TensorType, ...]:
-    if any("complex" in kind.dtype for kind in types):
-        raise GraphTypeError("this scalar operation does not take complex numbers")
-    return types
-
-
-def upgrade_to_float_no_complex(*types: TensorType) -> list[TensorType]:
-    return upgrade_to_float(*_real(*types))
-
-
-def same_out_nocomplex(type: TensorType) -> list[TensorType]:
-    return same_out(*_real(type))
+from .types import *
+from .types import Scalar, get_scalar_type
 
 
 class ScalarOp(Op):
-    """Define `impl` for one element and, to differentiate through it, `grad`."""
+    """Define `impl` or `c_code` for one element and, to differentiate through it, `grad`."""
 
     nin = -1
-    impl: Callable[..., Any]
+    nout = 1
 
     def __init__(self, output_types_preference: Any = None, name: str | None = None) -> None:
         self.name = name
         if output_types_preference is not None:
             self.output_types_preference = output_types_preference
 
-    def output_types(self, types: list[TensorType]) -> list[TensorType]:
+    @property
+    def scalar_op(self) -> ScalarOp:
+        return self
+
+    def output_types(self, types: list[Scalar]) -> list[Scalar]:
         return list(self.output_types_preference(*types))
 
     @door
@@ -77,11 +52,37 @@ class ScalarOp(Op):
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
         return [shapes[0]] * len(node.outputs)
 
+    def impl(self, *inputs: Any) -> Any:
+        raise UnsupportedError(f"{self} cannot run: it has no impl method")
+
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        results = np.vectorize(self.impl, [x.dtype for x in node.outputs])(*inputs)
-        several = results if len(node.outputs) > 1 else [results]
-        for cell, result in zip(output_storage, several, strict=True):
-            cell[0] = result
+        # Elements must reach `impl` as NumPy scalars, for which 1 / 0 is not an error.
+        with np.errstate(all="ignore"):
+            rows = [self.impl(*row) for row in zip(*(x.flat for x in inputs), strict=True)]
+        count = len(node.outputs)
+        for index, (cell, y) in enumerate(zip(output_storage, node.outputs, strict=True)):
+            column = rows if count == 1 else [row[index] for row in rows]
+            cell[0] = np.array(column).astype(y.dtype).reshape(inputs[0].shape)
+
+    def _runs_in_python(self) -> bool:
+        return self.impl != ScalarOp.impl.__get__(self)
+
+    def _c_body(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
+        one = Apply(self, *([Scalar(x.dtype)() for x in xs] for xs in (node.inputs, node.outputs)))
+        elements = ([f"{array}_i" for array in arrays] for arrays in (inputs, outputs))
+        element = super()._c_body(one, name, *elements, sub)
+        return elementwise_loop(node, element, inputs, outputs, sub["fail"])
+
+    def __eq__(self, other: Any) -> bool:
+        if self.__props__ is not None:
+            return super().__eq__(other)
+        try:
+            return self is other or (type(other) is type(self) and vars(other) == vars(self))
+        except ValueError:  # An attribute is an array.
+            return False
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def __str__(self) -> str:
         return getattr(self, "name", None) or super().__str__()
@@ -95,7 +96,86 @@ class BinaryScalarOp(ScalarOp):
     nin = 2
 
 
+class Composite(ScalarOp):
+    """The graph of scalars from `inputs` to `outputs`. Calling it builds the graph afresh."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        self.nin, self.nout = len(self.inputs), len(self.outputs)
+
+    @door
+    def __call__(self, *inputs: Any, return_list: bool = False) -> Any:  # type: ignore[override]
+        if len(inputs) != self.nin:
+            raise GraphTypeError(f"{self} takes {self.nin} operands, not {len(inputs)}")
+        copies = dict(zip(self.inputs, kt.broadcast_arrays(*inputs), strict=True))
+        for node in toposort(self.outputs, set(copies)):
+            if any(x in copies for x in node.inputs):
+                if not isinstance(node.op, Elemwise | ScalarOp | promotion.Cast | _Identity):
+                    raise GraphTypeError(f"a Composite cannot hold {node.op}, which is not scalar")
+                results = node.op(*(copies.get(x, x) for x in node.inputs))
+                listed = results if isinstance(results, list) else [results]
+                copies.update(zip(node.outputs, listed, strict=True))
+        results = [copies.get(y, y) for y in self.outputs]
+        return results if return_list or self.nout > 1 else results[0]
+
+
+class _Builtin(type):
+    """The class of one of the engine's functions. Its subclasses are users' own operations."""
+
+    function: Elemwise
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if "function" not in vars(cls):
+            return super().__call__(*args, **kwargs)
+        return elementwise(cls.function)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        own = "function" in vars(cls) and cls.function == instance
+        return own or super().__instancecheck__(instance)
+
+
+def renamed(table: str, module: str) -> dict[str, Any]:
+    """For each `Class:instance:function`, Theano's two names for a function of the engine."""
+    made: dict[str, Any] = {}
+    for entry in table.split():
+        kind, instance, native = [*entry.split(":"), "", ""][:3]
+        function = getattr(functions, native or instance or kind.lower())
+        members = {"function": function, "nin": function.scalar.arity, "__module__": module}
+        members["impl"] = staticmethod(function.scalar.reference)
+        made[kind] = _Builtin(kind, (ScalarOp,), members)
+        made[instance or kind.lower()] = elementwise(function)
+    return made
+
+
+_FUNCTIONS = """Abs:abs_:absolute Add AND:and_:bitwise_and Angle ArcCos ArcCosh ArcSin ArcSinh
+    ArcTan ArcTan2 ArcTanh Ceil Conj Cos Cosh EQ::equal Exp Exp2 Expm1 Floor GE::greater_equal
+    GT::greater Imag IntDiv:int_div:floor_divide Inv::reciprocal Invert IsInf IsNan LE::less_equal
+    Log Log10 Log1p Log2 LT::less Maximum Minimum Mod::remainder Mul::multiply Neg::negative
+    NEQ::not_equal OR:or_:bitwise_or Pow::power Real Sgn::sign Sin Sinh Sqr::square Sqrt
+    RoundHalfAwayFromZero:round_half_away_from_zero:round_away Sub::subtract Switch::where Tan Tanh
+    RoundHalfToEven:round_half_to_even:rint TrueDiv:true_div:divide Trunc XOR::bitwise_xor"""
+globals().update(renamed(_FUNCTIONS, __name__))
+floor_div = elementwise(functions.floor_divide)
+clip, deg2rad, rad2deg = door(kt.clip), door(kt.deg2rad), door(kt.rad2deg)
 Identity, identity = ViewOp, view_op
-sgn = elementwise(functions.sign)
-all_types = [get_scalar_type(dtype) for dtype in DTYPES]
-globals().update(zip(DTYPES, all_types, strict=True))
+
+
+@door
+def cast(x: Any, dtype: Any) -> Variable:
+    return kt.astype(as_tensor(x), dtype)
+
+
+@door
+def second(model: Any, value: Any) -> Variable:
+    return kt.broadcast_arrays(model, value)[1]
+
+
+def _scalar_op(op: Any) -> Any:
+    if type(op) not in (_Identity, ViewOp):
+        raise AttributeError(f"{op} has no scalar_op")
+    return view_op
+
+
+extend(Elemwise, scalar_op=property(lambda op: op))
+extend(promotion.Cast, scalar_op=property(lambda op: op))
+extend(_Identity, scalar_op=property(_scalar_op))

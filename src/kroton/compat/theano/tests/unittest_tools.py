@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import unittest
+from collections.abc import Callable
+from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
 
 from .. import gradient
+from ..compile import function, get_default_mode
 from ..configdefaults import config
 from ..tensor.basic import _allclose
 
@@ -38,3 +43,85 @@ def assert_allclose(
 ) -> None:
     if not _allclose(expected, value, rtol, atol):
         raise WrongValue(f"expected\n{expected}\nbut got\n{value}")
+
+
+def str_diagnostic(expected: Any, value: Any, rtol: Any = None, atol: Any = None) -> str:
+    expected, value = np.asarray(expected), np.asarray(value)
+    text = f"expected {expected.dtype}{expected.shape}, got {value.dtype}{value.shape}"
+    if expected.shape != value.shape or not value.size:
+        return text
+    return f"{text}; the largest difference is {np.abs(1.0 * expected - value).max()}"
+
+
+class InferShapeTester(unittest.TestCase):
+    def setUp(self) -> None:
+        seed_rng()
+        self.mode = getattr(self, "mode", None) or get_default_mode()
+
+    def _compile_and_check(
+        self,
+        inputs: Any,
+        outputs: Any,
+        numeric_inputs: Any,
+        cls: Any,
+        excluding: Any = None,
+        warn: bool = True,
+        check_topo: bool = True,
+    ) -> None:
+        """Check that the shapes of `outputs` are right, and are found with no `cls` running."""
+        mode = self.mode.excluding(*excluding or ())
+        values = function(inputs, outputs, mode=mode)
+        shapes = function(inputs, [y.shape for y in outputs], mode=mode, on_unused_input="ignore")
+        if check_topo and any(isinstance(node.op, cls) for node in shapes.graph.toposort()):
+            self.fail(f"finding the shapes runs {cls}; it needs an infer_shape")
+        for value, shape in zip(values(*numeric_inputs), shapes(*numeric_inputs), strict=True):
+            self.assertEqual(value.shape, tuple(shape))
+
+
+class TestOptimizationMixin:
+    """Counts, in a compiled function, the nodes of an operation or of a class of them."""
+
+    def _expect(self, f: Any, matches: Callable[[Any], bool], least: int, most: int) -> None:
+        count = sum(matches(node.op) for node in f.graph.toposort())
+        if not least <= count <= most:
+            raise AssertionError(f"{count} nodes match, not from {least} to {most}")
+
+    def assertFunctionContains(self, f: Any, op: Any, min: int = 1, max: int = 2**63) -> None:
+        self._expect(f, lambda found: found == op, min, max)
+
+    def assertFunctionContainsClass(self, f: Any, op: Any, min: int = 1, max: int = 2**63) -> None:
+        self._expect(f, lambda found: isinstance(found, op), min, max)
+
+    def assertFunctionContainsN(self, f: Any, op: Any, N: int) -> None:
+        self.assertFunctionContains(f, op, N, N)
+
+    def assertFunctionContainsClassN(self, f: Any, op: Any, N: int) -> None:
+        self.assertFunctionContainsClass(f, op, N, N)
+
+    assertFunctionContains0 = functools.partialmethod(assertFunctionContainsN, N=0)
+    assertFunctionContains1 = functools.partialmethod(assertFunctionContainsN, N=1)
+
+
+class T_OpContractMixin:
+    """Tests that each of `ops` is equal only to its copies, and has a name."""
+
+    ops: Any = ()
+    other_ops: Any = ()
+
+    def copy(self, x: Any) -> Any:
+        return copy(x)
+
+    def deepcopy(self, x: Any) -> Any:
+        return deepcopy(x)
+
+    def test_eq(self) -> None:
+        for i, op in enumerate(self.ops):
+            assert op == self.copy(op) == self.deepcopy(op)
+            assert op not in [*self.ops[:i], *self.other_ops]
+
+    def test_hash(self) -> None:
+        for op in self.ops:
+            assert hash(op) == hash(self.copy(op)) == hash(self.deepcopy(op))
+
+    def test_name(self) -> None:
+        assert all(map(str, self.ops))

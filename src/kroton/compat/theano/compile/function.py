@@ -1,0 +1,77 @@
+"""`theano.function`. In the package, the function hides this module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kroton.errors import ArgumentError
+from kroton.function import Function
+from kroton.function import function as native_function
+from kroton.graph.trees import flatten
+from kroton.ops.cloning import pairs_of
+
+from .._door import door
+from ..configdefaults import config
+from ..gof.graph import clone_output, retypes
+from .mode import get_mode
+from .optimizing import apply_mode
+from .profiling import ProfileStats
+
+
+def _retyped(outputs: Any, updates: Any, givens: Any) -> tuple[Any, Any, Any]:
+    """Apply the `givens` that change a type, and leave the others."""
+    pairs, stores = pairs_of(givens, "givens"), pairs_of(updates, "updates")
+    loose = [pair for pair in pairs if retypes(*pair)]
+    if not loose:
+        return outputs, stores, pairs
+    leaves, structure = flatten([] if outputs is None else outputs)
+    results = [getattr(leaf, "variable", leaf) for leaf in leaves] + [new for _, new in stores]
+    results = clone_output(results, loose, strict=False)
+    stores = [(x, new) for (x, _), new in zip(stores, results[len(leaves) :], strict=True)]
+    return structure.rebuild(results[: len(leaves)]), stores, [p for p in pairs if not retypes(*p)]
+
+
+@door
+def function(
+    inputs: Any,
+    outputs: Any = None,
+    mode: Any = None,
+    updates: Any = None,
+    givens: Any = None,
+    no_default_updates: Any = False,
+    accept_inplace: bool = False,
+    name: str | None = None,
+    rebuild_strict: bool = True,
+    allow_input_downcast: bool | None = None,
+    profile: Any = None,
+    on_unused_input: str | None = None,
+) -> Function:
+    """Operations that overwrite an operand are always accepted, because they get a copy."""
+    if not isinstance(profile, bool | int | str | ProfileStats | None):
+        raise ArgumentError(f"profile is True, a name or a ProfileStats, not {profile!r}")
+    mode = get_mode(mode)
+    outputs = list(outputs) if isinstance(outputs, tuple) else outputs
+    if not rebuild_strict:
+        outputs, updates, givens = _retyped(outputs, updates, givens)
+    needs_kernels = (profile or mode.nan_guard) and not mode.wrapper
+    made = native_function(
+        inputs,
+        outputs,
+        updates=updates,
+        givens=givens,
+        no_default_updates=no_default_updates,
+        on_unused_input=on_unused_input or config.on_unused_input,
+        allow_input_downcast=allow_input_downcast,
+        name=name,
+        backend="cpu" if needs_kernels else mode.backend,
+        rewrite=mode.rewrite and not mode.wrapper,
+        nan_guard=mode.nan_guard,
+        profile=None if profile is None else bool(profile),
+    )
+    if profile:
+        own = isinstance(profile, ProfileStats)
+        label = profile if isinstance(profile, str) else made.profile.name  # type: ignore[union-attr]
+        made.profile = profile if own else ProfileStats(message=label)
+    vars(made)["_mode"] = mode
+    apply_mode(made, mode)
+    return made
