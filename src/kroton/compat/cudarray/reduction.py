@@ -1,0 +1,40 @@
+"""Reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import kroton as kt
+
+from ._arrays import float_
+from ._plans import run
+
+__all__ = ["amax", "amin", "argmax", "argmin", "max", "mean", "min", "sum"]
+
+
+def _reduced(
+    x: kt.Variable, function: Callable[..., Any], axis: Any, dtype: Any, keepdims: bool
+) -> kt.Variable:
+    if dtype is None and function is kt.mean and not x.dtype.startswith("float"):
+        dtype = float_
+    if dtype is None or function in (kt.argmax, kt.argmin):
+        return function(x, axis, keepdims=keepdims)
+    return kt.astype(function(kt.astype(x, dtype), axis, keepdims=keepdims), dtype)
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    def reduce(
+        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+    ) -> Any:
+        axis = tuple(axis) if isinstance(axis, list) else axis
+        return run(_reduced, [np.asarray(a)], function, axis, dtype, keepdims, out=out)
+
+    return reduce
+
+
+sum, mean, argmax, argmin = map(_reduction, (kt.sum, kt.mean, kt.argmax, kt.argmin))
+max = amax = _reduction(kt.max)
+min = amin = _reduction(kt.min)

@@ -1,0 +1,3 @@
+import kroton.compat
+
+kroton.compat.install()
