@@ -1,0 +1,1 @@
+"""Tools whose interface NNabla did not promise to keep."""

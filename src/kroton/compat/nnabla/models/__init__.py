@@ -1,0 +1,1 @@
+"""The names of Sony's pretrained models, which kroton does not provide."""
