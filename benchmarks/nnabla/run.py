@@ -1,0 +1,66 @@
+"""Time the same NNabla scripts on kroton and on NNabla, each in a fresh process."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+STATIC = ("mlp", "lenet", "resnet", "wgan_gp", "lstm")
+NAMES = (*STATIC, "auto_forward")
+SCRIPTS = Path(__file__).with_name("scripts.py")
+TOLERANCE = 2e-3
+
+
+def measure(launcher, name, args):
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"KROTON_CACHE_DIR": cache}
+        for library in ("OMP", "OPENBLAS", "KROTON"):
+            env[f"{library}_NUM_THREADS"] = str(args.threads)
+        # Stop glibc from returning large temporaries to the kernel and faulting them in again.
+        env |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+        command = [*launcher, SCRIPTS, name, str(args.seconds)]
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{name} failed under {launcher[0]}:\n{done.stderr}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, metavar="SCRIPT")
+    parser.add_argument("--peer", type=Path, default=Path.home() / "peers" / "nnabla-python")
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--seconds", type=float, default=3.0, help="how long to time each script")
+    parser.add_argument("--clock", choices=("wall", "cpu"), default="wall")
+    args = parser.parse_args()
+    if not args.peer.is_file():
+        parser.error(f"there is no {args.peer}; give --peer a Python that has NNabla 1.39")
+
+    print("| Script | NNabla (ms) | kroton (ms) | Speed-up | kroton's first step (s) | Losses |")
+    print("|---|--:|--:|--:|--:|---|")
+    gains, agreed = {}, True
+    for name in args.only:
+        theirs = measure([args.peer], name, args)
+        ours = measure([sys.executable, "-m", "kroton", "run"], name, args)
+        pairs = zip(ours["losses"], theirs["losses"], strict=True)
+        errors = [abs(a - b) / max(abs(b), 1) for a, b in pairs]
+        close = all(error <= TOLERANCE for error in errors)
+        agreed &= close
+        gains[name] = theirs[args.clock] / ours[args.clock]
+        print(
+            f"| {name} | {1e3 * theirs[args.clock]:.2f} | {1e3 * ours[args.clock]:.2f} "
+            f"| {gains[name]:.2f} | {ours['first_seconds']:.1f} "
+            f"| {'agree' if close else 'DIFFER'} ({max(errors):.0e}) |",
+            flush=True,
+        )
+    if static := [gains[name] for name in STATIC if name in gains]:
+        print(f"\nGeometric mean of the static scripts: {statistics.geometric_mean(static):.2f}")
+    return 0 if agreed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,180 @@
+"""Six ordinary NNabla programs. `python scripts.py NAME SECONDS` times one, and prints JSON."""
+
+import json
+import statistics
+import sys
+import time
+
+import nnabla.functions as F
+import nnabla.parametric_functions as PF
+import nnabla.solvers as S
+import numpy as np
+
+import nnabla as nn
+
+BATCHES = 4
+COMPARED_STEPS = 5
+rng = np.random.RandomState(0)
+
+
+def normal(*shape):
+    return rng.randn(BATCHES, *shape).astype(np.float32)
+
+
+def labels(classes, *shape):
+    return rng.randint(classes, size=(BATCHES, *shape)).astype(np.int32)
+
+
+def trainer(loss, solver, feeds, decay=0.0):
+    solver.set_parameters(nn.get_parameters())
+
+    def step(i):
+        for variable, batches in feeds:
+            variable.d = batches[i % BATCHES]
+        solver.zero_grad()
+        loss.forward(clear_no_need_grad=True)
+        loss.backward(clear_buffer=True)
+        solver.weight_decay(decay)
+        solver.update()
+        return float(loss.d)
+
+    return step
+
+
+def classifier(network, shape, solver, decay=0.0):
+    x, t = nn.Variable(shape), nn.Variable((shape[0], 1))
+    loss = F.mean(F.softmax_cross_entropy(network(x), t))
+    return trainer(loss, solver, [(x, normal(*shape)), (t, labels(10, *t.shape))], decay)
+
+
+def mlp():
+    def network(h):
+        for name in ("fc1", "fc2"):
+            h = F.relu(PF.affine(h, 512, name=name))
+        return PF.affine(h, 10, name="out")
+
+    return classifier(network, (128, 784), S.Adam(1e-3))
+
+
+def lenet():
+    def network(h):
+        for name, maps in (("conv1", 20), ("conv2", 50)):
+            h = F.relu(F.max_pooling(PF.convolution(h, maps, (5, 5), name=name), (2, 2)))
+        return PF.affine(F.relu(PF.affine(h, 500, name="fc")), 10, name="out")
+
+    return classifier(network, (64, 1, 28, 28), S.Momentum(0.01))
+
+
+def resnet():
+    def convolve(h, maps, name, size=3, stride=1):
+        with nn.parameter_scope(name):
+            window, pad = (size, size), (size // 2,) * 2
+            h = PF.convolution(h, maps, window, pad, (stride, stride), with_bias=False)
+            return PF.batch_normalization(h)
+
+    def network(x):
+        h = F.relu(convolve(x, 16, "stem"))
+        for maps, stride in ((16, 1), (32, 2), (64, 2)):
+            with nn.parameter_scope(f"block{maps}"):
+                inner = convolve(F.relu(convolve(h, maps, "a", 3, stride)), maps, "b")
+                h = F.relu(inner + (h if stride == 1 else convolve(h, maps, "skip", 1, stride)))
+        return PF.affine(F.global_average_pooling(h), 10, name="out")
+
+    return classifier(network, (32, 3, 32, 32), S.Momentum(0.01), decay=1e-4)
+
+
+def wgan_gp():
+    """One step of the critic, with its gradient penalty, and one of the generator."""
+    halving = {"kernel": (4, 4), "pad": (1, 1), "stride": (2, 2)}
+
+    def generate(z):
+        with nn.parameter_scope("generator"):
+            h = F.relu(PF.affine(z, (64, 7, 7), name="fc"))
+            h = F.relu(PF.deconvolution(h, 32, name="up1", **halving))
+            return F.tanh(PF.deconvolution(h, 1, name="up2", **halving))
+
+    def score(h):
+        with nn.parameter_scope("critic"):
+            for maps in (32, 64):
+                h = F.leaky_relu(PF.convolution(h, maps, name=f"down{maps}", **halving), 0.2)
+            return PF.affine(h, 1, name="out")
+
+    z, real, share = (nn.Variable(s) for s in [(32, 64), (32, 1, 28, 28), (32, 1, 1, 1)])
+    made = generate(z).apply(persistent=True)
+    fake = made.get_unlinked_variable(need_grad=False)
+    mixed = (share * real + (1 - share) * fake).apply(need_grad=True)
+    (slope,) = nn.grad([score(mixed)], [mixed])
+    penalty = F.mean((F.sum(slope**2, (1, 2, 3)) ** 0.5 - 1) ** 2)
+    losses = {
+        "generator": -F.mean(score(made)),
+        "critic": F.mean(score(fake)) - F.mean(score(real)) + 10 * penalty,
+    }
+    solvers = {name: S.Adam(1e-4, 0.5, 0.9) for name in losses}
+    for name, solver in solvers.items():
+        with nn.parameter_scope(name):
+            solver.set_parameters(nn.get_parameters())
+    feeds = [(z, normal(*z.shape)), (real, np.tanh(normal(*real.shape)))]
+    feeds.append((share, rng.rand(BATCHES, *share.shape).astype(np.float32)))
+
+    def step(i):
+        for variable, batches in feeds:
+            variable.d = batches[i % BATCHES]
+        for name, loss in losses.items():
+            solvers[name].zero_grad()
+            loss.forward(clear_no_need_grad=True)
+            loss.backward(clear_buffer=True)
+            solvers[name].update()
+        return float(losses["critic"].d)
+
+    return step
+
+
+def lstm():
+    batch, length, words, width = 32, 20, 1000, 128
+    x, t = nn.Variable((batch, length)), nn.Variable((batch, length))
+    cell, losses = PF.LSTMCell(batch, width, name="cell"), []
+    for word, target in zip(F.split(x, axis=1), F.split(t, axis=1), strict=True):
+        scores = PF.affine(cell(PF.embed(word, words, width, name="embed")), words, name="out")
+        losses.append(F.mean(F.softmax_cross_entropy(scores, F.reshape(target, (batch, 1)))))
+    feeds = [(v, labels(words, batch, length)) for v in (x, t)]
+    return trainer(sum(losses) / length, S.Adam(1e-3), feeds)
+
+
+def auto_forward():
+    """Builds its graph anew at each step, to a depth that changes."""
+    images, classes, solver = normal(32, 64), labels(10, 32, 1), S.Adam(1e-3)
+    nn.set_auto_forward(True)
+
+    def step(i):
+        x, t = (nn.Variable.from_numpy_array(a[i % BATCHES]) for a in (images, classes))
+        h = F.tanh(PF.affine(x, 64, name="in"))
+        for depth in range(4 - i % 3):
+            h = h + 0.5 * F.relu(PF.affine(h, 64, name=f"block{depth}"))
+        loss = F.mean(F.softmax_cross_entropy(PF.affine(h, 10, name="out"), t))
+        solver.set_parameters(nn.get_parameters(), reset=False, retain_state=True)
+        solver.zero_grad()
+        loss.backward(clear_buffer=True)
+        solver.update()
+        return float(loss.d)
+
+    return step
+
+
+def measure(name, seconds):
+    started = time.perf_counter()
+    step = globals()[name]()
+    losses = [step(0)]
+    first = time.perf_counter() - started
+    losses += [step(i) for i in range(1, COMPARED_STEPS)]
+    rounds, ends = [], time.perf_counter() + seconds
+    while len(rounds) < 3 or time.perf_counter() < ends:
+        wall, cpu = time.perf_counter(), time.process_time()
+        for i in range(3):
+            step(3 * len(rounds) + i)
+        rounds.append(((time.perf_counter() - wall) / 3, (time.process_time() - cpu) / 3))
+    wall, cpu = map(statistics.median, zip(*rounds, strict=True))
+    return {"losses": losses, "first_seconds": first, "wall": wall, "cpu": cpu}
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1], float(sys.argv[2]))))
