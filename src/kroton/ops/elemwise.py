@@ -24,6 +24,8 @@ from kroton.ops.promotion import all_weak, cast, promote, weakened
 from kroton.ops.views import pad_rank, stretched_sizes
 
 SCALARS: dict[str, Scalar] = {}
+_REAL_VALUED = ("absolute", "real", "imag", "angle")
+_OWN_COMPLEX_RULE = (*_REAL_VALUED, "conj", "sign", "add", "subtract", "negative", "where")
 SIZE_ARITHMETIC: dict[str, Callable[..., Size]] = {
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
@@ -117,6 +119,8 @@ class Elemwise(Map):
         values = promote(operands[len(conditions) :], function.domain)
         if function.domain == "integer" and values[0].dtype not in DISCRETE:
             raise GraphTypeError(f"{self} takes integers or booleans, not {values[0].dtype}")
+        if function.name == "complex" and values[0].dtype in COMPLEXES:
+            raise GraphTypeError("the real and imaginary parts of a complex number must be real")
         ndim = max(x.ndim for x in conditions + values)
         return [pad_rank(x, ndim) for x in conditions + values]
 
@@ -124,19 +128,28 @@ class Elemwise(Map):
         name, dtype = self.scalar.name, operands[-1].dtype
         if name in PREDICATES:
             dtype = "bool"
-        elif dtype in COMPLEXES and name in ("absolute", "real", "imag", "angle"):
+        elif dtype in COMPLEXES and name in _REAL_VALUED:
             dtype = np.finfo(dtype).dtype.name
+        elif name == "complex":
+            dtype = np.result_type(dtype, "complex64").name
         return dtype, stretched_sizes(need, operands, operands[0].ndim)
 
     def reference(self, *values: np.ndarray) -> Any:
         return self.scalar.reference(*values)
 
     def pullback(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable | None]:
-        """`g` times each partial derivative, before any summing over stretched axes."""
-        if self.scalar.pullback is None or any(x.dtype in COMPLEXES for x in inputs):
+        """`g` times each partial derivative, before any summing over stretched axes.
+
+        A complex cotangent holds those of the real and the imaginary part, so it is scaled by the
+        conjugate of a holomorphic function's derivative.
+        """
+        if self.scalar.pullback is None:
             raise UnsupportedError(f"{self} of {inputs[-1].dtype} has no derivative")
-        scaled = self.scalar.pullback(g, out, *inputs)
-        return list(scaled) if isinstance(scaled, tuple) else [scaled]
+        flips = inputs[-1].dtype in COMPLEXES and self.scalar.name not in _OWN_COMPLEX_RULE
+        flip: Any = Elemwise(SCALARS["conj"]) if flips else lambda term: term
+        scaled = self.scalar.pullback(flip(g), out, *inputs)
+        terms = scaled if isinstance(scaled, tuple) else [scaled]
+        return [None if term is None else flip(term) for term in terms]
 
     def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable | None]:
         pairs = zip(self.pullback(g, out, *inputs), inputs, strict=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from kroton.graph.dialect import ambient
 from kroton.graph.patterns import Pattern, uniform_value
+from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import filled_like
 from kroton.ops.elemwise import Elemwise, Scalar
@@ -73,6 +74,12 @@ def _choose(first_wins: Function) -> Function:
     return pullback
 
 
+def _sign_pullback(g: Variable, out: Variable, x: Variable) -> Variable:
+    if x.dtype not in COMPLEXES:
+        return filled_like(g, 0)
+    return (g - out * real(g * conj(out))) / where(equal(x, 0), 1, absolute(x))
+
+
 def _round_away(x: np.ndarray) -> np.ndarray:
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
@@ -103,7 +110,7 @@ where: Elemwise = _row(
 )
 negative = _row("negative", 1, "number", lambda g, out, x: -g)
 absolute = _row("absolute", 1, "any", lambda g, out, x: g * sign(x))
-sign: Elemwise = _row("sign", 1, "number", _flat)
+sign: Elemwise = _row("sign", 1, "number", _sign_pullback)
 square = _row("square", 1, "number", lambda g, out, x: g * (2 * x))
 reciprocal = _row("reciprocal", 1, "quotient", lambda g, out, x: -g * square(out), cost=_SLOW)
 copysign = _row("copysign", 2, "float", lambda g, out, x, y: (g * sign(x) * sign(out), g * 0))
@@ -195,10 +202,35 @@ bessel_i: Elemwise = _family(
     "bessel_i", "iv", lambda n, x: (bessel_i(n - 1, x) + bessel_i(n + 1, x)) / 2
 )
 
+
+def _of_complex(pullback: Function) -> Function:
+    return lambda g, out, x: pullback(g, x) if x.dtype in COMPLEXES else filled_like(g, 0)
+
+
+def _complex(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
+    result = np.empty(np.broadcast(real, imaginary).shape, np.result_type(real, "complex64"))
+    result.real, result.imag = real, imaginary  # `1j * inf` would have a real part of NaN.
+    return result
+
+
 real = _row("real", 1, "any", lambda g, out, x: g, cost=None)
-imag = _row("imag", 1, "any", _flat, cost=None)
-conj = _row("conj", 1, "number", lambda g, out, x: g, cost=None)
-angle = _row("angle", 1, "float", _flat, cost=None)
+imag = _row("imag", 1, "any", _of_complex(lambda g, x: complex(filled_like(g, 0), g)), cost=None)
+conj = _row("conj", 1, "number", lambda g, out, x: conjugated(g), cost=None)
+angle = _row(
+    "angle",
+    1,
+    "float",
+    _of_complex(lambda g, x: complex(filled_like(g, 0), g) / conj(x)),
+    cost=None,
+)
+complex: Elemwise = _row(
+    "complex", 2, "float", lambda g, out, x, y: (real(g), imag(g)), reference=_complex, cost=None
+)
+
+
+def conjugated(x: Variable) -> Variable:
+    """`conj(x)`, with no node at all if `x` is real."""
+    return conj(x) if x.dtype in COMPLEXES else x
 
 
 def _bind(name: str, function: Elemwise, *, reflect: bool) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -235,7 +236,11 @@ class Reshape(Map):
         return x.dtype, sizes
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
-        return x.reshape([max(size, 0) for size in sizes] if 0 in sizes else sizes)
+        if 0 not in sizes:
+            return x.reshape(sizes)
+        rest = math.prod(filter(None, x.shape)) // math.prod(n for n in sizes if n > 0)
+        wildcard = 0 if x.shape.count(0) > sizes.count(0) else rest
+        return x.reshape([wildcard if size < 0 else size for size in sizes])
 
     def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
         return [Reshape()(g, *dims(x))]

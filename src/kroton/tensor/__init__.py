@@ -17,6 +17,7 @@ from kroton.ops.functions import (
     bitwise_or,
     bitwise_xor,
     ceil,
+    complex,
     conj,
     copysign,
     cos,
@@ -89,7 +90,7 @@ from kroton.tensor.activations import (
     softmax,
     softsign,
 )
-from kroton.tensor.convolution import conv, conv_filter_grad, conv_transpose
+from kroton.tensor.convolution import conv, conv_filter_grad, conv_transpose, local_conv
 from kroton.tensor.creation import (
     arange,
     asarray,
@@ -242,6 +243,7 @@ __all__ = [
     "broadcast_to",
     "ceil",
     "clip",
+    "complex",
     "compress",
     "concat",
     "concatenate",
@@ -309,6 +311,7 @@ __all__ = [
     "less",
     "less_equal",
     "linspace",
+    "local_conv",
     "log",
     "log1p",
     "log2",

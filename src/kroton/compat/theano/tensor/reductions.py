@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import kroton.tensor as kt
+from kroton import sparse
 from kroton.errors import GraphTypeError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
@@ -16,7 +17,14 @@ from .._door import door, dtype_or
 
 all, any, max, min = door(kt.all), door(kt.any), door(kt.max), door(kt.min)
 argmax, argmin = door(kt.argmax), door(kt.argmin)
-dot, batched_dot = door(kt.dot), door(kt.batched_dot)
+batched_dot = door(kt.batched_dot)
+
+
+@door
+def dot(a: Any, b: Any) -> Variable:
+    if sparse.issparse(a) or sparse.issparse(b):
+        return sparse.matmul(a, b, structured=True)
+    return kt.dot(a, b)
 
 
 def _accumulated(

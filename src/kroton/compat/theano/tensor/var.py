@@ -6,15 +6,41 @@ from collections.abc import Callable
 from typing import Any
 
 import kroton.tensor as kt
+from kroton import sparse
 from kroton.graph.dialect import with_theano_form
+from kroton.graph.shared import SharedVariable
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Constant, Variable
 
-from .._door import door
+from .._door import StandIn, door, dtype_or
 from . import creation, elemwise, extra_ops, reductions, shapes
 from .sort import argsort, sort
 
-TensorVariable = Variable
-TensorConstant = Constant
+
+class TensorVariable(Variable, metaclass=StandIn):
+    @staticmethod
+    def admits(x: Variable) -> bool:
+        return isinstance(x.type, TensorType) and not isinstance(x, Constant | SharedVariable)
+
+
+class TensorConstant(Constant, metaclass=StandIn):
+    @staticmethod
+    def admits(x: Variable) -> bool:
+        return isinstance(x.type, TensorType)
+
+
+def _astype(x: Variable, dtype: Any) -> Variable:
+    return sparse.astype(x, dtype_or(dtype)) if sparse.issparse(x) else elemwise.cast(x, dtype)
+
+
+def _sum(x: Variable, *args: Any, **kwargs: Any) -> Variable:
+    return (sparse.sum if sparse.issparse(x) else reductions.sum)(x, *args, **kwargs)
+
+
+def _zeros_like(x: Variable, dtype: Any = None) -> Variable:
+    if not sparse.issparse(x):
+        return creation.zeros_like(x, dtype)
+    return sparse.from_entries(kt.zeros(0, dtype_or(dtype, x.dtype)), [], [], x.shape, x.format)
 
 
 def _mean(
@@ -35,9 +61,23 @@ def _reshape(x: Variable, shape: Any, ndim: int | None = None) -> Variable:
     return kt.reshape(x, shape, ndim)
 
 
+_subscript = Variable.__getitem__
+
+
+def _getitem(x: Variable, index: Any) -> Variable:
+    """A plain index with a new axis drops the axes after it, if they all stretch."""
+    items = tuple(index) if isinstance(index, tuple | list) else (index,)
+    used = [item for item in items if item is not None]
+    plain = all(isinstance(item, slice | int) or getattr(item, "ndim", 1) == 0 for item in used)
+    if plain and len(used) < len(items) and all(rest := x.broadcastable[len(used) :]):
+        index = (*items, *[0] * len(rest))
+    return _subscript(x, index)
+
+
 _DIFFERENT: dict[str, Callable[..., Any]] = {
+    "__getitem__": _getitem,
     "argsort": argsort,
-    "astype": elemwise.cast,
+    "astype": _astype,
     "clip": _clip,
     "cumprod": extra_ops.cumprod,
     "cumsum": extra_ops.cumsum,
@@ -51,7 +91,7 @@ _DIFFERENT: dict[str, Callable[..., Any]] = {
     "searchsorted": extra_ops.searchsorted,
     "sort": sort,
     "std": reductions.std,
-    "sum": reductions.sum,
+    "sum": _sum,
     "var": reductions.var,
 }
 _ELEMENTWISE = """arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh exp exp2 expm1 floor
@@ -64,7 +104,7 @@ _ADDED: dict[str, Callable[..., Any]] = {
     "nonzero_values": shapes.nonzero_values,
     "ones_like": creation.ones_like,
     "rad2deg": kt.rad2deg,
-    "zeros_like": creation.zeros_like,
+    "zeros_like": _zeros_like,
     **{name: elemwise.PRIMITIVES[name] for name in _ELEMENTWISE.split()},
 }
 

@@ -1,0 +1,7 @@
+"""Sparse matrices."""
+
+from . import basic, sharedvar, type
+from .basic import *
+from .sharedvar import sparse_constructor as shared
+
+enable_sparse = True

@@ -1,0 +1,1 @@
+"""Names that were on their way into `theano.sparse`."""

@@ -1,0 +1,31 @@
+"""Shared sparse matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kroton import sparse
+from kroton.graph.shared import SharedVariable
+
+from .._door import StandIn
+from ..compile.sharedvalue import shared_constructor
+from ..tensor.sharedvar import TensorSharedVariable
+
+
+class SparseTensorSharedVariable(SharedVariable, metaclass=StandIn):
+    admits = staticmethod(sparse.issparse)
+    __setstate__ = TensorSharedVariable.__setstate__
+
+
+@shared_constructor
+def sparse_constructor(
+    value: Any,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
+    format: str | None = None,
+) -> SharedVariable:
+    return sparse.shared(
+        value, name, format=format, borrow=borrow, strict=strict, allow_downcast=allow_downcast
+    )

@@ -1,0 +1,276 @@
+"""Discrete Fourier transforms with NumPy's names and arguments, differentiable to any order.
+
+Sizes may be symbolic. float32 goes with complex64, and float64 with complex128.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import kroton.tensor as kt
+from kroton.errors import ArgumentError, GraphTypeError, ShapeError
+from kroton.graph.dialect import native
+from kroton.graph.op import Inferred, Primitive, as_tensor
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import Size, quotient
+from kroton.graph.types import COMPLEXES
+from kroton.graph.variable import Variable
+from kroton.ops.functions import conjugated
+from kroton.ops.slicing import spans
+from kroton.ops.views import iota_along
+from kroton.tensor.arguments import (
+    Axes,
+    Extent,
+    as_shape,
+    axis_list,
+    extent,
+    extents,
+    larger,
+    product,
+)
+from kroton.tensor.elementwise import as_float
+from kroton.tensor.structure import pad_axes
+
+__all__ = [
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+]
+
+
+def _complex_dtype(x: Variable) -> str:
+    return np.result_type(x.dtype, "complex64").name
+
+
+def _real_dtype(x: Variable) -> str:
+    return np.finfo(x.dtype).dtype.name
+
+
+@dataclass(frozen=True)
+class _Transform(Primitive):
+    """A sum over `axes` that is not scaled, in either direction."""
+
+    axes: tuple[int, ...]
+    tensors = 1
+
+    @property
+    def verb(self) -> str:
+        return "take a Fourier transform of"
+
+    def sizes(self, need: Needs, x: Variable, last: Size) -> list[Size]:
+        for axis in self.axes:
+            need.at_most(1, x.sizes[axis], "it needs a point on each axis, and has {1}")
+        return [last if axis == self.axes[-1] else size for axis, size in enumerate(x.sizes)]
+
+    def multiplicity(self, half: Variable, length: Extent) -> Variable:
+        """How many frequencies of the whole spectrum each one in its half stands for."""
+        frequency = iota_along(half, self.axes[-1])
+        return kt.astype(1 + ((frequency > 0) & (2 * frequency < length)), _real_dtype(half))
+
+
+@dataclass(frozen=True)
+class ComplexFFT(_Transform):
+    inverse: bool
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return _complex_dtype(x), self.sizes(need, x, x.sizes[self.axes[-1]])
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        if self.inverse:
+            return np.fft.ifftn(x, axes=self.axes, norm="forward")
+        return np.fft.fftn(x, axes=self.axes)
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return [self(g)]
+
+
+@dataclass(frozen=True)
+class RealFFT(_Transform):
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return _complex_dtype(x), self.sizes(need, x, quotient(x.sizes[self.axes[-1]], 2) + 1)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.fft.rfftn(x, axes=self.axes)
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        length = extent(x, self.axes[-1])
+        return [InverseRealFFT(self.axes)(kt.conj(g) / self.multiplicity(g, length), length)]
+
+
+@dataclass(frozen=True)
+class InverseRealFFT(_Transform):
+    """`InverseRealFFT(axes)(half, length)`, where `half` has `length // 2 + 1` frequencies."""
+
+    def infer(self, need: Needs, x: Variable, length: Size) -> Inferred:
+        need.at_most(1, length, "the result would have {1} points")
+        return _real_dtype(x), self.sizes(need, x, length)
+
+    def reference(self, x: np.ndarray, length: int) -> np.ndarray:
+        sizes = [*(x.shape[axis] for axis in self.axes[:-1]), length]
+        return np.fft.irfftn(x, sizes, self.axes, norm="forward")
+
+    def vjp(self, g: Variable, out: Variable, x: Variable, length: Variable) -> list[Variable]:
+        half = RealFFT(self.axes)(g)
+        return [kt.conj(half) * self.multiplicity(half, length)]
+
+
+def _chosen(x: Variable, s: Any, axes: Axes) -> tuple[tuple[int, ...], list[Extent] | None]:
+    sizes = None if s is None else as_shape(s)
+    found = tuple(axis_list(range(-len(sizes), 0) if axes is None and sizes else axes, x.ndim))
+    if not found or (sizes is not None and len(sizes) != len(found)):
+        raise ShapeError(f"cannot transform the axes {found} of {x!r} with the sizes {s}")
+    if sizes is not None and any(isinstance(n, int) and n < 1 for n in sizes):
+        raise ShapeError(f"a Fourier transform needs at least one point on each axis, not {s}")
+    return found, sizes
+
+
+def _resized(x: Variable, axes: Sequence[int], sizes: Sequence[Extent] | None) -> Variable:
+    """Cut off, or padded with zeros."""
+    if sizes is None:
+        return x
+    pairs = list(zip(axes, sizes, strict=True))
+    padded = pad_axes(x, {axis: (0, larger(n - extent(x, axis), 0)) for axis, n in pairs})
+    return spans(padded, {axis: (0, n) for axis, n in pairs})
+
+
+def _scaled(y: Variable, sizes: Sequence[Extent], norm: str | None, divided_if: str) -> Variable:
+    if norm not in (None, "backward", "ortho", "forward"):
+        raise ArgumentError(f'norm is "backward", "ortho" or "forward", not {norm!r}')
+    count = kt.astype(product(sizes), _real_dtype(y))
+    if norm == "ortho":
+        return y / kt.sqrt(count)
+    return y / count if (norm or "backward") == divided_if else y
+
+
+def _complex_transform(x: Any, s: Any, axes: Axes, norm: str | None, inverse: bool) -> Variable:
+    x = as_float(x)
+    found, sizes = _chosen(x, s, axes)
+    y = ComplexFFT(found, inverse)(_resized(x, found, sizes))
+    return _scaled(y, extents(y, found), norm, "backward" if inverse else "forward")
+
+
+@native
+def fftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> Variable:
+    """The transform over `axes`, which are first cut or padded with zeros to the sizes `s`.
+
+    `norm` says which direction divides by the number of points: "backward" (the default),
+    "forward", or "ortho" for both by its square root.
+
+    >>> kt.fft.fftn([0, 1, 0, 0]).eval().tolist() == [1, -1j, -1, 1j]
+    True
+    """
+    return _complex_transform(x, s, axes, norm, inverse=False)
+
+
+@native
+def ifftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> Variable:
+    """The inverse of `fftn`."""
+    return _complex_transform(x, s, axes, norm, inverse=True)
+
+
+@native
+def rfftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> Variable:
+    """`fftn` of a real tensor, without the negative frequencies of the last of `axes`."""
+    x = as_float(x)
+    if x.dtype in COMPLEXES:
+        raise GraphTypeError(f"{x!r} is not real; use the complex transform")
+    found, sizes = _chosen(x, s, axes)
+    x = _resized(x, found, sizes)
+    return _scaled(RealFFT(found)(x), extents(x, found), norm, "forward")
+
+
+@native
+def irfftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> Variable:
+    """The inverse of `rfftn`. `s` is the result's sizes; without it, the last is even."""
+    x = as_float(x)
+    found, sizes = _chosen(x, s, axes)
+    if sizes is None:
+        sizes = [*extents(x, found[:-1]), 2 * (extent(x, found[-1]) - 1)]
+    else:
+        x = _resized(x, found, [*sizes[:-1], sizes[-1] // 2 + 1])
+    return _scaled(InverseRealFFT(found)(x, sizes[-1]), sizes, norm, "backward")
+
+
+def _forms(transform: Any) -> tuple[Any, Any]:
+    def along_one(x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Variable:
+        return transform(x, None if n is None else [n], [axis], norm)
+
+    def along_two(x: Any, s: Any = None, axes: Axes = (-2, -1), norm: str | None = None) -> Any:
+        return transform(x, s, axes, norm)
+
+    for form, suffix, axes in (along_one, "", "one axis"), (along_two, "2", "two axes"):
+        form.__name__ = form.__qualname__ = transform.__name__[:-1] + suffix
+        form.__doc__ = f"`{transform.__name__}` over {axes}."
+    return along_one, along_two
+
+
+fft, fft2 = _forms(fftn)
+ifft, ifft2 = _forms(ifftn)
+rfft, rfft2 = _forms(rfftn)
+irfft, irfft2 = _forms(irfftn)
+_OPPOSITE: dict[Any, str] = {None: "forward", "backward": "forward", "forward": "backward"}
+
+
+@native
+def hfft(x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Variable:
+    """The real transform of a Hermitian signal, of which `x` is the first half."""
+    return irfft(conjugated(as_tensor(x)), n, axis, _OPPOSITE.get(norm, norm))
+
+
+@native
+def ihfft(x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Variable:
+    """The inverse of `hfft`."""
+    return kt.conj(rfft(x, n, axis, _OPPOSITE.get(norm, norm)))
+
+
+def _shifted(x: Any, axes: Axes, direction: int) -> Variable:
+    x = as_tensor(x)
+    found = axis_list(axes, x.ndim)
+    return kt.roll(x, [direction * (size // 2) for size in extents(x, found)], found)
+
+
+@native
+def fftshift(x: Any, axes: Axes = None) -> Variable:
+    """Move the zero frequency to the middle of `axes`."""
+    return _shifted(x, axes, 1)
+
+
+@native
+def ifftshift(x: Any, axes: Axes = None) -> Variable:
+    """The inverse of `fftshift`."""
+    return _shifted(x, axes, -1)
+
+
+def _frequencies(cycles: Variable, n: Any, d: Any, dtype: Any) -> Variable:
+    return kt.astype(cycles, dtype) / (kt.astype(n, dtype) * kt.astype(d, dtype))
+
+
+@native
+def fftfreq(n: Any, d: Any = 1.0, *, dtype: Any = "float32") -> Variable:
+    """The frequencies of `fft`, for `n` samples that are `d` apart."""
+    return _frequencies((kt.arange(n) + n // 2) % n - n // 2, n, d, dtype)
+
+
+@native
+def rfftfreq(n: Any, d: Any = 1.0, *, dtype: Any = "float32") -> Variable:
+    """The frequencies of `rfft`, for `n` samples that are `d` apart."""
+    return _frequencies(kt.arange(n // 2 + 1), n, d, dtype)

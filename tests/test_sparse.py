@@ -1,0 +1,158 @@
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import kroton as kt
+from kroton import sparse
+from kroton.errors import ArgumentError, BoundsError, GraphTypeError, ShapeError
+from support import assert_same, evaluate, randn
+
+MASK = np.array([[1, 0, 1, 0], [0, 0, 0, 0], [1, 1, 0, 1]])
+ROWS, COLUMNS = np.nonzero(MASK)
+A, D = randn(3, 4) * MASK, randn(3, 4, seed=1)
+
+
+def from_compressed(x, d):
+    return sparse.from_compressed(*sparse.compressed(x), x.shape, x.format)
+
+
+def at_entries(x, d):
+    values, rows, columns = sparse.entries(x)
+    return sparse.from_entries(values**2, columns, rows, (4, 3))
+
+
+CASES = {  # Each takes a sparse and a dense matrix. Alone, it serves for NumPy too.
+    "negative": [lambda x, d: -x],
+    "abs": [lambda x, d: abs(x)],
+    "add": [lambda x, d: x + x[::-1] * d],
+    "add_dense": [lambda x, d: d - x + (x - 1)],
+    "multiply": [lambda x, d: x * x * 2 / 3],
+    "scale": [lambda x, d: d[:, 0][:, None] * x * d[0] * d[1, 1]],
+    "matmul": [lambda x, d: x @ d.T + d @ x.T],
+    "matmul_sparse": [lambda x, d: x.T @ (x * d)],
+    "matmul_vector": [lambda x, d: (x @ d[0]) @ x],
+    "sums": [lambda x, d: (x * d).sum() * x.sum(0) * x.sum(-1)[:, None]],
+    "slices": [lambda x, d: x[1:, ::-2]],
+    "rows": [lambda x, d: x[[2, 0, -1]][:, [3, 0, 0]]],
+    "elements": [lambda x, d: x[[0, 2, -1], [2, 1, 1]] * x[0, 0]],
+    "diagonal": [lambda x, d: x.diagonal()],
+    "diag": [lambda x, d: sparse.diag(d[0]), lambda a, d: np.diag(d[0])],
+    "compressed": [from_compressed, lambda a, d: a],
+    "entries": [at_entries, lambda a, d: a.T**2],
+    "from_dense": [lambda x, d: sparse.eliminate_zeros(sparse.from_dense(d)), lambda a, d: d],
+    "map": [lambda x, d: sparse.map_values(kt.exp, x), lambda a, d: np.exp(a) * MASK],
+    "stack": [
+        lambda x, d: sparse.concatenate([sparse.concatenate([x, x * d], 1)] * 2),
+        lambda a, d: np.block([[a, a * d]] * 2),
+    ],
+    "sampled": [lambda x, d: sparse.sampled_matmul(d, d.T @ d, x), lambda a, d: a * (d @ d.T @ d)],
+    "structured": [
+        lambda x, d: (
+            sparse.matmul(x, d.T, structured=True)
+            + sparse.matmul(d, x.T, structured=True)
+            + sparse.matmul(x, x.T, structured=True).toarray(structured=True)
+            + sparse.sum(x, 1, structured=True)
+        ),
+        lambda a, d: a @ d.T + d @ a.T + a @ a.T + a.sum(1),
+    ],
+}
+
+
+def from_values(name, format):
+    def build(values, d):
+        y = CASES[name][0](sparse.from_entries(values, ROWS, COLUMNS, (3, 4), format), d)
+        return y.toarray() if sparse.issparse(y) else y
+
+    return build
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize("name", CASES)
+def test_values(name, format):
+    x, d = sparse.matrix(format=format, dtype="float64"), kt.matrix(dtype="float64")
+    y = CASES[name][0](x, d)
+    got = kt.function([x, d], y, on_unused_input="ignore")(scipy.sparse.coo_array(A), D)
+    if sparse.issparse(y):
+        assert got.format == y.format
+        got = got.toarray()
+    assert_same(got, CASES[name][-1](A, D))
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize("name", CASES)
+def test_derivatives(name, format):
+    build = from_values(name, format)
+    with kt.config.change(backend="reference"):
+        kt.check_grad(lambda v, d: build(v, d) ** 2, [A[ROWS, COLUMNS], D], order=2, trials=1)
+
+
+def test_a_gradient_is_full_unless_structured(backend):
+    x = sparse.matrix(dtype="float64")
+    costs = [sparse.matmul(x, D.T, structured=flag).sum() for flag in (False, True)]
+    full, stored = kt.function([x], [kt.grad(cost, x) for cost in costs])(A)
+    assert_same(full, np.tile(D.sum(0), (3, 1)))
+    assert_same(stored.toarray(), full * MASK)
+
+
+def test_duplicate_entries_get_one_gradient_each(backend):
+    def build(values):
+        x = sparse.from_compressed(values, [1, 1], [0, 2], (1, 2))
+        return kt.grad(sparse.matmul(x, np.array([5.0, 7.0]), structured=True).sum(), values)
+
+    assert_same(evaluate(build, [np.ones(2)]), np.array([7.0, 7.0]))
+
+
+def test_a_shared_matrix_trains_and_pickles(backend):
+    w = sparse.shared(scipy.sparse.csc_matrix(A))
+    cost = (sparse.to_dense(w, structured=True) ** 2).sum()
+    step = kt.function([], w, updates={w: w - 0.25 * kt.grad(cost, w)})
+    step().data[:] = 0
+    assert_same(w.get_value().toarray(), A / 2)
+    assert_same(pickle.loads(pickle.dumps(step))().toarray(), A / 2)
+
+
+def test_inside_a_loop(backend):
+    x, v = sparse.matrix(dtype="float64"), kt.vector(dtype="float64")
+    last, _ = kt.scan(lambda h, _: (x.T @ (x @ h), None), v, length=3)
+    f = kt.function([x, v], [last, kt.grad(last.sum(), v)])
+    power = np.linalg.matrix_power(A.T @ A, 3)
+    assert_same(f(A, D[0]), [power @ D[0], power.sum(0)])
+
+
+def test_dtypes():
+    x = sparse.constant(scipy.sparse.csr_matrix(np.full((2, 2), 100, "int8")))
+    assert_same(x.sum().eval(), np.int64(400))
+    assert [y.dtype for y in (x * 0.5, x.astype("float64"), x > x)] == [
+        "float32",
+        "float64",
+        "bool",
+    ]
+
+
+@pytest.mark.parametrize(
+    "build, error, problem",
+    [
+        (lambda x: x @ x, ShapeError, r"\(3, 4\) and \(3, 4\)"),
+        (lambda x: x + x.T, ShapeError, "cannot add"),
+        (lambda x: x * np.ones(3), ShapeError, "cannot multiply"),
+        (lambda x: sparse.concatenate([x, x.T]), ShapeError, "cannot join"),
+        (lambda x: x[[3]], BoundsError, "3"),
+        (lambda x: x * sparse.from_compressed([1], [4], [0, 1, 1, 1], (3, 4)), BoundsError, "4"),
+        (lambda x: x * sparse.from_compressed([1], [0], [0, 5, 0, 1], (3, 4)), ShapeError, "rise"),
+    ],
+)
+def test_operands_that_do_not_fit(build, error, problem, backend):
+    x = sparse.matrix(dtype="float64")
+    with pytest.raises(error, match=f"(?s){problem}.*test_sparse.py"):
+        build(x).eval({x: A})
+
+
+def test_values_that_do_not_fit():
+    x = sparse.matrix()
+    for value, problem in [(A, "lose digits"), (np.ones(3, "f"), "a matrix"), ("text", "a matrix")]:
+        with pytest.raises(ArgumentError, match=problem):
+            x.T.eval({x: value})
+    with pytest.raises(GraphTypeError, match="not a tensor"):
+        kt.exp(x)
