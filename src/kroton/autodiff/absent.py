@@ -120,6 +120,8 @@ def is_discrete(x: Variable) -> bool:
 
 def zeros_for(x: Variable, *others: Variable) -> Variable:
     """The derivative of `x` that is all zeros. It is a float even if `x` is not."""
+    if hasattr(x.type, "zero_derivative"):
+        return x.type.zero_derivative(x)
     if not isinstance(x.type, TensorType):
         raise UnsupportedError(f"cannot make a zero derivative for {x}, whose type is {x.type}")
     return Fill(0, default_float() if x.dtype in DISCRETE else x.dtype)(x, *others)

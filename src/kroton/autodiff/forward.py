@@ -30,7 +30,7 @@ from kroton.errors import NullGradientError, UnsupportedError
 from kroton.graph.dialect import building_in, native
 from kroton.graph.op import Primitive
 from kroton.graph.trees import flatten
-from kroton.graph.types import TensorType
+from kroton.graph.types import COMPLEXES, TensorType
 from kroton.graph.variable import Apply, Variable, attributed_to
 from kroton.ops.broadcast import Broadcast, Sum, broadcast_like, filled_like
 from kroton.ops.cloning import require_variables
@@ -108,7 +108,8 @@ def _primitive_jvp(hop: Hop, tangents: Tangents) -> Derivative:
     node, op = hop.node, hop.node.op
     if hasattr(op, "jvp"):
         return classified(op.jvp(list(tangents), node.outputs[0], *node.inputs))
-    if isinstance(op, Elemwise):
+    is_real = not any(x.dtype in COMPLEXES for x in node.inputs + node.outputs)
+    if isinstance(op, Elemwise) and is_real:
         return _elementwise(node, tangents)
     if isinstance(op, Cast) or type(op).vjp is Identity.vjp:
         return tangents[0]

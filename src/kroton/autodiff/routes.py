@@ -32,6 +32,7 @@ from kroton.graph.traversal import postorder, toposort
 from kroton.graph.types import DISCRETE, TensorType
 from kroton.graph.variable import Apply, Variable, attributed_to, constant, warn_user
 from kroton.ops.elemwise import Elemwise
+from kroton.ops.functions import conjugated
 from kroton.ops.promotion import Cast, cast
 from kroton.ops.views import Declare, Dim, Identity, with_pattern
 
@@ -211,16 +212,19 @@ def node_vjp(hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
         return results
     terms: list[Any]
     if isinstance(node.op, Primitive):
+        # A complex cotangent is dL/dRe + i dL/dIm, and most rules are plain transposes.
+        as_it_is = node.op.rearranges or isinstance(node.op, Elemwise)
+        flip: Any = (lambda x: x) if as_it_is else conjugated
         with building_in("native"), attributed_to(node.origin):
             try:
-                raw = node.op.vjp(cotangents[0], node.outputs[0], *node.inputs)  # type: ignore[arg-type]
+                raw = node.op.vjp(flip(cotangents[0]), node.outputs[0], *node.inputs)
             except UnsupportedError as error:
                 raw = [null_at(node, error)()] * len(node.inputs)
             terms = [None] * len(node.inputs)
             for i, term in enumerate(raw):
                 if term is not None and isinstance(results[i], Variable):
                     kind = classified(term)
-                    terms[i] = fitted(term, node.inputs[i]) if kind is term else kind
+                    terms[i] = fitted(flip(term), node.inputs[i]) if kind is term else kind
     else:
         pairs = zip(own_vjp(node.op, hop, cotangents), node.inputs, strict=True)
         terms = [fitted(term, x) if isinstance(term, Variable) else term for term, x in pairs]

@@ -14,9 +14,9 @@ from operator import truediv as operator_div
 from typing import Any
 
 import six
-from six import PY3, b, next
+from six import PY3, b
 
-izip, imap, ifilter = zip, map, filter
+izip, imap, ifilter, next = zip, map, filter, six.next
 
 _MOVED = "builtins configparser copyreg cPickle queue urllib urllib.error urllib.parse"
 for _name in ("six", "six.moves", *(f"six.moves.{name}" for name in _MOVED.split())):
