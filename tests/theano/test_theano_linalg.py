@@ -1,9 +1,10 @@
-"""nlinalg and slinalg: values from NumPy, gradients from finite differences."""
+"""nlinalg, slinalg and fft: values from NumPy and SciPy, gradients from finite differences."""
 
 import numpy as np
 import pytest
+import scipy.linalg
 import theano.tensor as T
-from theano.tensor import nlinalg, slinalg
+from theano.tensor import fft, nlinalg, slinalg
 
 import theano
 
@@ -32,15 +33,23 @@ def check(build, reference, *arrays):
 
 SQUARE = {
     "inverse": (nlinalg.matrix_inverse, np.linalg.inv),
+    "pinv": (lambda x: nlinalg.pinv(x[:3]), lambda a: np.linalg.pinv(a[:3])),
     "det": (nlinalg.det, np.linalg.det),
     "trace": (nlinalg.trace, np.trace),
     "diag": (nlinalg.diag, np.diag),
     "power": (lambda x: nlinalg.matrix_power(x, 3), lambda a: a @ a @ a),
     "chain": (lambda x: nlinalg.matrix_dot(x, x.T, x), lambda a: a @ a.T @ a),
+    "kron": (lambda x: slinalg.kron(x[:2], x[:, :3]), lambda a: np.kron(a[:2], a[:, :3])),
+    "expm": (lambda x: slinalg.expm(x + x.T), lambda a: scipy.linalg.expm(a + a.T)),
     "cholesky": (lambda x: slinalg.cholesky(x.dot(x.T)), lambda a: np.linalg.cholesky(a @ a.T)),
     "cholesky_upper": (
         lambda x: slinalg.Cholesky(lower=False)(x.dot(x.T)),
         lambda a: np.linalg.cholesky(a @ a.T).T,
+    ),
+    "eigenvalues": (lambda x: nlinalg.eigh(x)[0], np.linalg.eigvalsh),
+    "eigenvectors": (
+        lambda x: nlinalg.eigh(x, "U")[1] ** 2,
+        lambda a: np.linalg.eigh(a, "U")[1] ** 2,
     ),
 }
 
@@ -64,6 +73,21 @@ def test_solve(solve, part, right):
     check(solve, lambda a, b: np.linalg.solve(part(a), b), rand(4, 4) + 3 * np.eye(4), rand(*right))
 
 
+def test_factorisations_reconstruct_their_input():
+    x, a = T.dmatrix(), rand(5, 3)
+    q, r, u, s, vt, only = theano.function(
+        [x],
+        [*nlinalg.qr(x), *nlinalg.svd(x, full_matrices=False), nlinalg.svd(x, compute_uv=False)],
+    )(a)
+    close(q @ r, a)
+    close(q.T @ q, np.eye(3))
+    close(r, np.triu(r))
+    close(u * s @ vt, a)
+    close(only, np.linalg.svd(a, compute_uv=False))
+    w, v = theano.function([x], nlinalg.eig(x))(a.T @ a)
+    close(a.T @ a @ v, v * w)
+
+
 def test_failures_and_float32():
     x = T.dmatrix()
     for build in (nlinalg.matrix_inverse, slinalg.cholesky):
@@ -79,3 +103,29 @@ def test_second_derivative_of_log_det():
     x, a, v = T.dmatrix(), rand(3, 3) + 3 * np.eye(3), rand(3, 3, seed=1)
     g, inverse = T.grad(T.log(nlinalg.det(x)), x), np.linalg.inv(a)
     close(T.grad((g * v).sum(), x).eval({x: a}), -(inverse @ v @ inverse).T)
+
+
+@pytest.mark.parametrize("norm", [None, "ortho"])
+@pytest.mark.parametrize("shape", [(2, 6), (2, 5), (2, 3, 4)], ids=str)
+def test_rfft_and_irfft(shape, norm):
+    axes = tuple(range(1, len(shape)))  # every axis but the first; the last holds (real, imag)
+
+    def forward(a):
+        z = np.fft.rfftn(a, axes=axes, norm=norm)
+        return np.stack([z.real, z.imag], -1)
+
+    a = rand(*shape)
+    check(lambda x: fft.rfft(x, norm=norm), forward, a)
+    check(
+        lambda z: fft.irfft(z, norm=norm, is_odd=shape[-1] % 2 == 1),
+        lambda z: np.fft.irfftn(z[..., 0] + 1j * z[..., 1], shape[1:], axes, norm),
+        forward(a),
+    )
+
+
+def test_complex_tensors():
+    x, y, a, b = T.dvector(), T.dvector(), rand(3), rand(3, seed=1)
+    z, c = T.complex(x, y), a + 1j * b
+    outputs = [T.real(z * z), T.imag(T.conj(z)), abs(z), T.angle(z)]
+    close(theano.function([x, y], outputs)(a, b), [(c * c).real, -b, abs(c), np.angle(c)])
+    assert z.dtype == "complex128"

@@ -1,23 +1,68 @@
-"""Factorisations, solves and determinants of real matrices, and of stacks of them."""
+"""Linear algebra on real matrices and stacks of them, with the names of the Array API."""
 
 from kroton.errors import LinAlgError
-from kroton.linalg.functions import (
-    cho_solve,
-    cholesky,
-    det,
-    inv,
-    slogdet,
-    solve,
-    solve_triangular,
+from kroton.linalg.functions import cho_solve, cholesky, det, inv, slogdet, solve, solve_triangular
+from kroton.linalg.products import (
+    cross,
+    diagonal,
+    kron,
+    matrix_power,
+    tensorinv,
+    tensorsolve,
+    trace,
+    vecdot,
 )
+from kroton.linalg.spectral import (
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    expm,
+    lstsq,
+    matrix_norm,
+    matrix_rank,
+    norm,
+    pinv,
+    qr,
+    svd,
+    svdvals,
+    vector_norm,
+)
+from kroton.tensor import matmul, matrix_transpose, outer, tensordot
 
 __all__ = [
     "LinAlgError",
     "cho_solve",
     "cholesky",
+    "cross",
     "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "expm",
     "inv",
+    "kron",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
     "slogdet",
     "solve",
     "solve_triangular",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "tensorinv",
+    "tensorsolve",
+    "trace",
+    "vecdot",
+    "vector_norm",
 ]

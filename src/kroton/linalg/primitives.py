@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -56,6 +56,16 @@ def _determinant(a: np.ndarray) -> float:
     return np.ldexp(fraction, exponent)
 
 
+def real_matrices(operands: Sequence[Any], action: str) -> list[Variable]:
+    matrices = promote([as_tensor(x) for x in operands], "float")
+    for x in matrices:
+        if x.dtype not in FLOATS:
+            raise GraphTypeError(f"cannot {action} {x!r}: it must be real")
+        if x.ndim < 2:
+            raise ShapeError(f"cannot {action} {x!r}: a matrix needs two axes")
+    return [pad_rank(x, max(y.ndim for y in matrices)) for x in matrices]
+
+
 class _OnMatrices(Primitive):
     """Its first operand is square. `each` computes the result for one item of the batch."""
 
@@ -67,13 +77,7 @@ class _OnMatrices(Primitive):
         return self.action
 
     def prepare(self, *operands: Any) -> list[Variable]:
-        matrices = promote([as_tensor(x) for x in operands], "float")
-        for x in matrices:
-            if x.dtype not in FLOATS:
-                raise GraphTypeError(f"cannot {self.action} {x!r}: it must be real")
-            if x.ndim < 2:
-                raise ShapeError(f"cannot {self.action} {x!r}: a matrix needs two axes")
-        return [pad_rank(x, max(y.ndim for y in matrices)) for x in matrices]
+        return real_matrices(operands, self.action)
 
     def infer(self, need: Needs, *operands: Variable) -> Inferred:
         a = operands[0]
@@ -146,6 +150,14 @@ class Solve(_Solver):
 
     def each(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return _solved(a, b)
+
+
+@dataclass(frozen=True)
+class ComplexSolve(Solve):
+    """For complex operands of one dtype and rank."""
+
+    def prepare(self, *operands: Any) -> list[Variable]:
+        return list(operands)
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,8 @@ from .reductions import (
     var,
 )
 from .shapes import (
+    AllocDiag,
+    ExtractDiag,
     Rebroadcast,
     addbroadcast,
     concatenate,

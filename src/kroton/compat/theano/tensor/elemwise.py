@@ -15,9 +15,9 @@ from .._door import StandIn, door, dtype_or, elementwise, only_default
 from ..scalar.basic import ScalarOp
 
 _SAME_NAME = """add angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
-    bitwise_or bitwise_xor ceil conj cos cosh erf erfc erfcinv erfcx erfinv exp exp2 expm1 floor
-    gamma gammaln imag invert isinf isnan log log10 log1p log2 maximum minimum power real sin sinh
-    sqrt square tan tanh trunc where"""
+    bitwise_or bitwise_xor ceil complex conj cos cosh erf erfc erfcinv erfcx erfinv exp exp2 expm1
+    floor gamma gammaln imag invert isinf isnan log log10 log1p log2 maximum minimum power real sin
+    sinh sqrt square tan tanh trunc where"""
 _RENAMED = {
     "abs_": functions.absolute,
     "and_": functions.bitwise_and,

@@ -1,20 +1,22 @@
-"""Inverses, determinants and chains of products."""
+"""What Theano took from `numpy.linalg`."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from kroton import linalg
 from kroton import tensor as kt
-from kroton.errors import GraphTypeError
-from kroton.graph.op import Op, as_tensor
-from kroton.graph.variable import Apply, Variable
-from kroton.tensor.arguments import known_integer
+from kroton.errors import GraphTypeError, ShapeError
+from kroton.graph.op import as_tensor
+from kroton.graph.variable import Variable
 
-from .._door import door
-from .basic import diag, dot
+from .._door import door, dtype_or, only_default
+from ._composed import Composed
+from .basic import AllocDiag, ExtractDiag, diag, dot
 
 
 def _matrix(x: Any) -> Variable:
@@ -24,42 +26,109 @@ def _matrix(x: Any) -> Variable:
     return x
 
 
-class _MatrixOp(Op):
-    """Theano's class for a function of the engine. The node that it makes is the engine's own."""
-
-    __props__: ClassVar[tuple[str, ...]] = ()
-    build: ClassVar[Callable[..., Variable]]
-
-    @door
-    def make_node(self, a: Any, *others: Any) -> Apply:
-        node = self.build(_matrix(a), *others).owner
-        assert node is not None
-        return node
+class MatrixInverse(Composed):
+    def build(self, a: Any) -> Variable:
+        return linalg.inv(_matrix(a))
 
 
-class MatrixInverse(_MatrixOp):
-    def build(self, a: Variable) -> Variable:
-        return linalg.inv(a)
+class MatrixPinv(Composed):
+    def build(self, a: Any) -> Variable:
+        return linalg.pinv(_matrix(a), rtol=1e-15)
 
 
-class Det(_MatrixOp):
-    def build(self, a: Variable) -> Variable:
-        return linalg.det(a)
+class Det(Composed):
+    def build(self, a: Any) -> Variable:
+        return linalg.det(_matrix(a))
 
 
-matrix_inverse, det = MatrixInverse(), Det()
+class Eig(Composed):
+    """As in Theano, imaginary parts are dropped."""
+
+    def build(self, a: Any) -> list[Variable]:
+        return [kt.real(part) for part in linalg.eig(_matrix(a))]
+
+
+@dataclass(frozen=True)
+class Eigh(Eig):
+    UPLO: str = "L"
+
+    def build(self, a: Any) -> list[Variable]:
+        return list(linalg.eigh(_matrix(a), self.UPLO))
+
+
+@dataclass(frozen=True)
+class QRFull(Composed):
+    mode: str
+
+    def build(self, a: Any) -> Any:
+        return linalg.qr(_matrix(a), self.mode)
+
+
+class QRIncomplete(QRFull):
+    def build(self, a: Any) -> Any:
+        only_default("mode", self.mode, "r")
+        return linalg.qr(_matrix(a)).R
+
+
+@dataclass(frozen=True)
+class SVD(Composed):
+    full_matrices: bool = True
+    compute_uv: bool = True
+
+    def build(self, a: Any) -> Any:
+        a = _matrix(a)
+        return linalg.svd(a, self.full_matrices) if self.compute_uv else linalg.svdvals(a)
+
+
+class lstsq(Composed):
+    def build(self, x: Any, y: Any, rcond: Any) -> list[Variable]:
+        """There are residuals only if there are too many equations, and the rank is full."""
+        x, rcond = kt.astype(_matrix(x), "float64"), as_tensor(rcond)
+        fit = linalg.lstsq(x, y, rtol=kt.where(rcond < 0, np.finfo(x.dtype).eps, rcond))
+        residuals = kt.ravel(fit.residuals)
+        has_any = kt.equal(fit.rank, x.shape[1]) & (x.shape[0] > x.shape[1])
+        solution = kt.astype(fit.solution, dtype_or(None))
+        return [solution, residuals[: residuals.shape[0] * has_any], *fit[2:]]
+
+
+@dataclass(frozen=True)
+class TensorInv(Composed):
+    ind: int = 2
+
+    def build(self, a: Any) -> Variable:
+        return linalg.tensorinv(a, self.ind)
+
+
+@dataclass(frozen=True)
+class TensorSolve(Composed):
+    axes: Any = None
+
+    def build(self, a: Any, b: Any) -> Variable:
+        return linalg.tensorsolve(a, b, self.axes)
+
+
+matrix_inverse, pinv, det, eig = MatrixInverse(), MatrixPinv(), Det(), Eig()
+alloc_diag, extract_diag = AllocDiag(), ExtractDiag()
+tensorinv, tensorsolve, slogdet = map(door, (linalg.tensorinv, linalg.tensorsolve, linalg.slogdet))
+
+
+def eigh(a: Any, UPLO: str = "L") -> list[Variable]:
+    return Eigh(UPLO)(a)
+
+
+def qr(a: Any, mode: str = "reduced") -> Any:
+    return (QRIncomplete if mode == "r" else QRFull)(mode)(a)
+
+
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    return SVD(full_matrices, compute_uv)(a)
 
 
 @door
-def extract_diag(x: Any) -> Variable:
-    return kt.diagonal(_matrix(x))
-
-
-@door
-def alloc_diag(x: Any) -> Variable:
-    if as_tensor(x).ndim != 1:
-        raise GraphTypeError(f"expected a vector, not {x!r}")
-    return kt.diag(x)
+def norm(x: Any, ord: Any) -> Variable:
+    if as_tensor(x).ndim not in (1, 2):
+        raise ShapeError(f"expected a vector or a matrix, not {x!r}")
+    return linalg.norm(x, float(ord) if ord in ("inf", "-inf") else ord)
 
 
 @door
@@ -74,7 +143,4 @@ def matrix_dot(*args: Any) -> Variable:
 
 @door
 def matrix_power(M: Any, n: int) -> Variable:
-    M, n = _matrix(M), known_integer(n, "the power")
-    if n == 0:
-        return kt.eye(M.shape[0], dtype=M.dtype)
-    return matrix_dot(*[M if n > 0 else matrix_inverse(M)] * abs(n))
+    return linalg.matrix_power(_matrix(M), n)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.errors import ArgumentError, ShapeError
+from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.graph.op import as_tensor as _tensor
 from kroton.graph.variable import Variable
 from kroton.ops.views import with_pattern
-from kroton.tensor.arguments import as_axes, as_shape
+from kroton.tensor.arguments import as_axes, as_shape, extents
 from kroton.tensor.folding import known_value
 
 from .._door import door
+from ._composed import Composed
 
 shape, specify_shape = door(kt.shape), door(kt.specify_shape)
 transpose, roll = door(kt.transpose), door(kt.roll)
@@ -172,3 +174,33 @@ def flatnonzero(a: Any) -> Variable:
 @door
 def nonzero_values(a: Any) -> Variable:
     return kt.take(a, kt.flatnonzero(a))
+
+
+@dataclass(frozen=True)
+class ExtractDiag(Composed):
+    offset: int = 0
+    axis1: int = 0
+    axis2: int = 1
+    view: bool = False
+
+    def build(self, x: Any) -> Variable:
+        return kt.diagonal(x, self.offset, self.axis1, self.axis2)
+
+
+@dataclass(frozen=True)
+class AllocDiag(Composed):
+    """Puts the last axis on a diagonal of two new ones."""
+
+    offset: int = 0
+    axis1: int = 0
+    axis2: int = 1
+
+    def build(self, diag: Any) -> Variable:
+        diag = _tensor(diag)
+        if not diag.ndim:
+            raise GraphTypeError(f"a diagonal needs an axis, and {diag!r} has none")
+        at, order = kt.arange(diag.shape[-1]), diag.shape[-1] + abs(self.offset)
+        blank = kt.zeros([order, order, *extents(diag)[:-1]], diag.dtype)
+        line = blank[at + max(-self.offset, 0), at + max(self.offset, 0)]
+        filled = kt.set_subtensor(line, kt.moveaxis(diag, -1, 0))
+        return kt.moveaxis(filled, [0, 1], [self.axis1, self.axis2])

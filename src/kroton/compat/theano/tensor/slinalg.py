@@ -1,13 +1,18 @@
-"""The Cholesky factor, and linear systems."""
+"""What Theano took from `scipy.linalg`."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
+import kroton.tensor as kt
 from kroton import linalg
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable
 
-from .nlinalg import _MatrixOp
+from .._door import door
+from ._composed import Composed
+from .nlinalg import _matrix
 
 MATRIX_STRUCTURES = (
     "general",
@@ -21,7 +26,7 @@ MATRIX_STRUCTURES = (
 )
 
 
-class Cholesky(_MatrixOp):
+class Cholesky(Composed):
     __props__ = ("lower", "on_error")
 
     def __init__(self, lower: bool = True, on_error: str = "raise") -> None:
@@ -30,10 +35,10 @@ class Cholesky(_MatrixOp):
         self.lower, self.on_error = lower, on_error
 
     def build(self, a: Variable) -> Variable:
-        return linalg.cholesky(a, upper=not self.lower, on_error=self.on_error)
+        return linalg.cholesky(_matrix(a), upper=not self.lower, on_error=self.on_error)
 
 
-class Solve(_MatrixOp):
+class Solve(Composed):
     """As in Theano, only a triangular structure changes what is read, and `lower` nothing.
 
     The `overwrite` flags permit the operands to be overwritten; they never are.
@@ -55,10 +60,37 @@ class Solve(_MatrixOp):
 
     def build(self, a: Variable, b: Any) -> Variable:
         if self.A_structure.endswith("triangular"):
-            return linalg.solve_triangular(a, b, lower=self.A_structure == "lower_triangular")
-        return linalg.solve(a, b)
+            return linalg.solve_triangular(
+                _matrix(a), b, lower=self.A_structure == "lower_triangular"
+            )
+        return linalg.solve(_matrix(a), b)
 
 
+@dataclass(frozen=True)
+class Eigvalsh(Composed):
+    """The eigenvalues `w` for which `a @ v` is `w * b @ v`. `b` may be None or `NoneConst`."""
+
+    lower: bool = True
+
+    def build(self, a: Any, b: Any = None) -> Variable:
+        a = _matrix(a) if self.lower else _matrix(a).T
+        if b is None or (isinstance(b, Variable) and not isinstance(b.type, TensorType)):
+            return linalg.eigvalsh(a)
+        factor = linalg.cholesky(_matrix(b) if self.lower else _matrix(b).T)
+        half = linalg.solve_triangular(factor, kt.tril(a) + kt.tril(a, -1).T, lower=True)
+        return linalg.eigvalsh(linalg.solve_triangular(factor, half.T, lower=True))
+
+
+class Expm(Composed):
+    def build(self, a: Any) -> Variable:
+        return linalg.expm(_matrix(a))
+
+
+def eigvalsh(a: Any, b: Any, lower: bool = True) -> Variable:
+    return Eigvalsh(lower)(a, b)
+
+
+kron, expm = door(linalg.kron), Expm()
 cholesky = Cholesky()
 solve = Solve()
 solve_lower_triangular = Solve("lower_triangular", lower=True)

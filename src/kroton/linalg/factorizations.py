@@ -1,0 +1,254 @@
+"""Factorisations with several results, and functions of a matrix. Each is a host step."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+import kroton.tensor as kt
+from kroton.errors import LinAlgError, ShapeError
+from kroton.graph.dialect import building_in
+from kroton.graph.op import Op
+from kroton.graph.types import TensorType
+from kroton.graph.variable import Apply, Variable
+from kroton.linalg.primitives import ComplexSolve, SolveTriangular, real_matrices
+from kroton.ops.functions import conjugated
+
+Cotangents = Sequence[Any]  # None stands for a result that the cost does not depend on.
+
+
+class _Factorization(Op):
+    """`layout` names the last axes of each result: "m" rows, "n" columns, or "k" the fewer."""
+
+    action: ClassVar[str]
+    square: ClassVar[bool] = False
+
+    @property
+    def layout(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def result_dtype(self, a: Variable) -> str:
+        return a.dtype
+
+    def compute(self, *values: np.ndarray) -> Sequence[np.ndarray]:
+        raise NotImplementedError
+
+    def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
+        raise NotImplementedError
+
+    def make_node(self, a: Any, *settings: Variable) -> Apply:
+        (a,) = real_matrices([a], self.action)
+        *batch, rows, columns = a.broadcastable
+        single = {"m": rows, "n": columns, "k": rows and columns}
+        patterns = [[*batch, *map(single.get, axes)] for axes in self.layout]
+        results = [TensorType(self.result_dtype(a), pattern)() for pattern in patterns]
+        return Apply(self, [a, *settings], results)
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        *batch, rows, columns = shapes[0]
+        sizes = {"m": rows, "n": columns, "k": kt.minimum(rows, columns)}
+        return [[*batch, *map(sizes.get, axes)] for axes in self.layout]
+
+    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
+        shape = inputs[0].shape
+        failure = f"cannot {self.action} a matrix of shape {shape}: {{}}.\n  built at "
+        if self.square and shape[-2] != shape[-1]:
+            raise ShapeError(failure.format("it is not square") + str(node.origin))
+        try:
+            with np.errstate(all="ignore"):
+                results = self.compute(*inputs)
+        except np.linalg.LinAlgError as error:
+            raise LinAlgError(failure.format(error) + str(node.origin)) from None
+        for cell, result in zip(output_storage, results, strict=True):
+            cell[0] = result
+
+    def L_op(self, inputs: list[Variable], results: list[Variable], gs: list[Variable]) -> Any:
+        given = [g if isinstance(g.type, TensorType) else None for g in gs]
+        with building_in("native"):
+            return [self.pullback(given, results, inputs[0]), *map(kt.zeros_like, inputs[1:])]
+
+
+def _or_zeros(gs: Cotangents, results: Sequence[Variable]) -> list[Variable]:
+    return [kt.zeros_like(y) if g is None else g for g, y in zip(gs, results, strict=True)]
+
+
+def _diagonal_mask(x: Variable) -> Variable:
+    return kt.equal(kt.arange(x.shape[-2])[:, None], kt.arange(x.shape[-1]))
+
+
+def _on_diagonal(values: Variable) -> Variable:
+    at = kt.arange(values.shape[-1])
+    return kt.where(kt.equal(at[:, None], at), values[..., None], 0)
+
+
+def _over_gaps(x: Variable, values: Variable) -> Variable:
+    """`x[i, j] / (values[j] - values[i])` off the diagonal. Equal values may divide a zero."""
+    gaps, diagonal = values[..., None, :] - values[..., None], _diagonal_mask(x)
+    harmless = diagonal | kt.equal(gaps, 0) & kt.equal(x, 0)
+    return kt.where(diagonal, 0, x) / kt.where(harmless, 1, gaps)
+
+
+def _leading(basis: Variable, g: Variable, count: Variable) -> tuple[Variable, Variable]:
+    """The first columns of an orthogonal matrix, and a cotangent that speaks for the others too.
+
+    Only the space that the others span is determined, and they turn as little as they can.
+    """
+    first = basis[..., :count]
+    return first, g[..., :count] - basis[..., count:] @ (g[..., count:].mT @ first)
+
+
+@dataclass(frozen=True)
+class Eigh(_Factorization):
+    """Eigenvalues, ascending, and with `vectors` the eigenvectors, from one triangle."""
+
+    triangle: str
+    vectors: bool = True
+    action = "diagonalise"
+    square = True
+
+    @property
+    def layout(self) -> Sequence[str]:
+        return ["m", "mm"][: 1 + self.vectors]
+
+    def compute(self, a: np.ndarray) -> Sequence[np.ndarray]:  # type: ignore[override]
+        read: Any = self.triangle
+        return np.linalg.eigh(a, read) if self.vectors else [np.linalg.eigvalsh(a, read)]
+
+    def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
+        values, vectors = results if self.vectors else Eigh(self.triangle)(a)
+        inner = _on_diagonal(_or_zeros(gs, results)[0])
+        if self.vectors and gs[1] is not None:
+            turning = vectors.mT @ gs[1]
+            inner += _over_gaps(turning - turning.mT, values) / 2
+        whole = vectors @ inner @ vectors.mT
+        folded = kt.tril(whole) + kt.tril(whole, -1)
+        return folded if self.triangle == "L" else folded.mT
+
+
+@dataclass(frozen=True)
+class Eig(_Factorization):
+    """Complex eigenvalues, and eigenvectors of length 1 whose phase has no derivative."""
+
+    action = "diagonalise"
+    square = True
+    layout = ("m", "mm")
+
+    def result_dtype(self, a: Variable) -> str:
+        return np.result_type(a.dtype, "complex64").name
+
+    def compute(self, a: np.ndarray) -> Sequence[np.ndarray]:  # type: ignore[override]
+        return np.linalg.eig(a)
+
+    def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
+        values, vectors = results
+        adjoint = conjugated(vectors).mT
+        inner = _on_diagonal(_or_zeros(gs, results)[0])
+        if gs[1] is not None:
+            along = kt.real(kt.sum(conjugated(vectors) * gs[1], -2, keepdims=True))
+            inner += _over_gaps(adjoint @ (gs[1] - vectors * along), conjugated(values))
+        return kt.real(ComplexSolve()(adjoint, inner @ adjoint))
+
+
+@dataclass(frozen=True)
+class SVD(_Factorization):
+    """`u, s, vh`, or without `vectors` only `s`. If `full`, both `u` and `vh` are square."""
+
+    full: bool = False
+    vectors: bool = True
+    action = "find the singular values of"
+
+    @property
+    def layout(self) -> Sequence[str]:
+        return ["k"] if not self.vectors else ["mm", "k", "nn"] if self.full else ["mk", "k", "kn"]
+
+    def compute(self, a: np.ndarray) -> Sequence[np.ndarray]:  # type: ignore[override]
+        if not np.isfinite(a).all():  # LAPACK may never return.
+            raise LinAlgError("it holds an infinity or a NaN")
+        return np.linalg.svd(a, self.full) if self.vectors else [np.linalg.svdvals(a)]
+
+    def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
+        if not self.vectors or (gs[0] is None and gs[2] is None):
+            u, _, vh = results if self.vectors and not self.full else SVD()(a)
+            return u * gs[self.vectors][..., None, :] @ vh
+        (u, s, vh), (for_u, for_s, for_vh) = results, _or_zeros(gs, results)
+        (v, for_v), count = (vh.mT, for_vh.mT), s.shape[-1]
+        if self.full:
+            (u, for_u), (v, for_v) = _leading(u, for_u, count), _leading(v, for_v, count)
+        left, right = u.mT @ for_u, v.mT @ for_v
+        turning = (left - left.mT) * s[..., None, :] + s[..., None] * (right - right.mT)
+        inner = _on_diagonal(for_s) + _over_gaps(turning, s * s)
+
+        def outside(basis: Variable, g: Variable, inside: Variable) -> Variable:
+            rest, longer = g - basis @ inside, basis.shape[-2] > count
+            divisor = kt.where(longer & kt.any(kt.not_equal(g, 0), -2), s, 1)
+            return rest / divisor[..., None, :]
+
+        return (u @ inner + outside(u, for_u, left)) @ v.mT + u @ outside(v, for_v, right).mT
+
+
+@dataclass(frozen=True)
+class QR(_Factorization):
+    complete: bool = False
+    action = "factor"
+
+    @property
+    def layout(self) -> Sequence[str]:
+        return ["mm", "mn"] if self.complete else ["mk", "kn"]
+
+    def compute(self, a: np.ndarray) -> Sequence[np.ndarray]:  # type: ignore[override]
+        return np.linalg.qr(a, "complete" if self.complete else "reduced")
+
+    def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
+        (q, r), (for_q, for_r) = results, _or_zeros(gs, results)
+        count = kt.minimum(a.shape[-2], a.shape[-1])
+        if self.complete:
+            (q, for_q), r, for_r = (
+                _leading(q, for_q, count),
+                r[..., :count, :],
+                for_r[..., :count, :],
+            )
+        # The first columns determine `q`, and any others are only multiplied by it.
+        for_q += a[..., count:] @ for_r[..., count:].mT
+        r = r[..., :count]
+        inner = r @ kt.triu(for_r[..., :count]).mT - for_q.mT @ q
+        mirrored = kt.tril(inner) + kt.tril(inner, -1).mT
+        first = SolveTriangular(lower=False)(r, (for_q + q @ mirrored).mT).mT
+        return kt.concatenate([first, q @ for_r[..., count:]], -1)
+
+
+@dataclass(frozen=True)
+class PseudoInverse(_Factorization):
+    """`PseudoInverse()(a, rtol)`. Its derivative is that at a constant rank."""
+
+    action = "invert"
+    layout = ("nm",)
+
+    def compute(self, a: np.ndarray, rtol: Any) -> Sequence[np.ndarray]:  # type: ignore[override]
+        if not np.isfinite(a).all():
+            raise LinAlgError("it holds an infinity or a NaN")
+        return [np.linalg.pinv(a, rtol=rtol)]
+
+    def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
+        (g,), (p,) = gs, results
+        beside_columns, beside_rows = g - g @ a @ p, g - p @ (a @ g)
+        return (p @ p.mT @ beside_columns + beside_rows @ (p.mT @ p) - p @ g.mT @ p).mT
+
+
+@dataclass(frozen=True)
+class Exponential(_Factorization):
+    action = "exponentiate"
+    square = True
+    layout = ("mn",)
+
+    def compute(self, a: np.ndarray) -> Sequence[np.ndarray]:  # type: ignore[override]
+        return [importlib.import_module("scipy.linalg").expm(a) if a.size else a]
+
+    def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
+        """The exponential of [[A, E], [0, A]] holds the derivative at A along E."""
+        (g,), order = gs, a.shape[-1]
+        rows = [kt.concatenate(row, -1) for row in ([a.mT, g], [kt.zeros_like(a), a.mT])]
+        return self(kt.concatenate(rows, -2))[..., :order, order:]

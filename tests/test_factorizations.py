@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+import scipy.linalg
+
+import kroton as kt
+from kroton import linalg
+from kroton.errors import ArgumentError, LinAlgError, ShapeError
+from support import assert_same, compile_for, evaluate, randn
+
+
+def null_projector(m, a):
+    rest = m.svd(a).U[..., 2:]
+    return rest @ rest.mT
+
+
+def complement(m, a):
+    q, r = m.qr(a, "complete")
+    return [q[..., :2], q[..., 2:] @ q[..., 2:].mT, r]
+
+
+def eigen(m, a):
+    values, vectors = m.eig(a)
+    return [values.real, values.imag, abs(vectors)]
+
+
+ANY_SHAPE = {  # Each reads the same in `kroton.linalg` and `numpy.linalg`.
+    "svd": lambda m, a: list(m.svd(a, full_matrices=False)),
+    "svd_of_one_side": lambda m, a: m.svd(a).Vh[..., :2, :],
+    "svd_values": lambda m, a: [m.svdvals(a), m.svd(a).S],
+    "null_space": null_projector,
+    "qr": lambda m, a: list(m.qr(a)),
+    "qr_complete": complement,
+    "pinv": lambda m, a: m.pinv(a),
+    "pinv_low_rank": lambda m, a: m.pinv(a[..., :1] @ a[..., :1, :], rtol=1e-5),
+    "matrix_norms": lambda m, a: [
+        m.matrix_norm(a, ord=p, keepdims=p == 1) for p in ("fro", "nuc", 1, -1, 2, -2, np.inf)
+    ],
+    "norms": lambda m, a: [
+        m.norm(a),
+        m.norm(a, 3, -1),
+        m.norm(a, 1, (-1, -2), keepdims=True),
+        m.vector_norm(a, ord=1),
+    ],
+    "diagonals": lambda m, a: [m.diagonal(a, offset=1), m.trace(a), m.vecdot(a, a * a, axis=-2)],
+}
+SQUARE = {
+    "eigh": lambda m, a: [*m.eigh(a), *m.eigh(a, "U")],
+    "eigvalsh": lambda m, a: [m.eigvalsh(a), m.eigh(a).eigenvalues],
+    "eig": eigen,
+    "powers": lambda m, a: [m.matrix_power(a, n) for n in (-2, 0, 1, 5)],
+    "cross": lambda m, a: m.cross(a, a.mT),
+    "expm": lambda m, a: getattr(m, "expm", scipy.linalg.expm)(a),
+    "kron": lambda m, a: getattr(m, "kron", np.kron)(a, a[..., 0]),
+}
+CASES = ANY_SHAPE | SQUARE
+
+
+def shapes_for(name):
+    return [(3, 3), (2, 3, 3)] if name in SQUARE else [(3, 3), (4, 2), (2, 2, 3)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values(name):
+    for shape in shapes_for(name)[1:]:
+        a = randn(*shape)
+        assert_same(evaluate(lambda x: CASES[name](linalg, x), [a]), CASES[name](np.linalg, a))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_derivatives(name):
+    for shape in shapes_for(name):
+        with kt.config.change(backend="reference"):
+            kt.check_grad(lambda x: CASES[name](linalg, x), [randn(*shape)], order=2, trials=1)
+
+
+def test_compiled_derivatives():
+    kt.check_grad(lambda a: [*linalg.svd(a, False), *linalg.qr(a), linalg.pinv(a)], [randn(3, 2)])
+
+
+def test_repeated_values_have_a_gradient(backend):
+    def build(x):
+        u, s, _ = linalg.svd(x)
+        return [kt.grad(cost, x) for cost in (s.sum() + (0 * u).sum(), linalg.eigh(x)[0].sum())]
+
+    assert_same(evaluate(build, [np.eye(3)]), [np.eye(3)] * 2)
+
+
+def test_float32_and_empty_matrices(backend):
+    def build(x):
+        return [*linalg.svd(x), *linalg.qr(x), linalg.pinv(x), linalg.matrix_rank(x)]
+
+    compiled = compile_for(build, [np.ones((3, 2), "f")])
+    assert compiled(np.ones((3, 2), "f"))[-1] == 1
+    shapes = [(0, 0), (0,), (2, 2), (0, 0), (0, 2), (2, 0), ()]
+    assert [y.shape for y in compiled(np.ones((0, 2), "f"))] == shapes
+
+
+def test_least_squares_and_tensor_equations(backend):
+    a, b = randn(5, 2), randn(5, 3)
+    got, want = evaluate(linalg.lstsq, [a, b]), np.linalg.lstsq(a, b)
+    assert_same(got, [*want[:2], np.int64(2), want[3]])
+    a, b = randn(2, 6, 3), randn(6)
+    got = evaluate(lambda x, y: linalg.tensorsolve(x, y, (0, 2)), [a, b])
+    assert_same(got, np.linalg.tensorsolve(a, b, (0, 2)))
+    a = randn(6, 2, 3)
+    assert_same(evaluate(lambda x: linalg.tensorinv(x, 1), [a]), np.linalg.tensorinv(a, 1))
+
+
+def test_matrices_that_do_not_fit(backend):
+    for build in linalg.eigh, linalg.expm, lambda a: linalg.matrix_power(a, 1):
+        with pytest.raises(ShapeError, match=r"(?s)not square.*built at"):
+            evaluate(build, [np.ones((2, 3))])
+    with pytest.raises(LinAlgError, match="infinity"):
+        evaluate(linalg.svd, [np.full((3, 3), np.inf)])
+    with pytest.raises(ArgumentError, match="order 3"):
+        linalg.matrix_norm(np.eye(2), ord=3)
