@@ -1,0 +1,75 @@
+"""What all the operations share: their layout, and Theano's protocol over composed results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from theano.sandbox.cuda.basic_ops import as_cuda_ndarray_variable
+
+import kroton as kt
+from kroton.autodiff.absent import DisconnectedType
+from kroton.errors import GraphTypeError, UnsupportedError
+from kroton.graph.dialect import native
+from kroton.graph.op import as_tensor
+from kroton.graph.variable import Apply, Variable
+from kroton.ops.annotations import SizesAgree
+from kroton.ops.cloning import blank_like
+from kroton.ops.views import Identity
+from kroton.tensor.arguments import Extent, smaller
+
+
+def batch_first(c01b: Any) -> Variable:
+    x = as_cuda_ndarray_variable(c01b)
+    if x.ndim != 4:
+        raise GraphTypeError(f"{x!r} must have 4 axes: channel, row, column and batch or filter")
+    return kt.transpose(x, (3, 0, 1, 2))
+
+
+def batch_last(bc01: Variable) -> Variable:
+    return kt.transpose(bc01, (1, 2, 3, 0))
+
+
+def at_least(x: Variable, size: Extent, least: Extent, action: str, problem: str) -> Variable:
+    """`x`, if `size >= least`. `problem` is a template over the two."""
+    return SizesAgree(action, problem)(x, smaller(size, least), least)
+
+
+class C01BOp(kt.Op):
+    """Calling it gives the engine's operations that `build` composes."""
+
+    build: Callable[..., Any]
+
+    @native
+    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
+        for name in ("make_node", "perform", "grad", "L_op", "R_op"):
+            if getattr(type(self), name, None) is not getattr(C01BOp, name, None):
+                raise UnsupportedError(
+                    f"{type(self).__name__} overrides {name} of an operation that kroton composes "
+                    "from others; derive it from theano.Op, or use OpFromGraph's grad_overrides"
+                )
+        result = self.build(*inputs, **options)
+        return [result] if return_list and isinstance(result, Variable) else result
+
+    def _applied(self, inputs: Sequence[Any]) -> tuple[list[Variable], list[Variable]]:
+        """Operands that are distinct and independent of each other, and the results from them."""
+        operands = [Identity()(x) for x in inputs]
+        return operands, self(*operands, return_list=True)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        inner = [blank_like(as_tensor(x)) for x in inputs]
+        whole = kt.OpFromGraph(inner, self(*inner, return_list=True), name=str(self))
+        return whole.make_node(*inputs)
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Variable]) -> list[Variable]:
+        operands, outputs = self._applied(inputs)
+        pairs = zip(outputs, output_grads, strict=True)
+        known = {y: g for y, g in pairs if not isinstance(g.type, DisconnectedType)}
+        return kt.grad(None, operands, known_grads=known, disconnected_inputs="ignore")
+
+    def R_op(self, inputs: Sequence[Any], eval_points: Sequence[Any]) -> list[Variable | None]:
+        operands, outputs = self._applied(inputs)
+        moving = {x: v for x, v in zip(operands, eval_points, strict=True) if v is not None}
+        if not moving:
+            return [None] * len(outputs)
+        return kt.Rop(outputs, [*moving], [*moving.values()], disconnected_outputs="ignore")
