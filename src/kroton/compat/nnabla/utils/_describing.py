@@ -13,7 +13,7 @@ from kroton.graph.traversal import postorder
 from ..auto_forward import auto_forward
 from ..logger import logger
 from . import _schema
-from ._network import Network, constructor
+from ._network import Network, declaration
 
 _TO_THE_END = 2**31 - 1  # The stop of a slice that has none.
 
@@ -62,7 +62,7 @@ def describe(
         kind, arguments = function.info.type_name, dict(function.info.args)
         if kind == "Sink":
             continue
-        constructor(kind, f"the network {name!r}")
+        declaration(kind, f"the network {name!r}")
         proto = network.function.add(name=fresh(kind), type=kind)
         proto.input[:] = [declare(x, f"{kind}_in") for x in function.inputs]
         proto.output[:] = [declare(y, f"{kind}_out") for y in function.outputs]

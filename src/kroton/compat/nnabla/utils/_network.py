@@ -12,16 +12,16 @@ import numpy as np
 
 from kroton.errors import DataError, KrotonError, ShapeError, UnsupportedError
 
-from .. import function as function_types
-from .. import initializer
+from .. import functions, initializer
+from .._declare import DECLARED
 from .._variable import Variable
-from ..auto_forward import get_auto_forward
-from ..context import get_current_context
 from . import _schema
 from ._io import parsing
 from ._unrolling import unrolled
 
 _SCALED = re.compile(r"(Normal|Uniform)(Affine|Convolution|CLConv)(Glorot|He|HeForward|HeBackward)")
+_INTERNAL = ("GradEndFunction", "INQWeights")  # Parts of other functions, unknown to NNabla.
+_SWITCHES = {"beta": "no_bias", "gamma": "no_scale"}
 _FANS: dict[str, Callable[[Any], tuple[Any, ...]]] = {
     "Affine": lambda shape: (shape[0], math.prod(shape[1:])),
     "Convolution": lambda shape: (shape[-3], shape[0], shape[-2:]),
@@ -48,13 +48,37 @@ def generator(proto: Any, rng: Any = None) -> Callable[[Any], np.ndarray] | None
     return makers[proto.type]() if proto.type in makers else None
 
 
-def constructor(type_name: str, where: str) -> Callable[..., Any]:
-    found = getattr(function_types, type_name, None)
-    if found is None or type_name in function_types.__all__:
-        raise UnsupportedError(
-            f"{where} uses {type_name!r}, which is not one of kroton's functions"
-        )
-    return found
+def declaration(type_name: str, where: str) -> Any:
+    if type_name not in DECLARED or type_name in _INTERNAL:
+        raise UnsupportedError(f"{where} uses {type_name!r}, which kroton cannot keep in a file")
+    return DECLARED[type_name]
+
+
+def _absent(type_name: str, arguments: dict[str, Any], inputs: list[Variable]) -> set[str]:
+    """A file lists only the inputs that are there, so arguments and ranks must tell the gaps."""
+    absent = {name for name, flag in _SWITCHES.items() if arguments.get(flag)}
+    if arguments.get("num_layers") == 1:
+        absent.add("weight")
+    if type_name == "DeformableConvolution" and inputs[3:] and inputs[3].ndim == 1:
+        absent.add("mask")
+    if type_name == "FusedConvolution":
+        absent.update(() if inputs[2:] and inputs[2].ndim == 1 else ["bias"])
+        absent.update(() if len(inputs) >= 6 else ["beta", "gamma", "mean", "variance"])
+    return absent
+
+
+def _apply(call: Call, arguments: dict[str, Any], where: str) -> list[Variable]:
+    function = declaration(call.type, where)
+    inputs: list[Any] = [value.variable for value in call.inputs]
+    declared, absent = getattr(function, "declared", None), _absent(call.type, arguments, inputs)
+    for position, name in enumerate(declared.tensors if absent and declared else ()):
+        if name in absent and position < len(inputs):
+            inputs.insert(position, None)
+    if declared and not arguments.keys() >= set(declared.arguments):
+        # The public function finds the other arguments, which are sizes that depend on data.
+        function = getattr(functions, function.__name__)
+    made = function(*inputs, **arguments, n_outputs=len(call.outputs))
+    return list(made) if isinstance(made, tuple | list) else [made]
 
 
 class Value:
@@ -160,7 +184,7 @@ class Network:
 
     def build(self, params: dict[str, Any], batch_size: int | None = None, rng: Any = None) -> None:
         """Give every value its variable. Parameters come from `params`, which gains new ones."""
-        size, context = batch_size or self.batch_size or 1, get_current_context()
+        size = batch_size or self.batch_size or 1
         for value in self.values():
             if value.parent is None and value.variable is None:
                 value.variable = self._leaf(value, params, size, rng)
@@ -169,15 +193,10 @@ class Network:
             if arguments.get("shape", [])[:1] == [-1]:
                 arguments["shape"][0] = size
             try:
-                made = constructor(call.type, self._label)(context, **arguments)(
-                    *(value.variable for value in call.inputs),
-                    n_outputs=len(call.outputs),
-                    auto_forward=get_auto_forward(),
-                )
+                made = _apply(call, arguments, self._label)
             except (KrotonError, RuntimeError, TypeError) as error:
                 error.add_note(f"This is the function {call.name!r} of {self._label}.")
                 raise
-            made = made if isinstance(made, tuple | list) else [made]
             for value, variable in zip(call.outputs, made, strict=True):
                 value.variable = variable
         for value in self.values():

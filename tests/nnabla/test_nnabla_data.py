@@ -1,0 +1,234 @@
+"""Data sources, downloads, images, monitors and schedules."""
+
+import functools
+import gc
+import http.server
+import io
+import threading
+
+import nnabla.monitor as M
+import nnabla.utils.data_iterator as D
+import nnabla.utils.learning_rate_scheduler as L
+import numpy as np
+import pytest
+from nnabla.config import nnabla_config
+from nnabla.utils import image_utils as images
+from nnabla.utils.data_source_implements import CsvDataSource, SimpleDataSource
+from nnabla.utils.data_source_loader import download, get_data_home, load_image
+from nnabla.utils.progress import configure_progress, progress
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nnabla as nn
+from kroton.errors import DataError, ShapeError, UnsupportedError
+
+PICTURE = np.random.RandomState(0).randint(256, size=(4, 6, 3)).astype(np.uint8)
+
+
+def numbers(size=6, **options):
+    return SimpleDataSource(lambda i: (np.array(i),), size, **options)
+
+
+def drawn(iterator, count):
+    with iterator:
+        return "".join(str(n) for _ in range(count) for n in iterator.next()[0])
+
+
+@pytest.fixture(params=[".npy", ".h5"])
+def small_cache_files(request, monkeypatch):
+    monkeypatch.setitem(nnabla_config["DATA_ITERATOR"], "data_source_file_cache_size", "4")
+    monkeypatch.setitem(nnabla_config["DATA_ITERATOR"], "cache_file_format", request.param)
+
+
+# What NNabla 1.39 draws, without and with each cache.
+ORDERS = {
+    (False, False): "541320543250312450314130",
+    (False, True): "025341351420024513204135",
+    (True, False): "541320541320024315423105",
+    (True, True): "541320541320024315423105",
+}
+
+
+@pytest.mark.parametrize("memory, file", ORDERS)
+def test_seeded_orders_are_the_originals(small_cache_files, memory, file):
+    iterator = D.data_iterator(numbers(shuffle=True), 4, None, True, memory, file)
+    assert drawn(iterator, 6) == ORDERS[memory, file]
+
+
+def test_epochs_callbacks_and_stopping():
+    events = []
+    iterator = D.data_iterator(numbers(), 4, epoch_end_callbacks=[events.append])
+    iterator.register_epoch_begin_callback(lambda epoch: events.append(-epoch))
+    assert drawn(iterator, 3) == "012345012345"
+    assert (iterator.epoch, events) == (2, [0, -1, 1, -2])
+    assert len(list(D.data_iterator(numbers(7), 2, stop_exhausted=True))) == 3
+
+
+@pytest.mark.parametrize("memory", [False, True])
+def test_slices_and_concatenations(memory):
+    whole = D.data_iterator(numbers(7), 2, with_memory_cache=memory)
+    parts = [whole.slice(None, 2, i) for i in (1, 0)]
+    assert [drawn(part, 4) for part in parts] == ["34563456", "01230123"]
+    joined = D.data_iterator_concat_datasets([numbers(2), numbers(3)], 5, with_memory_cache=memory)
+    assert drawn(joined, 1) == "01012"
+
+
+def test_a_failure_in_the_background_reaches_the_caller():
+    iterator = D.data_iterator_simple(lambda i: (1 // (2 - int(i)),), 4, 2)
+    iterator.next()
+    with pytest.raises(ZeroDivisionError):
+        iterator.next()
+    with pytest.raises(ShapeError, match="'x0' differ in shape"):
+        D.data_iterator_simple(lambda i: (np.ones(i),), 4, 2).next()
+
+
+def test_a_cache_is_read_again_and_damage_is_named(small_cache_files, tmp_path):
+    source = SimpleDataSource(lambda i: (np.uint8([51 * i]), float(i)), 6)
+    D.data_iterator(source, 6, with_file_cache=True, cache_dir=str(tmp_path)).close()
+    x, y = D.data_iterator_cache(str(tmp_path), 6).next()
+    assert_allclose(x[:, 0], y / 5, 1e-6)
+    last = max(tmp_path.glob("cache_0*"))
+    last.write_bytes(last.read_bytes()[:150])
+    with pytest.raises(DataError, match=f"{last.name} is damaged"):
+        D.data_iterator_cache(str(tmp_path), 6).next()
+
+
+def test_a_temporary_cache_is_removed(tmp_path, monkeypatch):
+    settings = nnabla_config["DATA_ITERATOR"]
+    monkeypatch.setitem(settings, "data_source_file_cache_location", str(tmp_path))
+    with D.data_iterator(numbers(), 2, with_file_cache=True):
+        gc.collect()
+        assert len(list(tmp_path.iterdir())) == 1
+    assert not list(tmp_path.iterdir())
+
+
+TABLE = "x:image,#note,v__0,v__1,y\né.png,first,1,2,3\né.png,second,4,5,6\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [TABLE, "\ufeff" + TABLE, TABLE.replace("\n", "\r\n"), TABLE.replace("\n", "\r"), TABLE + "\n"],
+)
+def test_a_table_of_numbers_and_files(tmp_path, text):
+    images.imsave(tmp_path / "é.png", PICTURE)
+    (tmp_path / "set.csv").write_bytes(text.encode())
+    with D.data_iterator_csv_dataset(str(tmp_path / "set.csv"), 2) as iterator:
+        x, v, y = iterator.next()
+    assert iterator.variables == ("x", "v", "y")
+    assert_allclose(x[1], PICTURE.transpose(2, 0, 1) / 255)
+    assert (v.tolist(), y.tolist()) == ([[1, 2], [4, 5]], [[3], [6]])
+
+
+@pytest.mark.parametrize(
+    "data, cause",
+    [
+        (TABLE.encode("utf-16"), "UTF-8"),
+        (TABLE.encode("latin-1"), "UTF-8"),
+        (b"x,y\n1\n", "row 2"),
+        (b"x;y\n1;2\n", "commas"),
+        (b"", "empty"),
+    ],
+)
+def test_a_faulty_table_names_its_fault(tmp_path, data, cause):
+    (tmp_path / "set.csv").write_bytes(data)
+    with pytest.raises(DataError, match=cause):
+        CsvDataSource(str(tmp_path / "set.csv")).next()
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Length", "4" if self.path == "/whole" else "40")
+        self.end_headers()
+        self.wfile.write(b"data")
+
+    def log_message(self, *args):
+        pass
+
+
+def test_a_download_is_kept_and_a_broken_one_leaves_nothing(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setenv("no_proxy", "*")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        address = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=functools.partial(server.serve_forever, 0.01)).start()
+        try:
+            assert download(f"{address}/whole", open_file=False) is None
+            with pytest.raises(DataError, match="4 of 40 bytes"):
+                download(f"{address}/cut")
+        finally:
+            server.shutdown()
+    with download((tmp_path / "absent" / "whole").as_uri()) as file:
+        assert file.read() == b"data"
+    assert get_data_home() == str(tmp_path / "nnabla_data")
+    assert [path.name for path in (tmp_path / "nnabla_data").iterdir()] == ["whole"]
+
+
+def test_images_go_to_files_and_back(tmp_path):
+    path = str(tmp_path / "a.png")
+    images.backend_manager.set_backend("PilBackend")
+    images.imsave(path, PICTURE.transpose(2, 0, 1), channel_first=True)
+    assert_array_equal(images.imread(path), PICTURE)
+    assert images.imread(path, size=(3, 2), channel_first=True, num_channels=4).shape == (4, 2, 3)
+    gray = images.imread(path, grayscale=True)
+    assert_allclose(gray, PICTURE @ [0.299, 0.587, 0.114], atol=0.51)
+    with open(path, "rb") as file:
+        assert load_image(io.BytesIO(file.read()), (3, 2, 5), normalize=True).shape == (3, 2, 5)
+    deep = gray.astype(np.uint16) * 255
+    images.imsave(path, deep, as_uint16=True)
+    for bad, error in ((PICTURE / 2, DataError), (PICTURE[None], ShapeError)):
+        with pytest.raises(error):
+            images.imsave(path, bad)
+    with pytest.raises(UnsupportedError, match="16-bit colour"):
+        images.imsave(path, PICTURE, as_uint16=True)
+    assert_array_equal(images.imread(path, as_uint16=True), deep)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+@pytest.mark.parametrize("channels", [1, 3, 5])
+def test_resizing_keeps_the_dtype(dtype, channels):
+    image = np.dstack([PICTURE] * 2)[..., :channels].astype(dtype)
+    larger = images.imresize(image, (12, 8), "nearest")
+    assert_array_equal(larger, image.repeat(2, 0).repeat(2, 1), strict=True)
+
+
+def test_image_monitors(tmp_path):
+    monitor, batch = M.Monitor(tmp_path), np.arange(12.0).reshape(3, 1, 2, 2)
+    M.MonitorImage("a b", monitor, num_images=2).add(0, nn.Variable.from_numpy_array(batch))
+    tiles = M.MonitorImageTile("t", monitor, interval=2, normalize_method=lambda x: x / 255)
+    for i in range(3):
+        tiles.add(i, nn.NdArray.from_numpy_array(batch + 0.5))
+    written = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("*/*"))
+    assert written == ["a-b/000000-000.png", "a-b/000000-001.png", "t/000000.png", "t/000001.png"]
+    assert M.tile_images(batch)[1].tolist() == [2, 3, 0, 6, 7, 0]
+    assert_array_equal(images.imread(tmp_path / written[-1]), M.tile_images(batch))
+
+
+def test_a_series_keeps_each_value_of_a_live_array(tmp_path):
+    series, live = M.MonitorSeries("s", M.Monitor(tmp_path), interval=2), np.zeros(())
+    for i in range(2):
+        live[...] = i
+        series.add(i, live)
+    assert (tmp_path / "s.series.txt").read_text() == "1 0.5\n"
+
+
+def test_progress_goes_to_a_file_and_a_callback(tmp_path):
+    calls = []
+    configure_progress(str(tmp_path / "state"), lambda *state: calls.append(state))
+    progress("Work", 0.5)
+    configure_progress("", lambda *state: None)
+    assert calls == [(None, 0.0), ("Work", 0.5)] and (tmp_path / "state").exists()
+
+
+@pytest.mark.parametrize(
+    "scheduler, rates",
+    [
+        (L.PolynomialScheduler(2, 4, 2), [2, 0.5, 0]),
+        (L.CosineScheduler(2, 4), [2, 1, 0]),
+        (L.ExponentialScheduler(2, 0.5, 3), [2, 2, 1]),
+        (L.StepScheduler(2, 0.5, [2, 3]), [2, 1, 0.5]),
+        (L.LinearWarmupScheduler(L.ExponentialScheduler(2, 1), 4), [0.5, 1.5, 2]),
+    ],
+)
+def test_schedules(scheduler, rates):
+    assert_allclose([scheduler.get_learning_rate(i) for i in (0, 2, 4)], rates, atol=1e-12)
