@@ -15,7 +15,7 @@ SCRIPTS = Path(__file__).with_name("scripts.py")
 TOLERANCE = 2e-3
 
 
-def measure(launcher, name, args):
+def measure(launcher: list, name: str, args: argparse.Namespace) -> dict:
     with tempfile.TemporaryDirectory() as cache:
         env = os.environ | {"KROTON_CACHE_DIR": cache}
         for library in ("OMP", "OPENBLAS", "KROTON"):
@@ -29,7 +29,7 @@ def measure(launcher, name, args):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, metavar="SCRIPT")
     parser.add_argument("--peer", type=Path, default=Path.home() / "peers" / "nnabla-python")

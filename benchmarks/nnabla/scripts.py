@@ -4,11 +4,16 @@ import json
 import statistics
 import sys
 import time
+from collections.abc import Callable
 
 import nnabla.functions as F
 import nnabla.parametric_functions as PF
 import nnabla.solvers as S
 import numpy as np
+
+from nnabla import Variable
+
+Step = Callable[[int], float]  # Trains on one batch, and gives the loss.
 
 import nnabla as nn
 
@@ -17,18 +22,18 @@ COMPARED_STEPS = 5
 rng = np.random.RandomState(0)
 
 
-def normal(*shape):
+def normal(*shape: int) -> np.ndarray:
     return rng.randn(BATCHES, *shape).astype(np.float32)
 
 
-def labels(classes, *shape):
+def labels(classes: int, *shape: int) -> np.ndarray:
     return rng.randint(classes, size=(BATCHES, *shape)).astype(np.int32)
 
 
-def trainer(loss, solver, feeds, decay=0.0):
+def trainer(loss: Variable, solver: S.Solver, feeds: list, decay: float = 0.0) -> Step:
     solver.set_parameters(nn.get_parameters())
 
-    def step(i):
+    def step(i: int) -> float:
         for variable, batches in feeds:
             variable.d = batches[i % BATCHES]
         solver.zero_grad()
@@ -41,14 +46,14 @@ def trainer(loss, solver, feeds, decay=0.0):
     return step
 
 
-def classifier(network, shape, solver, decay=0.0):
-    x, t = nn.Variable(shape), nn.Variable((shape[0], 1))
+def classifier(network: Callable, shape: tuple, solver: S.Solver, decay: float = 0.0) -> Step:
+    x, t = Variable(shape), Variable((shape[0], 1))
     loss = F.mean(F.softmax_cross_entropy(network(x), t))
     return trainer(loss, solver, [(x, normal(*shape)), (t, labels(10, *t.shape))], decay)
 
 
-def mlp():
-    def network(h):
+def mlp() -> Step:
+    def network(h: Variable) -> Variable:
         for name in ("fc1", "fc2"):
             h = F.relu(PF.affine(h, 512, name=name))
         return PF.affine(h, 10, name="out")
@@ -56,8 +61,8 @@ def mlp():
     return classifier(network, (128, 784), S.Adam(1e-3))
 
 
-def lenet():
-    def network(h):
+def lenet() -> Step:
+    def network(h: Variable) -> Variable:
         for name, maps in (("conv1", 20), ("conv2", 50)):
             h = F.relu(F.max_pooling(PF.convolution(h, maps, (5, 5), name=name), (2, 2)))
         return PF.affine(F.relu(PF.affine(h, 500, name="fc")), 10, name="out")
@@ -65,14 +70,14 @@ def lenet():
     return classifier(network, (64, 1, 28, 28), S.Momentum(0.01))
 
 
-def resnet():
-    def convolve(h, maps, name, size=3, stride=1):
+def resnet() -> Step:
+    def convolve(h: Variable, maps: int, name: str, size: int = 3, stride: int = 1) -> Variable:
         with nn.parameter_scope(name):
             window, pad = (size, size), (size // 2,) * 2
             h = PF.convolution(h, maps, window, pad, (stride, stride), with_bias=False)
             return PF.batch_normalization(h)
 
-    def network(x):
+    def network(x: Variable) -> Variable:
         h = F.relu(convolve(x, 16, "stem"))
         for maps, stride in ((16, 1), (32, 2), (64, 2)):
             with nn.parameter_scope(f"block{maps}"):
@@ -83,23 +88,23 @@ def resnet():
     return classifier(network, (32, 3, 32, 32), S.Momentum(0.01), decay=1e-4)
 
 
-def wgan_gp():
+def wgan_gp() -> Step:
     """One step of the critic, with its gradient penalty, and one of the generator."""
     halving = {"kernel": (4, 4), "pad": (1, 1), "stride": (2, 2)}
 
-    def generate(z):
+    def generate(z: Variable) -> Variable:
         with nn.parameter_scope("generator"):
             h = F.relu(PF.affine(z, (64, 7, 7), name="fc"))
             h = F.relu(PF.deconvolution(h, 32, name="up1", **halving))
             return F.tanh(PF.deconvolution(h, 1, name="up2", **halving))
 
-    def score(h):
+    def score(h: Variable) -> Variable:
         with nn.parameter_scope("critic"):
             for maps in (32, 64):
                 h = F.leaky_relu(PF.convolution(h, maps, name=f"down{maps}", **halving), 0.2)
             return PF.affine(h, 1, name="out")
 
-    z, real, share = (nn.Variable(s) for s in [(32, 64), (32, 1, 28, 28), (32, 1, 1, 1)])
+    z, real, share = (Variable(s) for s in [(32, 64), (32, 1, 28, 28), (32, 1, 1, 1)])
     made = generate(z).apply(persistent=True)
     fake = made.get_unlinked_variable(need_grad=False)
     mixed = (share * real + (1 - share) * fake).apply(need_grad=True)
@@ -116,7 +121,7 @@ def wgan_gp():
     feeds = [(z, normal(*z.shape)), (real, np.tanh(normal(*real.shape)))]
     feeds.append((share, rng.rand(BATCHES, *share.shape).astype(np.float32)))
 
-    def step(i):
+    def step(i: int) -> float:
         for variable, batches in feeds:
             variable.d = batches[i % BATCHES]
         for name, loss in losses.items():
@@ -129,24 +134,24 @@ def wgan_gp():
     return step
 
 
-def lstm():
+def lstm() -> Step:
     batch, length, words, width = 32, 20, 1000, 128
-    x, t = nn.Variable((batch, length)), nn.Variable((batch, length))
+    x, t = Variable((batch, length)), Variable((batch, length))
     cell, losses = PF.LSTMCell(batch, width, name="cell"), []
-    for word, target in zip(F.split(x, axis=1), F.split(t, axis=1), strict=True):
+    for word, target in zip(F.split(x, axis=1), F.split(t, axis=1)):
         scores = PF.affine(cell(PF.embed(word, words, width, name="embed")), words, name="out")
         losses.append(F.mean(F.softmax_cross_entropy(scores, F.reshape(target, (batch, 1)))))
     feeds = [(v, labels(words, batch, length)) for v in (x, t)]
     return trainer(sum(losses) / length, S.Adam(1e-3), feeds)
 
 
-def auto_forward():
+def auto_forward() -> Step:
     """Builds its graph anew at each step, to a depth that changes."""
     images, classes, solver = normal(32, 64), labels(10, 32, 1), S.Adam(1e-3)
     nn.set_auto_forward(True)
 
-    def step(i):
-        x, t = (nn.Variable.from_numpy_array(a[i % BATCHES]) for a in (images, classes))
+    def step(i: int) -> float:
+        x, t = (Variable.from_numpy_array(a[i % BATCHES]) for a in (images, classes))
         h = F.tanh(PF.affine(x, 64, name="in"))
         for depth in range(4 - i % 3):
             h = h + 0.5 * F.relu(PF.affine(h, 64, name=f"block{depth}"))
@@ -160,7 +165,7 @@ def auto_forward():
     return step
 
 
-def measure(name, seconds):
+def measure(name: str, seconds: float) -> dict:
     started = time.perf_counter()
     step = globals()[name]()
     losses = [step(0)]
@@ -172,7 +177,7 @@ def measure(name, seconds):
         for i in range(3):
             step(3 * len(rounds) + i)
         rounds.append(((time.perf_counter() - wall) / 3, (time.process_time() - cpu) / 3))
-    wall, cpu = map(statistics.median, zip(*rounds, strict=True))
+    wall, cpu = map(statistics.median, zip(*rounds))
     return {"losses": losses, "first_seconds": first, "wall": wall, "cpu": cpu}
 
 

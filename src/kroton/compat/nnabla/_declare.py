@@ -15,8 +15,9 @@ from kroton.errors import BoundsError, GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in
 
 from . import random
+from ._compiled import KEY, Compiled
 from ._errors import NNablaError, require
-from ._function import KEY, Compiled, Function, Sink
+from ._function import Function, Sink
 from ._modes import modes
 from ._storage import Buffer, Shape
 from ._templates import Template, placeholder

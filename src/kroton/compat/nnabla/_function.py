@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from . import random
 from ._errors import require
 from ._modes import modes
 from ._nd_array import NdArray, array_over
-from ._plans import Step, run_alone
-from ._storage import Buffer, Shape, form_of
-from ._templates import Template, filled
+from ._passes import perform
+from ._plans import Step
+from ._storage import Buffer, Shape
+from ._templates import filled
 from ._variable import Cell, Variable, variable_over
 from .context import get_current_context
 
 Work = tuple[list[Step], Callable[[], None] | None]
-KEY = form_of((2,), "uint64")
 
 
 def _as_array(x: Any) -> NdArray:
@@ -134,15 +133,7 @@ class Function:
     def _run(self, saving: bool) -> None:
         if self._key is not None:
             self._draw()
-        self._perform(self._forward(saving))
-
-    @staticmethod
-    def _perform(work: Work) -> None:
-        steps, python = work
-        for step in steps:
-            run_alone(step)
-        if python:
-            python()
+        perform(*self._forward(saving))
 
     def _refresh(self) -> None:
         """Follow any change to the flags, shapes or arrays of the inputs."""
@@ -155,8 +146,16 @@ class Function:
             for y, cell in zip(self.outputs, self._new_cells(len(self._cells)), strict=True):
                 y.reset_shape(cell.data.shape, True)
             modes.edits += 1
-        if self._is_view:
-            self._cells[0].data._buffer = self._inputs[0]._cell.data._buffer
+        if self._is_view and self._cells[0].data._buffer is not self._inputs[0].data._buffer:
+            self._cells[0].data._buffer = self._inputs[0].data._buffer
+            modes.edits += 1
+
+    def _watch(self) -> None:
+        """From now on, a change to one of its variables voids the passes that have been planned."""
+        for x in self._inputs:
+            x._watched = x._cell.watched = True
+        for cell in self._cells:
+            cell.watched = True
 
     def _seeds(self) -> list[NdArray]:
         """Gradients that stand in for those of the outputs in a `backward` that starts here."""
@@ -185,7 +184,7 @@ class Function:
         raise NotImplementedError
 
     def _recompute(self) -> None:
-        self._perform(self._forward(True))
+        perform(*self._forward(True))
 
     def _products(self) -> list[Buffer]:
         return [cell.data._buffer for cell in self._cells]
@@ -262,118 +261,7 @@ class Function:
         adds = [True] * len(inputs) if accum is None else [bool(add) for add in accum]
         require(len(adds) >= len(inputs), f"accum needs a flag for each of {len(inputs)} inputs")
         wanted = tuple(x.need_grad for x in inputs)
-        self._perform(self._on(inputs, outputs)._backward(wanted, adds, saved=False))
-
-
-class Compiled(Function):
-    """A function that the engine runs. `trace` gives its template for shapes and an output count.
-
-    `held` are the buffers of the template's inputs after the tensors.
-    """
-
-    _saved: list[Buffer] | None = None
-    _own_keys: Iterator[tuple[int, int]] | None = None
-    _template: Template
-
-    def __init__(
-        self,
-        type_name: str,
-        args: dict[str, Any],
-        trace: Callable[[tuple[Shape, ...], int], Template],
-        held: list[Buffer],
-    ) -> None:
-        super().__init__(type_name, args)
-        self._trace, self._held = trace, held
-
-    def _new_cells(self, count: int) -> list[Cell]:
-        self._shapes = [x._cell.data.shape for x in self._inputs]
-        self._template, self._saved = self._trace(tuple(self._shapes), count), None
-        cells = [Cell(array_over(shape, Buffer())) for shape in self._template.shapes]
-        if self._is_view:
-            cells[0].data._buffer = self._inputs[0]._cell.data._buffer
-        if self._template.updates:
-            self._statistics()  # A twin must share them.
-        return cells
-
-    def _draw(self) -> None:
-        assert self._key is not None
-        self._key.own(KEY)[:] = next(self._own_keys or random._global_keys)
-
-    def _statistics(self) -> list[Buffer]:
-        """The buffers of what `forward` saves for the gradient."""
-        if self._saved is None:
-            self._saved = [Buffer() for _ in range(self._template.derivative.saves)]
-            for buffer in self._saved[len(self._template.derivative.overwritten) :]:
-                buffer.cleared = True
-        return self._saved
-
-    def _saves_regardless(self) -> bool:
-        return bool(self._template.updates and self._template.derivative.overwritten)
-
-    def _stale_statistics(self) -> list[Buffer]:
-        return [] if self._saves_regardless() else self._saved or []
-
-    def _forward(self, saving: bool) -> Work:
-        if self._is_view:
-            return [], None
-        template = self._template
-        sources = [x._cell.data._buffer for x in self._inputs] + self._held
-        writes = [cell.data._buffer for cell in self._cells]
-        graph = template.forward
-        if template.updates:
-            writes += [sources[i] for i in template.updates]
-            saving = saving or self._saves_regardless()
-        if saving and template.derivative.saves:
-            graph = template.derivative.saving
-            writes += self._statistics()
-        return [Step(graph, [sources[i] for i in graph.used], writes, (False,) * len(writes))], None
-
-    def _offered(self) -> list[Buffer]:
-        """The buffers for `Derivative.offered`, and those of the saved statistics."""
-        derivative, cells = self._template.derivative, self._cells
-        sources = [x._cell.data._buffer for x in self._inputs] + self._held
-        sources += [cell.data._buffer for cell in cells] + [cell.grad._buffer for cell in cells]
-        if derivative.saves:
-            saved = self._statistics()
-            for i, old in zip(derivative.overwritten, saved, strict=False):
-                sources[i] = old
-            sources += saved[len(derivative.overwritten) :]
-        return sources
-
-    def _backward(self, wanted: tuple[bool, ...], adds: Sequence[bool], saved: bool = True) -> Work:
-        graph, moved = self._template.derivative.graph(wanted, saved, self.name)
-        sources, inputs, steps = self._offered(), self._inputs, []
-        if len(moved) < sum(wanted):
-            for i, x in enumerate(inputs):
-                if wanted[i] and not adds[i] and i not in moved:
-                    steps.append(Step(filled(x.shape, 0), (), [x._cell.grad._buffer], (False,)))
-        writes = [inputs[i]._cell.grad._buffer for i in moved]
-        reads = [sources[i] for i in graph.used]
-        return [*steps, Step(graph, reads, writes, tuple([adds[i] for i in moved]))], None
-
-    def _read_by(self, steps: Sequence[Step]) -> list[Buffer]:
-        gradients = [cell.grad._buffer for cell in self._cells]
-        return [buffer for buffer in steps[-1].reads if buffer not in gradients]
-
-    def _products(self) -> list[Buffer]:
-        return super()._products() + (self._saved or [])
-
-    def _recompute(self) -> None:
-        """Fill what was cleared. State does not move, and a random draw is the last one."""
-        for graph, _, writes, adds in self._forward(True)[0]:
-            sources, products = self._offered(), self._products()
-            writes = [b if b.form is None and b in products else Buffer() for b in writes]
-            run_alone(Step(graph, [sources[i] for i in graph.used], writes, adds))
-
-    def grad_depends_input_data(self, i: int, j: int) -> bool:
-        return j in self._template.derivative.reads
-
-    def grad_depends_output_data(self, i: int, o: int) -> bool:
-        return len(self._template.inputs) + o in self._template.derivative.reads
-
-    def _kept_for_backward(self) -> list[Buffer]:
-        sources = self._offered()
-        return [sources[i] for i in self._template.derivative.reads]
+        perform(*self._on(inputs, outputs)._backward(wanted, adds, saved=False))
 
 
 class Sink(Function):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,12 +23,3 @@ def switched(name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(modes, name, before)
-
-
-def call_between(pre: Any, action: Callable[[], Any], post: Any, *arguments: Any) -> None:
-    """Run `action` between two lists of hooks, in which None is no hook."""
-    for hook in filter(None, pre):
-        hook(*arguments)
-    action()
-    for hook in filter(None, post):
-        hook(*arguments)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kroton.graph.traversal import postorder
 
-from ._modes import call_between, modes
+from ._modes import modes
 from ._plans import Fused, Step, run_alone
 from ._storage import Buffer
 from ._templates import filled
@@ -18,9 +17,6 @@ from .callback import after_function, before_function
 if TYPE_CHECKING:
     from ._function import Function
     from ._variable import Variable
-
-_FREE_STRUCTURES = 8  # How many auto-forward graphs of new structures are compiled at first sight.
-_SIGHTINGS = 16  # How often each further one runs function by function before it is compiled.
 
 
 class Unit(NamedTuple):
@@ -31,11 +27,12 @@ class Unit(NamedTuple):
     python: Callable[[], None] | None
     dying: list[Buffer]
 
-    def compute(self) -> None:
-        for step in self.steps:
-            run_alone(step)
-        if self.python:
-            self.python()
+
+def perform(steps: Iterable[Step], python: Callable[[], None] | None) -> None:
+    for step in steps:
+        run_alone(step)
+    if python:
+        python()
 
 
 def _clear(buffers: Iterable[Buffer]) -> None:
@@ -44,30 +41,14 @@ def _clear(buffers: Iterable[Buffer]) -> None:
             buffer.clear()
 
 
-@functools.lru_cache(4096)
-def _sightings(structure: int) -> list[int]:
-    return [0]
-
-
-_unrepeated: collections.deque[list[int]] = collections.deque(maxlen=_FREE_STRUCTURES)
-
-
-def _worth_compiling(units: Sequence[Unit]) -> bool:
-    """Not if a program keeps making new structures, as one with trees or sentences does."""
-    count = _sightings(hash(tuple([step.graph for unit in units for step in unit.steps])))
-    count[0] += 1
-    if count[0] == 1 and (
-        len(_unrepeated) < _FREE_STRUCTURES or _unrepeated[0][0] > _SIGHTINGS * 4
-    ):
-        count[0] = _SIGHTINGS
-        _unrepeated.append(count)
-    return count[0] >= _SIGHTINGS
-
-
 class Pass:
+    """A graph that was built in auto-forward mode may never recur, so it is `dynamic`.
+
+    Its pass runs on the plans of single functions, and is compiled only if it is run again.
+    """
+
     def __init__(self, units: list[Unit], dynamic: bool = False) -> None:
-        self.units, self.edits = units, modes.edits
-        self.fuses = not dynamic or _worth_compiling(units)
+        self.units, self.edits, self.dynamic = units, modes.edits, dynamic
 
     @functools.cached_property
     def stages(self) -> list[Callable[[], None]]:
@@ -90,14 +71,23 @@ class Pass:
         return stages
 
     def run(self, pre_hook: Any, post_hook: Any) -> None:
-        if self.fuses and not (pre_hook or post_hook or before_function or after_function):
+        if pre_hook or post_hook or before_function or after_function:
+            before = [*before_function.values(), *filter(None, [pre_hook])]
+            after = [*filter(None, [post_hook]), *after_function.values()]
+        elif self.dynamic:
+            before = after = []
+            self.dynamic = False
+        else:
             for stage in self.stages:
                 stage()
             return
-        before, after = [*before_function.values(), pre_hook], [post_hook, *after_function.values()]
-        for unit in self.units:
-            call_between(before, unit.compute, after, unit.function)
-            _clear(unit.dying)
+        for function, steps, python, dying in self.units:
+            for hook in before:
+                hook(function)
+            perform(steps, python)
+            for hook in after:
+                hook(function)
+            _clear(dying)
 
 
 def parents(function: Function) -> list[Function]:
@@ -125,6 +115,7 @@ class Forward(Pass):
         order = postorder([y._parent for y in roots if y._parent], parents)
         for function in order:
             function._refresh()
+            function._watch()
         members, units = set(order), []
         kept = {y._cell.data._buffer for y in roots}
         needed: set[Buffer] = set()
@@ -140,7 +131,7 @@ class Forward(Pass):
             elif clear_unneeded:
                 needed.update(function._kept_for_backward())
             for x in function._inputs:
-                x._watched, buffer = True, x._cell.data._buffer
+                buffer = x._cell.data._buffer
                 if x._parent is None or x._persistent or function._keeps_inputs:
                     kept.add(buffer)
                 elif clear_all or clear_unneeded or x._recompute:
@@ -170,11 +161,12 @@ class Backward(Pass):
         units, seen = [], {root._cell}
         kept = {root._cell.data._buffer, root._cell.grad._buffer}
         for function in order:
+            function._watch()
             blank = [cell for cell in function._cells if cell not in seen]
             steps = [Step(filled(c.data.shape, 0), (), [c.grad._buffer], (False,)) for c in blank]
             wanted, adds = [], []
             for x in function._inputs:
-                x._watched, cell = True, x._cell
+                cell = x._cell
                 wanted.append(x.need_grad)
                 adds.append(x._parent is None or cell in seen)
                 if x._parent is not None and wanted[-1]:

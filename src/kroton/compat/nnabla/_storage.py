@@ -95,7 +95,8 @@ class Buffer:
         if held is form:
             return self.array
         values = _converted(self.array, held, form)
-        if not (self.pinned or (self.lent and held.dtype == form.dtype and form.channels_last)):
+        # As in NNabla, a write through an array that was lent earlier does not reach a float copy.
+        if not self.lent or (held.dtype != form.dtype == FLOAT and not self.pinned):
             self.copy = form, values
         return values
 

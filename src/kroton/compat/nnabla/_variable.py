@@ -30,10 +30,11 @@ _REMEMBERED_PASSES = 16
 class Cell:
     """The arrays of a variable, which its unlinked variables share."""
 
-    __slots__ = ("data", "grad")
+    __slots__ = ("data", "grad", "watched")
 
     def __init__(self, data: NdArray, grad: NdArray | None = None) -> None:
         self.data, self.grad = data, grad or array_over(data.shape, Buffer())
+        self.watched = False
 
 
 def _flag(name: str) -> Any:
@@ -51,7 +52,7 @@ def _array(name: str) -> Any:
             raise TypeError(f".{name} takes an NdArray; assign NumPy arrays to .{name[0]}")
         require(array.shape == self.shape, f"cannot put the shape {array.shape} in {self!r}")
         if array is not getattr(self._cell, name):
-            modes.edits += self._watched or self._shares_cell
+            modes.edits += self._cell.watched
             setattr(self._cell, name, array)
 
     return property(lambda self: getattr(self._cell, name), assign)
@@ -63,7 +64,7 @@ class Variable(Tensor):
     name, info = "", None
     _parent: Function | None = None
     _need_grad: bool | None = None  # None follows the parent.
-    _persistent = _recompute = _shares_cell = False
+    _persistent = _recompute = False
     _watched = False  # Some pass has been planned with what it is now.
     _prune_at = 16
 
@@ -171,7 +172,7 @@ class Variable(Tensor):
             require(keeps or force, f"changing the shape {self.shape} to {shape} needs force=True")
             for array in (cell.data, cell.grad):
                 array.shape, array._buffer = shape, array._buffer if keeps else Buffer()
-            modes.edits += self._watched or self._shares_cell
+            modes.edits += self._cell.watched
 
     def _unlinked_view(self, shape: Any) -> Variable:
         view = variable_over(Cell(self.data.view(shape), self.grad.view(shape)))
@@ -181,7 +182,6 @@ class Variable(Tensor):
         """A variable with the same arrays and no parent."""
         twin = variable_over(self._cell)
         twin._need_grad = self.need_grad if need_grad is None else bool(need_grad)
-        twin._shares_cell = self._shares_cell = True
         return twin
 
     unlinked = get_unlinked_variable
@@ -195,7 +195,6 @@ class Variable(Tensor):
         parent._outputs = [weakref.ref(self) if y() is var else y for y in parent._outputs]
         var._parent, self._parent = None, parent
         self._cell, self._need_grad = var._cell, var._need_grad
-        self._shares_cell = var._shares_cell = True
         modes.edits += self._watched or var._watched
 
     def visit(self, f: Callable[[Function], Any]) -> None:

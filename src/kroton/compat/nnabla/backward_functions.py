@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import functions as F
+from ._compiled import Compiled
 from ._declare import DECLARED
 from ._errors import NNablaError
-from ._function import Compiled, Function
+from ._function import Function
 from ._modes import modes
 from ._storage import Buffer
 from ._variable import Variable

@@ -1,0 +1,127 @@
+"""The functions that the engine runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from . import random
+from ._function import Function, Work
+from ._nd_array import array_over
+from ._plans import Step, run_alone
+from ._storage import Buffer, Shape, form_of
+from ._templates import Template, filled
+from ._variable import Cell
+
+KEY = form_of((2,), "uint64")
+
+
+class Compiled(Function):
+    """A function that the engine runs. `trace` gives its template for shapes and an output count.
+
+    `held` are the buffers of the template's inputs after the tensors.
+    """
+
+    _saved: list[Buffer] | None = None
+    _own_keys: Iterator[tuple[int, int]] | None = None
+    _template: Template
+
+    def __init__(
+        self,
+        type_name: str,
+        args: dict[str, Any],
+        trace: Callable[[tuple[Shape, ...], int], Template],
+        held: list[Buffer],
+    ) -> None:
+        super().__init__(type_name, args)
+        self._trace, self._held = trace, held
+
+    def _new_cells(self, count: int) -> list[Cell]:
+        self._shapes = [x._cell.data.shape for x in self._inputs]
+        self._template, self._saved = self._trace(tuple(self._shapes), count), None
+        cells = [Cell(array_over(shape, Buffer())) for shape in self._template.shapes]
+        if self._is_view:
+            cells[0].data._buffer = self._inputs[0]._cell.data._buffer
+        if self._template.updates:
+            self._statistics()  # A twin must share them.
+        return cells
+
+    def _draw(self) -> None:
+        assert self._key is not None
+        self._key.own(KEY)[:] = next(self._own_keys or random._global_keys)
+
+    def _statistics(self) -> list[Buffer]:
+        """The buffers of what `forward` saves for the gradient."""
+        if self._saved is None:
+            self._saved = [Buffer() for _ in range(self._template.derivative.saves)]
+            for buffer in self._saved[len(self._template.derivative.overwritten) :]:
+                buffer.cleared = True
+        return self._saved
+
+    def _saves_regardless(self) -> bool:
+        return bool(self._template.updates and self._template.derivative.overwritten)
+
+    def _stale_statistics(self) -> list[Buffer]:
+        return [] if self._saves_regardless() else self._saved or []
+
+    def _forward(self, saving: bool) -> Work:
+        if self._is_view:
+            return [], None
+        template = self._template
+        sources = [x._cell.data._buffer for x in self._inputs] + self._held
+        writes = [cell.data._buffer for cell in self._cells]
+        graph = template.forward
+        if template.updates:
+            writes += [sources[i] for i in template.updates]
+            saving = saving or self._saves_regardless()
+        if saving and template.derivative.saves:
+            graph = template.derivative.saving
+            writes += self._statistics()
+        return [Step(graph, [sources[i] for i in graph.used], writes, (False,) * len(writes))], None
+
+    def _offered(self) -> list[Buffer]:
+        """The buffers for `Derivative.offered`, and those of the saved statistics."""
+        derivative, cells = self._template.derivative, self._cells
+        sources = [x._cell.data._buffer for x in self._inputs] + self._held
+        sources += [cell.data._buffer for cell in cells] + [cell.grad._buffer for cell in cells]
+        if derivative.saves:
+            saved = self._statistics()
+            for i, old in zip(derivative.overwritten, saved, strict=False):
+                sources[i] = old
+            sources += saved[len(derivative.overwritten) :]
+        return sources
+
+    def _backward(self, wanted: tuple[bool, ...], adds: Sequence[bool], saved: bool = True) -> Work:
+        graph, moved = self._template.derivative.graph(wanted, saved, self.name)
+        sources, inputs, steps = self._offered(), self._inputs, []
+        if len(moved) < sum(wanted):
+            for i, x in enumerate(inputs):
+                if wanted[i] and not adds[i] and i not in moved:
+                    steps.append(Step(filled(x.shape, 0), (), [x._cell.grad._buffer], (False,)))
+        writes = [inputs[i]._cell.grad._buffer for i in moved]
+        reads = [sources[i] for i in graph.used]
+        return [*steps, Step(graph, reads, writes, tuple([adds[i] for i in moved]))], None
+
+    def _read_by(self, steps: Sequence[Step]) -> list[Buffer]:
+        gradients = [cell.grad._buffer for cell in self._cells]
+        return [buffer for buffer in steps[-1].reads if buffer not in gradients]
+
+    def _products(self) -> list[Buffer]:
+        return super()._products() + (self._saved or [])
+
+    def _recompute(self) -> None:
+        """Fill what was cleared. State does not move, and a random draw is the last one."""
+        for graph, _, writes, adds in self._forward(True)[0]:
+            sources, products = self._offered(), self._products()
+            writes = [b if b.form is None and b in products else Buffer() for b in writes]
+            run_alone(Step(graph, [sources[i] for i in graph.used], writes, adds))
+
+    def grad_depends_input_data(self, i: int, j: int) -> bool:
+        return j in self._template.derivative.reads
+
+    def grad_depends_output_data(self, i: int, o: int) -> bool:
+        return len(self._template.inputs) + o in self._template.derivative.reads
+
+    def _kept_for_backward(self) -> list[Buffer]:
+        sources = self._offered()
+        return [sources[i] for i in self._template.derivative.reads]
