@@ -1,0 +1,4 @@
+"""Where linear algebra was before it moved to `tensor.nlinalg` and `tensor.slinalg`."""
+
+from . import ops
+from .ops import *
