@@ -1,4 +1,4 @@
-# Every target does its own set-up in .venv. ARGS goes to the demo, pytest or the benchmark:
+# Every target does its own set-up in .venv. ARGS goes to the demo, pytest, the fuzzer or the benchmark:
 #   make bench ARGS="--workloads mlp,lenet"
 PYTHON ?= python3
 BIN := .venv/bin
@@ -7,7 +7,7 @@ EXECUTOR := $(wildcard src/kroton/executor/*.[ch])
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: demo test bench lint
+.PHONY: demo test fuzz sanitize bench lint
 
 demo: .venv/.installed
 	$(BIN)/kroton demo $(ARGS)
@@ -15,6 +15,12 @@ demo: .venv/.installed
 # Idle BLAS threads spin, and would take the cores from the other test processes.
 test: .venv/.installed .venv/.extra-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+fuzz: .venv/.installed .venv/.extra-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/fuzz.py $(ARGS)
+
+sanitize: .venv/.installed .venv/.extra-test
+	$(BIN)/python tests/sanitize.py $(ARGS)
 
 bench: .venv/.installed
 	benchmarks/setup-peers .peers peers theano

@@ -1,15 +1,55 @@
-"""Random programs, run natively and on the reference back end."""
+"""Random typed programs, and arguments for them. `fuzz.py` runs them."""
 
 import random
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 
 import kroton as kt
+from kroton.graph.types import DISCRETE, FLOATS
 
 LENGTHS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 20, 33)
+NAMES = "abcpq"
+
+
+class Scale(NamedTuple):
+    """The axes of the first input, if they are set, and the lengths that each name can have."""
+
+    first: str | None
+    lengths: dict
+
+
+SMALL = Scale(None, dict.fromkeys(NAMES, LENGTHS))
+IMAGES = Scale(
+    "apbc",
+    {"a": (1, 2, 5), **dict.fromkeys("bc", (4, 7, 13, 18)), **dict.fromkeys("pq", (3, 32, 40, 67))},
+)
+ROWS = Scale(
+    "ap", {"a": (1, 97, 250), "b": (1, 3), "c": (2,), **dict.fromkeys("pq", (10, 64, 130, 257))}
+)
+
+
+def extremes(dtype):
+    if dtype in FLOATS:
+        tiny = np.finfo(dtype).smallest_subnormal
+        return [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, 5 * tiny, 1e-18, -1e18, 100, -100]
+    if dtype == "bool":
+        return [False, True]
+    limits = np.iinfo(dtype)
+    return [limits.min, limits.min + 1, limits.max, limits.max - 1, 0, 1, max(limits.min, -1)]
+
+
+def scrambled(array, rng):
+    """The same values, perhaps strided, reversed, in Fortran order or read-only."""
+    kind = rng.randrange(8) if array.ndim else None
+    if kind == 0:
+        return np.repeat(array, 2, -1)[..., ::2]
+    if kind == 1:
+        return array[::-1].copy()[::-1]
+    array.flags.writeable = kind != 2
+    return np.asfortranarray(array) if kind == 3 else array
 
 
 class Item(NamedTuple):
@@ -20,31 +60,54 @@ class Item(NamedTuple):
 
 
 class Program:
-    def __init__(self, seed, dtype):
-        self.rng, self.dtype = random.Random(seed), dtype
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
         self.values = np.random.default_rng(seed)
-        self.fixed = {name: self.rng.choice(LENGTHS) for name in "pq"}  # Those of shared variables.
+        self.dtype = rng.choice(["float32", *FLOATS])
+        self.scale = rng.choices([SMALL, IMAGES, ROWS], [18, 1, 1])[0]
+        self.wild = rng.choice([0, 0, 0.01, 0.3])  # The share of floats that are extreme.
+        # The sizes of shared variables.
+        self.fixed = {name: rng.choice(self.scale.lengths[name]) for name in "pq"}
         self.inputs, self.shared, self.items, self.depth = [], [], [], 0
         for _ in range(2):
-            self.root(tuple(self.rng.sample("abpq", self.rng.randint(1, 4))))
-        for _ in range(self.rng.randint(3, 14)):
-            made = self.rng.choice(STEPS)(self, self.rng.choice(self.items[-5:]))
+            axes = self.scale.first or rng.sample("abpq", rng.choice([1, 2, 2, 3, 3, 4]))
+            self.root(tuple(axes), rng.choice([self.dtype, self.dtype, rng.choice(DISCRETE)]))
+        steps = STEPS if self.scale is SMALL else STEPS + [product, convolve] * 6
+        for _ in range(rng.choice([2, 3, 3, 4, 4, 5, 6, 8, 14])):
+            made = rng.choice(steps)(self, rng.choice(self.items[-3:]))
             if made is not None and len(made.axes) <= 4:
                 self.items.append(made)
 
-    def root(self, axes):
+    def draw(self, shape, dtype):
+        plain = self.values.normal(size=shape)
+        if dtype in DISCRETE:
+            plain = plain > 0 if dtype == "bool" else (4 * plain).astype("int64")
+        odd = self.values.choice(np.array(extremes(dtype), dtype), shape)
+        share = self.wild if dtype in FLOATS else 0.2
+        return np.where(self.values.random(shape) < share, odd, np.asarray(plain).astype(dtype))
+
+    def root(self, axes, dtype=None):
+        dtype = dtype or self.dtype
         if all(name in self.fixed for name in axes) and self.rng.random() < 0.7:
-            shape = [self.fixed[name] for name in axes]
-            item = Item(kt.shared(self.values.normal(size=shape).astype(self.dtype)), axes)
+            item = Item(kt.shared(self.draw([self.fixed[name] for name in axes], dtype)), axes)
             self.shared.append(item)
         else:
             shape = [1 if name == "1" else None for name in axes]
-            item = Item(kt.placeholder(shape=shape, dtype=self.dtype), axes)
+            item = Item(kt.placeholder(shape=shape, dtype=dtype), axes)
             self.inputs.append(item)
         self.items.append(item)
         return item
 
-    def partner(self, axes):
+    def real(self, x):
+        return x if x.dtype in FLOATS else x.astype(self.dtype)
+
+    def converted(self, x, dtype):
+        """Floats go to integers only from within their range, where NumPy defines the result."""
+        if x.dtype in FLOATS and "int" in dtype:
+            x = kt.where(abs(x) < 40, 2.7 * x, 7).astype("int8")
+        return x.astype(dtype)
+
+    def partner(self, axes, dtype=None):
         """Something that broadcasts to these axes."""
         fitting = [
             i for i in self.items if len(set(i.axes)) == len(i.axes) and set(i.axes) <= set(axes)
@@ -52,32 +115,43 @@ class Program:
         if fitting and self.rng.random() < 0.8:
             x, own = self.rng.choice(fitting)
         else:
-            x, own = self.root(tuple(n for n in "pqab" if n in axes and self.rng.random() < 0.7))
+            own = tuple(n for n in "pqabc" if n in axes and self.rng.random() < 0.7)
+            x, own = self.root(own, dtype)
         order = [
             own.index(n) if n in own and n not in axes[:i] else "x" for i, n in enumerate(axes)
         ]
-        return x.dimshuffle(order)
+        return (self.converted(x, dtype) if dtype else x).dimshuffle(order)
 
     def arguments(self):
-        sizes = {"1": 1, **self.fixed, **{name: self.rng.choice(LENGTHS) for name in "ab"}}
-        shapes = ([sizes[name] for name in item.axes] for item in self.inputs)
-        return [self.values.normal(size=shape).astype(self.dtype) for shape in shapes]
+        sizes = {name: self.rng.choice(self.scale.lengths[name]) for name in "abc"}
+        if self.rng.random() < 0.1:
+            sizes[self.rng.choice("abc")] = 0
+        sizes.update(self.fixed, **{"1": 1})
+        drawn = (self.draw([sizes[name] for name in axes], x.dtype) for x, axes in self.inputs)
+        return [scrambled(array, self.rng) for array in drawn]
 
     def axis(self, item):
         return self.rng.randrange(len(item.axes))
 
     def results(self):
-        outputs = [item.x for item in [self.items[-1], *self.rng.sample(self.items, 2)]]
-        cost = sum(kt.sin(x).mean() for x in outputs)
-        roots = [item.x for item in self.inputs + self.shared]
-        slopes = dict(zip(roots, kt.grad(cost, roots, disconnected_inputs="ignore"), strict=True))
+        rng = self.rng
+        outputs = [item.x for item in [self.items[-1], rng.choice(self.items)]]
+        roots = [item.x for item in self.inputs + self.shared if item.x.dtype in FLOATS]
+        slopes = {}
+        for _ in range(rng.choice([0, 0, 1, 1, 1, 1, 1, 1, 2]) if roots else 0):
+            cost = sum(kt.sin(self.real(x)).mean() for x in outputs[-2:])
+            found = kt.grad(cost, roots, disconnected_inputs="ignore")
+            slopes = dict(zip(roots, found, strict=True))
+            outputs.append(rng.choice(found))
         updates = {}
         for x, axes in self.shared:
             other = kt.broadcast_to(self.partner_among(axes), x.shape)
-            choices = [x - 0.1 * slopes[x], other, x[::-1] if axes else -x]
+            other = self.converted(other, x.dtype)
+            choices = [other, x[::-1] if axes else x * x]
+            choices += [x - 0.1 * slopes[x]] * 2 if x in slopes else []
             choices += [kt.inc_subtensor(x[[0, -1, 0]], other[0])] if axes else []
-            updates[x] = self.rng.choice(choices)
-        return outputs + self.rng.sample(list(slopes.values()), 2), updates
+            updates[x] = rng.choice(choices)
+        return outputs, updates
 
     def partner_among(self, axes):
         return self.rng.choice([item.x for item in self.items if item.axes == axes])
@@ -89,15 +163,58 @@ def renamed(item, axis, x, suffix):
     return Item(x, tuple(axes))
 
 
+def named(names):
+    return [getattr(kt, name) for name in names.split()]
+
+
+SMOOTH = [*named("tanh sigmoid sin softplus relu"), lambda x: 0.5 * x + 1, lambda x: -x]
+STEEP = named("exp expm1 log log1p sqrt cos erf reciprocal arctan sinh floor ceil rint sign abs")
+STEEP += [lambda x, n=n: x**n for n in (0, 1, 2, 3, 4, 0.5, -0.5, -1, -2, 1.5)]
+STEEP += [
+    lambda x: kt.log(kt.sigmoid(x)),
+    lambda x: kt.log(1 + kt.exp(x)),
+    lambda x: 1 / (1 + kt.exp(-x)),
+    lambda x: x - x,
+    lambda x: x * 0 + x / 4,
+    lambda x: kt.clip(x, -1, 0.5),
+]
+ARITHMETIC = [*named("add subtract multiply maximum minimum"), lambda x, y: x / (2 + kt.cos(y))]
+ARITHMETIC += [lambda x, y: kt.where(y > 0.123, x, y), lambda x, y: x + -y]
+DIVISIONS = named("divide floor_divide remainder power")
+COMPARISONS = named("less less_equal greater greater_equal equal not_equal logical_and")
+BITWISE = named("bitwise_and bitwise_or bitwise_xor left_shift right_shift")
+
+
 def unary(p, item):
-    functions = [kt.tanh, kt.sigmoid, kt.sin, kt.softplus, lambda x: 0.5 * x + 1, lambda x: -x]
-    return Item(p.rng.choice(functions)(item.x), item.axes)
+    return Item(p.rng.choice(p.rng.choice([SMOOTH, STEEP]))(p.real(item.x)), item.axes)
 
 
 def binary(p, item):
-    functions = [kt.add, kt.subtract, kt.multiply, lambda x, y: x / (2 + kt.cos(y))]
-    functions += [kt.maximum, lambda x, y: kt.where(y > 0.123, x, y)] * (p.dtype == "float64")
-    return Item(p.rng.choice(functions)(item.x, p.partner(item.axes)), item.axes)
+    x, y = p.real(item.x), p.real(p.partner(item.axes))
+    return Item(p.rng.choice(ARITHMETIC * 3 + DIVISIONS)(x, y), item.axes)
+
+
+def cast(p, item):
+    return Item(p.converted(item.x, p.rng.choice([*DISCRETE, *FLOATS])), item.axes)
+
+
+def compare(p, item):
+    return Item(p.rng.choice(COMPARISONS)(item.x, p.partner(item.axes)), item.axes)
+
+
+def integral(p, item):
+    """Arithmetic that wraps around, divides by zero and shifts too far."""
+    kinds = [dtype for dtype in DISCRETE if dtype != "bool"]
+    x = item.x if item.x.dtype in kinds else p.converted(item.x, p.rng.choice(kinds))
+    if p.rng.random() < 0.25:
+        return Item(p.rng.choice(named("negative abs sign square invert"))(x), item.axes)
+    if p.rng.random() < 0.25:
+        y = kt.constant(p.rng.choice([*extremes(x.dtype), 2, 3, 4]), x.dtype)
+    else:
+        y = p.partner(item.axes, p.rng.choice([x.dtype, x.dtype, p.rng.choice(kinds)]))
+    functions = ARITHMETIC[:5] + DIVISIONS
+    bitwise = np.result_type(x.dtype, y.dtype).kind != "f"
+    return Item(p.rng.choice(functions + BITWISE * bitwise)(x, y), item.axes)
 
 
 def transpose(p, item):
@@ -107,17 +224,43 @@ def transpose(p, item):
 
 def reduce(p, item):
     axes = [a for a in range(len(item.axes)) if p.rng.random() < 0.5]
-    function = p.rng.choice([kt.mean, kt.mean, kt.max, kt.var, kt.logsumexp])
+    function = p.rng.choice(named("sum sum mean mean max min prod var logsumexp any all"))
+    if len(axes) == 1 and p.rng.random() < 0.2:
+        function, axes = p.rng.choice([kt.argmax, kt.argmin]), axes[0]
+        return Item(function(item.x, axes), item.axes[:axes] + item.axes[axes + 1 :])
+    x = p.real(item.x) if function in (kt.var, kt.logsumexp) else item.x
     kept = tuple(name for a, name in enumerate(item.axes) if a not in axes)
-    return Item(function(item.x, axes), kept) if axes else None
+    return Item(function(x, axes), kept) if axes else None
 
 
 def along_axis(p, item):
     if not item.axes:
         return None
     x, axis = item.x, p.axis(item)
-    functions = [kt.softmax, kt.flip, lambda x, a: kt.cumsum(x, a) / x.shape[a], kt.log_softmax]
-    return Item(p.rng.choice(functions)(x, axis), item.axes)
+    if p.rng.random() < 0.5:
+        return Item(p.rng.choice(named("flip cumsum cumsum cumprod sort"))(x, axis), item.axes)
+    function = p.rng.choice([kt.softmax, kt.log_softmax, lambda x, a: kt.layer_norm(x, axes=a)])
+    return Item(function(p.real(x), axis), item.axes)
+
+
+def look_up(p, item):
+    """Index by computed positions, which now and then are out of range."""
+    x, axes = item
+    if not axes:
+        return None
+    name = p.rng.choice("abp")
+    positions = p.root((name,), p.rng.choice(["int8", "uint8", "int32", "int64"])).x
+    if p.depth or p.rng.random() < 0.95:  # A loop checks no index that nothing needs.
+        positions = positions % x.shape[0] - p.rng.choice([0, x.shape[0]])
+    picked = Item(x[positions], (name, *axes[1:]))
+    if p.rng.random() < 0.6:
+        return picked
+    update = p.rng.choice([kt.inc_subtensor, kt.set_subtensor])
+    return Item(update(picked.x, p.partner(picked.axes, x.dtype)), axes)
+
+
+def changed(x):
+    return kt.cos(x) if x.dtype in FLOATS else ~x
 
 
 def part(p, item):
@@ -128,7 +271,7 @@ def part(p, item):
     index = (slice(None),) * axis + (cut,)
     update = p.rng.choice([None, kt.inc_subtensor, kt.set_subtensor])
     if update:
-        return Item(update(x[index], kt.cos(x[index])), item.axes)
+        return Item(update(x[index], changed(x[index])), item.axes)
     if cut == -1:
         return Item(x[index], item.axes[:axis] + item.axes[axis + 1 :])
     return renamed(item, axis, x[index], cut)
@@ -139,7 +282,7 @@ def grow(p, item):
         return None
     x, axis = item.x, p.axis(item)
     if p.rng.random() < 0.5:
-        return renamed(item, axis, kt.concatenate([x, kt.tanh(x)], axis), "*2")
+        return renamed(item, axis, kt.concatenate([x, changed(x)], axis), "*2")
     widths = [(1, 2) if a == axis else (0, 0) for a in range(x.ndim)]
     return renamed(item, axis, kt.pad(x, widths), "+3")
 
@@ -150,7 +293,7 @@ def reshape(p, item):
         return None
     flat = x.reshape((*list(x.shape)[:-2], -1))
     if p.rng.random() < 0.5:
-        return Item(kt.tanh(flat).reshape(x.shape), axes)
+        return Item(changed(flat).reshape(x.shape), axes)
     return Item(flat, (*axes[:-2], f"({axes[-2]}*{axes[-1]})"))
 
 
@@ -158,27 +301,43 @@ def product(p, item):
     x, axes = item
     if not axes:
         return None
-    if len(axes) >= 2 and axes[-2] in "abpq" and p.rng.random() < 0.5:
-        return Item(x @ kt.matrix_transpose(x) / x.shape[-1], (*axes[:-1], axes[-2]))
-    if axes[-1] not in "abpq":
+    x = x if "int" in x.dtype and p.rng.random() < 0.3 else p.real(x)
+    if len(axes) >= 2 and axes[-2] in NAMES and p.rng.random() < 0.3:
+        return Item(x @ kt.matrix_transpose(x), (*axes[:-1], axes[-2]))
+    if axes[-1] not in NAMES:
         return None
+
+    def weights(new):
+        if p.rng.random() < 0.5:
+            return p.root((axes[-1], new), x.dtype).x
+        return p.root((new, axes[-1]), x.dtype).x.T
+
     new = p.rng.choice("pqa")
-    weights = p.root((axes[-1], new)).x if p.rng.random() < 0.5 else p.root((new, axes[-1])).x.T
-    return Item(x @ weights / x.shape[-1], (*axes[:-1], new))
+    y = x @ weights(new)
+    y = y * (x @ weights(new)) if p.rng.random() < 0.2 else y
+    return Item(y / 8 if x.dtype in FLOATS else y, (*axes[:-1], new))
 
 
 def convolve(p, item):
     x, axes = item
     if len(axes) < 3 or axes[1] not in p.fixed:
         return None
-    new, taps = p.rng.choice("pq"), [p.rng.randint(1, 3) for _ in axes[2:]]
-    weights = p.values.normal(size=(p.fixed[new], p.fixed[axes[1]], *taps)) / 4
+    groups = p.rng.choice([1, 1, 1, p.fixed[axes[1]]])
+    new = p.rng.choice("pq") if groups == 1 else axes[1]
+    taps = [p.rng.choice([1, 2, 3, 3, 3, 3, 3, 5]) for _ in axes[2:]]
+    weights = p.values.normal(size=(p.fixed[new], p.fixed[axes[1]] // groups, *taps)) / 4
     filters = kt.shared(weights.astype(p.dtype))
     p.shared.append(Item(filters, tuple(f"w{len(p.items)}.{a}" for a in range(filters.ndim))))
     p.items.insert(0, p.shared[-1])
-    stride = p.rng.choice([1, 1, 2])
-    y = kt.conv(x, filters, stride=stride, padding="same")
-    return Item(y, (axes[0], new, *(n if stride == 1 else f"({n}/2)" for n in axes[2:])))
+    stride, dilation = p.rng.choice([(1, 1), (1, 1), (1, 1), (2, 1), (3, 1), (1, 2)])
+    padding = p.rng.choice(["same", "same", 0, 2])
+    y = kt.conv(
+        p.real(x), filters, stride=stride, padding=padding, dilation=dilation, groups=groups
+    )
+    how = "" if (stride, padding) == (1, "same") else f"/{stride},{dilation},{padding},{taps}"
+    return Item(
+        y, (axes[0], new, *(f"({n}{how}{a})" if how else n for a, n in enumerate(axes[2:])))
+    )
 
 
 def pool(p, item):
@@ -186,8 +345,10 @@ def pool(p, item):
     if len(axes) < 3:
         return None
     function, stride = p.rng.choice([kt.max_pool, kt.avg_pool]), p.rng.choice([1, 2, 3])
-    y = function(x, (3, 3), stride, 1)
-    return Item(y, (*axes[:-2], *(n if stride == 1 else f"({n}/{stride})" for n in axes[-2:])))
+    window, padding = p.rng.choice([(3, 1), (3, 1), (2, 0)])
+    y = function(p.real(x), (window, window), stride, padding)
+    same = (stride, window) == (1, 3)
+    return Item(y, (*axes[:-2], *(n if same else f"({n}/{stride},{window})" for n in axes[-2:])))
 
 
 def nested(p, items):
@@ -201,13 +362,15 @@ def nested(p, items):
     p.depth -= 1
     made = [item for item in p.items if item not in outer]
     p.items = outer + [item for item in made if item in p.inputs or item in p.shared]
-    return [item for item in made if item not in p.items]
+    return [item for item in made if item not in p.items] or items
 
 
 def blend(p, item, others):
     """Something of the shape of `item` that depends on the last of `others`."""
     same = [other.x for other in others if other.axes == item.axes] or [item.x]
-    return kt.tanh(same[-1] + kt.sin(others[-1].x).mean())
+    return p.converted(
+        kt.tanh(p.real(same[-1]) + kt.sin(p.real(others[-1].x)).sum() / 8), item.x.dtype
+    )
 
 
 def loop(p, item):
@@ -223,7 +386,7 @@ def loop(p, item):
         return (blend(p, Item(carry, axes[1:]), made), count + 1), shown[0].x
 
     stop = p.rng.choice([None, None, lambda state: state[1] >= 3])
-    init = (kt.cos(x[0]), kt.constant(0, "int64"))
+    init = (changed(x.sum(0).astype(x.dtype)), kt.constant(0, "int64"))
     (last, _), ys = kt.scan(step, init, x, reverse=p.rng.random() < 0.3, until=stop)
     stacked = Item(ys, (f"({axes[0]}<=3)" if stop else axes[0], *shown[0].axes))
     return p.rng.choice([stacked, stacked, Item(last, axes[1:]), Item(ys[-1], shown[0].axes)])
@@ -231,12 +394,12 @@ def loop(p, item):
 
 def branch(p, item):
     condition = p.rng.choice(p.inputs + p.shared).x.sum() > 0.01
-    sides = [blend(p, item, nested(p, [Item(item.x * k, item.axes)])) for k in (2, -1)]
+    sides = [blend(p, item, nested(p, [Item(x, item.axes)])) for x in (item.x, changed(item.x))]
     return Item(kt.ifelse(condition, *sides), item.axes)
 
 
-STEPS = [unary, binary, binary, binary, transpose, reduce, along_axis, part, grow, reshape, product]
-STEPS += [convolve, pool, loop, branch]
+STEPS = [unary, unary, binary, binary, binary, cast, compare, integral, integral, transpose, reduce]
+STEPS += [along_axis, look_up, part, grow, reshape, product, convolve, pool, loop, branch]
 
 
 def eager_threads():
@@ -254,31 +417,3 @@ def eager_threads():
     for patch in patches:
         stack.enter_context(patch)
     return stack
-
-
-def compare(seed):
-    """Three calls of one random program, with other sizes each time."""
-    rng = random.Random(seed)
-    dtype = rng.choice(["float32", "float64"])
-    settings = {
-        "num_threads": rng.choice([1, 2, 5]),
-        "vectors": rng.choice(["avx512", "avx2", "neon"]),
-    }
-    program = Program(seed, dtype)
-    outputs, updates = program.results()
-    inputs, shared = [item.x for item in program.inputs], list(updates)
-    options = {"updates": updates, "on_unused_input": "ignore"}
-    with kt.config.change(**settings), eager_threads() if rng.random() < 0.7 else nullcontext():
-        native = kt.function(inputs, outputs, backend="cpu", **options)
-        reference = kt.function(inputs, outputs, backend="reference", **options)
-        for _ in range(3):
-            arguments, before = program.arguments(), [x.get_value() for x in shared]
-            want = reference(*arguments) + [x.get_value() for x in shared]
-            for x, value in zip(shared, before, strict=True):
-                x.set_value(value)
-            got = native(*arguments) + [x.get_value() for x in shared]
-            for found, expected in zip(got, want, strict=True):
-                assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-                tolerance = 1e-3 if dtype == "float32" else 1e-9
-                scale = np.abs(expected).max(initial=1e-3)
-                np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale)

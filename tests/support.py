@@ -1,5 +1,9 @@
 """Helpers shared by the tests."""
 
+import os
+import subprocess
+import sys
+import textwrap
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -122,3 +126,13 @@ def both(name, expression, arguments=(normal,), differentiable=True):
 
 def differentiable(cases):
     return [case for case in cases if case.differentiable]
+
+
+def python(script, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)],
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )

@@ -1,10 +1,6 @@
-"""What surrounds the kernels: failures, ownership of arrays, threads, fork and the disk cache."""
+"""What surrounds the kernels: failures, ownership of arrays, threads and fork."""
 
 import inspect
-import os
-import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +8,7 @@ import pytest
 
 import kroton as kt
 from kroton.errors import BoundsError, CheckError, ShapeError
-from support import assert_same, randn
+from support import assert_same, python, randn
 
 
 class Host(kt.Op):
@@ -32,16 +28,6 @@ def refuse_negatives(x):
     if (x < 0).any():
         raise ZeroDivisionError("refused")
     return x
-
-
-def python(script, **environment):
-    return subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(script)],
-        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
-        capture_output=True,
-        text=True,
-        timeout=240,
-    )
 
 
 FAILURES = {
@@ -238,49 +224,6 @@ def test_a_forked_child_runs_and_compiles():
     """
     result = python(script, KROTON_NUM_THREADS=3)
     assert result.stdout.split() == ["0", "0", "0", "1000000"], result.stderr
-
-
-def kernels_compiled(cache):
-    """How many kernels a new process compiles to get a right answer."""
-    script = """
-        from unittest import mock
-        import kroton as kt
-        from kroton.backends.cpu import jit
-        x = kt.vector()
-        with mock.patch.object(jit, "compile_text", wraps=jit.compile_text) as compile_text:
-            for result, expected in [(x.sum(), 5), (x.prod(), 6), (x.max(), 3)]:
-                assert result.eval({x: [2, 3]}) == expected
-        print(compile_text.call_count)
-    """
-    result = python(script, KROTON_CACHE_DIR=cache)
-    assert (result.returncode, result.stderr) == (0, "")
-    return int(result.stdout)
-
-
-def test_the_cache_is_reused_and_repaired(tmp_path):
-    cache = tmp_path / "not" / "yet made"
-    count = kernels_compiled(cache)
-    truncated, corrupt, misplaced, *_ = files = sorted((cache / "kernels").iterdir())
-    assert len(files) == count
-    content = corrupt.read_bytes()
-    truncated.write_bytes(truncated.read_bytes()[:100])
-    corrupt.write_bytes(content[:-50] + bytes([content[-50] ^ 1]) + content[-49:])
-    misplaced.write_bytes(content)
-    assert kernels_compiled(cache) == 3
-    assert kernels_compiled(cache) == 0
-
-
-def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
-    (tmp_path / "file").write_text("kept")
-    assert kernels_compiled(tmp_path / "file") > 0
-    assert (tmp_path / "file").read_text() == "kept"
-
-
-@pytest.mark.skipif(os.geteuid() == 0, reason="permissions do not bind the superuser")
-def test_a_read_only_cache(tmp_path):
-    (tmp_path / "kernels").mkdir(mode=0o500)
-    assert kernels_compiled(tmp_path) > 0
-    assert not list((tmp_path / "kernels").iterdir())
 
 
 @pytest.mark.parametrize(

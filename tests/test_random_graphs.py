@@ -1,8 +1,88 @@
+"""A slice of `make fuzz`, and proof that it and the checking mode catch planted faults."""
+
+import signal
+import sys
+from unittest import mock
+
+import numpy as np
 import pytest
 
-from random_graphs import compare
+import kroton as kt
+from fuzz import compare
+from kroton.backends.cpu import arenas
+from kroton.backends.cpu.emitter import Emitter
+from kroton.graph.patterns import Rules, X
+from kroton.ops.broadcast import filled_like
+from kroton.rewrite.rules import RULES
+from support import python
+
+SEEDS = range(240)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_native_code_matches_the_reference(seed):
     compare(seed)
+
+
+def unsound_rewrite():
+    rules = Rules()
+    rules.on(X - X)(lambda x: filled_like(x, 0))  # Wrong only for NaN and infinity.
+    sound = RULES.replacements
+    return mock.patch.object(
+        RULES, "replacements", lambda x: iter([*rules.replacements(x), *sound(x)])
+    )
+
+
+def short_vector_tail():
+    sound = Emitter.first_lanes
+
+    def all_but_the_third(e, count, lanes):
+        return sound(e, count.equals(3).select(count - 1, count), lanes)
+
+    return mock.patch.object(Emitter, "first_lanes", all_but_the_third)
+
+
+def early_reuse():
+    sound = arenas.share_blocks
+
+    def without_last_use(tenants):
+        return sound([t._replace(last=max(t.first, t.last - 1)) for t in tenants])
+
+    return mock.patch.object(arenas, "share_blocks", without_last_use)
+
+
+@pytest.mark.parametrize("fault", [unsound_rewrite, short_vector_tail, early_reuse])
+def test_the_slice_catches(fault):
+    """In a child, since a faulty kernel may crash, and would stay in this process's caches."""
+    script = f"""
+        import sys
+        sys.path[:0] = {sys.path!r}
+        import test_random_graphs as tests
+        with tests.{fault.__name__}():
+            for seed in tests.SEEDS:
+                tests.compare(seed)
+    """
+    result = python(script)
+    assert "is wrong in" in result.stderr or result.returncode == -signal.SIGSEGV, result.stderr
+
+
+@pytest.mark.parametrize(("side", "step"), [("end", 1), ("start", -1)])
+def test_the_checking_mode_stops_at_a_read_outside_a_buffer(side, step):
+    script = f"""
+        import resource, kroton as kt
+        from kroton.ops.gather import Gather
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        x, i = kt.vector(), kt.vector(dtype="int64")
+        f = kt.function([x, i], Gather(checked=True)(x, i))
+        print(f([5], [0]), flush=True)
+        f([5], [{step}])
+    """
+    result = python(script, KROTON_CHECK_MEMORY=side)
+    assert result.stdout == "[5.]\n" and result.returncode in (-signal.SIGSEGV, -signal.SIGBUS)
+
+
+def test_a_choice_that_a_branch_has_made_keeps_its_other_side_lazy():
+    x, i, c = kt.vector(), kt.vector(dtype="int64"), kt.scalar(dtype="bool")
+    risky = x[i].sum()
+    y = kt.ifelse(c, kt.ifelse(c, x.sum(), risky + 1), risky)
+    assert y.eval({x: [1, 2], i: np.array([9]), c: True}) == 3

@@ -1,6 +1,6 @@
 """A symbolic tensor compiler: build a graph, differentiate it, run it as native code."""
 
-from kroton import errors, linalg, nn, optim, random, tensor
+from kroton import errors, fft, linalg, nn, optim, random, sparse, tensor
 from kroton.autodiff import (
     Lop,
     Rop,
@@ -54,6 +54,7 @@ __all__ = [
     "disconnected_grad",
     "draw",
     "errors",
+    "fft",
     "function",
     "grad",
     "grad_clip",
@@ -68,6 +69,7 @@ __all__ = [
     "random",
     "scan",
     "shared",
+    "sparse",
     "subgraph_grad",
     "undefined_grad",
     "while_loop",

@@ -33,6 +33,9 @@ def printable(thing: object) -> str:
 class KrotonError(Exception):
     """The base of every error that kroton raises on purpose."""
 
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
 
 class ShapeError(KrotonError, ValueError):
     """Sizes do not fit together."""

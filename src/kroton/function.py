@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import importlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from kroton._executor import Callable, Program
@@ -12,7 +14,7 @@ from kroton.backends import reference
 from kroton.backends.options import Options
 from kroton.backends.profile import Profile
 from kroton.config import config
-from kroton.errors import ArgumentError, UnsupportedError
+from kroton.errors import ArgumentError, UnsupportedError, printable
 from kroton.graph.dialect import ambient, current_dialect, native
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.variable import Variable, users_line
@@ -24,6 +26,18 @@ __all__ = ["Function", "function"]
 
 _REMEMBERED_EVALUATORS = 4
 _OUTPUT_FORMS = ("single", "list", "tuple", "other")  # As the executor numbers them.
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that all stay alive, so collecting would only walk them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _faults(nan_guard: Any) -> tuple[str, ...]:
@@ -101,7 +115,8 @@ class Function(Callable):
 
     def _compile(self, values: tuple[Any, ...]) -> Program:
         self._compiler = self._compiler or self._new_compiler()
-        program = self._program = self._compiler.compile(values)
+        with _collector_paused():
+            program = self._program = self._compiler.compile(values)
         flat = all(parameter.structure.is_leaf for parameter in self._signature.parameters)
         if flat and not any(slot.strict for slot in self._signature.slots):
             self._shortcut(program, _OUTPUT_FORMS.index(self._output_form))
@@ -133,7 +148,7 @@ class Function(Callable):
 
     def __repr__(self) -> str:
         inputs = ", ".join(parameter.name or "_" for parameter in self._signature.parameters)
-        return f"<function {self.name or ''}({inputs})>"
+        return printable(f"<function {self.name or ''}({inputs})>")
 
 
 @native
@@ -176,7 +191,7 @@ def function(
     >>> advance(2.0), advance(step=0.5)
     ({'before': array(0., dtype=float32)}, {'before': array(2., dtype=float32)})
     """
-    with config.change(test_values="off"):
+    with config.change(test_values="off"), _collector_paused():
         signature = make_signature(
             inputs,
             outputs,

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,9 +25,11 @@ def run(computation: Computation, arguments: Sequence[Any]) -> list[Any]:
     given.update((x, x.storage.value) for x in computation.shared_variables())
     results = [_detached(value) for value in evaluate(computation.results, given)]
     count = len(computation.outputs)
+    stores = []
     for (target, _), value in zip(computation.updates, results[count:], strict=True):
         if isinstance(target, SharedVariable):
-            target.storage.value = value
+            stores.append(partial(setattr, target.storage, "value", value))
         else:
-            given[target][...] = value
+            stores.append(partial(operator.setitem, given[target], ..., value))
+    list(map(operator.call, stores))  # No bytecode runs in between, so no signal handler does.
     return results[:count]

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from kroton.graph.traversal import ancestors
 from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.branch import IfElse
+from kroton.ops.cloning import copy_node
+from kroton.ops.views import with_pattern
 
 
 @dataclass(eq=False)
@@ -30,25 +33,60 @@ def _common(a: Branch | None, b: Branch | None) -> Branch | None:
     return a if a is b else None
 
 
+def _decided(branch: Branch | None, condition: Variable) -> bool | None:
+    while branch is not None and branch.condition is not condition:
+        branch = branch.parent
+    return None if branch is None else branch.side
+
+
 def find_owners(
     order: Sequence[Variable],
     results: Iterable[Variable],
     needs: Callable[[Variable], Sequence[Variable]],
 ) -> dict[Apply, Branch | None]:
-    """For each node, the innermost branch that holds all its uses. `order` is topological."""
+    """For each node, the innermost branch that holds all its uses. `order` is topological.
+
+    What is needed only by a side that can never be taken is left out.
+    """
     nodes = list(dict.fromkeys(x.owner for x in order if x.owner))
     owners: dict[Apply, Branch | None] = {x.owner: None for x in results if x.owner}
     branches: dict[tuple[Branch | None, Variable, bool], Branch] = {}
-    for node in reversed(nodes):
-        owner = owners.setdefault(node, None)
+    for node in filter(owners.__contains__, reversed(nodes)):
+        owner = owners[node]
         uses = [(x, owner) for x in needs(node.outputs[0])]
         if is_lazy(node):
             then, otherwise, condition = node.inputs
-            uses = [(condition, owner)]
+            uses, known = [(condition, owner)], _decided(owner, condition)
             for x, side in ((then, True), (otherwise, False)):
                 fresh = Branch(owner, condition, side, owner.depth + 1 if owner else 1)
-                uses.append((x, branches.setdefault((owner, condition, side), fresh)))
+                if known is None:
+                    uses.append((x, branches.setdefault((owner, condition, side), fresh)))
+                elif known == side:
+                    uses.append((x, owner))
         for x, branch in uses:
             if x.owner:
                 owners[x.owner] = _common(owners.get(x.owner, branch), branch)
     return owners
+
+
+def without_decided_choices(results: list[Variable]) -> list[Variable]:
+    """The same values, with no choice that a branch around it has already made.
+
+    Second derivatives have such choices, and their dead sides would make lazy work look shared.
+    """
+    order = ancestors(results)
+    if not any(isinstance(x.producer, IfElse) for x in order):
+        return results
+    owners = find_owners(order, results, lambda x: x.operands)
+    copies: dict[Variable, Variable] = {}
+    for x in order:
+        node = x.owner
+        if node is None or node not in owners or x in copies:
+            continue
+        inputs = [copies.get(operand, operand) for operand in node.inputs]
+        known = _decided(owners[node], node.inputs[2]) if is_lazy(node) else None
+        if known is not None:
+            copies[x] = with_pattern(inputs[not known], x.broadcastable)
+        elif inputs != node.inputs:
+            copies.update(zip(node.outputs, copy_node(node, inputs), strict=True))
+    return [copies.get(x, x) for x in results]

@@ -140,7 +140,8 @@ class Builder:
         size = UNKNOWN if out.ndim else op.size_value(*inputs)
         if size is not UNKNOWN and (not isinstance(size, int) or -(2**63) <= size < 2**63):
             return size_variable(size)
-        if 0 in out.sizes and not isinstance(op, After | Broadcast | Guard):
+        checks = isinstance(op, After | Guard) or not getattr(op, "checked", True)
+        if 0 in out.sizes and not checks and not isinstance(op, Broadcast):
             return constant(np.zeros((1,) * out.ndim, out.dtype))
         if self._rules is not None:
             folded = _folded(op, out, inputs)

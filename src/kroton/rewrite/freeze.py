@@ -17,6 +17,7 @@ from kroton.graph.sizes import Atom, Size, symbols_of
 from kroton.graph.variable import Apply, Constant, Variable, constant
 from kroton.ops.functions import minimum
 from kroton.ops.promotion import cast
+from kroton.rewrite.branches import without_decided_choices
 from kroton.rewrite.builder import NOWHERE, Builder
 from kroton.rewrite.frozen_ops import like, size_variable, with_sizes
 from kroton.rewrite.guarding import guard_for
@@ -138,7 +139,7 @@ def freeze(
     """The frozen graph, and the values that its symbols have for `values`. See `Sizing`."""
     targets = [target for target, _ in computation.updates]
     with config.change(test_values="off"):
-        results = open_bodies(computation.results)
+        results = without_decided_choices(open_bodies(computation.results))
         results = stabilize(results) if rewrite else results
         sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
     freezer = _Freezer(sizing, rewrite, faults)

@@ -16,7 +16,9 @@ from kroton.graph.variable import Constant, Variable
 from kroton.kernel.expr import Expr, literal, scalar
 from kroton.ops.branch import IfElse
 from kroton.ops.functions import where
+from kroton.ops.gather import Gather
 from kroton.ops.lowering import Assembly, At, Guard, Reader
+from kroton.ops.slicing import Pad
 from kroton.rewrite.opening import Begin, Carried, End
 
 BIG = 1e10
@@ -59,7 +61,7 @@ class Sound(Guard):
 
 def _only_moves_values(op: object) -> bool:
     """Such an operation passes on only what was tested before, or a constant such as a mask."""
-    if isinstance(op, Begin | Carried | End | IfElse) or op == where:
+    if isinstance(op, Begin | Carried | End | IfElse | Pad | Gather) or op == where:
         return True
     if isinstance(op, Assembly):
         return not getattr(op, "accumulate", False)

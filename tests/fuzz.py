@@ -1,0 +1,105 @@
+"""Compare native code with the reference back end on random programs: `make fuzz`."""
+
+import argparse
+import faulthandler
+import random
+import secrets
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
+
+import numpy as np
+
+import kroton as kt
+from fuzz_oracle import assert_right
+from kroton.errors import BoundsError, ShapeError
+from kroton.graph.evaluation import evaluate
+from random_graphs import Program, eager_threads
+
+BATCH = 50
+
+
+def check_call(native, arguments, shared):
+    computation, before = native.computation, [x.get_value() for x in shared]
+    given = dict(zip(computation.inputs, map(np.array, arguments), strict=True))
+    given.update(zip(shared, before, strict=True))
+
+    def reference():
+        return [np.asarray(value) for value in evaluate(computation.results, given)]
+
+    try:
+        plain = reference()
+    except (BoundsError, ShapeError) as error:
+        plain, refusal = None, error
+    try:
+        found = native(*arguments) + [x.get_value() for x in shared]
+    except (BoundsError, ShapeError):
+        if plain is not None:
+            raise
+        for x, value in zip(shared, before, strict=True):
+            np.testing.assert_array_equal(x.get_value(), value)
+    else:
+        if plain is None:
+            raise AssertionError(f"only the reference raises: {refusal}")
+        assert_right(found, plain, reference)
+    for x, argument in zip(computation.inputs, arguments, strict=True):
+        np.testing.assert_array_equal(argument, given[x])
+
+
+def compare(seed):
+    """Two calls of one random program, with other sizes each time."""
+    rng = random.Random(-seed)
+    settings = {
+        "num_threads": rng.choice([1, 2, 5, 16]),
+        "vectors": rng.choice(["avx512", "avx2", "neon"]),
+        "check_memory": rng.choice(["off", "off", "end", "start"]),
+    }
+    try:
+        program = Program(seed)
+        outputs, updates = program.results()
+    except ShapeError:  # A window is larger than a shared variable, say.
+        return compare(seed + (1 << 40))
+    inputs = [item.x for item in program.inputs]
+    with kt.config.change(**settings), eager_threads() if rng.random() < 0.7 else nullcontext():
+        native = kt.function(inputs, outputs, updates=updates, on_unused_input="ignore")
+        for _ in range(2):
+            check_call(native, program.arguments(), list(updates))
+
+
+def run_batch(seeds):
+    faulthandler.enable()
+    failures = []
+    for seed in seeds:
+        try:
+            compare(seed)
+        except Exception as error:
+            failures.append(f"seed {seed}: {type(error).__name__}: {error}")
+    return failures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graphs", type=int, default=20_000)
+    parser.add_argument("--first", type=int, default=secrets.randbelow(1 << 32), help="seed")
+    parser.add_argument("--jobs", type=int, default=kt.config.num_threads)
+    options = parser.parse_args()
+    seeds, start = range(options.first, options.first + options.graphs), time.monotonic()
+    print(f"seeds {seeds[0]} to {seeds[-1]}", flush=True)
+    batches = [seeds[i : i + BATCH] for i in range(0, len(seeds), BATCH)]
+    failed = done = 0
+    with ProcessPoolExecutor(options.jobs, max_tasks_per_child=20) as pool:
+        try:
+            for batch, failures in zip(batches, pool.map(run_batch, batches), strict=True):
+                failed, done = failed + len(failures), done + len(batch)
+                for line in failures + [f"{done} done"] * (done % 1000 == 0):
+                    print(line, flush=True)
+        except BrokenProcessPool:
+            sys.exit(f"a crash, at seed {seeds[done]} or soon after")
+    print(f"{done} graphs, {failed} mismatches, {time.monotonic() - start:.0f} s")
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()

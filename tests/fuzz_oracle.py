@@ -1,0 +1,173 @@
+"""Which results count as right: those that rounding could have given.
+
+Besides the plain reference, the graph is run at a higher precision, and then with a few ulps of
+noise in each inexact operation and in the terms of each sum. A result must lie within a small
+multiple of the spread of these runs. So it must be exact wherever they agree, and a discrete result
+on a threshold is not compared.
+"""
+
+import functools
+from contextlib import suppress
+from unittest import mock
+
+import numpy as np
+
+from kroton.graph.op import Primitive
+from kroton.graph.types import FLOATS
+from kroton.ops.broadcast import Sum
+from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, Softmax
+from kroton.ops.contraction import Contraction
+from kroton.ops.elemwise import Elemwise
+from kroton.ops.functions import exp, sigmoid
+from kroton.ops.promotion import Cast
+from kroton.ops.reduce import CumProd, CumSum, Product, Recurrence
+from kroton.ops.window import Unwindow
+
+ULPS, SPREADS = 4, 4
+WIDER = {"float32": np.float64, "float64": np.longdouble}
+EXACT = set(
+    [
+        "where",
+        "maximum",
+        "minimum",
+        "negative",
+        "absolute",
+        "sign",
+        "floor",
+        "ceil",
+        "trunc",
+        "rint",
+    ]
+)
+SUMS = (Sum, Contraction, Unwindow)
+COMBINING = (*SUMS, Product, CumSum, CumProd, Recurrence, Softmax, LogSoftmax, LogSumExp, Normalize)
+
+
+def is_float(value):
+    return value.dtype.kind == "f"
+
+
+class Rounding:
+    """Runs nodes at a higher precision if `wide`, and with noise if given a generator."""
+
+    def __init__(self, wide, rng):
+        self.wide, self.rng = wide, rng
+        self.flushes, self.doubts = rng.random(2) < [0.5, 0.2] if rng else (False, False)
+        # Errors that all lean one way reach results that independent ones almost never do.
+        self.ulps = rng and rng.choice([(-ULPS, ULPS)] * 4 + [(-ULPS, -1), (1, ULPS)])
+
+    def shaken(self, value, dtype, least=0):
+        limits = np.finfo(dtype)
+        ulp = limits.eps * (np.abs(value) + least) + limits.smallest_subnormal * (value != 0)
+        noise = np.copysign(ulp, value) * self.rng.uniform(*self.ulps, value.shape)
+        moved = value + noise.astype(value.dtype)
+        return np.where(np.isfinite(value) & (value * moved >= 0) & (moved != value), moved, value)
+
+    def flushed(self, value, dtype):
+        return np.where(np.abs(value) < np.finfo(dtype).tiny, value * 0, value)
+
+    def reordered(self, op, result, tensors, sizes, dtype):
+        """Terms may be combined in any order, and then a partial result may overflow."""
+        finite = [np.abs(np.where(np.isfinite(x), x, 0)).astype(dtype) for x in tensors]
+        if isinstance(op, Product):
+            large, small = (
+                op.reference(pick(finite[0] + (finite[0] == 0), 1))
+                for pick in (np.maximum, np.minimum)
+            )
+            risky = np.isinf(large) | (small < np.finfo(dtype).tiny)
+        else:
+            risky = np.isinf(op.reference(*finite, *sizes))
+        return np.where(risky, self.rng.choice([np.nan, np.inf, -np.inf, 0]), result)
+
+    def normalised(self, op, dtype, x, gain, shift, epsilon):
+        """Unlike the reference, this rounds the mean, and lets the variance overflow."""
+        count = x.dtype.type(np.prod([x.shape[axis] for axis in op.axes]))
+        centred = x - self.shaken(x.sum(op.axes, keepdims=True) / count, dtype)
+        variance = np.square(centred).sum(op.axes, keepdims=True) / count
+        return centred / np.sqrt(variance + epsilon) * gain + shift
+
+    def __call__(self, node, values, impl=None):
+        op, dtype = node.op, node.outputs[0].dtype
+        if not isinstance(op, Primitive):
+            cells = [[None] for _ in node.outputs]
+            op.perform(node, list(values), cells)
+            return [np.asarray(cell[0]) for cell in cells]
+        pairs = zip(node.inputs[: op.tensors], values, strict=False)
+        tensors = [self.held(value, x.dtype) for x, value in pairs]
+        sizes = [int(size) for size in values[len(tensors) :]]
+        noisy = self.rng is not None and dtype in FLOATS
+        combines = isinstance(op, COMBINING) or getattr(op, "accumulate", False)
+        if self.flushes:
+            operands = zip(tensors, node.inputs, strict=False)
+            tensors = [self.flushed(v, x.dtype) if is_float(v) else v for v, x in operands]
+        if noisy and combines:
+            tensors = [self.shaken(x, dtype) if is_float(x) else x for x in tensors]
+        try:
+            result = op.reference(*tensors, *sizes)
+        except TypeError:  # SciPy has few functions of long doubles.
+            result = op.reference(*(x.astype("float64") for x in tensors), *sizes)
+        if noisy and isinstance(op, Normalize):
+            result = self.normalised(op, dtype, *tensors)
+        if self.doubts and (isinstance(op, Softmax) or op in (exp, sigmoid)):
+            # Past every precision's range, a stable form may still give the right value.
+            lost = np.isfinite(tensors[0]) & ((result == 0) | np.isinf(result))
+            result = np.where(lost, self.rng.choice([np.nan, 0.5]), result)
+        result = self.held(result, dtype)
+        if noisy and isinstance(op, (*SUMS, Product)):
+            result = self.held(self.reordered(op, result, tensors, sizes, dtype), dtype)
+        rounds = isinstance(op, Cast) or (isinstance(op, Elemwise) and op.scalar.name not in EXACT)
+        if noisy and (combines or rounds):
+            result = self.shaken(result, dtype, least=isinstance(op, LogSoftmax | LogSumExp))
+        return [result]
+
+    def held(self, value, dtype):
+        return np.asarray(value, WIDER.get(dtype, dtype) if self.wide else dtype)
+
+
+def other_runs(run):
+    """What `run` gives at a higher precision, and then with ever more draws of noise."""
+    rng = np.random.default_rng(0)
+    for number in range(48):
+        rounding = Rounding(number % 2 == 0, rng if number else None)
+        with mock.patch("kroton.graph.evaluation.run_node", rounding), np.errstate(all="ignore"):
+            results = None
+            with suppress(IndexError, ValueError):  # Noise may lead into a branch that fails.
+                results = run()
+        if results is not None:
+            yield results
+
+
+def wrong_elements(found, runs):
+    """A mask of those that lie outside what `runs` allow."""
+    runs = [run for run in runs if run.shape == found.shape]
+    if not runs:
+        return np.array(True)
+    low, high = (functools.reduce(pick, runs) for pick in (np.minimum, np.maximum))
+    if not is_float(found):
+        return (low == high) & (found != low)
+    with np.errstate(all="ignore"):
+        all_nan = functools.reduce(np.logical_and, map(np.isnan, runs))
+        margin = SPREADS * (high - low) + np.finfo(found.dtype).tiny
+        inside = (low - margin <= found) & (found <= high + margin)
+        inside |= (found == low.astype(found.dtype)) | (found == high.astype(found.dtype))
+        unsettled = ~np.isfinite(margin) & (low != high)
+        return np.where(all_nan, ~np.isnan(found), ~inside & ~unsettled)
+
+
+def assert_right(found, plain, run):
+    """`plain` is what `run` gave, and `found` is to be judged. Both are lists of arrays."""
+    assert [x.dtype for x in found] == [x.dtype for x in plain]
+    runs, others = [[x] for x in plain], other_runs(run)
+    doubted = range(len(found))
+    while doubted := [i for i in doubted if wrong_elements(found[i], runs[i]).any()]:
+        results = next(others, None)
+        if results is None:
+            i = doubted[0]
+            assert found[i].shape == plain[i].shape, f"result {i} has the wrong shape"
+            wrong = wrong_elements(found[i], runs[i])
+            raise AssertionError(
+                f"result {i} is wrong in {wrong.sum()} of {wrong.size} places, first at "
+                f"{np.argwhere(wrong)[0]}: {found[i][wrong][:4]}, not {plain[i][wrong][:4]}"
+            )
+        for i in doubted:
+            runs[i].append(results[i])

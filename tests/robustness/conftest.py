@@ -1,0 +1,1 @@
+from theano_dialect import _theano_dialect  # noqa: F401

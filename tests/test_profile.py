@@ -1,0 +1,78 @@
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+
+import kroton as kt
+from support import assert_same, python, randn
+
+
+def this_line():
+    return inspect.currentframe().f_back.f_lineno
+
+
+def test_kernels_have_their_work_and_lines_also_in_loops():
+    xs, w = kt.placeholder(shape=(None,) * 3), kt.shared(randn(20, 30, dtype="float32"))
+    step, step_line = lambda h, x: (kt.tanh(h @ w @ w.T + x), None), this_line()
+    last, _ = kt.scan(step, xs[0], xs)
+    y, sort_line = kt.sort(last), this_line()
+    f, value = kt.function([xs], y, profile=True), randn(7, 5, 20, dtype="float32")
+    assert_same(f(value), kt.function([xs], y)(value))
+    f(value[:3])
+    kernels = f.profile.kernels
+    products = [k for k in kernels if k.name == "matmul"]
+    assert [(k.runs, k.flops, k.in_loop) for k in products] == [(10, 10 * 2 * 5 * 600, True)] * 2
+    for kernel in products + [k for k in kernels if "tanh" in k.name]:
+        assert (__file__, step_line) in kernel.lines and kernel.bytes and kernel.seconds > 0
+    assert [k.lines for k in kernels if "host" in k.name] == [((__file__, sort_line),)]
+    assert f.profile.calls == 2 and 0 < f.profile.serial_share <= 1 + 1e-9
+    assert [*f.profile.compile_seconds] == [
+        "rewriting",
+        "planning",
+        "emitting",
+        "LLVM",
+        "assembling",
+    ]
+    assert "h @ w @ w.T" in str(f.profile) and "others" in f.profile.table(1)
+    f.profile.reset()
+    assert (f.profile.calls, f.profile.kernels) == (0, [])
+
+
+def test_bytes_leave_out_what_stays_in_a_tile():
+    x = kt.matrix()
+    with kt.config.change(num_threads=2):
+        f = kt.function([x], kt.exp(x) * 2 + 1, profile=True)
+    f(np.ones((1000, 500), "float32"))
+    (kernel,) = (k for k in f.profile.kernels if k.flops)
+    assert (kernel.flops, kernel.bytes, kernel.serial_seconds) == (1_500_000, 4_000_000, 0)
+
+
+def test_a_fused_loop_a_branch_not_taken_and_a_second_plan():
+    n, c, total = kt.scalar(dtype="int64"), kt.scalar(dtype="bool"), kt.shared([1.0, 2.0])
+    last, _ = kt.scan(lambda h, _: (kt.sin(h), None), total, kt.zeros((n,)))
+    f = kt.function([n, c], kt.ifelse(c, kt.cosh(last), last), profile=True)
+    f(1000, False)
+    assert [k.flops for k in f.profile.kernels if "sin" in k.name] == [2000]
+    assert not any("cosh" in k.name for k in f.profile.kernels)
+    total.set_value([1.0, 2.0, 3.0])
+    f(10, True)
+    assert f.profile.calls == 2 and any("cosh" in k.name for k in f.profile.kernels)
+    assert pickle.loads(pickle.dumps(f)).profile.calls == f.copy().profile.calls == 0
+
+
+def test_it_is_off_unless_asked_for():
+    assert kt.function([], kt.ones(2)).profile is None
+    with pytest.raises(NotImplementedError, match="backend='cpu'"):
+        kt.function([], kt.ones(2), profile=True, backend="reference")
+
+
+def test_the_setting_prints_each_profile_at_exit_with_names_escaped():
+    script = r"""
+        import kroton as kt
+        x = kt.vector()
+        kt.function([x], kt.exp(x), name="a\x1b[2J\nb")([1.0])
+        kt.function([x], kt.log(x), name="never called")
+    """
+    report = python(script, KROTON_PROFILE="on").stderr
+    assert r"a\x1b[2J\nb: 1 calls" in report and "exp" in report and "never" not in report
