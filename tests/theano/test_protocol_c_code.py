@@ -120,7 +120,8 @@ def test_parameters_reach_python_and_c_which_debug_mode_compares():
 
         def c_code(self, node, name, inputs, outputs, sub):
             (x,), (z,), p = inputs, outputs, sub["params"]
-            return f"""PyObject* by = PyFloat_FromDouble({p}->factor * ({p}->sign == MINUS ? -1 : 1));
+            return f"""int sign = {p}->sign == MINUS ? -1 : 1;
+                PyObject* by = PyFloat_FromDouble({p}->factor * sign);
                 {z} = (PyArrayObject*)PyNumber_Multiply((PyObject*){x}, by); Py_DECREF(by);"""
 
     np.testing.assert_array_equal(run(Scale(2.5, "-")), -2.5 * A)

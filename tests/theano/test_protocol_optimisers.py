@@ -77,9 +77,9 @@ def test_a_faulty_optimiser_is_skipped_with_a_warning(transform):
     x = T.dvector()
     with pytest.warns(UserWarning, match="was skipped"):
         assert theano.function([x], T.exp(x))([0]) == 1
-    with theano.change_flags(on_opt_error="raise"):
-        with pytest.raises((ZeroDivisionError, TypeError, gof.MissingInputError)):
-            theano.function([x], T.exp(x))
+    errors = (ZeroDivisionError, TypeError, gof.MissingInputError)
+    with theano.change_flags(on_opt_error="raise"), pytest.raises(errors):
+        theano.function([x], T.exp(x))
 
 
 @pytest.mark.parametrize("drive", [gof.TopoOptimizer, lambda o: gof.EquilibriumOptimizer([o])])

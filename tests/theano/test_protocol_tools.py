@@ -197,3 +197,22 @@ def test_a_theanorc_as_windows_saves_it(tmp_path, encoding, wanted):
     env = os.environ | {"THEANORC": str(tmp_path / "rc"), "THEANO_FLAGS": ""}
     done = subprocess.run([*PYTHON, script], env=env, capture_output=True, text=True)
     assert wanted in done.stdout + done.stderr
+
+
+@theano.change_flags(compute_test_value="raise")
+def test_test_values_of_folded_and_cloned_variables():
+    x, v = T.dscalar(), T.dvector()
+    x.tag.test_value, v.tag.test_value = 1.0, np.arange(2.0)
+    assert x.shape.tag.test_value.shape == (0,)
+    assert theano.clone(v[1:] + 1, {v: T.ones(2) * x}).eval({x: 3}).tolist() == [4]
+
+
+def test_a_subclass_with_a_mixin_has_only_its_own_instances():
+    class Factor:
+        pass
+
+    class Observed(Factor, T.TensorVariable):
+        pass
+
+    assert isinstance(Observed(T.dscalar), T.TensorVariable)
+    assert not isinstance(Factor(), Observed)

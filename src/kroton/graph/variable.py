@@ -216,6 +216,11 @@ class Constant(Variable):
         if isinstance(type, TensorType):
             self.sizes = self.data.shape
 
+    @functools.cached_property
+    def tag(self) -> SimpleNamespace:
+        """It has a test value, since an operation on variables may give a constant."""
+        return SimpleNamespace(test_value=self.data)
+
     def __str__(self) -> str:
         if self.name or not isinstance(self.data, np.ndarray):
             return self.name or str(self.data)

@@ -49,8 +49,8 @@ class StandIn(type):
     """
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        base = cls.__mro__[1]
-        if isinstance(base, StandIn):
+        base, *others = cls.__mro__[1:]
+        if any(isinstance(kind, StandIn) for kind in (base, *others)):  # A subclass of a door.
             return super().__instancecheck__(instance)
         return isinstance(instance, base) and (not hasattr(cls, "admits") or cls.admits(instance))
 

@@ -69,9 +69,8 @@ def function(
         profile=None if profile is None else bool(profile),
     )
     if profile:
-        own = isinstance(profile, ProfileStats)
         label = profile if isinstance(profile, str) else made.profile.name  # type: ignore[union-attr]
-        made.profile = profile if own else ProfileStats(message=label)
+        made.profile = profile if isinstance(profile, ProfileStats) else ProfileStats(message=label)
     vars(made)["_mode"] = mode
     apply_mode(made, mode)
     return made

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from kroton.backends.profile import Profile
+from kroton.config import config
 
 from .._door import extend
 
@@ -22,7 +23,7 @@ class ProfileStats(Profile):
         message: str | None = None,
     ) -> None:
         super().__init__(message or "profile")
-        if atexit_print:
+        if atexit_print and config.profile:
             self.show_at_exit()
 
 

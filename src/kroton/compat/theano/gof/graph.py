@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kroton.autodiff.routes import dependencies
+from kroton.config import config
 from kroton.errors import ArgumentError
 from kroton.graph.traversal import ancestors as operands_first
 from kroton.graph.traversal import graph_inputs, postorder, toposort
@@ -214,7 +215,11 @@ def _with_new_inputs(node: Apply, inputs: Sequence[Any], strict: bool = True) ->
     pairs = list(zip(node.inputs, inputs, strict=True))
     if not strict and any(retypes(*pair) for pair in pairs):
         with attributed_to(node.origin):
-            return node.op.make_node(*inputs)
+            rebuilt = node.op.make_node(*inputs)
+        for old, new in zip(node.outputs, rebuilt.outputs, strict=True):
+            if old.type == new.type or not retypes(new, old):
+                new.name, new.tag = old.name, copy.copy(old.tag)
+        return rebuilt
     fitted = [new if new is old else cloning.conform(new, old, "input") for old, new in pairs]
     outputs = cloning.rebuild_node(node, fitted)
     return outputs[0].owner
@@ -249,10 +254,11 @@ def clone_output(
         replaced = {old for old, _ in pairs}
         roots = graph_inputs(flatten(output)[0], replaced)
         pairs += [(x, _twin(x)) for x in roots if x not in replaced]
-    if strict or not any(retypes(*pair) for pair in pairs):
-        return cloning.clone(output, pairs)
-    leaves, structure = flatten(output)
-    return structure.rebuild(loosely_replaced(leaves, pairs))
+    with config.change(test_values="off"):  # A copy has the test value of its original.
+        if strict or not any(retypes(*pair) for pair in pairs):
+            return cloning.clone(output, pairs)
+        leaves, structure = flatten(output)
+        return structure.rebuild(loosely_replaced(leaves, pairs))
 
 
 def _default_output(node: Apply) -> Variable:

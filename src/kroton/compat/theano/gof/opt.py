@@ -119,7 +119,7 @@ def _is_tracked(local: LocalOptimizer, op: Any) -> bool:
 
 
 class FromFunctionLocalOptimizer(LocalOptimizer):
-    add_requirements = FromFunctionOptimizer.add_requirements  # type: ignore[assignment]
+    add_requirements = FromFunctionOptimizer.add_requirements
 
     def __init__(self, fn: Any, tracks: Any = None, requirements: Sequence[Any] = ()) -> None:
         self.fn, self._tracks, self.requirements = fn, tracks, requirements
@@ -211,9 +211,8 @@ class PatternSub(LocalOptimizer):
 
     def transform(self, node: Apply) -> Any:
         bound: dict[str, Variable] = {}
-        found = len(node.outputs) == 1 and self._matches(
-            self.in_pattern, *node.outputs, bound, True
-        )  # type: ignore[call-arg]
+        first, *others = node.outputs
+        found = not others and self._matches(self.in_pattern, first, bound, True)
         return found and [self._built(self.out_pattern, bound)]
 
 

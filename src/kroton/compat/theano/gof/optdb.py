@@ -80,8 +80,9 @@ class DB:
         if len(tags) == 1 and isinstance(tags[0], Query):
             (wanted,) = tags
         else:
-            wanted = Query(*([tag[1:] for tag in tags if tag[0] == sign] for sign in "+&-"))
-        found = {}
+            plus, both, minus = ([tag[1:] for tag in tags if tag[0] == sign] for sign in "+&-")
+            wanted = Query(plus, both, minus)
+        found: dict[str, Any] = {}
         for name, item in self._entries.items():
             if not isinstance(item, DB):
                 found |= {name: item} if wanted.selects(self._tags[name]) else {}
@@ -98,7 +99,7 @@ class EquilibriumDB(DB):
     def __init__(self, ignore_newtrees: bool = True, tracks_on_change_inputs: bool = False) -> None:
         super().__init__()
 
-    def register(self, name: str, obj: Any, *tags: str, **options: Any) -> None:  # type: ignore[override]
+    def register(self, name: str, obj: Any, *tags: str, **options: Any) -> None:
         """Everything runs until nothing changes, so `final_opt` and `cleanup` need no place."""
         super().register(
             name, obj, *tags, use_db_name_as_tag=options.get("use_db_name_as_tag", True)

@@ -68,7 +68,8 @@ class ScalarOp(Op):
         return self.impl != ScalarOp.impl.__get__(self)
 
     def _c_body(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
-        one = Apply(self, *([Scalar(x.dtype)() for x in xs] for xs in (node.inputs, node.outputs)))
+        operands, results = ([Scalar(x.dtype)() for x in xs] for xs in (node.inputs, node.outputs))
+        one = Apply(self, operands, results)
         elements = ([f"{array}_i" for array in arrays] for arrays in (inputs, outputs))
         element = super()._c_body(one, name, *elements, sub)
         return elementwise_loop(node, element, inputs, outputs, sub["fail"])
