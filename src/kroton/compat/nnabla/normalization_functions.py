@@ -17,3 +17,8 @@ from .functions._common import listed as _force_list
 
 def _get_axes_excluding(ndim: int, axes: Any) -> list[int]:
     return sorted(set(range(ndim)) - {axis % ndim for axis in _force_list(axes)})
+
+
+def _apply_affine(x: Any, scale: Any = None, bias: Any = None) -> Any:
+    scaled = x if scale is None else x * scale
+    return scaled if bias is None else scaled + bias

@@ -25,6 +25,7 @@ from ._activations import (
     tanh,
     tanh_shrink,
 )
+from ._adversarial import vat_noise
 from ._arithmetic import (
     abs,
     acos,

@@ -6,6 +6,8 @@ import builtins
 import math
 from typing import Any
 
+import numpy as np
+
 import kroton as kt
 from kroton.tensor.resampling import sample_at
 
@@ -38,9 +40,11 @@ def constant(val: Any = 0, shape: Ints = ()) -> Tensor:
 @declare("Arange", inputs=0)
 def arange(start: float, stop: float, step: float = 1) -> Tensor:
     require(step != 0, "step must not be zero")
-    span = (kt.constant(stop, "float32") - start) / step
-    count = max(int(span.eval()), 0)
-    return kt.astype(start + step * kt.arange(count, dtype="float64"), "float32")
+    # NNabla counts in float32, by adding the step until the stop is reached.
+    most = max(int((stop - start) / step * 1.1), 0) + 2
+    values = np.add.accumulate(np.r_[start, np.full(most, step)].astype("float32"))
+    count = int(np.count_nonzero(np.sign(step) * (np.float32(stop) - values) > 0))
+    return kt.constant(values[:count])
 
 
 @declare("Linspace", name="linspace", inputs=0)

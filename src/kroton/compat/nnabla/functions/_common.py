@@ -7,9 +7,12 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 import kroton as kt
 
 from .._declare import DECLARED, function, require, with_gradient
+from .._variable import Variable
 
 Tensor = kt.Variable
 Ints = Sequence[int]
@@ -55,6 +58,10 @@ ALL_AXES: Given = {"axes": lambda given: list(range(len(given["x"].shape)))}
 
 def shape_of(x: Tensor) -> tuple[int, ...]:
     return x.static_shape  # type: ignore[return-value]
+
+
+def values_of(x: Any) -> np.ndarray:
+    return (x.data if isinstance(x, Variable) else x).get_data("r")
 
 
 def listed(axes: Any) -> Any:

@@ -13,7 +13,7 @@ from .._nd_array import NdArray
 from .._variable import Variable
 from ._arithmetic import mul2, unary
 from ._arrays import reshape, transpose
-from ._common import Tensor, declare, has_shape, rows, same_rank, shape_of
+from ._common import Tensor, declare, has_shape, rows, same_rank, shape_of, values_of
 from ._reductions import sum
 
 
@@ -97,19 +97,23 @@ def _dot(a: Any, b: Any) -> Any:
     return affine(a, b, base_axis=a.ndim - 1)
 
 
+def _form(x: Any) -> tuple[Any, Any]:
+    held = values_of(x) if isinstance(x, Variable | NdArray) else x
+    return held.shape, held.dtype
+
+
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     """NumPy's `dot`. With `out`, the result goes there and nothing is returned."""
     ours = all(isinstance(x, Variable | NdArray) for x in (a, b))
     result = _dot(a, b) if ours else np.dot(a, b)
     if out is None:
         return result
-    held, found = (x.data if isinstance(x, Variable) else x for x in (out, result))
-    if type(out) is not type(result) or (held.shape, held.dtype) != (found.shape, found.dtype):
+    if type(out) is not type(result) or _form(out) != _form(result):
         raise ValueError("out must have the type, the shape and the dtype of the result")
     if isinstance(out, Variable):
         out.rewire_on(result)
     elif isinstance(out, NdArray):
         out.data = result.data
-    else:
+    elif isinstance(out, np.ndarray):
         out[...] = result
     return None

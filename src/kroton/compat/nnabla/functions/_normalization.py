@@ -239,9 +239,11 @@ def mean_subtraction(
 @declare("ClipGradByValue", inputs=3)
 def clip_grad_by_value(x: Tensor, min: Tensor, max: Tensor) -> Tensor:
     same_shape(x, min, max)
-    return with_gradient(
-        x, [x, min, max], lambda g, y, x, *limits: [kt.clip(g, *limits), None, None]
-    )
+
+    def clipped(g: Tensor, y: Tensor, x: Tensor, low: Tensor, high: Tensor) -> list[Any]:
+        return [kt.where(g > high, high, kt.maximum(g, low)), None, None]
+
+    return with_gradient(x, [x, min, max], clipped)
 
 
 @declare("ClipGradByNorm", unset={"clip_norm": 1.0, **ALL_AXES})

@@ -11,12 +11,7 @@ import kroton as kt
 from kroton.nn import vision
 
 from .._declare import require
-from .._variable import Variable
-from ._common import Tensor, declare, has_shape, shape_of
-
-
-def _values(x: Any) -> np.ndarray:
-    return (x.data if isinstance(x, Variable) else x).get_data("r")
+from ._common import Tensor, declare, has_shape, shape_of, values_of
 
 
 def _first_hits(mask: Tensor, count: int) -> Tensor:
@@ -34,7 +29,7 @@ def _bool_gather(input: Tensor, mask: Tensor, count: int = 0) -> Tensor:
 
 def bool_gather(input: Any, mask: Any, n_outputs: int = -1, outputs: Any = None) -> Any:
     """The rows of `input` where `mask` is true."""
-    return _bool_gather(input, mask, int(np.count_nonzero(_values(mask))), n_outputs, outputs)
+    return _bool_gather(input, mask, int(np.count_nonzero(values_of(mask))), n_outputs, outputs)
 
 
 @declare("NonZero", name="nonzero")
@@ -43,7 +38,7 @@ def _nonzero(x: Tensor, count: int = 0) -> Tensor:
 
 
 def nonzero(x: Any, n_outputs: int = -1, outputs: Any = None) -> Any:
-    return _nonzero(x, int(np.count_nonzero(_values(x))), n_outputs, outputs)
+    return _nonzero(x, int(np.count_nonzero(values_of(x))), n_outputs, outputs)
 
 
 @declare("PackPaddedSequence", name="pack_padded_sequence", inputs=2, indices="lengths")
@@ -66,9 +61,15 @@ def pack_padded_sequence(
     outputs: Any = None,
 ) -> Any:
     """The steps of sequences, longest first, without their padding; and the size of each step."""
-    known = _values(lengths).astype(int)
+    known = values_of(lengths).astype(int)
     return _pack(
-        padded_sequence, lengths, batch_first, known.max(), known.sum(), n_outputs, outputs
+        padded_sequence,
+        lengths,
+        batch_first,
+        int(known.max()),
+        int(known.sum()),
+        n_outputs,
+        outputs,
     )
 
 
@@ -98,7 +99,12 @@ def pad_packed_sequence(
     outputs: Any = None,
 ) -> Any:
     """The inverse of `pack_padded_sequence`: the padded sequences, and their lengths."""
-    options = batch_first, padding_value or 0.0, total_length or -1, int(_values(batch_sizes).max())
+    options = (
+        batch_first,
+        padding_value or 0.0,
+        total_length or -1,
+        int(values_of(batch_sizes).max()),
+    )
     return _unpack(packed_sequence, batch_sizes, *options, n_outputs, outputs)
 
 
@@ -142,7 +148,7 @@ def unique(
 ) -> Any:
     """The distinct elements, or without `flatten` the distinct slices along `axis`."""
     axis = axis or 0
-    count = np.unique(_values(x), axis=None if flatten else axis).shape[0 if flatten else axis]
+    count = np.unique(values_of(x), axis=None if flatten else axis).shape[0 if flatten else axis]
     extras = with_index, with_inverse, with_counts
     return _unique(x, flatten, axis, sorted, *extras, count, n_outputs, outputs)
 
@@ -190,5 +196,5 @@ def onnx_non_max_suppression(
     options = [option or 0 for option in given]
     known = [kt.placeholder(shape=x.shape) for x in (boxes, scores)]
     find = kt.function(known, _selected_boxes(known[0], known[1], *options))
-    count = len(find(*(_values(x).astype("float32") for x in (boxes, scores))))
+    count = len(find(*(values_of(x).astype("float32") for x in (boxes, scores))))
     return _suppression(boxes, scores, *options, count, n_outputs, outputs)

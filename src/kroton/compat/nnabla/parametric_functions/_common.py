@@ -96,20 +96,6 @@ def _recorded(rule: Any, name: str, init: Any) -> Any:
 
     return None if rule is None else apply
 
-    def quantized(
-        self, w_init: Any, b_init: Any, fixed: bool, with_bias: bool, on_w: Any, on_b: Any
-    ) -> tuple[Any, Any]:
-        """The weight and the bias, each through any rule, which writes into a second parameter."""
-        w = self.w(w_init, fixed, _recorded(on_w, "W_q", self.init(w_init)))
-        return w, self.b(b_init, fixed, with_bias, _recorded(on_b, "b_q", b_init))
-
-
-def _recorded(rule: Any, name: str, init: Any) -> Any:
-    def apply(x: Any) -> Any:
-        return rule(x, outputs=[state(name, x.shape, init).data]).apply(persistent=True)
-
-    return None if rule is None else apply
-
 
 def affine_layout(inp: Any, n_outmaps: Any, base_axis: int, rng: Any) -> Layout:
     inmaps, units = math.prod(inp.shape[base_axis:]), [int(n) for n in listed(n_outmaps)]
