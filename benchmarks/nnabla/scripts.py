@@ -6,17 +6,14 @@ import sys
 import time
 from collections.abc import Callable
 
+import nnabla as nn
 import nnabla.functions as F
 import nnabla.parametric_functions as PF
 import nnabla.solvers as S
 import numpy as np
-
 from nnabla import Variable
 
 Step = Callable[[int], float]  # Trains on one batch, and gives the loss.
-
-import nnabla as nn
-
 BATCHES = 4
 COMPARED_STEPS = 5
 rng = np.random.RandomState(0)

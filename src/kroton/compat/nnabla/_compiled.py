@@ -15,6 +15,10 @@ from ._variable import Cell
 
 KEY = form_of((2,), "uint64")
 
+# NNabla's own gradients read these values, so programs may too after `clear_no_need_grad`.
+_KEEP_INPUTS = {"Div2", "RPowScalar"}
+_KEEP_OUTPUTS = {"GELU", "LeakyReLU", "LogSoftmax", "Prod", "Swish"}
+
 
 class Compiled(Function):
     """A function that the engine runs. `trace` gives its template for shapes and an output count.
@@ -117,11 +121,14 @@ class Compiled(Function):
             run_alone(Step(graph, [sources[i] for i in graph.used], writes, adds))
 
     def grad_depends_input_data(self, i: int, j: int) -> bool:
-        return j in self._template.derivative.reads
+        return j in self._template.derivative.reads or self.name in _KEEP_INPUTS
 
     def grad_depends_output_data(self, i: int, o: int) -> bool:
-        return len(self._template.inputs) + o in self._template.derivative.reads
+        position = len(self._template.inputs) + o
+        return position in self._template.derivative.reads or self.name in _KEEP_OUTPUTS
 
     def _kept_for_backward(self) -> list[Buffer]:
         sources = self._offered()
-        return [sources[i] for i in self._template.derivative.reads]
+        kept = [sources[i] for i in self._template.derivative.reads]
+        kept += sources[: len(self._inputs)] if self.name in _KEEP_INPUTS else []
+        return kept + (self._products() if self.name in _KEEP_OUTPUTS else [])

@@ -79,12 +79,13 @@ class NdArray(Tensor):
 
     @data.setter
     def data(self, value: Any) -> None:
-        if np.isscalar(value) and (isinstance(value, float | np.floating) or value <= 2**53):  # type: ignore[operator]
+        whole = isinstance(value, int | np.integer | np.bool_)
+        if (whole and value <= 2**53) or isinstance(value, float | np.floating):
             self.fill(value)
             return
         values, buffer = np.asarray(value), self._buffer
         if values.dtype.kind not in "biuf":
-            raise NNablaError(f"an array holds real numbers, not a {type(value).__name__} of these")
+            raise NNablaError(f"an array holds real numbers, not {values.dtype}")
         form = form_of(self.shape, values.dtype.newbyteorder("="))
         if buffer.form is form:
             buffer.own(form)[...] = values
@@ -97,12 +98,14 @@ class NdArray(Tensor):
         """The values; with mode "r", read-only and without changing the dtype that is held."""
         if mode not in ("r", "w", "rw"):
             raise NNablaError(f'the mode is "r", "w" or "rw", not {mode!r}')
-        held = self._buffer.form
-        if mode != "r" or dtype is None or held is None or held.dtype == dtype:
-            values = self._buffer.lend(self.shape, dtype)
+        buffer, held, pending = self._buffer, self._buffer.form, self._buffer.pending
+        if mode != "r":
+            return buffer.lend(self.shape, dtype)
+        if dtype is None or held is None or held.dtype == dtype:
+            values, buffer.pending = buffer.lend(self.shape, dtype), pending
         else:
-            values = self._buffer.read(form_of(self.shape, dtype)).view()
-        values.flags.writeable = mode != "r"
+            values = buffer.read(form_of(self.shape, dtype)).view()
+        values.flags.writeable = False
         return values
 
     def cast(self, dtype: Any, ctx: Any = None) -> np.ndarray | None:

@@ -12,6 +12,7 @@ from kroton.graph.dialect import native
 from kroton.graph.traversal import ancestors
 from kroton.graph.variable import Variable
 from kroton.inplace import in_place
+from kroton.ops.cloning import Cloner
 from kroton.ops.contraction import Conv
 from kroton.ops.promotion import cast
 from kroton.ops.views import DimShuffle, Reshape
@@ -44,8 +45,10 @@ def _compile_alone(graph: Graph) -> Any:
     large = any(math.prod(form.shape) >= _LARGE for form in graph.reads + graph.writes)
     plans = _plans_like(graph.structure(), large)
     if not plans:
-        free = {x: placeholder(x.broadcastable, x.dtype) for x in graph.inputs}
-        plans.append(in_place(list(free.values()), kt.clone(graph.outputs, free)))
+        free, cloner = [placeholder(x.broadcastable, x.dtype) for x in graph.inputs], Cloner()
+        for fixed, x in zip(graph.inputs, free, strict=True):
+            cloner.replace(fixed, x)
+        plans.append(in_place(free, cloner.copy(graph.outputs)))
     return plans[0]
 
 

@@ -42,6 +42,10 @@ def _plain(shape: tuple[int, ...]) -> Form:
     return form_of(shape)
 
 
+def _values(array: Any) -> np.ndarray:
+    return array._buffer.read(_plain(array.shape)).ravel()
+
+
 def _flat(array: Any) -> np.ndarray:
     return array._buffer.own(_plain(array.shape)).ravel()
 
@@ -216,16 +220,15 @@ class Solver:
         numbers = np.array(list(self._numbers.values()))
         for key, cell in self._reached(update_pre_hook, update_post_hook):
             state, param = self._state[key], _flat(cell.data)
-            grad = cell.grad._buffer.read(_plain(cell.grad.shape)).ravel()
             arrays = [_flat(x._cell.data) for x in state.pstate.values()]
-            plans[param.size >= _LARGE](numbers, state.t + 1.0, grad, param, *arrays)
+            plans[param.size >= _LARGE](numbers, state.t + 1.0, _values(cell.grad), param, *arrays)
             state.t += 1
         self._numbers["wd"] = self._usual_decay
 
     def _rewrite(self, kind: str, number: float, pre_hook: Any, post_hook: Any) -> None:
         scalar = np.array(number, "float32")
         for _, cell in self._reached(pre_hook, post_hook):
-            param = cell.data._buffer.read(_plain(cell.data.shape)).ravel()
+            param = _values(cell.data)
             _rewriter(kind, param.size >= _LARGE)(param, _flat(cell.grad), scalar)
 
     def weight_decay(self, decay_rate: float, pre_hook: Any = None, post_hook: Any = None) -> None:
@@ -247,7 +250,7 @@ class Solver:
 
     def _check(self, kind: str, pre_hook: Any = None, post_hook: Any = None) -> bool:
         cells = self._reached(pre_hook, post_hook)
-        return any([bool(_checker(kind)(_flat(cell.grad))[0]) for _, cell in cells])  # noqa: C419
+        return any([bool(_checker(kind)(_values(cell.grad))[0]) for _, cell in cells])  # noqa: C419
 
     check_inf_grad = functools.partialmethod(_check, "inf")
     check_nan_grad = functools.partialmethod(_check, "nan")

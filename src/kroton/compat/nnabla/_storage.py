@@ -56,8 +56,8 @@ def _adder() -> Any:
 class Buffer:
     """Values that any number of arrays may share.
 
-    `array` holds them in the form `form`. While that is None, they all equal `pending` or, if that
-    is None too, are unset and read as zeros. Once the user holds `array`, it is `lent`, and results
+    `array` holds them in the form `form`. If they all equal `pending`, or are unset and so read
+    as zeros, `form` may be None. Once the user holds `array`, it is `lent`, and results
     are copied into it instead of replacing it. A `pinned` one is also part of another buffer.
     """
 
@@ -82,7 +82,7 @@ class Buffer:
                 self.array, self.lent = np.zeros(form.shape, form.dtype), False
                 if self.pending is not None:
                     self.array[...] = self.pending
-            self.pending, self.cleared = None, False
+            self.cleared = False
         return self.form
 
     def read(self, form: Form) -> np.ndarray:
@@ -108,7 +108,7 @@ class Buffer:
                 require(not self.pinned, "the dtype of a narrowed array cannot change")
                 self.lent = False
             self.array, self.form = _converted(self.array, held, form), form
-        self.copy = None
+        self.copy = self.pending = None
         self.writes += 1
         return self.array
 

@@ -25,6 +25,7 @@ from kroton.ops.views import Declare, Dim, Identity
 
 from ._storage import Shape, form_of
 
+_DISTINCT = Identity()  # Makes each result a variable of its own.
 _SHRINKAGE = 8  # A reduction is saved for the gradient if it is this many times smaller.
 
 
@@ -124,7 +125,7 @@ class Template:
         results = [y if y.dtype in INTEGERS else cast(y, "float32") for y in results]
         self.shapes = _shapes(inputs, results)
         self.results = [
-            Identity()(_with_shape(y, shape)) for y, shape in zip(results, self.shapes, strict=True)
+            _DISTINCT(_with_shape(y, shape)) for y, shape in zip(results, self.shapes, strict=True)
         ]
         self.updates = {
             i: _with_shape(cast(new, "float32"), shape_of(inputs[i]))
