@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import theano
 import theano.tensor as T
 from scipy.signal import convolve
 from scipy.special import softmax
@@ -12,6 +11,7 @@ from theano.tensor.nnet import abstract_conv, blocksparse
 from theano.tensor.signal import downsample, pool
 
 import kroton as kt
+import theano
 from support import BACKENDS, assert_same, compile_for, evaluate, randn
 
 
@@ -138,6 +138,10 @@ def test_activations_are_recognised_by_their_classes():
     assert isinstance(nnet.sigmoid(x).owner.op.scalar_op, nnet.sigm.ScalarSigmoid)
     assert not isinstance(nnet.softplus(x).owner.op.scalar_op, nnet.sigm.ScalarSigmoid)
     assert isinstance(nnet.LogSoftmax()(x).owner.op, nnet.LogSoftmax)
+
+
+def test_relu_of_an_array_is_an_array():
+    assert_same(nnet.relu(np.array([-1, 2], "float32")), np.array([0, 2], "float32"))
 
 
 def test_linear_algebra_in_the_sandbox():

@@ -55,9 +55,14 @@ class KernelOp(Op):
     """A subclass can be defined and instantiated, but applied only if it has its own `perform`."""
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        if type(self).perform is KernelOp.perform:
-            refuse(type(self).__name__)
+        self._require_perform()
         return super().__call__(*inputs, **options)
 
-    def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
-        refuse(type(self).__name__)
+    def make_thunk(self, node: Any, *args: Any, **options: Any) -> Any:
+        """Keeps CUDA code from the C compiler."""
+        self._require_perform()
+        return super().make_thunk(node, *args[:3], impl="py")
+
+    def _require_perform(self) -> None:
+        if type(self).perform is Op.perform:
+            refuse(type(self).__name__)

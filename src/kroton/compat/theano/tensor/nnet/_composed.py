@@ -2,35 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from kroton.errors import UnsupportedError
-from kroton.graph.op import Op
-from kroton.graph.variable import Apply, Variable
+from kroton.graph.variable import Apply
 from kroton.ops.views import Identity
 
-from ..._door import door
+from .. import _composed
 
 
-class Composed(Op):
-    """Calling it gives the result of `build`, so no node of the graph holds the instance."""
+class Composed(_composed.Composed):
+    """Its attributes are its options. A subclass cannot change how it runs or is differentiated."""
 
-    build: Callable[..., Any]
-
-    @door
-    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
         for name in ("make_node", "perform", "grad", "L_op", "R_op"):
             if getattr(type(self), name, None) is not getattr(Composed, name, None):
                 raise UnsupportedError(
                     f"{type(self).__name__} overrides {name} of an operation that kroton composes "
                     "from others; derive it from theano.Op, or use OpFromGraph's grad_overrides"
                 )
-        result = self.build(*inputs, **options)
-        return [result] if return_list and isinstance(result, Variable) else result
+        return super().__call__(*inputs, **options)
 
     def make_node(self, *inputs: Any) -> Apply:
-        return Identity().make_node(self(*inputs))
+        result = self(*inputs)
+        return (
+            super().make_node(*inputs) if isinstance(result, list) else Identity().make_node(result)
+        )
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)

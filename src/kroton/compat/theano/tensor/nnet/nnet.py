@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 import kroton.tensor as kt
 from kroton.errors import ShapeError
 from kroton.graph.op import as_tensor
@@ -64,7 +66,9 @@ class SoftmaxGrad(Composed):
 
 
 @door
-def relu(x: Any, alpha: Any = 0) -> Variable:
+def relu(x: Any, alpha: Any = 0) -> Any:
+    if is_number(alpha, 0) and isinstance(x, np.ndarray | np.number | int | float):
+        return np.maximum(x, 0.0)  # Theano's was plain arithmetic, so a value gave a value.
     return kt.relu(as_float(x)) if is_number(alpha, 0) else kt.leaky_relu(x, alpha)
 
 
