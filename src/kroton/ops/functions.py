@@ -203,6 +203,30 @@ bessel_i: Elemwise = _family(
 )
 
 
+def _gamma_shape_slope(a: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """It has no closed form. Differences of the smaller tail are good to about nine digits."""
+    a, x = a.astype("float64"), x.astype("float64")
+    step = 1e-3 * np.minimum(a, np.sqrt(a)) / (1 + np.abs(np.log(np.where(x > 0, x / a, 1))))
+
+    def tail(shape: np.ndarray) -> np.ndarray:
+        return np.where(x < a, _scipy("gammainc")(shape, x), -_scipy("gammaincc")(shape, x))
+
+    near, far = (tail(a + n * step) - tail(a - n * step) for n in (1, 2))
+    return (8 * near - far) / (12 * step)
+
+
+def _gamma_tail(name: str, sign: int) -> Elemwise:
+    def pullback(g: Variable, out: Variable, a: Variable, x: Variable) -> tuple[Variable, ...]:
+        density = exp((a - 1) * log(where(equal(a, 1), 1, x)) - x - gammaln(a))
+        return sign * g * _gammainc_slope(a, x), sign * g * density
+
+    return _row(name, 2, "float", pullback, reference=_scipy(name), cost=None)
+
+
+_gammainc_slope = _row("gammainc_slope", 2, "float", None, reference=_gamma_shape_slope, cost=None)
+gammainc, gammaincc = _gamma_tail("gammainc", 1), _gamma_tail("gammaincc", -1)
+
+
 def _of_complex(pullback: Function) -> Function:
     return lambda g, out, x: pullback(g, x) if x.dtype in COMPLEXES else filled_like(g, 0)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -149,6 +150,11 @@ def _positions(x: Variable, indices: Sequence[Variable]) -> list[Variable]:
     return [WrapIndex()(index, Dim(axis)(x)) for axis, index in enumerate(indices)]
 
 
+def _still_checking(result: Variable, positions: Sequence[Variable]) -> Variable:
+    """An empty result reads no position, which would drop their checks."""
+    return functools.reduce(After(), positions, result) if 0 in result.sizes else result
+
+
 def _numpy_index(x: np.ndarray, indices: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
     return tuple(_wrapped(index, size) for index, size in zip(indices, x.shape, strict=False))
 
@@ -186,7 +192,10 @@ class Gather(Map):
         return [Scatter(accumulate=True)(filled_like(x, 0, g.dtype), g, *indices)]
 
     def expand(self, x: Variable, *indices: Variable) -> Variable | None:
-        return None if self.checked else Gather(checked=True)(x, *_positions(x, indices))
+        if self.checked:
+            return None
+        positions = _positions(x, indices)
+        return _still_checking(Gather(checked=True)(x, *positions), positions)
 
     def element(self, k: Reader, at: At, out: Variable, x: Variable, *indices: Variable) -> Expr:
         return k.read(x, _place(k, at, indices))
@@ -241,7 +250,8 @@ class Scatter(Assembly):
     def expand(self, x: Variable, update: Variable, *indices: Variable) -> Variable | None:
         if self.checked:
             return None
-        return replace(self, checked=True)(x, update, *_positions(x, indices))
+        positions = _positions(x, indices)
+        return _still_checking(replace(self, checked=True)(x, update, *positions), positions)
 
     def writes(self, out: Variable, x: Variable, update: Variable, *at: Variable) -> list[Write]:
         sizes = _picked_sizes(Needs(), x, at)

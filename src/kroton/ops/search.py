@@ -57,3 +57,19 @@ class SearchSorted(Primitive):
 
     def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
         return []
+
+
+@dataclass(frozen=True)
+class SliceRanks(Primitive):
+    """For each slice along `axis`, how many distinct ones come before it in dictionary order."""
+
+    axis: int
+
+    def infer(self, need: Needs, x: Variable) -> Inferred:
+        return "int64", [x.sizes[self.axis]]
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.unique(x, return_inverse=True, axis=self.axis)[1].ravel()
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return []

@@ -212,7 +212,7 @@ class Lookup(_Linear):
 
 @dataclass(frozen=True)
 class Convert(_Linear):
-    """A sparse copy of a sparse or dense matrix. With `prune`, it is sorted and stores no zero."""
+    """A sorted sparse copy of a sparse or dense matrix. With `prune`, it stores no zero."""
 
     format: str
     dtype: str
@@ -224,8 +224,8 @@ class Convert(_Linear):
     def compute(self, x: Any) -> Any:
         x = x.real if x.dtype.kind == "c" and "complex" not in self.dtype else x
         x = getattr(scipy_sparse(), f"{self.format}_matrix")(x, copy=True).astype(self.dtype)
+        x.sum_duplicates()
         if self.prune:
-            x.sum_duplicates()
             x.eliminate_zeros()
         return x
 

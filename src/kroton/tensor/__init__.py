@@ -36,6 +36,8 @@ from kroton.ops.functions import (
     floor,
     floor_divide,
     gamma,
+    gammainc,
+    gammaincc,
     gammaln,
     greater,
     greater_equal,
@@ -90,10 +92,12 @@ from kroton.tensor.activations import (
     softmax,
     softsign,
 )
+from kroton.tensor.competition import local_response_norm, probabilistic_max_pool, weighted_pool
 from kroton.tensor.convolution import conv, conv_filter_grad, conv_transpose, local_conv
 from kroton.tensor.creation import (
     arange,
     asarray,
+    bartlett,
     constant,
     eye,
     full,
@@ -130,7 +134,14 @@ from kroton.tensor.elementwise import (
     require,
     round,
 )
-from kroton.tensor.indexing import embedding, inc_subtensor, set_subtensor, take, take_along_axis
+from kroton.tensor.indexing import (
+    choose,
+    embedding,
+    inc_subtensor,
+    set_subtensor,
+    take,
+    take_along_axis,
+)
 from kroton.tensor.losses import binary_cross_entropy, cross_entropy, huber, squared_error
 from kroton.tensor.normalization import batch_norm, batch_norm_inference, layer_norm
 from kroton.tensor.pooling import (
@@ -142,7 +153,7 @@ from kroton.tensor.pooling import (
     sum_pool,
     upsample,
 )
-from kroton.tensor.products import batched_dot, dot, einsum, matmul, outer, tensordot
+from kroton.tensor.products import batched_dot, cov, dot, einsum, matmul, outer, tensordot
 from kroton.tensor.reductions import (
     all,
     any,
@@ -229,6 +240,7 @@ __all__ = [
     "asarray",
     "astype",
     "avg_pool",
+    "bartlett",
     "batch_norm",
     "batch_norm_inference",
     "batched_dot",
@@ -242,6 +254,7 @@ __all__ = [
     "broadcast_arrays",
     "broadcast_to",
     "ceil",
+    "choose",
     "clip",
     "complex",
     "compress",
@@ -256,6 +269,7 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cov",
     "cross_entropy",
     "cumprod",
     "cumsum",
@@ -290,6 +304,8 @@ __all__ = [
     "full",
     "full_like",
     "gamma",
+    "gammainc",
+    "gammaincc",
     "gammaln",
     "gelu",
     "greater",
@@ -312,6 +328,7 @@ __all__ = [
     "less_equal",
     "linspace",
     "local_conv",
+    "local_response_norm",
     "log",
     "log1p",
     "log2",
@@ -352,6 +369,7 @@ __all__ = [
     "polygamma",
     "pow",
     "power",
+    "probabilistic_max_pool",
     "prod",
     "ptp",
     "rad2deg",
@@ -416,6 +434,7 @@ __all__ = [
     "upsample",
     "var",
     "vector",
+    "weighted_pool",
     "where",
     "zeros",
     "zeros_like",

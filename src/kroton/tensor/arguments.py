@@ -23,6 +23,10 @@ Extent: TypeAlias = "int | Variable"
 _LOOK_THROUGH = 8  # Levels of shape arithmetic. A graph may be too deep to follow it all.
 
 
+class _AxisError(ShapeError, IndexError):
+    """Both, like NumPy's."""
+
+
 def known_integer(value: Any, what: str) -> int:
     """`value`, which must be an integer or a constant one."""
     try:
@@ -34,7 +38,7 @@ def known_integer(value: Any, what: str) -> int:
 def as_axis(axis: Any, ndim: int) -> int:
     axis = known_integer(axis, "an axis")
     if not -ndim <= axis < ndim:
-        raise ShapeError(f"axis {axis} is out of range for a tensor with {ndim} axes")
+        raise _AxisError(f"axis {axis} is out of range for a tensor with {ndim} axes")
     return axis % ndim
 
 

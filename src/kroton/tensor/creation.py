@@ -253,3 +253,12 @@ def one_hot(labels: Any, classes: Any, dtype: Any = None) -> Variable:
         raise GraphTypeError(f"labels must be integers, not {labels!r}")
     positions = restore_axes(WrapIndex()(labels, classes), [labels.ndim])
     return cast(equal(positions, Iota()(classes)), _dtype(dtype))
+
+
+@native
+def bartlett(count: Any, dtype: Any = "float32") -> Variable:
+    """The triangular window of `count` points."""
+    count = as_extent(count)
+    last = cast(count - 1, dtype)
+    offsets = abs(2 * arange(count, dtype=dtype) - last)
+    return 1 - offsets / (last + (last <= 0))

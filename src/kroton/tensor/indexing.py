@@ -20,9 +20,9 @@ from kroton.ops.gather import Gather, Scatter
 from kroton.ops.promotion import cast
 from kroton.ops.search import Nonzero
 from kroton.ops.slicing import INDEX, WHOLE, Concat, Cut, Slice, SliceUpdate
-from kroton.ops.views import Dim, DimShuffle, iota_along, pad_rank, restore_axes, shuffle
+from kroton.ops.views import Dim, DimShuffle, Iota, iota_along, pad_rank, restore_axes, shuffle
 from kroton.tensor.arguments import as_extent, extent, is_number, larger, smaller, vector_items
-from kroton.tensor.shapes import along, size_vector
+from kroton.tensor.shapes import along, broadcast_arrays, size_vector, stack
 
 _EVERYTHING = slice(None)
 _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
@@ -277,6 +277,23 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Variable:
         raise ShapeError(f"{x!r} and its indices {positions!r} must have the same number of axes")
     lines = (iota_along(x, a) for a in range(x.ndim) if a != axis)
     return Gather()(x, *itertools.islice(lines, axis), positions, *lines)
+
+
+@native
+def choose(a: Any, choices: Any, mode: str = "raise") -> Variable:
+    """At each position, the element of `choices[a]`. All broadcast, and `mode` is as for `take`.
+
+    >>> kt.choose([1, 0, 1], [[1, 2, 3], -1]).eval()
+    array([-1,  2, -1])
+    """
+    if isinstance(choices, list | tuple):
+        choices = stack(broadcast_arrays(*choices))
+    a, choices = index_tensor(a), as_tensor(choices)
+    rank = max(a.ndim, choices.ndim - 1)
+    choices = restore_axes(choices, range(1, rank + 2 - choices.ndim))
+    count, a = extent(choices, 0), pad_rank(cast(a, "int64"), rank)
+    a = take(Iota()(count), where(a < 0, count, a) if mode == "raise" else a, 0, mode)
+    return take_along_axis(choices, restore_axes(a, [0]), 0)[0]
 
 
 @native

@@ -15,11 +15,12 @@ from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
 from kroton.ops.contraction import MatMul
-from kroton.ops.promotion import promote
+from kroton.ops.functions import conjugated
+from kroton.ops.promotion import cast, promote
 from kroton.ops.reduce import Logical
 from kroton.ops.views import Dim, Reshape, pad_rank, restore_axes, shuffle
 from kroton.tensor.arguments import axis_list, extents, known_integer, product
-from kroton.tensor.shapes import flatten
+from kroton.tensor.shapes import concatenate, flatten, squeeze
 from kroton.tensor.structure import diagonal
 
 Labels = Sequence[Hashable]
@@ -139,6 +140,25 @@ def batched_dot(a: Any, b: Any) -> Variable:
 def outer(a: Any, b: Any) -> Variable:
     """The matrix of products of every element of `a` with every element of `b`."""
     return restore_axes(flatten(a), [1]) * flatten(b)
+
+
+@native
+def cov(
+    m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
+) -> Variable:
+    """The covariances of the rows of `m` and `y`; without `rowvar`, of their columns.
+
+    >>> kt.cov([[0, 1, 2], [4, 2, 0]]).eval()
+    array([[ 1., -2.],
+           [-2.,  4.]], dtype=float32)
+    """
+    parts = promote([as_tensor(x) for x in (m, y) if x is not None], "quotient")
+    if any(x.ndim > 2 for x in parts):
+        raise ShapeError(f"cov takes vectors or matrices, not {', '.join(map(repr, parts))}")
+    rows = concatenate([pad_rank(x if rowvar else x.T, 2) for x in parts])
+    centred = rows - rows.mean(1, keepdims=True)
+    count = rows.shape[1] - (int(not bias) if ddof is None else ddof)
+    return squeeze(centred @ conjugated(centred).T / cast(count, rows.dtype))
 
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"

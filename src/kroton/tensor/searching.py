@@ -15,11 +15,11 @@ from kroton.ops.annotations import SizesAgree
 from kroton.ops.functions import equal, isnan, not_equal
 from kroton.ops.gather import Gather, Require, Scatter
 from kroton.ops.promotion import cast, promote
-from kroton.ops.search import ArgSort, SearchSorted
+from kroton.ops.search import ArgSort, SearchSorted, SliceRanks
 from kroton.ops.slicing import Pad, reverse, spans
 from kroton.ops.views import Dim, Reshape, dims, iota_along
 from kroton.tensor import reductions
-from kroton.tensor.arguments import as_extent, as_shape, extent, larger, product, smaller
+from kroton.tensor.arguments import as_axis, as_extent, as_shape, extent, larger, product, smaller
 from kroton.tensor.creation import zeros, zeros_like
 from kroton.tensor.indexing import index_tensor, mask_positions, take, take_along_axis
 from kroton.tensor.shapes import along, flatten
@@ -83,10 +83,19 @@ def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:
 
 @native
 def unique(
-    x: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+    x: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
 ) -> Any:
-    """The distinct elements, ascending; with any option, a tuple as from NumPy's `unique`."""
+    """The distinct elements, or slices along `axis`, ascending. Options add results as in NumPy."""
     x = as_tensor(x)
+    if axis is not None:
+        ranks = SliceRanks(as_axis(axis, x.ndim))(x)
+        _, first, *others = unique(ranks, True, return_inverse, return_counts)
+        found = (take(x, first, axis), *([first] if return_index else []), *others)
+        return found if len(found) > 1 else found[0]
     flat = flatten(x)
     length, order = Dim(0)(flat), argsort(flat)
     ordered = Gather()(flat, order)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,10 @@ from kroton.sparse.operations import dense
 
 from .. import tensor
 from .._door import door, dtype_or, only_default
+from ..tensor._composed import op_class
 from ..tensor.type import (
-    all_dtypes,
     complex_dtypes,
     continuous_dtypes,
-    discrete_dtypes,
     float_dtypes,
     int_dtypes,
     integer_dtypes,
@@ -30,6 +28,7 @@ from ..tensor.type import (
 )
 from .type import SparseConstant, SparseType, SparseVariable, _is_sparse
 
+all_dtypes, discrete_dtypes = SparseType.dtype_set, integer_dtypes  # type: ignore[attr-defined]
 sparse_formats = ["csc", "csr"]
 csc_dmatrix, csr_dmatrix = (SparseType(format, "float64") for format in sparse_formats)
 csc_fmatrix, csr_fmatrix = (SparseType(format, "float32") for format in sparse_formats)
@@ -78,42 +77,15 @@ def _property(position: int) -> Callable[[Any], Variable]:
 csm_data, csm_indices, csm_indptr, csm_shape = map(_property, range(4))
 
 
-@dataclass(frozen=True)
-class CSM:
-    format: str
-    kmap: Any = None
-
-    @door
-    def __call__(self, data: Any, indices: Any, indptr: Any, shape: Any) -> Variable:
-        only_default("kmap", self.kmap)
-        return sparse.from_compressed(data, indices, indptr, shape, self.format)
+def _compressed(data: Any, indices: Any, indptr: Any, shape: Any, format: str, kmap: Any) -> Any:
+    only_default("kmap", kmap)
+    return sparse.from_compressed(data, indices, indptr, shape, format)
 
 
-@dataclass(frozen=True)
-class Cast:
-    out_type: str
-
-    def __call__(self, x: Any) -> Variable:
-        return cast(x, self.out_type)
-
-
-@dataclass(frozen=True)
-class DenseFromSparse:
-    structured: bool = True
-
-    def __call__(self, x: Any) -> Variable:
-        return sparse.to_dense(x, structured=self.structured)
-
-
-@dataclass(frozen=True)
-class SparseFromDense:
-    format: str
-
-    @door
-    def __call__(self, x: Any) -> Variable:
-        return sparse.from_dense(x, self.format)
-
-
+CSM = op_class("CSM", _compressed, format=None, kmap=None)
+Cast = op_class("Cast", lambda x, out_type: cast(x, out_type), out_type=None)
+DenseFromSparse = op_class("DenseFromSparse", sparse.to_dense, structured=True)
+SparseFromDense = op_class("SparseFromDense", sparse.from_dense, format=None)
 CSC, CSR = map(CSM, sparse_formats)
 csc_from_dense, csr_from_dense = map(SparseFromDense, sparse_formats)
 bcast, wcast, icast, lcast, fcast, dcast, ccast, zcast = map(Cast, int_dtypes + continuous_dtypes)
@@ -123,6 +95,7 @@ transpose, neg, diag = door(sparse.transpose), door(sparse.negative), door(spars
 sub = door(sparse.subtract)
 mul = mul_s_s = mul_s_d = mul_s_v = door(sparse.multiply)
 remove0 = clean = door(sparse.eliminate_zeros)
+ensure_sorted_indices = door(sparse.astype)
 square_diagonal = door(functools.partial(sparse.diag, format="csc"))
 
 
@@ -246,7 +219,7 @@ def _on_values(function: Callable[..., Any]) -> Callable[..., Variable]:
     return structured_monoid(function)(None)
 
 
-sp_ones_like, ensure_sorted_indices = _on_values(kt.ones_like), _on_values(as_tensor)
+sp_ones_like = _on_values(kt.ones_like)
 structured_sigmoid, rint = _on_values(kt.sigmoid), _on_values(kt.rint)
 for _name in ["exp", "log", "pow", "minimum", "maximum", "add"]:
     globals()[f"structured_{_name}"] = _on_values(getattr(tensor, _name))
@@ -257,3 +230,23 @@ globals().update({name: _on_values(getattr(tensor, name)) for name in _ZERO_AT_Z
 
 def sp_zeros_like(x: Any) -> Variable:
     return as_sparse(x).zeros_like()
+
+
+HStack = op_class("HStack", lambda *xs, **options: hstack(xs, **options), format=None, dtype=None)
+VStack = op_class("VStack", lambda *xs, **options: vstack(xs, **options), format=None, dtype=None)
+SpSum = op_class("SpSum", sp_sum, axis=None, sparse_grad=True)
+TrueDot = op_class("TrueDot", true_dot, grad_preserves_dense=True)
+for _name, _function in {
+    "CSMProperties": csm_properties,
+    "Diag": diag,
+    "Dot": dot,
+    "GetItem2Lists": get_item_2lists,
+    "GetItemList": get_item_list,
+    "Remove0": remove0,
+    "SamplingDot": sampling_dot,
+    "SquareDiagonal": square_diagonal,
+    "StructuredDot": structured_dot,
+    "Transpose": transpose,
+    "Usmm": usmm,
+}.items():
+    globals()[_name] = op_class(_name, _function)

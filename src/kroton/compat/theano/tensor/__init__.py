@@ -9,6 +9,7 @@ from ..gradient import (
     grad,
     hessian,
     jacobian,
+    numeric_grad,
     subgraph_grad,
     verify_grad,
 )
@@ -18,6 +19,7 @@ from . import (
     extra_ops,
     nlinalg,
     nnet,
+    operations,
     opt,
     sharedvar,
     signal,
@@ -27,6 +29,8 @@ from . import (
 )
 from .basic import *
 from .extra_ops import (
+    DiffOp,
+    bartlett,
     bincount,
     cumprod,
     cumsum,
@@ -37,15 +41,29 @@ from .extra_ops import (
     squeeze,
     unravel_index,
 )
+from .sharedvar import tensor_constructor as _shared
 from .sort import argsort, argtopk, sort, topk, topk_and_argtopk
 from .subtensor import (
+    AdvancedBooleanIncSubtensor,
+    AdvancedBooleanSubtensor,
+    AdvancedIncSubtensor,
+    AdvancedIncSubtensor1,
+    AdvancedIndexingError,
     AdvancedSubtensor,
     AdvancedSubtensor1,
+    IncSubtensor,
     Subtensor,
+    advanced_inc_subtensor,
     advanced_inc_subtensor1,
+    advanced_set_subtensor,
     advanced_set_subtensor1,
+    advanced_subtensor,
     advanced_subtensor1,
     inc_subtensor,
     set_subtensor,
     take,
 )
+
+# Theano defined the reductions beside `Elemwise`, and here they come after it.
+for _name in ("All", "Any", "CAReduce", "Prod", "Sum"):
+    setattr(elemwise, _name, getattr(operations, _name))

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from kroton.errors import GraphTypeError, ShapeError
+
+from ..gradient import DisconnectedType, grad_not_implemented, grad_undefined
 from .creation import (
     AllocEmpty,
     NotScalarConstantError,
@@ -22,6 +25,8 @@ from .creation import (
     ogrid,
     ones,
     ones_like,
+    tensor_copy,
+    transfer,
     tri,
     zeros,
     zeros_like,
@@ -32,9 +37,16 @@ from .elemwise import (
     Elemwise,
     allclose,
     cast,
+    ceil_intdiv,
+    chi2sf,
     clip,
+    complex_from_polar,
     deg2rad,
+    div_proxy,
+    divmod,
     fill,
+    gammal,
+    gammau,
     i0,
     i1,
     iround,
@@ -48,6 +60,26 @@ from .elemwise import (
     smallest,
     tri_gamma,
 )
+from .operations import (
+    Alloc,
+    ARange,
+    Argmax,
+    CAReduce,
+    Dot,
+    Eye,
+    Flatten,
+    Join,
+    MaxAndArgmax,
+    Mean,
+    Nonzero,
+    Reshape,
+    Shape,
+    SpecifyShape,
+    Split,
+    Sum,
+    Tile,
+    Tri,
+)
 from .reductions import (
     all,
     any,
@@ -55,6 +87,7 @@ from .reductions import (
     argmin,
     batched_dot,
     batched_tensordot,
+    cov,
     dot,
     max,
     max_and_argmax,
@@ -73,16 +106,21 @@ from .shapes import (
     ExtractDiag,
     Rebroadcast,
     addbroadcast,
+    choose,
     concatenate,
     diag,
     diagonal,
     flatnonzero,
     flatten,
     horizontal_stack,
+    inverse_permutation,
+    is_flat,
     join,
+    makeKeepDims,
     nonzero,
     nonzero_values,
     patternbroadcast,
+    permute_row_elements,
     reshape,
     roll,
     shape,
@@ -114,15 +152,27 @@ from .type import (
     tensor,
     uint_dtypes,
 )
+from .type_other import NoneConst
 from .var import TensorConstant, TensorVariable
 
 globals().update(CONSTRUCTORS | PRIMITIVES)
 as_tensor = as_tensor_variable
 Tensor = TensorType
+AsTensorError = GraphTypeError
+tensor_from_scalar = scalar_from_tensor = as_tensor_variable  # A scalar is a tensor with no axes.
+float32_atol = float32_rtol = float64_rtol = 1e-5
+float64_atol = 1e-8
+
+for _family, _prefixes in {"int": "bwil", "float": "fd", "complex": "cz"}.items():
+    for _kind in ("scalar", "vector", "matrix"):
+        globals()[f"{_family}_{_kind}_types"] = tuple(CONSTRUCTORS[p + _kind] for p in _prefixes)
+    globals()[f"{_family}_types"] = globals()[f"{_family}_scalar_types"]
 
 
 def _allclose(a: Any, b: Any, rtol: float | None = None, atol: float | None = None) -> bool:
     a, b = np.asarray(a), np.asarray(b)
     narrow = {a.dtype.name, b.dtype.name} & {"float32", "complex64"}
-    atol = (1e-5 if narrow else 1e-8) if atol is None else atol
-    return np.allclose(a, b, 1e-5 if rtol is None else rtol, atol)
+    atol = (float32_atol if narrow else float64_atol) if atol is None else atol
+    return np.allclose(
+        a, b, (float32_rtol if narrow else float64_rtol) if rtol is None else rtol, atol
+    )

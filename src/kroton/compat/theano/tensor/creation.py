@@ -68,6 +68,16 @@ def extract_constant(x: Any, elemwise: bool = True, only_process_constants: bool
 
 
 @door
+def tensor_copy(x: Any) -> Variable:
+    return op.as_tensor(x).copy()
+
+
+def transfer(var: Any, target: Any) -> Variable:
+    """There is one memory, whatever device is named."""
+    return as_tensor_variable(var)
+
+
+@door
 def get_vector_length(v: Any) -> int:
     v = op.as_tensor(v)
     if v.ndim != 1:

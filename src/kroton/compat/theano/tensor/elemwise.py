@@ -5,19 +5,23 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
+
 import kroton.tensor as kt
 from kroton.errors import GraphTypeError
 from kroton.graph.op import as_tensor
+from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Variable
 from kroton.ops import elemwise, functions, views
+from kroton.tensor.folding import known_value
 
 from .._door import StandIn, door, dtype_or, elementwise, only_default
 from ..scalar.basic import ScalarOp
 
 _SAME_NAME = """add angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
     bitwise_or bitwise_xor ceil complex conj cos cosh erf erfc erfcinv erfcx erfinv exp exp2 expm1
-    floor gamma gammaln imag invert isinf isnan log log10 log1p log2 maximum minimum power real sin
-    sinh sqrt square tan tanh trunc where"""
+    floor gamma gammainc gammaincc gammaln imag invert isinf isnan log log10 log1p log2 maximum
+    minimum power real sin sinh sqrt square tan tanh trunc where"""
 _RENAMED = {
     "abs_": functions.absolute,
     "and_": functions.bitwise_and,
@@ -52,7 +56,7 @@ PRIMITIVES = {name: elementwise(getattr(functions, name)) for name in _SAME_NAME
 PRIMITIVES |= {name: elementwise(function) for name, function in _RENAMED.items()}
 
 deg2rad, rad2deg = door(kt.deg2rad), door(kt.rad2deg)
-clip, isclose = door(kt.clip), door(kt.isclose)
+isclose = door(kt.isclose)
 i0, i1 = (functools.partial(elementwise(functions.bessel_i), order) for order in (0, 1))
 j0, j1 = (functools.partial(elementwise(functions.bessel_j), order) for order in (0, 1))
 tri_gamma = functools.partial(elementwise(functions.polygamma), 1)
@@ -92,6 +96,14 @@ def cast(x: Any, dtype: Any) -> Variable:
 
 
 @door
+def clip(x: Any, min: Any, max: Any) -> Variable:
+    """Where the bounds cross, what lies below `min` still becomes `min`."""
+    clipped = kt.clip(x, min, max)
+    ordered = min is None or max is None or np.all(known_value(kt.less_equal(min, max)))
+    return clipped if ordered else kt.where(kt.less(x, min), min, clipped)
+
+
+@door
 def round(a: Any, mode: str | None = None) -> Variable:
     return kt.round(a, mode=mode or "half_to_even")
 
@@ -123,3 +135,41 @@ def fill(model: Any, value: Any) -> Variable:
 
 
 second = fill
+
+
+@door
+def complex_from_polar(abs: Any, angle: Any) -> Variable:
+    return kt.complex(abs * kt.cos(angle), abs * kt.sin(angle))
+
+
+@door
+def chi2sf(x: Any, k: Any) -> Variable:
+    return kt.gammaincc(kt.astype(k, "float64") / 2, kt.maximum(kt.astype(x, "float64"), 0) / 2)
+
+
+@door
+def gammal(k: Any, x: Any) -> Variable:
+    return kt.gammainc(k, x) * kt.gamma(k)
+
+
+@door
+def gammau(k: Any, x: Any) -> Variable:
+    return kt.gammaincc(k, x) * kt.gamma(k)
+
+
+@door
+def divmod(x: Any, y: Any) -> tuple[Variable, Variable]:
+    return kt.floor_divide(x, y), kt.remainder(x, y)
+
+
+@door
+def ceil_intdiv(a: Any, b: Any) -> Variable:
+    quotient, rest = divmod(a, b)
+    return quotient + kt.not_equal(rest, 0)
+
+
+@door
+def div_proxy(x: Any, y: Any) -> Variable:
+    """Python 2's `/`, which rounds the quotient of integers down."""
+    x, y = as_tensor(x), as_tensor(y)
+    return x // y if x.dtype in DISCRETE and y.dtype in DISCRETE else x / y

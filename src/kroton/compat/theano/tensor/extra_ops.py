@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import kroton.tensor as kt
 from kroton.errors import GraphTypeError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
+from kroton.ops.reduce import CumProd, CumSum
 from kroton.tensor.arguments import as_shape
 
-from .._door import door, dtype_or, only_default
+from .._door import door, dtype_or
 from ..compile.ops import view_op
+from ._composed import op_class
 
 diff, repeat, compress = door(kt.diff), door(kt.repeat), door(kt.compress)
 ravel_multi_index = door(kt.ravel_multi_index)
@@ -90,24 +91,35 @@ def fill_diagonal_offset(a: Any, val: Any, offset: Any) -> Variable:
     return _with_diagonal(a, kt.eye(a.shape[0], a.shape[1], offset, "bool"), val)
 
 
-@dataclass(frozen=True)
-class RepeatOp:
-    axis: int | None = None
-
-    def __call__(self, x: Any, repeats: Any) -> Variable:
-        return repeat(x, repeats, self.axis)
+@door
+def bartlett(M: Any) -> Variable:
+    return kt.bartlett(M, "float64")
 
 
-@dataclass(frozen=True)
-class Unique:
-    return_index: bool = False
-    return_inverse: bool = False
-    return_counts: bool = False
-    axis: int | None = None
+def _unique(x: Any, axis: int | None, **options: bool) -> Any:
+    return kt.unique(kt.flatten(x) if axis is None else x, axis=axis, **options)
 
-    @door
-    def __call__(self, x: Any) -> Any:
-        if as_tensor(x).ndim != 1 or self.axis not in (0, -1):
-            only_default("axis", self.axis)
-        found = kt.unique(kt.flatten(x), self.return_index, self.return_inverse, self.return_counts)
-        return list(found) if isinstance(found, tuple) else found
+
+def _running(x: Any, axis: int | None, mode: str) -> Variable:
+    if mode not in ("add", "mul"):
+        raise ValueError(f'mode is "add" or "mul", not {mode!r}')
+    return (cumsum if mode == "add" else cumprod)(x, axis)
+
+
+Bartlett = op_class("Bartlett", bartlett)
+CpuContiguous = op_class("CpuContiguous", cpu_contiguous)
+CumOp = op_class("CumOp", _running, CumSum, CumProd, axis=None, mode="add")
+CumprodOp = op_class("CumprodOp", cumprod, CumProd, axis=None)
+CumsumOp = op_class("CumsumOp", cumsum, CumSum, axis=None)
+DiffOp = op_class("DiffOp", diff, n=1, axis=-1)
+FillDiagonal = op_class("FillDiagonal", fill_diagonal)
+FillDiagonalOffset = op_class("FillDiagonalOffset", fill_diagonal_offset)
+RepeatOp = op_class("RepeatOp", repeat, axis=None)
+SearchsortedOp = op_class(
+    "SearchsortedOp",
+    lambda x, v, sorter=None, *, side: searchsorted(x, v, side, sorter),
+    side="left",
+)
+Unique = op_class(
+    "Unique", _unique, return_index=False, return_inverse=False, return_counts=False, axis=None
+)

@@ -84,7 +84,8 @@ class lstsq(Composed):
     def build(self, x: Any, y: Any, rcond: Any) -> list[Variable]:
         """There are residuals only if there are too many equations, and the rank is full."""
         x, rcond = kt.astype(_matrix(x), "float64"), as_tensor(rcond)
-        fit = linalg.lstsq(x, y, rtol=kt.where(rcond < 0, np.finfo(x.dtype).eps, rcond))
+        rtol = kt.where((rcond <= 0) | (rcond >= 1), np.finfo(x.dtype).eps, rcond)  # As in LAPACK.
+        fit = linalg.lstsq(x, y, rtol=rtol)
         residuals = kt.ravel(fit.residuals)
         has_any = kt.equal(fit.rank, x.shape[1]) & (x.shape[0] > x.shape[1])
         solution = kt.astype(fit.solution, dtype_or(None))

@@ -17,7 +17,7 @@ from .._door import door, dtype_or
 
 all, any, max, min = door(kt.all), door(kt.any), door(kt.max), door(kt.min)
 argmax, argmin = door(kt.argmax), door(kt.argmin)
-batched_dot = door(kt.batched_dot)
+batched_dot, cov = door(kt.batched_dot), door(kt.cov)
 
 
 @door

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import kroton.tensor as kt
+from kroton.control import ifelse
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.graph.op import as_tensor as _tensor
+from kroton.graph.trees import flatten as flatten_tree
 from kroton.graph.variable import Variable
-from kroton.ops.views import with_pattern
+from kroton.ops.views import pad_rank, with_pattern
 from kroton.tensor.arguments import as_axes, as_shape, extents
 from kroton.tensor.folding import known_value
 
-from .._door import door
+from .._door import door, only_default
 from ._composed import Composed
 
 shape, specify_shape = door(kt.shape), door(kt.specify_shape)
@@ -84,14 +87,34 @@ def swapaxes(y: Any, axis1: int, axis2: int) -> Variable:
     return kt.swapaxes(y, axis1, axis2)
 
 
-def _fixed_axis(axis: Any) -> Any:
-    value = known_value(axis) if isinstance(axis, Variable) else None
-    return axis if value is None else value
+def on_axis(build: Callable[[Any], Any], axis: Any, x: Any) -> Any:
+    """`build(axis)`. If the axis of `x` is symbolic, each call takes the branch for its value."""
+    if not isinstance(axis, Variable):
+        return build(axis)
+    if (value := known_value(axis)) is not None:
+        return build(value)
+    ndim = _tensor(x).ndim
+    axis = kt.require(axis, (axis >= -ndim) & (axis < ndim), "an axis is out of range") % ndim
+    branches = {}
+    for fixed in range(ndim):
+        with contextlib.suppress(ShapeError):  # Declared sizes can rule an axis out.
+            branches[fixed] = build(fixed)
+    if not branches:
+        return build(0)
+    last, result = branches.popitem()
+    for fixed, branch in branches.items():
+        result = ifelse(kt.equal(axis, fixed), branch, result)
+    fits = kt.any(kt.equal(axis, [last, *branches]))
+    leaves, structure = flatten_tree(result)
+    problem = "the sizes do not fit along this axis"
+    return structure.rebuild([kt.require(leaf, fits, problem) for leaf in leaves])
 
 
 @door
 def concatenate(tensor_list: Sequence[Any], axis: Any = 0) -> Variable:
-    return kt.concatenate(tensor_list, _fixed_axis(axis))
+    if not isinstance(axis, Variable):
+        return kt.concatenate(tensor_list, axis)
+    return on_axis(lambda fixed: kt.concatenate(tensor_list, fixed), axis, tensor_list[0])
 
 
 def join(axis: Any, *tensors_list: Any) -> Variable:
@@ -124,7 +147,8 @@ def stacklists(arg: Any) -> Any:
 
 @door
 def split(x: Any, splits_size: Any, n_splits: int, axis: Any = 0) -> Any:
-    parts = kt.split_sizes(x, as_shape(splits_size, n_splits), _fixed_axis(axis))
+    sizes = as_shape(splits_size, n_splits)
+    parts = on_axis(lambda fixed: kt.split_sizes(x, sizes, fixed), axis, x)
     return parts[0] if n_splits == 1 else parts
 
 
@@ -174,6 +198,32 @@ def flatnonzero(a: Any) -> Variable:
 @door
 def nonzero_values(a: Any) -> Variable:
     return kt.take(a, kt.flatnonzero(a))
+
+
+def is_flat(var: Variable, ndim: int | None = None, outdim: int | None = None) -> bool:
+    return var.ndim == (ndim or outdim or 1)
+
+
+@door
+def makeKeepDims(x: Any, y: Any, axis: Any) -> Variable:
+    return kt.expand_dims(y, as_axes(axis, _tensor(x).ndim))
+
+
+@door
+def inverse_permutation(perm: Any) -> Variable:
+    return kt.astype(kt.argsort(perm), _tensor(perm).dtype)
+
+
+@door
+def permute_row_elements(x: Any, y: Any, inverse: Any = 0) -> Variable:
+    x, y = _tensor(x), kt.where(inverse, inverse_permutation(y), y)
+    return kt.take_along_axis(pad_rank(x, y.ndim), pad_rank(y, x.ndim))
+
+
+@door
+def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Variable:
+    only_default("out", out)
+    return kt.choose(a, choices, mode)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from kroton.graph.shared import SharedVariable
 from kroton.graph.types import TensorType, Type
 
 from .._door import StandIn, only_default
+from ..compile.sharedvalue import shared
 
 
 class TensorSharedVariable(SharedVariable, metaclass=StandIn):
@@ -36,3 +37,6 @@ class TensorSharedVariable(SharedVariable, metaclass=StandIn):
 
 class ScalarSharedVariable(TensorSharedVariable):
     """Only old pickles make one."""
+
+
+tensor_constructor = shared

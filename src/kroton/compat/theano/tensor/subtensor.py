@@ -6,13 +6,16 @@ from typing import Any
 
 import kroton.tensor as kt
 from kroton.graph.variable import Variable
-from kroton.ops.gather import Gather
-from kroton.ops.slicing import Slice
+from kroton.ops.gather import Gather, Scatter
+from kroton.ops.slicing import Slice, SliceUpdate
 
 from .._door import door
+from ._composed import op_class
 
 Subtensor = Slice
-AdvancedSubtensor1 = AdvancedSubtensor = Gather
+AdvancedSubtensor1 = AdvancedSubtensor = AdvancedBooleanSubtensor = Gather
+IncSubtensor = SliceUpdate
+AdvancedIndexingError, AdvancedBooleanIndexingError = TypeError, TypeError
 
 
 @door
@@ -48,3 +51,19 @@ def advanced_set_subtensor1(x: Any, y: Any, ilist: Any) -> Variable:
 
 def advanced_inc_subtensor1(x: Any, y: Any, ilist: Any) -> Variable:
     return inc_subtensor(take(x, ilist, 0), y)
+
+
+@door
+def advanced_subtensor(x: Any, *index: Any) -> Variable:
+    return kt.asarray(x)[index]
+
+
+def _updated(x: Any, y: Any, *index: Any, inplace: bool, set_instead_of_inc: bool) -> Variable:
+    return inc_subtensor(advanced_subtensor(x, *index), y, inplace, set_instead_of_inc)
+
+
+_FLAGS = {"inplace": False, "set_instead_of_inc": False}
+AdvancedIncSubtensor = op_class("AdvancedIncSubtensor", _updated, Scatter, **_FLAGS)
+AdvancedIncSubtensor1 = AdvancedBooleanIncSubtensor = AdvancedIncSubtensor
+advanced_inc_subtensor = AdvancedIncSubtensor()
+advanced_set_subtensor = AdvancedIncSubtensor(set_instead_of_inc=True)

@@ -46,7 +46,7 @@ def _clone(kind: types.TensorType, dtype: Any = None, broadcastable: Any = None)
 
 
 @door
-def _filter_variable(kind: types.TensorType, other: Any) -> Variable:
+def _filter_variable(kind: types.TensorType, other: Any, allow_convert: bool = True) -> Variable:
     return conform(other, kind(), "variable")
 
 

@@ -50,7 +50,7 @@ def _mean(
 
 
 def _clip(x: Variable, a_min: Any, a_max: Any) -> Variable:
-    return kt.clip(x, a_min, a_max)
+    return elemwise.clip(x, a_min, a_max)
 
 
 def _norm(x: Variable, L: Any, axis: Any = None, keepdims: bool = False) -> Variable:
@@ -79,8 +79,10 @@ _DIFFERENT: dict[str, Callable[..., Any]] = {
     "argsort": argsort,
     "astype": _astype,
     "clip": _clip,
+    "compress": lambda x, a, axis=None: kt.compress(x, a, axis),
     "cumprod": extra_ops.cumprod,
     "cumsum": extra_ops.cumsum,
+    "dot": reductions.dot,
     "flatten": shapes.flatten,
     "mean": _mean,
     "nonzero": shapes.nonzero,
@@ -97,6 +99,13 @@ _DIFFERENT: dict[str, Callable[..., Any]] = {
 _ELEMENTWISE = """arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh exp exp2 expm1 floor
     log log10 log1p log2 sin sinh sqrt tan tanh trunc"""
 _ADDED: dict[str, Callable[..., Any]] = {
+    "__ceil__": elemwise.PRIMITIVES["ceil"],
+    "__div__": elemwise.div_proxy,
+    "__floor__": elemwise.PRIMITIVES["floor"],
+    "__rdiv__": lambda x, y: elemwise.div_proxy(y, x),
+    "__trunc__": elemwise.PRIMITIVES["trunc"],
+    "choose": shapes.choose,
+    "transfer": creation.transfer,
     "conjugate": kt.conj,
     "deg2rad": kt.deg2rad,
     "fill": elemwise.fill,

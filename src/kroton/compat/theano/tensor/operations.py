@@ -1,0 +1,57 @@
+"""Theano's classes of operations, for code that calls them or looks for them in a graph."""
+
+from __future__ import annotations
+
+import typing
+
+import kroton.tensor as kt
+from kroton.errors import UnsupportedError
+from kroton.graph.variable import Variable
+from kroton.ops import broadcast, contraction, functions, reduce, search, slicing, views
+
+from . import creation, reductions, shapes
+from ._composed import op_class
+
+_TOTAL = {"axis": None, "dtype": None, "acc_dtype": None}
+_REDUCERS = {
+    functions.add: kt.sum,
+    functions.multiply: kt.prod,
+    functions.maximum: kt.max,
+    functions.minimum: kt.min,
+    functions.bitwise_and: kt.all,
+    functions.bitwise_or: kt.any,
+}
+
+
+def _reduced(x: typing.Any, scalar_op: typing.Any, axis: typing.Any) -> Variable:
+    x, reducer = kt.asarray(x), _REDUCERS.get(scalar_op)
+    if reducer is None or (reducer in (kt.all, kt.any) and x.dtype != "bool"):
+        raise UnsupportedError(f"kroton cannot reduce {x!r} with {scalar_op}")
+    return kt.astype(reducer(x, axis), x.dtype)
+
+
+def _split(x: typing.Any, axis: typing.Any, splits: typing.Any, len_splits: int) -> typing.Any:
+    return shapes.split(x, splits, len_splits, axis)
+
+
+All = op_class("All", kt.all, axis=None)
+Alloc = op_class("Alloc", creation.alloc, broadcast.Broadcast)
+Any = op_class("Any", kt.any, axis=None)
+ARange = op_class("ARange", creation.arange, views.Iota, dtype=None)
+Argmax = op_class("Argmax", kt.argmax, reduce.ArgExtremum, axis=None)
+CAReduce = op_class("CAReduce", _reduced, broadcast.Reduce, scalar_op=None, axis=None)
+Dot = op_class("Dot", reductions.dot, contraction.MatMul)
+Eye = op_class("Eye", creation.eye, dtype=None)
+Flatten = op_class("Flatten", shapes.flatten, outdim=1)
+Join = op_class("Join", shapes.join, slicing.Concat)
+MaxAndArgmax = op_class("MaxAndArgmax", reductions.max_and_argmax, reduce.Extremum, axis=None)
+Mean = op_class("Mean", lambda x, axis: kt.mean(x, axis, "float64"), axis=None)
+Nonzero = op_class("Nonzero", lambda a: shapes.nonzero(a, True), search.Nonzero)
+Prod = op_class("Prod", reductions.prod, reduce.Product, **_TOTAL, no_zeros_in_input=False)
+Reshape = op_class("Reshape", shapes.reshape, views.Reshape, ndim=None)
+Shape = op_class("Shape", kt.shape)
+SpecifyShape = op_class("SpecifyShape", kt.specify_shape)
+Split = op_class("Split", _split, len_splits=None)
+Sum = op_class("Sum", reductions.sum, broadcast.Sum, **_TOTAL)
+Tile = op_class("Tile", shapes.tile, ndim=None)
+Tri = op_class("Tri", creation.tri, dtype=None)
