@@ -18,7 +18,7 @@ def test_masked_lstm_over_frames_with_a_clipped_gradient():
 
     def reference(w):
         h, c, total = np.zeros((2, 4)), np.zeros((2, 4)), 0
-        for drive, live in zip(np.tensordot(frames, w, 3), mask[:, :, None]):
+        for drive, live in zip(np.tensordot(frames, w, 3), mask[:, :, None], strict=True):
             z = np.split(drive + h @ u, 4, axis=1)
             write, keep, show = (1 / (1 + np.exp(-part)) for part in z[:3])
             c = np.where(live, keep * c + write * np.tanh(z[3]), c)

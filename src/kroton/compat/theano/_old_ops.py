@@ -63,6 +63,8 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     ),
     "compile.ops.SpecifyShape": lambda op, x, shape: T.specify_shape(x, shape),
     "scalar.basic.Cast": lambda op, x: T.cast(x, op.o_type.dtype),
+    "scalar.basic.Clip": lambda op, x, low, high: T.clip(x, low, high),
+    "scalar.basic.Second": lambda op, like, value: T.fill(like, value),
     "tensor.basic.Alloc": lambda op, value, *sizes: T.alloc(value, *sizes),
     "tensor.basic.ARange": lambda op, *bounds: T.arange(*bounds, dtype=op.dtype),
     "tensor.basic.Dot": lambda op, a, b: T.dot(a, b),
@@ -104,12 +106,16 @@ INERT = {
     "gof.toolbox": "PreserveVariableAttributes",
     "misc.ordered_set": "Link",
     "sandbox.rng_mrg": "GPU_mrg_uniform mrg_uniform",
-    "scalar.basic": "upcast_out_nobool",
-    "tensor.basic": "AllocEmpty Argmax",
+    "scalar.basic": """float_out_nocomplex int_out_nocomplex same_out_min8 same_out_nobool
+        upcast_out_min8 upcast_out_nobool InRange""",
+    "sandbox.multinomial": "ChoiceFromUniform MultinomialFromUniform",
+    "tensor.nnet.bn": """AbstractBatchNormInference AbstractBatchNormTrain
+        AbstractBatchNormTrainGrad""",
+    "tensor.basic": "AllocEmpty Argmax PermuteRowElements",
     "tensor.blas": "Dot22 Dot22Scalar Gemm Gemv Ger",
     "tensor.blas_c": "CGemv CGer",
     "tensor.blas_scipy": "ScipyGer",
-    "tensor.elemwise": "CAReduce",
+    "tensor.elemwise": "CAReduce CAReduceDtype MulWithoutZeros ProdWithoutZeros",
     "tensor.nnet.nnet": """CrossentropySoftmax1HotWithBiasDx SoftmaxGrad SoftmaxWithBias
         CrossentropySoftmaxArgmax1HotWithBias""",
     "tensor.opt": "ShapeFeature",

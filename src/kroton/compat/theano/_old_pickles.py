@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import importlib
 import sys
+from abc import ABC
 from collections.abc import Callable
-from types import ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
-
-import numpy as np
 
 from kroton.config import config
 from kroton.control.call import OpFromGraph
@@ -21,18 +20,20 @@ from kroton.graph.op import Op, Primitive
 from kroton.graph.shared import SharedVariable
 from kroton.graph.variable import Apply, Constant, Origin, Variable
 from kroton.ops.cloning import blank_like
-from kroton.ops.elemwise import Elemwise as _Function
 from kroton.ops.promotion import cast
 
 from ._door import door
 from ._old_ops import INERT, TRANSLATIONS
-from .compile import In, function, function_module
+from .compile import In, Mode, function, function_module
+from .gof import utils
 from .gof.type import Generic
-from .tensor import var
+from .scalar.basic import Composite
+from .scalar.types import Scalar
 from .tensor.elemwise import Elemwise
-from .tensor.sharedvar import TensorSharedVariable
+from .tensor.raw_random import RandomFunction
 
 _ADVICE = "build the model again, and copy the values of the loaded shared variables into it"
+_SCALAR_MODULES = ("theano.scalar.", "theano.tensor.nnet.sigm")
 _translations: dict[type, Callable[..., Any]] = {}
 
 
@@ -45,6 +46,12 @@ class _Record:
 
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state if isinstance(state, dict) else {"state": state})
+
+
+class _Signature(tuple[Any, ...]):
+    """A constant's type and array, which Theano's optimiser used as a key."""
+
+    __hash__ = object.__hash__
 
 
 def _module(path: str) -> ModuleType:
@@ -76,13 +83,13 @@ def _allow_shells(kind: type) -> None:
 def _translation(op: Any) -> Callable[..., Any]:
     if type(op) in _translations:
         return lambda *operands: _translations[type(op)](SimpleNamespace(**vars(op)), *operands)
-    if isinstance(op, _OldElemwise):
+    if isinstance(op, _OldElemwise | FunctionType):
         return op
     if isinstance(op, Op) and type(op).__module__.partition(".")[0] not in ("kroton", "theano"):
         return op
     if isinstance(op, Primitive) and set(getattr(op, "__match_args__", ())) <= set(vars(op)):
         return op
-    if "output_types_preference" in vars(op) and not isinstance(op, _Record):
+    if type(op).__module__.startswith(_SCALAR_MODULES) and not isinstance(op, _Record | Composite):
         return type(op)()
     raise UnsupportedError(
         f"kroton cannot run the {type(op).__name__} in a graph that Theano pickled; {_ADVICE}"
@@ -120,39 +127,53 @@ class _OldOp(OpFromGraph):
         super().__init__(inner, [cast(new, old.dtype) for new, old in results], name=self.name)
 
 
+class scratchpad(ABC):  # noqa: B024
+    """A tag. The protocols before 2 cannot make a `SimpleNamespace` from Theano's pickle."""
+
+    def __init__(self, **notes: Any) -> None:
+        vars(self).update(notes)
+
+
 def _set_node_state(node: Apply, state: dict[str, Any]) -> None:
-    if "origin" not in state:
-        op = state["op"]
-        runs = isinstance(op, Op) and getattr(type(op), "perform", None) is not Op.perform
-        runs = runs and not isinstance(op, Primitive) and type(op) not in _translations
-        kept = {name: state[name] for name in ("inputs", "outputs")}
-        origin = Origin("a graph that Theano pickled", 0)
-        state = {**kept, "op": op if runs else _OldOp(op, node), "origin": origin}
-    vars(node).update(state)
+    op = state["op"]
+    runs = isinstance(op, Op) and type(op).perform is not Op.perform
+    if not runs or type(op).__module__.startswith("kroton.") or type(op) in _translations:
+        op = _OldOp(op, node)
+    origin = Origin("a graph that Theano pickled", 0)
+    vars(node).update(op=op, inputs=state["inputs"], outputs=state["outputs"], origin=origin)
 
 
-def _set_variable_state(x: Variable, state: dict[str, Any]) -> None:
-    if "sizes" not in state:
-        kind, name = state["type"], state["name"]
-        if isinstance(kind, Generic):
-            kind.holds = object
-        if (box := state.pop("container", None)) is not None:
-            options = {"strict": box.strict, "allow_downcast": box.allow_downcast}
-            SharedVariable.__init__(x, kind, box.storage[0], name, borrow=True, **options)  # type: ignore[arg-type]
-        elif "data" in state:
-            Constant.__init__(x, kind, state.pop("data"), name)  # type: ignore[arg-type]
-        else:
-            Variable.__init__(x, kind)
-        for unused in ("fgraph", "clients"):
-            state.pop(unused, None)
-    vars(x).update(state)
+def _set_variable_state(x: Any, state: dict[str, Any]) -> None:
+    kind, name = state["type"], state["name"]
+    if isinstance(kind, Generic):
+        kind.holds = object
+    if (box := state.pop("container", None)) is not None:
+        options = {"strict": box.strict, "allow_downcast": box.allow_downcast}
+        SharedVariable.__init__(x, kind, box.storage[0], name, borrow=True, **options)
+    elif "data" in state:
+        Constant.__init__(x, kind, state.pop("data"), name)
+    else:
+        Variable.__init__(x, kind)
+    vars(x).update({key: state[key] for key in state if key not in ("fgraph", "clients")})
 
 
 def _set_elemwise_state(op: Any, state: dict[str, Any]) -> None:
-    if "scalar_op" in state:
-        object.__setattr__(op, "__class__", _OldElemwise)
-        state = {"scalar_op": state["scalar_op"]}
-    vars(op).update(state)
+    object.__setattr__(op, "__class__", _OldElemwise)
+    op.scalar_op = state["scalar_op"]
+
+
+def _is_sequence(state: Any) -> bool:
+    return isinstance(state, tuple | list)
+
+
+def _accept_old_state(kind: type, is_old: Callable[[Any], bool], build: Callable[..., Any]) -> None:
+    """Let `build(instance, state)` take Theano's states of a class that kroton also pickles."""
+    usual = getattr(kind, "__setstate__", lambda instance, state: vars(instance).update(state))
+
+    def set_state(instance: Any, state: Any) -> None:
+        (build if is_old(state) else usual)(instance, state)
+
+    kind.__setstate__ = set_state  # type: ignore[attr-defined]
 
 
 def _constructor_FunctionMaker(options: dict[str, Any]) -> SimpleNamespace:
@@ -173,13 +194,17 @@ def _constructor_Function(maker: Any, storage: Any, values: Any, trust_input: bo
         else:
             options = {name: given[name] for name in ("name", "update", "strict", "allow_downcast")}
             inputs.append(In(x, value=given["value"], **options))
-    outputs = [vars(entry)["variable"] for entry in maker.outputs]
-    if keys := getattr(maker, "output_keys", None):
-        results: Any = dict(zip(keys, outputs, strict=True))
-    elif getattr(maker, "return_none", False):
+    results: Any = maker.outputs
+    if isinstance(results, list | tuple):
+        results = [vars(entry)["variable"] for entry in results]
+        if keys := getattr(maker, "output_keys", None):
+            results = dict(zip(keys, results, strict=True))
+        elif getattr(maker, "unpack_single", False):
+            results = results[0]
+    elif results is not None:
+        results = vars(results)["variable"]
+    if getattr(maker, "return_none", False):
         results = None
-    else:
-        results = outputs[0] if getattr(maker, "unpack_single", False) else outputs
     options = {"no_default_updates": True, "on_unused_input": "ignore"}
     return function(inputs, results, updates=updates, givens=givens, **options)
 
@@ -191,13 +216,17 @@ for _path, _names in INERT.items():
         _named(_path, _name)
 for _kind in (Elemwise, _named("tensor.elemwise", "DimShuffle")):
     _allow_shells(_kind)
-for _kind, _setter in (
-    (Apply, _set_node_state),
-    (Elemwise, _set_elemwise_state),
-    (Variable, _set_variable_state),
-):
-    _kind.__setstate__ = _setter
-vars(var).setdefault("TensorConstantSignature", type("TensorConstantSignature", (tuple,), {}))
+_accept_old_state(Apply, lambda state: "origin" not in state, _set_node_state)
+_accept_old_state(Variable, lambda state: "sizes" not in state, _set_variable_state)
+_accept_old_state(Elemwise, lambda state: "scalar_op" in state, _set_elemwise_state)
+_accept_old_state(
+    Scalar, lambda state: "shape" not in state, lambda t, state: t.__init__(state["dtype"])
+)
+_accept_old_state(Mode, _is_sequence, lambda mode, state: mode.__init__())
+_accept_old_state(RandomFunction, _is_sequence, lambda op, state: op.__init__(*state))
+scratchpad.register(SimpleNamespace)
+vars(utils).update(scratchpad=scratchpad, Scratchpad=scratchpad)
+vars(_module("tensor.var")).setdefault("TensorConstantSignature", _Signature)
 vars(function_module).update(
     _constructor_Function=_constructor_Function,
     _constructor_FunctionMaker=_constructor_FunctionMaker,

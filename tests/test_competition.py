@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+import kroton as kt
+from kroton.random.pooling import stochastic_pool
+from kroton.tensor import competition
+from support import Case, assert_same, evaluate, normal, uniform
+
+
+def response_norm(size, blocked):
+    def by_numpy(x):
+        y = np.empty_like(x)
+        for c in range(x.shape[1]):
+            first = c // size * size if blocked else c - size // 2
+            y[:, c] = x[:, c] / (2 + 0.5 * (x[:, max(first, 0) : first + size] ** 2).sum(1)) ** 0.75
+        return y
+
+    def op(x):
+        return competition.local_response_norm(x, size, 0.5, 0.75, 2, blocked=blocked)
+
+    return Case(f"response_norm-{size}-{blocked}", op, by_numpy)
+
+
+def pairs(x):
+    return x.reshape(len(x), -1, 2)
+
+
+def detectors(x):
+    weights = np.exp(pairs(x) + 0.5)
+    return (weights / (1 + weights.sum(-1, keepdims=True))).reshape(x.shape)
+
+
+CASES = [
+    response_norm(4, False),
+    response_norm(3, True),
+    Case(
+        "weighted_pool",
+        lambda x: competition.weighted_pool(x, (2,)),
+        lambda x: pairs(x * x).sum(-1) / pairs(x).sum(-1),
+        [uniform(0.5, 2)],
+    ),
+    Case(
+        "tied_max_pool",
+        lambda x: competition.tied_max_pool(x, (2,), None, 0, ragged=True),
+        lambda x: pairs(x).max(-1),
+    ),
+    Case("detectors", lambda x: competition.probabilistic_max_pool(x, (2,), 0.5)[1], detectors),
+    Case(
+        "pooling_units",
+        lambda x: competition.probabilistic_max_pool(x, (2,), 0.5)[0],
+        lambda x: pairs(detectors(x)).sum(-1),
+        [normal],
+    ),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_values(case, backend):
+    case.check_values([(1, 2), (3, 10)])
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_derivatives(case):
+    with kt.config.change(backend="reference"):
+        case.check_derivatives((2, 4))
+
+
+def test_probabilistic_pooling_is_stable_and_needs_whole_windows():
+    def build(x):
+        return list(competition.probabilistic_max_pool(x, (2,)))
+
+    got = evaluate(build, [np.array([1e4, 0, -1e4, -1e4])])
+    assert_same(got, [np.array([1.0, 0]), np.array([1.0, 0, 0, 0])])
+    with pytest.raises(kt.errors.ShapeError):
+        evaluate(build, [np.zeros(5)])
+
+
+def test_stochastic_pool_draws_alike_on_both_back_ends():
+    def build(x):
+        return stochastic_pool(x, (4,), rng=kt.RandomStream(0))
+
+    x = np.tile([1.0, -2, 3, 0], 2000)
+    drawn = evaluate(build, [x], "cpu")
+    assert_same(drawn, evaluate(build, [x], "reference"))
+    assert set(drawn) == {1, 3} and abs(np.mean(drawn == 3) - 0.75) < 0.03
