@@ -21,7 +21,8 @@ SHIMS = {
         import numpy as np
         from numpy import *
         from numpy.testing import Tester
-        assert (np.int, np.float, np.complex, np.object, np.str) == (int, float, complex, object, str)
+        assert (np.int, np.float, np.complex) == (int, float, complex)
+        assert (np.object, np.str) == (object, str)
         assert (np.string_, np.unicode_, np.float_) == (np.bytes_, np.str_, np.float64)
         assert np.cast["float32"](1).dtype == "float32" and np.asscalar(np.ones(1)) == 1
         assert product([2, 3]) == 6 and Inf > 0 and np.MachAr().eps == 2 ** -52
@@ -138,6 +139,7 @@ def test_the_exit_status_is_the_scripts(folder, ending, status):
 def test_mistakes_are_explained(folder):
     folder.write({"old.py": "print 'old'"})
     assert "kroton run --py2" in folder.kroton("run", "old.py").stderr
+    assert "would switch the drop-ins off" in folder.kroton("run", "-uI", "old.py").stderr
     assert folder.kroton("run", "absent.py").returncode == 2
     error = folder.kroton("run", "-c", "from theano.gradient import nothing").stderr
     assert error.endswith("ImportError: kroton does not provide theano.gradient.nothing\n")
@@ -155,7 +157,8 @@ def test_children_inherit_it_and_the_users_startup_file_still_runs(folder):
                 if __name__ == "__main__":
                     with multiprocessing.get_context("spawn").Pool(1) as pool:
                         print(pool.map(work, [4]), customised, flush=True)
-                    subprocess.run([sys.executable, "-c", "import theano; print(theano.__version__)"])
+                    child = "import theano; print(theano.__version__)"
+                    subprocess.run([sys.executable, "-c", child])
             """,
         }
     )
@@ -199,7 +202,8 @@ def test_enable_and_disable_switch_one_environment(folder):
     }
     probe = """
 import sys, importlib.util, collections
-print(bool(importlib.util.find_spec("theano")), hasattr(collections, "Sized"), "numpy" in sys.modules)
+found = bool(importlib.util.find_spec("theano"))
+print(found, hasattr(collections, "Sized"), "numpy" in sys.modules)
 """
     for command, expected in [
         (["enable"], "True False False\n"),

@@ -14,7 +14,7 @@ PROGRAMS = {
         import sys, StringIO
         out = StringIO.StringIO()
         print >>out, "a", 1,
-        print >>out, `2L`
+        print >>out, `int(2L)`
         assert out.getvalue() == "a 1 2\n" and 010 == 8 and 1 <> 2
         def add((a, b), c):
             return a + b + c
@@ -24,9 +24,19 @@ PROGRAMS = {
         except ValueError, error:
             pass
         assert error.message == "bad"
+        def late():
+            from math import *
+            count = floor(1.5)
+            global count
+        late()
+        assert count == 1
         exec "made = 4"
         async = [x for x in 1, 2]
         assert made == 4 and async == [1, 2] and ur"\d" == "\\d" and len("C:\users") == 8
+    """,
+    "python3": """
+        show = print
+        assert 1 / 2 == .5
     """,
     "division": """
         import numpy as np

@@ -29,6 +29,11 @@ def test_the_numbers_are_theanos(expression, dtype, expected):
     np.testing.assert_allclose([f(), f()], expected, rtol=0, atol=1e-11)
 
 
+def test_a_submodule_is_imported_when_it_is_first_named(monkeypatch):
+    monkeypatch.delattr(T, "raw_random")
+    assert T.raw_random is raw_random
+
+
 def test_raw_draws_leave_their_state_alone():
     state = raw_random.random_state_type()
     advanced, first = raw_random.uniform(state, (2,))

@@ -29,14 +29,12 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         def missing(name: str) -> ModuleType:
             """Old code relies on submodules that the original had happened to import."""
-            full_name = f"{module.__name__}.{name}"
-            found = name.isidentifier() and PathFinder.find_spec(
-                name, vars(module).get("__path__", [])
-            )
-            if found and found.origin and not name.startswith("__"):
-                return importlib.import_module(full_name)
+            full_name, caller = f"{module.__name__}.{name}", sys._getframe(1)
+            if name.isidentifier() and not caller.f_code.co_filename.startswith("<frozen"):
+                found = PathFinder.find_spec(name, vars(module).get("__path__", []))
+                if found and found.origin and not name.startswith("__"):
+                    return importlib.import_module(full_name)
             message = f"kroton does not provide {full_name}"
-            caller = sys._getframe(1)
             # `from ... import` would replace an AttributeError with a message of its own.
             importing = caller.f_code.co_code[caller.f_lasti] == opmap["IMPORT_FROM"]
             if importing and full_name not in sys.modules:

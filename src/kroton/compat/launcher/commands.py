@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
+import itertools
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -24,6 +26,9 @@ def run(arguments: Sequence[str], py2: bool = False, profile: bool = False) -> N
         raise UnsupportedError(
             '--py2 needs fissix: run `pip install ".[py2]"` in your clone of kroton'
         )
+    options = itertools.takewhile(lambda word: re.fullmatch("-[^-cm]+", word), arguments)
+    if refused := [word for word in options if re.match("-[^WX]*[EIS]", word)]:
+        raise UnsupportedError(f"Python's option {refused[0]} would switch the drop-ins off")
     search_path = filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(search_path),
@@ -63,7 +68,8 @@ def enable(shims: bool = False) -> str:
             draft.write_text(line + "\n", encoding="ascii")
     except OSError as error:
         raise ConfigError(
-            f"cannot write {_switch()}: {error.strerror or error}. Use a virtual environment of your own"
+            f"cannot write {_switch()}: {error.strerror or error}. "
+            "Use a virtual environment of your own"
         ) from None
     return f"The drop-ins are on in {sys.prefix}. Restart any notebook kernel that is running."
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import linecache
 import os
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -38,7 +39,10 @@ def run_text() -> None:
     """Run the program of `kroton run -c TEXT` or `kroton run -`."""
     del sys.argv[0]
     if sys.argv[0] == "-c":
-        code = compile_text(sys.argv.pop(1), "<string>")
+        text = sys.argv.pop(1)
+        if sys.version_info >= (3, 13):  # Tracebacks quote it from then on.
+            linecache.cache["<string>"] = len(text), None, text.splitlines(True), "<string>"
+        code = compile_text(text, "<string>")
     else:
         code = compile_text(sys.stdin.buffer.read(), "<stdin>")
     exec(code, vars(sys.modules["__main__"]))
@@ -71,7 +75,7 @@ class _Script(SourceFileLoader):
 
 def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     """Print a traceback without the frames that plain Python would not have had."""
-    entries = []
+    entries: list[TracebackType] = []
     while trace is not None:
         file = trace.tb_frame.f_code.co_filename
         if file == __file__:

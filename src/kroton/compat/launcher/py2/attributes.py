@@ -31,7 +31,7 @@ def _decode(text: str | bytes, encoding: str = "utf-8", errors: str = "strict") 
 
 def _encode(text: str | bytes, encoding: str = "utf-8", errors: str = "strict") -> OldBytes:
     if codecs.lookup(encoding).name in ("base64", "bz2", "hex", "zlib"):
-        return OldBytes(codecs.encode(as_bytes(text), encoding))  # type: ignore[call-overload]
+        return OldBytes(codecs.encode(as_bytes(text), encoding))
     return OldBytes(as_text(text).encode(encoding, errors))
 
 
@@ -86,7 +86,8 @@ ATTRIBUTES: dict[str, tuple[Any, Callable[[Any], Any]]] = {
 def attribute(owner: Any, name: str) -> Any:
     """`owner.name`. What a class of the user's own defines comes first."""
     kinds, old = ATTRIBUTES[name]
-    if not isinstance(owner.__self__ if type(owner) is super else owner, kinds):
+    target = owner.__self__ if type(owner) is super else owner  # type: ignore[attr-defined]
+    if not isinstance(target, kinds):
         return getattr(owner, name)
     found = getattr(owner, name, None)
     library = getattr(found, "__module__", None) in (None, "collections.abc")

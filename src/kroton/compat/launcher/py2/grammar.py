@@ -70,7 +70,8 @@ def _convert(text: str, path: str) -> tuple[str, list[int]]:
         leaf.value = _token(leaf.value, "unicode_literals" in futures)
     tree.future_features = frozenset()
     tool.refactor_tree(tree, path)
-    origins, line = {}, 0
+    origins: dict[int, int] = {}
+    line = 0
     for leaf in tree.leaves():
         line += leaf.prefix.count("\n")
         for offset in range(leaf.value.strip().count("\n") + 1):

@@ -118,4 +118,4 @@ class _Finder:
 def install_modules() -> None:
     sys.meta_path.append(_Finder)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="surrogateescape")
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

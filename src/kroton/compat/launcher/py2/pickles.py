@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from kroton.compat.launcher.py2.files import OldBytes, as_bytes, as_text
 
+_BUILD: Any = pickle._Unpickler.dispatch[pickle.BUILD[0]]
 _TAKE_BYTES = {
     *(("datetime", name) for name in ("date", "datetime", "time")),
     ("numpy.core.multiarray", "scalar"),
@@ -36,7 +37,7 @@ class Unpickler(pickle._Unpickler):
         target, state = self.stack[-2:]
         if hasattr(type(target), "__array_interface__") and isinstance(state, tuple):
             self.stack[-1] = (*state[:4], *map(as_bytes, state[4:6]), *state[6:])
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        _BUILD(self)
 
     dispatch[pickle.BUILD[0]] = _build
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import os
 import warnings
@@ -96,7 +97,12 @@ def translate(source: bytes | str, path: str) -> ast.Module:
     except (SyntaxError, UnicodeDecodeError) as error:
         reason = f"{error}; save the file as UTF-8, or declare its encoding"
         raise SyntaxError(reason, (path, 1, None, "")) from None
-    tree = parse_python2(text, path)
+    try:
+        tree = parse_python2(text, path)
+    except SyntaxError:
+        if modern := _as_python3(text):
+            return modern
+        raise
     meanings = _Meanings(tree, path)
     meanings.visit(tree)
     add_imports(tree, _RUNTIME, dict(sorted(meanings.imports.items())))
@@ -118,7 +124,8 @@ def _statements(text: str, at: ast.AST) -> list[ast.stmt]:
 class _Meanings(ast.NodeTransformer):
     def __init__(self, tree: ast.Module, path: str) -> None:
         self.imports: dict[str, str] = {}
-        self._yields = False
+        # For the module and each function being visited: its `yield` and `global` statements.
+        self._functions: list[list[ast.AST]] = [[]]
         self._futures, self._file = _futures(tree), Path(path)
         self._maybe_none = {
             key_of(target)
@@ -165,7 +172,8 @@ class _Meanings(ast.NodeTransformer):
             index = ast.Subscript(ast.Name("__subscripts__", ast.Load()), target.slice, ast.Load())
             operands.append(ast.Assign([ast.Name("__where__", ast.Store())], index))
             target.slice = ast.Name("__where__", ast.Load())
-        old = type(target)(**vars(target) | {"ctx": ast.Load()})
+        old = copy.copy(target)
+        old.ctx = ast.Load()
         new = self._helper("divide_in_place", old, node.value, at=node)
         return [ast.copy_location(s, node) for s in (*operands, ast.Assign([target], new))]
 
@@ -187,18 +195,23 @@ class _Meanings(ast.NodeTransformer):
         return node
 
     def visit_Yield(self, node: ast.Yield) -> ast.AST:
-        self._yields = True
+        self._functions[-1].append(node)
         return self.generic_visit(node)
 
+    def visit_Global(self, node: ast.Global) -> ast.AST:
+        self._functions[-1].append(node)
+        return ast.copy_location(ast.Pass(), node)
+
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        """StopIteration ended a generator."""
-        outer, self._yields = self._yields, False
+        """StopIteration ended a generator, and `global` could come after a use."""
+        self._functions.append([])
         self.generic_visit(node)
-        if self._yields:
+        found = self._functions.pop()
+        start = int(ast.get_docstring(node) is not None)
+        if any(isinstance(part, ast.Yield) for part in found):
             guard: Any = _statements("try: pass\nexcept StopIteration: pass", node)[0]
-            start = int(ast.get_docstring(node) is not None)
             guard.body, node.body[start:] = node.body[start:], [guard]
-        self._yields = outer
+        node.body[start:start] = [part for part in found if isinstance(part, ast.Global)]
         return node
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
@@ -252,6 +265,8 @@ class _Meanings(ast.NodeTransformer):
         return statements
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
+        if node.names[0].name == "*" and len(self._functions) > 1:
+            return _statements(f"exec({ast.unparse(node)!r}, globals())", node)[0]
         if node.level or node.module is None:
             return node
         if self._is_neighbour(node.module):
