@@ -153,7 +153,7 @@ class NdArray(Tensor):
 
     @property
     def dtype(self) -> np.dtype:
-        form = self._buffer.form
+        form = self._buffer.form or self._buffer.former
         if form is None:
             raise NNablaError("this array has no dtype until it is given values, or is read")
         return form.dtype

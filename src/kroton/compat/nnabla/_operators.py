@@ -127,7 +127,7 @@ def _getitem(x: Any, key: Any) -> Any:
         indices, shape = _advanced(x.shape, items)
         return _reshaped(F.gather_nd(x, indices), shape)
     slices, shape = _basic(x.shape, items)
-    bounds = ([getattr(part, name) for part in slices] for name in ("start", "stop", "step"))
+    bounds: Any = ([getattr(part, name) for part in slices] for name in ("start", "stop", "step"))
     return _reshaped(F.slice(x, *bounds) if slices else F.identity(x), shape)
 
 

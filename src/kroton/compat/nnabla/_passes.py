@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import heapq
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -101,13 +102,20 @@ def differentiable_parents(function: Function) -> list[Function]:
 
 
 def backward_order(roots: Iterable[Function]) -> list[Function]:
-    """The functions that a gradient passes through, the deepest first."""
-    order = postorder(roots, differentiable_parents)
-    for function in order:  # Rewiring may have left depths too small.
+    """The functions that a gradient passes through, the deepest first, then as they are found."""
+    found = dict.fromkeys(roots)
+    for function in postorder(found, differentiable_parents):  # Rewiring may have changed depths.
         for x in function._inputs:
             if x._parent and x._parent._depth >= function._depth:
                 function._depth = x._parent._depth + 1
-    return sorted(order, key=lambda function: function._depth)[::-1]
+    order, waiting = [], sorted((-function._depth, i, function) for i, function in enumerate(found))
+    while waiting:
+        order.append(heapq.heappop(waiting)[2])
+        for parent in differentiable_parents(order[-1]):
+            if parent not in found:
+                heapq.heappush(waiting, (-parent._depth, len(found), parent))
+                found[parent] = None
+    return order
 
 
 class Forward(Pass):

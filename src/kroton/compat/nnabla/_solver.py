@@ -63,7 +63,7 @@ _REWRITES: dict[str, Callable[..., kt.Variable]] = {
 _CHECKS: dict[str, Callable[..., kt.Variable]] = {
     "inf": kt.isinf,
     "nan": kt.isnan,
-    "either": lambda grad: kt.isinf(grad) | kt.isnan(grad),
+    "either": lambda grad: ~kt.isfinite(grad),
 }
 
 
@@ -175,11 +175,12 @@ class Solver:
         adopted = {}
         for key, state in states.items():
             require(key in self._params, f"there is a state for {key!r}; call set_parameters first")
-            shape, pstate = self._params[key].data.shape, {}
+            shape = self._params[key].data.shape
             for name in self._state_names():
                 require(name in state.pstate, f"the state of {key!r} lacks {self.name}'s {name!r}")
-                found = (pstate.setdefault(name, state.pstate[name])).shape
+                found = state.pstate[name].shape
                 require(found == shape, f"the state {name!r} of {key!r} is {found}, not {shape}")
+            pstate = {name: state.pstate[name] for name in self._state_names()}
             adopted[key] = SolverState(pstate, int(state.t))
         self._state.update(adopted)
 
@@ -215,7 +216,7 @@ class Solver:
                     hook()
 
     def update(self, update_pre_hook: Any = None, update_post_hook: Any = None) -> None:
-        kind = type(self), self._switches, tuple(self._numbers)
+        kind: Any = type(self), self._switches, tuple(self._numbers)
         plans = _updater(*kind, False), _updater(*kind, True)
         numbers = np.array(list(self._numbers.values()))
         for key, cell in self._reached(update_pre_hook, update_post_hook):

@@ -61,11 +61,22 @@ class Buffer:
     are copied into it instead of replacing it. A `pinned` one is also part of another buffer.
     """
 
-    __slots__ = ("array", "cleared", "copy", "form", "lent", "pending", "pinned", "writes")
+    __slots__ = (
+        "array",
+        "cleared",
+        "copy",
+        "form",
+        "former",
+        "lent",
+        "pending",
+        "pinned",
+        "writes",
+    )
 
     def __init__(self, pending: float | None = None) -> None:
         self.array: Any = None
         self.form: Form | None = None
+        self.former: Form | None = None  # Before it was filled, which keeps the dtype.
         self.pending = pending
         self.copy: tuple[Form, np.ndarray] | None = None
         self.lent = self.cleared = self.pinned = False
@@ -115,7 +126,7 @@ class Buffer:
     def lend(self, shape: Shape, dtype: Any = None) -> np.ndarray:
         """A live array, by default of the dtype that is held."""
         if dtype is None:
-            dtype = FLOAT if self.form is None else self.form.dtype
+            dtype = held.dtype if (held := self.form or self.former) else FLOAT
         array = self.own(form_of(shape, dtype))
         self.lent = True
         return array.view()
@@ -142,12 +153,12 @@ class Buffer:
         if self.pinned:
             self.array[...] = value
             return
-        self.form = self.copy = None
+        self.former, self.form, self.copy = self.form or self.former, None, None
         self.pending, self.cleared = value, False
         if not self.lent:
             self.array = None
 
     def clear(self) -> None:
         require(not self.pinned, "a narrowed array cannot be cleared")
-        self.array = self.form = self.pending = self.copy = None
+        self.array = self.form = self.former = self.pending = self.copy = None
         self.lent, self.cleared, self.writes = False, True, 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,11 @@ from kroton.errors import UnsupportedError
 from kroton.graph.dialect import native
 from kroton.graph.traversal import ancestors, toposort
 from kroton.graph.types import FLOATS, INTEGERS, TensorType
-from kroton.graph.variable import Constant, Variable
+from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.broadcast import Reduce
 from kroton.ops.cloning import copy_node
 from kroton.ops.promotion import cast
-from kroton.ops.views import Declare, Dim, Identity
+from kroton.ops.views import Declare, Dim, Identity, Reshape
 
 from ._storage import Shape, form_of
 
@@ -45,15 +45,33 @@ def _with_shape(x: Variable, shape: Shape) -> Variable:
     return x if x.sizes == shape else Declare(shape)(x)
 
 
-def _substituted(outputs: Sequence[Variable], values: Mapping[Variable, Variable]) -> list[Any]:
-    """A copy with some variables replaced. Known sizes become constants, and need no values."""
-    copies = dict(values)
+def _idle_reshape(node: Apply) -> Variable | None:
+    """The operand of a reshape that changes nothing, and would only tie a plan to its sizes."""
+    y = node.outputs[0]
+    known = isinstance(node.op, Reshape) and None not in y.static_shape
+    return node.inputs[0] if known and node.inputs[0].sizes == y.sizes else None
+
+
+def _known_size(node: Apply) -> Variable | None:
+    """What a node that needs only a shape gives, so that no value is stored for its sake."""
+    op, y = node.op, node.outputs[0]
+    if isinstance(op, Dim) and isinstance(size := node.inputs[0].sizes[op.axis], int):
+        return kt.constant(size, "int64")
+    if isinstance(op, Fill) and None not in y.static_shape:
+        return kt.full(y.static_shape, op.number, op.dtype)
+    return None
+
+
+def _substituted(
+    outputs: Iterable[Variable],
+    values: Mapping[Variable, Variable],
+    shortcut: Callable[[Apply], Variable | None] = _known_size,
+) -> list[Variable]:
+    """A copy with some variables replaced, and without the nodes that have a shortcut."""
+    outputs, copies = list(outputs), dict(values)
     for node in toposort(outputs, values):
-        op, (first, *_) = node.op, node.outputs
-        if isinstance(op, Dim) and isinstance(size := node.inputs[0].sizes[op.axis], int):
-            made = [kt.constant(size, "int64")]
-        elif isinstance(op, Fill) and None not in first.static_shape:
-            made = [kt.full(first.static_shape, op.number, op.dtype)]
+        if (found := shortcut(node)) is not None:
+            made = [copies.get(found, found)]
         else:
             made = copy_node(node, [copies.get(x, x) for x in node.inputs])
         for old, new in zip(node.outputs, made, strict=True):
@@ -122,6 +140,9 @@ class Template:
         updates: Mapping[int, Variable] | None = None,
     ) -> None:
         self.inputs, self.count = list(inputs), count
+        updates = updates or {}
+        values = _substituted([*results, *updates.values()], {}, _idle_reshape)
+        results, moved = values[: len(results)], values[len(results) :]
         results = [y if y.dtype in INTEGERS else cast(y, "float32") for y in results]
         self.shapes = _shapes(inputs, results)
         self.results = [
@@ -129,7 +150,7 @@ class Template:
         ]
         self.updates = {
             i: _with_shape(cast(new, "float32"), shape_of(inputs[i]))
-            for i, new in (updates or {}).items()
+            for i, new in zip(updates, moved, strict=True)
         }
         self.forward = Graph(self.inputs, [*self.results, *self.updates.values()])
 

@@ -96,7 +96,7 @@ AMSBound = _solver(  # NNabla's upper bound grows with time, unlike that of the 
 )
 Adamax = _solver(
     "Adamax", "m u", lambda a: rules.Adamax(a.alpha, a.beta1, a.beta2, a.eps),
-    **_ADAM | {"alpha": 2e-3},
+    alpha=2e-3, beta1=0.9, beta2=0.999, eps=1e-8,
 )
 AdaBelief = _solver(
     "AdaBelief", "mean var", _belief,
