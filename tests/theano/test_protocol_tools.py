@@ -9,15 +9,17 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.special
 import theano.tensor as T
 from theano.compile import debugmode
 from theano.gof import compilelock
 from theano.misc import pkl_utils
 from theano.tests import disturb_mem, record
 from theano.tests import unittest_tools as utt
+from theano.tests.breakpoint import PdbBreakpoint
 
 import theano
-from theano import gof, printing
+from theano import gof, printing, typed_list
 
 PYTHON = [sys.executable, "-c"]
 START = "import kroton.compat; kroton.compat.install(); import theano; "
@@ -152,7 +154,7 @@ def test_checkpoints_are_zip_files_of_named_arrays():
     assert [w.get_value()[0] for w in pkl_utils.load(file)] == [1, 2]
     file.seek(0)
     assert np.load(file)["w_2"].tolist() == [2, 2]
-    with pytest.raises(ValueError, match="not a whole file"):
+    with pytest.raises(ValueError, match="damaged"):
         pkl_utils.load(io.BytesIO(file.getvalue()[:50]))
     x, file = T.dscalar(), io.BytesIO()
     x.tag.test_value, x.tag.note = 1.0, "kept"
@@ -216,3 +218,41 @@ def test_a_subclass_with_a_mixin_has_only_its_own_instances():
 
     assert isinstance(Observed(T.dscalar), T.TensorVariable)
     assert not isinstance(Factor(), Observed)
+
+
+def test_typed_lists():
+    items, v = typed_list.TypedListType(T.dvector)(), T.dvector()
+    longer = items.append(v).extend(typed_list.make_list([2 * v, v]))
+    built = [longer.remove(v).reverse(), longer[1:3], longer[-2] + 1, longer.count(v)]
+    *lists, item, count = theano.function([items, v], built)([[1, 2]], [3])
+    assert [[a.tolist() for a in found] for found in lists] == [[[3], [6], [1, 2]], [[3], [6]]]
+    assert (item, count, longer.ind(v).eval({items: [[1]], v: [3]})) == (7, 2, 1)
+    with pytest.raises(TypeError):
+        items.append(T.dmatrix())
+
+
+def test_a_breakpoint_can_change_values(monkeypatch):
+    monkeypatch.setattr(
+        sys, "breakpointhook", lambda: sys._getframe(1).f_locals["monitored"][0].fill(0)
+    )
+    x = T.dscalar()
+    y = PdbBreakpoint("big")(x > 1, x)
+    f = theano.function([x], [y, T.grad(3 * y, x)])
+    assert (f(1), f(2)) == ([1, 3], [0, 3])
+
+
+def test_function_dump(tmp_path):
+    x = T.dscalar()
+    theano.function_dump(tmp_path / "f", [x], theano.scalar.j0(x), mode=theano.Mode("py"))
+    f = theano.function(**pickle.loads((tmp_path / "f").read_bytes()))
+    np.testing.assert_allclose(f(0.1), scipy.special.j0(0.1), rtol=1e-14)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-11)])
+def test_the_log_of_a_normal_tail_is_stable(dtype, tolerance):
+    x, a = T.vector(dtype=dtype), np.array([-1, 0, 0.5, 7, 9, 24, 26, 300])
+    value = np.log(scipy.special.erfcx(a)) - a * a
+    slope = -2 / np.sqrt(np.pi) / scipy.special.erfcx(a)
+    for y in (T.log(T.erfc(x)), T.log(1 - T.erf(x)), T.log(1 + T.erf(-x))):
+        found = theano.function([x], [y, T.grad(y.sum(), x)])(a.astype(dtype))
+        np.testing.assert_allclose(found, [value, slope], rtol=tolerance, atol=tolerance)

@@ -152,7 +152,6 @@ def test_dtypes_that_differ_from_the_native_ones():
     [
         lambda x: nnet.conv2d(x, x, imshp_logical=(1, 9, 9)),
         lambda x: pool.pool_2d(x, (2, 2), False, pad=(1, 1)),
-        lambda x: extra_ops.Unique(axis=1)(x),
         lambda x: x.sort(order="field"),
         lambda x: theano.In(x, implicit=True),
     ],

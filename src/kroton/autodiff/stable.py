@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from kroton.ops.cloning import blank_like, copy_node
 from kroton.ops.composite import LogSoftmax, LogSumExp, Softmax
 from kroton.ops.functions import (
     add,
+    erf,
+    erfc,
     exp,
     expm1,
     log,
@@ -28,6 +31,7 @@ from kroton.ops.functions import (
     sigmoid,
     softplus,
     subtract,
+    where,
 )
 from kroton.ops.gather import Gather
 from kroton.ops.reduce import Extremum
@@ -147,6 +151,29 @@ def log_sigmoid_complement(x: Variable) -> Variable:
 @rules.on(log1p(exp(X)))
 def log_one_plus_exp(x: Variable) -> Variable:
     return softplus(x)
+
+
+@rules.on(log1p(erf(X)))
+def log_one_plus_erf(x: Variable) -> Variable:
+    return log(erfc(_negated(x)))
+
+
+@rules.on(log1p(-erf(X)))
+def log_one_minus_erf(x: Variable) -> Variable:
+    return log(erfc(x))
+
+
+@rules.on(log(erfc(X)))
+def log_erfc(x: Variable) -> Variable | None:
+    """The asymptotic series takes over shortly before `erfc` underflows."""
+    edge = 25 if x.dtype == "float64" else 8
+    if x.producer == where and _uniform(x.operands[1]) == edge:  # This rule's own result.
+        return None
+    is_far = x > edge
+    near, far = where(is_far, edge, x), where(is_far, x, edge)
+    t = 0.5 / (far * far)
+    series = log1p(t * (t * (3 - t * (15 - 105 * t)) - 1))
+    return where(is_far, series - far * far - log(far * math.sqrt(math.pi)), log(erfc(near)))
 
 
 @rules.on(log(X + Y))

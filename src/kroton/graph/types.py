@@ -18,6 +18,7 @@ FLOATS = ("float32", "float64")
 COMPLEXES = ("complex64", "complex128")
 DISCRETE = ("bool", *INTEGERS)
 DTYPES = (*DISCRETE, *FLOATS, *COMPLEXES)
+HALF = "float16"  # Has no native code: a function that holds it runs on the reference back end.
 MAX_RANK = 32
 
 
@@ -28,7 +29,7 @@ def dtype_name(dtype: Any) -> str:
         name = np.dtype(dtype).name
     except TypeError:
         name = repr(dtype)
-    if name not in DTYPES:
+    if name not in DTYPES and name != HALF:
         raise GraphTypeError(f"{name} is not a tensor dtype; use one of {', '.join(DTYPES)}")
     return name
 

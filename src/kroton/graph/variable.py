@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from kroton.config import config
-from kroton.errors import GraphTypeError
+from kroton.errors import GraphTypeError, printable
 from kroton.graph.dialect import current_dialect, is_building
 from kroton.graph.pickling import GraphObject
 from kroton.graph.sizes import UNKNOWN, Size
@@ -138,8 +138,9 @@ class Variable(GraphObject):
 
     def __repr__(self) -> str:
         if not isinstance(self.type, TensorType):
-            return str(self)
-        return f"<{self.name or self.producer or 'tensor'}: {self.dtype}{list(self.sizes)}>"
+            return printable(self)
+        label = printable(self.name or self.producer or "tensor")
+        return f"<{label}: {self.dtype}{list(self.sizes)}>"
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         # To NumPy, Theano's variables were plain objects: `np.exp(x)` called `x.exp()`.
@@ -286,4 +287,4 @@ class Apply(GraphObject):
         return SimpleNamespace()
 
     def __repr__(self) -> str:
-        return f"{self.op}({', '.join(map(str, self.inputs))})"
+        return printable(f"{self.op}({', '.join(map(str, self.inputs))})")

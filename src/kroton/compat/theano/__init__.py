@@ -32,6 +32,7 @@ from .compile import (
     SymbolicOutput,
     as_op,
     function,
+    function_dump,
     predefined_linkers,
     predefined_modes,
     predefined_optimizers,
@@ -48,6 +49,7 @@ from .gof import (
     Generic,
     InconsistencyError,
     Linker,
+    LocalLinker,
     Op,
     OpenMPOp,
     OpWiseCLinker,
@@ -72,6 +74,13 @@ __version__ = version.version
 
 theano = sys.modules[__name__]
 
+
+def sparse_grad(var: Variable) -> Variable:
+    """The gradient of `x[rows]` already touches only those rows wherever it is used to update."""
+    return var
+
+
 if config.device != "cpu":
     importlib.import_module("theano.sandbox.cuda")
     importlib.import_module("theano.gpuarray")
+importlib.import_module("._old_pickles", __name__)  # Last, since it fills in missing classes.

@@ -2,7 +2,7 @@
 
 from .builders import OpFromGraph
 from .debugmode import DebugMode
-from .function import function
+from .function import function, function_dump
 from .function_module import Function, UnusedInputError
 from .io import In, Out, Param, SymbolicInput, SymbolicOutput
 from .mode import (

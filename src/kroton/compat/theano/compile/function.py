@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
+import pickle
 from typing import Any
 
 from kroton.errors import ArgumentError
+from kroton.files import replacing
 from kroton.function import Function
 from kroton.function import function as native_function
 from kroton.graph.trees import flatten
@@ -74,3 +77,10 @@ def function(
     vars(made)["_mode"] = mode
     apply_mode(made, mode)
     return made
+
+
+def function_dump(filename: Any, *args: Any, **kwargs: Any) -> None:
+    """Pickle the arguments of `function` as a dict, for `function(**loaded)`."""
+    arguments = inspect.signature(function).bind(*args, **kwargs).arguments
+    with replacing(filename) as draft:
+        draft.write_bytes(pickle.dumps(arguments))

@@ -1,7 +1,24 @@
 """Special functions, which clients construct for themselves and wrap in `Elemwise`."""
 
-from .basic import renamed
+from kroton.config import config
+from kroton.ops import functions
+from kroton.ops.elemwise import Elemwise
 
-_FUNCTIONS = """Erf Erfc Erfcinv Erfcx Erfinv Gamma GammaLn Iv::bessel_i Jv::bessel_j
-    Psi::digamma"""
+from .._door import elementwise
+from .basic import Composite, renamed
+from .types import Scalar
+
+_FUNCTIONS = """Erf Erfc Erfcinv Erfcx Erfinv Gamma GammaInc GammaIncC GammaLn Iv::bessel_i
+    Jv::bessel_j Psi::digamma"""
 globals().update(renamed(_FUNCTIONS, __name__))
+
+
+def _of_order(family: Elemwise, order: int) -> Composite:
+    x = Scalar("float32")()
+    return Composite([x], [elementwise(family)(order, x)])
+
+
+with config.change(test_values="off"):
+    i0, i1 = (_of_order(functions.bessel_i, order) for order in (0, 1))
+    j0, j1 = (_of_order(functions.bessel_j, order) for order in (0, 1))
+    tri_gamma = _of_order(functions.polygamma, 1)
