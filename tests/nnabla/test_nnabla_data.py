@@ -19,7 +19,7 @@ from nnabla.utils.progress import configure_progress, progress
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nnabla as nn
-from kroton.errors import DataError, ShapeError, UnsupportedError
+from kroton.errors import DataError, ShapeError
 
 PICTURE = np.random.RandomState(0).randint(256, size=(4, 6, 3)).astype(np.uint8)
 
@@ -179,7 +179,7 @@ def test_images_go_to_files_and_back(tmp_path):
     for bad, error in ((PICTURE / 2, DataError), (PICTURE[None], ShapeError)):
         with pytest.raises(error):
             images.imsave(path, bad)
-    with pytest.raises(UnsupportedError, match="16-bit colour"):
+    with pytest.raises(DataError, match="16-bit colour"):
         images.imsave(path, PICTURE, as_uint16=True)
     assert_array_equal(images.imread(path, as_uint16=True), deep)
 

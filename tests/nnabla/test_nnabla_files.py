@@ -164,6 +164,19 @@ def test_edits_to_a_loaded_network(tmp_path, monkeypatch):
     assert_allclose(value(y), larger.d.mean((2, 3), keepdims=True), 1e-3)
 
 
+def test_a_loaded_graph_is_applied_to_new_variables(tmp_path):
+    x, path = given(2, 3), tmp_path / "a.nnp"
+    graph = nn.graph_def.create_graph_from_variable("n", F.tanh(PF.affine(x, 2)))
+    graph.save(path)
+    wider = given(5, 3)
+    want = value(F.tanh(PF.affine(wider, 2)))
+    nn.clear_parameters()
+    loaded = nn.graph_def.load(path)
+    assert_allclose(value(loaded(wider)), want, 1e-5)
+    assert loaded.networks["n"](batch_size=4).shape == (4, 2)
+    assert list(loaded.get_parameters()) == ["affine/W", "affine/b"] and held() == {}
+
+
 LOOP = """network { name: "n" batch_size: 2 repeat_info { id: "r" times: 3 }
   variable { name: "x" type: "Buffer" shape { dim: -1 } }
   variable { name: "w{r}" type: "Parameter" repeat_id: "r" shape { dim: 2 }

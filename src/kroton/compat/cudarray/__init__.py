@@ -1,6 +1,5 @@
 """CUDArray's interface on kroton's engine: eager arrays, and the layers that DeepPy needs."""
 
-# ruff: noqa: F401, F403
 import numpy as _numpy
 
 from . import _arrays, batch, extra, linalg, nnet, random

@@ -74,7 +74,7 @@ def apply(function: Callable[..., Any], floats: bool, operands: tuple[Any, ...],
         else:
             where = len(arguments)
             arguments.append(written)
-    kinds = [(x.dtype, x.shape) if type(x) is np.ndarray else type(x) for x in arguments]
+    kinds: Any = [(x.dtype, x.shape) if type(x) is np.ndarray else type(x) for x in arguments]
     compiled, flat, shape = _prepared(function, floats, tuple(kinds), len(operands), where)
     if flat:
         arguments = [x.ravel() if type(x) is np.ndarray else x for x in arguments]

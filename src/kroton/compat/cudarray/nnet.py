@@ -11,6 +11,7 @@ import numpy as np
 
 import kroton as kt
 from kroton.errors import ShapeError
+from kroton.tensor.competition import local_response_norm
 
 from ._arrays import float_
 from ._plans import run
@@ -30,7 +31,7 @@ def _slope(function: Callable[..., Any], x: kt.Variable) -> kt.Variable:
     return kt.grad(kt.sum(function(x)), x)
 
 
-relu, sigmoid, softplus = map(unary, (kt.relu, kt.sigmoid, kt.softplus))
+relu, sigmoid, softplus = unary(kt.relu), unary(kt.sigmoid), unary(kt.softplus)
 sigmoid_d, softplus_d, tanh_d = (
     unary(functools.partial(_slope, function)) for function in (kt.sigmoid, kt.softplus, kt.tanh)
 )
@@ -216,9 +217,7 @@ def rescale(imgs: np.ndarray, factor: float, method: str, out: Any = None) -> An
 
 
 def _normalized(x: Any, alpha: Any, beta: Any, k: Any, size: int) -> kt.Variable:
-    alpha, beta, k = (kt.astype(number, x.dtype) for number in (alpha, beta, k))
-    totals = kt.sum_pool(x * x, (size, 1, 1), 1, [(size // 2, (size - 1) // 2), 0, 0])
-    return x / (k + alpha * totals) ** beta
+    return local_response_norm(x, size, *(kt.astype(n, x.dtype) for n in (alpha, beta, k)))
 
 
 def lrnorm_bc01(imgs: np.ndarray, N: int, alpha: float, beta: float, k: float) -> Any:

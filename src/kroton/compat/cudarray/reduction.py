@@ -35,6 +35,7 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     return reduce
 
 
-sum, mean, argmax, argmin = map(_reduction, (kt.sum, kt.mean, kt.argmax, kt.argmin))
+sum, mean = _reduction(kt.sum), _reduction(kt.mean)
+argmax, argmin = _reduction(kt.argmax), _reduction(kt.argmin)
 max = amax = _reduction(kt.max)
 min = amin = _reduction(kt.min)

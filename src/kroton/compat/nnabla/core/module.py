@@ -95,7 +95,8 @@ class Module:
         self, recursive: bool = True, grad_only: bool = False, memo: set[int] | None = None
     ) -> dict[str, Any]:
         """Each parameter once, under the first of its names."""
-        found, memo = OrderedDict(), set() if memo is None else memo
+        found: dict[str, Any] = OrderedDict()
+        memo = set() if memo is None else memo
         for name, module in self.submodules.items() if recursive else ():
             inner = module.get_parameters(recursive=True, grad_only=grad_only, memo=memo)
             found.update((f"@{name}/{key}", value) for key, value in inner.items())

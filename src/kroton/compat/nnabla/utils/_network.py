@@ -12,7 +12,7 @@ import numpy as np
 
 from kroton.errors import DataError, KrotonError, ShapeError, UnsupportedError
 
-from .. import functions, initializer
+from .. import functions, initializer, parameter
 from .._declare import DECLARED
 from .._variable import Variable
 from . import _schema
@@ -201,3 +201,11 @@ class Network:
                 value.variable = variable
         for value in self.values():
             value.variable.name = value.name
+
+    def build_in(self, scope: Any, batch_size: int | None, rng: Any) -> None:
+        """`build` with the parameters of a scope."""
+        with parameter.parameter_scope("", scope):
+            params = parameter.get_parameters(grad_only=False)
+            self.build(params, batch_size, rng)
+            for key, variable in params.items():
+                parameter.set_parameter(key, variable)

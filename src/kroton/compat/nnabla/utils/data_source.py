@@ -139,7 +139,8 @@ class DataSourceWithMemoryCache(_Wrapper):
         first = data_source._get_data(0) if self._size else []
         total = self._size * sum(np.asarray(x).nbytes for x in first)
         self._on_memory = total < int(nnabla_config["DATA_ITERATOR"]["data_source_buffer_max_size"])
-        self._order, self._cache = list(range(self._size)), {}
+        self._order = list(range(self._size))
+        self._cache: dict[int, Sequence[Any]] = {}
 
     def _get_data(self, position: int) -> Sequence[Any]:
         if not self._on_memory:

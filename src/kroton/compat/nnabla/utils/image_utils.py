@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.errors import DataError, ShapeError, UnsupportedError
+from kroton.errors import DataError, ShapeError
 
 from ._io import extension_of, label, library, parsing, write
 
@@ -80,7 +80,7 @@ def _pixels(image: Any, mode: str | None, as_uint16: bool, name: str) -> np.ndar
     if deep and not as_uint16:
         raise DataError(f"{name} has 16 bits for each channel; read it with as_uint16=True")
     if deep and not image.mode.startswith("I"):
-        raise UnsupportedError(f"{name} has 16-bit colour, which Pillow cannot read")
+        raise DataError(f"{name} has 16-bit colour, which Pillow cannot read")
     if deep:
         gray = np.array(image).astype(np.uint16)
         alpha = [np.full_like(gray, 65535)] if mode == "RGBA" else []
@@ -133,7 +133,7 @@ def imsave(
     elif img.dtype != dtype and auto_scale:
         img = img.astype(dtype) * 256
     if as_uint16 and img.ndim == 3:
-        raise UnsupportedError("Pillow cannot write 16-bit colour; only gray images can be uint16")
+        raise DataError("Pillow cannot write 16-bit colour; only gray images can be uint16")
     pillow, encoded = library("PIL.Image"), io.BytesIO()
     extension = extension_of(label(path), None)
     if extension not in pillow.registered_extensions():

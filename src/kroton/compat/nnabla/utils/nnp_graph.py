@@ -57,11 +57,7 @@ class NnpLoader:
         network = Network(self.network_dict[name])
         if callback is not None:
             callback._apply(network, self._params)
-        with parameter.parameter_scope("", self._params):
-            params = parameter.get_parameters(grad_only=False)
-            network.build(params, batch_size, self._rng)
-            for key, variable in params.items():
-                parameter.set_parameter(key, variable)
+        network.build_in(self._params, batch_size, self._rng)
         for key, value in network.parameters.items():
             parameter.set_parameter(key, value.variable)
         return NnpNetwork(network)
