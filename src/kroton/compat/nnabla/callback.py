@@ -13,7 +13,8 @@ class Hooks(dict[str, Callable[..., Any]]):
         self.pop(key, None)
 
 
-before_function, after_function, before_solver, after_solver = (Hooks() for _ in range(4))
+before_function, after_function, after_clearing = Hooks(), Hooks(), Hooks()
+before_solver, after_solver = Hooks(), Hooks()
 
 set_function_pre_hook, unset_function_pre_hook = before_function.set, before_function.unset
 set_function_post_hook, unset_function_post_hook = after_function.set, after_function.unset
