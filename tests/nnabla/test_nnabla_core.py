@@ -224,3 +224,16 @@ def test_misuse_is_named_and_loses_nothing(misuse, error, message):
     with pytest.raises(error, match=message):
         misuse(x)
     assert_allclose(x.d, var(2).d)
+
+
+def test_no_grad_copies_a_graph_and_freezes_its_parameters():
+    with nn.parameter_scope("", {}):
+        x, w = var(3), nn.parameter.get_parameter_or_create("w", (3,), np.arange(3.0))
+        y = F.sum(x * w)
+        frozen = y.no_grad()
+    frozen.forward()
+    frozen.backward()
+    assert_allclose([*x.g, *w.g], [0, 1, 2, 0, 0, 0])
+    y.forward()
+    y.backward()
+    assert_allclose(w.g, x.d)

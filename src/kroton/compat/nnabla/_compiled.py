@@ -50,6 +50,13 @@ class Compiled(Function):
             self._statistics()  # A twin must share them.
         return cells
 
+    def _unconnected(self) -> Function:
+        twin: Any = super()._unconnected()
+        if self._key is not None:
+            twin._key = Buffer()
+            twin._held = [*self._held[:-1], twin._key]
+        return twin
+
     def _draw(self) -> None:
         assert self._key is not None
         self._key.own(KEY)[:] = next(self._own_keys or random._global_keys)

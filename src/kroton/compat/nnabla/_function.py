@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -20,12 +21,6 @@ from ._variable import Cell, Variable, variable_over
 from .context import get_current_context
 
 Work = tuple[list[Step], Callable[[], None] | None]
-
-
-def _as_array(x: Any) -> NdArray:
-    if isinstance(x, np.ndarray):
-        return NdArray.from_numpy_array(x)
-    return x._cell.data if isinstance(x, Variable) else x
 
 
 class Function:
@@ -81,18 +76,18 @@ class Function:
     def __call__(
         self, *inputs: Any, n_outputs: int = -1, auto_forward: bool = True, outputs: Any = None
     ) -> Any:
-        graph = True
-        for x in inputs:
-            if not isinstance(x, Variable):
-                if not isinstance(x, NdArray | np.ndarray):
-                    raise TypeError(f"{self.name} takes Variables or NdArrays, not {x!r}")
-                graph = graph and isinstance(x, np.ndarray)
-                inputs = self._wrapped(inputs)
-        self._inputs = list(inputs)
+        graph, self._inputs = True, list(inputs)
+        for i, x in enumerate(inputs):
+            if isinstance(x, NdArray):  # No gradient is ever taken, so none is made.
+                graph, self._inputs[i] = False, variable_over(Cell(x, x))
+            elif isinstance(x, np.ndarray):
+                self._inputs[i] = Variable.from_numpy_array(x)
+            elif not isinstance(x, Variable):
+                raise TypeError(f"{self.name} takes Variables or NdArrays, not {x!r}")
         self._cells = cells = self._new_cells(n_outputs)
-        for cell, given in zip(cells, outputs or (), strict=False):
+        for cell, given in zip(cells, outputs, strict=False) if outputs else ():
             if given is not None:
-                array = _as_array(given)
+                array = given.data if isinstance(given, Variable) else given
                 require(
                     array.size == cell.data.size,
                     f"{self.name} gives the shape {cell.data.shape}, which {given!r} cannot hold",
@@ -111,11 +106,6 @@ class Function:
                 self._ran_at_once = True
                 self._run(self.need_grad)
         return results[0] if len(results) == 1 else tuple(results)
-
-    @staticmethod
-    def _wrapped(inputs: Sequence[Any]) -> Any:
-        arrays = NdArray | np.ndarray
-        return [variable_over(Cell(_as_array(x))) if isinstance(x, arrays) else x for x in inputs]
 
     def _link(self) -> list[Variable]:
         use, depth = weakref.ref(self), 0
@@ -233,15 +223,21 @@ class Function:
     def need_setup_recompute(self, o: int) -> bool:
         return False
 
+    def _unconnected(self) -> Function:
+        """A function of the same type and arguments, to be called with other inputs."""
+        twin = copy.copy(self)
+        twin.need_grad = twin._ran_at_once = False
+        vars(twin).pop("_seed_arrays", None)
+        return twin
+
     def _on(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Any:
         """This function on other variables, with the same random draw and saved values."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _inputs=list(inputs), _cells=[y._cell for y in outputs])
+        twin = copy.copy(self)
+        twin._inputs, twin._cells = list(inputs), [y._cell for y in outputs]
         twin._is_view = False
         if vars(self).get("_shapes") != [x.shape for x in inputs]:
             for y, cell in zip(outputs, twin._new_cells(len(outputs)), strict=True):
                 y.reset_shape(cell.data.shape, True)
-            twin._is_view = False
         return twin
 
     def setup(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
@@ -271,7 +267,7 @@ class Sink(Function):
 
     def _new_cells(self, count: int) -> list[Cell]:
         self._shapes = [x.shape for x in self._inputs]
-        return [Cell(NdArray(1))]
+        return [Cell(NdArray())]
 
     def _forward(self, saving: bool) -> Work:
         return [], None

@@ -11,9 +11,11 @@ import numpy as np
 from kroton.errors import UnsupportedError
 
 from . import functions as F
+from ._modes import modes
 from ._nd_array import NdArray, Tensor
 from ._storage import Shape
 from ._variable import Variable
+from .parameter import get_parameters
 
 Operator = Callable[..., Any]
 
@@ -166,6 +168,27 @@ def _bool_fill(x: Any, mask: Any, value: float) -> Any:
     return F.bool_fill(x, mask, value, outputs=[x])
 
 
+def _no_grad(y: Variable) -> Variable:
+    """A copy of the graph in which the parameters need no gradient."""
+    frozen = set(get_parameters(grad_only=False).values())
+    copies: dict[tuple[Variable, Any], Variable] = {}
+
+    def copied(x: Variable) -> Variable:
+        return x.get_unlinked_variable(False) if x in frozen else copies.get((x, x.parent), x)
+
+    def rebuild(function: Any) -> None:
+        outputs, inputs = function.outputs, map(copied, function.inputs)
+        made = function._unconnected()(
+            *inputs, n_outputs=len(outputs), auto_forward=modes.auto_forward
+        )
+        for old, new in zip(outputs, made if len(outputs) > 1 else [made], strict=True):
+            copies[old, function] = new
+            new._need_grad = False if old._need_grad is False else None
+
+    y.visit(rebuild)
+    return copied(y)
+
+
 _METHODS: dict[type, dict[str, Operator]] = {
     Tensor: {
         "__pos__": lambda x: x,
@@ -195,6 +218,7 @@ _METHODS: dict[type, dict[str, Operator]] = {
     Variable: {
         "__setitem__": _set_in_variable,
         "reshape": _reshape,
+        "no_grad": _no_grad,
         "bool_fill_": _bool_fill,
         "masked_fill_": _bool_fill,
     },

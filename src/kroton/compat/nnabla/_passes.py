@@ -13,7 +13,7 @@ from ._modes import modes
 from ._plans import Fused, Step, run_alone
 from ._storage import Buffer
 from ._templates import filled
-from .callback import after_function, before_function
+from .callback import after_clearing, after_function, before_function
 
 if TYPE_CHECKING:
     from ._function import Function
@@ -72,7 +72,7 @@ class Pass:
         return stages
 
     def run(self, pre_hook: Any, post_hook: Any) -> None:
-        if pre_hook or post_hook or before_function or after_function:
+        if pre_hook or post_hook or before_function or after_function or after_clearing:
             before = [*before_function.values(), *filter(None, [pre_hook])]
             after = [*filter(None, [post_hook]), *after_function.values()]
         elif self.dynamic:
@@ -89,6 +89,8 @@ class Pass:
             for hook in after:
                 hook(function)
             _clear(dying)
+            for hook in after_clearing.values():
+                hook(function)
 
 
 def parents(function: Function) -> list[Function]:

@@ -59,8 +59,8 @@ def run_alone(step: Step) -> None:
     if graph.plan is None:
         graph.plan = _compile_alone(graph)
     results = graph.plan(*map(Buffer.read, reads, graph.reads))
-    for buffer, array, form, add in zip(writes, results, graph.writes, adds, strict=True):
-        (buffer.add if add else buffer.store)(array, form)
+    for i, buffer in enumerate(writes):
+        (buffer.add if adds[i] else buffer.store)(results[i], graph.writes[i])
 
 
 class Plan(NamedTuple):

@@ -208,15 +208,6 @@ class Variable(Tensor):
     def clear_all_graph_links(self) -> None:
         self.visit(lambda function: [y.apply(parent=None) for y in function.outputs])
 
-    def no_grad(self) -> Variable:
-        """Turn off `need_grad` for every leaf of this graph."""
-        for function in postorder([self._parent] if self._parent else [], parents):
-            for x in function._inputs:
-                if x._parent is None or x._need_grad:
-                    x.need_grad = False
-            function._refresh()
-        return self
-
     def _planned(self, key: Any, plan: Callable[[], Pass]) -> Pass:
         passes = vars(self).setdefault("_passes", {})
         found = passes.get(key)
