@@ -7,6 +7,7 @@ from typing import Any
 
 import kroton as kt
 
+from .._declare import with_gradient
 from ._arithmetic import unary
 from ._common import LAST_AXIS, Tensor, along, axis_of, declare, has_shape, shape_of
 
@@ -29,7 +30,11 @@ def relu(x: Tensor, inplace: bool = False) -> Tensor:
 
 @declare("LeakyReLU")
 def leaky_relu(x: Tensor, alpha: float = 0.1, inplace: bool = False) -> Tensor:
-    return kt.leaky_relu(x, alpha)
+    y = kt.leaky_relu(x, alpha)
+    if alpha < 0:
+        return y
+    # The output has the input's sign, so the input need not be stored.
+    return with_gradient(y, [x], lambda g, y, x: [kt.where(y > 0, g, alpha * g)])
 
 
 @declare("PReLU", inputs=2)

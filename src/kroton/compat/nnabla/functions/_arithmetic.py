@@ -14,7 +14,7 @@ import kroton as kt
 from .._declare import require, with_gradient
 from ._common import Tensor, chosen, declare, same_rank, same_shape, straight_through, values_of
 
-Rule = Callable[..., Tensor]
+Rule = Callable[..., Any]
 
 
 def unary(type_name: str, rule: Rule, name: str | None = None) -> Any:

@@ -11,7 +11,8 @@ from kroton.errors import UnsupportedError
 from .._declare import Effects, require
 from .._variable import Variable
 from . import _activations as activations
-from ._arrays import constant, pad
+from ._arrays import constant
+from ._arrays import pad as padded
 from ._common import (
     Ints,
     Tensor,
@@ -62,7 +63,7 @@ def _batch_normalization(
     gain = 1 if gamma is None else kt.squeeze(gamma, over)
     shift = 0 if beta is None else kt.squeeze(beta, over)
     if not batch_stat:
-        known = (kt.squeeze(value, over) for value in (mean, variance))
+        known = kt.squeeze(mean, over), kt.squeeze(variance, over)
         return Effects([kt.batch_norm_inference(x, *known, gain, shift, over, eps)], {})
     found = kt.batch_norm(x, gain, shift, over, eps)
     moments = [kt.expand_dims(value, over) for value in (found.mean, found.variance)]
@@ -127,8 +128,11 @@ def fused_convolution(
     constant_value: float = 0,
 ) -> Effects:
     """Padding, convolution, batch normalisation if there is a `mean`, `+ z` and a nonlinearity."""
-    if pad_mode != "constant" or constant_value:
-        x, pad = _padded(x, pad, channel_last, pad_mode, constant_value), (0,) * len(pad)
+    rank = len(stride)
+    if len(pad) == 2 * rank or pad_mode != "constant" or constant_value:
+        widths = pad if len(pad) == 2 * rank else [n for n in pad for _ in range(2)]
+        x = padded.build(x, (*widths, *(0, 0) * channel_last), pad_mode, constant_value)
+        pad = (0,) * rank
     y = convolution.build(x, weight, bias, base_axis, pad, stride, dilation, group, channel_last)
     updates = {}
     if mean is not None:
@@ -137,10 +141,6 @@ def fused_convolution(
             y, beta, gamma, mean, variance, axes, decay_rate, eps, batch_stat, n_outputs=1
         )
     return Effects(_activated(y, z, nonlinearity, *nonlinearity_args), updates)
-
-
-def _padded(x: Tensor, margins: Ints, channel_last: bool, mode: str, fill: float) -> Tensor:
-    return pad.build(x, [n for n in (*margins, *[0] * channel_last) for _ in "ab"], mode, fill)
 
 
 def _completed(

@@ -121,7 +121,7 @@ def channels_back(y: Tensor, channel_last: bool, axis: int = 1) -> Tensor:
 
 
 def straight_through(
-    value: Tensor, x: Tensor, passes: Callable[[Tensor], Tensor] | None = None
+    value: Any, x: Tensor, passes: Callable[[Tensor], Tensor] | None = None
 ) -> Tensor:
     """`value`, whose gradient goes to `x` as it is, wherever `passes(x)` holds."""
     return with_gradient(value, [x], lambda g, y, x: [kt.where(passes(x), g, 0) if passes else g])

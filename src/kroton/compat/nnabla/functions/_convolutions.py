@@ -67,6 +67,9 @@ def convolution(
     channel_last: bool = False,
 ) -> Tensor:
     images, filters = (channels_first(a, channel_last) for a in (_batched(x, base_axis), weight))
+    if any(amount < 0 for amount in pad):
+        images = images[(..., *(slice(-n, n) if n < 0 else slice(None) for n in pad))]
+        pad = [max(amount, 0) for amount in pad]
     y = kt.conv(images, filters, stride=stride, padding=pad, dilation=dilation, groups=group)
     return _finished(y, x, bias, base_axis, channel_last)
 

@@ -125,7 +125,7 @@ def onnx_resize(
             resampling.interpolate_cubic, slope=cubic_coeff_a, inside_only=bool(exclude_outside)
         ),
     }
-    read, outside = chosen(readers, mode, "mode"), kt.constant(False)
+    read, outside = chosen(readers, mode, "mode"), kt.asarray(False)
     for axis, old in enumerate(shape_of(x)):
         scale = scales[axis] if scales else sizes[axis] / old
         if scale != 1:

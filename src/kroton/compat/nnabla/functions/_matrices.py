@@ -81,7 +81,7 @@ def trilu(x: Tensor, k: int = 0, upper: bool = True) -> Tensor:
 @declare("EyeLike")
 def eye_like(x: Tensor, k: int = 0) -> Tensor:
     require(x.ndim == 2, "the input must be a matrix")
-    return kt.eye(*shape_of(x), k=k)
+    return kt.eye(shape_of(x)[0], shape_of(x)[1], k)
 
 
 def _dot(a: Any, b: Any) -> Any:

@@ -25,6 +25,16 @@ def on_spatial_axes(
     return kt.moveaxis(rule(kt.moveaxis(x, -1, -rank - 1)), -rank - 1, -1)
 
 
+def _margins(length: int, size: int, stride: int, pad: int, ignore_border: bool) -> tuple[int, int]:
+    """The padding that gives NNabla's number of windows."""
+    if not ignore_border:
+        # There is a window for every start that is not past the data.
+        return pad, max((length + pad - 1) // stride * stride + size - length - pad, 0)
+    # A window that lacks less than a stride is kept if it is the only one.
+    lacking = size - length - 2 * pad
+    return pad, pad + (lacking if 0 < lacking < stride else 0)
+
+
 def _pooled(
     pool: Callable[..., Tensor],
     x: Tensor,
@@ -37,13 +47,11 @@ def _pooled(
     fits = len(kernel) == len(stride) == len(pad) <= x.ndim - channel_last
     require(fits, "kernel, stride and pad must have one entry for each pooled axis")
 
+    require(min(*kernel, *stride) > 0, "kernel and stride must be positive")
+
     def rule(x: Tensor) -> Tensor:
-        if ignore_border:
-            return pool(x, kernel, stride, pad)
-        # There is a window for every start that is not past the data.
         axes = zip(shape_of(x)[-len(kernel) :], kernel, stride, pad, strict=True)
-        margins = [(p, max((n + p - 1) // s * s + k - n - p, 0)) for n, k, s, p in axes]
-        return pool(x, kernel, stride, margins)
+        return pool(x, kernel, stride, [_margins(*axis, ignore_border) for axis in axes])
 
     return on_spatial_axes(rule, x, len(kernel), channel_last)
 
@@ -78,14 +86,13 @@ def average_pooling(
     including_pad: bool = True,
 ) -> Tensor:
     def pool(x: Tensor, kernel: Ints, stride: Ints, margins: Any) -> Tensor:
-        if including_pad and not ignore_border:
-            # The padding counts, but not what a last window covers beyond it.
-            zeros = [(p, min(p, after)) for p, after in margins]
-            x = kt.pad(x, [(0, 0)] * (x.ndim - len(zeros)) + zeros)
-            margins = [(0, max(after - p, 0)) for p, after in margins]
-        return kt.avg_pool(
-            x, kernel, stride, margins, count_padding=including_pad and ignore_border
-        )
+        if not including_pad or all(before == after for before, after in margins):
+            return kt.avg_pool(x, kernel, stride, margins, count_padding=including_pad)
+        # The padding counts, but not what a last window covers beyond it.
+        zeros = [(p, min(p, after)) for p, after in margins]
+        beyond = [(0, max(after - p, 0)) for p, after in margins]
+        padded = kt.pad(x, [(0, 0)] * (x.ndim - len(zeros)) + zeros)
+        return kt.avg_pool(padded, kernel, stride, beyond, count_padding=False)
 
     return _pooled(pool, x, kernel, stride, ignore_border, pad, channel_last)
 
@@ -107,8 +114,9 @@ def max_pooling_backward(
 
 @declare("GlobalAveragePooling")
 def global_average_pooling(x: Tensor) -> Tensor:
-    require(x.ndim == 4, "the input must have four axes")
-    return kt.mean(x, (2, 3), keepdims=True)
+    """The mean of each channel, always as (batch, channels, 1, 1)."""
+    require(x.ndim >= 2, "the input needs a batch axis and a channel axis")
+    return kt.mean(x, tuple(range(2, x.ndim)))[..., None, None]
 
 
 @declare("Unpooling")

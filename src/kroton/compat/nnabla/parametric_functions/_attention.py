@@ -53,9 +53,8 @@ def multi_head_attention(
         parameter(f"attn_bias_{p}", (1, 1, size), glorot(size, 1, rng)) if add_attn_bias else None
         for p, size in (("k", keys), ("v", values))
     ]
-    return F.multi_head_attention(
-        query, key, value, num_heads, *held, dropout, additive_mask, key_padding_mask
-    )
+    held += [dropout, additive_mask, key_padding_mask]
+    return F.multi_head_attention(query, key, value, num_heads, *held)
 
 
 class _Block(NamedTuple):

@@ -32,17 +32,17 @@ def min_max_quantize(
     fix_parameters: bool = False,
     outputs: Any = None,
 ) -> Any:
-    levels = [
+    first, last = [
         state(name, (1,) * x.ndim, value=level) if isinstance(level, int | float) else level
         for name, level in (("ql_min", ql_min), ("ql_max", ql_max))
     ]
     flags = not (x_min_max and ema), not fix_parameters
-    ends = [
-        get_parameter_or_create(name, levels[0].shape, or_constant(init, value), *flags)
+    low, high = [
+        get_parameter_or_create(name, first.shape, or_constant(init, value), *flags)
         for name, init, value in (("qr_min", qr_min_init, -6), ("qr_max", qr_max_init, 6))
     ]
     options = decay, x_min_max, ema, ste_fine_grained, eps
-    return F.min_max_quantize(x, *ends, *levels, *options, outputs=outputs)
+    return F.min_max_quantize(x, low, high, first, last, *options, outputs=outputs)
 
 
 def _rules(given: Any) -> Any:

@@ -16,14 +16,17 @@ from ._common import (
 )
 
 
-def _shift_and_gain(shape: Ints, inits: Any, fixed: bool, no_scale: bool, no_bias: bool) -> Any:
-    return [
+def _shift_and_gain(
+    shape: Ints, inits: Any, fixed: bool, no_scale: bool, no_bias: bool
+) -> tuple[Any, Any]:
+    beta, gamma = (
         None if absent else learned(name, shape, (inits or {}).get(name), fixed, value)
         for name, absent, value in (("beta", no_bias, 0), ("gamma", no_scale, 1))
-    ]
+    )
+    return beta, gamma
 
 
-def _batch_parameters(inp: Any, axes: Any, inits: Any, *flags: bool) -> Any:
+def _batch_parameters(inp: Any, axes: Any, inits: Any, *flags: bool) -> tuple[Any, Any, Any, Any]:
     shape, inits = statistics_shape(inp.shape, axes), inits or {}
     own = _shift_and_gain(shape, inits, *flags)
     return *own, state("mean", shape, inits.get("mean")), state("var", shape, inits.get("var"), 1)
