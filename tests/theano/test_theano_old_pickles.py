@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from inspect import isfunction
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,7 @@ def test_the_other_attributes_of_a_model(writer):
     assert model["b"].broadcastable == (True, False) and model["x"].name == "x"
     assert_same(model["activation"](model["w"]).eval(), np.tanh(model["w"].get_value()))
     assert_same(model["draw"].eval(), np.array([0.05574946, 0.50196735]), 1e-7)
+    model["mrg"].seed(3)
     assert 0 < model["mrg"].uniform((1,)).eval()[0] < 1
     with pytest.raises(UnsupportedError, match=r"mrg_uniform.*build the model again"):
         model["noise"].eval()
@@ -75,6 +77,12 @@ def test_dump_names_arrays_after_their_variables(tmp_path):
     assert [p.get_value()[0] for p in pkl_utils.load(path)] == [0, 1, 2, 3, 4]
     with pytest.raises(DataError, match="damaged"):
         pkl_utils.load(io.BytesIO(path.read_bytes()[:100]))
+
+
+@pytest.mark.parametrize("module", [T, T.nnet])
+def test_a_model_can_hold_any_function(module):
+    functions = [f for name, f in vars(module).items() if isfunction(f) and name[0] != "_"]
+    assert functions and pickle.loads(pickle.dumps(functions)) == functions
 
 
 def test_strip_pickler_drops_test_values():
