@@ -214,7 +214,7 @@ def test_float32_types_count_as_gpu_types():
     assert x.type == T.fcol
     y = cuda.host_from_gpu(cuda.gpu_from_host(x) * 2)
     assert y.eval({x: cuda.CudaNdarray([[1], [2]])}).tolist() == [[2], [4]]
-    w = pickle.loads(pickle.dumps(cuda.float32_shared_constructor(np.ones(2, "float32"), "w")))
+    w = pickle.loads(pickle.dumps(cuda.shared_constructor(np.ones(2, "float32"), "w")))
     assert (w.name, "Cuda" in str(type(w)), (w + 1).eval().tolist()) == ("w", True, [2, 2])
 
 

@@ -55,6 +55,16 @@ def test_logical_shapes_space_an_image_with_zeros():
     assert_same(op(x, w).eval(), convolve(spaced, w))
 
 
+def test_a_convolution_is_differentiated_by_hand():
+    x, w, top = T.dtensor4(), theano.shared(randn(3, 2, 2, 2)), T.as_tensor(randn(1, 3, 2, 2))
+    y = nnet.conv.conv2d(x, w, (1, 2, 5, 4), (3, 2, 2, 2), subsample=(2, 2))
+    marked = y.owner.op.grad((x, w), (top,))
+    composed = abstract_conv.AbstractConv2d(subsample=(2, 2)).grad((x, w), (top,))
+    found = theano.function([x], [*T.Lop(y, [x, w], top), *marked, *composed])(randn(1, 2, 5, 4))
+    assert_same(found[2:], found[:2] * 2)
+    assert_same(marked[0].eval(), found[0])
+
+
 def test_fractional_upsampling():
     x = randn(1, 1, 1, 4)
     got = abstract_conv.bilinear_upsampling(x, frac_ratio=((1, 1), (6, 4)), use_1D_kernel=False)

@@ -48,7 +48,7 @@ class GpuArrayType(TensorType, metaclass=StandIn):
         GpuArrayType.__init__(self, state["dtype"], state["broadcastable"], None, state.get("name"))
 
 
-TensorType.context_name = None  # type: ignore[misc]
+TensorType.context_name = None  # type: ignore[attr-defined]
 
 
 class GpuArraySharedVariable(TensorSharedVariable):

@@ -58,10 +58,12 @@ class KernelOp(Op):
         self._require_perform()
         return super().__call__(*inputs, **options)
 
-    def make_thunk(self, node: Any, *args: Any, **options: Any) -> Any:
+    def make_thunk(
+        self, node: Any, storage_map: Any, compute_map: Any, no_recycling: Any, impl: Any = None
+    ) -> Any:
         """Keeps CUDA code from the C compiler."""
         self._require_perform()
-        return super().make_thunk(node, *args[:3], impl="py")
+        return super().make_thunk(node, storage_map, compute_map, no_recycling, "py")
 
     def _require_perform(self) -> None:
         if type(self).perform is Op.perform:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...compile.sharedvalue import shared, shared_constructor
+from ...compile import sharedvalue
 from .. import _device
 from . import basic_ops, blas, dnn, nvcc_compiler, opt, type, var
 from .basic_ops import (
@@ -32,6 +32,7 @@ from .var import (
 
 globals().update(basic_ops.CONSTRUCTORS)
 
+shared_constructor = float32_shared_constructor
 cuda_available = cuda_enabled = False
 
 
@@ -60,8 +61,8 @@ def unuse() -> None:
 
 def handle_shared_float32(tf: bool) -> None:
     """Choose whether `theano.shared` makes a `CudaNdarraySharedVariable` of a float32 array."""
-    if tf != (float32_shared_constructor in shared.constructors):  # type: ignore[attr-defined]
-        shared_constructor(float32_shared_constructor, remove=not tf)
+    if tf != (float32_shared_constructor in sharedvalue.shared.constructors):  # type: ignore[attr-defined]
+        sharedvalue.shared_constructor(float32_shared_constructor, remove=not tf)
 
 
 use.device_number = None  # type: ignore[attr-defined]

@@ -92,11 +92,11 @@ class AbstractConv_gradWeights(BaseAbstractConv):
 
 
 class _Planar(BaseAbstractConv):
-    __init__ = functools.partialmethod(BaseAbstractConv.__init__, 2)  # type: ignore[assignment]
+    __init__ = functools.partialmethod(BaseAbstractConv.__init__, 2)
 
 
 class _Solid(BaseAbstractConv):
-    __init__ = functools.partialmethod(BaseAbstractConv.__init__, 3)  # type: ignore[assignment]
+    __init__ = functools.partialmethod(BaseAbstractConv.__init__, 3)
 
 
 class AbstractConv2d(_Planar, AbstractConv):

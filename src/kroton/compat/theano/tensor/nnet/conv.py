@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,17 @@ import kroton.tensor as kt
 from kroton.errors import UnsupportedError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
+from kroton.ops.views import Identity
 from kroton.tensor.arguments import extents
 
+from ..._door import door
 from ._composed import Composed
-from .abstract_conv import AbstractConv2d, get_conv_output_shape
+from .abstract_conv import (
+    AbstractConv2d,
+    AbstractConv_gradInputs,
+    AbstractConv_gradWeights,
+    get_conv_output_shape,
+)
 
 _HINTS = {
     *("bsize", "direction_hint", "imshp", "kshp", "nkern", "openmp", "verbose", "version"),
@@ -38,12 +46,31 @@ def conv2d(
 ) -> Variable:
     logical = {name: kargs.pop(name) for name in _LOGICAL & kargs.keys()}
     require_hints(kargs)
-    shapes = (
-        None if image_shape is None else image_shape[1:],
-        None if filter_shape is None else filter_shape[2:],
-    )
-    op = ConvOp(*shapes, None, None, *subsample, border_mode, **logical)  # type: ignore[call-arg, misc]
-    return op(input, filters)
+    imshp = None if image_shape is None else image_shape[1:]
+    kshp = None if filter_shape is None else filter_shape[2:]
+    dx, dy = subsample
+    return ConvOp(imshp, kshp, None, None, dx, dy, border_mode, **logical)(input, filters)
+
+
+@dataclass(frozen=True)
+class Convolved(Identity):
+    """Marks a result, since Pylearn2 transposes a convolution by calling `y.owner.op.grad`.
+
+    Its images are then no input of the function, so their declared `size` has to serve.
+    """
+
+    size: tuple[int, ...] | None
+    border_mode: str
+    subsample: tuple[int, ...]
+
+    @door
+    def grad(self, inputs: Any, output_grads: Any) -> list[Variable]:
+        (images, filters), (top,) = inputs, output_grads
+        options = (2, None, None, self.border_mode, self.subsample)
+        return [
+            AbstractConv_gradInputs(*options)(filters, top, self.size or extents(images)[2:]),
+            AbstractConv_gradWeights(*options)(images, top, extents(filters)[2:]),
+        ]
 
 
 def _spaced(x: Any, sizes: Any, logical: Any, top_aligned: bool = True) -> Variable:
@@ -86,4 +113,9 @@ class ConvOp(Composed):
     def build(self, inputs: Any, kerns: Any) -> Variable:
         images = _spaced(inputs, self.imshp, self.imshp_logical)
         filters = _spaced(kerns, self.kshp, self.kshp_logical, self.kshp_logical_top_aligned)
-        return AbstractConv2d(None, None, self.output_mode, (self.dx, self.dy))(images, filters)
+        result = AbstractConv2d(None, None, self.output_mode, (self.dx, self.dy))(images, filters)
+        if self.imshp_logical or self.kshp_logical or not isinstance(self.output_mode, str):
+            return result
+        size = (None,) if self.imshp is None else tuple(self.imshp)[-2:]
+        known = all(isinstance(n, numbers.Integral) for n in size)
+        return Convolved(size if known else None, self.output_mode, (self.dx, self.dy))(result)  # type: ignore[arg-type]
