@@ -41,6 +41,9 @@ SHIMS = {
         x[index] += 1
         assert x[half - 1, :half / 2] == 3 and x[[1, 0]].tolist() == [[3, 4], [1, 2]]
         assert {0.5: "kept"}[1 / half] == "kept" and x[[[0], [1]]].shape == (2, 1, 2)
+        def whole():
+            return [Ellipsis]
+        assert x[whole()].shape == (2, 2) and int(np.ones(1)) == float(np.ones((1, 1))) == int("1")
         np.savez("ragged", rows=[[1], [1, 2]])
         assert np.load("ragged.npz")["rows"].tolist() == np.array([[1], [1, 2]]).tolist()
         assert np.vstack(row for row in x).shape == (2, 2) and np.array([1], copy=False) == 1
@@ -67,7 +70,8 @@ SHIMS = {
     "h5py": """
         import h5py, numpy as np
         with h5py.File("model.h5") as file:
-            file.attrs.update(name=b"dense", names=[b"a", b"bc"], text="\\xe9", size=3)
+            file.attrs.update(name=b"dense", names=[b"a", b"bc"], text="\\xe9", size=3, none=[])
+            assert file.attrs["none"].dtype.kind == "S"
             file["w"] = [1]
             assert file.attrs["name"] == b"dense" and file.attrs["names"].dtype == "S2"
             assert (file.attrs["text"], file.attrs["size"], file["w"].value) == ("\\xe9", 3, [1])

@@ -2,5 +2,6 @@
 
 from kroton.random.counter import RandomStream
 from kroton.random.host import NumPyStream
+from kroton.random.pooling import stochastic_pool
 
-__all__ = ["NumPyStream", "RandomStream"]
+__all__ = ["NumPyStream", "RandomStream", "stochastic_pool"]

@@ -21,12 +21,14 @@ class _Scope:
         self.flows: list[tuple[set[str], set[str]]] = []  # What is set, and from what.
         self.subscripts: list[ast.Subscript] = []
 
-    def note(self, node: ast.AST) -> None:
+    def note(self, node: ast.AST, owner: ast.AST) -> None:
         match node:
             case ast.Subscript():
                 self.subscripts.append(node)
             case ast.Assign(targets=targets, value=value):
                 self._flow(ast.Tuple(targets), value)
+            case ast.Return(value=ast.expr() as value):
+                self.flows.append(({f".{getattr(owner, 'name', '')}"}, _sources(value)))
             case ast.For(target=target, iter=value) | ast.comprehension(target=target, iter=value):
                 self._flow(target, value)
             case (
@@ -54,7 +56,7 @@ def restore_array_habits(tree: ast.Module) -> bool:
         tuple[ast.expr, str, str]
     ] = []  # A node, its field, and the helper to wrap that in.
     for node, owner in _with_owners(tree):
-        scopes[owner].note(node)
+        scopes[owner].note(node, owner)
         match node:
             case ast.Call(func=function) if key_of(function).lstrip(".") in REPAIRED:
                 sites.append((node, "func", "lenient"))
@@ -106,6 +108,8 @@ def _sources(expression: ast.AST) -> set[str]:
                 continue
             case ast.Call(func=ast.Name(id="int" | "len" | "range" | "xrange")):
                 continue
+            case ast.Call(func=ast.Name(id=name)):
+                found.add(f".{name}")  # As for a method, this stands for what it returns.
             case ast.Attribute():
                 found.add(key_of(node))
             case ast.Div() | ast.Constant(value=float()):

@@ -132,6 +132,13 @@ def _loaded(function: Any, /, *args: Any, **keywords: Any) -> Any:
     return function(*args, **defaults | keywords)
 
 
+def _number(kind: type, /, *args: Any, **keywords: Any) -> Any:
+    """An array of one element converted, whatever its rank."""
+    if len(args) == 1 and isinstance(args[0], sys.modules["numpy"].ndarray) and args[0].size == 1:
+        args = (args[0].flat[0],)
+    return kind(*args, **keywords)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(_sized, positions) for name, positions in _SIZE_POSITIONS.items()},
     **dict.fromkeys(("array", "asanyarray", "asarray"), _converted),
@@ -139,14 +146,16 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("save", "savez", "savez_compressed"), _saved),
     "load": _loaded,
 }
-REPAIRED = frozenset(_FUNCTIONS)
+REPAIRED = frozenset([*_FUNCTIONS, "complex", "float", "int"])
 
 
 def lenient(function: Any) -> Any:
-    """`function`, taking the arguments that it used to if it is one of NumPy's."""
+    """`function`, taking the arguments that it used to if it is NumPy's or a type of number."""
     np = sys.modules.get("numpy")
+    if np and (function is int or function is float or function is complex):
+        return partial(_number, function)
     name = getattr(function, "__name__", None)
-    if np is None or not isinstance(name, str) or name not in REPAIRED:
+    if np is None or not isinstance(name, str) or name not in _FUNCTIONS:
         return function
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ndarray) and name in _METHOD_SIZE_POSITIONS:

@@ -139,6 +139,8 @@ def _repair_h5py(h5py: Any) -> None:
 
     def read_ascii_as_bytes(attributes: Any, name: str) -> Any:
         value = read(attributes, name)
+        if getattr(value, "shape", None) == (0,) and value.dtype == float:
+            return value.astype("S")  # An empty list of names, whose truth Keras goes on to test.
         text = h5py.check_string_dtype(attributes.get_id(name).dtype)
         if text != ("ascii", None) or isinstance(value, h5py.Empty):
             return value

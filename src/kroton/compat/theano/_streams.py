@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from kroton.graph.shared import SharedVariable
 from kroton.graph.variable import Variable
+from kroton.random import NumPyStream
 from kroton.random.stream import Stream, sizes_of_draw
 from kroton.tensor.arguments import Extent, as_shape, is_number
 
@@ -33,7 +34,8 @@ class Streams(Generic[S]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_stream" not in state:  # Theano pickled it.
             Streams.__init__(self, state.pop("default_instance_seed", None))
-            self.state_updates += [update[:2] for update in state.pop("state_updates", ())]
+            updates = state.pop("state_updates", [])
+            self.state_updates += updates if self._kind is NumPyStream else []
         for name, value in state.items():
             setattr(self, name, value)
 
