@@ -16,7 +16,7 @@ import numpy as np
 LARGEST_RATIO = 13
 
 
-def chain(operations):
+def chain(operations: int) -> np.ndarray:
     """Elementwise operations in an order that never repeats, so few kernels are alike."""
     rng = np.random.default_rng(0)
     x = y = kt.vector("x")
@@ -31,7 +31,7 @@ def chain(operations):
     return kt.function([x], y)(np.ones(100, "float32"))
 
 
-def layers(depth):
+def layers(depth: int) -> np.ndarray:
     """A residual network of layers of differing widths, with its gradients and updates."""
     rng = np.random.default_rng(0)
     x = h = kt.matrix("x")
@@ -51,7 +51,7 @@ def layers(depth):
 GRAPHS = {"chain": (chain, 2000), "layers": (layers, 30)}
 
 
-def measure(name, size):
+def measure(name: str, size: int) -> float:
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, __file__, "--one", name, str(size)]
         return float(
@@ -59,7 +59,7 @@ def measure(name, size):
         )
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="the quickest counts")
     parser.add_argument("--one", nargs=2, metavar=("GRAPH", "SIZE"), help=argparse.SUPPRESS)

@@ -16,7 +16,7 @@ import kroton as kt
 from fuzz_oracle import assert_right
 from kroton.errors import BoundsError, ShapeError
 from kroton.graph.evaluation import evaluate
-from random_graphs import Program, eager_threads
+from random_graphs import Program, eager_threads, eager_winograd
 
 BATCH = 50
 
@@ -54,6 +54,7 @@ def compare(seed):
     settings = {
         "num_threads": rng.choice([1, 2, 5, 16]),
         "vectors": rng.choice(["avx512", "avx2", "neon"]),
+        "winograd": rng.random() < 0.4,
         "check_memory": rng.choice(["off", "off", "end", "start"]),
     }
     try:
@@ -62,7 +63,8 @@ def compare(seed):
     except ShapeError:  # A window is larger than a shared variable, say.
         return compare(seed + (1 << 40))
     inputs = [item.x for item in program.inputs]
-    with kt.config.change(**settings), eager_threads() if rng.random() < 0.7 else nullcontext():
+    eager = eager_threads() if rng.random() < 0.7 else nullcontext()
+    with kt.config.change(**settings), eager, eager_winograd():
         native = kt.function(inputs, outputs, updates=updates, on_unused_input="ignore")
         for _ in range(2):
             check_call(native, program.arguments(), list(updates))

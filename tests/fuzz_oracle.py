@@ -12,11 +12,12 @@ from unittest import mock
 
 import numpy as np
 
+from kroton import config
 from kroton.graph.op import Primitive
 from kroton.graph.types import FLOATS
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, Softmax
-from kroton.ops.contraction import Contraction
+from kroton.ops.contraction import Contraction, Conv
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import exp, sigmoid
 from kroton.ops.promotion import Cast
@@ -25,20 +26,7 @@ from kroton.ops.window import Unwindow
 
 ULPS, SPREADS = 4, 4
 WIDER = {"float32": np.float64, "float64": np.longdouble}
-EXACT = set(
-    [
-        "where",
-        "maximum",
-        "minimum",
-        "negative",
-        "absolute",
-        "sign",
-        "floor",
-        "ceil",
-        "trunc",
-        "rint",
-    ]
-)
+EXACT = {"where", "maximum", "minimum", "negative", "absolute", "sign", "floor", "ceil", "rint"}
 SUMS = (Sum, Contraction, Unwindow)
 COMBINING = (*SUMS, Product, CumSum, CumProd, Recurrence, Softmax, LogSoftmax, LogSumExp, Normalize)
 
@@ -79,6 +67,15 @@ class Rounding:
             risky = np.isinf(op.reference(*finite, *sizes))
         return np.where(risky, self.rng.choice([np.nan, np.inf, -np.inf, 0]), result)
 
+    def smeared(self, op, result, tensors, sizes, dtype):
+        """Winograd's error scales with all of a patch, and a NaN or an overflow spreads over it."""
+        if op.groups > 1 or op.dilations != (1, 1) or not result.size:
+            return result
+        terms = op.reference(*(np.full_like(x, np.abs(x).max(initial=0)) for x in tensors), *sizes)
+        if self.doubts and not terms.max() < np.finfo(dtype).max / 1000:
+            return np.full_like(result, self.rng.choice([np.nan, np.inf, 0]))
+        return self.shaken(result, dtype, least=np.nan_to_num(terms.max(), posinf=0))
+
     def normalised(self, op, dtype, x, gain, shift, epsilon):
         """Unlike the reference, this rounds the mean, and lets the variance overflow."""
         count = x.dtype.type(np.prod([x.shape[axis] for axis in op.axes]))
@@ -115,6 +112,8 @@ class Rounding:
         result = self.held(result, dtype)
         if noisy and isinstance(op, (*SUMS, Product)):
             result = self.held(self.reordered(op, result, tensors, sizes, dtype), dtype)
+        if noisy and config.winograd and isinstance(op, Conv) and len(op.strides) == 2:
+            result = self.smeared(op, result, tensors, sizes, dtype)
         rounds = isinstance(op, Cast) or (isinstance(op, Elemwise) and op.scalar.name not in EXACT)
         if noisy and (combines or rounds):
             result = self.shaken(result, dtype, least=isinstance(op, LogSoftmax | LogSumExp))

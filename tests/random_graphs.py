@@ -417,3 +417,8 @@ def eager_threads():
     for patch in patches:
         stack.enter_context(patch)
     return stack
+
+
+def eager_winograd():
+    """Use Winograd's method wherever it can run."""
+    return mock.patch("kroton.backends.cpu.winograd._WORTHWHILE", np.inf)

@@ -141,3 +141,35 @@ def test_a_requirement_on_a_tensor_known_to_be_empty_is_still_checked(backend):
     assert f(1.0).shape == (0, 3)
     with pytest.raises(kt.errors.CheckError):
         f(-1.0)
+
+
+@pytest.mark.parametrize("vectors", ["avx512", "avx2", "neon"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products_planned_for_one_row(vectors, transposed):
+    a, b = kt.matrix(dtype="float64"), kt.matrix(dtype="float64")
+    with kt.config.change(vectors=vectors, check_memory="end", num_threads=3):
+        f = kt.function([a, b], a[:, ::-1] @ (b.T if transposed else b))
+    for m, k, n in [(1, 150, 300), (3, 7, 1), (2, 0, 5), (1, 5000, 19), (9, 33, 70), (1, 1, 4)]:
+        left, right = randn(m, k), randn(k, n)
+        assert_same(f(left, right.T if transposed else right), left[:, ::-1] @ right)
+
+
+@pytest.mark.parametrize(("rank", "stride"), [(1, 1), (2, 1), (2, 2), (3, 1)])
+@pytest.mark.parametrize("channels", [2, 8, 37])
+def test_depthwise_convolutions(channels, rank, stride):
+    images, w = randn(3, channels, *[7] * rank), kt.shared(randn(channels, 1, *[3] * rank))
+    x = kt.placeholder(shape=(None,) * images.ndim, dtype="float64")
+    y = kt.conv(x, w, stride=stride, padding=1, groups=channels)
+    outputs = [y, *kt.grad(kt.sin(y).sum(), [x, w])]
+    with kt.config.change(check_memory="end", num_threads=3), eager_threads():
+        found = kt.function([x], outputs)(images)
+    assert_same(found, kt.function([x], outputs, backend="reference")(images))
+
+
+def test_half_precision_runs_on_the_host(backend):
+    x, w = kt.matrix(dtype="float16"), kt.shared(np.eye(2, dtype="float16"))
+    last, _ = kt.scan(lambda h, row: (h + row, None), x[0], x @ w)
+    cost = kt.ifelse(x.sum() > 0, last, -last).sum()
+    step = kt.function([x], [cost, cost.astype("float32") * 2], updates={w: w - kt.grad(cost, w)})
+    assert step(np.ones((3, 2), "float16")) == [8, 16]
+    assert w.get_value().tolist() == [[-2, -3], [-3, -2]]

@@ -66,7 +66,8 @@ def test_the_same_seed_and_thread_count_give_the_same_bits(threads):
         import hashlib, numpy as np, kroton as kt
         rng, stream = np.random.default_rng(0), kt.RandomStream(0)
         shapes = [(32, 8, 3, 3), (32, 32), (50, 32)]
-        filters, w, table = weights = [kt.shared(rng.normal(size=s).astype("f") / 9) for s in shapes]
+        weights = [kt.shared(rng.normal(size=s).astype("f") / 9) for s in shapes]
+        filters, w, table = weights
         x, ids = kt.placeholder(shape=(None,) * 4), kt.vector(dtype="int64")
         maps = kt.conv(x + stream.normal(x.shape), filters)
         rows = kt.relu(maps - maps.mean((0, 2, 3), keepdims=True)).mean((2, 3)) + table[ids]

@@ -62,13 +62,13 @@ def _choice(*options: str) -> _Setting[str]:
     return _Setting(parse, lambda: options[0])
 
 
-def _switch() -> _Setting[bool]:
+def _switch(default: bool = False) -> _Setting[bool]:
     def parse(value: Any) -> bool:
         if str(value).lower() not in ("1", "true", "on", "0", "false", "off"):
             raise ValueError("use on or off")
         return str(value).lower() in ("1", "true", "on")
 
-    return _Setting(parse, lambda: False)
+    return _Setting(parse, lambda: default)
 
 
 def _megabytes(value: Any) -> int:
@@ -104,6 +104,7 @@ class Config:
     num_threads = _Setting(_thread_count, usable_cores)
     cache_dir = _Setting(_directory, lambda: platformdirs.user_cache_path("kroton"))
     cache_size = _Setting(_megabytes, lambda: 512)
+    winograd = _switch(True)
     profile = _switch()
     nan_guard = _switch()
     check_memory = _choice("off", "end", "start")

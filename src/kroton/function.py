@@ -75,7 +75,12 @@ class Function(Callable):
         self._signature, self._debugging = signature, (nan_guard, profile)
         faults = _faults(config.nan_guard if nan_guard is None else nan_guard)
         self._options = Options(
-            config.num_threads, config.vectors, config.check_memory, rewrite, faults
+            config.num_threads,
+            config.vectors,
+            config.winograd,
+            config.check_memory,
+            rewrite,
+            faults,
         )
         self.profile: Profile | None = None
         if profile or (profile is None and config.profile):

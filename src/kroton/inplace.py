@@ -14,8 +14,8 @@ from kroton.errors import ArgumentError, GraphTypeError
 from kroton.function import Function
 from kroton.graph.computation import Computation
 from kroton.graph.dialect import native
-from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable
+from kroton.kernel.expr import NATIVE_DTYPES
 from kroton.ops.broadcast import broadcast_like
 from kroton.ops.promotion import cast
 from kroton.signature import make_signature
@@ -74,7 +74,7 @@ def in_place(
     """
     writes, positions = writes or {}, {x: i for i, x in enumerate(inputs)}
     for x in writes:
-        if x not in positions or x.dtype in COMPLEXES:
+        if x not in positions or x.dtype not in NATIVE_DTYPES:
             raise GraphTypeError(
                 f"cannot write to {x!r}: it must be a real tensor among the inputs"
             )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 class Options(NamedTuple):
     threads: int
     vectors: str
+    winograd: bool
     check_memory: str
     rewrite: bool
     faults: tuple[str, ...]  # What the NaN guard looks for.

@@ -10,7 +10,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from kroton.graph.sizes import Size
+from kroton.graph.types import DISCRETE, FLOATS
 
+NATIVE_DTYPES = frozenset([*DISCRETE, *FLOATS])  # The others are computed on the host.
 PREDICATES = frozenset(
     ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "isinf"]
 )

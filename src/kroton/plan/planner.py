@@ -10,9 +10,9 @@ from kroton.graph import sizes as sz
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.scopes import Boundary, Current, Exit, Final, Loop, Stack, narrowed
 from kroton.graph.sizes import Size
-from kroton.graph.types import COMPLEXES, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
-from kroton.kernel.expr import Buffer
+from kroton.kernel.expr import NATIVE_DTYPES, Buffer
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
 from kroton.ops.elemwise import Elemwise
@@ -39,7 +39,7 @@ class Target(Protocol):
 
 
 def _lives_in_python(x: Variable) -> bool:
-    return not isinstance(x.type, TensorType) or x.dtype in COMPLEXES
+    return not isinstance(x.type, TensorType) or x.dtype not in NATIVE_DTYPES
 
 
 def _is_native(node: Apply) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from kroton.graph.traversal import ancestors
-from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Apply, Variable
+from kroton.kernel.expr import NATIVE_DTYPES
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import copy_node
 from kroton.ops.views import with_pattern
@@ -24,7 +24,7 @@ class Branch:
 
 
 def is_lazy(node: Apply) -> bool:
-    return isinstance(node.op, IfElse) and node.outputs[0].dtype not in COMPLEXES
+    return isinstance(node.op, IfElse) and node.outputs[0].dtype in NATIVE_DTYPES
 
 
 def _common(a: Branch | None, b: Branch | None) -> Branch | None:

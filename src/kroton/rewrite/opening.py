@@ -12,8 +12,9 @@ from kroton.graph.dialect import building_in
 from kroton.graph.op import Op
 from kroton.graph.scopes import Loop
 from kroton.graph.traversal import ancestors
-from kroton.graph.types import COMPLEXES, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Variable, attributed_to, new_tensor
+from kroton.kernel.expr import NATIVE_DTYPES
 from kroton.ops.cloning import blank_like, copy_node
 from kroton.ops.loop import NextState, Row
 from kroton.ops.views import with_pattern
@@ -61,9 +62,9 @@ def _fitted(x: Variable, like: Variable) -> Variable:
 
 
 def _can_open(op: Scan) -> bool:
-    """Complex numbers live in Python, so a loop that carries or stacks them runs there."""
+    """Complex numbers and float16 live in Python, so a loop that carries or stacks them runs there."""
     kept = [*filter(_is_tensor, op.body.carries), *op.ys]
-    return all(_is_tensor(x) and x.dtype not in COMPLEXES for x in kept)
+    return all(_is_tensor(x) and x.dtype in NATIVE_DTYPES for x in kept)
 
 
 class _Opener:

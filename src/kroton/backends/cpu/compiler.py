@@ -56,7 +56,11 @@ class Compiler:
             return int(example(size))  # type: ignore[arg-type]
 
         with self._phase("planning"):
-            return graph, make_plan(graph, CpuTarget(options.threads), estimate), estimate
+            return (
+                graph,
+                make_plan(graph, CpuTarget(options.threads, options.winograd), estimate),
+                estimate,
+            )
 
     def compile(self, arguments: Sequence[Any]) -> Program:
         graph, plan, estimate = self.plan(arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kroton.backends.cpu.emitter import Pointer, Value
@@ -11,6 +12,15 @@ from kroton.backends.cpu.machine import Vectors
 from kroton.plan.steps import Step, View
 
 LEAST_ROWS = 96  # Packing B costs about as much as a few rows of the product.
+CONV_LABELS = {"result": "conv", "images": "conv image gradient", "filters": "conv filter gradient"}
+
+
+def channels_last(ndim: int) -> tuple[int, ...]:
+    return (0, *range(2, ndim), 1)
+
+
+def filters_last(ndim: int) -> tuple[int, ...]:
+    return (*range(1, ndim), 0)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -23,10 +33,12 @@ class ContractionStep(Step):
 class Driver(KernelEmitter):
     """Writes a kernel that fills tables of offsets and calls the GEMM routine on them."""
 
-    def __init__(self, dtype: str, vectors: Vectors) -> None:
+    def __init__(
+        self, dtype: str, vectors: Vectors, routine: Callable[..., str] = gemm_text
+    ) -> None:
         super().__init__()
         self.dtype = dtype
-        self._gemm = self.argument(Routine(gemm_text(dtype, vectors)))
+        self.routine = self.argument(Routine(routine(dtype, vectors)))
         self._packed = self.address(SCRATCH, "uint8")
         self._free = self._packed + PACKED_BYTES
 
@@ -58,4 +70,6 @@ class Driver(KernelEmitter):
         mode: int = PACK_AND_MULTIPLY,
     ) -> None:
         """See `gemm.Operands`."""
-        self.run_address(self._gemm, [*sizes, *a, *b, *c, accumulate, packed or self._packed, mode])
+        self.run_address(
+            self.routine, [*sizes, *a, *b, *c, accumulate, packed or self._packed, mode]
+        )

@@ -10,11 +10,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from kroton.backends.cpu.contraction import LEAST_ROWS, ContractionStep, Driver
+from kroton.backends.cpu.contraction import (
+    CONV_LABELS,
+    LEAST_ROWS,
+    ContractionStep,
+    Driver,
+    channels_last,
+    filters_last,
+)
 from kroton.backends.cpu.emitter import Cell, Pointer, Value
-from kroton.backends.cpu.gemm import PACKED_BYTES, ceiling
+from kroton.backends.cpu.gemm import PACKED_BYTES, ceiling, gemm_text
 from kroton.backends.cpu.kernel import Kernel
 from kroton.backends.cpu.machine import Vectors
+from kroton.backends.cpu.thin import lanewise_text
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
@@ -25,21 +33,23 @@ from kroton.plan.steps import Split, View
 _LEAST_PIXELS = 2 * LEAST_ROWS
 _FEWEST_GATHERED_CHANNELS = 8
 _MOST_WASTE = 1.3  # Of the products that a gathered gradient spends on padding.
-_LABELS = {"result": "conv", "images": "conv image gradient", "filters": "conv filter gradient"}
-
-
-def channels_last(ndim: int) -> tuple[int, ...]:
-    return (0, *range(2, ndim), 1)
 
 
 def _padded(g: Geometry) -> list:
     return [sum(parts[1:], parts[0]) for parts in zip(g.image, g.before, g.after, strict=True)]
 
 
+def _is_depthwise(op: Conv, g: Geometry) -> bool:
+    """Then one call does all the groups, each in its own lane."""
+    return op.groups > 1 and g.filters == op.groups == g.channels
+
+
 class _ConvDriver(Driver):
     def __init__(self, step: ConvStep, vectors: Vectors) -> None:
-        super().__init__(step.images.buffer.dtype, vectors)
         op, known = step.op, step.geometry
+        self.is_depthwise = _is_depthwise(op, known)
+        routine = lanewise_text if self.is_depthwise else gemm_text
+        super().__init__(step.images.buffer.dtype, vectors, routine)
         self.images, self.filters, self.result = map(
             self.start_of, (step.images, step.filters, step.result)
         )
@@ -55,6 +65,7 @@ class _ConvDriver(Driver):
             g.channels // self.groups,
             g.filters // self.groups,
         )
+        self.calls = self.constant(1) if self.is_depthwise else self.groups
         self.is_padded, self.padded = step.is_padded, _padded(g)
         self.pitches = self._pitches(self.padded)
         self.row_pixels = self.argument(sz.product(known.result[1:]))
@@ -155,9 +166,9 @@ class _ConvDriver(Driver):
         self.fill_taps(taps, lambda tap, c: c * self.taps + (last - tap if flipped else tap))
         result = self.result + self.begin * self.row_pixels * g.filters
         self.fill(spare, count, g.filters)
-        with self.loop(0, self.groups) as group:
+        with self.loop(0, self.calls) as group:
             self.gemm(
-                (count, self.group_filters, self.depth),
+                (count, g.filters // self.calls, self.depth),
                 (images + group * self.group_channels, pixels, taps),
                 (self.filters + group * self.group_filters, g.filters, 1),
                 (result + group * self.group_filters, spare),
@@ -171,9 +182,9 @@ class _ConvDriver(Driver):
         self.fill_taps(taps, lambda tap, c: tap * self.group_channels + c)
         with self.grid([self.taps, self.group_channels]) as (tap, c):
             (spare + (tap * self.group_channels + c)).store((c * self.taps + tap) * g.filters)
-        with self.loop(0, self.groups) as group:
+        with self.loop(0, self.calls) as group:
             self.gemm(
-                (self.depth, self.group_filters, count),
+                (self.depth, g.filters // self.calls, count),
                 (images + group * self.group_channels, taps, pixels),
                 (result + group * self.group_filters, g.filters, 1),
                 (self.filters + group * self.group_filters, spare),
@@ -199,7 +210,7 @@ class _ConvDriver(Driver):
             pixels, rows, filters = self.table(most), self.table(most), self.table(g.filters)
             self.fill(filters, self.group_filters, self.constant(1))
             images = self.cleared_rows(first, last)
-            run = self.group_channels * g.kernel[-1] if whole_runs else self.group_channels
+            run = self.group_channels * g.kernel[-1] if whole_runs else g.channels // self.calls
             runs_done = Cell(self.constant(0))
             with self.loop(0, g.kernel[0]) as down:
                 shift = down * self.dilations[0]
@@ -211,7 +222,7 @@ class _ConvDriver(Driver):
                     corner = images + self.dot([down, *tap], self.dilations, self.pitches)
                     weights = self.filters + runs_done.get() * run
                     runs_done.set(runs_done.get() + 1)
-                    with self.loop(0, self.groups) as group:
+                    with self.loop(0, self.calls) as group:
                         self.gemm(
                             (count, run, self.group_filters),
                             (result + group * self.group_filters, rows, filters),
@@ -290,7 +301,7 @@ def _add_step(
         splits={rows: Split({by_rows.buffer: pitch} if alone else {}, least_tile=least)},
         work=products // 2,
         flops=2 * products,
-        label=_LABELS["images" if flipped else op.role],
+        label=CONV_LABELS["images" if flipped else op.role],
         op=op,
         geometry=g,
         images=images,
@@ -305,7 +316,8 @@ def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
     """The forward convolution that gives the images' gradient, if there is one that pays."""
     spans = op.spans(g.kernel)
     before, after = ([n - 1 - p for n, p in zip(spans, side, strict=True)] for side in g[-2:])
-    if op.groups > 1 or max(op.strides) > 1 or not all(map(sz.is_nonnegative, before + after)):
+    grouped = op.groups > 1 and not _is_depthwise(op, g)
+    if grouped or max(op.strides) > 1 or not all(map(sz.is_nonnegative, before + after)):
         return None
     wasteful = nests.estimate(sz.product(g.image)) > _MOST_WASTE * nests.estimate(
         sz.product(g.result)
@@ -317,21 +329,18 @@ def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
     )
 
 
-def add_conv(
-    nests: Nests, op: Conv, g: Geometry, weights: Variable, a: View, b: View, out: View
-) -> None:
-    taps = range(2, len(out.sizes))
-    filters_last = (1, *taps, 0)
+def add_direct(nests: Nests, op: Conv, g: Geometry, weights: Variable, views: list[View]) -> None:
+    """`views` are the two operands and the output, which in the filters role is a partial one."""
+    a, b, out = views
     if op.role == "result":
-        _add_step(nests, op, g, a, nests.arranged(weights, b, filters_last), out)
+        _add_step(nests, op, g, a, nests.arranged(weights, b, filters_last(len(b.sizes))), out)
     elif op.role == "filters":
-        partial = nests.partial(out.buffer.dtype, out.sizes, filters_last)
-        _add_step(nests, op, g, a, partial, b)
-        nests.combine(partial, filters_last, "add", out)
-    elif forward := _as_forward(nests, op, g):
-        swapped = nests.arranged(weights, b, channels_last(len(out.sizes))).transposed(
-            (1, 0, *taps)
-        )
-        _add_step(nests, replace(op, role="result"), forward, a, swapped, out, True)
+        _add_step(nests, op, g, a, out, b)
     else:
-        _add_step(nests, op, g, out, nests.arranged(weights, b, channels_last(len(out.sizes))), a)
+        order = filters_last if _is_depthwise(op, g) else channels_last
+        filters = nests.arranged(weights, b, order(len(b.sizes)))
+        if forward := _as_forward(nests, op, g):
+            swapped = filters.transposed((1, 0, *range(2, len(b.sizes))))
+            _add_step(nests, replace(op, role="result"), forward, a, swapped, out, True)
+        else:
+            _add_step(nests, op, g, out, filters, a)

@@ -274,6 +274,10 @@ class Pointer:
         name = e.assign(f"getelementptr {type_name(self._stored)}, {self}, {offset}")
         return Pointer(e, self.dtype, name, max(self.lanes, offset.lanes))
 
+    def where(self, condition: Value, otherwise: Pointer) -> Pointer:
+        name = self.emitter.assign(f"select {condition}, {self}, {otherwise}")
+        return Pointer(self.emitter, self.dtype, name)
+
     def to(self, dtype: str) -> Pointer:
         return Pointer(self.emitter, dtype, self.name, self.lanes)
 

@@ -42,33 +42,47 @@ class Operands(NamedTuple):
     mode: Value
 
 
+def operands_of(e: Emitter, dtype: str) -> Operands:
+    kinds = dict.fromkeys(["a", "b", "c", "packed"], dtype)
+    kinds.update(dict.fromkeys(["a_rows", "a_depth", "c_rows"], "int64"))
+    named = zip(Operands._fields, e.parameters, strict=True)
+    return Operands(*(e.pointer(p, kinds[n]) if n in kinds else p for n, p in named))  # type: ignore[arg-type]
+
+
 def ceiling(top: Value, bottom: Value | int) -> Value:
     return (top + bottom - 1) // bottom
+
+
+def panel_width(dtype: str, vectors: Vectors) -> int:
+    return (4 if vectors.registers >= 32 else 2) * vectors.lanes(dtype)
 
 
 class _Gemm:
     def __init__(self, dtype: str, vectors: Vectors) -> None:
         self.e = e = Emitter(len(Operands._fields))
         self.dtype, self.lanes = dtype, vectors.lanes(dtype)
-        self.widest = 4 if vectors.registers >= 32 else 2
-        self.panel = self.widest * self.lanes
+        self.panel = panel_width(dtype, vectors)
+        self.widest = self.panel // self.lanes
         self.deepest = max(_PANEL_BYTES // (self.widest * vectors.width), _SHALLOWEST_BLOCK)
-        kinds = dict.fromkeys(["a", "b", "c", "packed"], dtype)
-        kinds.update(dict.fromkeys(["a_rows", "a_depth", "c_rows"], "int64"))
-        named = zip(Operands._fields, e.parameters, strict=True)
-        self.o = Operands(*(e.pointer(p, kinds[n]) if n in kinds else p for n, p in named))  # type: ignore[arg-type]
+        self.o = operands_of(e, dtype)
         self.spilled = e.array(dtype, _NARROW_TILE_ROWS * self.panel)
 
     def text(self) -> str:
         e, o = self.e, self.o
         some_depth = o.depth.maximum(1)  # A product of no terms still writes its zeros.
-        block_depth = ceiling(some_depth, ceiling(some_depth, self.deepest))
-        block_panels = e.constant(PACKED_BYTES * 8 // BITS[self.dtype] // self.panel) // block_depth
-        panels = ceiling(o.columns, self.panel).maximum(1)
-        block_columns = ceiling(panels, ceiling(panels, block_panels)) * self.panel
         once, whole = o.mode.equals(PACK), o.mode.differs(PACK_AND_MULTIPLY)
-        block_columns = whole.select(o.columns.maximum(1), block_columns)
-        block_depth = once.select(some_depth, block_depth)
+        depths, widths = Cell(some_depth), Cell(o.columns.maximum(1))
+        with e.when(~once & (some_depth > self.deepest)):  # Small products skip the divisions.
+            depths.set(ceiling(some_depth, ceiling(some_depth, self.deepest)))
+        room, panels = (
+            PACKED_BYTES * 8 // BITS[self.dtype] // self.panel,
+            ceiling(o.columns, self.panel),
+        )
+        with e.when(~whole & (panels * depths.get() > room)):
+            widths.set(
+                ceiling(panels, ceiling(panels, e.constant(room) // depths.get())) * self.panel
+            )
+        block_depth, block_columns = depths.get(), widths.get()
         with e.when(o.rows > 0), e.loop(0, o.columns, block_columns) as j0:
             columns = (o.columns - j0).minimum(block_columns)
             with e.loop(0, some_depth, block_depth) as d0:

@@ -8,8 +8,9 @@ from typing import Literal
 from kroton.backends.cpu.contraction import LEAST_ROWS, ContractionStep, Driver
 from kroton.backends.cpu.emitter import Pointer, Value
 from kroton.backends.cpu.gemm import MULTIPLY, PACK, PACKED_BYTES, TILE_ROWS, WIDEST_PANEL
-from kroton.backends.cpu.kernel import Kernel
+from kroton.backends.cpu.kernel import Kernel, Routine
 from kroton.backends.cpu.machine import Vectors
+from kroton.backends.cpu.thin import row_by_row_text
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
@@ -19,6 +20,7 @@ from kroton.plan.steps import UNSPLIT, Split, View
 
 _ROWS_AT_ONCE, _DEPTH_AT_ONCE = 240, 4096
 _FEWEST_ROWS_ALONE = 8  # For a thread to stream all of a packed B for.
+_THIN_ROWS = 3
 _LARGEST_PARTIAL = 128 * 128
 
 By = Literal["rows", "columns", "depth"]
@@ -31,6 +33,7 @@ class MatMulStep(ContractionStep):
     out: View
     by: By
     is_packed: bool = False  # `b` is the result of a `PackStep`.
+    is_thin: bool = False  # It is likely to have very few rows.
 
     def scratch_bytes(self, tile: Size) -> Size:
         return PACKED_BYTES + 8 * (2 * _ROWS_AT_ONCE + _DEPTH_AT_ONCE)
@@ -48,6 +51,10 @@ class MatMulStep(ContractionStep):
         e.fill(tables[1], k.minimum(_DEPTH_AT_ONCE), a_depth)
         e.fill(tables[2], m.minimum(_ROWS_AT_ONCE), c_row)
         zero = e.constant(0)
+        if self.is_thin:
+            streams = (m <= _THIN_ROWS) & (b_depth.equals(1) | b_column.equals(1))
+            thin = e.argument(Routine(row_by_row_text(e.dtype, vectors)))
+            e.routine = streams.select(thin, e.routine)
 
         def product(matrices: list[Pointer], share: tuple[Value, Value]) -> None:
             a, b, c = matrices
@@ -142,6 +149,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> No
     work = sz.product(out.sizes) * (depth // 2 + 1)
     shallow = isinstance(depth, int) and depth <= _DEPTH_AT_ONCE
     is_packed = right.ndim == 2 and shallow and nests.places[right].loop is not nests.place.loop
+    is_thin = nests.estimate(out.sizes[-2]) <= _THIN_ROWS and not is_packed
     b = _packed(nests, right, b) if is_packed else b
     by = _choose(nests, out, depth, work, is_packed)
     target = nests.partial(out.buffer.dtype, out.sizes) if by == "depth" else out
@@ -156,7 +164,8 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> No
         if is_small(work):
             splits = {UNSPLIT: Split({}), **splits}
     elif by == "columns":
-        splits = {out.sizes[-1]: Split({}, least_tile=2 * WIDEST_PANEL, grain=WIDEST_PANEL)}
+        tile = (32 if is_thin else 2) * WIDEST_PANEL
+        splits = {out.sizes[-1]: Split({}, least_tile=tile, grain=WIDEST_PANEL)}
     else:
         splits = {depth: Split({}, least_tile=4 * LEAST_ROWS)}
     reads, writes = [a.buffer, b.buffer], [target.buffer]
@@ -173,6 +182,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> No
             out=target,
             by=by,
             is_packed=is_packed,
+            is_thin=is_thin,
         )
     )
     if by == "depth":

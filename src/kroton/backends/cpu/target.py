@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kroton.backends.cpu.conv import add_conv, channels_last
+from kroton.backends.cpu.contraction import channels_last, filters_last
+from kroton.backends.cpu.conv import add_direct
 from kroton.backends.cpu.matmul import add_matmul
+from kroton.backends.cpu.winograd import add_winograd, choose_toom
 from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv
@@ -18,6 +20,7 @@ from kroton.plan.steps import View
 @dataclass
 class CpuTarget:
     threads: int
+    winograd: bool
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
         op, plain = x.producer, tuple(range(x.ndim))
@@ -30,8 +33,15 @@ class CpuTarget:
 
     def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
         op = x.producer
-        if isinstance(op, Conv):
-            geometry = op.geometry(Needs(), a.sizes, b.sizes, nests.arguments(x)[2:])
-            add_conv(nests, op, geometry, x.operands[1], a, b, out)
-        else:
+        if not isinstance(op, Conv):
             add_matmul(nests, x.operands[1], a, b, out)
+            return
+        g = op.geometry(Needs(), a.sizes, b.sizes, nests.arguments(x)[2:])
+        order = filters_last(x.ndim)
+        target = nests.partial(x.dtype, x.sizes, order) if op.role == "filters" else out
+        if self.winograd and (toom := choose_toom(nests, op, g)):
+            add_winograd(nests, op, g, toom, x.operands[1], [a, b, target])
+        else:
+            add_direct(nests, op, g, x.operands[1], [a, b, target])
+        if target is not out:
+            nests.combine(target, order, "add", out)

@@ -1,0 +1,197 @@
+"""Decide where Winograd's minimal filtering pays, and add its steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kroton.backends.cpu.contraction import (
+    CONV_LABELS,
+    ContractionStep,
+    channels_last,
+    filters_last,
+)
+from kroton.backends.cpu.gemm import PACKED_BYTES, TILE_ROWS, WIDEST_PANEL
+from kroton.backends.cpu.kernel import Kernel
+from kroton.backends.cpu.machine import Vectors
+from kroton.backends.cpu.toom import POINTS, Toom
+from kroton.backends.cpu.winograd_kernel import (
+    SLACK,
+    FilterEmitter,
+    PatchEmitter,
+    Phases,
+    scratch_elements,
+)
+from kroton.graph import sizes as sz
+from kroton.graph.sizes import Size
+from kroton.graph.variable import Variable
+from kroton.ops.contraction import Conv, Geometry
+from kroton.plan.nests import Nests
+from kroton.plan.steps import Split, View
+
+# Costs count multiply-adds of the direct method.
+_WORTHWHILE = 0.85  # Of the direct cost.
+_SETTING_UP = 500_000
+_PER_CHANNEL = 5  # To transform one channel of one point of a patch.
+_PER_WEIGHT = 30  # To transform one point of a filter.
+_FETCHING = 0.25  # Of a product whose filters are too large to stay in L2.
+_BLOCK_BYTES = 256 << 10  # Of the planes, which stay in L2.
+_FEWEST_PATCHES = {"result": 24, "images": 24, "filters": 66}
+_MOST_PATCHES = 96
+
+
+@dataclass(eq=False, kw_only=True)
+class FilterStep(ContractionStep):
+    toom: Toom
+    filters: View
+    images: Phases
+    packed: View
+    backwards: bool
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        return PACKED_BYTES
+
+    def kernel(self, vectors: Vectors, split: bool) -> Kernel:
+        e = FilterEmitter(self.packed.buffer.dtype, self.toom, vectors)
+        e.emit(self.filters, self.images, self.packed, self.backwards)
+        return e.finish()
+
+
+@dataclass(eq=False, kw_only=True)
+class PatchStep(ContractionStep):
+    """`filters` are what a `FilterStep` made or, in the filters role, a partial result."""
+
+    role: str
+    toom: Toom
+    source: Phases
+    owned: Phases
+    filters: View
+    block: int
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        depth = self.source.stride * self.source.run
+        totals = depth * self.owned.padded + SLACK if self.role == "filters" else 0
+        elements = scratch_elements(self.toom, self.source, self.owned, self.block, totals)
+        offsets = 2 * (depth + self.block) + 4 * tile + 32
+        return PACKED_BYTES + 8 * offsets + self.filters.buffer.itemsize * elements
+
+    def kernel(self, vectors: Vectors, split: bool) -> Kernel:
+        e = PatchEmitter(self.toom, self.source, self.owned, self.block, vectors)
+        if self.role == "filters":
+            e.emit_filters(self.filters)
+        else:
+            e.emit_maps(self.filters, self.role == "images")
+        return e.finish()
+
+
+def _extents(op: Conv, g: Geometry) -> list[Size]:
+    """The positions that patches must cover."""
+    if op.role != "images":
+        return list(g.result)
+    stride = op.strides[0]
+    return [
+        sz.ceiling(n + sz.remainder(p, stride), stride)
+        for n, p in zip(g.image, g.before, strict=True)
+    ]
+
+
+def choose_toom(nests: Nests, op: Conv, g: Geometry) -> Toom | None:
+    """The size of transform that is quickest, if any is quicker than the direct method."""
+    side, stride = g.kernel[0], op.strides[0]
+    plain = op.strides == (stride, stride) and op.dilations == (1, 1) and op.groups == 1
+    if not (plain and isinstance(side, int) and g.kernel == (side, side) and side > stride):
+        return None
+    batch, channels, filters = map(nests.estimate, (g.batch, g.channels, g.filters))
+    height, width = map(nests.estimate, _extents(op, g))
+    phased, taps = stride**2 * channels, -(-side // stride)
+    depth = {"result": phased, "images": filters, "filters": _FEWEST_PATCHES["filters"]}[op.role]
+
+    def cost(toom: Toom) -> float:
+        patches = batch * -(-height // toom.outputs) * -(-width // toom.outputs)
+        moved = stride * max(stride * channels, SLACK) + max(filters, SLACK)
+        products = phased * filters * (1 + 8 / max(depth, 1))
+        products *= 1 + _FETCHING * (toom.inputs**2 * phased * filters > _BLOCK_BYTES)
+        weights = _PER_WEIGHT * phased * filters
+        return _SETTING_UP + toom.inputs**2 * (
+            patches * (products + _PER_CHANNEL * moved) + weights
+        )
+
+    best = min((Toom(inputs, taps) for inputs in POINTS if inputs > taps), key=cost, default=None)
+    direct = batch * nests.estimate(sz.product(g.result)) * channels * filters * side**2
+    return best if best and cost(best) < _WORTHWHILE * max(direct, 1) else None
+
+
+def _transformed_filters(
+    nests: Nests, toom: Toom, weights: Variable, lying: View, images: Phases, backwards: bool
+) -> View:
+    key = (FilterStep, weights, toom, images.stride, backwards)
+    if key not in nests.prepared:
+        filters = nests.arranged(weights, lying, channels_last(4) if backwards else filters_last(4))
+        count, phased = filters.sizes[0], images.stride * images.run
+        depth, columns = (count, images.padded) if backwards else (phased, count)
+        room = toom.inputs**2 * (depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL + SLACK)
+        with nests.beside(weights):
+            packed = nests.prepared[key] = nests.allocate(weights.dtype, [room])
+            step = FilterStep(
+                reads=[filters.buffer],
+                writes=[packed.buffer],
+                splits={depth: Split({}, least_tile=depth)},
+                work=4 * room,
+                label="transform filters",
+                toom=toom,
+                filters=filters,
+                images=Phases(filters, images.stride, 0, 0),
+                packed=packed,
+                backwards=backwards,
+            )
+            nests.add(step)
+    return nests.prepared[key]
+
+
+def _split(nests: Nests, op: Conv, g: Geometry, toom: Toom, owned: Phases, block: int) -> Split:
+    """A tile is best some whole blocks, and whole images unless its bands would fall evenly."""
+    height, width = map(nests.estimate, owned.view.sizes[2:])
+    bands, across = (-(-nests.estimate(n) // toom.outputs) or 1 for n in _extents(op, g))
+    grain = toom.outputs * owned.stride
+    least = -(-block * (2 if op.role == "filters" else 1) // across) * grain
+    if bands * grain != height > 0 and width and nests.estimate(g.batch) >= 4 * nests.threads:
+        grain, least = height, -(-least // (bands * grain)) * height
+    return Split({}, least_tile=least, grain=grain)
+
+
+def add_winograd(
+    nests: Nests, op: Conv, g: Geometry, toom: Toom, weights: Variable, views: list[View]
+) -> None:
+    """`views` are the two operands and the output, which in the filters role is a partial one."""
+    (a, b, out), stride = views, op.strides[0]
+    if op.role == "images":
+        shifts = [toom.taps - 1 - sz.quotient(p, stride) for p in g.before]
+        source = Phases(a, 1, *shifts)
+        owned = Phases(out, stride, *(sz.remainder(p, stride) for p in g.before))
+        filters = _transformed_filters(nests, toom, weights, b, owned, True)
+    elif op.role == "result":
+        source, owned = Phases(a, stride, *g.before), Phases(out, 1, 0, 0)
+        filters = _transformed_filters(nests, toom, weights, b, source, False)
+    else:
+        source, owned, filters = Phases(a, stride, *g.before), Phases(b, 1, 0, 0), out
+    patch_bytes = toom.inputs**2 * nests.estimate(source.padded + owned.padded) * a.buffer.itemsize
+    fitting = _BLOCK_BYTES // max(patch_bytes, 1) // TILE_ROWS * TILE_ROWS
+    block = min(max(fitting, _FEWEST_PATCHES[op.role]), _MOST_PATCHES)
+    split, maps = _split(nests, op, g, toom, owned, block), owned.view
+    if maps.is_whole and maps.buffer != a.buffer:
+        split.pitches[maps.buffer] = maps.sizes[1] * maps.sizes[3]
+    products = g.batch * sz.product(g.result) * g.channels * g.filters * sz.product(g.kernel)
+    step = PatchStep(
+        reads=[a.buffer, (b if op.role == "filters" else filters).buffer],
+        writes=[out.buffer],
+        splits={g.batch * maps.sizes[2]: split},
+        work=products // 4,
+        flops=2 * products,
+        label=f"{CONV_LABELS[op.role]} (Winograd)",
+        role=op.role,
+        toom=toom,
+        source=source,
+        owned=owned,
+        filters=filters,
+        block=block,
+    )
+    nests.add(step)

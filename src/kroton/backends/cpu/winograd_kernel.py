@@ -1,0 +1,357 @@
+"""Emit the kernels of a 2-d convolution by Winograd's minimal filtering.
+
+A stride splits the images into phases, which count as more channels under a smaller filter. The
+result is cut into square patches, and a band is one row of them. A block of patches is transformed
+into planes, one for each pair of points, and each plane is one matrix product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from kroton.backends.cpu.contraction import Driver
+from kroton.backends.cpu.emitter import Cell, Pointer, Value
+from kroton.backends.cpu.gemm import MULTIPLY, TILE_ROWS, ceiling, panel_width
+from kroton.backends.cpu.machine import Vectors
+from kroton.backends.cpu.toom import Toom, transform, transform_square
+from kroton.graph import sizes as sz
+from kroton.graph.sizes import Size
+from kroton.plan.steps import View
+
+SLACK = 16  # Elements: the widest vector, and a cache line that keeps planes in different sets.
+
+
+class Phases(NamedTuple):
+    """Channels-last maps, in which position `y` of phase `p` is row `stride * y + p - top`."""
+
+    view: View
+    stride: int
+    top: Size
+    left: Size
+
+    @property
+    def run(self) -> Size:
+        """The elements of one position in one phase of the rows, which lie together."""
+        return self.stride * self.view.sizes[1]
+
+    @property
+    def padded(self) -> Size:
+        """At least the elements of one position in all phases, with each run in whole vectors."""
+        return self.stride * sz.ceiling(self.run, SLACK) * SLACK
+
+
+class _Maps:
+    """`Phases`, at run time."""
+
+    def __init__(self, e: Driver, phases: Phases, lanes: int) -> None:
+        self.start = e.start_of(phases.view)
+        self.channels, self.height, self.width = map(e.argument, phases.view.sizes[1:])
+        self.stride, self.top, self.left = map(e.argument, phases[1:])
+        self.run = self.stride * self.channels
+        self.padded_run = (self.run + lanes - 1) & -lanes
+        self.padded = self.stride * self.padded_run
+
+
+class _Strip(NamedTuple):
+    """The patches of one band that are in the current block."""
+
+    image: Value
+    y: Value  # The position of the band's first row.
+    owned: tuple[Value, Value]  # The rows of this image that the call is for.
+    x: Value
+    count: Value
+    number: Value  # Of the first patch in the block.
+
+
+class _Planes(NamedTuple):
+    start: Pointer
+    pitch: Value
+    place: Callable[[Value, Value], Value]  # Of a patch's channel in a plane.
+
+
+class _Emitter(Driver):
+    def __init__(self, dtype: str, toom: Toom, vectors: Vectors) -> None:
+        super().__init__(dtype, vectors)
+        self.toom, self.lanes, self.panel = toom, vectors.lanes(dtype), panel_width(dtype, vectors)
+
+    def in_panels(self, depth: Value) -> Callable[[Value, Value], Value]:
+        """Where an element lies in a packed matrix."""
+        return lambda d, j: (j & -self.panel) * depth + d * self.panel + (j & self.panel - 1)
+
+    def whole_panels(self, columns: Value) -> Value:
+        return (columns + self.panel - 1) & -self.panel
+
+    def tap(
+        self, filters: Pointer, side: Value, channels: Value, line: Value, y: Value, x: Value
+    ) -> tuple[Pointer, Value]:
+        """In filters that lie as (lines, side, side, channels): a tap, and the rest of its row."""
+        rest = (y < side).select((side - x) * channels, 0)
+        return filters + ((line * side + y) * side + x) * channels, rest
+
+    def phased_taps(
+        self, filters: Pointer, side: Value, count: Value, maps: _Maps, d: Value
+    ) -> list[list[tuple[Pointer, Value]]]:
+        """The taps for channel `d` of the phases, and how many of `count` filters each has."""
+        down, across, channel = d // maps.run, d % maps.run // maps.channels, d % maps.channels
+        steps = [maps.stride * t for t in range(self.toom.taps)]
+        taps = [
+            [self.tap(filters, side, count, channel, y + down, x + across) for x in steps]
+            for y in steps
+        ]
+        return [[(tap, rest.minimum(count)) for tap, rest in row] for row in taps]
+
+    def some_lanes(self, count: Value) -> Value:
+        return self.first_lanes(count.maximum(0).minimum(self.lanes), self.lanes)
+
+
+class FilterEmitter(_Emitter):
+    """Transforms filters into packed matrices, one for each plane. A row is one of theirs."""
+
+    def emit(self, filters: View, images: Phases, packed: View, backwards: bool) -> None:
+        maps, start = _Maps(self, images, self.lanes), self.start_of(filters)
+        count, side = self.argument(filters.sizes[0]), self.argument(filters.sizes[2])
+        depth, columns = (count, maps.padded) if backwards else (maps.stride * maps.run, count)
+        plane, target = depth * self.whole_panels(columns) + SLACK, self.start_of(packed)
+
+        def store(
+            taps: list[list[tuple[Pointer, Value]]], d: Value, first: Value, n: Value
+        ) -> None:
+            with self.loop(0, n, self.lanes) as j:
+                square = [
+                    [(tap + j).load(self.lanes, self.some_lanes(rest - j)) for tap, rest in row]
+                    for row in taps
+                ]
+                place = target + self.in_panels(depth)(d, first + j)
+                for row in transform_square(self.toom.filter, square):
+                    for value in row:
+                        place.store(value)
+                        place += plane
+
+        with self.loop(self.begin, self.end) as d:
+            if not backwards:
+                store(self.phased_taps(start, side, count, maps, d), d, self.constant(0), count)
+                return
+            with self.loop(0, maps.stride) as down:
+                steps = [maps.stride * t for t in reversed(range(self.toom.taps))]
+                taps = [
+                    [self.tap(start, side, maps.channels, d, y + down, x) for x in steps]
+                    for y in steps
+                ]
+                store(taps, d, down * maps.padded_run, maps.run)
+
+
+def scratch_elements(toom: Toom, source: Phases, owned: Phases, block: int, planes: Size) -> Size:
+    """What a `PatchEmitter` takes beside its tables, if each of its planes needs `planes` more."""
+    line = (block * toom.outputs + toom.taps) * (source.padded + owned.padded) + SLACK
+    both = block * (source.padded + sz.ceiling(owned.padded, 4 * SLACK) * 4 * SLACK) + 3 * SLACK
+    return (toom.inputs + 2) * line + toom.inputs**2 * (both + planes)
+
+
+class PatchEmitter(_Emitter):
+    """The rows of a call are those of `owned`: what it writes, or the result's gradient."""
+
+    def __init__(
+        self, toom: Toom, source: Phases, owned: Phases, block: int, vectors: Vectors
+    ) -> None:
+        super().__init__(source.view.buffer.dtype, toom, vectors)
+        self.source, self.owned = (_Maps(self, maps, self.lanes) for maps in (source, owned))
+        self.block, maps = self.argument(block), self.source
+        self.depth = maps.stride * maps.run
+        self.channels = self.table(self.depth)
+        with self.loop(0, maps.stride) as down, self.loop(0, maps.run) as j:
+            (self.channels + (down * maps.run + j)).store(down * maps.padded_run + j)
+        self.patches = self.fill(self.table(self.block), self.block, maps.padded)
+        self.targets = self.table(self.block.maximum(self.depth))
+        self.bands = self.table(4 * (self.end - self.begin))
+        self.free = self.rest_of_scratch()
+        widest = maps.padded_run.maximum(self.owned.padded_run)
+        self.line_pitch = (self.block * toom.outputs + toom.taps) * widest + SLACK
+        self.lines = self.take(toom.inputs * self.line_pitch)
+        self.zeros, self.spare = self.take(self.line_pitch), self.take(self.line_pitch)
+        self.zeros.clear(self.line_pitch)
+        self.data = self.planes(maps.padded)
+
+    def take(self, count: Value) -> Pointer:
+        taken, self.free = self.free, self.free + count
+        return taken
+
+    def planes(self, width: Value) -> _Planes:
+        pitch = (self.block * width + SLACK - 1) & -SLACK | SLACK
+        return _Planes(self.take(self.toom.inputs**2 * pitch), pitch, lambda t, j: t * width + j)
+
+    def _list_bands(self) -> Value:
+        maps, count = self.owned, Cell(self.constant(0))
+        images = self.begin // maps.height, (self.end - 1) // maps.height + 1
+        with self.loop(*images) as image:
+            first = (self.begin - image * maps.height).maximum(0)
+            last = (self.end - image * maps.height).minimum(maps.height)
+            ys = (first + maps.top) // maps.stride, ceiling(last + maps.top, maps.stride)
+            with self.loop(*ys, self.toom.outputs) as y:
+                for i, word in enumerate((image, y, first, last)):
+                    (self.bands + (4 * count.get() + i)).store(word)
+                count.set(count.get() + 1)
+        return count.get()
+
+    @contextmanager
+    def blocks(self) -> Iterator[tuple[Value, Value]]:
+        """The first patch of each block, and how many it has."""
+        maps = self.owned
+        self.across = ceiling(maps.width + maps.left, maps.stride * self.toom.outputs)
+        total = (self._list_bands() * self.across).maximum(1)
+        even = ceiling(ceiling(total, ceiling(total, self.block)), TILE_ROWS) * TILE_ROWS
+        with self.when(self.across > 0), self.loop(0, total, even) as first:
+            yield first, (total - first).minimum(even)
+
+    @contextmanager
+    def strips(self, first: Value, count: Value) -> Iterator[_Strip]:
+        with self.loop(first // self.across, ceiling(first + count, self.across)) as band:
+            image, y, top, bottom = ((self.bands + (4 * band + i)).load() for i in range(4))
+            before = first - band * self.across
+            start, stop = before.maximum(0), (before + count).minimum(self.across)
+            x = start * self.toom.outputs
+            yield _Strip(image, y, (top, bottom), x, stop - start, start - before)
+
+    def _rows(
+        self, maps: _Maps, strip: _Strip, down: Value, count: int, absent: Pointer
+    ) -> tuple[list[Pointer], Value, Value, Value]:
+        """The rows under a strip, its length in elements, and the part that is inside the maps."""
+        pitch, first = (
+            maps.width * maps.channels,
+            (strip.x * maps.stride - maps.left) * maps.channels,
+        )
+        top, bottom = strip.owned if maps is self.owned else (self.constant(0), maps.height)
+        rows = []
+        for i in range(count):
+            row = (strip.y + i) * maps.stride + down - maps.top
+            start = maps.start + ((strip.image * maps.height + row) * pitch + first)
+            rows.append(start.where((row >= top) & (row < bottom), absent))
+        length = ((strip.count - 1) * self.toom.outputs + count) * maps.run
+        low = (0 - first).maximum(0).minimum(length)
+        return rows, length, low, (pitch - first).minimum(length).maximum(low)
+
+    def _combine_rows(
+        self, matrix: np.ndarray, rows: list[Pointer], into: list[Pointer], low: Value, high: Value
+    ) -> None:
+        whole = low + ((high - low) & -self.lanes)
+        for start, stop, masked in ((low, whole, False), (whole, high, True)):
+            with self.loop(start, stop, self.lanes) as j:
+                mask = self.first_lanes(stop - j, self.lanes) if masked else None
+                values = transform(matrix, [(row + j).load(self.lanes, mask) for row in rows])
+                for row, value in zip(into, values, strict=True):
+                    (row + j).store(value, mask)
+
+    @contextmanager
+    def _vectors(
+        self, maps: _Maps, strip: _Strip, down: Value, planes: _Planes, count: int
+    ) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
+        """For each vector of each row of each patch, its places in the lines and in the planes.
+
+        The last vector of a run goes first, since it reaches into the start of the next run.
+        """
+        n = self.toom.inputs
+        with self.loop(0, n) as i, self.loop(0, strip.count) as t:
+            line = self.lines + (i * self.line_pitch + t * self.toom.outputs * maps.run)
+            with self.loop(self.lanes, maps.padded_run + 1, self.lanes) as back:
+                j = maps.padded_run - back
+                place = planes.place(strip.number + t, down * maps.padded_run + j)
+                plane = planes.start + (i * n * planes.pitch + place)
+                yield (
+                    [line + j + k * maps.run for k in range(count)],
+                    [plane + k * planes.pitch for k in range(n)],
+                )
+
+    def _all_lines(self) -> list[Pointer]:
+        return [self.lines + i * self.line_pitch for i in range(self.toom.inputs)]
+
+    def gather(self, maps: _Maps, matrix: np.ndarray, strip: _Strip, planes: _Planes) -> None:
+        count = matrix.shape[1]
+        with self.loop(0, maps.stride) as down:
+            rows, length, low, high = self._rows(maps, strip, down, count, self.zeros)
+            for start, stop in ((self.constant(0), low), (high, length)):
+                with self.when(start < stop), self.loop(0, self.toom.inputs) as i:
+                    (self.lines + (i * self.line_pitch + start)).clear(stop - start)
+            self._combine_rows(matrix, rows, self._all_lines(), low, high)
+            with self._vectors(maps, strip, down, planes, count) as (sources, targets):
+                values = transform(matrix, [source.load(self.lanes) for source in sources])
+                for target, value in zip(targets, values, strict=True):
+                    target.store(value)
+
+    def scatter(self, strip: _Strip, planes: _Planes) -> None:
+        maps, matrix = self.owned, self.toom.result
+        with self.loop(0, maps.stride) as down:
+            with self._vectors(maps, strip, down, planes, len(matrix)) as (targets, sources):
+                values = transform(matrix, [source.load(self.lanes) for source in sources])
+                for target, value in zip(targets, values, strict=True):
+                    target.store(value)
+            rows, _, low, high = self._rows(maps, strip, down, len(matrix), self.spare)
+            self._combine_rows(matrix, self._all_lines(), rows, low, high)
+
+    def emit_maps(self, packed: View, backwards: bool) -> None:
+        """The result or, if `backwards`, the images' gradient."""
+        width, filters = self.owned.padded, self.start_of(packed)
+        products = self.planes(width)
+        plane = self.depth * self.whole_panels(width if backwards else self.owned.run) + SLACK
+        self.fill(self.targets, self.block, width)
+        with self.when(self.begin < self.end), self.blocks() as (first, count):
+            with self.strips(first, count) as strip:
+                self.gather(self.source, self.toom.data, strip, self.data)
+            with self.loop(0, self.toom.inputs**2) as i:
+                self.gemm(
+                    (count, width, self.depth),
+                    (self.data.start + i * self.data.pitch, self.patches, self.channels),
+                    (filters, width, 1),
+                    (products.start + i * products.pitch, self.targets),
+                    0,
+                    filters + i * plane,
+                    MULTIPLY,
+                )
+            with self.strips(first, count) as strip:
+                self.scatter(strip, products)
+
+    def emit_filters(self, partial: View) -> None:
+        width, filters = self.owned.padded, self.start_of(partial)
+        slopes = self.planes(self.whole_panels(width))
+        pitch = self.depth * width + SLACK
+        totals = self.take(self.toom.inputs**2 * pitch)
+        self.fill(self.targets, self.depth, width)
+        with self.when(self.first_tile.differs(0)):
+            filters.clear(self.argument(sz.product(partial.sizes)))
+        with self.when(self.begin < self.end):
+            with self.blocks() as (first, count):
+                with self.strips(first, count) as strip:
+                    self.gather(self.source, self.toom.data, strip, self.data)
+                    packed = slopes._replace(place=self.in_panels(count))
+                    self.gather(self.owned, self.toom.result.T, strip, packed)
+                with self.loop(0, self.toom.inputs**2) as i:
+                    self.gemm(
+                        (self.depth, width, count),
+                        (self.data.start + i * self.data.pitch, self.channels, self.patches),
+                        (slopes.start, width, 1),
+                        (totals + i * pitch, self.targets),
+                        first,
+                        slopes.start + i * slopes.pitch,
+                        MULTIPLY,
+                    )
+            self._add_to_filters(totals, pitch, filters, self.argument(partial.sizes[2]))
+
+    def _add_to_filters(self, totals: Pointer, pitch: Value, filters: Pointer, side: Value) -> None:
+        n, count, lanes = self.toom.inputs, self.owned.run, self.lanes
+        with self.loop(0, self.depth) as d:
+            taps = self.phased_taps(filters, side, count, self.source, d)
+            with self.loop(0, count, lanes) as j:
+                corner = totals + (d * self.owned.padded + j)
+                square = [
+                    [(corner + (y * n + x) * pitch).load(lanes) for x in range(n)] for y in range(n)
+                ]
+                rows = zip(taps, transform_square(self.toom.filter.T, square), strict=True)
+                for (tap, rest), value in (pair for row in rows for pair in zip(*row, strict=True)):
+                    mask = self.some_lanes(rest - j)
+                    total = (tap + j).load(lanes, mask) + value
+                    with self.when(rest - j >= lanes):  # Some processors store masked lanes slowly.
+                        (tap + j).store(total)
+                    with self.when((rest > j) & (rest - j < lanes)):
+                        (tap + j).store(total, mask)

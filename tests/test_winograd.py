@@ -1,0 +1,66 @@
+"""Winograd's minimal filtering, in all three roles, against the reference back end."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kroton as kt
+from kroton.backends.cpu.toom import POINTS, Toom
+from random_graphs import eager_threads, eager_winograd
+from support import assert_same, randn
+
+
+@pytest.mark.parametrize("toom", [Toom(n, taps) for n in POINTS for taps in range(2, n)], ids=str)
+def test_the_matrices_correlate(toom):
+    inputs, taps = randn(toom.inputs), randn(toom.taps)
+    found = toom.result @ ((toom.filter @ taps) * (toom.data @ inputs))
+    assert_same(found, np.correlate(inputs, taps))
+
+
+def roles(weights, **options):
+    x, w = kt.placeholder(shape=(None,) * 4, dtype=weights.dtype), kt.shared(weights)
+    y = kt.conv(x, w, **options)
+    return [x], [y, *kt.grad((y**2).sum(), [x, w])]
+
+
+def uses_winograd(f):
+    return sum("Winograd" in kernel.name for kernel in f.profile.kernels)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(
+    shape=st.sampled_from([(3, 1), (3, 1), (2, 1), (4, 1), (5, 1), (3, 2), (4, 2), (7, 2), (8, 4)]),
+    counts=st.tuples(*[st.sampled_from([1, 3, 8, 17, 35])] * 2),
+    padding=st.tuples(*[st.tuples(st.integers(0, 5), st.integers(0, 3))] * 2),
+    sizes=st.lists(st.tuples(st.integers(0, 5), *[st.integers(8, 30)] * 2), min_size=2, max_size=2),
+    choices=st.fixed_dictionaries(
+        {
+            "num_threads": st.sampled_from([1, 3, 16]),
+            "vectors": st.sampled_from(["avx512", "avx2", "neon"]),
+            "check_memory": st.sampled_from(["end", "start"]),
+        }
+    ),
+)
+def test_any_shape(shape, counts, padding, sizes, choices):
+    side, stride = shape
+    graph = roles(randn(*counts, side, side) / 8, stride=stride, padding=padding)
+    with kt.config.change(**choices), eager_threads(), eager_winograd():
+        native = kt.function(*graph, profile=True)
+        for batch, height, width in sizes:
+            images = randn(batch, counts[1], height, width)
+            assert_same(native(images), kt.function(*graph, backend="reference")(images), 1e-9)
+    assert uses_winograd(native) == 3
+
+
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (5, 1), (4, 2)])
+def test_the_error_bound_and_the_switch(side, stride):
+    weights, images = randn(48, 40, side, side), np.abs(randn(4, 40, 30, 30))
+    inputs, outputs = roles(weights.astype("float32"), stride=stride)
+    exact = kt.function(*roles(weights, stride=stride), backend="reference")(images)
+    for allowed in (True, False):
+        with kt.config.change(winograd=allowed):
+            f = kt.function(inputs, outputs, profile=True)
+        for found, truth in zip(f(images.astype("float32")), exact, strict=True):
+            assert np.abs(found - truth).max() <= 1e-5 * np.abs(truth).max()
+        assert uses_winograd(f) == 3 * allowed
