@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from theano.sandbox.cuda.basic_ops import as_cuda_ndarray_variable
+from theano.sandbox.cuda import as_cuda_ndarray_variable  # type: ignore[import-not-found]
 
 import kroton as kt
 from kroton.autodiff.absent import DisconnectedType

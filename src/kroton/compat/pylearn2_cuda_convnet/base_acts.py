@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ UnimplementedError = UnsupportedError
 class BaseActs(C01BOp):
     """`partial_sum` only traded memory for speed."""
 
-    __props__: Any = ("pad", "partial_sum", "stride")
+    __props__ = ("pad", "partial_sum", "stride")
     dense_connectivity = True
 
     def __init__(self, pad: int = 0, partial_sum: int | None = None, stride: int = 1) -> None:

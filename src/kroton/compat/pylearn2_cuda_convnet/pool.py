@@ -24,7 +24,7 @@ def _side(pair: Any, what: str) -> int:
 class _Pool(C01BOp):
     """The first window begins at `start`, which may be negative. `outputs` never had an effect."""
 
-    __props__: Any = ("ds", "stride", "start")
+    __props__ = ("ds", "stride", "start")
 
     def __init__(self, ds: int, stride: int, start: int = 0, outputs: int = 0) -> None:
         self.ds, self.stride = known_integer(ds, "ds"), known_integer(stride, "stride")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import kroton as kt
 from kroton.errors import ShapeError
@@ -16,7 +16,7 @@ __all__ = ["CrossMapNorm", "CrossMapNormUndo"]
 class CrossMapNorm(C01BOp):
     """Gives `x * d ** -pow_scale`, and `d = 1 + add_scale * sum(x * x)`, which has no gradient."""
 
-    __props__: Any = ("_size_f", "_add_scale", "_pow_scale", "_blocked")
+    __props__: ClassVar[tuple[str, ...]] = ("_size_f", "_add_scale", "_pow_scale", "_blocked")
 
     def __init__(self, size_f: int, add_scale: float, pow_scale: float, blocked: bool) -> None:
         if size_f < 1:

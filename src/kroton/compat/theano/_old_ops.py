@@ -66,7 +66,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "scalar.basic.Clip": lambda op, x, low, high: T.clip(x, low, high),
     "scalar.basic.Second": lambda op, like, value: T.fill(like, value),
     "tensor.basic.Alloc": lambda op, value, *sizes: T.alloc(value, *sizes),
-    "tensor.basic.ARange": lambda op, *bounds: T.arange(*bounds, dtype=op.dtype),
+    "tensor.basic.ARange": lambda op, start, stop, step: T.arange(start, stop, step, op.dtype),
     "tensor.basic.Dot": lambda op, a, b: T.dot(a, b),
     "tensor.basic.Flatten": lambda op, x: T.flatten(x, op.outdim),
     "tensor.basic.Join": lambda op, axis, *parts: T.concatenate(parts, _fixed(axis)),

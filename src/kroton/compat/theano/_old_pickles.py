@@ -184,9 +184,13 @@ def _is_sequence(state: Any) -> bool:
     return isinstance(state, tuple | list)
 
 
+def _set_attributes(instance: Any, state: dict[str, Any]) -> None:
+    vars(instance).update(state)
+
+
 def _accept_old_state(kind: type, is_old: Callable[[Any], bool], build: Callable[..., Any]) -> None:
     """Let `build(instance, state)` take Theano's states of a class that kroton also pickles."""
-    usual = getattr(kind, "__setstate__", lambda instance, state: vars(instance).update(state))
+    usual = getattr(kind, "__setstate__", _set_attributes)
 
     def set_state(instance: Any, state: Any) -> None:
         (build if is_old(state) else usual)(instance, state)
