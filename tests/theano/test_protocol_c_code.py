@@ -331,3 +331,14 @@ def test_builtin_scalar_ops_and_composites():
         scalar.int8,
         scalar.int64,
     ]
+
+
+def test_an_op_may_call_past_its_base_class():
+    class Negate(Unary):
+        def __call__(self, x):
+            return super(theano.Op, self).__call__(x + 1)
+
+        def perform(self, node, inputs, output_storage):
+            output_storage[0][0] = -inputs[0]
+
+    np.testing.assert_array_equal(run(Negate()), -A - 1)

@@ -30,7 +30,22 @@ from kroton.graph.variable import (
 Inferred = tuple[str, Sequence[Size]]
 
 
-class Op:
+class _NodeMaker:
+    """Holds `__call__` above `Op`, where Theano's clients reach for it by `super(Op, self)`."""
+
+    default_output: int | None = None
+
+    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
+        node = self.make_node(*inputs, **options)  # type: ignore[attr-defined]
+        if config.test_values != "off":
+            _compute_test_values(node)
+        outputs = list(node.outputs)
+        if self.default_output is not None:
+            outputs = [outputs[self.default_output]]
+        return outputs[0] if len(outputs) == 1 and not return_list else outputs
+
+
+class Op(_NodeMaker):
     """An operation on variables. Subclass it to add your own.
 
     Define `make_node` (or list `itypes` and `otypes`), `perform` and, to differentiate through it,
@@ -46,7 +61,6 @@ class Op:
     __props__: ClassVar[tuple[str, ...] | None] = None
     itypes: Sequence[Type] | None = None
     otypes: Sequence[Type] | None = None
-    default_output: int | None = None
 
     def make_node(self, *inputs: Any) -> Apply:
         if self.itypes is None or self.otypes is None:
@@ -85,15 +99,6 @@ class Op:
     def do_constant_folding(self, node: Apply) -> bool:
         """Whether `function` may run a node whose inputs are constant once, and keep its result."""
         return True
-
-    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
-        node = self.make_node(*inputs, **options)
-        if config.test_values != "off":
-            _compute_test_values(node)
-        outputs = list(node.outputs)
-        if self.default_output is not None:
-            outputs = [outputs[self.default_output]]
-        return outputs[0] if len(outputs) == 1 and not return_list else outputs
 
     def _properties(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in self.__props__ or ())
