@@ -237,3 +237,18 @@ def test_no_grad_copies_a_graph_and_freezes_its_parameters():
     y.forward()
     y.backward()
     assert_allclose(w.g, x.d)
+
+
+def test_saved_statistics_never_outlive_their_batch():
+    x, one = var(16, 2), nn.Variable((1, 2)).apply(d=1)
+    statistics = [nn.Variable((1, 2)) for _ in range(2)]
+    y, seed = F.batch_normalization(x, one, one, *statistics), var(2, 16).d.T
+    for clear in (True, False):
+        y.forward(clear_buffer=clear)
+    y.backward(seed)
+    before = x.g.copy()
+    x.d *= 2
+    x.grad.zero()
+    y.forward(clear_buffer=True)
+    y.backward(seed)
+    assert_allclose(x.g, before / 2, atol=1e-4)

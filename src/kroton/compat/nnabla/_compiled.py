@@ -73,7 +73,9 @@ class Compiled(Function):
         return bool(self._template.updates and self._template.derivative.overwritten)
 
     def _stale_statistics(self) -> list[Buffer]:
-        return [] if self._saves_regardless() else self._saved or []
+        if self._saves_regardless():
+            return []
+        return self._statistics() if self.need_grad else self._saved or []
 
     def _forward(self, saving: bool) -> Work:
         if self._is_view:

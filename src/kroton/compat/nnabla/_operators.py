@@ -156,7 +156,9 @@ def _set_in_variable(x: Variable, key: Any, value: Any) -> None:
         value = Variable(value.shape).apply(data=value)
     elif not isinstance(value, Variable):
         value = Variable.from_numpy_array(value)
-    x.rewire_on(_scattered(x.get_unlinked_variable().apply(parent=x.parent), key, value))
+    changed = _scattered(x.get_unlinked_variable().apply(parent=x.parent), key, value)
+    if changed.parent:  # Otherwise it has run, and `no_grad` kept no graph.
+        x.rewire_on(changed)
 
 
 def _reshape(x: Variable, shape: Any, unlink: bool = False) -> Variable:

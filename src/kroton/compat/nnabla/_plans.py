@@ -20,7 +20,7 @@ from kroton.ops.views import DimShuffle, Reshape
 from ._storage import Buffer, Form, form_of
 from ._templates import Graph, placeholder, shape_of
 
-_LARGE = 2**15  # The first sizes decide how a plan uses threads, so small and large share none.
+LARGE = 2**15  # The first sizes decide how a plan uses threads, so small and large share none.
 
 
 class Step(NamedTuple):
@@ -42,7 +42,7 @@ def _compile_alone(graph: Graph) -> Any:
     """One plan serves all sizes, but for convolutions, whose kernels gain much from fixed ones."""
     if any(isinstance(node.op, Conv) for node in graph.nodes):
         return in_place(graph.inputs, graph.outputs)
-    large = any(math.prod(form.shape) >= _LARGE for form in graph.reads + graph.writes)
+    large = any(math.prod(form.shape) >= LARGE for form in graph.reads + graph.writes)
     plans = _plans_like(graph.structure(), large)
     if not plans:
         free, cloner = [placeholder(x.broadcastable, x.dtype) for x in graph.inputs], Cloner()

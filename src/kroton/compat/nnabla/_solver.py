@@ -17,13 +17,12 @@ from kroton.inplace import in_place
 from kroton.optim.rules import Rule
 
 from ._errors import require
+from ._plans import LARGE
 from ._storage import Form, form_of
 from ._templates import placeholder
 from ._variable import Cell, Variable, variable_over
 from .callback import after_solver, before_solver
 from .utils import _files
-
-_LARGE = 2**15  # The first sizes decide how a plan uses threads, so small and large share none.
 
 
 class SolverState:
@@ -222,7 +221,7 @@ class Solver:
         for key, cell in self._reached(update_pre_hook, update_post_hook):
             state, param = self._state[key], _flat(cell.data)
             arrays = [_flat(x._cell.data) for x in state.pstate.values()]
-            plans[param.size >= _LARGE](numbers, state.t + 1.0, _values(cell.grad), param, *arrays)
+            plans[param.size >= LARGE](numbers, state.t + 1.0, _values(cell.grad), param, *arrays)
             state.t += 1
         self._numbers["wd"] = self._usual_decay
 
@@ -230,7 +229,7 @@ class Solver:
         scalar = np.array(number, "float32")
         for _, cell in self._reached(pre_hook, post_hook):
             param = _values(cell.data)
-            _rewriter(kind, param.size >= _LARGE)(param, _flat(cell.grad), scalar)
+            _rewriter(kind, param.size >= LARGE)(param, _flat(cell.grad), scalar)
 
     def weight_decay(self, decay_rate: float, pre_hook: Any = None, post_hook: Any = None) -> None:
         """Add `decay_rate` times each parameter to its gradient, or use it in the next update."""

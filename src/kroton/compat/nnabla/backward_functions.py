@@ -64,8 +64,8 @@ class BuiltIn:
         grad_inputs: Sequence[Variable],
         inputs: Sequence[Variable | None],
         input_shapes: Sequence[Any],
-        outputs: Any = None,
-        output_shapes: Any = None,
+        outputs: Any,
+        output_shapes: Any,
         **args: Any,
     ) -> Gradients:
         pairs = zip(inputs, input_shapes, strict=True)
@@ -96,12 +96,10 @@ def show_registry() -> None:
         print(name, func)
 
 
-def _takes_one_list(func: Callable[..., Any], args: dict[str, Any]) -> bool:
-    try:
-        inspect.signature(func).bind(*range(5), **args)
-    except TypeError:
-        return True
-    return next(iter(inspect.signature(func).parameters)) == "inputs" and not args
+def _takes_one_list(func: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(func).parameters.values()
+    needed = [p for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
+    return len(needed) < 5 and all(p.kind is not p.VAR_POSITIONAL for p in needed)
 
 
 def input_gradients(
@@ -116,7 +114,7 @@ def input_gradients(
     inputs, outputs = function.inputs, function.outputs
     token = _differentiating.set(function)
     try:
-        if _takes_one_list(func, args):
+        if _takes_one_list(func):
             found = func([*seeds, *inputs], **args)
         else:
             shapes = [x.shape for x in inputs], [y.shape for y in outputs]

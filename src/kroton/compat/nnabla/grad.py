@@ -41,13 +41,9 @@ def _seed(y: Variable, given: Any) -> Variable:
         return ones * given
     if not isinstance(given, np.ndarray | NdArray | Variable) or given.shape != y.shape:
         raise ValueError(f"the gradient of {y!r} is a number or has its shape, unlike {given!r}")
-    return ones * (
-        Variable(y.shape).apply(data=given) if isinstance(given, NdArray) else _as(given)
-    )
-
-
-def _as(values: Any) -> Variable:
-    return values if isinstance(values, Variable) else Variable.from_numpy_array(values)
+    if isinstance(given, np.ndarray):
+        return ones * Variable.from_numpy_array(given)
+    return ones * (Variable(y.shape).apply(data=given) if isinstance(given, NdArray) else given)
 
 
 def grad(
