@@ -10,6 +10,7 @@ from kroton.autodiff.forward import Tangents, own_jvp, push_forward
 from kroton.autodiff.reverse import backpropagate
 from kroton.autodiff.routes import Hop, dependencies, null_at, own_vjp, returned
 from kroton.config import config
+from kroton.control.nesting import depth_around
 from kroton.control.tracing import placeholder_like
 from kroton.errors import ArgumentError, GraphTypeError, MissingInputError, OpProtocolError
 from kroton.graph.dialect import building_in
@@ -89,7 +90,7 @@ class OpFromGraph(Op):
         listed = set(inputs)
         if len(listed) < len(inputs):
             raise ArgumentError("an input of an OpFromGraph is listed twice")
-        self.name = name
+        self.name, self.nesting = name, depth_around(outputs, listed)
         self.shared_inputs: list[Variable] = []
         for x in graph_inputs(outputs, listed):
             if isinstance(x, SharedVariable):

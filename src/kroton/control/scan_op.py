@@ -12,6 +12,7 @@ import numpy as np
 
 from kroton.autodiff.routes import dependencies
 from kroton.control.body import Body
+from kroton.control.nesting import depth_around
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
 from kroton.graph.evaluation import evaluate
 from kroton.graph.op import Op, Primitive, as_size, run_node
@@ -73,6 +74,8 @@ class Scan(Op):
         for y in self.ys:
             if not isinstance(y.type, TensorType):
                 raise GraphTypeError(f"a loop cannot stack {y}, whose type is {y.type}")
+        stop = [] if self.body.stop is None else [self.body.stop]
+        self.nesting = depth_around([*self.body.nexts, *self.ys, *stop])
 
     def __str__(self) -> str:
         return "Scan{reverse}" if self.reverse else "Scan"

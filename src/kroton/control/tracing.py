@@ -25,6 +25,7 @@ import numpy as np
 
 from kroton.config import config
 from kroton.control.body import Body
+from kroton.control.nesting import tracing_a_body
 from kroton.control.scan_op import Scan
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in
@@ -160,7 +161,7 @@ class Trace:
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call the user's code, in the user's dialect, noting what it builds."""
-        with building_in(None), recording_nodes(self.built):
+        with tracing_a_body(), building_in(None), recording_nodes(self.built):
             return function(*args)
 
     def default_updates(
