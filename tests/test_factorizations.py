@@ -56,12 +56,12 @@ CASES = ANY_SHAPE | SQUARE
 
 
 def shapes_for(name):
-    return [(3, 3), (2, 3, 3)] if name in SQUARE else [(3, 3), (4, 2), (2, 2, 3)]
+    return [(2, 3, 3)] if name in SQUARE else [(4, 2), (2, 2, 3)]
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_values(name):
-    for shape in shapes_for(name)[1:]:
+    for shape in shapes_for(name):
         a = randn(*shape)
         assert_same(evaluate(lambda x: CASES[name](linalg, x), [a]), CASES[name](np.linalg, a))
 

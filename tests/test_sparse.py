@@ -121,6 +121,11 @@ def test_inside_a_loop(backend):
     assert_same(f(A, D[0]), [power @ D[0], power.sum(0)])
 
 
+def test_a_sparse_gradient_has_the_type_of_its_matrix():
+    x = sparse.matrix(format="csc")
+    assert kt.grad(sparse.sum(sparse.from_dense(D) + x * D, structured=True), x).type == x.type
+
+
 def test_dtypes():
     x = sparse.constant(scipy.sparse.csr_matrix(np.full((2, 2), 100, "int8")))
     assert_same(x.sum().eval(), np.int64(400))

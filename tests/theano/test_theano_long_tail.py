@@ -47,6 +47,15 @@ VALUES = {
     "ceil_intdiv": (lambda a, b: T.ceil_intdiv(a.size, 2), np.int64(5)),
     "old_division": (lambda a, b: T.div_proxy(a.size, 2) + a.__div__(b), 4 + A / B),
     "crossed_clip": (lambda a, b: T.clip(a, b, 0.5), np.where(A < B, B, np.minimum(A, 0.5))),
+    "pow": (T.pow, A**B),
+    "logic": (
+        lambda a, b: [f(a > 1, b > 1) for f in (T.and_, T.bitwise_and, T.or_, T.bitwise_or)],
+        [(A > 1) & (B > 1)] * 2 + [(A > 1) | (B > 1)] * 2,
+    ),
+    "isclose": (lambda a, b: T.isclose(a, b, atol=0.5), np.isclose(A, B, atol=0.5)),
+    "xlogy0": (lambda a, b: T.xlogx.xlogy0(T.triu(a), T.triu(b)), np.triu(A * np.log(B))),
+    "extract_diag": (lambda a, b: nlinalg.extract_diag(a), np.diag(A)),
+    "Solve": (slinalg.Solve("lower_triangular"), np.linalg.solve(np.tril(A), B)),
     "keepdims": (lambda a, b: T.makeKeepDims(a, a.sum(1), -1), A.sum(1, keepdims=True)),
     "inplace": (lambda a, b: inplace.lt_inplace(a, b), 1.0 * (A < B)),
     "gemm": (lambda a, b: blas.gemm(a, 2, a, b, 3), 3 * A + 2 * A @ B),
@@ -119,6 +128,8 @@ def test_classes_of_operations_and_variables():
     assert isinstance(x.dot(x).owner.op, T.Dot) and not isinstance(x.sum().owner.op, T.Dot)
     assert pickle.loads(pickle.dumps(T.Sum(0))) == T.Sum(0) != T.Sum(1)
     kinds = [x, T.constant(1), theano.shared(A)]
+    assert [isinstance(y, T.TensorConstant) for y in kinds] == [False, True, False]
+    assert isinstance(x[1:].owner.op, T.subtensor.Subtensor)
     assert [isinstance(y, T.TensorVariable) for y in kinds] == [True, False, False]
 
 
@@ -132,3 +143,33 @@ def test_an_index_is_checked_even_if_the_result_is_empty(backend):
 
 def test_a_wildcard_in_an_empty_shape(backend):
     assert evaluate(lambda x: x.reshape((x.shape[0], -1)), [np.ones((0, 4, 5))]).shape == (0, 20)
+
+
+def test_constructors():
+    made = [*T.matrices("ab"), T.fscalar(), T.icol(), T.bcol(), T.lrow(), T.itensor3()]
+    dtypes = "float64 float64 float32 int32 int8 int64 int32 complex64 complex128"
+    made += [T.cvector(), T.Tensor("complex128", [True])()]
+    assert [x.dtype for x in made] == dtypes.split()
+    stretching = [[a for a, one in enumerate(x.broadcastable) if one] for x in made]
+    assert stretching == [[], [], [], [1], [1], [0], [], [], [0]]
+    assert "uint8" in T.integer_dtypes and "bool" not in T.integer_dtypes
+
+
+def test_closeness_depends_on_the_dtype():
+    close = [T.basic._allclose(np.zeros(1, dtype), [1e-6]) for dtype in ("float32", "float64")]
+    assert close == [True, False]
+
+
+def test_a_size_that_does_not_exist_fails_only_if_it_is_computed():
+    v = T.vector()
+    size = v.shape[1]
+    with pytest.raises(BoundsError):
+        size.eval({v: A[0]})
+
+
+def test_a_foreign_operand_gets_its_turn():
+    class Kernel:
+        def __rmul__(self, other):
+            return "scaled"
+
+    assert T.scalar() * Kernel() == "scaled"

@@ -1,5 +1,7 @@
 """`theano.sparse`: values from NumPy, and gradients as sparse or as dense as Theano's."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -86,4 +88,11 @@ def test_classes_tell_variables_apart():
     assert isinstance(x.T, sparse.SparseVariable) and not isinstance(x, T.TensorVariable)
     assert not isinstance(T.matrix(), sparse.SparseVariable)
     assert sparse.basic._is_sparse_variable(w) and sparse.as_sparse_variable(w) is w
+    assert_same((w * 2).eval().toarray(), 2 * A)
+
+
+def test_the_state_that_theano_pickled_is_restored():
+    box = SimpleNamespace(storage=[scipy.sparse.csr_matrix(A)], strict=False, allow_downcast=None)
+    w = object.__new__(sparse.sharedvar.SparseTensorSharedVariable)
+    w.__setstate__({"container": box, "type": sparse.csr_dmatrix, "name": "w"})
     assert_same((w * 2).eval().toarray(), 2 * A)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kroton.config import config
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import native
 from kroton.graph.op import Primitive
@@ -91,7 +92,7 @@ def rebuild_node(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
     if not isinstance(node.op, Primitive):
         return copy_node(node, inputs)
     (old,) = node.outputs
-    with attributed_to(node.origin):
+    with attributed_to(node.origin), config.change(test_values="off"):
         (new,) = node.op.make_node(*inputs).outputs
         return [_inherit(with_pattern(new, old.broadcastable), old)]
 

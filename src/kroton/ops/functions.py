@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -257,8 +258,15 @@ def conjugated(x: Variable) -> Variable:
     return conj(x) if x.dtype in COMPLEXES else x
 
 
+def _is_foreign(value: Any) -> bool:
+    known = isinstance(value, Variable | Pattern | Number | Sequence)
+    return not known and not hasattr(value, "__array__")
+
+
 def _bind(name: str, function: Elemwise, *, reflect: bool) -> None:
     def forward(*operands: Any) -> Any:
+        if reflect and _is_foreign(operands[-1]) and hasattr(operands[-1], f"__r{name}__"):
+            return NotImplemented
         return function(*operands)
 
     def reflected(right: Any, left: Any) -> Any:

@@ -37,6 +37,7 @@ def compare(function: Method, a: Any, b: Any) -> Variable:
 
 
 _BINARY: dict[str, Method] = {"dot": sparse.matmul, "__truediv__": _divide}
+_function: Method
 for _name, _function in {
     "add": sparse.add,
     "sub": sparse.subtract,

@@ -45,6 +45,12 @@ def _require_same_shape(verb: str, a: Any, b: Any) -> None:
         raise ShapeError(f"cannot {verb} matrices of shapes {a.shape} and {b.shape}")
 
 
+def _fitted(term: Variable, x: Variable) -> Variable:
+    if not issparse(term) or term.type == x.type or x.dtype in DISCRETE:
+        return term
+    return Convert(x.type.format, x.dtype)(term)
+
+
 class _Linear(Op):
     """Its first result is linear in its first `linear` operands, and the rest are positions.
 
@@ -82,7 +88,7 @@ class _Linear(Op):
 
     def L_op(self, inputs: list[Variable], outputs: list[Variable], gs: list[Variable]) -> Any:
         with building_in("native"):
-            terms = list(self.vjp(gs[0], outputs, *inputs))
+            terms = list(map(_fitted, self.vjp(gs[0], outputs, *inputs), inputs))
         return terms + [DisconnectedType()() for _ in inputs[len(terms) :]]
 
     def R_op(self, inputs: list[Variable], points: list[Variable | None]) -> list[Variable | None]:

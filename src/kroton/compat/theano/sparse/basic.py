@@ -236,7 +236,7 @@ HStack = op_class("HStack", lambda *xs, **options: hstack(xs, **options), format
 VStack = op_class("VStack", lambda *xs, **options: vstack(xs, **options), format=None, dtype=None)
 SpSum = op_class("SpSum", sp_sum, axis=None, sparse_grad=True)
 TrueDot = op_class("TrueDot", true_dot, grad_preserves_dense=True)
-for _name, _function in {
+_CLASSES: dict[str, Any] = {
     "CSMProperties": csm_properties,
     "Diag": diag,
     "Dot": dot,
@@ -248,5 +248,5 @@ for _name, _function in {
     "StructuredDot": structured_dot,
     "Transpose": transpose,
     "Usmm": usmm,
-}.items():
-    globals()[_name] = op_class(_name, _function)
+}
+globals().update({name: op_class(name, function) for name, function in _CLASSES.items()})

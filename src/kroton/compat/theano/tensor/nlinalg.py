@@ -110,7 +110,8 @@ class TensorSolve(Composed):
 
 matrix_inverse, pinv, det, eig = MatrixInverse(), MatrixPinv(), Det(), Eig()
 alloc_diag, extract_diag = AllocDiag(), ExtractDiag()
-tensorinv, tensorsolve, slogdet = map(door, (linalg.tensorinv, linalg.tensorsolve, linalg.slogdet))
+tensorinv, tensorsolve = door(linalg.tensorinv), door(linalg.tensorsolve)
+slogdet = door(linalg.slogdet)
 
 
 def eigh(a: Any, UPLO: str = "L") -> list[Variable]:

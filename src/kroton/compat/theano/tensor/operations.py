@@ -13,7 +13,7 @@ from . import creation, reductions, shapes
 from ._composed import op_class
 
 _TOTAL = {"axis": None, "dtype": None, "acc_dtype": None}
-_REDUCERS = {
+_REDUCERS: dict[typing.Any, typing.Any] = {
     functions.add: kt.sum,
     functions.multiply: kt.prod,
     functions.maximum: kt.max,

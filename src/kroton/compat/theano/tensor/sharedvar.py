@@ -30,8 +30,8 @@ class TensorSharedVariable(SharedVariable, metaclass=StandIn):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if (box := state.pop("container", None)) is not None:
-            arguments = (state["type"], box.storage[0], box.strict, box.allow_downcast)
-            TensorSharedVariable.__init__(self, state["name"], *arguments)
+            options = {"strict": box.strict, "allow_downcast": box.allow_downcast}
+            SharedVariable.__init__(self, state["type"], box.storage[0], state["name"], **options)
         vars(self).update(state)
 
 

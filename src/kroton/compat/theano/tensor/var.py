@@ -66,6 +66,8 @@ _subscript = Variable.__getitem__
 
 def _getitem(x: Variable, index: Any) -> Variable:
     """A plain index with a new axis drops the axes after it, if they all stretch."""
+    if type(index) is int and x.ndim == 1 and isinstance(n := x.sizes[0], int) and index >= n:
+        index = kt.constant(index, "int64").copy()  # As in `v.shape[1]`: an error only if it runs.
     items = tuple(index) if isinstance(index, tuple | list) else (index,)
     used = [item for item in items if item is not None]
     plain = all(isinstance(item, slice | int) or getattr(item, "ndim", 1) == 0 for item in used)
