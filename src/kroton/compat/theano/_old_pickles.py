@@ -24,11 +24,9 @@ from kroton.ops.promotion import cast
 
 from ._door import door
 from ._old_ops import INERT, TRANSLATIONS
-from ._streams import Streams
 from .compile import In, Mode, function, function_module
 from .gof import utils
 from .gof.type import Generic
-from .sandbox.rng_mrg import MRG_RandomStreams
 from .scalar.basic import Composite
 from .scalar.types import Scalar
 from .tensor.elemwise import Elemwise
@@ -164,11 +162,6 @@ def _set_elemwise_state(op: Any, state: dict[str, Any]) -> None:
     op.scalar_op = state["scalar_op"]
 
 
-def _without_old_draws(streams: MRG_RandomStreams, state: dict[str, Any]) -> None:
-    """Their states are those of another generator, which `seed` could not restart."""
-    Streams.__setstate__(streams, {**state, "state_updates": []})
-
-
 def _name_functions() -> None:
     """Pickle finds a function by its name, and a wrapper has that of the function it wraps."""
     for path, module in list(sys.modules.items()):
@@ -246,7 +239,6 @@ _accept_old_state(
 )
 _accept_old_state(Mode, _is_sequence, lambda mode, state: mode.__init__())
 _accept_old_state(RandomFunction, _is_sequence, lambda op, state: op.__init__(*state))
-_accept_old_state(MRG_RandomStreams, lambda state: "_stream" not in state, _without_old_draws)
 scratchpad.register(SimpleNamespace)
 vars(utils).update(scratchpad=scratchpad, Scratchpad=scratchpad)
 vars(_module("tensor.var")).setdefault("TensorConstantSignature", _Signature)
