@@ -18,7 +18,7 @@ FLOATS = ("float32", "float64")
 COMPLEXES = ("complex64", "complex128")
 DISCRETE = ("bool", *INTEGERS)
 DTYPES = (*DISCRETE, *FLOATS, *COMPLEXES)
-HALF = "float16"  # Has no native code: a function that holds it runs on the reference back end.
+HALF = "float16"  # Has no native code: operations on it run on the host.
 MAX_RANK = 32
 
 

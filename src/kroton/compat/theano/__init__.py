@@ -73,6 +73,7 @@ from .updates import OrderedUpdates
 __version__ = version.version
 
 theano = sys.modules[__name__]
+vars(tensor).update(compile=compile, gof=gof, theano=theano)  # ArviZ goes through `tensor.gof`.
 
 
 def sparse_grad(var: Variable) -> Variable:
