@@ -118,4 +118,4 @@ class ConvOp(Composed):
             return result
         size = (None,) if self.imshp is None else tuple(self.imshp)[-2:]
         known = all(isinstance(n, numbers.Integral) for n in size)
-        return Convolved(size if known else None, self.output_mode, (self.dx, self.dy))(result)  # type: ignore[arg-type]
+        return Convolved(size if known else None, self.output_mode, (self.dx, self.dy))(result)
