@@ -22,12 +22,13 @@ def variables_like(arrays):
 
 
 def compile_for(build, arrays, backend=None):
-    """Compile `build` for arrays like these. Each call checks the types that the graph declared."""
+    """Compile `build` for arrays like these. Each call checks memory, and the declared types."""
     inputs = variables_like(arrays)
     built = build(*inputs)
     several = isinstance(built, list | tuple)
     outputs = list(built) if several else [built]
-    compiled = kt.function(inputs, outputs, on_unused_input="ignore", backend=backend)
+    with kt.config.change(check_memory=kt.config.check_memory.replace("off", "end")):
+        compiled = kt.function(inputs, outputs, on_unused_input="ignore", backend=backend)
 
     def call(*values):
         results = compiled(*values)

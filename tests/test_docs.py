@@ -1,10 +1,12 @@
-"""The examples in the README and on the API page run."""
+"""The examples in the README and in the manual run."""
 
 import doctest
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,6 +24,9 @@ def test_the_readme_runs_theano_code():
     assert printed_by_example(1) == 0.75
 
 
-def test_the_api_page():
-    failed, attempted = doctest.testfile(str(ROOT / "docs" / "api.md"), module_relative=False)
+@pytest.mark.parametrize("page", ["api.md", "debugging.md"])
+def test_a_page(page):
+    failed, attempted = doctest.testfile(
+        str(ROOT / "docs" / page), module_relative=False, optionflags=doctest.ELLIPSIS
+    )
     assert attempted and not failed

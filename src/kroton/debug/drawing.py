@@ -169,7 +169,7 @@ def _step_lines(step: Step | HostStep) -> list[str]:
 
 
 def _as_fused(compiled: Function) -> Picture:
-    graph, plan, _ = compiled._new_compiler().plan(())
+    graph, plan, _ = compiled._new_compiler().plan(getattr(compiled._compiler, "examples", ()))
     canvas = _Canvas()
     makers: dict[Hashable, Hashable] = {}  # Of each buffer or object, as far as the plan has come.
     declared = {**graph.shared, **dict(zip(graph.inputs, compiled.computation.inputs, strict=True))}
@@ -193,7 +193,7 @@ def _as_fused(compiled: Function) -> Picture:
                 canvas.groups[region] = stage.loop, "region"
             for step in region.steps:
                 canvas.box(step, "operation", _step_lines(step), group)
-                reads(step, step.reads)
+                reads(step, [*step.reads, *(b for b in step.writes if b.role != "given")])
                 makers.update(dict.fromkeys(step.writes, step))
         for host in stage.host_steps:
             canvas.box(host.node, "host", _step_lines(host), stage.loop)
@@ -214,6 +214,7 @@ def draw(thing: Any, path: str | os.PathLike[str] | None = None, *, fused: bool 
     """A picture of a function, or of variables, which is saved if `path` is given.
 
     It shows the operations as they were built or, with `fused`, the kernels that run them.
+    Sizes steer fusion, so they are those of the function's first call, or else a guess.
 
     >>> x = kt.vector("x")
     >>> draw(kt.exp(x) * 2, fused=True).source.count("exp, multiply")

@@ -62,7 +62,7 @@ def _fitted(x: Variable, like: Variable) -> Variable:
 
 
 def _can_open(op: Scan) -> bool:
-    """Complex numbers and float16 live in Python, so a loop that carries or stacks them runs there."""
+    """Some dtypes live in Python, so a loop that carries or stacks them runs there."""
     kept = [*filter(_is_tensor, op.body.carries), *op.ys]
     return all(_is_tensor(x) and x.dtype in NATIVE_DTYPES for x in kept)
 

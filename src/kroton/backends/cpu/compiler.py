@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from kroton._executor import Program, limit_memory
 from kroton.backends.cpu.arenas import Arenas
 from kroton.backends.cpu.assembler import Assembler
@@ -35,6 +37,7 @@ class Compiler:
     def __init__(self, computation: Computation, options: Options, profile: Profile | None) -> None:
         self.computation, self.options, self.profile = computation, options, profile
         self._phase = (profile or Profile(""))._compiling
+        self.examples: list[Any] = []  # The last plan's arguments, without the arrays' contents.
         self._steady: dict[Variable, dict[int, int]] = {}
 
     def plan(self, arguments: Sequence[Any]) -> tuple[FrozenGraph, Plan, Callable[[Size], int]]:
@@ -63,6 +66,10 @@ class Compiler:
             )
 
     def compile(self, arguments: Sequence[Any]) -> Program:
+        self.examples = [
+            np.broadcast_to(0, x.shape) if isinstance(x, np.ndarray) and x.ndim else x
+            for x in arguments
+        ]
         graph, plan, estimate = self.plan(arguments)
         with self._phase("planning"):
             arenas, side = Arenas(plan, estimate), self.options.check_memory

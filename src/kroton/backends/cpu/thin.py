@@ -1,4 +1,4 @@
-"""Routines with the operands of `gemm.py`, for products that reuse too little to pay for packing."""
+"""Routines with the operands of `gemm.py`, for products that cannot pay for packing."""
 
 from __future__ import annotations
 
