@@ -173,3 +173,12 @@ def test_a_foreign_operand_gets_its_turn():
             return "scaled"
 
     assert T.scalar() * Kernel() == "scaled"
+
+
+def test_a_graph_can_be_undone_by_reading_it():
+    x, y = T.matrices("xy")
+    joined = T.concatenate([x, y], axis=1).owner
+    assert str(joined.op) == "Join" and joined.inputs[1:] == [x, y]
+    assert str(x.reshape((1, -1, 3)).owner.op) == "Reshape{3}"
+    assert "Subtensor" in str(x[:, 1:].owner.op)
+    kt.check_grad(lambda a, b: T.join(1, a, b * b, B).reshape((-1, 3)) ** 2, [A, B], order=2)

@@ -9,7 +9,7 @@ from kroton.errors import UnsupportedError
 from kroton.graph.variable import Variable
 from kroton.ops import broadcast, contraction, functions, reduce, search, slicing, views
 
-from . import creation, reductions, shapes
+from . import _labelled, creation, reductions, shapes
 from ._composed import op_class
 
 _TOTAL = {"axis": None, "dtype": None, "acc_dtype": None}
@@ -43,7 +43,7 @@ CAReduce = op_class("CAReduce", _reduced, broadcast.Reduce, scalar_op=None, axis
 Dot = op_class("Dot", reductions.dot, contraction.MatMul)
 Eye = op_class("Eye", creation.eye, dtype=None)
 Flatten = op_class("Flatten", shapes.flatten, outdim=1)
-Join = op_class("Join", shapes.join, slicing.Concat)
+Join = op_class("Join", shapes.join, slicing.Concat, _labelled.Join)
 MaxAndArgmax = op_class("MaxAndArgmax", reductions.max_and_argmax, reduce.Extremum, axis=None)
 Mean = op_class("Mean", lambda x, axis: kt.mean(x, axis, "float64"), axis=None)
 Nonzero = op_class("Nonzero", lambda a: shapes.nonzero(a, True), search.Nonzero)

@@ -19,6 +19,7 @@ from kroton.tensor.folding import known_value
 
 from .._door import door, only_default
 from ._composed import Composed
+from ._labelled import joined, reshaped
 
 shape, specify_shape = door(kt.shape), door(kt.specify_shape)
 transpose, roll = door(kt.transpose), door(kt.roll)
@@ -72,7 +73,7 @@ def shape_padaxis(t: Any, axis: int) -> Variable:
 
 @door
 def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
-    return kt.reshape(x, newshape, ndim)
+    return reshaped(kt.reshape(x, newshape, ndim), x)
 
 
 @door
@@ -113,7 +114,7 @@ def on_axis(build: Callable[[Any], Any], axis: Any, x: Any) -> Any:
 @door
 def concatenate(tensor_list: Sequence[Any], axis: Any = 0) -> Variable:
     if not isinstance(axis, Variable):
-        return kt.concatenate(tensor_list, axis)
+        return joined(kt.concatenate(tensor_list, axis), tensor_list)
     return on_axis(lambda fixed: kt.concatenate(tensor_list, fixed), axis, tensor_list[0])
 
 

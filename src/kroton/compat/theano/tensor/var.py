@@ -58,7 +58,7 @@ def _norm(x: Variable, L: Any, axis: Any = None, keepdims: bool = False) -> Vari
 
 
 def _reshape(x: Variable, shape: Any, ndim: int | None = None) -> Variable:
-    return kt.reshape(x, shape, ndim)
+    return shapes.reshape(x, shape, ndim)
 
 
 _subscript = Variable.__getitem__

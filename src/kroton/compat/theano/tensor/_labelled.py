@@ -1,0 +1,83 @@
+"""Nodes that look as Theano's did, for code that undoes them by reading the graph.
+
+Each turns into the engine's own operation when a function is compiled.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from kroton.config import config
+from kroton.graph.op import Inferred, Op, Primitive, as_tensor
+from kroton.graph.requirements import Needs
+from kroton.graph.variable import Variable
+from kroton.ops import views
+from kroton.ops.broadcast import filled_like
+from kroton.ops.slicing import Concat, Slice
+
+from .._door import extend
+
+
+@dataclass(frozen=True)
+class Join(Primitive):
+    """Its first operand only repeats the axis."""
+
+    concat: Concat
+
+    def __str__(self) -> str:
+        return "Join"
+
+    @property
+    def verb(self) -> str:
+        return "concatenate, after the axis,"
+
+    def prepare(self, axis: Any, *pieces: Any) -> list[Variable]:
+        return [as_tensor(axis), *self.concat.prepare(*pieces)]
+
+    def infer(self, need: Needs, axis: Variable, *pieces: Variable) -> Inferred:
+        return self.concat.infer(need, *pieces)
+
+    def reference(self, axis: Any, *pieces: Any) -> Any:
+        return self.concat.reference(*pieces)
+
+    def vjp(self, g: Variable, out: Variable, axis: Variable, *pieces: Variable) -> list[Any]:
+        return [None, *self.concat.vjp(g, out, *pieces)]
+
+    def jvp(self, tangents: list[Any], out: Variable, axis: Variable, *pieces: Variable) -> Any:
+        pairs = zip(pieces, tangents[1:], strict=True)
+        return self.concat(*(filled_like(x, 0) if t is None else t for x, t in pairs))
+
+    def expand(self, axis: Variable, *pieces: Variable) -> Variable:
+        return self.concat(*pieces)
+
+
+@dataclass(frozen=True)
+class Reshape(views.Reshape):
+    ndim: int = 0
+
+    def __str__(self) -> str:
+        return f"Reshape{{{self.ndim}}}"
+
+    def expand(self, *operands: Any) -> Variable:
+        return views.Reshape(self.exact)(*operands)
+
+
+def joined(y: Variable, pieces: Any) -> Variable:
+    """Vectors stay as they are, because the engine reads shapes out of them."""
+    op = y.producer
+    if not isinstance(op, Concat) or y.ndim < 2 or y is pieces[0]:
+        return y
+    return Join(op)(op.axis, *y.operands)
+
+
+def reshaped(y: Variable, x: Any) -> Variable:
+    op = y.producer
+    return Reshape(op.exact, y.ndim)(*y.operands) if type(op) is views.Reshape and y is not x else y
+
+
+def _slice_name(op: Slice) -> str:
+    return Op.__str__(op).replace("Slice", "Subtensor" if config.dialect == "theano" else "Slice")
+
+
+extend(Slice, __str__=_slice_name)
