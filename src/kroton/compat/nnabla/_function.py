@@ -254,8 +254,7 @@ class Function:
     def backward(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable], accum: Any = None
     ) -> None:
-        adds = [True] * len(inputs) if accum is None else [bool(add) for add in accum]
-        require(len(adds) >= len(inputs), f"accum needs a flag for each of {len(inputs)} inputs")
+        adds = [*map(bool, () if accum is None else accum), *[True] * len(inputs)]
         wanted = tuple(x.need_grad for x in inputs)
         perform(*self._on(inputs, outputs)._backward(wanted, adds, saved=False))
 

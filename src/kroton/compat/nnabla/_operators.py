@@ -191,7 +191,7 @@ def _no_grad(y: Variable) -> Variable:
     return copied(y)
 
 
-_METHODS: dict[type, dict[str, Operator]] = {
+_METHODS: dict[type, Any] = {
     Tensor: {
         "__pos__": lambda x: x,
         "__neg__": lambda x: F.mul_scalar(x, -1),
