@@ -42,7 +42,7 @@ class SimpleGraph:
     def create_graphviz_digraph(
         self, vleaf: Any, params: Mapping[str, Any] | None = None, format: str | None = None
     ) -> Any:
-        graphviz = library("graphviz")
+        graphviz = library("graphviz", "viz")
         graph = graphviz.Digraph(format=format or self._format, node_attr={"style": "filled"})
         params = parameter.get_parameters(grad_only=False) if params is None else params
         names = {variable: name for name, variable in params.items()}

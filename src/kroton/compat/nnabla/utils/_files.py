@@ -103,35 +103,38 @@ def states_of(optimizer: Any, source: str) -> States:
     return states
 
 
-def _datasets(data: bytes, source: str) -> list[tuple[str, np.ndarray, Any, Any]]:
-    """Each array of an HDF5 file with its path, its attributes, and those of its group."""
-    h5py, found = _io.library("h5py"), []
+def _datasets(data: bytes, source: str) -> list[tuple[str, np.ndarray, bool | None]]:
+    """The path, values and `need_grad` of each array of an HDF5 file, in the order of saving."""
+    h5py, found = _io.library("h5py"), {}
 
-    def visit(path: str, item: Any) -> None:
+    def visit(path: str | bytes, item: Any) -> None:
         if isinstance(item, h5py.Dataset):
+            if isinstance(path, bytes):
+                raise DataError(f"{source} is damaged: the name {path!r} is not text")
             if item.dtype.kind not in "biuf" or item.external or item.is_virtual:
                 raise DataError(f"{path} in {source} is not an array of numbers within the file")
-            found.append((path, item[...], dict(item.attrs), dict(item.parent.attrs)))
+            place = [int(held.attrs.get("index", 0)) for held in (item.parent, item)]
+            need_grad = bool(item.attrs["need_grad"]) if "need_grad" in item.attrs else None
+            found[*place, path] = path, item[...], need_grad
 
     with _io.parsing(source, "an HDF5 file"), h5py.File(io.BytesIO(data)) as file:
         file.visititems(visit)
-    return found
+    return [found[place] for place in sorted(found)]
 
 
 def _h5_parameters(data: bytes, source: str) -> Parameters:
-    found = []
-    for path, values, attributes, _ in _datasets(data, source):
-        if "need_grad" not in attributes:
+    parameters = {}
+    for path, values, need_grad in _datasets(data, source):
+        if need_grad is None:
             raise DataError(f"{source} is not a file of parameters: {path} lacks need_grad")
-        found.append((int(attributes.get("index", 0)), path, values, bool(attributes["need_grad"])))
-    return {path: (values, on) for _, path, values, on in sorted(found, key=lambda e: e[:2])}
+        parameters[path] = values, need_grad
+    return parameters
 
 
 def _h5_states(data: bytes, source: str) -> States:
     groups: dict[str, dict[str, np.ndarray]] = {}
-    entries = _datasets(data, source)
-    for path, values, *_ in sorted(entries, key=lambda e: [a.get("index", 0) for a in e[:1:-1]]):
-        name, _, key = path.rpartition("/")
+    for path, values, _ in _datasets(data, source):
+        name, _slash, key = path.rpartition("/")
         groups.setdefault(name, {})[key] = values
     for name, arrays in groups.items():
         if "t" not in arrays or arrays["t"].ndim:
