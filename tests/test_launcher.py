@@ -41,6 +41,7 @@ SHIMS = {
         x[index] += 1
         assert x[half - 1, :half / 2] == 3 and x[[1, 0]].tolist() == [[3, 4], [1, 2]]
         assert {0.5: "kept"}[1 / half] == "kept" and x[[[0], [1]]].shape == (2, 1, 2)
+        assert range(2) + ["x"] == [0] + range(1, 2) + ["x"] == [0, 1, "x"]
         def whole():
             return [Ellipsis]
         assert x[whole()].shape == (2, 2) and int(np.ones(1)) == float(np.ones((1, 1))) == int("1")

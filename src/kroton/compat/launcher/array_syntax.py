@@ -62,6 +62,10 @@ def restore_array_habits(tree: ast.Module) -> bool:
                 sites.append((node, "func", "lenient"))
             case ast.Attribute(attr=name, ctx=ast.Load()) if name in ARRAY_METHODS:
                 sites.append((node, "value", "old_array"))
+            case ast.BinOp(ast.Call(ast.Name("range")), ast.Add(), ast.List()):
+                sites.append((node, "left", "listed"))
+            case ast.BinOp(ast.List(), ast.Add(), ast.Call(ast.Name("range"))):
+                sites.append((node, "right", "listed"))
             case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
                 if name.partition(".")[0] == "numba":  # It could not compile the result.
                     return False

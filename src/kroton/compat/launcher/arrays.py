@@ -164,3 +164,8 @@ def lenient(function: Any) -> Any:
     if function is vars(np).get(name) or isinstance(owner, generator):
         return partial(_FUNCTIONS[name], function)
     return function
+
+
+def listed(value: Any) -> Any:
+    """A range as the list that it was in Python 2. Lasagne still adds one to a list."""
+    return list(value) if type(value) is range else value
