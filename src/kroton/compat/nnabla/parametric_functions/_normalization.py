@@ -28,8 +28,9 @@ def _shift_and_gain(
 
 def _batch_parameters(inp: Any, axes: Any, inits: Any, *flags: bool) -> tuple[Any, Any, Any, Any]:
     shape, inits = statistics_shape(inp.shape, axes), inits or {}
-    own = _shift_and_gain(shape, inits, *flags)
-    return *own, state("mean", shape, inits.get("mean")), state("var", shape, inits.get("var"), 1)
+    beta, gamma = _shift_and_gain(shape, inits, *flags)
+    mean = state("mean", shape, inits.get("mean"))
+    return beta, gamma, mean, state("var", shape, inits.get("var"), 1)
 
 
 @parametric_function_api("bn")
@@ -65,8 +66,8 @@ def fused_batch_normalization(
     no_bias: bool = False,
 ) -> Any:
     held = _batch_parameters(inp, axes, param_init, fix_parameters, no_scale, no_bias)
-    options = axes, decay_rate, eps, batch_stat, nonlinearity, output_stat
-    return F.fused_batch_normalization(inp, *held, z, *options)
+    options = z, axes, decay_rate, eps, batch_stat, nonlinearity, output_stat
+    return F.fused_batch_normalization(inp, *held, *options)
 
 
 @parametric_function_api("bn")
@@ -85,8 +86,8 @@ def sync_batch_normalization(
     no_bias: bool = False,
 ) -> Any:
     held = _batch_parameters(inp, axes, param_init, fix_parameters, no_scale, no_bias)
-    options = axes, decay_rate, eps, batch_stat, output_stat
-    return F.sync_batch_normalization(inp, *held, comm, group, *options)
+    options = comm, group, axes, decay_rate, eps, batch_stat, output_stat
+    return F.sync_batch_normalization(inp, *held, *options)
 
 
 @parametric_function_api("layer_normalization")
