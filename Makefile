@@ -2,7 +2,8 @@
 #   make bench ARGS="--workloads mlp,lenet"
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := $(PIP) --editable
 EXECUTOR := $(wildcard src/kroton/executor/*.[ch])
 
 MAKEFLAGS += --no-print-directory
@@ -13,7 +14,7 @@ demo: .venv/.installed
 	$(BIN)/kroton demo $(ARGS)
 
 # Idle BLAS threads spin, and would take the cores from the other test processes.
-test: .venv/.installed .venv/.extra-test
+test: .venv/.installed .venv/.extra-test .venv/.clients
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
 
 fuzz: .venv/.installed .venv/.extra-test
@@ -38,6 +39,12 @@ $(BIN)/pip:
 
 .venv/.installed: pyproject.toml setup.py $(EXECUTOR) | $(BIN)/pip
 	$(INSTALL) .
+	@touch $@
+
+.venv/.clients: pyproject.toml | $(BIN)/pip
+	$(PIP) "pip>=25.1"
+	$(PIP) --group clients
+	$(PIP) --no-deps pymc3==3.8
 	@touch $@
 
 .venv/.extra-%: pyproject.toml | $(BIN)/pip

@@ -24,7 +24,7 @@ def test_the_readme_runs_theano_code():
     assert printed_by_example(1) == 0.75
 
 
-@pytest.mark.parametrize("page", ["api.md", "debugging.md"])
+@pytest.mark.parametrize("page", ["api.md", "debugging.md", "linalg.md"])
 def test_a_page(page):
     failed, attempted = doctest.testfile(
         str(ROOT / "docs" / page), module_relative=False, optionflags=doctest.ELLIPSIS
