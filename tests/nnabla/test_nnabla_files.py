@@ -177,6 +177,15 @@ def test_a_loaded_graph_is_applied_to_new_variables(tmp_path):
     assert list(loaded.get_parameters()) == ["affine/W", "affine/b"] and held() == {}
 
 
+def test_a_shape_that_depends_on_data_needs_the_data():
+    x = given(6)
+    graph = nn.graph_def.create_graph_from_variable("n", F.bool_gather(x, F.greater_scalar(x, 0)))
+    with pytest.raises(UnsupportedError, match="auto_forward"):
+        graph(x)
+    with nn.auto_forward():
+        assert_allclose(graph(x).d, x.d[x.d > 0])
+
+
 LOOP = """network { name: "n" batch_size: 2 repeat_info { id: "r" times: 3 }
   variable { name: "x" type: "Buffer" shape { dim: -1 } }
   variable { name: "w{r}" type: "Parameter" repeat_id: "r" shape { dim: 2 }

@@ -15,6 +15,7 @@ from kroton.errors import DataError, KrotonError, ShapeError, UnsupportedError
 from .. import functions, initializer, parameter
 from .._declare import DECLARED
 from .._variable import Variable
+from ..auto_forward import get_auto_forward
 from . import _schema
 from ._io import parsing
 from ._unrolling import unrolled
@@ -75,7 +76,11 @@ def _apply(call: Call, arguments: dict[str, Any], where: str) -> list[Variable]:
         if name in absent and position < len(inputs):
             inputs.insert(position, None)
     if declared and not arguments.keys() >= set(declared.arguments):
-        # The public function finds the other arguments, which are sizes that depend on data.
+        if not get_auto_forward():  # The public function finds the rest from its inputs' values.
+            raise UnsupportedError(
+                f"{where} uses {call.type}, whose shape or dtype depends on data; give it inputs "
+                "that hold values, and build it within nn.auto_forward()"
+            )
         function = getattr(functions, function.__name__)
     made = function(*inputs, **arguments, n_outputs=len(call.outputs))
     return list(made) if isinstance(made, tuple | list) else [made]
