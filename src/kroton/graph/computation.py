@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kroton.graph.shared import SharedVariable
@@ -19,7 +20,7 @@ class Computation:
 
     inputs: list[Variable]
     outputs: list[Variable]
-    updates: list[tuple[Variable, Variable]]
+    updates: Sequence[tuple[Variable, Variable]]
 
     @property
     def results(self) -> list[Variable]:

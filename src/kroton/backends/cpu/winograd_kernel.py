@@ -63,7 +63,7 @@ class _Strip(NamedTuple):
     y: Value  # The position of the band's first row.
     owned: tuple[Value, Value]  # The rows of this image that the call is for.
     x: Value
-    count: Value
+    patches: Value
     number: Value  # Of the first patch in the block.
 
 
@@ -229,7 +229,7 @@ class PatchEmitter(_Emitter):
             row = (strip.y + i) * maps.stride + down - maps.top
             start = maps.start + ((strip.image * maps.height + row) * pitch + first)
             rows.append(start.where((row >= top) & (row < bottom), absent))
-        length = ((strip.count - 1) * self.toom.outputs + count) * maps.run
+        length = ((strip.patches - 1) * self.toom.outputs + count) * maps.run
         low = (0 - first).maximum(0).minimum(length)
         return rows, length, low, (pitch - first).minimum(length).maximum(low)
 
@@ -253,7 +253,7 @@ class PatchEmitter(_Emitter):
         The last vector of a run goes first, since it reaches into the start of the next run.
         """
         n = self.toom.inputs
-        with self.loop(0, n) as i, self.loop(0, strip.count) as t:
+        with self.loop(0, n) as i, self.loop(0, strip.patches) as t:
             line = self.lines + (i * self.line_pitch + t * self.toom.outputs * maps.run)
             with self.loop(self.lanes, maps.padded_run + 1, self.lanes) as back:
                 j = maps.padded_run - back
