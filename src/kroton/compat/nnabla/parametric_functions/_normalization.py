@@ -66,7 +66,7 @@ def fused_batch_normalization(
     no_bias: bool = False,
 ) -> Any:
     held = _batch_parameters(inp, axes, param_init, fix_parameters, no_scale, no_bias)
-    options = z, axes, decay_rate, eps, batch_stat, nonlinearity, output_stat
+    options: Any = z, axes, decay_rate, eps, batch_stat, nonlinearity, output_stat
     return F.fused_batch_normalization(inp, *held, *options)
 
 
@@ -86,7 +86,7 @@ def sync_batch_normalization(
     no_bias: bool = False,
 ) -> Any:
     held = _batch_parameters(inp, axes, param_init, fix_parameters, no_scale, no_bias)
-    options = comm, group, axes, decay_rate, eps, batch_stat, output_stat
+    options: Any = comm, group, axes, decay_rate, eps, batch_stat, output_stat
     return F.sync_batch_normalization(inp, *held, *options)
 
 
