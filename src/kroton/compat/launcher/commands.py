@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from kroton.errors import ConfigError, UnsupportedError
+from kroton.extras import missing_extra
 from kroton.files import replacing
 
 _STARTUP = Path(__file__).resolve().with_name("startup")
@@ -23,9 +24,7 @@ _RUN_TEXT = "__import__('kroton.compat.launcher.session', fromlist='_').run_text
 def run(arguments: Sequence[str], py2: bool = False, profile: bool = False) -> NoReturn:
     """Become `python ARGUMENTS`, with the drop-ins and the shims."""
     if py2 and importlib.util.find_spec("fissix") is None:
-        raise UnsupportedError(
-            '--py2 needs fissix: run `pip install ".[py2]"` in your clone of kroton'
-        )
+        raise missing_extra("fissix")
     options = itertools.takewhile(lambda word: re.fullmatch("-[^-cm]+", word), arguments)
     if refused := [word for word in options if re.match("-[^WX]*[EIS]", word)]:
         raise UnsupportedError(f"Python's option {refused[0]} would switch the drop-ins off")

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
 import numbers
 from typing import Any
 
 import numpy as np
 
 from kroton.errors import ShapeError
+from kroton.extras import import_extra
 
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "cubic": 3}
-
-
-def _pillow() -> Any:
-    try:
-        return importlib.import_module("PIL.Image")
-    except ImportError:
-        raise ImportError("scipy.misc's image functions need Pillow: pip install pillow") from None
 
 
 def bytescale(
@@ -43,7 +36,7 @@ def toimage(
     mode: str | None = None,
     channel_axis: int | None = None,
 ) -> Any:
-    data, pillow = np.asarray(arr), _pillow()
+    data, pillow = np.asarray(arr), import_extra("PIL.Image")
     if data.ndim == 2 and mode == "F":
         return pillow.fromarray(data.astype(np.float32))
     if data.ndim == 3 and (3 in data.shape or 4 in data.shape):
@@ -68,7 +61,7 @@ def fromimage(im: Any, flatten: bool = False, mode: str | None = None) -> np.nda
 
 
 def imread(name: Any, flatten: bool = False, mode: str | None = None) -> np.ndarray:
-    with _pillow().open(name) as image:
+    with import_extra("PIL.Image").open(name) as image:
         return fromimage(image, flatten, mode)
 
 

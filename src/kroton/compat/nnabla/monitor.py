@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import DataError, ShapeError
+from kroton.extras import import_extra
 
 from .logger import logger
-from .utils._io import library
 from .utils.image_utils import imsave
 
 __all__ = [
@@ -166,7 +166,7 @@ def tile_images(data: np.ndarray, padsize: int = 1, padval: float = 0) -> np.nda
 
 def _plot(filename: Any, column: int, unit: float, options: dict[str, Any] | None) -> None:
     steps, values = np.loadtxt(filename, usecols=(0, column), ndmin=2, encoding="utf-8-sig").T
-    library("matplotlib.pyplot", "examples").plot(steps, values / unit, **options or {})
+    import_extra("matplotlib.pyplot").plot(steps, values / unit, **options or {})
 
 
 def plot_series(filename: Any, plot_kwargs: dict[str, Any] | None = None) -> None:

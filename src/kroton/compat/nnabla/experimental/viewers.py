@@ -6,8 +6,9 @@ import posixpath
 from collections.abc import Mapping
 from typing import Any
 
+from kroton.extras import import_extra
+
 from .. import parameter
-from ..utils._io import library
 
 __all__ = ["SimpleGraph"]
 
@@ -42,7 +43,7 @@ class SimpleGraph:
     def create_graphviz_digraph(
         self, vleaf: Any, params: Mapping[str, Any] | None = None, format: str | None = None
     ) -> Any:
-        graphviz = library("graphviz", "viz")
+        graphviz = import_extra("graphviz")
         graph = graphviz.Digraph(format=format or self._format, node_attr={"style": "filled"})
         params = parameter.get_parameters(grad_only=False) if params is None else params
         names = {variable: name for name, variable in params.items()}

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import DataError, ShapeError
+from kroton.extras import import_extra
 from kroton.files import replacing
 
 from ..config import nnabla_config
-from ._io import library, parsing, write
+from ._io import parsing, write
 from .data_source_loader import FileReader, csv_rows
 from .progress import progress
 
@@ -60,7 +61,7 @@ def write_cache(source: Any, directory: Any, prefix: str) -> None:
         name = f"{prefix}_{start:08d}_{positions[-1]:08d}{extension}"
         with replacing(os.path.join(directory, name)) as draft, open(draft, "wb+") as file:
             if extension == ".h5":
-                with library("h5py").File(file, "w", track_order=True) as h5:
+                with import_extra("h5py").File(file, "w", track_order=True) as h5:
                     h5.update(zip(source.variables, columns, strict=True))
             else:
                 for column in columns:
@@ -102,7 +103,7 @@ class CacheFiles:
             path = os.path.join(self.directory, name)
             with open(path, "rb") as file, parsing(path, "a cache file"):
                 if name.lower().endswith(".h5"):
-                    with library("h5py").File(file) as h5:
+                    with import_extra("h5py").File(file) as h5:
                         self.variables = self.variables or list(h5)
                         columns = [h5[variable][()] for variable in self.variables]
                 elif self.variables:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import DataError
+from kroton.extras import import_extra
 
 from . import _io, _schema
 
@@ -52,7 +53,7 @@ def _parsed(kind: str, data: bytes, name: str, text: bool = False) -> Any:
     proto = _schema.message(kind)()
     with _io.parsing(name, "NNabla's text format" if text else "one of NNabla's protobuf files"):
         if text:
-            _io.library("google.protobuf.text_format").Merge(data.decode("utf-8-sig"), proto)
+            import_extra("google.protobuf.text_format").Merge(data.decode("utf-8-sig"), proto)
         else:
             proto.ParseFromString(data)
     proto.DiscardUnknownFields()
@@ -60,7 +61,7 @@ def _parsed(kind: str, data: bytes, name: str, text: bool = False) -> Any:
 
 
 def as_text(proto: Any) -> bytes:
-    return _io.library("google.protobuf.text_format").MessageToString(proto).encode()
+    return import_extra("google.protobuf.text_format").MessageToString(proto).encode()
 
 
 def _array(entry: Any, what: str) -> np.ndarray:
@@ -105,7 +106,7 @@ def states_of(optimizer: Any, source: str) -> States:
 
 def _datasets(data: bytes, source: str) -> list[tuple[str, np.ndarray, bool | None]]:
     """The path, values and `need_grad` of each array of an HDF5 file, in the order of saving."""
-    h5py, found = _io.library("h5py"), {}
+    h5py, found = import_extra("h5py"), {}
 
     def visit(path: str | bytes, item: Any) -> None:
         if isinstance(item, h5py.Dataset):
@@ -154,7 +155,7 @@ def encode_parameters(parameters: Parameters, extension: str) -> bytes:
         add_parameters(proto, parameters)
         return proto.SerializeToString()
     encoded = io.BytesIO()
-    with _io.library("h5py").File(encoded, "w") as file:
+    with import_extra("h5py").File(encoded, "w") as file:
         for i, (name, (values, need_grad)) in enumerate(parameters.items()):
             _add_dataset(file, name, values, need_grad=bool(need_grad), index=i)
     return encoded.getvalue()
@@ -167,7 +168,7 @@ def encode_states(states: States, extension: str) -> bytes:
         add_states(optimizer, states)
         return optimizer.SerializeToString()
     encoded = io.BytesIO()
-    with _io.library("h5py").File(encoded, "w") as file:
+    with import_extra("h5py").File(encoded, "w") as file:
         for i, (name, (steps, arrays)) in enumerate(states.items()):
             group = file.require_group(name)
             group.attrs["index"], group["t"] = i, steps

@@ -1,8 +1,7 @@
-"""What all readers and writers share: optional libraries, atomic writes and clear failures."""
+"""What all readers and writers share: atomic writes and clear failures."""
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,15 +9,6 @@ from typing import Any
 
 from kroton.errors import DataError, KrotonError
 from kroton.files import replacing
-
-
-def library(name: str, extra: str = "nnabla") -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise ImportError(
-            f'this needs {name}; from a clone of kroton, run pip install ".[{extra}]"', name=name
-        ) from error
 
 
 def is_path(source: Any) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ._io import library
+from kroton.extras import import_extra
 
 _SCALARS = {"b": "BOOL", "d": "DOUBLE", "f": "FLOAT", "i": "INT64", "s": "STRING", "u": "UINT32"}
 _USUAL = {
@@ -248,7 +248,7 @@ def _add_fields(message: Any, fields: str) -> None:
 
 @functools.cache
 def _pool() -> Any:
-    file = library("google.protobuf.descriptor_pb2").FileDescriptorProto(
+    file = import_extra("google.protobuf.descriptor_pb2").FileDescriptorProto(
         name="nnabla", syntax="proto3"
     )
     messages = {name: file.message_type.add(name=name) for name, _ in _entries(_MESSAGES)}
@@ -259,7 +259,7 @@ def _pool() -> Any:
             name, number = entry.split("=")
             _add_fields(file.message_type.add(name=f"{name}_arguments"), fields)
             _add_fields(messages[owner], f"{name}_param={number}:{name}_arguments")
-    pool = library("google.protobuf.descriptor_pool").DescriptorPool()
+    pool = import_extra("google.protobuf.descriptor_pool").DescriptorPool()
     pool.Add(file)
     return pool
 
@@ -267,7 +267,7 @@ def _pool() -> Any:
 def message(name: str) -> Any:
     """The class of one of the messages."""
     descriptor = _pool().FindMessageTypeByName(name)
-    return library("google.protobuf.message_factory").GetMessageClass(descriptor)
+    return import_extra("google.protobuf.message_factory").GetMessageClass(descriptor)
 
 
 def squeezed(name: str) -> str:

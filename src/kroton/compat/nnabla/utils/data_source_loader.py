@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import importlib
 import io
 import os
 import urllib.parse
@@ -15,7 +16,7 @@ import numpy as np
 
 from kroton.errors import DataError, ShapeError, UnsupportedError
 
-from ._io import extension_of, label, library, parsing, read
+from ._io import extension_of, label, parsing, read
 from .download import download, get_data_home
 from .image_utils import imread, imresize
 
@@ -101,7 +102,7 @@ def load_npy(path: Any, shape: Any = None, normalize: bool = False) -> np.ndarra
 def load_wav(path: Any, shape: Any = None, normalize: bool = False) -> np.ndarray:
     """Samples by channels."""
     with parsing(label(path), "a WAV file"):
-        samples = library("scipy.io.wavfile").read(path)[1]
+        samples = importlib.import_module("scipy.io.wavfile").read(path)[1]
     return _shaped(samples.reshape(len(samples), -1), shape)
 
 

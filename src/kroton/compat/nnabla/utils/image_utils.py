@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import DataError, ShapeError
+from kroton.extras import import_extra
 
-from ._io import extension_of, label, library, parsing, write
+from ._io import extension_of, label, parsing, write
 
 __all__ = [
     "backend_manager",
@@ -102,7 +103,7 @@ def imread(
     """Read a path or a binary file. `num_channels` is -1 for as many as there are."""
     if num_channels not in ((-1, 0, 1, 3, 4) if grayscale else (-1, 3, 4)):
         raise ShapeError(f"num_channels is -1, 3, 4 or, with grayscale, 0 or 1: {num_channels}")
-    with parsing(label(path), "an image"), library("PIL.Image").open(path) as image:
+    with parsing(label(path), "an image"), import_extra("PIL.Image").open(path) as image:
         mode = "L" if grayscale else {3: "RGB", 4: "RGBA"}.get(num_channels)
         if mode is None and image.mode == "P" and not return_palette_indices:
             mode = "RGBA" if "transparency" in image.info else "RGB"
@@ -134,7 +135,7 @@ def imsave(
         img = img.astype(dtype) * 256
     if as_uint16 and img.ndim == 3:
         raise DataError("Pillow cannot write 16-bit colour; only gray images can be uint16")
-    pillow, encoded = library("PIL.Image"), io.BytesIO()
+    pillow, encoded = import_extra("PIL.Image"), io.BytesIO()
     extension = extension_of(label(path), None)
     if extension not in pillow.registered_extensions():
         raise DataError(f"the extension of {label(path)} is not that of an image format")
@@ -146,7 +147,7 @@ def imresize(
     img: np.ndarray, size: Any, interpolate: str = "bilinear", channel_first: bool = False
 ) -> np.ndarray:
     """Resize. uint8 and uint16 keep their dtype, and all else becomes float32."""
-    img, pillow = _channels_last(img, channel_first), library("PIL.Image")
+    img, pillow = _channels_last(img, channel_first), import_extra("PIL.Image")
     if interpolate not in _FILTERS:
         raise DataError(f"interpolate must be one of {', '.join(_FILTERS)}, not {interpolate!r}")
     if np.shape(size) != (2,):
