@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from theano._door import refuse_overrides  # type: ignore[import-not-found]
 from theano.sandbox.cuda import as_cuda_ndarray_variable  # type: ignore[import-not-found]
 
 import kroton as kt
 from kroton.autodiff.absent import DisconnectedType
-from kroton.errors import GraphTypeError, UnsupportedError
+from kroton.errors import GraphTypeError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Apply, Variable
@@ -42,12 +43,7 @@ class C01BOp(kt.Op):
 
     @native
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
-        for name in ("make_node", "perform", "grad", "L_op", "R_op"):
-            if getattr(type(self), name, None) is not getattr(C01BOp, name, None):
-                raise UnsupportedError(
-                    f"{type(self).__name__} overrides {name} of an operation that kroton composes "
-                    "from others; derive it from theano.Op, or use OpFromGraph's grad_overrides"
-                )
+        refuse_overrides(self, C01BOp)
         result = self.build(*inputs, **options)
         return [result] if return_list and isinstance(result, Variable) else result
 

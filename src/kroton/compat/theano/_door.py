@@ -15,7 +15,15 @@ from kroton.graph.variable import Apply
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import promote
 
-__all__ = ["StandIn", "door", "dtype_or", "elementwise", "extend", "only_default"]
+__all__ = [
+    "StandIn",
+    "door",
+    "dtype_or",
+    "elementwise",
+    "extend",
+    "only_default",
+    "refuse_overrides",
+]
 
 if not __name__.startswith("theano."):  # A second copy would have classes and flags of its own.
     raise ImportError("call kroton.compat.install(), and then import this package as `theano`")
@@ -33,6 +41,16 @@ def only_default(name: str, value: Any, default: Any = None) -> None:
     """Refuse an argument that would change the result in a way that kroton cannot follow."""
     if value is not default and not (isinstance(value, str | int) and value == default):
         raise UnsupportedError(f"kroton supports only {name}={default!r}, not {value!r}")
+
+
+def refuse_overrides(op: Any, base: type) -> None:
+    """`op` builds the engine's own nodes, which would never call what a subclass redefines."""
+    for name in ("make_node", "perform", "make_thunk", "c_code", "grad", "L_op", "R_op"):
+        if getattr(type(op), name, None) is not getattr(base, name, None):
+            raise UnsupportedError(
+                f"{type(op).__name__} overrides {name} of an operation that kroton composes "
+                "from others; derive it from theano.Op, or use OpFromGraph's grad_overrides"
+            )
 
 
 def extend(owner: type, **members: Any) -> None:

@@ -11,7 +11,7 @@ from kroton.errors import UnsupportedError
 from kroton.graph.op import Op
 from kroton.graph.variable import Apply
 
-from .._door import door
+from .._door import door, refuse_overrides
 
 
 class _CountsEngineOps(type):
@@ -30,8 +30,14 @@ class Composed(Op, metaclass=_CountsEngineOps):
     __props__: ClassVar[tuple[str, ...]] = ()
     build: Callable[..., Any]
 
+    @staticmethod
+    def _base() -> type:
+        """The last class that may say how the operation runs and is differentiated."""
+        return Composed
+
     @door
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
+        refuse_overrides(self, self._base())
         built = self.build(*inputs, **options)
         if isinstance(built, list | tuple):
             return list(built)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from kroton.autodiff import Lop
-from kroton.errors import UnsupportedError
 from kroton.graph.types import FLOATS
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.views import Identity
@@ -16,16 +15,11 @@ from .. import _composed
 
 
 class Composed(_composed.Composed):
-    """Its attributes are its options. A subclass cannot change how it runs or is differentiated."""
+    """Its attributes are its options."""
 
-    def __call__(self, *inputs: Any, **options: Any) -> Any:
-        for name in ("make_node", "perform", "grad", "L_op", "R_op"):
-            if getattr(type(self), name, None) is not getattr(Composed, name, None):
-                raise UnsupportedError(
-                    f"{type(self).__name__} overrides {name} of an operation that kroton composes "
-                    "from others; derive it from theano.Op, or use OpFromGraph's grad_overrides"
-                )
-        return super().__call__(*inputs, **options)
+    @staticmethod
+    def _base() -> type:
+        return Composed
 
     def make_node(self, *inputs: Any) -> Apply:
         result = self(*inputs)
