@@ -16,18 +16,11 @@ from kroton.ops.promotion import promote
 from kroton.ops.views import pad_rank
 from kroton.sparse import operations as ops
 from kroton.sparse.types import as_either, as_sparse, issparse
-from kroton.tensor.arguments import as_axes, as_axis, as_shape
-
-
-def _vector(x: Any, what: str) -> Variable:
-    x = as_tensor(x)
-    if x.ndim != 1:
-        raise GraphTypeError(f"{what} must be a vector, not {x!r}")
-    return x
+from kroton.tensor.arguments import as_axes, as_axis, as_shape, as_vector
 
 
 def _positions(x: Any, what: str = "an index") -> Variable:
-    x = _vector(x, what)
+    x = as_vector(x, what)
     if "int" not in x.dtype and x.static_shape != (0,):
         raise GraphTypeError(f"{what} must hold integers, not {x!r}")
     return kt.astype(x, "int64")
@@ -66,7 +59,7 @@ def from_entries(values: Any, rows: Any, columns: Any, shape: Any, format: str =
            [5, 0]])
     """
     at = _positions(rows, "rows"), _positions(columns, "columns")
-    return ops.FromEntries(format)(_vector(values, "values"), *at, kt.stack(as_shape(shape, 2)))
+    return ops.FromEntries(format)(as_vector(values, "values"), *at, kt.stack(as_shape(shape, 2)))
 
 
 @native
@@ -81,7 +74,7 @@ def from_compressed(
 ) -> Variable:
     """The matrix that stores these three vectors, which mean what they do in SciPy."""
     at = _positions(indices, "indices"), _positions(indptr, "indptr")
-    return ops.FromCompressed(format)(_vector(data, "data"), *at, kt.stack(as_shape(shape, 2)))
+    return ops.FromCompressed(format)(as_vector(data, "data"), *at, kt.stack(as_shape(shape, 2)))
 
 
 @native
@@ -229,7 +222,7 @@ def diagonal(x: Any) -> Variable:
 @native
 def diag(values: Any, format: str = "csr") -> Variable:
     """The square matrix that has `values` on its diagonal."""
-    count = _vector(values, "a diagonal").shape[0]
+    count = as_vector(values, "a diagonal").shape[0]
     return from_entries(values, kt.arange(count), kt.arange(count), (count, count), format)
 
 

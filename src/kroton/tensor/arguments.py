@@ -35,6 +35,13 @@ def known_integer(value: Any, what: str) -> int:
         raise GraphTypeError(f"{what} must be a fixed integer, not {value!r}") from None
 
 
+def as_vector(x: Any, what: str) -> Variable:
+    x = as_tensor(x)
+    if x.ndim != 1:
+        raise GraphTypeError(f"{what} must be a vector, not {x!r}")
+    return x
+
+
 def as_axis(axis: Any, ndim: int) -> int:
     axis = known_integer(axis, "an axis")
     if not -ndim <= axis < ndim:

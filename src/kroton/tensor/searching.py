@@ -19,7 +19,16 @@ from kroton.ops.search import ArgSort, SearchSorted, SliceRanks
 from kroton.ops.slicing import Pad, reverse, spans
 from kroton.ops.views import Dim, Reshape, dims, iota_along
 from kroton.tensor import reductions
-from kroton.tensor.arguments import as_axis, as_extent, as_shape, extent, larger, product, smaller
+from kroton.tensor.arguments import (
+    as_axis,
+    as_extent,
+    as_shape,
+    as_vector,
+    extent,
+    larger,
+    product,
+    smaller,
+)
 from kroton.tensor.creation import zeros, zeros_like
 from kroton.tensor.indexing import index_tensor, mask_positions, take, take_along_axis
 from kroton.tensor.shapes import along, flatten
@@ -68,17 +77,10 @@ def flatnonzero(x: Any) -> Variable:
     return nonzero(flatten(x))[0]
 
 
-def _vector(x: Any, what: str) -> Variable:
-    x = as_tensor(x)
-    if x.ndim != 1:
-        raise GraphTypeError(f"{what} must be a vector, not {x!r}")
-    return x
-
-
 @native
 def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:
     """The slices of `x` along `axis` at which the vector `condition` is true."""
-    return take(x, flatnonzero(_vector(condition, "a condition")), axis)
+    return take(x, flatnonzero(as_vector(condition, "a condition")), axis)
 
 
 @native
@@ -123,21 +125,21 @@ def searchsorted(
     """Where each value would go in a vector that ascends, or does so when taken at `sorter`."""
     if side not in ("left", "right"):
         raise GraphTypeError(f'side must be "left" or "right", not {side!r}')
-    ordered = _vector(ordered, "what is searched")
+    ordered = as_vector(ordered, "what is searched")
     if sorter is not None:
-        ordered = take(ordered, _vector(sorter, "sorter"))
+        ordered = take(ordered, as_vector(sorter, "sorter"))
     return SearchSorted(side)(*promote([ordered, values], "comparison"))
 
 
 @native
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Variable:
     """How often each of 0, 1, ... occurs in a vector, or the sum of the weights where it does."""
-    x = cast(_vector(index_tensor(x), "what is counted"), "int64")
+    x = cast(as_vector(index_tensor(x), "what is counted"), "int64")
     x = Require("bincount cannot count negative numbers")(x, reductions.all(x >= 0))
     length = larger(reductions.max(Pad((0,), -1)(x, 1, 0)) + 1, as_extent(minlength))
     if weights is None:
         return Scatter(True)(zeros(length, "int64"), cast(1, "int64"), x)
-    weights = _vector(weights, "weights")
+    weights = as_vector(weights, "weights")
     check = SizesAgree("count with the weights", "there are {} for {} numbers")
     return Scatter(True)(zeros(length, weights.dtype), check(weights, *dims(weights), *dims(x)), x)
 
