@@ -7,6 +7,7 @@ from nnabla.testing import assert_allclose
 
 import kroton as kt
 import nnabla as nn
+from kroton.optim.rules import Moments
 
 RESULTS = [
     ("Sgd", {}, "", [0.883902, -1.978601]),
@@ -77,7 +78,7 @@ def test_the_states_of_another_kind_of_solver_are_refused():
 
 def test_a_rule_is_also_a_native_optimiser(backend):
     param, solver = kt.shared(np.array([1, -2], "float32")), S.AMSGRAD(0.1)
-    rule = kt.optim.rules.Moments(0.1, unbiased=False, peak=True)
+    rule = Moments(0.1, unbiased=False, peak=True)
     train, w = kt.function([], updates=rule.updates((param**2).sum(), [param])), solving(solver)
     for _ in range(3):
         train()

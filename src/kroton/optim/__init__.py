@@ -1,6 +1,5 @@
 """Optimisers, which return updates for `function`, and schedules, which are symbolic rates."""
 
-from kroton.optim import rules
 from kroton.optim.optimizers import SGD, Adam, Momentum, Optimizer, clip_by_global_norm
 from kroton.optim.schedules import one_cycle, step_counter
 
@@ -11,6 +10,5 @@ __all__ = [
     "Optimizer",
     "clip_by_global_norm",
     "one_cycle",
-    "rules",
     "step_counter",
 ]

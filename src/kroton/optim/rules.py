@@ -18,23 +18,6 @@ from kroton.ops.promotion import cast
 from kroton.optim.optimizers import Optimizer, Updates, shared_zeros_like
 from kroton.tensor.elementwise import clip
 
-__all__ = [
-    "AdaBelief",
-    "Adadelta",
-    "Adagrad",
-    "Adamax",
-    "Descent",
-    "GravesRMSProp",
-    "HeavyBall",
-    "Lamb",
-    "Lars",
-    "Lion",
-    "Moments",
-    "Nesterov",
-    "RMSProp",
-    "Rule",
-]
-
 Number = Any
 Next = tuple[Variable, ...]
 
@@ -73,7 +56,7 @@ class Rule(Optimizer):
     """Subclass it, and define `advance` and the number of `states`, which start as zeros.
 
     >>> w = kt.shared(1.0)
-    >>> train = kt.function([], updates=kt.optim.rules.Adagrad(0.25).updates(w**2, [w]))
+    >>> train = kt.function([], updates=Adagrad(0.25).updates(w**2, [w]))
     >>> _ = train()
     >>> float(w.get_value())
     0.75
