@@ -20,7 +20,7 @@ def complement(m, a):
 
 def eigen(m, a):
     values, vectors = m.eig(a)
-    return [values.real, values.imag, abs(vectors)]
+    return [values.real, values.imag, abs(vectors), abs(m.eigvals(a)).sum(-1)]
 
 
 ANY_SHAPE = {  # Each reads the same in `kroton.linalg` and `numpy.linalg`.

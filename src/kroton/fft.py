@@ -189,7 +189,11 @@ def ifftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> 
 
 @native
 def rfftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> Variable:
-    """`fftn` of a real tensor, without the negative frequencies of the last of `axes`."""
+    """`fftn` of a real tensor, without the negative frequencies of the last of `axes`.
+
+    >>> kt.fft.rfftn([1, 1, 1, 1]).real.eval()
+    array([4., 0., 0.], dtype=float32)
+    """
     x = as_float(x)
     if x.dtype in COMPLEXES:
         raise GraphTypeError(f"{x!r} is not real; use the complex transform")
@@ -200,7 +204,11 @@ def rfftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> 
 
 @native
 def irfftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> Variable:
-    """The inverse of `rfftn`. `s` is the result's sizes; without it, the last is even."""
+    """The inverse of `rfftn`. `s` is the result's sizes; without it, the last is even.
+
+    >>> kt.fft.irfftn([3, 0], s=[3]).eval()
+    array([1., 1., 1.], dtype=float32)
+    """
     x = as_float(x)
     found, sizes = _chosen(x, s, axes)
     if sizes is None:
@@ -232,7 +240,11 @@ _OPPOSITE: dict[Any, str] = {None: "forward", "backward": "forward", "forward": 
 
 @native
 def hfft(x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Variable:
-    """The real transform of a Hermitian signal, of which `x` is the first half."""
+    """The real transform of a Hermitian signal, of which `x` is the first half.
+
+    >>> kt.fft.hfft([1, 2]).eval()
+    array([ 3., -1.], dtype=float32)
+    """
     return irfft(conjugated(as_tensor(x)), n, axis, _OPPOSITE.get(norm, norm))
 
 
@@ -250,7 +262,11 @@ def _shifted(x: Any, axes: Axes, direction: int) -> Variable:
 
 @native
 def fftshift(x: Any, axes: Axes = None) -> Variable:
-    """Move the zero frequency to the middle of `axes`."""
+    """Move the zero frequency to the middle of `axes`.
+
+    >>> kt.fft.fftshift([0, 1, -2, -1]).eval()
+    array([-2, -1,  0,  1])
+    """
     return _shifted(x, axes, 1)
 
 
@@ -266,7 +282,11 @@ def _frequencies(cycles: Variable, n: Any, d: Any, dtype: Any) -> Variable:
 
 @native
 def fftfreq(n: Any, d: Any = 1.0, *, dtype: Any = "float32") -> Variable:
-    """The frequencies of `fft`, for `n` samples that are `d` apart."""
+    """The frequencies of `fft`, for `n` samples that are `d` apart.
+
+    >>> kt.fft.fftfreq(4, 0.25).eval()
+    array([ 0.,  1., -2., -1.], dtype=float32)
+    """
     return _frequencies((kt.arange(n) + n // 2) % n - n // 2, n, d, dtype)
 
 

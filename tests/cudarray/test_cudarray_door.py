@@ -1,4 +1,4 @@
-"""What the drop-in promises beyond the acceptance suite."""
+"""What the drop-in promises beyond CUDArray's own behaviour."""
 
 import os
 import pickle

@@ -50,7 +50,7 @@ def with_gradient(value: Any, inputs: Sequence[Any], rule: Rule) -> Variable:
     The rule gives a gradient, or None, for each input. Higher derivatives are those of the rule.
 
     >>> x = kt.scalar("x")
-    >>> rounded = kt.autodiff.custom.with_gradient(kt.floor(x), [x], lambda g, y, x: [g])
+    >>> rounded = with_gradient(kt.floor(x), [x], lambda g, y, x: [g])
     >>> float(kt.grad(rounded**2, x).eval({x: 3.5}))
     6.0
     """

@@ -18,26 +18,42 @@ from kroton.tensor.arguments import axis_list, extents, known_integer, product
 
 @native
 def diagonal(x: Any, *, offset: Any = 0) -> Variable:
-    """A diagonal of each matrix."""
+    """A diagonal of each matrix.
+
+    >>> kt.linalg.diagonal([[[1, 2], [3, 4]]]).eval()
+    array([[1, 4]])
+    """
     return kt.diagonal(x, offset, -2, -1)
 
 
 @native
 def trace(x: Any, *, offset: Any = 0, dtype: Any = None) -> Variable:
-    """The sum along a diagonal of each matrix."""
+    """The sum along a diagonal of each matrix.
+
+    >>> kt.linalg.trace([[[1, 2], [3, 4]]]).eval()
+    array([5])
+    """
     return kt.sum(diagonal(x, offset=offset), -1, dtype)
 
 
 @native
 def vecdot(a: Any, b: Any, *, axis: int = -1) -> Variable:
-    """The inner products of the vectors along `axis`. Those of `a` are conjugated."""
+    """The inner products of the vectors along `axis`. Those of `a` are conjugated.
+
+    >>> kt.linalg.vecdot([[1, 2], [3, 4]], [10, 1]).eval()
+    array([12, 34])
+    """
     a, b = kt.moveaxis(a, axis, -1), kt.moveaxis(b, axis, -1)
     return (conjugated(a)[..., None, :] @ b[..., None])[..., 0, 0]
 
 
 @native
 def cross(a: Any, b: Any, *, axis: int = -1) -> Variable:
-    """The cross products of the vectors of three elements along `axis`."""
+    """The cross products of the vectors of three elements along `axis`.
+
+    >>> kt.linalg.cross([1, 0, 0], [0, 1, 0]).eval()
+    array([0, 0, 1])
+    """
     check = SizesAgree("take a cross product of", "a vector has {} elements, not {}")
     a, b = (check(x, x.shape[-1], 3) for x in (kt.moveaxis(a, axis, -1), kt.moveaxis(b, axis, -1)))
     parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
@@ -60,7 +76,11 @@ def kron(a: Any, b: Any) -> Variable:
 
 @native
 def matrix_power(a: Any, n: int) -> Variable:
-    """The product of `n` copies of a square matrix, or if `n` is negative of its inverse."""
+    """The product of `n` copies of a square matrix, or if `n` is negative of its inverse.
+
+    >>> kt.linalg.matrix_power([[1, 1], [1, 0]], 5).eval().tolist()
+    [[8, 5], [5, 3]]
+    """
     a, n = as_tensor(a), known_integer(n, "the power")
     if a.ndim < 2:
         raise ShapeError(f"cannot take a power of {a!r}: a matrix needs two axes")
@@ -76,7 +96,11 @@ def matrix_power(a: Any, n: int) -> Variable:
 
 @native
 def tensorinv(a: Any, ind: int = 2) -> Variable:
-    """The inverse of `a` as a map from its axes after the first `ind` to those."""
+    """The inverse of `a` as a map from its axes after the first `ind` to those.
+
+    >>> kt.linalg.tensorinv(np.eye(6).reshape(2, 3, 6)).eval().shape
+    (6, 2, 3)
+    """
     a = as_tensor(a)
     if not 0 < ind <= a.ndim:
         raise ShapeError(f"ind must count some of the axes of {a!r}, and is {ind}")
@@ -86,7 +110,11 @@ def tensorinv(a: Any, ind: int = 2) -> Variable:
 
 @native
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Variable:
-    """The `x` for which `tensordot(a, x, x.ndim)` is `b`, once `axes` of `a` are moved last."""
+    """The `x` for which `tensordot(a, x, x.ndim)` is `b`, once `axes` of `a` are moved last.
+
+    >>> kt.linalg.tensorsolve(np.eye(2).reshape(2, 1, 2), [3.0, 4.0]).eval()
+    array([[3., 4.]])
+    """
     a, b = as_tensor(a), as_tensor(b)
     if axes is not None:
         moved = axis_list(axes, a.ndim)

@@ -61,18 +61,31 @@ def eigh(a: Any, UPLO: str = "L") -> Eigen:
 
 @native
 def eigvalsh(a: Any, UPLO: str = "L") -> Variable:
-    """The eigenvalues that `eigh` gives."""
+    """The eigenvalues that `eigh` gives.
+
+    >>> kt.linalg.eigvalsh([[2.0, 1.0], [1.0, 2.0]]).eval()
+    array([1., 3.], dtype=float32)
+    """
     return Eigh(_triangle(UPLO), vectors=False)(a)
 
 
 @native
 def eig(a: Any) -> Eigen:
-    """The eigenvalues and eigenvectors of any square matrix. They are always complex."""
+    """The eigenvalues and eigenvectors of any square matrix. They are always complex.
+
+    >>> kt.linalg.eig([[0.0, -1.0], [1.0, 0.0]]).eigenvalues.imag.eval()
+    array([ 1., -1.], dtype=float32)
+    """
     return Eigen(*Eig()(a))
 
 
 @native
 def eigvals(a: Any) -> Variable:
+    """The eigenvalues that `eig` gives.
+
+    >>> kt.linalg.eigvals([[2.0, 7.0], [0.0, 3.0]]).eval()
+    array([2.+0.j, 3.+0.j], dtype=complex64)
+    """
     return eig(a).eigenvalues
 
 
@@ -90,13 +103,21 @@ def svd(a: Any, full_matrices: bool = True) -> SVDResult:
 
 @native
 def svdvals(a: Any) -> Variable:
-    """The singular values, descending."""
+    """The singular values, descending.
+
+    >>> kt.linalg.svdvals([[3.0, 4.0]]).eval()
+    array([5.], dtype=float32)
+    """
     return SVD(vectors=False)(a)
 
 
 @native
 def qr(a: Any, mode: str = "reduced") -> QRResult:
-    """Orthonormal columns `Q`, as many as fit if `mode` is "complete", and a triangular `R`."""
+    """Orthonormal columns `Q`, as many as fit if `mode` is "complete", and a triangular `R`.
+
+    >>> abs(kt.linalg.qr([[3.0], [4.0]]).R).eval()
+    array([[5.]], dtype=float32)
+    """
     if mode not in ("reduced", "complete"):
         raise ArgumentError(f'mode is "reduced" or "complete", not {mode!r}')
     return QRResult(*QR(mode == "complete")(a))
@@ -113,6 +134,9 @@ def pinv(a: Any, *, rtol: Any = None) -> Variable:
     """The pseudo-inverse. Singular values up to `rtol` times the largest count as zero.
 
     The default is the rounding error of the dtype, times the longer side.
+
+    >>> kt.linalg.pinv([[1.0], [1.0]]).eval().round(3)
+    array([[0.5, 0.5]], dtype=float32)
     """
     (a,) = real_matrices([a], "invert")
     return PseudoInverse()(a, _tolerance(a, rtol))
@@ -120,7 +144,11 @@ def pinv(a: Any, *, rtol: Any = None) -> Variable:
 
 @native
 def matrix_rank(a: Any, *, rtol: Any = None) -> Variable:
-    """The number of singular values that `pinv` does not count as zero."""
+    """The number of singular values that `pinv` does not count as zero.
+
+    >>> int(kt.linalg.matrix_rank([[1.0, 2.0], [2.0, 4.0]]).eval())
+    1
+    """
     (a,) = real_matrices([a], "find the rank of")
     values = svdvals(a)
     least = kt.sum(values[..., :1], -1) * _tolerance(a, rtol)
@@ -129,7 +157,11 @@ def matrix_rank(a: Any, *, rtol: Any = None) -> Variable:
 
 @native
 def lstsq(a: Any, b: Any, *, rtol: Any = None) -> LeastSquares:
-    """The shortest `x` that minimises `|a @ x - b|`, and that minimum squared, for each column."""
+    """The shortest `x` that minimises `|a @ x - b|`, and that minimum squared, for each column.
+
+    >>> kt.linalg.lstsq([[1.0], [1.0]], [1.0, 3.0]).solution.eval().round(3)
+    array([2.], dtype=float32)
+    """
     b = as_tensor(b)
     solution = pinv(a, rtol=rtol) @ (b[:, None] if b.ndim == 1 else b)
     residuals = kt.sum(kt.square(a @ solution - (b[:, None] if b.ndim == 1 else b)), -2)
@@ -140,19 +172,31 @@ def lstsq(a: Any, b: Any, *, rtol: Any = None) -> LeastSquares:
 
 @native
 def expm(a: Any) -> Variable:
-    """The matrix exponential."""
+    """The matrix exponential.
+
+    >>> kt.linalg.expm([[0.0, 2.0], [0.0, 0.0]]).eval().tolist()
+    [[1.0, 2.0], [0.0, 1.0]]
+    """
     return Exponential()(a)
 
 
 @native
 def vector_norm(x: Any, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Variable:
-    """The norm of the elements along `axis`, taken as one vector."""
+    """The norm of the elements along `axis`, taken as one vector.
+
+    >>> float(kt.linalg.vector_norm([3.0, -4.0], ord=1).eval())
+    7.0
+    """
     return kt.norm(x, ord, axis, keepdims)
 
 
 @native
 def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Variable:
-    """The norm of each matrix. `ord` is "fro", "nuc", or 1, 2 or infinity with either sign."""
+    """The norm of each matrix. `ord` is "fro", "nuc", or 1, 2 or infinity with either sign.
+
+    >>> float(kt.linalg.matrix_norm([[1.0, 2.0], [3.0, -4.0]], ord=1).eval())
+    6.0
+    """
     x = as_float(x)
     if ord == "fro":
         result = kt.norm(x, 2, (-2, -1))
@@ -168,7 +212,11 @@ def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Variable
 
 @native
 def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Variable:
-    """NumPy's `linalg.norm`: that of a vector over one axis, and that of a matrix over two."""
+    """NumPy's `linalg.norm`: that of a vector over one axis, and that of a matrix over two.
+
+    >>> float(kt.linalg.norm([3.0, 4.0]).eval())
+    5.0
+    """
     x = as_tensor(x)
     axes = axis_list(axis, x.ndim)
     if ord is None or len(axes) == 1:

@@ -39,7 +39,11 @@ def _agreeing(x: Variable, size: Any, other: Any, action: str) -> Variable:
 
 @native
 def from_dense(x: Any, format: str = "csr") -> Variable:
-    """The elements of `x` that are not zero. A vector becomes a row."""
+    """The elements of `x` that are not zero. A vector becomes a row.
+
+    >>> kt.sparse.from_dense([[0, 4], [0, 0]]).eval().nnz
+    1
+    """
     x = _matrix(x)
     return ops.Convert(format, x.dtype)(x)
 
@@ -64,7 +68,11 @@ def from_entries(values: Any, rows: Any, columns: Any, shape: Any, format: str =
 
 @native
 def entries(x: Any) -> tuple[Variable, Variable, Variable]:
-    """The values, rows and columns of what `x` stores, with one entry for each position."""
+    """The values, rows and columns of what `x` stores, with one entry for each position.
+
+    >>> [part.eval().tolist() for part in kt.sparse.entries(kt.sparse.from_dense([[0, 4]]))]
+    [[4], [0], [1]]
+    """
     return tuple(ops.Entries()(as_sparse(x)))
 
 
@@ -72,7 +80,11 @@ def entries(x: Any) -> tuple[Variable, Variable, Variable]:
 def from_compressed(
     data: Any, indices: Any, indptr: Any, shape: Any, format: str = "csr"
 ) -> Variable:
-    """The matrix that stores these three vectors, which mean what they do in SciPy."""
+    """The matrix that stores these three vectors, which mean what they do in SciPy.
+
+    >>> kt.sparse.from_compressed([4], [1], [0, 1], (1, 2)).eval().toarray()
+    array([[0, 4]])
+    """
     at = _positions(indices, "indices"), _positions(indptr, "indptr")
     return ops.FromCompressed(format)(as_vector(data, "data"), *at, kt.stack(as_shape(shape, 2)))
 
@@ -131,7 +143,11 @@ def add(a: Any, b: Any) -> Variable:
 
 @native
 def multiply(a: Any, b: Any) -> Variable:
-    """`a * b` elementwise, which is sparse. A dense operand broadcasts."""
+    """`a * b` elementwise, which is sparse. A dense operand broadcasts.
+
+    >>> kt.sparse.multiply(kt.sparse.diag([1, 2]), [10, 100]).eval().data.tolist()
+    [10, 200]
+    """
     a, b = (as_sparse(a), b) if issparse(a) else (as_sparse(b), a)
     if issparse(b):
         return ops.Multiply()(a, as_sparse(b))
@@ -144,6 +160,7 @@ def multiply(a: Any, b: Any) -> Variable:
 
 @native
 def negative(x: Any) -> Variable:
+    """`-x`, which stores the same entries."""
     x = as_sparse(x)
     return multiply(x, -kt.ones((), x.dtype))
 
@@ -181,7 +198,11 @@ def matmul(a: Any, b: Any, *, structured: bool = False) -> Variable:
 
 @native
 def sampled_matmul(a: Any, b: Any, pattern: Any) -> Variable:
-    """`pattern * (a @ b)` for dense `a` and `b`, computed only where `pattern` stores an entry."""
+    """`pattern * (a @ b)` for dense `a` and `b`, computed only where `pattern` stores an entry.
+
+    >>> kt.sparse.sampled_matmul([[1], [2]], [[3, 4]], kt.sparse.diag([1, 2])).eval().data.tolist()
+    [3, 16]
+    """
     a, b, pattern = as_tensor(a), as_tensor(b), as_sparse(pattern)
     if (a.ndim, b.ndim) != (2, 2):
         raise GraphTypeError(f"expected two matrices, not {a!r} and {b!r}")
@@ -194,7 +215,11 @@ def sampled_matmul(a: Any, b: Any, pattern: Any) -> Variable:
 
 @native
 def sum(x: Any, axis: Any = None, *, structured: bool = False) -> Variable:
-    """The dense sum along `axis`, or of everything. For `structured`, see `matmul`."""
+    """The dense sum along `axis`, or of everything. For `structured`, see `matmul`.
+
+    >>> kt.sparse.sum(kt.sparse.diag([1, 2]), 0).eval()
+    array([1, 2])
+    """
     x, axes = as_sparse(x), as_axes(axis, 2)
     if not axes:
         return to_dense(x, structured=structured)
@@ -205,7 +230,11 @@ def sum(x: Any, axis: Any = None, *, structured: bool = False) -> Variable:
 
 @native
 def concatenate(blocks: Sequence[Any], axis: int = 0, *, format: str | None = None) -> Variable:
-    """Sparse matrices joined along `axis`, in `format` or else in that of the first."""
+    """Sparse matrices joined along `axis`, in `format` or else in that of the first.
+
+    >>> kt.sparse.concatenate([kt.sparse.diag([1, 2])] * 2).eval().shape
+    (4, 2)
+    """
     parts = [as_sparse(block) for block in blocks]
     if not parts:
         raise GraphTypeError("cannot join an empty list of matrices")
@@ -221,7 +250,11 @@ def diagonal(x: Any) -> Variable:
 
 @native
 def diag(values: Any, format: str = "csr") -> Variable:
-    """The square matrix that has `values` on its diagonal."""
+    """The square matrix that has `values` on its diagonal.
+
+    >>> kt.sparse.to_dense(kt.sparse.diag([1, 2])).eval().tolist()
+    [[1, 0], [0, 2]]
+    """
     count = as_vector(values, "a diagonal").shape[0]
     return from_entries(values, kt.arange(count), kt.arange(count), (count, count), format)
 

@@ -257,7 +257,11 @@ def one_hot(labels: Any, classes: Any, dtype: Any = None) -> Variable:
 
 @native
 def bartlett(count: Any, dtype: Any = "float32") -> Variable:
-    """The triangular window of `count` points."""
+    """The triangular window of `count` points.
+
+    >>> kt.bartlett(5).eval().tolist()
+    [0.0, 0.5, 1.0, 0.5, 0.0]
+    """
     count = as_extent(count)
     last = cast(count - 1, dtype)
     offsets = abs(2 * arange(count, dtype=dtype) - last)

@@ -140,6 +140,7 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Variable:
 
 @native
 def matrix_transpose(x: Any) -> Variable:
+    """`x` with its last two axes swapped."""
     return swapaxes(x, -1, -2)
 
 
