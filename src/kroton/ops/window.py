@@ -57,7 +57,7 @@ class Window(Map):
         n = self.rank
         if any(span > length for span, length in zip(sizes, x.shape[-n:], strict=False)):
             axes = zip(x.shape[-n:], sizes[:n], sizes[n:], strict=True)
-            counts = [count_windows(Needs(), *axis, allow_empty=True) for axis in axes]
+            counts: list[Any] = [count_windows(Needs(), *axis, allow_empty=True) for axis in axes]
             return np.empty((*x.shape[:-n], *counts, *sizes[:n]), x.dtype)
         windows: Any = sliding_window_view(x, sizes[:n], tuple(range(-n, 0)))
         return windows[(..., *(slice(None, None, s) for s in sizes[n:]), *[slice(None)] * n)]
