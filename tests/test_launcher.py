@@ -58,6 +58,9 @@ SHIMS = {
         import numpy as np
         from scipy.misc import imread, imresize, imsave
         imsave("ramp.png", np.array([[0, .5, 2]]))
+        import contextlib
+        with contextlib.suppress(OSError):  # JPEG has no alpha, so the old file must stay.
+            imsave("ramp.png", np.zeros((2, 2, 4)), "JPEG")
         assert imread("ramp.png").tolist() == [[0, 64, 255]]
         assert imread("ramp.png", mode="RGB").shape == (1, 3, 3)
         sizes = [imresize(np.eye(4), size).shape for size in (50, 2., (3, 5))]

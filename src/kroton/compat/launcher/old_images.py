@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import numbers
+import os
 from typing import Any
 
 import numpy as np
 
 from kroton.errors import ShapeError
 from kroton.extras import import_extra
+from kroton.files import replacing
 
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "cubic": 3}
 
@@ -66,7 +68,12 @@ def imread(name: Any, flatten: bool = False, mode: str | None = None) -> np.ndar
 
 
 def imsave(name: Any, arr: Any, format: str | None = None) -> None:
-    toimage(arr, channel_axis=2).save(name, format)
+    image = toimage(arr, channel_axis=2)
+    if isinstance(name, str | os.PathLike):
+        with replacing(name) as draft:
+            image.save(draft, format)
+    else:
+        image.save(name, format)
 
 
 def imresize(arr: Any, size: Any, interp: str = "bilinear", mode: str | None = None) -> np.ndarray:
