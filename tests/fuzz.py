@@ -91,7 +91,7 @@ def main():
     print(f"seeds {seeds[0]} to {seeds[-1]}", flush=True)
     batches = [seeds[i : i + BATCH] for i in range(0, len(seeds), BATCH)]
     failed = done = 0
-    with ProcessPoolExecutor(options.jobs, max_tasks_per_child=20) as pool:
+    with ProcessPoolExecutor(options.jobs) as pool:
         try:
             for batch, failures in zip(batches, pool.map(run_batch, batches), strict=True):
                 failed, done = failed + len(failures), done + len(batch)

@@ -421,4 +421,6 @@ def eager_threads():
 
 def eager_winograd():
     """Use Winograd's method wherever it can run."""
-    return mock.patch("kroton.backends.cpu.winograd._WORTHWHILE", np.inf)
+    return mock.patch.multiple(
+        "kroton.backends.cpu.winograd", _WORTHWHILE=np.inf, _FEWEST_CHANNELS=0
+    )

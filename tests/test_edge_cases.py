@@ -173,3 +173,15 @@ def test_half_precision_runs_on_the_host(backend):
     step = kt.function([x], [cost, cost.astype("float32") * 2], updates={w: w - kt.grad(cost, w)})
     assert step(np.ones((3, 2), "float16")) == [8, 16]
     assert w.get_value().tolist() == [[-2, -3], [-3, -2]]
+
+
+def test_hashes_of_sizes_and_of_step_numbers_wrap_around():
+    x = kt.vector()
+    n = x.shape[0]
+    hashes = [n * 2**62, n * 2**40 * 2**22, n + (2**63 - 1), n * 6364136223846793005 % 7]
+    hashes += [kt.prod(kt.stack([n] * 30)), n * 2**47 * n**8 // 7]
+    steps = kt.scan(lambda h, i: (h, (i * 2**62 + n) % 11), x[0], kt.arange(n))[1]
+    found, wanted = (
+        kt.function([x], [*hashes, steps], backend=name)([0] * 5) for name in ("cpu", "reference")
+    )
+    assert_same(found, wanted)

@@ -23,7 +23,7 @@ def vectors(request):
 
 @pytest.fixture(params=[1, 3], ids=["serial", "threaded"])
 def machine(request, vectors):
-    with kt.config.change(num_threads=request.param):
+    with kt.config.change(num_threads=request.param, winograd=False):
         yield
 
 

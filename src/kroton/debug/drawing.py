@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import subprocess
 from collections import defaultdict
@@ -15,6 +14,7 @@ from kroton.control.call import OpFromGraph
 from kroton.control.scan_op import Scan
 from kroton.debug.printing import literal_text, type_text
 from kroton.errors import ArgumentError, LimitError, UnsupportedError, printable
+from kroton.extras import import_extra
 from kroton.files import replacing
 from kroton.function import Function, function
 from kroton.graph.shared import SharedVariable
@@ -56,10 +56,7 @@ class Picture:
             raise ArgumentError(f"a picture is one of {', '.join(_FORMATS)}, not {format!r}")
         if format == "dot":
             return self.source.encode()
-        try:
-            graphviz = importlib.import_module("graphviz")
-        except ImportError:
-            raise UnsupportedError('pictures need the extra `viz`: pip install ".[viz]"') from None
+        graphviz = import_extra("graphviz")
         try:
             return graphviz.pipe("dot", format, self.source.encode(), quiet=True)
         except (graphviz.ExecutableNotFound, subprocess.CalledProcessError) as error:

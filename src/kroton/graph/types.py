@@ -114,7 +114,7 @@ class TensorType(Type):
         if strict and not (isinstance(value, np.ndarray) and value.dtype == self.dtype):
             found = getattr(value, "dtype", type(value).__name__)
             raise ArgumentError(f"expected an array of {self.dtype} and nothing else, got {found}")
-        if isinstance(value, np.ma.MaskedArray):
+        if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
             raise ArgumentError("got a masked array, whose mask would be lost; use its .filled()")
         try:
             array = np.asarray(value)

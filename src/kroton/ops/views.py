@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -17,10 +18,14 @@ from kroton.graph.op import Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.variable import Apply, Constant, Variable, constant, type_for
-from kroton.kernel.expr import Expr, Index
+from kroton.kernel.expr import Expr, Index, scalar
 from kroton.ops.lowering import At, Layout, Map, Reader
 
 STRETCH_HINT = "\nAn axis stretches only if it is declared with size 1."
+
+
+def _product(a: Index, b: Index) -> Index:
+    return Index.of(scalar("multiply", a.value, b.value))
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,12 @@ class SizeValue(Map):
         return self.size
 
     def element(self, k: Reader, at: At, out: Variable) -> Expr:
-        return Index(offset=self.size).value
+        """A product of sizes wraps around as a number does, where a register would saturate."""
+        total = Index()
+        for monomial, coefficient in sz.terms_of(self.size):
+            factors = [Index(offset=atom.size) for atom in monomial] or [Index(offset=1)]
+            total += functools.reduce(_product, factors) * coefficient
+        return total.value
 
 
 @dataclass(frozen=True)

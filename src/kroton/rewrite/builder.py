@@ -20,11 +20,13 @@ from kroton.graph.sizes import UNKNOWN, Atom, Size, product, symbols_of
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Origin, Variable, constant, new_tensor, type_for
 from kroton.ops.broadcast import Broadcast
+from kroton.ops.elemwise import Elemwise
 from kroton.ops.gather import After
 from kroton.ops.lowering import Guard
 from kroton.ops.views import SizeValue
 from kroton.rewrite.frozen_ops import size_variable, stretched, with_sizes
 from kroton.rewrite.loops import Loops
+from kroton.rewrite.sizing import is_modest
 
 _LARGEST_MERGED_CONSTANT = 1 << 16
 NOWHERE = Origin("<kroton>", 0)
@@ -138,7 +140,7 @@ class Builder:
         if isinstance(op, SizeValue):
             return None
         size = UNKNOWN if out.ndim else op.size_value(*inputs)
-        if size is not UNKNOWN and (not isinstance(size, int) or -(2**63) <= size < 2**63):
+        if size is not UNKNOWN and (is_modest(size) or not isinstance(op, Elemwise)):
             return size_variable(size)
         checks = isinstance(op, After | Guard) or not getattr(op, "checked", True)
         if 0 in out.sizes and not checks and not isinstance(op, Broadcast):

@@ -15,7 +15,7 @@ from kroton.graph.requirements import Needs, Requirement
 from kroton.graph.scopes import Loop, innermost, narrowed
 from kroton.graph.sizes import UNKNOWN, Atom, Size, Substitution, as_symbol, new_symbol, symbols_of
 from kroton.graph.traversal import postorder
-from kroton.graph.types import INTEGERS, TensorType
+from kroton.graph.types import INTEGERS, MAX_RANK, TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.broadcast import Sum
 from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
@@ -209,7 +209,7 @@ class Sizing:
         self.sizes[out] = self._with_symbols(out, sizes)
         if out.dtype in INTEGERS:
             entries = self._compute_entries(op, out, tensors, given)
-            if entries is not None and all(_fits(size) for size in entries.flat):
+            if entries is not None and all(is_modest(size) for size in entries.flat):
                 self._entries[out] = entries
 
     def _compute_entries(
@@ -280,10 +280,14 @@ class Sizing:
         return found if isinstance(found, int) else found.size
 
 
-def _fits(size: Size) -> bool:
+def is_modest(size: Size) -> bool:
+    """Whether arithmetic is that of shapes, rather than of a hash, which must wrap around."""
     if isinstance(size, int):
         return -(2**63) <= size < 2**63
-    return len(size.terms) <= _LONGEST_SHAPE and all(abs(c) < 2**48 for _, c in size.terms)
+    return len(size.terms) <= _LONGEST_SHAPE and all(
+        abs(coefficient) < 2**31 and len(monomial) <= 2 * MAX_RANK
+        for monomial, coefficient in size.terms
+    )
 
 
 def _is_divisor(size: Size) -> bool:

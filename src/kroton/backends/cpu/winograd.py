@@ -30,6 +30,7 @@ from kroton.plan.steps import Split, View
 
 # Costs count multiply-adds of the direct method.
 _WORTHWHILE = 0.85  # Of the direct cost.
+_FEWEST_CHANNELS = 16
 _SETTING_UP = 500_000
 _PER_CHANNEL = 5  # To transform one channel of one point of a patch.
 _PER_WEIGHT = 30  # To transform one point of a filter.
@@ -103,6 +104,8 @@ def choose_toom(nests: Nests, op: Conv, g: Geometry) -> Toom | None:
     batch, channels, filters = map(nests.estimate, (g.batch, g.channels, g.filters))
     height, width = map(nests.estimate, _extents(op, g))
     phased, taps = stride**2 * channels, -(-side // stride)
+    if min(phased, filters) < _FEWEST_CHANNELS:
+        return None
     depth = {"result": phased, "images": filters, "filters": _FEWEST_PATCHES["filters"]}[op.role]
 
     def cost(toom: Toom) -> float:
