@@ -29,7 +29,7 @@ from kroton.plan.nests import Nests
 from kroton.plan.steps import Split, View
 
 # Costs count multiply-adds of the direct method.
-_WORTHWHILE = 0.85  # Of the direct cost.
+_WORTHWHILE = 1.1  # Of the direct cost, which leaves out packing.
 _FEWEST_CHANNELS = 16
 _SETTING_UP = 500_000
 _PER_CHANNEL = 5  # To transform one channel of one point of a patch.
