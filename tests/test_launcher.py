@@ -42,6 +42,8 @@ SHIMS = {
         assert x[half - 1, :half / 2] == 3 and x[[1, 0]].tolist() == [[3, 4], [1, 2]]
         assert {0.5: "kept"}[1 / half] == "kept" and x[[[0], [1]]].shape == (2, 1, 2)
         assert range(2) + ["x"] == [0] + range(1, 2) + ["x"] == [0, 1, "x"]
+        assert x[: np.ones(1).sum()].shape == (1, 2) and (x == None).shape == (2, 2)
+        assert x != None and not (x == None or None != None) and (0 if x == None else 1)
         def whole():
             return [Ellipsis]
         assert x[whole()].shape == (2, 2) and int(np.ones(1)) == float(np.ones((1, 1))) == int("1")

@@ -256,3 +256,9 @@ def test_an_edit_is_seen_and_a_syntax_error_is_placed(folder):
     error = folder.kroton("run", "--py2", "main.py").stderr
     assert 'main.py", line 2' in error
     assert error.endswith("SyntaxError: not valid Python 2: invalid syntax\n")
+
+
+def test_a_source_loaded_by_its_path_is_translated(folder):
+    main = "import imp\nprint imp.load_source('net', 'my-net.py').half"
+    folder.write({"main.py": main, "my-net.py": "half = `3 / 2`"})
+    assert folder.kroton("run", "--py2", "main.py").stdout == "1\n"

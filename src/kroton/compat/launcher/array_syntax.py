@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from kroton.compat.launcher.arrays import ARRAY_METHODS, REPAIRED
 
 # Names that give floats, or parts of an index that a list may no longer hold.
-_MAKE_FLOATS = {"__divide__", "ceil", "float", "floor", "rint", "round", "sqrt"}
+_MAKE_FLOATS = {"__divide__", "ceil", "float", "floor", "rint", "round", "sqrt", "sum"}
 _MAKE_SLICES = {"Ellipsis", "newaxis", "s_", "slice"}
 _SUSPECTS = {prefix + name for name in _MAKE_FLOATS | _MAKE_SLICES for prefix in ("", ".")}
 
@@ -66,6 +66,13 @@ def restore_array_habits(tree: ast.Module) -> bool:
                 sites.append((node, "left", "listed"))
             case ast.BinOp(ast.List(), ast.Add(), ast.Call(ast.Name("range"))):
                 sites.append((node, "right", "listed"))
+            case (
+                ast.If(test=test)
+                | ast.IfExp(test=test)
+                | ast.While(test=test)
+                | ast.Assert(test=test)
+            ):
+                sites += [(compared, "left", "as_a_whole") for compared in _with_none(test)]
             case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
                 if name.partition(".")[0] == "numba":  # It could not compile the result.
                     return False
@@ -80,6 +87,18 @@ def restore_array_habits(tree: ast.Module) -> bool:
         setattr(site, field, call(f"__{helper}__", operand, at=operand))
     add_imports(tree, "kroton.compat.launcher.arrays", {h: f"__{h}__" for _, _, h in sites})
     return bool(sites)
+
+
+def _with_none(test: ast.expr) -> Iterator[ast.Compare]:
+    """Each `x == None` and `x != None` whose truth a condition takes."""
+    match test:
+        case ast.BoolOp(values=parts):
+            for part in parts:
+                yield from _with_none(part)
+        case ast.UnaryOp(ast.Not(), operand):
+            yield from _with_none(operand)
+        case ast.Compare(_, [ast.Eq() | ast.NotEq()], [ast.Constant(None)]):
+            yield test
 
 
 def _with_owners(tree: ast.Module) -> Iterator[tuple[ast.AST, ast.AST]]:

@@ -166,6 +166,12 @@ def lenient(function: Any) -> Any:
     return function
 
 
+def as_a_whole(value: Any) -> Any:
+    """What to compare with None. An array was simply unequal to it, not element by element."""
+    array_type = getattr(sys.modules.get("numpy"), "ndarray", ())
+    return object() if isinstance(value, array_type) and value.size != 1 else value
+
+
 def listed(value: Any) -> Any:
     """A range as the list that it was in Python 2. Lasagne still adds one to a list."""
     return list(value) if type(value) is range else value

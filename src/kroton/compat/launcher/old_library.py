@@ -17,8 +17,10 @@ def getargspec(func: Any) -> ArgSpec:
     return ArgSpec(*inspect.getfullargspec(func)[:4])
 
 
-def load_source(name: str, pathname: str, file: Any = None) -> ModuleType:
-    loader = SourceFileLoader(name, pathname)
+def load_source(
+    name: str, pathname: str, file: Any = None, *, kind: Any = SourceFileLoader
+) -> ModuleType:
+    loader = kind(name, pathname)
     module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, loader))
     module.__file__ = pathname
     loader.exec_module(module)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import importlib
 import os
 import site
@@ -13,8 +14,11 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import source_hash
 from types import CodeType, ModuleType
+from typing import Any
 
 from kroton.compat.launcher.array_syntax import restore_array_habits
+from kroton.compat.launcher.old_library import load_source
+from kroton.compat.launcher.shims import after_import
 
 _HERE = os.path.dirname(__file__)
 _PY2_PROJECT = os.environ.get("KROTON_RUN_PY2", "")
@@ -142,7 +146,12 @@ def _found_by_another(package: str) -> bool:
     return type(loader) is SourceFileLoader and package not in _OLD_LIBRARIES
 
 
+def _repair_imp(imp: Any) -> None:
+    imp.load_source = functools.partial(load_source, kind=_Loader)
+
+
 def install_rewriting() -> None:
+    after_import("imp", _repair_imp)
     if _PY2_PROJECT:
         importlib.import_module("kroton.compat.launcher.py2.modules").install_modules()
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
