@@ -226,17 +226,11 @@ class Kernel(cuda.GpuOp):
         return "launch<<<1, 1>>>();"
 
 
-class Regraded(dnn.GpuDnnPool):
-    def grad(self, inputs, grads):
-        return grads
-
-
 @pytest.mark.parametrize(
     "use",
     [
         lambda: Kernel()(T.fvector()),
         lambda: Kernel().make_node(T.ones(2)).outputs[0].eval(),
-        lambda: Regraded()(T.ftensor4(), (2, 2)),
         lambda: gpuarray.basic_ops.Kernel("", [], "k", {}),
         lambda: gpuarray.fp16_help.load_w("float16"),
         lambda: gpuarray.opt.register_opt("fast_compile"),

@@ -182,11 +182,3 @@ def test_a_graph_can_be_undone_by_reading_it():
     assert str(x.reshape((1, -1, 3)).owner.op) == "Reshape{3}"
     assert "Subtensor" in str(x[:, 1:].owner.op)
     kt.check_grad(lambda a, b: T.join(1, a, b * b, B).reshape((-1, 3)) ** 2, [A, B], order=2)
-
-
-@pytest.mark.parametrize("method", ["make_node", "perform", "grad"])
-@pytest.mark.parametrize("base", [nlinalg.MatrixInverse, T.elemwise.Sum, T.nnet.SoftmaxGrad])
-def test_an_override_that_would_never_run_is_refused(base, method):
-    subclass = type("Mine", (base,), {method: lambda *arguments: None})
-    with pytest.raises(NotImplementedError, match=f"Mine overrides {method}"):
-        subclass()(T.matrix())

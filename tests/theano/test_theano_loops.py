@@ -87,8 +87,9 @@ def test_go_backwards_starts_at_the_end_of_each_sequence():
 def test_a_state_is_stacked_as_it_is_carried():
     x = T.dmatrix()
     out, _ = theano.scan(lambda row, h: h + row, x, T.zeros((3,)))
-    assert out.owner.op.ys == out.owner.op.body.nexts
-    assert x in out.owner.inputs
+    loop = out.owner.inputs[-1].owner
+    assert loop.op.ys == loop.op.body.nexts
+    assert x in loop.inputs
 
 
 def test_return_list_and_an_endless_step_count():

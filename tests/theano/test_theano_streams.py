@@ -80,7 +80,7 @@ def test_the_mrg_streams_take_a_state_and_pick_without_replacement():
 def test_a_loop_shows_its_inner_graph():
     xs = T.vector()
     totals, _ = theano.scan(lambda x, total: (total + x).copy("inner"), xs, T.zeros(()))
-    op = totals.owner.op
+    op = totals.owner.inputs[-1].owner.op
     assert isinstance(op, Scan)
     assert (op.n_seqs, op.as_while, op.truncate_gradient) == (1, False, -1)
     assert [y.name for y in op.outputs] == ["inner"]

@@ -74,6 +74,9 @@ __version__ = version.version
 
 theano = sys.modules[__name__]
 vars(tensor).update(compile=compile, gof=gof, theano=theano)  # ArviZ goes through `tensor.gof`.
+for _home in (compile, compile.ops):  # They are built on `tensor`, which needs `compile` first.
+    vars(_home).update({n: getattr(tensor, n) for n in ("Rebroadcast", "Shape", "SpecifyShape")})
+    vars(_home).update(specify_shape=tensor.specify_shape)
 
 
 def sparse_grad(var: Variable) -> Variable:

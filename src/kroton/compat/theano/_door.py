@@ -9,7 +9,7 @@ from typing import Any
 from kroton.config import config
 from kroton.errors import UnsupportedError
 from kroton.graph.dialect import theano as door
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Op, as_tensor
 from kroton.graph.types import dtype_name
 from kroton.graph.variable import Apply
 from kroton.ops.elemwise import Elemwise
@@ -43,14 +43,21 @@ def only_default(name: str, value: Any, default: Any = None) -> None:
         raise UnsupportedError(f"kroton supports only {name}={default!r}, not {value!r}")
 
 
-def refuse_overrides(op: Any, base: type) -> None:
+RUNNING = ("make_node", "perform", "make_thunk", "c_code")
+DERIVING = ("grad", "L_op", "R_op", "connection_pattern")
+
+
+def overridden(op: Any, base: type, names: Sequence[str] = RUNNING + DERIVING) -> list[str]:
+    return [n for n in names if getattr(type(op), n, None) is not getattr(base, n, None)]
+
+
+def refuse_overrides(op: Any, base: type, names: Sequence[str] = RUNNING + DERIVING[:3]) -> None:
     """`op` builds the engine's own nodes, which would never call what a subclass redefines."""
-    for name in ("make_node", "perform", "make_thunk", "c_code", "grad", "L_op", "R_op"):
-        if getattr(type(op), name, None) is not getattr(base, name, None):
-            raise UnsupportedError(
-                f"{type(op).__name__} overrides {name} of an operation that kroton composes "
-                "from others; derive it from theano.Op, or use OpFromGraph's grad_overrides"
-            )
+    for name in overridden(op, base, names):
+        raise UnsupportedError(
+            f"{type(op).__name__} overrides {name} of an operation that kroton composes "
+            "from others; derive it from theano.Op, or use OpFromGraph's grad_overrides"
+        )
 
 
 def extend(owner: type, **members: Any) -> None:
@@ -63,13 +70,21 @@ class StandIn(type):
     """The metaclass of a class that gives another one Theano's constructor.
 
     `class Door(Engine, metaclass=StandIn)` counts every `Engine` among its instances, or only
-    those for which its static method `admits` is true.
+    those for which its static method `admits` is true. Instances of its `lookalikes` count too.
     """
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        doors = [kind for kind in cls.__mro__ if isinstance(kind, StandIn)]
+        if len(doors) > 1 and issubclass(cls, Op) and "__new__" in vars(doors[-1]):
+            refuse_overrides(object.__new__(cls), doors[-1])  # It would give one of the engine's.
+        return super().__call__(*args, **kwargs)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         base, *others = cls.__mro__[1:]
         if any(isinstance(kind, StandIn) for kind in (base, *others)):  # A subclass of a door.
             return super().__instancecheck__(instance)
+        if type(instance) in getattr(cls, "lookalikes", ()):
+            return True
         return isinstance(instance, base) and (not hasattr(cls, "admits") or cls.admits(instance))
 
 

@@ -108,7 +108,6 @@ INERT = {
     "sandbox.rng_mrg": "GPU_mrg_uniform mrg_uniform",
     "scalar.basic": """float_out_nocomplex int_out_nocomplex same_out_min8 same_out_nobool
         upcast_out_min8 upcast_out_nobool InRange""",
-    "sandbox.multinomial": "ChoiceFromUniform MultinomialFromUniform",
     "tensor.nnet.bn": """AbstractBatchNormInference AbstractBatchNormTrain
         AbstractBatchNormTrainGrad""",
     "tensor.basic": "AllocEmpty Argmax PermuteRowElements",

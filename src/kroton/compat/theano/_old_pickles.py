@@ -29,8 +29,10 @@ from .gof import utils
 from .gof.type import Generic
 from .scalar.basic import Composite
 from .scalar.types import Scalar
+from .tensor._composed import Composed
 from .tensor.elemwise import Elemwise
 from .tensor.raw_random import RandomFunction
+from .tensor.subtensor import Subtensor
 
 _ADVICE = "build the model again, and copy the values of the loaded shared variables into it"
 _SCALAR_MODULES = ("theano.scalar.", "theano.tensor.nnet.sigm")
@@ -136,7 +138,7 @@ class scratchpad(ABC):  # noqa: B024
 
 def _set_node_state(node: Apply, state: dict[str, Any]) -> None:
     op = state["op"]
-    runs = isinstance(op, Op) and type(op).perform is not Op.perform
+    runs = isinstance(op, Op) and type(op).perform not in (Op.perform, Composed.perform)
     if not runs or type(op).__module__.startswith("kroton.") or type(op) in _translations:
         op = _OldOp(op, node)
     origin = Origin("a graph that Theano pickled", 0)
@@ -229,7 +231,7 @@ for _path, _rule in TRANSLATIONS.items():
 for _path, _names in INERT.items():
     for _name in _names.split():
         _named(_path, _name)
-for _kind in (Elemwise, _named("tensor.elemwise", "DimShuffle")):
+for _kind in (Elemwise, _named("tensor.elemwise", "DimShuffle"), Subtensor):
     _allow_shells(_kind)
 _accept_old_state(Apply, lambda state: "origin" not in state, _set_node_state)
 _accept_old_state(Variable, lambda state: "sizes" not in state, _set_variable_state)

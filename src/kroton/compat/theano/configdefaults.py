@@ -83,6 +83,10 @@ _HONOURED: dict[str, tuple[str, ConfigParam]] = {
         f"NanGuardMode.{fault}_is_error": ("Whether NanGuardMode looks for it.", BoolParam(True))
         for fault in ("nan", "inf", "big")
     },
+    "warn_float64": (
+        "What float64 around a function causes.",
+        EnumStr("ignore", "warn", "raise", "pdb"),
+    ),
     "cast_policy": ("The rules of promotion.", EnumStr("custom")),
     "int_division": ("What `/` did with integers in Python 2.", EnumStr("int", "floatX", "raise")),
     "unittests.rseed": ("The seed of theano.tests.unittest_tools.", StrParam("666")),
@@ -123,7 +127,7 @@ _STORED: list[tuple[Any, str]] = [
     (0, "DebugMode.check_strides metaopt.verbose tensor.cmp_sloppy traceback.compile_limit"),
     (0.0, "gpuarray.preallocate lib.cnmem"),
     ("default", "deterministic gpuarray.sched"),
-    ("ignore", "assert_no_cpu_op numpy.seterr_all warn_float64"),
+    ("ignore", "assert_no_cpu_op numpy.seterr_all"),
     ("None", "numpy.seterr_divide numpy.seterr_invalid numpy.seterr_over numpy.seterr_under"),
     ("none", "dnn.conv.algo_bwd_data dnn.conv.algo_bwd_filter"),
     ("off", "check_stack_trace compute_test_value_opt"),

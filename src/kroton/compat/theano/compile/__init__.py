@@ -27,6 +27,6 @@ from .mode import (
 from .monitormode import MonitorMode
 from .nanguardmode import NanGuardMode
 from .ops import DeepCopyOp, FromFunctionOp, Shape_i, ViewOp, as_op, deep_copy_op, shape, view_op
-from .pfunc import pfunc
+from .pfunc import pfunc, rebuild_collect_shared
 from .profiling import ProfileStats
 from .sharedvalue import SharedVariable, shared, shared_constructor

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from kroton import control
+from kroton.autodiff.forward import own_jvp
+from kroton.autodiff.routes import own_vjp
 from kroton.graph.variable import Apply
 
 from .._door import door
@@ -51,3 +53,16 @@ class OpFromGraph(control.OpFromGraph):
     @door
     def make_node(self, *inputs: Any) -> Apply:
         return super().make_node(*inputs)
+
+
+def _prefer_methods(rule: Any, *methods: str) -> None:
+    """A subclass or an instance may have derivatives of its own, as guided backpropagation does."""
+
+    @rule.register(OpFromGraph)
+    def derive(op: OpFromGraph, *arguments: Any) -> Any:
+        has_own = any(hasattr(op, name) for name in methods)
+        return rule.dispatch(object if has_own else control.OpFromGraph)(op, *arguments)
+
+
+_prefer_methods(own_vjp, "L_op", "grad")
+_prefer_methods(own_jvp, "R_op")

@@ -6,11 +6,12 @@ import inspect
 import pickle
 from typing import Any
 
-from kroton.errors import ArgumentError
+from kroton.errors import ArgumentError, GraphTypeError
 from kroton.files import replacing
 from kroton.function import Function
 from kroton.function import function as native_function
 from kroton.graph.trees import flatten
+from kroton.graph.variable import warn_user
 from kroton.ops.cloning import pairs_of
 
 from .._door import door
@@ -32,6 +33,17 @@ def _retyped(outputs: Any, updates: Any, givens: Any) -> tuple[Any, Any, Any]:
     results = clone_output(results, loose, strict=False)
     stores = [(x, new) for (x, _), new in zip(stores, results[len(leaves) :], strict=True)]
     return structure.rebuild(results[: len(leaves)]), stores, [p for p in pairs if not retypes(*p)]
+
+
+def _report_float64(made: Function) -> None:
+    """The engine has float64 intermediates of its own, so only the user's ends are looked at."""
+    work = made.computation
+    for x in [*work.inputs, *work.shared_variables(), *work.outputs]:
+        if getattr(x.type, "dtype", None) == "float64":
+            message = f"{x!r} is float64, and warn_float64={config.warn_float64}"
+            if config.warn_float64 != "warn":
+                raise GraphTypeError(message)
+            warn_user(message)
 
 
 @door
@@ -71,6 +83,8 @@ def function(
         nan_guard=mode.nan_guard,
         profile=None if profile is None else bool(profile),
     )
+    if config.warn_float64 != "ignore":
+        _report_float64(made)
     if profile:
         label = profile if isinstance(profile, str) else made.profile.name  # type: ignore[union-attr]
         made.profile = profile if isinstance(profile, ProfileStats) else ProfileStats(message=label)

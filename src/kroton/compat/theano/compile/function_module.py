@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from kroton.errors import UnusedInputError
+from kroton.errors import ArgumentError, UnusedInputError
 from kroton.function import Function
 from kroton.graph.frozen import FrozenGraph
 from kroton.signature import In, Out
@@ -17,7 +17,7 @@ from .profiling import ProfileStats
 
 __all__ = ["Function", "UnusedInputError", "function"]
 
-_native_copy = Function.copy
+_native_copy, _native_call = Function.copy, Function._call
 
 
 class _Maker:
@@ -56,8 +56,28 @@ def _copy(
     return twin
 
 
+def _call(made: Function, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+    """With `output_subset`, all is still computed, and those positions or keys are returned."""
+    kwargs = dict(kwargs or {})
+    if (subset := kwargs.pop("output_subset", None)) is None:
+        return _native_call(made, args, kwargs)
+    returns = made._signature.returns
+
+    def chosen(results: Any) -> Any:
+        if isinstance(results, dict):
+            return {key: results[key] for key in subset}
+        return [(results if isinstance(results, list | tuple) else [results])[i] for i in subset]
+
+    try:  # Before anything is updated.
+        chosen(returns.rebuild([0] * len(made.computation.outputs)))
+    except (LookupError, TypeError):
+        raise ArgumentError(f"output_subset={subset!r} is not a list of its outputs") from None
+    return chosen(_native_call(made, args, kwargs))
+
+
 extend(
     Function,
+    _call=_call,
     copy=_copy,
     free=lambda made: None,  # Between calls, a function keeps no intermediate results.
     get_shared=lambda made: made.computation.shared_variables(),

@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._door import only_default
+from kroton.errors import NumericalError, UnsupportedError
+from kroton.graph.variable import Apply, warn_user
+from kroton.rewrite.guarding import guard_for
+
 from ..configdefaults import config
+from ..gof.link import PerformLinker
 from .mode import Mode, mode_classes
 
 
@@ -28,14 +32,30 @@ class NanGuardMode(Mode):
         optimizer: Any = "default",
         linker: Any = None,
     ) -> None:
-        super().__init__(linker, optimizer)
-        only_default("NanGuardMode.action", config.NanGuardMode.action, "raise")
+        action = config.NanGuardMode.action
+        if action == "pdb":
+            raise UnsupportedError("NanGuardMode.action is raise or warn; kroton has no pdb action")
         given = {"nan": nan_is_error, "inf": inf_is_error, "big": big_is_error}
-        self.nan_guard = [
+        self._faults = [
             fault
             for fault, wanted in given.items()
             if (getattr(config.NanGuardMode, f"{fault}_is_error") if wanted is None else wanted)
         ]
+        if action == "raise":
+            self.nan_guard = self._faults
+        super().__init__(
+            PerformLinker(wrapper=self._warn) if action == "warn" else linker, optimizer
+        )
+
+    def _warn(self, number: int, node: Apply, thunk: Any) -> None:
+        """A kernel can only stop at a fault, so warnings come from the reference back end."""
+        thunk()
+        for y, (value,) in zip(node.outputs, thunk.outputs, strict=True):
+            if guard := guard_for(y, tuple(self._faults)):
+                try:
+                    guard.reference(value)
+                except NumericalError as error:
+                    warn_user(f"{error}\n  built at {node.origin}")
 
 
 mode_classes["NanGuardMode"] = NanGuardMode

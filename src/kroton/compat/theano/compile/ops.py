@@ -6,14 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
+from kroton.graph.variable import Apply, Variable
 from kroton.ops.from_function import FromFunctionOp, as_op
 from kroton.ops.views import Identity
+
+from .._door import RUNNING, refuse_overrides
 
 
 @dataclass(frozen=True)
 class ViewOp(Identity):
-    pass
+    def make_node(self, *operands: Any) -> Apply:
+        refuse_overrides(self, ViewOp, RUNNING[1:])
+        return super().make_node(*operands)
 
 
 view_op = ViewOp()

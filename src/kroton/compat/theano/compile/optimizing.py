@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 from kroton.autodiff.stable import stabilize
 from kroton.config import config
@@ -76,4 +77,5 @@ def apply_mode(function: Function, mode: Mode) -> None:
                 del x.fgraph, x.clients
     count = len(work.outputs)
     work.outputs[:] = results[:count]
-    work.updates[:] = zip([x for x, _ in work.updates], results[count:], strict=True)
+    updates: Any = work.updates
+    updates[:] = zip([x for x, _ in updates], results[count:], strict=True)

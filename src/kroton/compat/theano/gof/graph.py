@@ -18,6 +18,7 @@ from kroton.graph.trees import flatten
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable, attributed_to
 from kroton.ops import cloning
+from kroton.ops.views import Identity
 
 from .._door import door, extend
 
@@ -63,7 +64,7 @@ def io_toposort(
 
     def needs(item: Any) -> list[Any]:
         if isinstance(item, Apply):
-            return [*item.inputs, *extra.get(item, ())]
+            return [*item.inputs[::-1], *extra.get(item, ())]  # Blocks' parameters take this order.
         return [item.owner] if item.owner and item not in given else []
 
     return [x for x in general_toposort(outputs, needs, clients=clients) if isinstance(x, Apply)]
@@ -146,7 +147,8 @@ def as_string(i: Iterable[Variable], o: Sequence[Variable]) -> list[str]:
 def identity_of(x: Variable, number: Callable[[Variable], int]) -> Hashable:
     """Equal for variables that are sure to have one value, if `number` is for their operands."""
     if x.owner:
-        return x.owner.op, x.index, *map(number, x.operands)
+        op = Identity if type(x.owner.op) is Identity else x.owner.op  # No two instances are equal.
+        return op, x.index, *map(number, x.operands)
     if isinstance(x, Constant) and isinstance(x.data, np.ndarray):
         return x.type, x.data.shape, x.data.tobytes()
     return x

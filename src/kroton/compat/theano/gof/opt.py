@@ -13,7 +13,6 @@ from kroton.errors import OpProtocolError
 from kroton.graph.patterns import uniform_value
 from kroton.graph.variable import Apply, Constant, Variable, attributed_to, warn_user
 
-from .._door import StandIn
 from ..configdefaults import config
 from .fg import FunctionGraph, InconsistencyError
 from .graph import identity_of
@@ -113,8 +112,7 @@ class LocalOptimizer:
 def _is_tracked(local: LocalOptimizer, op: Any) -> bool:
     tracks = local.tracks()
     return tracks is None or any(
-        isinstance(op, item) if isinstance(item, StandIn) else item is type(op) or item == op
-        for item in tracks
+        isinstance(op, item) if isinstance(item, type) else item == op for item in tracks
     )
 
 

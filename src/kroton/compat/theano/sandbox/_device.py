@@ -9,6 +9,7 @@ from kroton.graph.op import Op
 from kroton.graph.variable import warn_user
 
 from ..configdefaults import config
+from ..tensor._composed import Composed
 
 _asked_for = {config.device} - {"cpu"}
 
@@ -47,7 +48,7 @@ class KernelTool:
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
-            raise AttributeError(name)
+            raise AttributeError(f"{self._name} has no {name}: kroton cannot run your GPU kernels")
         refuse(f"{self._name}.{name}")
 
 
@@ -66,5 +67,5 @@ class KernelOp(Op):
         return super().make_thunk(node, storage_map, compute_map, no_recycling, "py")
 
     def _require_perform(self) -> None:
-        if type(self).perform is Op.perform:
+        if type(self).perform in (Op.perform, Composed.perform):
             refuse(type(self).__name__)

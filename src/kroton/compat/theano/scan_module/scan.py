@@ -15,9 +15,11 @@ from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors, postorder
 from kroton.graph.variable import Variable, users_line
 from kroton.ops.cloning import conform
+from kroton.ops.slicing import Concat
 from kroton.tensor.arguments import Extent, as_extent, extent, known_integer, smaller
 
 from .._door import door, only_default
+from .._history import AfterInitial
 from ..compile.mode import get_mode
 from ..updates import OrderedUpdates
 from .scan_utils import get_updates_and_outputs, listed
@@ -79,6 +81,7 @@ class _State:
         name, depth = x.name or label, -min(taps)
         if taps != [-1] and not x.ndim:
             raise _mistake(f"{label} has the taps {taps}, so it needs {depth} rows, not {x!r}")
+        self._initial = x[None] if taps == [-1] else x[:depth]
         self._block: Variable | None = None
         if taps == [-1]:
             self._history = [trace.carry(x, _at_tap(name, -1))]
@@ -100,6 +103,9 @@ class _State:
             return next_value(self.arguments[-1], output)
         except GraphTypeError as error:
             raise ScanError(str(error)) from None
+
+    def result(self, rows: Variable) -> Variable:
+        return AfterInitial()(Concat(0)(kt.astype(self._initial, rows.dtype), rows), rows)
 
     def nexts(self, output: Variable) -> list[Variable]:
         if self._block is None:
@@ -233,5 +239,7 @@ def scan(
         # An update that reads the step's own arguments would mean nothing outside the loop.
         if not placeholders.isdisjoint(ancestors(listed(x.default_update))):
             x.default_update = last
-    stacks = loop.stacks[0] if len(outputs) == 1 and not return_list else loop.stacks or None
+    pairs = zip(states or [None] * len(outputs), loop.stacks, strict=True)
+    results = [state.result(stack) if state else stack for state, stack in pairs]
+    stacks = results[0] if len(outputs) == 1 and not return_list else results or None
     return stacks, OrderedUpdates(loop.updates)

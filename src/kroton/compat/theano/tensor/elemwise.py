@@ -15,7 +15,7 @@ from kroton.graph.variable import Variable
 from kroton.ops import elemwise, functions, views
 from kroton.tensor.folding import known_value
 
-from .._door import StandIn, door, dtype_or, elementwise, only_default
+from .._door import StandIn, door, dtype_or, elementwise, extend, only_default
 from ..scalar.basic import ScalarOp
 
 _SAME_NAME = """add angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
@@ -65,6 +65,8 @@ tri_gamma = functools.partial(elementwise(functions.polygamma), 1)
 class Elemwise(elemwise.Elemwise, metaclass=StandIn):
     """Scalar operations take tensors as they are, so there is nothing to wrap."""
 
+    lookalikes = (views.Identity,)
+
     def __new__(
         cls,
         scalar_op: Any,
@@ -85,6 +87,12 @@ class DimShuffle(views.DimShuffle, metaclass=StandIn):
             if not stretches and axis not in new_order:
                 raise ValueError(f"cannot drop axis {axis}, which is not broadcastable")
         return views.DimShuffle(tuple(None if axis == "x" else int(axis) for axis in new_order))
+
+
+extend(
+    views.DimShuffle,
+    new_order=property(lambda op: tuple("x" if axis is None else axis for axis in op.order)),
+)
 
 
 @door

@@ -13,6 +13,7 @@ from kroton import tensor as kt
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
+from kroton.linalg import primitives
 
 from .._door import door, dtype_or, only_default
 from ._composed import Composed
@@ -27,6 +28,8 @@ def _matrix(x: Any) -> Variable:
 
 
 class MatrixInverse(Composed):
+    stands_for = (primitives.Inverse,)
+
     def build(self, a: Any) -> Variable:
         return linalg.inv(_matrix(a))
 
@@ -37,6 +40,8 @@ class MatrixPinv(Composed):
 
 
 class Det(Composed):
+    stands_for = (primitives.Determinant,)
+
     def build(self, a: Any) -> Variable:
         return linalg.det(_matrix(a))
 
@@ -54,6 +59,14 @@ class Eigh(Eig):
 
     def build(self, a: Any) -> list[Variable]:
         return list(linalg.eigh(_matrix(a), self.UPLO))
+
+
+@dataclass(frozen=True)
+class EighGrad(Composed):
+    UPLO: str = "L"
+
+    def build(self, x: Any, w: Any, v: Any, gw: Any, gv: Any) -> Variable:
+        return Eigh(self.UPLO).grad([_matrix(x)], [gw, gv])[0]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from kroton.errors import UnsupportedError
 from kroton.graph.variable import Variable
 from kroton.ops import broadcast, contraction, functions, reduce, search, slicing, views
 
+from .._door import extend
 from . import _labelled, creation, reductions, shapes
 from ._composed import op_class
 
@@ -55,3 +56,5 @@ Split = op_class("Split", _split, len_splits=None)
 Sum = op_class("Sum", reductions.sum, broadcast.Sum, **_TOTAL)
 Tile = op_class("Tile", shapes.tile, ndim=None)
 Tri = op_class("Tri", creation.tri, dtype=None)
+
+extend(broadcast.Reduce, axis=property(lambda op: op.axes))

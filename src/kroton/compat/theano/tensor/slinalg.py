@@ -9,6 +9,7 @@ import kroton.tensor as kt
 from kroton import linalg
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable
+from kroton.linalg import primitives
 
 from .._door import door
 from ._composed import Composed
@@ -28,6 +29,7 @@ MATRIX_STRUCTURES = (
 
 class Cholesky(Composed):
     __props__ = ("lower", "on_error")
+    stands_for = (primitives.Cholesky,)
 
     def __init__(self, lower: bool = True, on_error: str = "raise") -> None:
         if on_error not in ("raise", "nan"):
@@ -36,6 +38,14 @@ class Cholesky(Composed):
 
     def build(self, a: Variable) -> Variable:
         return linalg.cholesky(_matrix(a), upper=not self.lower, on_error=self.on_error)
+
+
+@dataclass(frozen=True)
+class CholeskyGrad(Composed):
+    lower: bool = True
+
+    def build(self, x: Any, factor: Any, dz: Any) -> Variable:
+        return Cholesky(self.lower).grad([_matrix(x)], [dz])[0]
 
 
 class Solve(Composed):
@@ -84,6 +94,11 @@ class Eigvalsh(Composed):
 class Expm(Composed):
     def build(self, a: Any) -> Variable:
         return linalg.expm(_matrix(a))
+
+
+class ExpmGrad(Composed):
+    def build(self, a: Any, gw: Any) -> Variable:
+        return Expm().grad([_matrix(a)], [gw])[0]
 
 
 def eigvalsh(a: Any, b: Any, lower: bool = True) -> Variable:

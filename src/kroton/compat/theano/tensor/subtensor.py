@@ -5,14 +5,25 @@ from __future__ import annotations
 from typing import Any
 
 import kroton.tensor as kt
+from kroton.errors import UnsupportedError
 from kroton.graph.variable import Variable
 from kroton.ops.gather import Gather, Scatter
 from kroton.ops.slicing import Slice, SliceUpdate
 
-from .._door import door
+from .._door import StandIn, door
+from .._history import AfterInitial
 from ._composed import op_class
 
-Subtensor = Slice
+
+class Subtensor(Slice, metaclass=StandIn):
+    """For `isinstance`. Only a subscript makes one."""
+
+    lookalikes = (AfterInitial,)
+
+    def __new__(cls, idx_list: Any) -> Any:
+        raise UnsupportedError("kroton cannot build a Subtensor from a list; write x[...] instead")
+
+
 AdvancedSubtensor1 = AdvancedSubtensor = AdvancedBooleanSubtensor = Gather
 IncSubtensor = SliceUpdate
 AdvancedIndexingError, AdvancedBooleanIndexingError = TypeError, TypeError

@@ -53,6 +53,22 @@ def logsoftmax(c: Any) -> Variable:
     return kt.log_softmax(_rows(c))
 
 
+class _OfRows(Composed):
+    """Equals the engine's operation, for code that compares it with `y.owner.op`."""
+
+    def __init__(self, op: Any) -> None:
+        self.op = op
+
+    def build(self, x: Any) -> Variable:
+        return self.op(as_float(_rows(x)))
+
+    def __eq__(self, other: Any) -> bool:
+        return self.op == (other.op if isinstance(other, _OfRows) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.op)
+
+
 class SoftmaxWithBias(Composed):
     def build(self, x: Any, b: Any) -> Variable:
         return softmax(kt.add(x, b))
@@ -183,8 +199,8 @@ def confusion_matrix(actual: Any, pred: Any) -> list[Variable]:
     return [kt.dot(kt.transpose(rows), columns), order]
 
 
-softmax_op = softmax_graph = softmax
-logsoftmax_op = logsoftmax
+softmax_graph = softmax
+softmax_op, logsoftmax_op = _OfRows(composite.Softmax((1,))), _OfRows(composite.LogSoftmax((1,)))
 softmax_with_bias, softmax_grad = SoftmaxWithBias(), SoftmaxGrad()
 crossentropy_categorical_1hot = CrossentropyCategorical1Hot()
 crossentropy_categorical_1hot_grad = CrossentropyCategorical1HotGrad()

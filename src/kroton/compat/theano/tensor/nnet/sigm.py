@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import kroton.tensor as kt
 from kroton.ops import functions
 
-from ..._door import door, elementwise
+from ..._door import door, elementwise, refuse_overrides
 
 sigmoid = elementwise(functions.sigmoid)
 ultra_fast_sigmoid = sigmoid  # Theano approximated it, for a speed that the exact one now has.
@@ -22,6 +22,7 @@ class _ScalarFunction:
     function: ClassVar[Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        refuse_overrides(object.__new__(cls), _ScalarFunction, ("impl", "c_code", "grad", "L_op"))
         return cls.function
 
 

@@ -110,6 +110,14 @@ class _Pooling(Composed):
 class Pool(_Pooling):
     build = _Pooling.pool
 
+    def operands(
+        self, x: Any, ws: Any = None, stride: Any = None, pad: Any = None
+    ) -> list[Variable]:
+        if self.ds is not None:
+            return super().operands(x)
+        stride, pad = ws if stride is None else stride, (0,) * self.ndim if pad is None else pad
+        return super().operands(x, ws, stride, pad)
+
 
 def _derivative(
     of: Any, pool: Any, x: Any, out: Any, v: Any, *sizes: Any, **named: Any
