@@ -40,7 +40,8 @@ class Rounding:
 
     def __init__(self, wide, rng):
         self.wide, self.rng = wide, rng
-        self.flushes, self.doubts = rng.random(2) < [0.5, 0.2] if rng else (False, False)
+        habits = rng.random(3) < [0.5, 0.2, 0.25] if rng else [False] * 3
+        self.flushes, self.doubts, self.snaps = habits
         # Errors that all lean one way reach results that independent ones almost never do.
         self.ulps = rng and rng.choice([(-ULPS, ULPS)] * 4 + [(-ULPS, -1), (1, ULPS)])
 
@@ -49,6 +50,9 @@ class Rounding:
         ulp = limits.eps * (np.abs(value) + least) + limits.smallest_subnormal * (value != 0)
         noise = np.copysign(ulp, value) * self.rng.uniform(*self.ulps, value.shape)
         moved = value + noise.astype(value.dtype)
+        if self.snaps:  # Noise alone never lands on 0 or 1, or makes two values equal.
+            grid = np.ldexp(np.ones_like(value), np.frexp(ULPS * ulp)[1])
+            moved = np.rint(value / grid) * grid
         return np.where(np.isfinite(value) & (value * moved >= 0) & (moved != value), moved, value)
 
     def flushed(self, value, dtype):
@@ -126,7 +130,7 @@ class Rounding:
 def other_runs(run):
     """What `run` gives at a higher precision, and then with ever more draws of noise."""
     rng = np.random.default_rng(0)
-    for number in range(48):
+    for number in range(96):
         rounding = Rounding(number % 2 == 0, rng if number else None)
         with mock.patch("kroton.graph.evaluation.run_node", rounding), np.errstate(all="ignore"):
             results = None

@@ -185,3 +185,19 @@ def test_hashes_of_sizes_and_of_step_numbers_wrap_around():
         kt.function([x], [*hashes, steps], backend=name)([0] * 5) for name in ("cpu", "reference")
     )
     assert_same(found, wanted)
+
+
+def test_padding_around_a_gather_by_gathered_positions():
+    x, i, j = kt.matrix(), kt.vector(dtype="int64"), kt.vector(dtype="int64")
+    given = {x: randn(6, 20, dtype="float32"), i: np.array([4, 0, 5, 2]), j: np.array([3, 1, 0])}
+    padded = kt.pad(x[i][j], [(0, 0), (1, 1)]).eval(given)
+    assert_same(padded, np.pad(given[x][[2, 0, 4]], [(0, 0), (1, 1)]))
+
+
+def test_long_sums_of_thin_products_keep_their_digits():
+    tenth, eps = np.float32(0.1), np.finfo("float32").eps
+    row, matrix = kt.matrix(), kt.shared(np.full((4000, 5000), tenth))
+    x, w = kt.shared(np.full((8, 4, 100, 100), tenth)), kt.shared(np.ones((4, 1, 1, 1), "float32"))
+    slopes = kt.grad(kt.conv(x, w, groups=4).sum(), w).eval()
+    product = (row @ matrix).eval({row: np.ones((1, 4000), "float32")})
+    assert np.abs(product / 400 - 1).max() < 40 * eps > np.abs(slopes / 8000 - 1).max()

@@ -231,7 +231,10 @@ class _NestEmitter:
         base, axis = self.e.buffer(buffer), self.nest.lane_axis
         if axis is None or not address.axes & self.lane_bit:
             return base + self._index(address), Lanes()
-        return base + self._index(address, first_lane=is_contiguous(address, axis)), self.lanes
+        contiguous = is_contiguous(address, axis)
+        pointer = base + self._index(address, first_lane=contiguous)
+        # An index that varies only through its mask is one number for all the lanes.
+        return pointer, self.lanes if contiguous or pointer.lanes > 1 else Lanes()
 
     def _load(self, access: Access, mask: Value | None = None) -> Value:
         pointer, (lanes, active) = self._pointer(access)
