@@ -131,7 +131,7 @@ def test_a_subclass_with_several_outputs_and_one_that_returns_too_little():
     [
         (nnet.Softmax, (), "grad"),
         (nnet.sigm.ScalarSigmoid, (), "grad"),
-        (T.Elemwise, (theano.scalar.tanh,), "grad"),
+        (T.Elemwise, (theano.scalar.tanh,), "perform"),
         (T.DimShuffle, ((False, False), (1, 0)), "perform"),
         (theano.compile.ViewOp, (), "perform"),
     ],
@@ -190,3 +190,24 @@ def test_the_initial_state_lies_under_the_result_of_a_loop(depth):
     close(rows, want[depth:])
     extra = T.grad(history.sum(), v) - T.grad(rows.sum(), v)
     close(extra, np.ones((4, 4)) * (np.arange(4) < depth)[:, None])
+
+
+class Blocked(T.Elemwise):
+    def connection_pattern(self, node):
+        return [[False]]
+
+    def grad(self, inputs, output_grads):
+        return [theano.gradient.DisconnectedType()()]
+
+
+class StraightThrough(T.Elemwise):
+    def grad(self, inputs, output_grads):
+        return output_grads
+
+
+def test_elemwise_with_its_own_gradient():
+    x = T.dvector()
+    cost = (x * Blocked(theano.scalar.identity)(x) + StraightThrough(theano.scalar.sgn)(x)).sum()
+    x, cost = pickle.loads(pickle.dumps((x, cost)))
+    value, slopes = theano.function([x], [cost, T.grad(cost, x)])([2.0, -3.0])
+    assert (value, slopes.tolist()) == (13, [3, -2])

@@ -45,13 +45,14 @@ def only_default(name: str, value: Any, default: Any = None) -> None:
 
 RUNNING = ("make_node", "perform", "make_thunk", "c_code")
 DERIVING = ("grad", "L_op", "R_op", "connection_pattern")
+_CALLED = RUNNING + DERIVING[:3]
 
 
 def overridden(op: Any, base: type, names: Sequence[str] = RUNNING + DERIVING) -> list[str]:
     return [n for n in names if getattr(type(op), n, None) is not getattr(base, n, None)]
 
 
-def refuse_overrides(op: Any, base: type, names: Sequence[str] = RUNNING + DERIVING[:3]) -> None:
+def refuse_overrides(op: Any, base: type, names: Sequence[str] = _CALLED) -> None:
     """`op` builds the engine's own nodes, which would never call what a subclass redefines."""
     for name in overridden(op, base, names):
         raise UnsupportedError(
@@ -76,7 +77,8 @@ class StandIn(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         doors = [kind for kind in cls.__mro__ if isinstance(kind, StandIn)]
         if len(doors) > 1 and issubclass(cls, Op) and "__new__" in vars(doors[-1]):
-            refuse_overrides(object.__new__(cls), doors[-1])  # It would give one of the engine's.
+            fixed = getattr(doors[-1], "fixed_methods", _CALLED)  # It gives one of the engine's.
+            refuse_overrides(object.__new__(cls), doors[-1], fixed)
         return super().__call__(*args, **kwargs)
 
     def __instancecheck__(cls, instance: Any) -> bool:

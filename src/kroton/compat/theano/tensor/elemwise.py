@@ -11,11 +11,21 @@ import kroton.tensor as kt
 from kroton.errors import GraphTypeError
 from kroton.graph.op import as_tensor
 from kroton.graph.types import DISCRETE
-from kroton.graph.variable import Variable
+from kroton.graph.variable import Apply, Variable
 from kroton.ops import elemwise, functions, views
 from kroton.tensor.folding import known_value
 
-from .._door import StandIn, door, dtype_or, elementwise, extend, only_default
+from .._door import (
+    DERIVING,
+    RUNNING,
+    StandIn,
+    door,
+    dtype_or,
+    elementwise,
+    extend,
+    only_default,
+    overridden,
+)
 from ..scalar.basic import ScalarOp
 
 _SAME_NAME = """add angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
@@ -63,9 +73,15 @@ tri_gamma = functools.partial(elementwise(functions.polygamma), 1)
 
 
 class Elemwise(elemwise.Elemwise, metaclass=StandIn):
-    """Scalar operations take tensors as they are, so there is nothing to wrap."""
+    """Scalar operations take tensors as they are, so there is nothing to wrap.
+
+    Only a subclass with its own derivatives has instances.
+    """
 
     lookalikes = (views.Identity,)
+    fixed_methods = RUNNING
+    scalar_op: Any = None
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __new__(
         cls,
@@ -78,7 +94,25 @@ class Elemwise(elemwise.Elemwise, metaclass=StandIn):
         only_default("inplace_pattern", inplace_pattern or None)
         if not isinstance(scalar_op, ScalarOp | elemwise.Elemwise | views.Identity):
             raise GraphTypeError(f"{scalar_op!r} is not a scalar operation")
-        return scalar_op
+        own = object.__new__(cls)
+        return own if overridden(own, Elemwise, DERIVING[:3]) else scalar_op
+
+    def __init__(self, scalar_op: Any, *options: Any, **named: Any) -> None:
+        self.scalar_op = scalar_op
+
+    def __getnewargs__(self) -> tuple[Any]:
+        return (self.scalar_op,)
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}{{{self.scalar_op}}}"
+
+    __repr__ = __str__
+
+    def prepare(self, *operands: Any) -> list[Variable]:
+        return self.make_node(*operands).inputs
+
+    def make_node(self, *operands: Any) -> Apply:
+        return self.scalar_op.make_node(*operands)
 
 
 class DimShuffle(views.DimShuffle, metaclass=StandIn):
