@@ -160,8 +160,11 @@ def _set_variable_state(x: Any, state: dict[str, Any]) -> None:
 
 
 def _set_elemwise_state(op: Any, state: dict[str, Any]) -> None:
-    object.__setattr__(op, "__class__", _OldElemwise)
-    op.scalar_op = state["scalar_op"]
+    if type(op).__module__.startswith("theano."):
+        object.__setattr__(op, "__class__", _OldElemwise)
+        op.scalar_op = state["scalar_op"]
+    else:  # A user's subclass keeps its methods.
+        vars(op).update(state, scalar_op=_translation(state["scalar_op"]))
 
 
 def _name_functions() -> None:

@@ -100,9 +100,6 @@ class Elemwise(elemwise.Elemwise, metaclass=StandIn):
     def __init__(self, scalar_op: Any, *options: Any, **named: Any) -> None:
         self.scalar_op = scalar_op
 
-    def __getnewargs__(self) -> tuple[Any]:
-        return (self.scalar_op,)
-
     def __str__(self) -> str:
         return f"{type(self).__name__}{{{self.scalar_op}}}"
 
