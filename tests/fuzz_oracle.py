@@ -19,7 +19,7 @@ from kroton.ops.broadcast import Sum
 from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, Softmax
 from kroton.ops.contraction import Contraction, Conv
 from kroton.ops.elemwise import Elemwise
-from kroton.ops.functions import exp, sigmoid
+from kroton.ops.functions import add, exp, sigmoid, subtract
 from kroton.ops.promotion import Cast
 from kroton.ops.reduce import CumProd, CumSum, Product, Recurrence
 from kroton.ops.window import Unwindow
@@ -97,7 +97,9 @@ class Rounding:
         tensors = [self.held(value, x.dtype) for x, value in pairs]
         sizes = [int(size) for size in values[len(tensors) :]]
         noisy = self.rng is not None and dtype in FLOATS
-        combines = isinstance(op, COMBINING) or getattr(op, "accumulate", False)
+        combines = (
+            isinstance(op, COMBINING) or op in (add, subtract) or getattr(op, "accumulate", False)
+        )
         if self.flushes:
             operands = zip(tensors, node.inputs, strict=False)
             tensors = [self.flushed(v, x.dtype) if is_float(v) else v for v, x in operands]

@@ -19,9 +19,10 @@ SANITIZERS = {
     # ThreadSanitizer cannot follow threads that start after a fork, and has a thread of its own.
     "thread": ("libtsan.so", ["-k", "not fork and not idle"]),
 }
+FAILURES = "allocator_may_return_null=1:handle_segv=0"  # Some tests provoke both.
 OPTIONS = {
-    "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # CPython leaks at exit.
-    "TSAN_OPTIONS": "halt_on_error=1:allocator_may_return_null=1:ignore_noninstrumented_modules=1",
+    "ASAN_OPTIONS": f"{FAILURES}:detect_leaks=0",  # CPython leaks at exit.
+    "TSAN_OPTIONS": f"{FAILURES}:halt_on_error=1:ignore_noninstrumented_modules=1",
     "PYTHONMALLOC": "malloc",
     "OPENBLAS_NUM_THREADS": "1",
 }
