@@ -14,11 +14,19 @@ import numpy as np
 
 import kroton as kt
 from fuzz_oracle import assert_right
+from kroton.control.scan_op import Scan
 from kroton.errors import BoundsError, ShapeError
 from kroton.graph.evaluation import evaluate
+from kroton.graph.traversal import toposort
 from random_graphs import Program, eager_threads, eager_winograd
 
 BATCH = 50
+
+
+def may_take_no_steps(computation, given):
+    """Native code checks a loop's sizes and invariants even then, and the reference does not."""
+    loops = [node for node in toposort(computation.results) if isinstance(node.op, Scan)]
+    return bool(loops) and any(0 in value.shape for value in given.values())
 
 
 def check_call(native, arguments, shared):
@@ -36,7 +44,7 @@ def check_call(native, arguments, shared):
     try:
         found = native(*arguments) + [x.get_value() for x in shared]
     except (BoundsError, ShapeError):
-        if plain is not None:
+        if plain is not None and not may_take_no_steps(computation, given):
             raise
         for x, value in zip(shared, before, strict=True):
             np.testing.assert_array_equal(x.get_value(), value)

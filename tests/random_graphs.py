@@ -69,6 +69,7 @@ class Program:
         # The sizes of shared variables.
         self.fixed = {name: rng.choice(self.scale.lengths[name]) for name in "pq"}
         self.inputs, self.shared, self.items, self.depth = [], [], [], 0
+        self.needed = []
         for _ in range(2):
             axes = self.scale.first or rng.sample("abpq", rng.choice([1, 2, 2, 3, 3, 4]))
             self.root(tuple(axes), rng.choice([self.dtype, self.dtype, rng.choice(DISCRETE)]))
@@ -151,7 +152,7 @@ class Program:
             choices += [x - 0.1 * slopes[x]] * 2 if x in slopes else []
             choices += [kt.inc_subtensor(x[[0, -1, 0]], other[0])] if axes else []
             updates[x] = rng.choice(choices)
-        return outputs, updates
+        return outputs + self.needed, updates
 
     def partner_among(self, axes):
         return self.rng.choice([item.x for item in self.items if item.axes == axes])
@@ -250,8 +251,10 @@ def look_up(p, item):
         return None
     name = p.rng.choice("abp")
     positions = p.root((name,), p.rng.choice(["int8", "uint8", "int32", "int64"])).x
-    if p.depth or p.rng.random() < 0.95:  # A loop checks no index that nothing needs.
+    if p.depth or p.rng.random() < 0.95:
         positions = positions % x.shape[0] - p.rng.choice([0, x.shape[0]])
+    else:
+        p.needed.append(x[positions])  # An index that no result needs is not checked.
     picked = Item(x[positions], (name, *axes[1:]))
     if p.rng.random() < 0.6:
         return picked
