@@ -23,8 +23,11 @@ from random_graphs import Program, eager_threads, eager_winograd
 BATCH = 50
 
 
-def may_take_no_steps(computation, given):
-    """Native code checks a loop's sizes and invariants even then, and the reference does not."""
+def may_differ_in_checks(computation, given):
+    """Whether a loop meets empty tensors, which is where the two back ends check other things.
+
+    Native code checks sizes even if no step runs, and nothing of a carry that no result needs.
+    """
     loops = [node for node in toposort(computation.results) if isinstance(node.op, Scan)]
     return bool(loops) and any(0 in value.shape for value in given.values())
 
@@ -44,14 +47,15 @@ def check_call(native, arguments, shared):
     try:
         found = native(*arguments) + [x.get_value() for x in shared]
     except (BoundsError, ShapeError):
-        if plain is not None and not may_take_no_steps(computation, given):
+        if plain is not None and not may_differ_in_checks(computation, given):
             raise
         for x, value in zip(shared, before, strict=True):
             np.testing.assert_array_equal(x.get_value(), value)
     else:
-        if plain is None:
+        if plain is not None:
+            assert_right(found, plain, reference)
+        elif not may_differ_in_checks(computation, given):
             raise AssertionError(f"only the reference raises: {refusal}")
-        assert_right(found, plain, reference)
     for x, argument in zip(computation.inputs, arguments, strict=True):
         np.testing.assert_array_equal(argument, given[x])
 

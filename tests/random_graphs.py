@@ -105,6 +105,8 @@ class Program:
     def converted(self, x, dtype):
         """Floats go to integers only from within their range, where NumPy defines the result."""
         if x.dtype in FLOATS and "int" in dtype:
+            # Nor do they wrap around, which would make a huge jump of a threshold at zero.
+            x = abs(x) if dtype.startswith("u") else x
             x = kt.where(abs(x) < 40, 2.7 * x, 7).astype("int8")
         return x.astype(dtype)
 
