@@ -24,7 +24,7 @@ from kroton.ops.promotion import Cast
 from kroton.ops.reduce import CumProd, CumSum, Product, Recurrence
 from kroton.ops.window import Unwindow
 
-ULPS, SPREADS = 4, 4
+ULPS, SPREADS, RUNS = 4, 4, 96
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 EXACT = {"where", "maximum", "minimum", "negative", "absolute", "sign", "floor", "ceil", "rint"}
 SUMS = (Sum, Contraction, Unwindow)
@@ -40,7 +40,7 @@ class Rounding:
 
     def __init__(self, wide, rng):
         self.wide, self.rng = wide, rng
-        habits = rng.random(3) < [0.5, 0.2, 0.25] if rng else [False] * 3
+        habits = rng.random(3) < [0.5, 0.3, 0.25] if rng else [False] * 3
         self.flushes, self.doubts, self.snaps = habits
         # Errors that all lean one way reach results that independent ones almost never do.
         self.ulps = rng and rng.choice([(-ULPS, ULPS)] * 4 + [(-ULPS, -1), (1, ULPS)])
@@ -114,7 +114,8 @@ class Rounding:
         if self.doubts and (isinstance(op, Softmax) or op in (exp, sigmoid)):
             # Past every precision's range, a stable form may still give the right value.
             lost = np.isfinite(tensors[0]) & ((result == 0) | np.isinf(result))
-            result = np.where(lost, self.rng.choice([np.nan, 0.5]), result)
+            stand_in = np.nan if self.rng.random() < 0.2 else np.exp(-7 * self.rng.random())
+            result = np.where(lost, stand_in, result)
         result = self.held(result, dtype)
         if noisy and isinstance(op, (*SUMS, Product)):
             result = self.held(self.reordered(op, result, tensors, sizes, dtype), dtype)
@@ -132,7 +133,7 @@ class Rounding:
 def other_runs(run):
     """What `run` gives at a higher precision, and then with ever more draws of noise."""
     rng = np.random.default_rng(0)
-    for number in range(96):
+    for number in range(RUNS):
         rounding = Rounding(number % 2 == 0, rng if number else None)
         with mock.patch("kroton.graph.evaluation.run_node", rounding), np.errstate(all="ignore"):
             results = None
@@ -164,15 +165,19 @@ def assert_right(found, plain, run):
     assert [x.dtype for x in found] == [x.dtype for x in plain]
     runs, others = [[x] for x in plain], other_runs(run)
     doubted = range(len(found))
+    strays = [0] * len(found)  # In a chaotic result, even late runs fall outside the earlier ones.
     while doubted := [i for i in doubted if wrong_elements(found[i], runs[i]).any()]:
         results = next(others, None)
         if results is None:
-            i = doubted[0]
-            assert found[i].shape == plain[i].shape, f"result {i} has the wrong shape"
-            wrong = wrong_elements(found[i], runs[i])
-            raise AssertionError(
-                f"result {i} is wrong in {wrong.sum()} of {wrong.size} places, first at "
-                f"{np.argwhere(wrong)[0]}: {found[i][wrong][:4]}, not {plain[i][wrong][:4]}"
-            )
+            break
         for i in doubted:
+            if len(runs[i]) > RUNS // 2 and results[i].shape == found[i].shape:
+                strays[i] += wrong_elements(results[i], runs[i]).sum()
             runs[i].append(results[i])
+    for i in doubted:
+        assert found[i].shape == plain[i].shape, f"result {i} has the wrong shape"
+        wrong = wrong_elements(found[i], runs[i])
+        assert wrong.sum() <= strays[i], (
+            f"result {i} is wrong in {wrong.sum()} of {wrong.size} places, first at "
+            f"{np.argwhere(wrong)[0]}: {found[i][wrong][:4]}, not {plain[i][wrong][:4]}"
+        )

@@ -5,10 +5,12 @@ import nnabla.functions as F
 import nnabla.parametric_functions as PF
 import numpy as np
 import pytest
+from nnabla_support import check, close, const, rand, softmax, value, var
 from scipy import signal, special
-from test_nnabla_functions import check, clean_state, close, const, rand, softmax, value, var  # noqa: F401
 
 import nnabla as nn
+
+pytestmark = pytest.mark.usefixtures("clean_state")
 
 X, IMAGES = rand(3, 4), rand(2, 4, 5, 5)
 MASK = np.array([1, 0, 1])
