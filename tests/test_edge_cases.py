@@ -201,3 +201,12 @@ def test_long_sums_of_thin_products_keep_their_digits():
     slopes = kt.grad(kt.conv(x, w, groups=4).sum(), w).eval()
     product = (row @ matrix).eval({row: np.ones((1, 4000), "float32")})
     assert np.abs(product / 400 - 1).max() < 40 * eps > np.abs(slopes / 8000 - 1).max()
+
+
+def test_a_wildcard_beside_an_empty_axis_and_a_computed_one(backend):
+    x = kt.placeholder(shape=(None,) * 4)
+    padded = kt.pad(x, [(0, 0), (1, 2), (0, 0), (0, 0)])
+    flat = padded.reshape((padded.shape[0], padded.shape[1], -1))
+    assert flat.eval({x: np.zeros((0, 1, 5, 3), "float32")}).shape == (0, 4, 15)
+    assert x[..., :1, :1].reshape((x.shape[1], x.shape[3], -1)).static_shape == (None,) * 3
+    assert kt.matrix(shape=(None, 3)).reshape((x.shape[0], -1)).static_shape == (None, None)

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import operator
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -238,8 +239,12 @@ class Reshape(Map):
         problem = "the new shape (" + ", ".join(["{}"] * len(wanted)) + ") does not fit"
         for axis, size in enumerate(wanted):
             if not self.exact and _may_be_wildcard(size):
-                others = sz.product(wanted[:axis] + wanted[axis + 1 :])
-                sizes[axis] = sz.if_negative(size, sz.quotient(total, others), size)
+                # Sizes on both sides cancel first, so that an empty one leaves the rest as it is.
+                old, new = Counter(x.sizes), Counter(wanted[:axis] + wanted[axis + 1 :])
+                shared = old & new
+                del shared[sz.UNKNOWN]
+                left = (sz.product((side - shared).elements()) for side in (old, new))
+                sizes[axis] = sz.if_negative(size, sz.quotient(*left), size)
                 need.at_most(-1, size, problem, *wanted)
             need.at_most(0, sizes[axis], problem, *wanted)
         need.equal(total, sz.product(sizes), problem, *wanted)
