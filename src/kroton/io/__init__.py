@@ -1,0 +1,1 @@
+"""Checkpoints, weights from PyTorch, and export to ONNX."""
