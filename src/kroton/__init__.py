@@ -1,5 +1,9 @@
 """A symbolic tensor compiler: build a graph, differentiate it, run it as native code."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from kroton import errors, fft, linalg, nn, optim, random, sparse, tensor
 from kroton.autodiff import (
     Lop,
@@ -26,8 +30,32 @@ from kroton.ops.from_function import as_op
 from kroton.random import RandomStream
 from kroton.signature import In, Out
 from kroton.tensor import *  # noqa: F403
+from kroton.tensor import dtypes as _dtypes
+
+if TYPE_CHECKING:
+    from kroton import data as data
+    from kroton import distributed as distributed
+    from kroton import io as io
+    from kroton import train as train
 
 __version__ = "0.1.0"
+__array_api_version__ = _dtypes.ARRAY_API_VERSION
+__array_namespace_info__ = _dtypes.NamespaceInfo
+
+# These five are not in `__all__`: `import *` must not hide Python's own `bool` and `io`.
+bool = "bool"
+_IMPORTED_ON_USE = ("data", "distributed", "io", "train")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _IMPORTED_ON_USE:
+        raise AttributeError(f"module 'kroton' has no attribute {name!r}")
+    return importlib.import_module(f"kroton.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_IMPORTED_ON_USE})
+
 
 __all__ = [
     "Apply",

@@ -27,6 +27,7 @@ from kroton.tensor.arguments import (
     Extent,
     as_shape,
     axis_list,
+    check_device,
     extent,
     extents,
     larger,
@@ -276,21 +277,23 @@ def ifftshift(x: Any, axes: Axes = None) -> Variable:
     return _shifted(x, axes, -1)
 
 
-def _frequencies(cycles: Variable, n: Any, d: Any, dtype: Any) -> Variable:
+def _frequencies(cycles: Variable, n: Any, d: Any, dtype: Any, device: str | None) -> Variable:
+    check_device(device)
+    dtype = "float32" if dtype is None else dtype
     return kt.astype(cycles, dtype) / (kt.astype(n, dtype) * kt.astype(d, dtype))
 
 
 @native
-def fftfreq(n: Any, d: Any = 1.0, *, dtype: Any = "float32") -> Variable:
+def fftfreq(n: Any, d: Any = 1.0, *, dtype: Any = None, device: str | None = None) -> Variable:
     """The frequencies of `fft`, for `n` samples that are `d` apart.
 
     >>> kt.fft.fftfreq(4, 0.25).eval()
     array([ 0.,  1., -2., -1.], dtype=float32)
     """
-    return _frequencies((kt.arange(n) + n // 2) % n - n // 2, n, d, dtype)
+    return _frequencies((kt.arange(n) + n // 2) % n - n // 2, n, d, dtype, device)
 
 
 @native
-def rfftfreq(n: Any, d: Any = 1.0, *, dtype: Any = "float32") -> Variable:
+def rfftfreq(n: Any, d: Any = 1.0, *, dtype: Any = None, device: str | None = None) -> Variable:
     """The frequencies of `rfft`, for `n` samples that are `d` apart."""
-    return _frequencies(kt.arange(n // 2 + 1), n, d, dtype)
+    return _frequencies(kt.arange(n // 2 + 1), n, d, dtype, device)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import inspect
+import keyword
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -17,6 +19,7 @@ from kroton.errors import (
     GraphTypeError,
     MissingInputError,
     UnusedInputError,
+    printable,
 )
 from kroton.graph.computation import Computation
 from kroton.graph.dialect import current_dialect
@@ -30,6 +33,8 @@ from kroton.graph.variable import Constant, Variable, constant, warn_user
 from kroton.ops.cloning import Cloner, blank_like, conform, pairs_of, require_variables
 
 _ABSENT = object()
+_BY_NAME: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
+_BY_POSITION = inspect.Parameter.POSITIONAL_ONLY
 
 
 @dataclass(eq=False)
@@ -106,13 +111,13 @@ class Signature:
     returns: Structure
     computation: Computation
 
-    def _position(self, keyword: str) -> int:
-        found = [i for i, parameter in enumerate(self.parameters) if parameter.name == keyword]
+    def _position(self, name: str) -> int:
+        found = [i for i, parameter in enumerate(self.parameters) if parameter.name == name]
         if len(found) > 1:
-            raise ArgumentError(f"several inputs are called {keyword!r}; pass them by position")
+            raise ArgumentError(f"several inputs are called {name!r}; pass them by position")
         if not found:
             names = [parameter.name for parameter in self.parameters if parameter.name]
-            raise ArgumentError(f"no input is called {keyword!r}; the names are {names}")
+            raise ArgumentError(f"no input is called {name!r}; the names are {names}")
         return found[0]
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -120,10 +125,10 @@ class Signature:
         if len(args) > len(self.parameters):
             raise ArgumentError(f"got {len(args)} arguments for {len(self.parameters)} inputs")
         given = dict(enumerate(args))
-        for keyword, value in kwargs.items():
-            position = self._position(keyword)
+        for name, value in kwargs.items():
+            position = self._position(name)
             if position in given:
-                raise ArgumentError(f"got two values for the input {keyword!r}")
+                raise ArgumentError(f"got two values for the input {name!r}")
             given[position] = value
         values = [_ABSENT] * len(self.slots)
         for position, value in given.items():
@@ -137,6 +142,41 @@ class Signature:
                     raise ArgumentError(f"got no value for {slot.label}, which has no default")
                 values[index] = slot.default.get_value(borrow=True)
         return values
+
+    def _python_names(self) -> list[str]:
+        """A distinct identifier for each parameter: its own name, if that can be a keyword."""
+        uses, names = Counter(parameter.name for parameter in self.parameters), []
+        for position, parameter in enumerate(self.parameters):
+            name = parameter.name or ""
+            if not name.isidentifier() or keyword.iskeyword(name) or uses[name] > 1:
+                name = f"arg{position}"
+                while name in uses:
+                    name += "_"
+            names.append(name)
+        return names
+
+    def _slots_of(self, parameter: Parameter) -> list[Slot]:
+        return self.slots[parameter.first : parameter.first + len(parameter.structure.paths())]
+
+    def as_python(self) -> inspect.Signature:
+        """Annotated with the types, and with the defaults as they are now."""
+        described, kind, optional = [], _BY_NAME, True
+        for parameter, name in zip(self.parameters[::-1], self._python_names()[::-1], strict=True):
+            slots, nested = self._slots_of(parameter), parameter.structure.rebuild
+            stored = [slot.default for slot in slots if slot.default is not None]
+            kind = kind if name == parameter.name else _BY_POSITION
+            optional = optional and bool(stored) and len(stored) == len(slots)
+            default = nested(x.get_value() for x in stored) if optional else inspect.Parameter.empty
+            types = nested(slot.type for slot in slots)
+            described.append(inspect.Parameter(name, kind, default=default, annotation=types))
+        returns = self.returns.rebuild(y.type for y in self.computation.outputs)
+        return inspect.Signature(described[::-1], return_annotation=returns)
+
+    def describe(self, name: str | None) -> str:
+        """What `help` shows."""
+        updated = ", ".join(str(target) for target, _ in self.computation.updates)
+        text = printable(f"{name or 'function'}{self.as_python()}")
+        return text + (f"\n\nEach call updates {printable(updated)}." if updated else "")
 
     def state(self, key: Variable | str | int) -> SharedVariable:
         """Where the default of an input, or the value of a shared variable, is kept."""
@@ -175,6 +215,19 @@ class Signature:
         _require_distinct_targets([target for target, _ in updates])
         computation = Computation(old.inputs, cloner.copy(old.outputs), updates)
         return replace(self, slots=slots, computation=computation)
+
+
+class OfInstances:
+    """An attribute that is computed for each instance, while the class keeps one of its own.
+
+    `inspect` and `help` read `__signature__` and `__doc__` from both, so a property will not do.
+    """
+
+    def __init__(self, compute: Callable[[Any], Any], of_class: Any = None) -> None:
+        self.compute, self.of_class = compute, of_class
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self.of_class if instance is None else self.compute(instance)
 
 
 def _require_distinct_targets(targets: Sequence[Variable]) -> None:

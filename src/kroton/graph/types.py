@@ -34,6 +34,18 @@ def dtype_name(dtype: Any) -> str:
     return name
 
 
+def is_array(value: Any) -> bool:
+    """Whether `value` is an array of some library, with a dtype of its own."""
+    return hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+
+
+def host_array(value: Any) -> np.ndarray:
+    """`value` as a NumPy array, over the same memory if it is an array of any library."""
+    if hasattr(value, "__array__") or not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    return np.from_dlpack(value)
+
+
 class Type:
     """The type of a variable that holds any Python object. Calling a type makes a variable."""
 
@@ -117,8 +129,8 @@ class TensorType(Type):
         if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
             raise ArgumentError("got a masked array, whose mask would be lost; use its .filled()")
         try:
-            array = np.asarray(value)
-        except (TypeError, ValueError) as error:
+            array = host_array(value)
+        except (TypeError, ValueError, BufferError, RuntimeError) as error:
             raise ArgumentError(f"expected an array of {self.dtype}: {error}") from None
         if array.dtype.kind not in "biufc":
             found = array.dtype if isinstance(value, np.ndarray) else type(value).__name__

@@ -20,7 +20,7 @@ from kroton.errors import GraphTypeError, printable
 from kroton.graph.dialect import current_dialect, is_building
 from kroton.graph.pickling import GraphObject
 from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.types import TensorType, Type, dtype_name
+from kroton.graph.types import TensorType, Type, dtype_name, host_array, is_array
 
 if TYPE_CHECKING:
     from kroton.graph.op import Op
@@ -240,7 +240,7 @@ def _theano_literal_dtype(number: int | float) -> str:
 
 
 def _literal_dtype(value: Any, array: np.ndarray) -> str:
-    if isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__"):
+    if is_array(value):
         return array.dtype.name
     if current_dialect() == "native":
         return {"f": "float32", "c": "complex64"}.get(array.dtype.kind, array.dtype.name)
@@ -249,7 +249,7 @@ def _literal_dtype(value: Any, array: np.ndarray) -> str:
 
 def constant(value: Any, dtype: Any = None, name: str | None = None) -> Constant:
     """A constant tensor holding a copy of `value`. Its axes of size 1 stretch."""
-    array = np.asarray(value)
+    array = host_array(value)
     if array.dtype.kind not in "biufc":
         raise GraphTypeError(f"cannot make a tensor from {value!r}; give numbers or an array")
     dtype = dtype_name(_literal_dtype(value, array) if dtype is None else dtype)

@@ -10,7 +10,6 @@ from kroton.linalg.products import (
     tensorinv,
     tensorsolve,
     trace,
-    vecdot,
 )
 from kroton.linalg.spectral import (
     eig,
@@ -28,7 +27,7 @@ from kroton.linalg.spectral import (
     svdvals,
     vector_norm,
 )
-from kroton.tensor import matmul, matrix_transpose, outer, tensordot
+from kroton.tensor import matmul, matrix_transpose, outer, tensordot, vecdot
 
 __all__ = [
     "LinAlgError",

@@ -11,7 +11,6 @@ from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
 from kroton.linalg.functions import inv, solve
 from kroton.ops.annotations import SizesAgree
-from kroton.ops.functions import conjugated
 from kroton.ops.views import pad_rank
 from kroton.tensor.arguments import axis_list, extents, known_integer, product
 
@@ -34,17 +33,6 @@ def trace(x: Any, *, offset: Any = 0, dtype: Any = None) -> Variable:
     array([5])
     """
     return kt.sum(diagonal(x, offset=offset), -1, dtype)
-
-
-@native
-def vecdot(a: Any, b: Any, *, axis: int = -1) -> Variable:
-    """The inner products of the vectors along `axis`. Those of `a` are conjugated.
-
-    >>> kt.linalg.vecdot([[1, 2], [3, 4]], [10, 1]).eval()
-    array([12, 34])
-    """
-    a, b = kt.moveaxis(a, axis, -1), kt.moveaxis(b, axis, -1)
-    return (conjugated(a)[..., None, :] @ b[..., None])[..., 0, 0]
 
 
 @native

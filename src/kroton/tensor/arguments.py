@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kroton.errors import GraphTypeError, ShapeError
+from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
 from kroton.graph.op import as_size, as_tensor
 from kroton.graph.variable import Constant, Variable, constant
 from kroton.ops.elemwise import Elemwise
@@ -20,11 +20,20 @@ from kroton.ops.views import Declare, Dim, DimShuffle
 Axes: TypeAlias = "int | Iterable[int] | None"
 Extent: TypeAlias = "int | Variable"
 
+DEVICE = "cpu"  # Where arguments and results are, whichever back end computes them.
 _LOOK_THROUGH = 8  # Levels of shape arithmetic. A graph may be too deep to follow it all.
 
 
 class _AxisError(ShapeError, IndexError):
     """Both, like NumPy's."""
+
+
+def check_device(device: Any) -> None:
+    if device is not None and device != DEVICE:
+        raise UnsupportedError(
+            f"a symbolic tensor cannot be put on the device {device!r}; "
+            "choose where a graph runs with function(..., backend=...)"
+        )
 
 
 def known_integer(value: Any, what: str) -> int:

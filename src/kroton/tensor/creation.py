@@ -8,22 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from kroton.errors import GraphTypeError, ShapeError
+from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
 from kroton.graph import variable
 from kroton.graph.dialect import default_float, native
 from kroton.graph.op import as_tensor
-from kroton.graph.types import DISCRETE, TensorType
+from kroton.graph.types import COMPLEXES, DISCRETE, TensorType, dtype_name
 from kroton.graph.variable import Constant, Variable
 from kroton.ops.broadcast import Broadcast, broadcast_like
 from kroton.ops.functions import ceil, equal, maximum, not_equal, where
 from kroton.ops.gather import Require, WrapIndex
 from kroton.ops.promotion import cast, promote
 from kroton.ops.views import Dim, Iota, dims, iota_along, restore_axes, shuffle
-from kroton.tensor.arguments import Extent, as_extent, as_shape, is_number, larger
+from kroton.tensor.arguments import Extent, as_extent, as_shape, check_device, is_number, larger
 
 Shape = Sequence[int | None]
 
 constant = native(variable.constant)
+
+
+class _CopyError(UnsupportedError, ValueError, BufferError):
+    """The standard asks for a `ValueError` from `asarray`, and the other from `from_dlpack`."""
 
 
 def _dtype(dtype: Any) -> Any:
@@ -79,50 +83,90 @@ def tensor4(name: str | None = None, *, shape: Shape | None = None, dtype: Any =
 
 
 @native
-def asarray(value: Any, dtype: Any = None) -> Variable:
-    """A variable as it is, a nested list that holds variables stacked, or else a constant."""
+def asarray(
+    value: Any, dtype: Any = None, *, device: str | None = None, copy: bool | None = None
+) -> Variable:
+    """A variable as it is, a nested list that holds variables stacked, or else a constant.
+
+    A constant holds a copy, so `copy=False` takes only a variable of the right dtype.
+    """
+    check_device(device)
     x = as_tensor(value)
+    if copy is False and (x is not value or dtype_name(dtype or x.dtype) != x.dtype):
+        raise _CopyError(
+            "copy=False takes only a variable of the same dtype, since a constant holds a copy; "
+            "to share an array's memory, pass it to a function or to shared(..., borrow=True)"
+        )
     if dtype is None:
         return x
     return constant(value, dtype) if isinstance(x, Constant) and x is not value else cast(x, dtype)
 
 
 @native
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Variable:
+def from_dlpack(x: Any, *, device: str | None = None, copy: bool | None = None) -> Variable:
+    """A constant with the values of an array that has `__dlpack__`, and is in host memory.
+
+    >>> kt.from_dlpack(np.arange(2.0)).eval()
+    array([0., 1.])
+    """
+    if not hasattr(x, "__dlpack__"):
+        raise GraphTypeError(f"a {type(x).__name__} has no __dlpack__; use asarray")
+    return asarray(np.from_dlpack(x), device=device, copy=copy)
+
+
+@native
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
     """`fill_value` stretched to `shape`, whose sizes may be symbolic.
 
     >>> n = kt.scalar("n", dtype="int64")
     >>> kt.full((n, 2), 7).eval({n: 1})
     array([[7, 7]])
     """
-    return Broadcast()(asarray(fill_value, dtype), *as_shape(shape))
+    return Broadcast()(asarray(fill_value, dtype, device=device), *as_shape(shape))
 
 
 @native
-def zeros(shape: Any, dtype: Any = None) -> Variable:
-    return full(shape, 0, _dtype(dtype))
+def zeros(shape: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
+    """A tensor of zeros, whose sizes may be symbolic."""
+    return full(shape, 0, _dtype(dtype), device=device)
 
 
 @native
-def ones(shape: Any, dtype: Any = None) -> Variable:
-    return full(shape, 1, _dtype(dtype))
+def empty(shape: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
+    """`zeros`: no element of a graph is ever undefined."""
+    return zeros(shape, dtype, device=device)
 
 
 @native
-def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Variable:
+def ones(shape: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
+    """A tensor of ones, whose sizes may be symbolic."""
+    return full(shape, 1, _dtype(dtype), device=device)
+
+
+@native
+def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
     """`fill_value` in the shape of `x` and, by default, its dtype."""
+    check_device(device)
     x = as_tensor(x)
     return broadcast_like(asarray(fill_value, x.dtype if dtype is None else dtype), x)
 
 
 @native
-def zeros_like(x: Any, dtype: Any = None) -> Variable:
-    return full_like(x, 0, dtype)
+def zeros_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
+    """Zeros in the shape of `x` and, by default, its dtype."""
+    return full_like(x, 0, dtype, device=device)
 
 
 @native
-def ones_like(x: Any, dtype: Any = None) -> Variable:
-    return full_like(x, 1, dtype)
+def empty_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
+    """`zeros_like`: no element of a graph is ever undefined."""
+    return zeros_like(x, dtype, device=device)
+
+
+@native
+def ones_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
+    """Ones in the shape of `x` and, by default, its dtype."""
+    return full_like(x, 1, dtype, device=device)
 
 
 def _scalars(function: str, *values: Any) -> list[Variable]:
@@ -152,12 +196,15 @@ def _integer_range(start: Extent, stop: Extent, step: Extent) -> Variable:
 
 
 @native
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
+def arange(
+    start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: str | None = None
+) -> Variable:
     """Evenly spaced values in [start, stop). Integers give int64.
 
     >>> kt.arange(10, 3, -3).eval()
     array([10,  7,  4])
     """
+    check_device(device)
     if stop is None:
         start, stop = 0, start
     bounds = (start, stop, _nonzero_step(step))
@@ -176,16 +223,23 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
 
 @native
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
 ) -> Variable:
     """`num` evenly spaced values from `start` to `stop`."""
-    if dtype is None:
-        dtype = _scalars("linspace", start, stop, variable.constant(0, default_float()))[0].dtype
-    first, last = _scalars("linspace", cast(start, "float64"), cast(stop, "float64"))
+    check_device(device)
+    common = _scalars("linspace", start, stop, variable.constant(0, default_float()))[0].dtype
+    wide = "complex128" if common in COMPLEXES else "float64"
+    first, last = cast(start, wide), cast(stop, wide)
     num = as_extent(num)
     steps, gaps = Iota()(num), larger(num - 1 if endpoint else num, 1)
     values = first + cast(steps, "float64") * ((last - first) / cast(gaps, "float64"))
-    return cast(where(equal(steps, gaps), last, values), dtype)
+    return cast(where(equal(steps, gaps), last, values), common if dtype is None else dtype)
 
 
 def _column_minus_row(rows: Any, columns: Any) -> Variable:
@@ -195,8 +249,11 @@ def _column_minus_row(rows: Any, columns: Any) -> Variable:
 
 
 @native
-def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
+def eye(
+    n: Any, m: Any = None, k: Any = 0, dtype: Any = None, *, device: str | None = None
+) -> Variable:
     """An (n, m) matrix with ones on the diagonal `k` places above the main one."""
+    check_device(device)
     return cast(equal(_column_minus_row(n, m), as_extent(k)), _dtype(dtype))
 
 

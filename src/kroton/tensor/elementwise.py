@@ -8,10 +8,11 @@ from typing import Any
 from kroton.errors import GraphTypeError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
-from kroton.graph.types import DISCRETE
+from kroton.graph.types import COMPLEXES, DISCRETE
 from kroton.graph.variable import Variable, constant
 from kroton.ops.functions import (
     absolute,
+    copysign,
     equal,
     isinf,
     isnan,
@@ -24,7 +25,7 @@ from kroton.ops.functions import (
 )
 from kroton.ops.gather import Require
 from kroton.ops.promotion import cast, promote
-from kroton.tensor.arguments import known_integer
+from kroton.tensor.arguments import check_device, known_integer
 
 
 def number_like(number: float, x: Variable) -> Variable:
@@ -37,9 +38,32 @@ def as_float(x: Any) -> Variable:
 
 
 @native
-def astype(x: Any, dtype: Any) -> Variable:
-    """`x` converted as NumPy does: floats are truncated to integers, and integers wrap."""
+def astype(x: Any, dtype: Any, *, copy: bool = True, device: str | None = None) -> Variable:
+    """`x` converted as NumPy does: floats are truncated to integers, and integers wrap.
+
+    Variables are immutable, so a copy is the same as none.
+    """
+    check_device(device)
     return cast(x, dtype)
+
+
+@native
+def positive(x: Any) -> Variable:
+    """`+x`, which is `x`."""
+    return as_tensor(x)
+
+
+@native
+def signbit(x: Any) -> Variable:
+    """Whether the sign bit is set, as it is in -0.0.
+
+    >>> kt.signbit([-0.0, 0.0, -2.0]).eval()
+    array([ True, False,  True])
+    """
+    x = as_float(x)
+    if x.dtype in COMPLEXES:
+        raise GraphTypeError(f"{x!r} is complex, so it has no sign bit")
+    return copysign(1, x) < 0
 
 
 @native
@@ -78,12 +102,14 @@ def round(x: Any, decimals: int = 0, mode: str = "half_to_even") -> Variable:
 
 @native
 def deg2rad(x: Any) -> Variable:
+    """Degrees in radians."""
     x = as_float(x)
     return x * number_like(math.pi / 180, x)
 
 
 @native
 def rad2deg(x: Any) -> Variable:
+    """Radians in degrees."""
     x = as_float(x)
     return x * number_like(180 / math.pi, x)
 
@@ -99,6 +125,7 @@ def logaddexp(a: Any, b: Any) -> Variable:
 
 @native
 def isfinite(x: Any) -> Variable:
+    """Whether each element is neither infinite nor NaN."""
     x = as_tensor(x)
     return ~(isnan(x) | isinf(x))
 
@@ -115,19 +142,23 @@ def isclose(
 
 @native
 def logical_and(a: Any, b: Any) -> Variable:
+    """Where both are not zero."""
     return cast(a, "bool") & cast(b, "bool")
 
 
 @native
 def logical_or(a: Any, b: Any) -> Variable:
+    """Where either is not zero."""
     return cast(a, "bool") | cast(b, "bool")
 
 
 @native
 def logical_xor(a: Any, b: Any) -> Variable:
+    """Where just one of them is zero."""
     return cast(a, "bool") ^ cast(b, "bool")
 
 
 @native
 def logical_not(x: Any) -> Variable:
+    """Where `x` is zero."""
     return ~cast(x, "bool")

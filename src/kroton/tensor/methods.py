@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from kroton.errors import GraphTypeError
+from kroton.errors import ConfigError, GraphTypeError, UnsupportedError
 from kroton.graph.dialect import ambient, current_dialect
 from kroton.graph.op import as_tensor
 from kroton.graph.types import TensorType
@@ -13,6 +14,8 @@ from kroton.graph.variable import Variable
 from kroton.ops import functions
 from kroton.ops.views import Identity
 from kroton.tensor import elementwise, indexing, products, reductions, searching, shapes, structure
+from kroton.tensor.arguments import DEVICE, check_device
+from kroton.tensor.dtypes import ARRAY_API_VERSION
 
 
 def _spread(arguments: tuple[Any, ...]) -> Any:
@@ -71,6 +74,21 @@ def _assign(x: Variable, index: Any, value: Any) -> NoReturn:
     raise GraphTypeError("a variable cannot be changed; use y = set_subtensor(x[index], value)")
 
 
+def _namespace(x: Variable, *, api_version: str | None = None) -> Any:
+    if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12", ARRAY_API_VERSION):
+        raise ConfigError(
+            f"kroton follows the Array API up to {ARRAY_API_VERSION}, not {api_version!r}"
+        )
+    return importlib.import_module("kroton")
+
+
+def _to_device(x: Variable, device: Any, *, stream: None = None) -> Variable:
+    check_device(device)
+    if stream is not None:
+        raise UnsupportedError("a symbolic tensor is not moved, so it takes no stream")
+    return x
+
+
 _METHODS: dict[str, Any] = {
     "__getitem__": indexing.getitem,
     "__setitem__": _assign,
@@ -83,6 +101,8 @@ _METHODS: dict[str, Any] = {
     "__rdivmod__": lambda x, y: (y // x, y % x),
     "__matmul__": products.matmul,
     "__rmatmul__": lambda x, y: products.matmul(y, x),
+    "__array_namespace__": _namespace,
+    "to_device": _to_device,
     "reshape": _reshape,
     "transpose": _transpose,
     "dimshuffle": _dimshuffle,
@@ -110,6 +130,7 @@ _PROPERTIES: dict[str, Any] = {
     "imag": lambda x: functions.imag(x),
 }
 
+Variable.device = DEVICE  # type: ignore[attr-defined]
 for _name, _function in _METHODS.items():
     setattr(Variable, _name, ambient(_function))
 for _name, _function in _PROPERTIES.items():

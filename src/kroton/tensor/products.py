@@ -20,7 +20,7 @@ from kroton.ops.promotion import cast, promote
 from kroton.ops.reduce import Logical
 from kroton.ops.views import Dim, Reshape, pad_rank, restore_axes, shuffle
 from kroton.tensor.arguments import axis_list, extents, known_integer, product
-from kroton.tensor.shapes import concatenate, flatten, squeeze
+from kroton.tensor.shapes import concatenate, flatten, moveaxis, squeeze
 from kroton.tensor.structure import diagonal
 
 Labels = Sequence[Hashable]
@@ -134,6 +134,17 @@ def batched_dot(a: Any, b: Any) -> Variable:
     if not a.ndim or not b.ndim:
         raise GraphTypeError(f"{a!r} and {b!r} do not both have a batch axis")
     return _paired(a, b, {} if 1 in (a.ndim, b.ndim) else {max(b.ndim - 2, 1): a.ndim - 1}, 1)
+
+
+@native
+def vecdot(a: Any, b: Any, *, axis: int = -1) -> Variable:
+    """The inner products of the vectors along `axis`. Those of `a` are conjugated.
+
+    >>> kt.vecdot([[1, 2], [3, 4]], [10, 1]).eval()
+    array([12, 34])
+    """
+    a, b = moveaxis(a, axis, -1), moveaxis(b, axis, -1)
+    return (conjugated(a)[..., None, :] @ b[..., None])[..., 0, 0]
 
 
 @native

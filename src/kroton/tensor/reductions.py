@@ -9,16 +9,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kroton.errors import ShapeError
+from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import current_dialect, default_float, native
 from kroton.graph.op import as_tensor
 from kroton.graph.types import COMPLEXES, DISCRETE, dtype_name
 from kroton.graph.variable import Variable
-from kroton.ops.broadcast import Sum, filled_like
+from kroton.ops.broadcast import Broadcast, Sum, filled_like
 from kroton.ops.composite import LogSumExp
-from kroton.ops.functions import absolute, add, multiply, not_equal, sqrt, square, subtract
+from kroton.ops.functions import absolute, add, maximum, multiply, not_equal, sqrt, square, subtract
 from kroton.ops.promotion import cast, promote
 from kroton.ops.reduce import ArgExtremum, CumProd, CumSum, Extremum, Logical, Product
+from kroton.ops.slicing import Pad
 from kroton.ops.views import restore_axes
 from kroton.tensor.arguments import (
     Axes,
@@ -27,11 +28,10 @@ from kroton.tensor.arguments import (
     as_axis,
     extents,
     known_integer,
-    larger,
     product,
     vector_items,
 )
-from kroton.tensor.shapes import along, between
+from kroton.tensor.shapes import along, between, concatenate
 
 Which = Literal["maximum", "minimum"]
 Reducer = Callable[[tuple[int, ...]], Callable[[Variable], Variable]]
@@ -103,23 +103,41 @@ def _squared_size(x: Variable) -> Variable:
 
 @native
 def var(
-    x: Any, axis: Axes = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False
+    x: Any,
+    axis: Axes = None,
+    dtype: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float = 0,
 ) -> Variable:
-    """The sum of squared distances from the mean, over their number less `ddof`."""
+    """The sum of squared distances from the mean, over their number less `ddof`.
+
+    `correction` is the Array API's name for `ddof`.
+    """
+    if ddof and correction:
+        raise ArgumentError("ddof and correction are one setting; give only one of them")
+    ddof = ddof or correction
     x, dtype = _averaged(x, dtype)
     axis = as_axes(axis, x.ndim)
     total = _reduce(Sum, _squared_size(x - mean(x, axis, keepdims=True)), axis, keepdims)
-    count = larger(_count(x, axis) - ddof, 0) if ddof else _count(x, axis)
+    count = maximum(cast(_count(x, axis), "float64") - ddof, 0) if ddof else _count(x, axis)
     spread = total / cast(count, total.dtype)
     return spread if x.dtype in COMPLEXES else cast(spread, dtype)
 
 
 @native
 def std(
-    x: Any, axis: Axes = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False
+    x: Any,
+    axis: Axes = None,
+    dtype: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    correction: float = 0,
 ) -> Variable:
     """The square root of `var`."""
-    return sqrt(var(x, axis, dtype, ddof, keepdims))
+    return sqrt(var(x, axis, dtype, ddof, keepdims, correction=correction))
 
 
 def _extremum(which: Which, x: Any, axis: Axes, keepdims: bool) -> Variable:
@@ -167,16 +185,19 @@ def argmin(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
 
 @native
 def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Whether no element is zero."""
     return _reduce(lambda axes: Logical(axes, "all"), cast(x, "bool"), axis, keepdims)
 
 
 @native
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Whether some element is not zero."""
     return _reduce(lambda axes: Logical(axes, "any"), cast(x, "bool"), axis, keepdims)
 
 
 @native
 def count_nonzero(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The number of elements that are not zero."""
     return sum(cast(x, "bool"), axis, keepdims=keepdims)
 
 
@@ -222,13 +243,51 @@ def cumprod(x: Any, axis: int | None = None, dtype: Any = None) -> Variable:
     return CumProd(axis)(x)
 
 
+def _running(op: Any, x: Variable, axis: int | None, initial: int | None) -> Variable:
+    if axis is None and x.ndim > 1:
+        raise ShapeError(f"{x!r} has several axes; say which one to run along, with axis=")
+    x, axis = along(x, axis)
+    totals = op(axis)(x)
+    return totals if initial is None else Pad((axis,), initial)(totals, 1, 0)
+
+
 @native
-def diff(x: Any, n: int = 1, axis: int = -1) -> Variable:
-    """The differences of neighbours along `axis`, taken `n` times over."""
+def cumulative_sum(
+    x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Variable:
+    """`cumsum`, with a 0 in front if `include_initial`. Only a vector needs no `axis`.
+
+    >>> kt.cumulative_sum([1, 2, 3], include_initial=True).eval()
+    array([0, 1, 3, 6])
+    """
+    return _running(CumSum, _widened(x, dtype), axis, 0 if include_initial else None)
+
+
+@native
+def cumulative_prod(
+    x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Variable:
+    """`cumprod`, with a 1 in front if `include_initial`. Only a vector needs no `axis`."""
+    return _running(CumProd, _widened(x, dtype), axis, 1 if include_initial else None)
+
+
+@native
+def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Variable:
+    """The differences of neighbours along `axis`, taken `n` times over.
+
+    `prepend` and `append`, each a tensor or a scalar, are first joined to the ends of `x`.
+
+    >>> kt.diff([1, 4, 9], prepend=0).eval()
+    array([1, 3, 5])
+    """
     x, n = as_tensor(x), known_integer(n, "the order of a difference")
     axis = as_axis(axis, x.ndim)
     if n < 0:
         raise ShapeError(f"the order of a difference cannot be {n}")
+    if n and (prepend is not None or append is not None):
+        parts = promote([part for part in (prepend, x, append) if part is not None])
+        edge = [1 if a == axis else size for a, size in enumerate(extents(x))]
+        x = concatenate([part if part.ndim else Broadcast()(part, *edge) for part in parts], axis)
     difference = not_equal if x.dtype == "bool" else subtract
     for _ in range(n):
         x = difference(between(x, axis, 1, None), between(x, axis, None, -1))

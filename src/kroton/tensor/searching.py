@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
-from kroton.graph.types import FLOATS
+from kroton.graph.types import DISCRETE, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.functions import equal, isnan, not_equal
@@ -34,9 +34,31 @@ from kroton.tensor.indexing import index_tensor, mask_positions, take, take_alon
 from kroton.tensor.shapes import along, flatten
 
 
+class UniqueAll(NamedTuple):
+    values: Variable
+    indices: Variable
+    inverse_indices: Variable
+    counts: Variable
+
+
+class UniqueCounts(NamedTuple):
+    values: Variable
+    counts: Variable
+
+
+class UniqueInverse(NamedTuple):
+    values: Variable
+    inverse_indices: Variable
+
+
 @native
-def argsort(x: Any, axis: int | None = -1, *, descending: bool = False) -> Variable:
-    """The positions that sort `x`. Equal elements keep their order, and NaN counts as largest."""
+def argsort(
+    x: Any, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+) -> Variable:
+    """The positions that sort `x`. NaN counts as largest.
+
+    Equal elements keep their order, which `stable=False` would not require.
+    """
     x, axis = along(x, axis)
     if not descending:
         return ArgSort(axis)(x)
@@ -44,7 +66,10 @@ def argsort(x: Any, axis: int | None = -1, *, descending: bool = False) -> Varia
 
 
 @native
-def sort(x: Any, axis: int | None = -1, *, descending: bool = False) -> Variable:
+def sort(
+    x: Any, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+) -> Variable:
+    """The elements along `axis`, in the order that `argsort` gives."""
     x, axis = along(x, axis)
     return take_along_axis(x, argsort(x, axis, descending=descending), axis)
 
@@ -74,6 +99,7 @@ def nonzero(x: Any) -> tuple[Variable, ...]:
 
 @native
 def flatnonzero(x: Any) -> Variable:
+    """The positions in the flattened tensor of the elements that are not zero."""
     return nonzero(flatten(x))[0]
 
 
@@ -98,24 +124,75 @@ def unique(
         _, first, *others = unique(ranks, True, return_inverse, return_counts)
         found = (take(x, first, axis), *([first] if return_index else []), *others)
         return found if len(found) > 1 else found[0]
+    found = _distinct(x, merge_nan=True)
+    wanted = (True, return_index, return_inverse, return_counts)
+    results = tuple(part for part, asked in zip(found, wanted, strict=True) if asked)
+    return results if len(results) > 1 else results[0]
+
+
+def _distinct(x: Variable, merge_nan: bool) -> UniqueAll:
     flat = flatten(x)
     length, order = Dim(0)(flat), argsort(flat)
     ordered = Gather()(flat, order)
     previous = spans(Pad((0,))(ordered, 1, 0), {0: (0, length)})
     new = not_equal(ordered, previous)
-    if x.dtype in FLOATS:
+    if merge_nan and x.dtype in FLOATS:
         new &= ~isnan(previous)
     new |= equal(iota_along(flat, 0), 0)
-    starts = flatnonzero(new)
-    results = [Gather()(ordered, starts)]
-    if return_index:
-        results.append(Gather()(order, starts))
-    group = reductions.cumsum(new) - 1
-    if return_inverse:
-        results.append(Reshape()(Scatter(False)(zeros_like(order), group, order), *dims(x)))
-    if return_counts:
-        results.append(Scatter(True)(zeros_like(starts), cast(1, "int64"), group))
-    return tuple(results) if len(results) > 1 else results[0]
+    starts, group = flatnonzero(new), reductions.cumsum(new) - 1
+    return UniqueAll(
+        Gather()(ordered, starts),
+        Gather()(order, starts),
+        Reshape()(Scatter(False)(zeros_like(order), group, order), *dims(x)),
+        Scatter(True)(zeros_like(starts), cast(1, "int64"), group),
+    )
+
+
+@native
+def unique_all(x: Any) -> UniqueAll:
+    """The distinct elements, ascending; where each first is; which each element is; their counts.
+
+    Unlike `unique`, it takes every NaN to be distinct.
+
+    >>> [part.eval().tolist() for part in kt.unique_all([7, 3, 7])]
+    [[3, 7], [1, 0], [1, 0, 1], [1, 2]]
+    """
+    return _distinct(as_tensor(x), merge_nan=False)
+
+
+@native
+def unique_counts(x: Any) -> UniqueCounts:
+    """The `values` and `counts` of `unique_all`."""
+    found = unique_all(x)
+    return UniqueCounts(found.values, found.counts)
+
+
+@native
+def unique_inverse(x: Any) -> UniqueInverse:
+    """The `values` and `inverse_indices` of `unique_all`."""
+    found = unique_all(x)
+    return UniqueInverse(found.values, found.inverse_indices)
+
+
+@native
+def unique_values(x: Any) -> Variable:
+    """The `values` of `unique_all`."""
+    return unique_all(x).values
+
+
+@native
+def isin(x1: Any, x2: Any, *, invert: bool = False) -> Variable:
+    """Whether each element of `x1` equals some element of `x2`; with `invert`, none.
+
+    >>> kt.isin([1, 2, 3], [3, 1]).eval()
+    array([ True, False,  True])
+    """
+    x, members = promote([x1, x2], "comparison")
+    members = sort(members, None)
+    found = SearchSorted("left")(members, x) < SearchSorted("right")(members, x)
+    if x.dtype not in DISCRETE:
+        found &= ~isnan(x)
+    return ~found if invert else found
 
 
 @native

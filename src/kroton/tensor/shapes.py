@@ -10,13 +10,13 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import as_tensor, size_of
 from kroton.graph.variable import Variable, constant
 from kroton.ops import slicing
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Broadcast
 from kroton.ops.promotion import promote
-from kroton.ops.slicing import WHOLE, Concat, Cut, Slice, reverse, spans
+from kroton.ops.slicing import INDEX, WHOLE, Concat, Cut, Slice, reverse, spans
 from kroton.ops.views import Declare, Dim, Reshape, dims, pad_rank, restore_axes, shuffle
 from kroton.tensor.arguments import (
     Axes,
@@ -77,10 +77,11 @@ def specify_shape(x: Any, shape: Any) -> Variable:
 
 
 @native
-def reshape(x: Any, shape: Any, ndim: int | None = None) -> Variable:
+def reshape(x: Any, shape: Any, ndim: int | None = None, *, copy: bool | None = None) -> Variable:
     """The same elements in row-major order, with other sizes, one of which may be -1.
 
-    `ndim` is needed only if `shape` is a vector of unknown length.
+    `ndim` is needed only if `shape` is a vector of unknown length. Variables are immutable, so a
+    `copy` is the same as none.
     """
     return Reshape()(x, *as_shape(shape, ndim))
 
@@ -101,6 +102,7 @@ def flatten(x: Any, ndim: int = 1) -> Variable:
 
 @native
 def ravel(x: Any) -> Variable:
+    """All the elements as a vector, in row-major order."""
     return flatten(x)
 
 
@@ -133,6 +135,7 @@ def dimshuffle(x: Any, order: Sequence[int | str | None]) -> Variable:
 
 @native
 def swapaxes(x: Any, axis1: int, axis2: int) -> Variable:
+    """`x` with two axes swapped."""
     x = as_tensor(x)
     a, b = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
     return shuffle(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
@@ -146,6 +149,7 @@ def matrix_transpose(x: Any) -> Variable:
 
 @native
 def moveaxis(x: Any, source: Axes, destination: Axes) -> Variable:
+    """Move some axes to new places. The others keep their order."""
     x = as_tensor(x)
     sources, places = axis_list(source, x.ndim), axis_list(destination, x.ndim)
     if len(sources) != len(places):
@@ -173,6 +177,7 @@ def squeeze(x: Any, axis: Axes = None) -> Variable:
 
 @native
 def broadcast_to(x: Any, shape: Any) -> Variable:
+    """`x` stretched to `shape`, whose sizes may be symbolic."""
     return Broadcast()(x, *as_shape(shape))
 
 
@@ -187,6 +192,37 @@ def broadcast_arrays(*tensors: Any) -> tuple[Variable, ...]:
         for axis in range(ndim)
     ]
     return tuple(Broadcast()(x, *sizes) for x in padded)
+
+
+def _common_size(sizes: Sequence[Extent | None]) -> Extent | None:
+    known = [size_of(n) if isinstance(n, Variable) else n for n in sizes]
+    fixed = {n for n in known if isinstance(n, int) and n != 1}
+    if len(fixed) > 1 or min(fixed, default=0) < 0:
+        raise ShapeError(f"cannot broadcast the sizes {sorted(fixed)} of one axis together")
+    symbolic = [
+        n for n, value in zip(sizes, known, strict=True) if not isinstance(value, int | None)
+    ]
+    if not symbolic:
+        return fixed.pop() if fixed else None if None in known else 1
+    common, *others = *symbolic, *fixed
+    for other in others:
+        common = SizesAgree("broadcast", "one axis is both {} and {}")(common, common, other)
+    return common
+
+
+@native
+def broadcast_shapes(*shapes: Any) -> tuple[Extent | None, ...]:
+    """The shape that tensors of these shapes stretch to. A size may be symbolic, or None.
+
+    >>> kt.broadcast_shapes((None, 1, 3), (2, 1))
+    (None, 2, 3)
+    """
+    rows = [
+        [n if n is None else as_extent(n) for n in s] if isinstance(s, Sequence) else as_shape(s)
+        for s in shapes
+    ]
+    axes = itertools.zip_longest(*map(reversed, rows), fillvalue=1)
+    return tuple(map(_common_size, axes))[::-1]
 
 
 def _pieces(tensors: Any, action: str) -> list[Variable]:
@@ -218,6 +254,22 @@ def stack(tensors: Sequence[Any], axis: int = 0) -> Variable:
     if len({x.ndim for x in pieces}) > 1:
         raise GraphTypeError(f"cannot stack {', '.join(map(repr, pieces))}: ranks differ")
     return slicing.stack(pieces, as_axis(axis, pieces[0].ndim + 1))
+
+
+@native
+def unstack(x: Any, *, axis: int = 0) -> tuple[Variable, ...]:
+    """The slices of `x` along an axis whose size is fixed: the inverse of `stack`.
+
+    >>> [column.eval().tolist() for column in kt.unstack([[1, 2], [3, 4]], axis=1)]
+    [[1, 3], [2, 4]]
+    """
+    x = as_tensor(x)
+    axis = as_axis(axis, x.ndim)
+    count = x.static_shape[axis]
+    if count is None:
+        raise ShapeError(f"axis {axis} of {x!r} has no fixed size; declare it with specify_shape")
+    pick = Slice(tuple(INDEX if a == axis else WHOLE for a in range(x.ndim)))
+    return tuple(pick(x, i) for i in range(count))
 
 
 def between(x: Variable, axis: int, start: Extent | None, stop: Extent | None) -> Variable:
@@ -279,6 +331,7 @@ def tile(x: Any, reps: Any) -> Variable:
 
 @native
 def flip(x: Any, axis: Axes = None) -> Variable:
+    """Reverse the elements along `axis`, or along every axis."""
     x = as_tensor(x)
     axes = as_axes(axis, x.ndim)
     return reverse(x, axes) if axes else x
