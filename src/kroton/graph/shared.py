@@ -11,7 +11,7 @@ import numpy as np
 from kroton._executor import Storage
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import current_dialect
-from kroton.graph.types import OpaqueType, TensorType, Type
+from kroton.graph.types import OpaqueType, TensorType, Type, host_array, is_array
 from kroton.graph.variable import Variable, constant
 
 
@@ -92,10 +92,10 @@ def shared(
     if isinstance(value, Variable):
         raise ArgumentError(f"a shared variable needs a value, and {value!r} is symbolic")
     kind: Type = OpaqueType(type(value))
-    if isinstance(value, int | float | complex | list | tuple) or hasattr(value, "__array__"):
+    if is_array(value) or isinstance(value, int | float | complex | list | tuple):
         if not isinstance(value, np.ndarray):
-            native = current_dialect() == "native"
-            value = constant(value).data.copy() if native else np.asarray(value)
+            literal = current_dialect() == "native" and not is_array(value)
+            value = constant(value).data.copy() if literal else host_array(value)
         kind = TensorType(value.dtype, (None,) * value.ndim if shape is None else shape)
     return SharedVariable(
         kind, value, name, borrow=borrow, strict=strict, allow_downcast=allow_downcast
