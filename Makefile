@@ -8,7 +8,7 @@ EXECUTOR := $(wildcard src/kroton/executor/*.[ch])
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: demo test fuzz sanitize bench lint
+.PHONY: demo docs test fuzz sanitize bench lint
 
 demo: .venv/.installed
 	$(BIN)/kroton demo $(ARGS)
@@ -27,6 +27,10 @@ bench: .venv/.installed
 	benchmarks/setup-peers .peers peers theano
 	$(BIN)/python benchmarks/run.py --peers-python "$(CURDIR)/.peers/peers-python" \
 		--theano-python "$(CURDIR)/.peers/theano-python" $(ARGS)
+
+docs: .venv/.installed .venv/.extra-docs
+	$(BIN)/python -m sphinx --fail-on-warning --quiet docs build/manual
+	@echo "The manual is at build/manual/index.html"
 
 lint: .venv/.installed .venv/.extra-dev
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@
 
 A and C are addressed through tables of offsets, so windows, strides, dilations and transposes are
 all the same to it. B is packed, a block at a time, into panels as wide as the tile of C that the
-inner loop keeps in registers.
+inner loop keeps in registers. A few rows of A stay in L1 while the block streams past them.
 """
 
 from __future__ import annotations
@@ -16,9 +16,11 @@ from kroton.backends.cpu.emitter import BITS, Cell, Emitter, Pointer, Value, tra
 from kroton.backends.cpu.machine import Vectors
 
 PACKED_BYTES = 192 << 10  # A block of B, which stays in L2.
-_PANEL_BYTES = 20 << 10  # A panel, which stays in L1.
-_SHALLOWEST_BLOCK = 128
-_ROWS_AHEAD = 4  # Of B, fetched while packing: its rows are too short for the hardware to follow.
+_PANELS_IN_A_BLOCK = 6  # At the greatest depth.
+_PACKED_TOGETHER = 4  # Rows of B.
+_ROWS_AHEAD = 8  # Of B, fetched while packing: its rows are too short for the hardware to follow.
+_UNROLLED = 4
+_FEWEST_PANELS_TO_GATHER = 3
 PACK_AND_MULTIPLY, PACK, MULTIPLY = range(3)
 WIDEST_PANEL = 64  # In elements; every panel width divides it.
 TILE_ROWS = 6
@@ -63,9 +65,11 @@ class _Gemm:
         self.dtype, self.lanes = dtype, vectors.lanes(dtype)
         self.panel = panel_width(dtype, vectors)
         self.widest = self.panel // self.lanes
-        self.deepest = max(_PANEL_BYTES // (self.widest * vectors.width), _SHALLOWEST_BLOCK)
+        self.deepest = PACKED_BYTES // (_PANELS_IN_A_BLOCK * self.widest * vectors.width)
         self.o = operands_of(e, dtype)
         self.spilled = e.array(dtype, _NARROW_TILE_ROWS * self.panel)
+        self.gathered = e.array(dtype, _NARROW_TILE_ROWS * self.deepest)
+        self.gathered_depth = e.array("int64", self.deepest)
 
     def text(self) -> str:
         e, o = self.e, self.o
@@ -90,13 +94,11 @@ class _Gemm:
                 with e.when(o.mode.differs(MULTIPLY)):
                     self._pack(o.b + (d0 * o.b_depth + j0 * o.b_column), depth, columns)
                 adds = o.accumulate.differs(0) | (d0 > 0)
-                with e.when(~once), e.loop(0, columns, self.panel) as j:
-                    panel = o.packed + whole.select(j * o.depth + d0 * self.panel, j * depth)
-                    width = (columns - j).minimum(self.panel)
-                    place = _Place(o.a_depth + d0, panel, depth, o.c + (j0 + j), width, adds)
-                    for count in range(1, self.widest + 1):
-                        with e.when(ceiling(width, self.lanes).equals(count)):
-                            self._panel(place, count)
+                packed = o.packed + whole.select(d0 * self.panel, 0)
+                pitch = whole.select(o.depth, depth)
+                with e.when(~once):
+                    block = _Block(o.a_depth + d0, packed, pitch, depth, o.c + j0, columns, adds)
+                    self._multiply(block)
         return e.text()
 
     def _packed_at(self, depth: Value, d: Value, j: Value) -> Pointer:
@@ -106,15 +108,18 @@ class _Gemm:
     def _pack(self, b: Pointer, depth: Value, columns: Value) -> None:
         e, o, lanes = self.e, self.o, self.lanes
         by_rows = o.b_column.equals(1)
-        with e.when(by_rows), e.loop(0, depth) as d:
-            row, whole = b + d * o.b_depth, columns & -self.panel
+        with e.when(by_rows), e.loop(0, depth, _PACKED_TOGETHER) as top:
+            ds = [(top + i).minimum(depth - 1) for i in range(_PACKED_TOGETHER)]
+            rows, whole = [(b + d * o.b_depth, d) for d in ds], columns & -self.panel
             with e.loop(0, whole, self.panel) as j:
-                for line in range(0, self.panel, 512 // BITS[self.dtype]):
-                    (row + (_ROWS_AHEAD * o.b_depth + j + line)).prefetch()
-                (o.packed + (j * depth + d * self.panel)).store((row + j).load(self.panel))
+                for row, d in rows:
+                    for line in range(0, self.panel, 512 // BITS[self.dtype]):
+                        (row + (_ROWS_AHEAD * o.b_depth + j + line)).prefetch()
+                    (o.packed + (j * depth + d * self.panel)).store((row + j).load(self.panel))
             with e.loop(whole, columns, lanes) as j:
-                part = (row + j).load(lanes, e.first_lanes(columns - j, lanes))
-                self._packed_at(depth, d, j).store(part)
+                for row, d in rows:
+                    part = (row + j).load(lanes, e.first_lanes(columns - j, lanes))
+                    self._packed_at(depth, d, j).store(part)
         with e.when(~by_rows), e.loop(0, columns, lanes) as j:
             sources = [b + (j + i).minimum(columns - 1) * o.b_column for i in range(lanes)]
             whole = o.b_depth.equals(1).select(depth & -lanes, 0)
@@ -126,38 +131,71 @@ class _Gemm:
                 offset = d * o.b_depth
                 self._packed_at(depth, d, j).store(e.vector([(s + offset).load() for s in sources]))
 
-    def _panel(self, place: _Place, count: int) -> None:
-        e, rows = self.e, self.o.rows
-        height = _NARROW_TILE_ROWS if 2 * count <= self.widest else TILE_ROWS
-        if count < self.widest:
-            with e.loop(0, rows, height) as i:
-                self._tile(place, i, height, count)
-            return
-        shorter, rest = 2 * height // 3, rows % height
-        tall_rows = (rest > shorter).select(rows, rows - rest)
-        with e.loop(0, tall_rows, height) as i:
-            self._tile(place, i, height, count)
-        with e.when(tall_rows < rows):
-            self._tile(place, tall_rows, shorter, count, fast_path=False)
+    def _multiply(self, block: _Block) -> None:
+        e, rows, lanes = self.e, self.o.rows, self.lanes
+        wide = (block.width + lanes - 1 & -self.panel).minimum(block.width)
+        shorter, rest = 2 * TILE_ROWS // 3, rows % TILE_ROWS
+        tall = (rest > shorter).select(rows, rows - rest)
+        gathers = (wide >= _FEWEST_PANELS_TO_GATHER * self.panel) & (rows >= TILE_ROWS)
+        with e.when(gathers), e.loop(0, block.depth) as d:
+            (self.gathered_depth + d).store(d * _NARROW_TILE_ROWS)
+        with e.when(wide > 0), e.loop(0, tall, TILE_ROWS) as i:
+            starts, a_depth = self._rows_in_cache(block, i, gathers)
+            with e.loop(0, wide, self.panel) as j:
+                place = block.panel(j, self.panel)._replace(a_depth=a_depth)
+                self._tile(place, i, starts, self.widest, _UNROLLED)
+        with e.when(tall < rows), e.loop(0, wide, self.panel) as j:
+            self._tile(block.panel(j, self.panel), tall, self._rows(tall, shorter), self.widest)
+        place = block.panel(wide, self.panel)
+        for count in range(1, self.widest):
+            height = _NARROW_TILE_ROWS if 2 * count <= self.widest else TILE_ROWS
+            with e.when(ceiling(place.width, lanes).equals(count)), e.loop(0, rows, height) as i:
+                self._tile(place, i, self._rows(i, height), count, _UNROLLED // 2)
+
+    def _offsets(self, top: Value, height: int) -> list[Value]:
+        """Rows past the last repeat it, and are not stored."""
+        o = self.o
+        return [(o.a_rows + (top + i).minimum(o.rows - 1)).load() for i in range(height)]
+
+    def _rows(self, top: Value, height: int) -> list[Pointer]:
+        return [self.o.a + offset for offset in self._offsets(top, height)]
+
+    def _rows_in_cache(
+        self, block: _Block, top: Value, gathers: Value
+    ) -> tuple[list[Pointer], Pointer]:
+        """The rows of a transposed A take a cache line for each term, so they are gathered."""
+        e, a, offsets = self.e, self.o.a, self._offsets(top, TILE_ROWS)
+        for i, offset in enumerate(offsets):
+            gathers &= offset.equals(offsets[0] + i)
+        with e.when(gathers), e.loop(0, block.depth) as d:
+            terms = a + (offsets[0] + (block.a_depth + d).load())
+            (self.gathered + d * _NARROW_TILE_ROWS).store(terms.load(TILE_ROWS))
+        rows = [(self.gathered + i).where(gathers, a + offset) for i, offset in enumerate(offsets)]
+        return rows, self.gathered_depth.where(gathers, block.a_depth)
 
     def _tile(
-        self, place: _Place, top: Value, height: int, count: int, fast_path: bool = True
+        self, place: _Block, top: Value, rows: list[Pointer], count: int, unrolled: int = 1
     ) -> None:
-        """Rows past the last repeat it, and are not stored."""
-        e, o, lanes = self.e, self.o, self.lanes
-        last = o.rows - 1
-        rows = [o.a + (o.a_rows + (top + i).minimum(last)).load() for i in range(height)]
+        e, o, lanes, height = self.e, self.o, self.lanes, len(rows)
         cells = [[Cell(e.constant(0, self.dtype, lanes)) for _ in range(count)] for _ in rows]
-        with e.loop(0, place.depth) as d:
-            offset, panel_row = (place.a_depth + d).load(), place.packed + d * self.panel
-            bs = [(panel_row + v * lanes).load(lanes) for v in range(count)]
-            for row, totals in zip(rows, cells, strict=True):
-                a = (row + offset).load().splat(lanes)
-                for b, total in zip(bs, totals, strict=True):
-                    total.set(a.fma(b, total.get()))
+
+        def add_terms(start: Value | int, stop: Value, step: int) -> None:
+            with e.loop(start, stop, step) as d:
+                table, panel = place.a_depth + d, place.packed + d * self.panel
+                for term in range(step):
+                    offset = (table + term).load()
+                    bs = [(panel + term * self.panel + v * lanes).load(lanes) for v in range(count)]
+                    for row, totals in zip(rows, cells, strict=True):
+                        a = (row + offset).load().splat(lanes)
+                        for b, total in zip(bs, totals, strict=True):
+                            total.set(a.fma(b, total.get()))
+
+        add_terms(0, place.depth & -unrolled, unrolled)
+        if unrolled > 1:
+            add_terms(place.depth & -unrolled, place.depth, 1)
         results = [[total.get() for total in totals] for totals in cells]
-        whole = (top + height <= o.rows) & place.width.equals(count * lanes) & int(fast_path)
-        for adds in (False, True) if fast_path else ():
+        whole = (top + height <= o.rows) & place.width.equals(count * lanes)
+        for adds in (False, True):
             with e.when(whole & (place.adds if adds else ~place.adds)):
                 for i, values in enumerate(results):
                     target = place.c + (o.c_rows + (top + i)).load()
@@ -170,7 +208,7 @@ class _Gemm:
                     (self.spilled + (i * self.panel + v * lanes)).store(value)
             self._store_ragged(place, top, (o.rows - top).minimum(height), count)
 
-    def _store_ragged(self, place: _Place, top: Value, height: Value, count: int) -> None:
+    def _store_ragged(self, place: _Block, top: Value, height: Value, count: int) -> None:
         e, lanes = self.e, self.lanes
         active = e.first_lanes(place.width - (count - 1) * lanes, lanes)
         with e.loop(0, height) as i:
@@ -185,15 +223,20 @@ class _Gemm:
                 at.store(old + value, mask)
 
 
-class _Place(NamedTuple):
-    """One packed panel, and the columns of C that it makes."""
+class _Block(NamedTuple):
+    """Packed panels, and the columns of C that they make."""
 
     a_depth: Pointer
     packed: Pointer
+    pitch: Value  # From one panel to the next, for each column.
     depth: Value
     c: Pointer
     width: Value
     adds: Value
+
+    def panel(self, j: Value, most: int) -> _Block:
+        width = (self.width - j).minimum(most)
+        return self._replace(packed=self.packed + j * self.pitch, c=self.c + j, width=width)
 
 
 @functools.cache
