@@ -20,7 +20,7 @@ from kroton.graph.frozen import FrozenGraph
 from kroton.graph.variable import Variable, users_line
 from kroton.rewrite.freeze import freeze
 from kroton.rewrite.guarding import FAULTS
-from kroton.signature import Signature, make_signature
+from kroton.signature import OfInstances, Signature, make_signature
 
 __all__ = ["Function", "function"]
 
@@ -55,6 +55,9 @@ class Function(Callable):
     `f[key]` is the stored default of an input, or the value of a shared variable, and can be
     assigned. Setting `trust_input` permits the function to skip its checks of the arguments.
     """
+
+    __signature__ = OfInstances(lambda f: f._signature.as_python())
+    __doc__ = OfInstances(lambda f: f._signature.describe(f.name), __doc__)  # type: ignore[assignment]
 
     def __init__(
         self,
