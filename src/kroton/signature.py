@@ -120,7 +120,12 @@ class Signature:
             raise ArgumentError(f"no input is called {name!r}; the names are {names}")
         return found[0]
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    def bind(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        accept: Callable[[Slot, Any], Any] = Slot.accept,
+    ) -> list[Any]:
         """One checked value for each input of the computation."""
         if len(args) > len(self.parameters):
             raise ArgumentError(f"got {len(args)} arguments for {len(self.parameters)} inputs")
@@ -135,7 +140,7 @@ class Signature:
             parameter = self.parameters[position]
             leaves = parameter.structure.leaves_of(value, f"argument {position}")
             for index, leaf in enumerate(leaves, parameter.first):
-                values[index] = self.slots[index].accept(leaf)
+                values[index] = accept(self.slots[index], leaf)
         for index, slot in enumerate(self.slots):
             if values[index] is _ABSENT:
                 if slot.default is None:
