@@ -122,8 +122,8 @@ class Function(Callable):
         return compiler.Compiler(self.computation, self._options, self.profile)
 
     def _compile(self, values: tuple[Any, ...]) -> Program:
-        self._compiler = self._compiler or self._new_compiler()
         with _collector_paused():
+            self._compiler = self._compiler or self._new_compiler()
             program = self._program = self._compiler.compile(values)
         flat = all(parameter.structure.is_leaf for parameter in self._signature.parameters)
         if flat and not any(slot.strict for slot in self._signature.slots):

@@ -22,7 +22,7 @@ from kroton.graph.frozen import FrozenGraph
 from kroton.graph.sizes import Size, Substitution
 from kroton.graph.variable import Variable
 from kroton.host import usable_memory
-from kroton.plan.planner import make_plan
+from kroton.plan.planner import Target, make_plan
 from kroton.plan.steps import Plan
 from kroton.rewrite.freeze import freeze
 
@@ -39,6 +39,9 @@ class Compiler:
         self._phase = (profile or Profile(""))._compiling
         self.examples: list[Any] = []  # The last plan's arguments, without the arrays' contents.
         self._steady: dict[Variable, dict[int, int]] = {}
+
+    def target(self) -> Target:
+        return CpuTarget(self.options.threads, self.options.winograd)
 
     def plan(self, arguments: Sequence[Any]) -> tuple[FrozenGraph, Plan, Callable[[Size], int]]:
         """With no arguments, their sizes are guessed. The last result estimates any size."""
@@ -59,11 +62,7 @@ class Compiler:
             return int(example(size))  # type: ignore[arg-type]
 
         with self._phase("planning"):
-            return (
-                graph,
-                make_plan(graph, CpuTarget(options.threads, options.winograd), estimate),
-                estimate,
-            )
+            return graph, make_plan(graph, self.target(), estimate), estimate
 
     def compile(self, arguments: Sequence[Any]) -> Program:
         self.examples = [
