@@ -14,6 +14,9 @@ _PROVIDERS = {  # A top-level module, its distribution, and the extra that holds
     "graphviz": ("graphviz", "viz"),
     "h5py": ("h5py", "nnabla"),
     "matplotlib": ("matplotlib", "examples"),
+    "mpi4py": ("mpi4py", "mpi"),
+    "onnx": ("onnx", "onnx"),
+    "tensorboardX": ("tensorboardX", "tensorboard"),
 }
 
 

@@ -1,0 +1,222 @@
+"""Sums over the ranks, as parts of graphs. In a single process they add nothing to a graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from kroton.autodiff import grad as gradient
+from kroton.autodiff import zero_grad
+from kroton.autodiff.absent import DisconnectedType
+from kroton.autodiff.rows import Rows, from_rows, large_rows
+from kroton.distributed.job import size, synchronize, world
+from kroton.errors import GraphTypeError, ShapeError
+from kroton.graph.dialect import native
+from kroton.graph.op import Op, as_tensor
+from kroton.graph.shared import SharedVariable
+from kroton.graph.sizes import UNKNOWN
+from kroton.graph.traversal import ancestors
+from kroton.graph.trees import flatten, map_leaves
+from kroton.graph.variable import Apply, Constant, Variable, new_tensor
+from kroton.ops.broadcast import filled_like
+from kroton.ops.functions import maximum, reciprocal, sqrt, square, where
+from kroton.ops.promotion import cast
+from kroton.ops.views import dims, restore_axes
+from kroton.tensor import normalization
+from kroton.tensor.arguments import Axes, as_axes
+from kroton.tensor.elementwise import as_float
+from kroton.tensor.normalization import Normalized
+
+
+class AllReduce(Op):
+    """Adds its first `summed` operands over the ranks, and joins the rows of the others.
+
+    Derivatives are those of the sum of all the ranks' costs.
+    """
+
+    __props__ = ("summed",)
+
+    def __init__(self, summed: int) -> None:
+        self.summed = summed
+
+    def make_node(self, *operands: Any) -> Apply:
+        inputs = list(map(as_tensor, operands))
+        for x in inputs:
+            if x.dtype in ("bool", "float16"):
+                raise GraphTypeError(f"cannot add {x!r} over the ranks; cast it to a wider type")
+        joined = inputs[self.summed :]
+        outputs = [x.type() for x in inputs[: self.summed]]
+        outputs += [new_tensor(x.dtype, (UNKNOWN, *x.sizes[1:])) for x in joined]
+        for x, y in zip(inputs[: self.summed], outputs, strict=False):
+            y.sizes = x.sizes
+        return Apply(self, inputs, outputs)
+
+    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
+        results = world().add(inputs[: self.summed])
+        if inputs[self.summed :]:
+            results += world().join(inputs[self.summed :])
+        for cell, result in zip(output_storage, results, strict=True):
+            cell[0] = result
+
+    def do_constant_folding(self, node: Apply) -> bool:
+        return False
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [shape if n < self.summed else None for n, shape in enumerate(shapes)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[x == y for y in range(len(node.outputs))] for x in range(len(node.inputs))]
+
+    def _linear(self, terms: Sequence[Any]) -> list[Any]:
+        def present(term: Any) -> bool:
+            return term is not None and not isinstance(term.type, DisconnectedType)
+
+        if any(map(present, terms[self.summed :])):
+            raise GraphTypeError("cannot differentiate the rows that the ranks exchange")
+        sums = iter(sum(list(filter(present, terms))))
+        return [next(sums) if present(term) else term for term in terms]
+
+    def grad(self, inputs: list[Variable], output_grads: list[Variable]) -> list[Any]:
+        return self._linear(output_grads)
+
+    def R_op(self, inputs: list[Variable], eval_points: list[Any]) -> list[Any]:
+        return self._linear(eval_points)
+
+
+@native
+def sum(tensors: Any) -> Any:
+    """The sum over the ranks of a tensor, or of each in nested lists, tuples and dicts.
+
+    Tensors that are passed together travel together, in buckets. Every rank must call a function
+    that holds the result at the same point in its program.
+
+    >>> float(kt.distributed.sum(kt.constant(2.0)).eval())
+    2.0
+    """
+    leaves, structure = flatten(tensors)
+    if size() == 1 or not leaves:
+        return map_leaves(as_tensor, tensors)
+    return structure.rebuild(AllReduce(len(leaves))(*leaves, return_list=True))
+
+
+def _weight(count: Any) -> Variable:
+    weight = cast(count, "float64")
+    if weight.ndim:
+        raise ShapeError(f"a count must be a scalar, not {weight!r}")
+    return weight
+
+
+def _unless_empty(x: Variable, weight: Variable) -> Variable:
+    """A mean over no examples is NaN, which a weight of 0 does not remove."""
+    return x if isinstance(weight, Constant) and weight.data else where(weight > 0, x, 0)
+
+
+def _share(total: Variable) -> Variable:
+    return where(total > 0, 1 / total, 0)
+
+
+@native
+def mean(tensors: Any, count: Any = 1) -> Any:
+    """Like `sum`, but the mean, in which this rank's tensors have the weight `count`.
+
+    If each is a mean over `count` examples, the result is the mean over all the ranks' examples.
+
+    >>> x = kt.vector("x")
+    >>> float(kt.distributed.mean(x.mean(), x.shape[0]).eval({x: [1, 2]}))
+    1.5
+    """
+    weight, tensors = _weight(count), map_leaves(as_float, tensors)
+    if size() == 1:
+        return tensors
+    weighted = map_leaves(lambda x: _unless_empty(x, weight) * cast(weight, x.dtype), tensors)
+    total, sums = sum((weight, weighted))
+    return map_leaves(lambda x: x * cast(_share(total), x.dtype), sums)
+
+
+def _combined(
+    params: Sequence[SharedVariable], grads: Sequence[Variable], weight: Variable
+) -> list[Variable]:
+    """The sums of `grads` over that of `weight`. Of a large table, only the rows in use travel."""
+    sparse = {n: rows for n, g in enumerate(grads) if (rows := large_rows(g, params[n]))}
+    dense = [_unless_empty(g, weight) for n, g in enumerate(grads) if n not in sparse]
+    parts = [part for at, rows in sparse.values() for part in (at, _unless_empty(rows, weight))]
+    total, *results = AllReduce(1 + len(dense))(weight, *dense, *parts, return_list=True)
+    sums, joined = iter(results), iter(results[len(dense) :])
+    means = []
+    for n, (param, g) in enumerate(zip(params, grads, strict=True)):
+        share = cast(_share(total), g.dtype)
+        if n in sparse:
+            rows = Rows(next(joined), next(joined) * share)
+            means.append(from_rows(filled_like(param, 0, g.dtype), rows))
+        else:
+            means.append(next(sums) * share)
+    return means
+
+
+@native
+def grad(loss: Variable, params: Iterable[SharedVariable], count: Any = 1) -> list[Variable]:
+    """The gradients of the mean of the ranks' losses, in which this one has the weight `count`.
+
+    Use it for gradients that you will change before an optimiser applies them, and for losses that
+    are means over different numbers of items. It also gives `params` the values of rank 0.
+
+    >>> w, x = kt.shared(1.0), kt.vector("x")
+    >>> (slope,) = kt.distributed.grad((w * x).mean(), [w], count=x.shape[0])
+    >>> float(slope.eval({x: [1, 3]}))
+    2.0
+    """
+    params, weight = list(params), _weight(count)
+    if size() == 1:
+        return gradient(loss, params)
+    synchronize(params)
+    # The weight comes first because a collective in the model mixes the ranks' cotangents.
+    scaled = loss * cast(zero_grad(weight), loss.dtype)
+    return _combined(params, gradient(scaled, params), weight)
+
+
+def agreed(params: Sequence[SharedVariable], grads: Sequence[Variable]) -> list[Variable]:
+    """The means of `grads` over the ranks, unless they have been combined already."""
+    if size() == 1:
+        return list(grads)
+    combined = {x for x in ancestors(grads) if isinstance(x.producer, AllReduce)}
+    if combined and all(_is_common(g, combined) for g in grads):
+        return list(grads)
+    synchronize(params)
+    return _combined(params, grads, _weight(1))
+
+
+def _is_common(x: Variable, combined: set[Variable]) -> bool:
+    roots = [y for y in ancestors([x], combined) if y in combined or y.owner is None]
+    local = [y for y in roots if y not in combined and not isinstance(y, Constant | SharedVariable)]
+    return not local and not combined.isdisjoint(roots)
+
+
+@native
+def batch_norm(
+    x: Any, gain: Any = 1, shift: Any = 0, axes: Axes = None, epsilon: Any = 1e-5
+) -> Normalized:
+    """`kroton.batch_norm`, with the statistics of all the ranks' batches together.
+
+    >>> kt.distributed.batch_norm([[1.0], [5.0]], epsilon=0).output.eval().ravel()
+    array([-1.,  1.], dtype=float32)
+    """
+    local = normalization.batch_norm(x, gain, shift, axes, epsilon)
+    if size() == 1:
+        return local
+    x = as_float(x)
+    over = as_axes((0, *range(2, x.ndim)) if axes is None else axes, x.ndim)
+    count = cast(math.prod(dims(x)[axis] for axis in over), "float64")
+    # The squares are taken about any point near the mean, so that none of their digits cancel.
+    first = x.sum(over)
+    centre = zero_grad(first / cast(maximum(count, 1), x.dtype))
+    spread = square(x - restore_axes(centre, over)).sum(over)
+    first, centre, spread = (cast(y, "float64") for y in (first, centre, spread))
+    count, first, second = sum((count, first, spread + centre * (2 * first - count * centre)))
+    middle = first / count
+    variance = maximum(second / count - square(middle), 0)
+    unbiased = variance * (count / maximum(count - 1, 1))
+    middle, variance, unbiased = (cast(y, x.dtype) for y in (middle, variance, unbiased))
+    output = normalization.batch_norm_inference(x, middle, variance, gain, shift, over, epsilon)
+    inverse_std = reciprocal(sqrt(variance + cast(epsilon, x.dtype)))
+    return Normalized(output, middle, variance, inverse_std, unbiased)

@@ -1,0 +1,81 @@
+"""Ending the whole job when one of its ranks fails.
+
+Left alone, a failing rank waits in `MPI_Finalize` for the others, which wait for its gradients.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from typing import Any, NoReturn
+
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_RANKS = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
+JOINED = "KROTON_RANK_PID"  # A rank's children inherit the launcher's variables, and are no ranks.
+_RELAY_SECONDS = 0.2  # An abort makes the launcher drop the output that it has not passed on yet.
+
+
+def _first(names: tuple[str, ...]) -> str | None:
+    return next((os.environ[name] for name in names if name in os.environ), None)
+
+
+def launched_size() -> int | None:
+    """How many ranks the launcher says that it started."""
+    size = _first(_SIZES)
+    return int(size) if size and size.isdecimal() else None
+
+
+def is_launched() -> bool:
+    """Whether this process is one of several that an MPI launcher started."""
+    own = str(os.getpid())
+    wanted = os.environ.get("KROTON_DISTRIBUTED", "").lower() not in ("0", "false", "off")
+    several = _first(_RANKS) is not None and launched_size() != 1
+    return wanted and several and os.environ.get(JOINED, own) == own
+
+
+def end_job(status: int) -> None:
+    """Stop every rank. It returns only if the launcher will do so when this process exits."""
+    with contextlib.suppress(OSError, ValueError):
+        print(f"kroton: rank {_first(_RANKS)} failed, so the job ends", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+    time.sleep(_RELAY_SECONDS)
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized():
+        if not mpi.Is_finalized():
+            mpi.COMM_WORLD.Abort(status)
+    elif "MPI_LOCALNRANKS" in os.environ:
+        # Until a process has joined, MPICH's launcher overlooks any end of it but a signal.
+        signal.raise_signal(signal.SIGKILL)
+
+
+class _Exit(SystemExit):
+    @property
+    def code(self) -> Any:  # type: ignore[override]
+        """The interpreter asks, from no frame, when nothing has caught the exception."""
+        (status,) = self.args
+        if sys._getframe().f_back is None and is_launched():
+            if not isinstance(status, int):
+                print(status, file=sys.stderr)
+            end_job(status if isinstance(status, int) else 1)
+        return status
+
+
+def watch_for_failure() -> None:
+    """Make an uncaught exception, or `sys.exit` with an error, end the job."""
+    report, leave, process = sys.excepthook, sys.exit, os.getpid()
+
+    def excepthook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        report(kind, error, traceback)
+        if os.getpid() == process:
+            end_job(128 + signal.SIGINT if issubclass(kind, KeyboardInterrupt) else 1)
+
+    def exit(status: Any = None, /) -> NoReturn:
+        if status in (None, 0) or threading.current_thread() is not threading.main_thread():
+            leave(status)
+        raise _Exit(status)
+
+    sys.excepthook, sys.exit = excepthook, exit
