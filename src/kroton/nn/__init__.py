@@ -1,32 +1,72 @@
-"""Layers that hold their parameters. Their functional forms are in `kroton` itself."""
+"""Layers that hold their parameters. Their functional forms, and losses, are in `kroton` itself."""
 
 from kroton.nn import init
+from kroton.nn.attention import AdditiveAttention, MultiHeadAttention
+from kroton.nn.cells import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from kroton.nn.layers import (
+    AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
     BatchNorm,
+    Conv1d,
     Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
     Dropout,
     Embedding,
     Flatten,
+    GlobalAvgPool,
     LayerNorm,
     Linear,
+    MaxPool1d,
     MaxPool2d,
+    MaxPool3d,
+    PReLU,
     Sequential,
+    Upsample,
 )
-from kroton.nn.module import Module, Parameter
+from kroton.nn.module import Module, Parameter, TorchTensor
+from kroton.nn.norms import GroupNorm, RMSNorm, SpectralNorm, WeightNorm
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "AdditiveAttention",
+    "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BatchNorm",
+    "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
     "Dropout",
     "Embedding",
     "Flatten",
+    "GRUCell",
+    "GlobalAvgPool",
+    "GroupNorm",
+    "LSTMCell",
     "LayerNorm",
     "Linear",
+    "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
     "Module",
+    "MultiHeadAttention",
+    "PReLU",
     "Parameter",
+    "RMSNorm",
+    "RNNCell",
     "Sequential",
+    "SpectralNorm",
+    "TorchTensor",
+    "Upsample",
+    "WeightNorm",
     "init",
 ]

@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from kroton import tensor
 from kroton.errors import ShapeError
 from kroton.graph.dialect import native
+from kroton.graph.op import as_tensor
 from kroton.graph.shared import shared
 from kroton.graph.variable import Variable
 from kroton.nn.init import Initializer, glorot_uniform, he_uniform, normal
-from kroton.nn.module import Module, Parameter, Updates
+from kroton.nn.module import Module, Parameter, TorchTensor, Updates
 from kroton.ops.composite import Normalize
 from kroton.random import RandomStream
-from kroton.tensor.arguments import known_integer, per_axis
+from kroton.tensor.arguments import as_axes, extents, known_integer, per_axis
+from kroton.tensor.elementwise import as_float
 
 Seed: TypeAlias = "np.random.Generator | int"
-Pair: TypeAlias = "int | tuple[int, int]"
+Sizes: TypeAlias = "int | Sequence[int]"
 
 
-def _pair(value: Pair, what: str) -> list[int]:
-    return [known_integer(size, what) for size in per_axis(value, 2, what)]
+def _sizes(value: Sizes, rank: int, what: str) -> list[int]:
+    return [known_integer(size, what) for size in per_axis(value, rank, what)]
 
 
-def _filled(size: int, value: float, name: str, dtype: str = "float32") -> Parameter:
+def filled(size: int, value: float, name: str, dtype: str = "float32") -> Parameter:
+    if size < 1:
+        raise ShapeError(f"a layer's size must be at least 1, not {size}")
     return Parameter(np.full(size, value, dtype), name)
+
+
+def _per_channel(values: Variable, ndim: int) -> Variable:
+    return values[(slice(None), *[None] * (ndim - 2))]
 
 
 class Sequential(Module):
@@ -47,9 +55,14 @@ class Sequential(Module):
             x = layer(x)
         return x
 
+    def _in_torch(self, entry: TorchTensor) -> TorchTensor:
+        return entry._replace(name=entry.name.removeprefix("layers."))
+
 
 class Linear(Module):
-    """`x @ weight + bias`, over the last axis."""
+    """`x @ weight + bias`, over the last axis. The weight is (inputs, outputs)."""
+
+    _torch_transposed = ("weight",)
 
     def __init__(
         self,
@@ -61,7 +74,7 @@ class Linear(Module):
         init: Initializer = glorot_uniform,
     ) -> None:
         self.weight = Parameter(init(np.random.default_rng(rng), (n_in, n_out)), "weight")
-        self.bias = _filled(n_out, 0, "bias", self.weight.dtype) if bias else None
+        self.bias = filled(n_out, 0, "bias", self.weight.dtype) if bias else None
 
     @native
     def __call__(self, x: Variable) -> Variable:
@@ -69,41 +82,121 @@ class Linear(Module):
         return y if self.bias is None else y + self.bias
 
 
-class Conv2d(Module):
-    """`conv` over (batch, channels, height, width), plus a bias for each output channel."""
+class _Conv(Module):
+    _rank: ClassVar[int]
 
     def __init__(
         self,
         n_in: int,
         n_out: int,
-        size: Pair,
+        size: Sizes,
         *,
         rng: Seed,
-        stride: Pair = 1,
+        stride: Sizes = 1,
         padding: Any = 0,
-        dilation: Pair = 1,
+        dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
         init: Initializer = he_uniform,
     ) -> None:
         if groups < 1 or n_in % groups or n_out % groups:
             raise ShapeError(f"{n_in} and {n_out} channels do not divide into {groups} groups")
-        shape = (n_out, n_in // groups, *_pair(size, "a filter's size"))
+        shape = (n_out, n_in // groups, *_sizes(size, self._rank, "a filter's size"))
         self.weight = Parameter(init(np.random.default_rng(rng), shape), "weight")
-        self.bias = _filled(n_out, 0, "bias", self.weight.dtype) if bias else None
+        self.bias = filled(n_out, 0, "bias", self.weight.dtype) if bias else None
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
+
+    def _convolved(self, x: Variable, **options: Any) -> Variable:
+        return tensor.conv(x, self.weight, **options)
 
     @native
     def __call__(self, x: Variable) -> Variable:
-        y = tensor.conv(
-            x,
-            self.weight,
-            stride=self.stride,
-            padding=self.padding,
-            dilation=self.dilation,
-            groups=self.groups,
+        y = self._convolved(
+            x, stride=self.stride, padding=self.padding, dilation=self.dilation, groups=self.groups
         )
-        return y if self.bias is None else y + self.bias[:, None, None]
+        return y if self.bias is None else y + _per_channel(self.bias, y.ndim)
+
+
+class Conv1d(_Conv):
+    """`conv` over (batch, channels, length), plus a bias for each output channel.
+
+    `padding=[(size - 1, 0)]` makes it causal.
+    """
+
+    _rank = 1
+
+
+class Conv2d(_Conv):
+    """`conv` over (batch, channels, height, width), plus a bias for each output channel."""
+
+    _rank = 2
+
+
+class Conv3d(_Conv):
+    """`conv` over (batch, channels, depth, height, width), plus a bias for each output channel."""
+
+    _rank = 3
+
+
+class ConvTranspose(_Conv):
+    """The base of the transposed convolutions. Filters are (inputs, outputs / groups, ...)."""
+
+    def __init__(
+        self,
+        n_in: int,
+        n_out: int,
+        size: Sizes,
+        *,
+        rng: Seed,
+        output_padding: Sizes = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(n_in, n_out, size, rng=rng, **options)
+        drawn = self.weight.get_value()  # With the outputs first, as initialisers expect.
+        swapped = [group.swapaxes(0, 1) for group in np.split(drawn, self.groups)]
+        self.weight = Parameter(np.concatenate(swapped), "weight")
+        self.output_padding = output_padding
+
+    def _convolved(self, x: Variable, **options: Any) -> Variable:
+        return tensor.conv_transpose(x, self.weight, output_padding=self.output_padding, **options)
+
+
+class ConvTranspose1d(ConvTranspose):
+    """`conv_transpose` over (batch, channels, length), with the options of `Conv1d`."""
+
+    _rank = 1
+
+
+class ConvTranspose2d(ConvTranspose):
+    """`conv_transpose` over (batch, channels, height, width), with the options of `Conv2d`.
+
+    >>> double = kt.nn.ConvTranspose2d(3, 8, 4, stride=2, padding=1, rng=0)
+    >>> double(kt.zeros((1, 3, 7, 7))).static_shape
+    (1, 8, 14, 14)
+    """
+
+    _rank = 2
+
+
+class ConvTranspose3d(ConvTranspose):
+    """`conv_transpose` over three spatial axes, with the options of `Conv3d`."""
+
+    _rank = 3
+
+
+class PReLU(Module):
+    """`leaky_relu` with a trained slope: one in all, or one for each channel (axis 1)."""
+
+    _torch_names: ClassVar[Mapping[str, str]] = {"slope": "weight"}
+
+    def __init__(self, channels: int = 1, *, slope: float = 0.25) -> None:
+        self.slope = filled(channels, slope, "slope")
+
+    @native
+    def __call__(self, x: Variable) -> Variable:
+        one = self.slope.static_shape == (1,)
+        slope = self.slope[0] if one else _per_channel(self.slope, as_tensor(x).ndim)
+        return tensor.leaky_relu(x, slope)
 
 
 class Embedding(Module):
@@ -116,14 +209,25 @@ class Embedding(Module):
         return tensor.embedding(self.weight, ids)
 
 
-class BatchNorm(Module):
+class Norm(Module):
+    """The base of the layers that normalise, and then apply a gain and perhaps a shift."""
+
+    _torch_names: ClassVar[Mapping[str, str]] = {
+        "gain": "weight",
+        "shift": "bias",
+        "mean": "running_mean",
+        "variance": "running_var",
+    }
+
+
+class BatchNorm(Norm):
     """Normalise each channel (axis 1): by the batch in training, else by running statistics.
 
     Those move a share `rate` towards each batch's, in functions that apply `Module.updates`.
     """
 
     def __init__(self, channels: int, *, rate: float = 0.1, epsilon: float = 1e-5) -> None:
-        self.gain, self.shift = _filled(channels, 1, "gain"), _filled(channels, 0, "shift")
+        self.gain, self.shift = filled(channels, 1, "gain"), filled(channels, 0, "shift")
         self.mean = shared(np.zeros(channels, "float32"), "mean", shape=(channels,))
         self.variance = shared(np.ones(channels, "float32"), "variance", shape=(channels,))
         self.rate, self.epsilon = rate, epsilon
@@ -154,11 +258,11 @@ class BatchNorm(Module):
         return updates
 
 
-class LayerNorm(Module):
+class LayerNorm(Norm):
     """Normalise the last axis."""
 
     def __init__(self, size: int, *, epsilon: float = 1e-5) -> None:
-        self.gain, self.shift = _filled(size, 1, "gain"), _filled(size, 0, "shift")
+        self.gain, self.shift = filled(size, 1, "gain"), filled(size, 0, "shift")
         self.epsilon = epsilon
 
     def __call__(self, x: Variable) -> Variable:
@@ -166,40 +270,111 @@ class LayerNorm(Module):
 
 
 class Dropout(Module):
-    """In training, zero each element with probability `rate` and scale the rest up to match."""
+    """In training, zero each element with probability `rate` and scale the rest up to match.
 
-    def __init__(self, rate: float = 0.5, *, rng: Seed) -> None:
-        self.rate = rate
+    Elements along `shared_axes` share their fate: `(2, 3)` drops whole channels of images.
+    """
+
+    shared_axes: Sequence[int] = ()
+
+    def __init__(self, rate: float = 0.5, *, rng: Seed, shared_axes: Sequence[int] = ()) -> None:
+        self.rate, self.shared_axes = rate, shared_axes
         self.stream = RandomStream(np.random.default_rng(rng).integers(2**63))
 
+    @native
     def __call__(self, x: Variable) -> Variable:
-        return self.stream.dropout(x, self.rate) if self.training else x
+        if not self.training:
+            return x
+        x = as_float(x)
+        axes = as_axes(self.shared_axes, x.ndim)
+        if not axes:
+            return self.stream.dropout(x, self.rate)
+        sizes = [1 if axis in axes else size for axis, size in enumerate(extents(x))]
+        return x * self.stream.dropout(tensor.ones(sizes, x.dtype), self.rate)
 
 
 @dataclass(eq=False)
-class _Pool2d(Module):
-    window: Pair
-    stride: Pair | None = None
+class _Pool(Module):
+    window: Sizes
+    stride: Sizes | None = None
     padding: Any = 0
     ragged: bool = False
 
-    def _pooled(self, pool: Callable[..., Variable], x: Variable) -> Variable:
-        window = _pair(self.window, "a window")
-        return pool(x, window, self.stride, self.padding, ragged=self.ragged)
+    _rank: ClassVar[int]
+
+    def _pooled(self, pool: Callable[..., Variable], x: Variable, **options: Any) -> Variable:
+        window = _sizes(self.window, self._rank, "a window")
+        return pool(x, window, self.stride, self.padding, ragged=self.ragged, **options)
 
 
-class MaxPool2d(_Pool2d):
-    """`max_pool` over the last two axes."""
-
+class _MaxPool(_Pool):
     def __call__(self, x: Variable) -> Variable:
         return self._pooled(tensor.max_pool, x)
 
 
-class AvgPool2d(_Pool2d):
-    """`avg_pool` over the last two axes."""
+@dataclass(eq=False)
+class _AvgPool(_Pool):
+    count_padding: bool = field(default=True, kw_only=True)
 
     def __call__(self, x: Variable) -> Variable:
-        return self._pooled(tensor.avg_pool, x)
+        return self._pooled(tensor.avg_pool, x, count_padding=self.count_padding)
+
+
+class MaxPool1d(_MaxPool):
+    """`max_pool` over the last axis."""
+
+    _rank = 1
+
+
+class MaxPool2d(_MaxPool):
+    """`max_pool` over the last two axes."""
+
+    _rank = 2
+
+
+class MaxPool3d(_MaxPool):
+    """`max_pool` over the last three axes."""
+
+    _rank = 3
+
+
+class AvgPool1d(_AvgPool):
+    """`avg_pool` over the last axis."""
+
+    _rank = 1
+
+
+class AvgPool2d(_AvgPool):
+    """`avg_pool` over the last two axes."""
+
+    _rank = 2
+
+
+class AvgPool3d(_AvgPool):
+    """`avg_pool` over the last three axes."""
+
+    _rank = 3
+
+
+class GlobalAvgPool(Module):
+    """The mean over all spatial axes, which gives (batch, channels)."""
+
+    def __call__(self, x: Variable) -> Variable:
+        x = as_tensor(x)
+        if x.ndim < 3:
+            raise ShapeError(f"cannot pool {x!r}: it has no axis after the batch and the channels")
+        return tensor.mean(x, tuple(range(2, x.ndim)))
+
+
+@dataclass(eq=False)
+class Upsample(Module):
+    """`upsample` every spatial axis by a whole factor. `mode` is "nearest" or "linear"."""
+
+    factor: Sizes
+    mode: str = "nearest"
+
+    def __call__(self, x: Variable) -> Variable:
+        return tensor.upsample(x, self.factor, self.mode)
 
 
 class Flatten(Module):

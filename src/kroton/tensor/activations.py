@@ -9,9 +9,10 @@ from kroton.graph.dialect import current_dialect, native
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
 from kroton.ops.composite import LogSoftmax, Relu, Softmax
-from kroton.ops.functions import absolute, erfc, expm1, minimum, sigmoid, softplus, where
+from kroton.ops.functions import absolute, erfc, expm1, minimum, sigmoid, softplus, tanh, where
 from kroton.tensor.arguments import Axes, as_axes
 from kroton.tensor.elementwise import as_float, clip, number_like
+from kroton.tensor.shapes import split
 
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
@@ -56,9 +57,15 @@ def selu(x: Any) -> Variable:
 
 
 @native
-def gelu(x: Any) -> Variable:
-    """`x` times the probability that a standard normal variable is less than `x`."""
+def gelu(x: Any, *, approximate: bool = False) -> Variable:
+    """`x` times the probability that a standard normal variable is less than `x`.
+
+    With `approximate`, that comes from the formula with `tanh` that GPT-2 was trained with.
+    """
     x = as_float(x)
+    if approximate:
+        cubic = x * (1 + number_like(0.044715, x) * x * x)
+        return x * sigmoid(number_like(math.sqrt(8 / math.pi), x) * cubic)
     return 0.5 * x * erfc(x * number_like(-math.sqrt(0.5), x))
 
 
@@ -67,6 +74,31 @@ def silu(x: Any) -> Variable:
     """`x * sigmoid(x)`."""
     x = as_float(x)
     return x * sigmoid(x)
+
+
+@native
+def mish(x: Any) -> Variable:
+    """`x * tanh(softplus(x))`."""
+    x = as_float(x)
+    return x * tanh(softplus(x))
+
+
+@native
+def hard_swish(x: Any) -> Variable:
+    """`x * clip(x + 3, 0, 6) / 6`, which is close to `silu`."""
+    x = as_float(x)
+    return where(x <= -3, 0, where(x >= 3, x, x * (x + 3) / 6))
+
+
+@native
+def glu(x: Any, axis: int = -1) -> Variable:
+    """The first half of `axis`, gated by the sigmoid of the second.
+
+    >>> kt.glu([4.0, 0.0]).eval()
+    array([2.], dtype=float32)
+    """
+    values, gates = split(as_float(x), 2, axis)
+    return values * sigmoid(gates)
 
 
 @native

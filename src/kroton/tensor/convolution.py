@@ -166,11 +166,13 @@ def conv_transpose(
     dilation: Any = 1,
     groups: int = 1,
     flip: bool = False,
+    output_padding: Any = 0,
 ) -> Variable:
     """The transpose of `conv` with the same filters and options, which maps results to images.
 
     With a stride, several image sizes give the same result. `size` picks the spatial sizes; the
     default is `stride` times those of `y` for "same" padding, and otherwise the smallest.
+    `output_padding`, which must be less than the stride, is added to them.
     """
     y, filters = as_tensor(y), as_tensor(filters)
     strided = _operation("images", y, filters, stride, dilation, groups)
@@ -182,6 +184,11 @@ def conv_transpose(
         pairs = strided.padding(padding, image, kernel)
         axes = zip(image, strided.strides, strided.op.spans(kernel), pairs, strict=True)
         image = [n - step + span - before - after for n, step, span, (before, after) in axes]
+    extras = per_axis(output_padding, y.ndim - 2, "output_padding")
+    for extra, step in zip(extras, strided.strides, strict=True):
+        if isinstance(extra, int) and isinstance(step, int) and not 0 <= extra < step:
+            raise ShapeError(f"output_padding must lie in [0, {step}), the stride, not {extra}")
+    image = [n if is_number(more, 0) else n + more for n, more in zip(image, extras, strict=True)]
     pairs = strided.padding(padding, image, kernel)
     y = strided.spread(y, pairs, image, kernel)
     return strided.op(y, _flipped(filters, flip), *_amounts(pairs), *image)

@@ -1,4 +1,4 @@
-"""Batch and layer normalisation."""
+"""Batch, layer, RMS and group normalisation."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
 from kroton.ops.composite import Normalize, moments
-from kroton.ops.functions import maximum, reciprocal, sqrt
+from kroton.ops.functions import maximum, reciprocal, sqrt, square
 from kroton.ops.promotion import cast, promote
 from kroton.ops.views import pad_rank, restore_axes, shuffle
-from kroton.tensor.arguments import Axes, as_axes
+from kroton.tensor.arguments import Axes, as_axes, extents, known_integer
 from kroton.tensor.elementwise import as_float
+from kroton.tensor.reductions import mean as average
+from kroton.tensor.shapes import reshape
 
 
 class Normalized(NamedTuple):
@@ -97,3 +99,36 @@ def layer_norm(
     axes = _some_axes(x, axes)
     others = tuple(axis for axis in range(x.ndim) if axis not in axes)
     return Normalize(axes)(x, _aligned(gain, x, others), _aligned(shift, x, others), epsilon)
+
+
+@native
+def rms_norm(x: Any, gain: Any = 1, axes: Axes = -1, epsilon: Any = 1e-6) -> Variable:
+    """`x` over its root mean square along `axes`, times `gain`, which has those axes.
+
+    >>> kt.rms_norm([1.0, -7.0]).eval().round(3)
+    array([ 0.2, -1.4], dtype=float32)
+    """
+    x = as_float(x)
+    axes = _some_axes(x, axes)
+    others = tuple(axis for axis in range(x.ndim) if axis not in axes)
+    power = average(square(x), axes, keepdims=True)
+    return x * reciprocal(sqrt(power + cast(epsilon, x.dtype))) * _aligned(gain, x, others)
+
+
+@native
+def group_norm(x: Any, groups: int, gain: Any = 1, shift: Any = 0, epsilon: Any = 1e-5) -> Variable:
+    """Standardise each of `groups` runs of channels, in each example of (batch, channels, ...).
+
+    `gain` and `shift` have an element for each channel. A group a channel is instance norm.
+
+    >>> kt.group_norm([[1.0, 3.0, 50.0, 10.0]], 2, epsilon=0).eval()
+    array([[-1.,  1.,  1., -1.]], dtype=float32)
+    """
+    x, groups = as_float(x), known_integer(groups, "groups")
+    others = _batch_axes(x, None)
+    batch, channels, *rest = extents(x)
+    if groups < 1 or (isinstance(channels, int) and channels % groups):
+        raise ShapeError(f"the channels of {x!r} do not divide into {groups} groups")
+    grouped = reshape(x, (batch, groups, channels // groups, *rest))
+    standard = Normalize(tuple(range(2, grouped.ndim)))(grouped, 1, 0, epsilon)
+    return reshape(standard, extents(x)) * _aligned(gain, x, others) + _aligned(shift, x, others)
