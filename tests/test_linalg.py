@@ -161,8 +161,8 @@ def test_operands_that_do_not_fit(backend):
         evaluate(linalg.solve, [np.eye(2), np.ones(3)])
     with pytest.raises(ShapeError, match="two axes"):
         linalg.inv(kt.vector())
-    with pytest.raises(GraphTypeError, match="real"):
-        linalg.inv(np.eye(2, dtype="complex64"))
+    with pytest.raises(GraphTypeError, match="float32"):
+        linalg.inv(np.eye(2, dtype="float16"))
     with pytest.raises(ArgumentError, match="on_error"):
         linalg.cholesky(np.eye(2), on_error="ignore")
 

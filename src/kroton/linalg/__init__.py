@@ -1,4 +1,4 @@
-"""Linear algebra on real matrices and stacks of them, with the names of the Array API."""
+"""Linear algebra on matrices and stacks of them, with the names of the Array API."""
 
 from kroton.errors import LinAlgError
 from kroton.linalg.functions import cho_solve, cholesky, det, inv, slogdet, solve, solve_triangular

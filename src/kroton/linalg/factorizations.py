@@ -13,9 +13,9 @@ import kroton.tensor as kt
 from kroton.errors import LinAlgError, ShapeError
 from kroton.graph.dialect import building_in
 from kroton.graph.op import Op
-from kroton.graph.types import TensorType
+from kroton.graph.types import COMPLEXES, TensorType
 from kroton.graph.variable import Apply, Variable
-from kroton.linalg.primitives import ComplexSolve, SolveTriangular, real_matrices
+from kroton.linalg.primitives import Solve, SolveTriangular, adjoint, float_matrices, hermitian
 from kroton.ops.functions import conjugated
 
 Cotangents = Sequence[Any]  # None stands for a result that the cost does not depend on.
@@ -31,8 +31,8 @@ class _Factorization(Op):
     def layout(self) -> Sequence[str]:
         raise NotImplementedError
 
-    def result_dtype(self, a: Variable) -> str:
-        return a.dtype
+    def result_dtype(self, a: Variable, axes: str) -> str:
+        return a.dtype if len(axes) == 2 else np.finfo(a.dtype).dtype.name
 
     def compute(self, *values: np.ndarray) -> Sequence[np.ndarray]:
         raise NotImplementedError
@@ -41,11 +41,13 @@ class _Factorization(Op):
         raise NotImplementedError
 
     def make_node(self, a: Any, *settings: Variable) -> Apply:
-        (a,) = real_matrices([a], self.action)
+        (a,) = float_matrices([a], self.action)
         *batch, rows, columns = a.broadcastable
         single = {"m": rows, "n": columns, "k": rows and columns}
-        patterns = [[*batch, *map(single.get, axes)] for axes in self.layout]
-        results = [TensorType(self.result_dtype(a), pattern)() for pattern in patterns]
+        results = [
+            TensorType(self.result_dtype(a, axes), [*batch, *map(single.get, axes)])()
+            for axes in self.layout
+        ]
         return Apply(self, [a, *settings], results)
 
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
@@ -98,7 +100,7 @@ def _leading(basis: Variable, g: Variable, count: Variable) -> tuple[Variable, V
     Only the space that the others span is determined, and they turn as little as they can.
     """
     first = basis[..., :count]
-    return first, g[..., :count] - basis[..., count:] @ (g[..., count:].mT @ first)
+    return first, g[..., :count] - basis[..., count:] @ (adjoint(g[..., count:]) @ first)
 
 
 @dataclass(frozen=True)
@@ -122,11 +124,11 @@ class Eigh(_Factorization):
         values, vectors = results if self.vectors else Eigh(self.triangle)(a)
         inner = _on_diagonal(_or_zeros(gs, results)[0])
         if self.vectors and gs[1] is not None:
-            turning = vectors.mT @ gs[1]
-            inner += _over_gaps(turning - turning.mT, values) / 2
-        whole = vectors @ inner @ vectors.mT
+            turning = adjoint(vectors) @ gs[1]
+            inner += _over_gaps(turning - adjoint(turning), values) / 2
+        whole = vectors @ inner @ adjoint(vectors)
         folded = kt.tril(whole) + kt.tril(whole, -1)
-        return folded if self.triangle == "L" else folded.mT
+        return folded if self.triangle == "L" else adjoint(folded)
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class Eig(_Factorization):
     square = True
     layout = ("m", "mm")
 
-    def result_dtype(self, a: Variable) -> str:
+    def result_dtype(self, a: Variable, axes: str) -> str:
         return np.result_type(a.dtype, "complex64").name
 
     def compute(self, a: np.ndarray) -> Sequence[np.ndarray]:  # type: ignore[override]
@@ -145,12 +147,13 @@ class Eig(_Factorization):
 
     def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
         values, vectors = results
-        adjoint = conjugated(vectors).mT
+        flipped = adjoint(vectors)
         inner = _on_diagonal(_or_zeros(gs, results)[0])
         if gs[1] is not None:
             along = kt.real(kt.sum(conjugated(vectors) * gs[1], -2, keepdims=True))
-            inner += _over_gaps(adjoint @ (gs[1] - vectors * along), conjugated(values))
-        return kt.real(ComplexSolve()(adjoint, inner @ adjoint))
+            inner += _over_gaps(flipped @ (gs[1] - vectors * along), conjugated(values))
+        pulled = Solve()(flipped, inner @ flipped)
+        return pulled if a.dtype in COMPLEXES else kt.real(pulled)
 
 
 @dataclass(frozen=True)
@@ -175,19 +178,23 @@ class SVD(_Factorization):
             u, _, vh = results if self.vectors and not self.full else SVD()(a)
             return u * gs[self.vectors][..., None, :] @ vh
         (u, s, vh), (for_u, for_s, for_vh) = results, _or_zeros(gs, results)
-        (v, for_v), count = (vh.mT, for_vh.mT), s.shape[-1]
+        (v, for_v), count = (adjoint(vh), adjoint(for_vh)), s.shape[-1]
         if self.full:
             (u, for_u), (v, for_v) = _leading(u, for_u, count), _leading(v, for_v, count)
-        left, right = u.mT @ for_u, v.mT @ for_v
-        turning = (left - left.mT) * s[..., None, :] + s[..., None] * (right - right.mT)
+        left, right = adjoint(u) @ for_u, adjoint(v) @ for_v
+        turning = (left - adjoint(left)) * s[..., None, :] + s[..., None] * (right - adjoint(right))
         inner = _on_diagonal(for_s) + _over_gaps(turning, s * s)
+        if a.dtype in COMPLEXES:  # A left vector may turn in phase against its right one.
+            inner += _on_diagonal(1j * kt.diagonal(left, 0, -2, -1).imag / kt.where(s > 0, s, 1))
 
         def outside(basis: Variable, g: Variable, inside: Variable) -> Variable:
             rest, longer = g - basis @ inside, basis.shape[-2] > count
             divisor = kt.where(longer & kt.any(kt.not_equal(g, 0), -2), s, 1)
             return rest / divisor[..., None, :]
 
-        return (u @ inner + outside(u, for_u, left)) @ v.mT + u @ outside(v, for_v, right).mT
+        return (u @ inner + outside(u, for_u, left)) @ adjoint(v) + u @ adjoint(
+            outside(v, for_v, right)
+        )
 
 
 @dataclass(frozen=True)
@@ -212,11 +219,11 @@ class QR(_Factorization):
                 for_r[..., :count, :],
             )
         # The first columns determine `q`, and any others are only multiplied by it.
-        for_q += a[..., count:] @ for_r[..., count:].mT
+        for_q += a[..., count:] @ adjoint(for_r[..., count:])
         r = r[..., :count]
-        inner = r @ kt.triu(for_r[..., :count]).mT - for_q.mT @ q
-        mirrored = kt.tril(inner) + kt.tril(inner, -1).mT
-        first = SolveTriangular(lower=False)(r, (for_q + q @ mirrored).mT).mT
+        inner = r @ adjoint(kt.triu(for_r[..., :count])) - adjoint(for_q) @ q
+        mirrored = hermitian(inner)
+        first = adjoint(SolveTriangular(lower=False)(r, adjoint(for_q + q @ mirrored)))
         return kt.concatenate([first, q @ for_r[..., count:]], -1)
 
 
@@ -235,7 +242,8 @@ class PseudoInverse(_Factorization):
     def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
         (g,), (p,) = gs, results
         beside_columns, beside_rows = g - g @ a @ p, g - p @ (a @ g)
-        return (p @ p.mT @ beside_columns + beside_rows @ (p.mT @ p) - p @ g.mT @ p).mT
+        outside = p @ adjoint(p) @ beside_columns + beside_rows @ (adjoint(p) @ p)
+        return adjoint(outside - p @ adjoint(g) @ p)
 
 
 @dataclass(frozen=True)
@@ -250,5 +258,7 @@ class Exponential(_Factorization):
     def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
         """The exponential of [[A, E], [0, A]] holds the derivative at A along E."""
         (g,), order = gs, a.shape[-1]
-        rows = [kt.concatenate(row, -1) for row in ([a.mT, g], [kt.zeros_like(a), a.mT])]
+        rows = [
+            kt.concatenate(row, -1) for row in ([adjoint(a), g], [kt.zeros_like(a), adjoint(a)])
+        ]
         return self(kt.concatenate(rows, -2))[..., :order, order:]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
 from kroton.graph.op import Primitive, as_tensor
+from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable
 from kroton.linalg.primitives import (
     Cholesky,
@@ -15,6 +16,7 @@ from kroton.linalg.primitives import (
     LogDeterminant,
     Solve,
     SolveTriangular,
+    adjoint,
 )
 from kroton.tensor import matrix_transpose
 
@@ -31,7 +33,7 @@ def _solve_by(solver: Primitive, a: Any, b: Any) -> Variable:
 
 @native
 def cholesky(a: Any, *, upper: bool = False, on_error: str = "raise") -> Variable:
-    """The lower triangular `L` for which `L @ L.T` is `a`; with `upper`, its transpose.
+    """The lower triangular `L` for which `L @ L.conj().T` is `a`; with `upper`, its adjoint.
 
     Only that triangle of `a` is read, and only it gets a gradient. A matrix that is not positive
     definite raises `LinAlgError`, or gives a factor of NaN if `on_error` is "nan".
@@ -72,8 +74,8 @@ def cho_solve(factor: Any, b: Any, *, upper: bool = False) -> Variable:
     b = as_tensor(b)
     if b.ndim == 1:
         return cho_solve(factor, b[:, None], upper=upper)[..., 0]
-    lower = matrix_transpose(factor) if upper else factor
-    return solve_triangular(matrix_transpose(lower), solve_triangular(lower, b, lower=True))
+    lower = adjoint(factor) if upper else factor
+    return solve_triangular(adjoint(lower), solve_triangular(lower, b, lower=True))
 
 
 @native
@@ -97,4 +99,4 @@ def slogdet(a: Any) -> SignAndLog:
     (-1.0, 228)
     """
     both = LogDeterminant()(a)
-    return SignAndLog(both[..., 0], both[..., 1])
+    return SignAndLog(both[..., 0], both[..., 1].real if both.dtype in COMPLEXES else both[..., 1])

@@ -14,10 +14,11 @@ from kroton.errors import GraphTypeError, LinAlgError, ShapeError
 from kroton.graph.op import Inferred, Primitive, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
-from kroton.graph.types import FLOATS
+from kroton.graph.types import COMPLEXES, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Sum, sum_to
 from kroton.ops.contraction import MatMul
+from kroton.ops.functions import complex, conjugated, imag, real
 from kroton.ops.promotion import promote
 from kroton.ops.views import pad_rank, stretched_sizes
 from kroton.tensor import matrix_transpose, tril, triu
@@ -40,27 +41,37 @@ def _solved(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _pivots(a: np.ndarray) -> np.ndarray:
-    """The numbers whose product is the determinant, in float64."""
+    """The numbers whose product is the determinant, in double precision."""
     if not a.size:
         return np.ones(0)
     factors, rows, _ = _lapack("getrf", a)
     return factors.diagonal() * np.where(rows == np.arange(len(a)), 1.0, -1.0)
 
 
-def _determinant(a: np.ndarray) -> float:
+def _determinant(a: np.ndarray) -> Any:
     # Exponents are summed apart, because a partial product may overflow where the whole does not.
-    fraction, exponent = 1.0, 0
-    for pivot in _pivots(a):
-        fraction, shift = math.frexp(fraction * pivot)
+    fraction, exponent, pivots = 1.0, 0, _pivots(a)
+    for size in np.abs(pivots):
+        fraction, shift = math.frexp(fraction * size)
         exponent += shift
-    return np.ldexp(fraction, exponent)
+    return np.sign(pivots).prod() * np.ldexp(fraction, exponent)
 
 
-def real_matrices(operands: Sequence[Any], action: str) -> list[Variable]:
+def adjoint(x: Any) -> Variable:
+    return conjugated(matrix_transpose(x))
+
+
+def hermitian(x: Variable) -> Variable:
+    """The symmetric or Hermitian matrix that the lower triangle of `x` stands for."""
+    mirrored = tril(x) + adjoint(tril(x, -1))
+    return (mirrored + adjoint(mirrored)) / 2 if x.dtype in COMPLEXES else mirrored
+
+
+def float_matrices(operands: Sequence[Any], action: str) -> list[Variable]:
     matrices = promote([as_tensor(x) for x in operands], "float")
     for x in matrices:
-        if x.dtype not in FLOATS:
-            raise GraphTypeError(f"cannot {action} {x!r}: it must be real")
+        if x.dtype not in FLOATS + COMPLEXES:
+            raise GraphTypeError(f"cannot {action} {x!r}: cast it to float32 first")
         if x.ndim < 2:
             raise ShapeError(f"cannot {action} {x!r}: a matrix needs two axes")
     return [pad_rank(x, max(y.ndim for y in matrices)) for x in matrices]
@@ -77,7 +88,7 @@ class _OnMatrices(Primitive):
         return self.action
 
     def prepare(self, *operands: Any) -> list[Variable]:
-        return real_matrices(operands, self.action)
+        return float_matrices(operands, self.action)
 
     def infer(self, need: Needs, *operands: Variable) -> Inferred:
         a = operands[0]
@@ -124,8 +135,7 @@ class Cholesky(_OnMatrices):
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
         upper = matrix_transpose(out)
         inner, divide = MatMul()(upper, tril(g)), SolveTriangular(lower=False)
-        mirrored = tril(inner) + matrix_transpose(tril(inner, -1))
-        both = divide(upper, matrix_transpose(divide(upper, mirrored)))
+        both = divide(upper, adjoint(divide(upper, hermitian(inner))))
         return [(tril(both) + tril(both, -1)) / 2]  # An entry off the diagonal stands for two.
 
 
@@ -154,10 +164,7 @@ class Solve(_Solver):
 
 @dataclass(frozen=True)
 class ComplexSolve(Solve):
-    """For complex operands of one dtype and rank."""
-
-    def prepare(self, *operands: Any) -> list[Variable]:
-        return list(operands)
+    """`Solve`, under the name that old pickles have for it."""
 
 
 @dataclass(frozen=True)
@@ -202,7 +209,7 @@ class Cofactors(_OnMatrices):
             return determinant * _solved(a, np.eye(len(a), dtype=a.dtype)).T
         left, values, right, _ = _lapack("gesvd", a)
         others = np.where(np.eye(len(a), dtype=bool), 1, values).prod(1)
-        return np.sign(_determinant(left @ right)) * (left * others) @ right
+        return np.sign(_determinant(left @ right)) * np.conj((left * others) @ right)
 
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
         flipped = matrix_transpose(Inverse()(a))
@@ -217,7 +224,7 @@ class Determinant(_OnMatrices):
     def result_sizes(self, order: Size, columns: Size | None = None) -> tuple[Any, ...]:
         return ()
 
-    def each(self, a: np.ndarray) -> float:
+    def each(self, a: np.ndarray) -> Any:
         return _determinant(a)
 
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
@@ -238,4 +245,7 @@ class LogDeterminant(_OnMatrices):
         return np.sign(pivots).prod() + 0.0, np.log(np.abs(pivots)).sum()
 
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
-        return [g[..., 1, None, None] * matrix_transpose(Inverse()(a))]
+        scale = g[..., 1]
+        if a.dtype in COMPLEXES:  # The sign turns with the imaginary part of the logarithm.
+            scale = complex(real(scale), imag(g[..., 0] * out[..., 0]))
+        return [scale[..., None, None] * matrix_transpose(Inverse()(a))]

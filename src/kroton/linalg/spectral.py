@@ -13,7 +13,7 @@ from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
 from kroton.linalg.factorizations import QR, SVD, Eig, Eigh, Exponential, PseudoInverse
-from kroton.linalg.primitives import real_matrices
+from kroton.linalg.primitives import float_matrices
 from kroton.tensor.arguments import Axes, axis_list
 from kroton.tensor.elementwise import as_float
 
@@ -49,7 +49,7 @@ def _triangle(UPLO: str) -> str:
 
 @native
 def eigh(a: Any, UPLO: str = "L") -> Eigen:
-    """The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns.
+    """The ascending eigenvalues of a symmetric or Hermitian matrix, and eigenvectors as columns.
 
     Only the lower triangle is read, or with "U" the upper one, and only it gets a gradient.
 
@@ -124,9 +124,10 @@ def qr(a: Any, mode: str = "reduced") -> QRResult:
 
 
 def _tolerance(a: Variable, rtol: Any) -> Variable:
+    limits = np.finfo(a.dtype)
     if rtol is not None:
-        return kt.astype(rtol, a.dtype)
-    return kt.astype(kt.maximum(a.shape[-2], a.shape[-1]), a.dtype) * np.finfo(a.dtype).eps
+        return kt.astype(rtol, limits.dtype)
+    return kt.astype(kt.maximum(a.shape[-2], a.shape[-1]), limits.dtype) * limits.eps
 
 
 @native
@@ -138,7 +139,7 @@ def pinv(a: Any, *, rtol: Any = None) -> Variable:
     >>> kt.linalg.pinv([[1.0], [1.0]]).eval().round(3)
     array([[0.5, 0.5]], dtype=float32)
     """
-    (a,) = real_matrices([a], "invert")
+    (a,) = float_matrices([a], "invert")
     return PseudoInverse()(a, _tolerance(a, rtol))
 
 
@@ -149,7 +150,7 @@ def matrix_rank(a: Any, *, rtol: Any = None) -> Variable:
     >>> int(kt.linalg.matrix_rank([[1.0, 2.0], [2.0, 4.0]]).eval())
     1
     """
-    (a,) = real_matrices([a], "find the rank of")
+    (a,) = float_matrices([a], "find the rank of")
     values = svdvals(a)
     least = kt.sum(values[..., :1], -1) * _tolerance(a, rtol)
     return kt.count_nonzero(values > least[..., None], -1)
@@ -164,7 +165,7 @@ def lstsq(a: Any, b: Any, *, rtol: Any = None) -> LeastSquares:
     """
     b = as_tensor(b)
     solution = pinv(a, rtol=rtol) @ (b[:, None] if b.ndim == 1 else b)
-    residuals = kt.sum(kt.square(a @ solution - (b[:, None] if b.ndim == 1 else b)), -2)
+    residuals = kt.sum(kt.square(abs(a @ solution - (b[:, None] if b.ndim == 1 else b))), -2)
     if b.ndim == 1:
         solution, residuals = solution[..., 0], residuals[..., 0]
     return LeastSquares(solution, residuals, matrix_rank(a, rtol=rtol), svdvals(a))
