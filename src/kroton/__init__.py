@@ -18,13 +18,15 @@ from kroton.autodiff import (
 )
 from kroton.backends.profile import Profile
 from kroton.config import config
-from kroton.control import OpFromGraph, cond, hessian, ifelse, jacobian, scan, while_loop
+from kroton.control import OpFromGraph, cond, hessian, ifelse, jacobian, scan, vmap, while_loop
 from kroton.debug import Print, check_grad, debugprint, draw, pprint
 from kroton.function import Function, function
 from kroton.graph.op import Op
 from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
+from kroton.nn.attention import dot_product_attention, rotary
+from kroton.nn.ctc import ctc_loss
 from kroton.ops.cloning import clone
 from kroton.ops.from_function import as_op
 from kroton.random import RandomStream
@@ -78,8 +80,10 @@ __all__ = [
     "clone",
     "cond",
     "config",
+    "ctc_loss",
     "debugprint",
     "disconnected_grad",
+    "dot_product_attention",
     "draw",
     "errors",
     "fft",
@@ -95,11 +99,13 @@ __all__ = [
     "optim",
     "pprint",
     "random",
+    "rotary",
     "scan",
     "shared",
     "sparse",
     "subgraph_grad",
     "undefined_grad",
+    "vmap",
     "while_loop",
     "zero_grad",
 ]

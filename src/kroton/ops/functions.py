@@ -12,7 +12,7 @@ import numpy as np
 
 from kroton.graph.dialect import ambient
 from kroton.graph.patterns import Pattern, uniform_value
-from kroton.graph.types import COMPLEXES
+from kroton.graph.types import COMPLEXES, is_array
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import filled_like
 from kroton.ops.elemwise import Elemwise, Scalar
@@ -115,6 +115,7 @@ sign: Elemwise = _row("sign", 1, "number", _sign_pullback)
 square = _row("square", 1, "number", lambda g, out, x: g * (2 * x))
 reciprocal = _row("reciprocal", 1, "quotient", lambda g, out, x: -g * square(out), cost=_SLOW)
 copysign = _row("copysign", 2, "float", lambda g, out, x, y: (g * sign(x) * sign(out), g * 0))
+nextafter = _row("nextafter", 2, "float", lambda g, out, x, y: (g, filled_like(g, 0)), cost=None)
 
 floor = _step("floor", np.floor)
 ceil = _step("ceil", np.ceil)
@@ -260,7 +261,7 @@ def conjugated(x: Variable) -> Variable:
 
 def _is_foreign(value: Any) -> bool:
     known = isinstance(value, Variable | Pattern | Number | Sequence)
-    return not known and not hasattr(value, "__array__")
+    return not known and not is_array(value)
 
 
 def _bind(name: str, function: Elemwise, *, reflect: bool) -> None:

@@ -1,0 +1,137 @@
+"""Other libraries' arrays, `help`, and the subpackages that are imported on first use."""
+
+import inspect
+import pickle
+import pydoc
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import kroton as kt
+from kroton.errors import ArgumentError
+from support import assert_same, python, randn
+
+
+class ByArray:
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+
+class ByDLPack:
+    def __init__(self, values):
+        self.values = values
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.values.__dlpack_device__()
+
+
+foreign = pytest.mark.parametrize("wrap", [ByArray, ByDLPack])
+
+
+@foreign
+@pytest.mark.parametrize("writeable", [True, False])
+def test_an_argument_is_not_copied(wrap, writeable):
+    x, values = kt.matrix("x"), np.ones((1000, 1000), "float32")
+    values.flags.writeable = writeable
+    total = kt.function([x], x.sum())
+    total(values[:2])
+    tracemalloc.start()
+    try:
+        assert total(wrap(values)) == values.size
+        assert tracemalloc.get_traced_memory()[1] < values.nbytes / 10
+    finally:
+        tracemalloc.stop()
+
+
+@foreign
+def test_other_layouts_and_dtypes(wrap, backend):
+    x, values = kt.matrix("x", dtype="float64"), randn(4, 6)
+    twice = kt.function([x], 2 * x)
+    for view in (values.T, values[::2, 1::3], values.astype("float32"), values[:0]):
+        assert_same(twice(wrap(view)), 2 * view.astype("float64"))
+    y = kt.matrix("y")
+    with pytest.raises(ArgumentError, match="could lose digits"):
+        y.eval({y: wrap(values)})
+
+
+@foreign
+def test_constants_and_shared_variables(wrap, backend):
+    values = randn(2, 3)
+    state, fixed = kt.shared(wrap(values)), kt.constant(wrap(values))
+    assert_same((state + fixed + wrap(values)).eval(), 3 * values)
+    state.set_value(wrap(values.T))
+    assert_same(state.get_value(), values.T)
+    assert not np.shares_memory(state.get_value(borrow=True), values)
+    assert np.shares_memory(kt.shared(wrap(values), borrow=True).get_value(borrow=True), values)
+
+
+@foreign
+def test_an_update_leaves_a_borrowed_read_only_array_alone(wrap, backend):
+    values = np.ones(5)
+    values.flags.writeable = False
+    state = kt.shared(wrap(values), borrow=True)
+    kt.function([], updates={state: state + 1})()
+    assert (values.sum(), state.get_value().sum()) == (5, 10)
+
+
+def test_an_array_that_cannot_be_exported_is_named():
+    x = kt.vector("x")
+    with pytest.raises(ArgumentError, match=r"argument 0.*byte order"):
+        x.eval({x: ByDLPack(np.ones(2, ">f4"))})
+
+
+def test_a_pytorch_tensor():
+    torch = pytest.importorskip("torch")
+    x, tensor = kt.vector("x"), torch.arange(3.0)
+    assert_same((x + tensor).eval({x: tensor}), np.float32([0, 2, 4]))
+    with pytest.raises(ArgumentError, match="detach"):
+        x.eval({x: tensor.requires_grad_()})
+
+
+def test_help_shows_the_signature():
+    x, rate, total = kt.matrix("x"), kt.scalar("rate"), kt.shared(0.0, "total")
+    updates = {total: total + rate}
+    step = kt.function([x, kt.In(rate, value=0.5)], x * rate, updates=updates, name="step")
+    step["rate"] = 2.0
+    for f in (step, pickle.loads(pickle.dumps(step))):
+        signature = inspect.signature(f)
+        assert list(signature.parameters) == ["x", "rate"]
+        assert signature.parameters["x"].annotation == signature.return_annotation == x.type
+        assert signature.parameters["rate"].default == 2
+        shown = pydoc.render_doc(f)
+        assert "step(x: TensorType(float32, (None, None)), rate" in shown
+        assert "Each call updates total." in shown
+    assert "A compiled graph" in pydoc.render_doc(kt.Function)
+    assert "backend" in inspect.signature(kt.Function).parameters
+
+
+def test_inputs_without_a_usable_name_go_by_position():
+    a, b, c, d, e, f = map(kt.scalar, ["arg1", None, "lambda", "twin", "twin", "last"])
+    nested = {"w": kt.vector()}
+    total = kt.function([a, b, c, d, e, nested, f], a + b + c + d + e + f + nested["w"])
+    parameters = inspect.signature(total).parameters
+    assert list(parameters) == ["arg1", "arg1_", "arg2", "arg3", "arg4", "arg5", "last"]
+    assert [p.kind == p.POSITIONAL_ONLY for p in parameters.values()] == [True] * 6 + [False]
+    assert parameters["arg5"].annotation == {"w": nested["w"].type}
+
+
+def test_subpackages_are_imported_on_first_use():
+    run = python("""
+        import sys
+        import kroton as kt
+
+        assert not {"kroton.train", "kroton.io", "mpi4py", "safetensors"} & set(sys.modules)
+        for name in ("data", "distributed", "io", "train"):
+            assert getattr(kt, name) is sys.modules[f"kroton.{name}"] and name in dir(kt)
+        assert not hasattr(kt, "absent")
+        from kroton import *
+        assert bool(1) is True and "io" not in globals()
+    """)
+    assert run.returncode == 0, run.stderr
