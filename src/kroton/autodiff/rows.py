@@ -75,8 +75,8 @@ def merged(rows: Rows) -> Rows:
     """The same sum, with each position once."""
     at, group = unique(rows.at, return_inverse=True)
     blank = zeros((*dims(at), *dims(rows.values)[1:]), rows.values.dtype)
-    return Rows(at, from_rows(blank, Rows(group, rows.values)))
+    return Rows(at, from_rows(blank, group, rows.values))
 
 
-def from_rows(base: Variable, rows: Rows) -> Variable:
-    return Scatter(accumulate=True)(base, rows.values, rows.at)
+def from_rows(base: Variable, at: Variable, values: Variable) -> Variable:
+    return Scatter(accumulate=True)(base, values, at)

@@ -9,7 +9,7 @@ from typing import Any
 from kroton.autodiff import grad as gradient
 from kroton.autodiff import zero_grad
 from kroton.autodiff.absent import DisconnectedType
-from kroton.autodiff.rows import Rows, from_rows, large_rows
+from kroton.autodiff.rows import from_rows, large_rows
 from kroton.distributed.job import size, synchronize, world
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
@@ -147,8 +147,8 @@ def _combined(
     for n, (param, g) in enumerate(zip(params, grads, strict=True)):
         share = cast(_share(total), g.dtype)
         if n in sparse:
-            rows = Rows(next(joined), next(joined) * share)
-            means.append(from_rows(filled_like(param, 0, g.dtype), rows))
+            at, rows = next(joined), next(joined)
+            means.append(from_rows(filled_like(param, 0, g.dtype), at, rows * share))
         else:
             means.append(next(sums) * share)
     return means
@@ -179,6 +179,7 @@ def agreed(params: Sequence[SharedVariable], grads: Sequence[Variable]) -> list[
     """The means of `grads` over the ranks, unless they have been combined already."""
     if size() == 1:
         return list(grads)
+    grads = list(map(as_tensor, grads))
     combined = {x for x in ancestors(grads) if isinstance(x.producer, AllReduce)}
     if combined and all(_is_common(g, combined) for g in grads):
         return list(grads)

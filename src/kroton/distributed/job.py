@@ -37,7 +37,7 @@ _alone_depth = 0  # Not a context variable: a loader's threads must see it too.
 
 
 def share_of_cores(own: set[int], masks: Sequence[set[int]], quota: int) -> int:
-    """Each core is divided among the ranks that may run on it, and a container's quota among all."""
+    """Each core is divided among the ranks that may run on it, and a quota among all."""
     users = Counter(core for mask in masks for core in mask)
     share = sum(Fraction(1, users[core]) for core in own)
     return max(1, int(min(share, quota // len(masks)) if quota < len(own) else share))

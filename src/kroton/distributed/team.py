@@ -18,7 +18,7 @@ _SPIN_SECONDS, _LONGEST_NAP = 2e-3, 0.02
 
 
 def _buckets(arrays: Sequence[np.ndarray]) -> Iterator[list[int]]:
-    """The positions of arrays of one dtype that together fill a bucket, or of one that is larger."""
+    """The positions of arrays of one dtype that together fill a bucket, or of a larger one."""
     for dtype in dict.fromkeys(array.dtype for array in arrays):
         bucket: list[int] = []
         filled = 0

@@ -1,164 +1,175 @@
-"""Rules that turn gradients into updates."""
+"""The optimisers, with PyTorch's formulas. `weight_decay` adds to the gradient, except in Adam."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from kroton.autodiff import grad as gradient
+from kroton.autodiff.rows import scatters
 from kroton.errors import ArgumentError
-from kroton.graph.dialect import native
-from kroton.graph.patterns import uniform_value
-from kroton.graph.shared import SharedVariable, shared
-from kroton.graph.types import FLOATS
+from kroton.graph.shared import SharedVariable
 from kroton.graph.variable import Variable
-from kroton.ops.functions import add, maximum, sqrt, square
+from kroton.ops.functions import maximum, sqrt, square
 from kroton.ops.gather import Scatter
 from kroton.ops.promotion import cast
-from kroton.ops.views import Declare
-
-Updates = dict[SharedVariable, Variable]
-
-
-def shared_zeros_like(param: SharedVariable) -> SharedVariable:
-    return shared(np.zeros_like(param.get_value(borrow=True)), shape=param.static_shape)
+from kroton.optim import rules
+from kroton.optim.base import Next, Rule, Updates, require_within
 
 
-def _require_fraction(name: str, value: float) -> None:
-    if not 0 <= value < 1:
-        raise ArgumentError(f"{name} must lie in [0, 1), not {value}")
+class _Standard(Rule):
+    weight_decay: float | Variable
+    counts_steps = False
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name == "betas":
+                for beta in value:
+                    require_within("each of betas", beta, 1)
+            elif name in ("decay", "momentum"):
+                require_within(name, value, 1)
+            elif name in ("epsilon", "weight_decay"):
+                require_within(name, value)
+            elif name == "rate" and isinstance(value, float) and not math.isfinite(value):
+                raise ArgumentError(f"a rate must be finite, not {value}")
 
-@native
-def clip_by_global_norm(grads: Iterable[Variable], limit: float) -> list[Variable]:
-    """`grads`, all scaled by one factor so that their joint Euclidean norm is at most `limit`.
+    @property
+    def _decays(self) -> bool:
+        return isinstance(self.weight_decay, Variable) or self.weight_decay != 0
 
-    >>> [float(g.eval()) for g in kt.optim.clip_by_global_norm([kt.constant(-4.0)], 2)]
-    [-2.0]
-    """
-    if not 0 < limit < np.inf:
-        raise ArgumentError(f"the limit on a norm must be positive and finite, not {limit}")
-    grads = list(grads)
-    # Squares of float32 overflow long before the gradients that most need clipping do.
-    squares = sum(square(cast(g, "float64")).sum() for g in grads)
-    factor = float(limit) / maximum(sqrt(squares), float(limit))
-    return [g * cast(factor, g.dtype) for g in grads]
-
-
-class Optimizer(ABC):
-    """Subclass it and define `step`. It holds no state: each call of `updates` makes its own.
-
-    >>> w = kt.shared(1.0)
-    >>> train = kt.function([], updates=kt.optim.SGD(0.25).updates(w**2, [w]))
-    >>> _ = train()
-    >>> float(w.get_value())
-    0.5
-    """
-
-    @abstractmethod
-    def step(self, param: SharedVariable, grad: Variable) -> Updates:
-        """The next value of one parameter, and of any state kept for it."""
-
-    @native
-    def updates(self, loss: Variable, params: Iterable[SharedVariable]) -> Updates:
-        """One step down the gradient of the scalar `loss`."""
-        params = list(params)
-        return self.apply(params, gradient(loss, params))
-
-    @native
-    def apply(self, params: Iterable[SharedVariable], grads: Iterable[Variable]) -> Updates:
-        """One step with gradients of your own, such as clipped ones."""
-        params, grads = list(params), list(grads)
-        if not params or len(params) != len(grads):
-            raise ArgumentError(f"got {len(params)} parameters and {len(grads)} gradients")
-        updates: Updates = {}
-        for param, grad in zip(params, grads, strict=True):
-            if not isinstance(param, SharedVariable) or param.dtype not in FLOATS:
-                raise ArgumentError(f"cannot train {param!r}: it is not a shared float tensor")
-            if param in updates:
-                raise ArgumentError(f"{param!r} is listed twice among the parameters")
-            updates.update(self.step(param, grad))
-        return updates
-
-
-def _scatters(grad: Variable) -> list[Variable] | None:
-    """The scatters into zeros whose sum `grad` is, if that is all that it is."""
-    found, pending = [], [grad]
-    while pending:
-        part = pending.pop()
-        if isinstance(part.producer, Scatter) and part.producer.accumulate:
-            found.append(part)
-            pending.append(part.operands[0])
-        elif isinstance(part.producer, Declare) or (
-            part.producer == add
-            and all(x.broadcastable == part.broadcastable for x in part.operands)
-        ):
-            pending += part.operands
-        elif uniform_value(part) != 0:
-            return None
-    return found
+    def _pulled(self, param: Variable, grad: Variable) -> Variable:
+        return grad + cast(self.weight_decay, param.dtype) * param if self._decays else grad
 
 
 @dataclass(frozen=True)
-class SGD(Optimizer):
+class SGD(_Standard):
     """Plain gradient descent. An embedding's update touches only the rows that were used."""
 
     rate: float | Variable
+    weight_decay: float | Variable = field(default=0.0, kw_only=True)
+    state_names = ()
+
+    def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
+        return rules.Descent(self.rate).advance(param, self._pulled(param, grad), steps)
 
     def step(self, param: SharedVariable, grad: Variable) -> Updates:
-        rate, scatters = cast(self.rate, param.dtype), _scatters(grad)
-        if scatters is None or rate.ndim:
-            return {param: param - rate * grad}
+        rate, parts = cast(self.rate, param.dtype), scatters(grad)
+        if parts is None or rate.ndim or self._decays:
+            return super().step(param, grad)
         moved: Variable = param
-        for scatter in scatters:
-            _, rows, *indices = scatter.operands
+        for rows, indices in parts:
             moved = Scatter(accumulate=True)(moved, -rate * rows, *indices)
         return {param: moved}
 
 
 @dataclass(frozen=True)
-class Momentum(Optimizer):
+class Momentum(_Standard):
     """Descent along a decaying sum of the gradients so far."""
 
     rate: float | Variable
     decay: float = 0.9
     nesterov: bool = False
+    weight_decay: float | Variable = field(default=0.0, kw_only=True)
+    state_names = ("velocity",)
 
-    def __post_init__(self) -> None:
-        _require_fraction("decay", self.decay)
-
-    def step(self, param: SharedVariable, grad: Variable) -> Updates:
-        velocity, decay = shared_zeros_like(param), cast(self.decay, param.dtype)
-        moved = decay * velocity + grad
-        direction = decay * moved + grad if self.nesterov else moved
-        return {velocity: moved, param: param - cast(self.rate, param.dtype) * direction}
+    def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
+        grad, decay = self._pulled(param, grad), cast(self.decay, param.dtype)
+        velocity = decay * state[0] + grad
+        direction = decay * velocity + grad if self.nesterov else velocity
+        return param - cast(self.rate, param.dtype) * direction, velocity
 
 
 @dataclass(frozen=True)
-class Adam(Optimizer):
+class Nesterov(Momentum):
+    """`Momentum` that looks one step ahead."""
+
+    nesterov: bool = field(default=True, init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Adagrad(_Standard):
+    """Divides each gradient by the root of the sum of its squares so far."""
+
+    rate: float | Variable = 1e-2
+    epsilon: float = 1e-10
+    weight_decay: float | Variable = field(default=0.0, kw_only=True)
+    state_names = ("power",)
+
+    def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
+        rule = rules.Adagrad(self.rate, self.epsilon)
+        return rule.advance(param, self._pulled(param, grad), steps, *state)
+
+
+@dataclass(frozen=True)
+class Adadelta(_Standard):
+    """Scales each gradient by the size of recent steps over that of recent gradients."""
+
+    rate: float | Variable = 1.0
+    decay: float = 0.9
+    epsilon: float = 1e-6
+    weight_decay: float | Variable = field(default=0.0, kw_only=True)
+    state_names = ("power", "travel")
+
+    def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
+        rule = rules.Adadelta(self.rate, self.decay, self.epsilon)
+        return rule.advance(param, self._pulled(param, grad), steps, *state)
+
+
+@dataclass(frozen=True)
+class RMSprop(_Standard):
+    """Divides each gradient by its running root mean square or, if `centered`, its deviation."""
+
+    rate: float | Variable = 1e-2
+    decay: float = 0.99
+    epsilon: float = 1e-8
+    momentum: float = field(default=0.0, kw_only=True)
+    centered: bool = field(default=False, kw_only=True)
+    weight_decay: float | Variable = field(default=0.0, kw_only=True)
+
+    @property
+    def state_names(self) -> Sequence[str]:
+        return ["power", *["mean"] * self.centered, *["velocity"] * bool(self.momentum)]
+
+    def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
+        grad = self._pulled(param, grad)
+        spread = rules.mixed(state[0], square(grad), self.decay)
+        kept = [spread]
+        if self.centered:
+            kept.append(rules.mixed(state[1], grad, self.decay))
+            spread = maximum(spread - square(kept[1]), 0)  # Rounding can take it below 0.
+        direction = grad / (sqrt(spread) + cast(self.epsilon, param.dtype))
+        if self.momentum:
+            direction = cast(self.momentum, param.dtype) * state[-1] + direction
+            kept.append(direction)
+        return param - cast(self.rate, param.dtype) * direction, *kept
+
+
+@dataclass(frozen=True)
+class Adam(_Standard):
     """Kingma and Ba's Adam. `weight_decay` is decoupled from the gradient, as in AdamW."""
 
     rate: float | Variable = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-8
-    weight_decay: float = 0.0
+    weight_decay: float | Variable = 0.0
+    state_names = ("mean", "power")
+    counts_steps = True
 
-    def __post_init__(self) -> None:
-        for beta in self.betas:
-            _require_fraction("each of betas", beta)
-
-    def step(self, param: SharedVariable, grad: Variable) -> Updates:
-        count, mean, power = shared(np.int64(0)), shared_zeros_like(param), shared_zeros_like(param)
+    def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
         first, second = map(float, self.betas)
-        new_mean = first * mean + (1 - first) * grad
-        new_power = second * power + (1 - second) * square(grad)
-        steps, rate = cast(count + 1, "float64"), cast(self.rate, "float64")
+        mean = first * state[0] + (1 - first) * grad
+        power = second * state[1] + (1 - second) * square(grad)
+        rate = cast(self.rate, "float64")
         stride = cast(rate / (1 - first**steps), param.dtype)
         unbias = cast(1 / sqrt(1 - second**steps), param.dtype)
-        change = stride * new_mean / (sqrt(new_power) * unbias + float(self.epsilon))
-        if self.weight_decay:
+        change = stride * mean / (sqrt(power) * unbias + float(self.epsilon))
+        if self._decays:
             change = change + cast(rate * self.weight_decay, param.dtype) * param
-        return {count: count + 1, mean: new_mean, power: new_power, param: param - change}
+        return param - change, mean, power
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """`Adam` that by default also shrinks each parameter, by a share `0.01 * rate` at each step."""
+
+    weight_decay: float | Variable = 0.01

@@ -5,21 +5,19 @@ Every number may be symbolic. `shrink` is the fraction of the parameter that a s
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.variable import Variable
 from kroton.ops.functions import absolute, maximum, sign, sqrt, square, where
 from kroton.ops.promotion import cast
-from kroton.optim.optimizers import Optimizer, Updates, shared_zeros_like
+from kroton.optim import base
+from kroton.optim.base import Next
 from kroton.tensor.elementwise import clip
 
 Number = Any
-Next = tuple[Variable, ...]
 
 
 def _exact(number: Number) -> Variable:
@@ -34,7 +32,7 @@ def _plus(x: Variable, number: Number) -> Variable:
     return x + cast(number, x.dtype)
 
 
-def _mixed(old: Variable, new: Variable, keep: Number) -> Variable:
+def mixed(old: Variable, new: Variable, keep: Number) -> Variable:
     return _times(keep, old) + _times(1 - _exact(keep), new)
 
 
@@ -52,7 +50,7 @@ def _norm(x: Variable) -> Variable:
 
 
 @dataclass(frozen=True)
-class Rule(Optimizer):
+class Rule(base.Rule):
     """Subclass it, and define `advance` and the number of `states`, which start as zeros.
 
     >>> w = kt.shared(1.0)
@@ -63,16 +61,6 @@ class Rule(Optimizer):
     """
 
     rate: Number
-    states: ClassVar[int] = 1
-
-    @abstractmethod
-    def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        """The next parameter and state. `steps` is a float64 count that includes this step."""
-
-    def step(self, param: SharedVariable, grad: Variable) -> Updates:
-        count, state = shared(np.int64(0)), [shared_zeros_like(param) for _ in range(self.states)]
-        moved = self.advance(param, grad, cast(count + 1, "float64"), *state)
-        return {count: count + 1, **dict(zip([param, *state], moved, strict=True))}
 
 
 @dataclass(frozen=True)
@@ -145,7 +133,7 @@ class RMSProp(Rule):
     epsilon: Number = 1e-8
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        power = _mixed(state[0], square(grad), self.decay)
+        power = mixed(state[0], square(grad), self.decay)
         return param - _times(self.rate, grad) / _plus(sqrt(power), self.epsilon), power
 
 
@@ -159,7 +147,7 @@ class GravesRMSProp(Rule):
     states = 3
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        power, mean = _mixed(state[0], square(grad), self.decay), _mixed(state[1], grad, self.decay)
+        power, mean = mixed(state[0], square(grad), self.decay), mixed(state[1], grad, self.decay)
         spread = sqrt(_plus(power - square(mean), self.epsilon))
         velocity = _times(self.momentum, state[2]) - _times(self.rate, grad) / spread
         return param + velocity, power, mean, velocity
@@ -174,12 +162,12 @@ class Adadelta(Rule):
     states = 2
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        power = _mixed(state[0], square(grad), self.decay)
+        power = mixed(state[0], square(grad), self.decay)
         change = sqrt(_plus(state[1], self.epsilon) / _plus(power, self.epsilon)) * grad
         return (
             param - _times(self.rate, change),
             power,
-            _mixed(state[1], square(change), self.decay),
+            mixed(state[1], square(change), self.decay),
         )
 
 
@@ -191,7 +179,7 @@ class _TwoMeans(Rule):
     states = 2
 
     def _means(self, grad: Variable, state: Next) -> tuple[Variable, Variable]:
-        return _mixed(state[0], grad, self.beta1), _mixed(state[1], square(grad), self.beta2)
+        return mixed(state[0], grad, self.beta1), mixed(state[1], square(grad), self.beta2)
 
 
 @dataclass(frozen=True)
@@ -228,7 +216,7 @@ class Adamax(_TwoMeans):
     """Adam with a decaying maximum in place of the root mean square."""
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        mean = _mixed(state[0], grad, self.beta1)
+        mean = mixed(state[0], grad, self.beta1)
         peak = maximum(_times(self.beta2, state[1]), absolute(grad))
         rate = _exact(self.rate) / _weight(self.beta1, steps)
         return param - _times(rate, mean) / _plus(peak, self.epsilon), mean, peak
@@ -247,8 +235,8 @@ class AdaBelief(_TwoMeans):
         return 2 + self.peak
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        mean = _mixed(state[0], grad, self.beta1)
-        spread = _mixed(state[1], square(grad - mean), self.beta2)
+        mean = mixed(state[0], grad, self.beta1)
+        spread = mixed(state[1], square(grad - mean), self.beta2)
         last = _plus(maximum(state[2], spread) if self.peak else spread, self.epsilon)
         weight = _weight(self.beta2, steps)
         rate = _exact(self.rate) / _weight(self.beta1, steps)
@@ -291,5 +279,5 @@ class Lion(Rule):
     weight_decay: Number = 0.0
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        direction = sign(_mixed(state[0], grad, self.beta1)) + _times(self.weight_decay, param)
-        return param - _times(self.rate, direction), _mixed(state[0], grad, self.beta2)
+        direction = sign(mixed(state[0], grad, self.beta1)) + _times(self.weight_decay, param)
+        return param - _times(self.rate, direction), mixed(state[0], grad, self.beta2)

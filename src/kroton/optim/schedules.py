@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,8 +12,9 @@ from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
 from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.variable import Variable
-from kroton.ops.functions import cos, where
+from kroton.ops.functions import cos, floor, minimum, sqrt, where
 from kroton.ops.promotion import cast
+from kroton.optim.base import require_count, require_within
 from kroton.tensor import clip
 
 
@@ -21,6 +24,15 @@ def step_counter() -> SharedVariable:
     step = shared(np.int64(0), "step")
     step.default_update = step + 1
     return step
+
+
+def _now(step: Variable | None) -> Variable:
+    return cast(step_counter() if step is None else step, "float64")
+
+
+def _rate(peak: float | Variable, factor: Variable) -> Variable:
+    require_within("a rate", peak)
+    return cast(cast(peak, "float64") * factor, "float32")
 
 
 @native
@@ -44,8 +56,154 @@ def one_cycle(
     """
     if steps < 1 or not 0 < warmup < 1:
         raise ArgumentError(f"one_cycle needs steps >= 1 and 0 < warmup < 1: {steps}, {warmup}")
-    progress = clip(cast(step_counter() if step is None else step, "float64") / steps, 0, 1)
+    progress = clip(_now(step) / steps, 0, 1)
     rising = progress < warmup
     from_peak = where(rising, 1 - progress / warmup, (progress - warmup) / (1 - warmup))
     lowest = where(rising, cast(start, "float64"), end)
     return cast(peak * (lowest + (1 - lowest) * (1 + cos(math.pi * from_peak)) / 2), "float32")
+
+
+@native
+def linear_decay(
+    peak: float | Variable, steps: int, step: Variable | None = None, *, end: float = 0.0
+) -> Variable:
+    """A rate that falls in a straight line to `end * peak` over `steps`, and stays there.
+
+    >>> rate = kt.function([], kt.optim.linear_decay(1.0, 2))
+    >>> [float(rate()) for _ in range(4)]
+    [1.0, 0.5, 0.0, 0.0]
+    """
+    require_count("steps", steps)
+    require_within("end", end)
+    return _rate(peak, 1 + (end - 1) * minimum(_now(step) / steps, 1))
+
+
+@native
+def cosine_decay(
+    peak: float | Variable,
+    steps: int,
+    step: Variable | None = None,
+    *,
+    end: float = 0.0,
+    restart: bool = False,
+) -> Variable:
+    """A rate that falls on a cosine to `end * peak` over `steps`, and stays there or restarts.
+
+    >>> rate = kt.function([], kt.optim.cosine_decay(1.0, 2, restart=True))
+    >>> [float(rate()) for _ in range(4)]
+    [1.0, 0.5, 1.0, 0.5]
+    """
+    require_count("steps", steps)
+    require_within("end", end)
+    cycles = _now(step) / steps
+    progress = cycles - floor(cycles) if restart else minimum(cycles, 1)
+    return _rate(peak, end + (1 - end) * (1 + cos(math.pi * progress)) / 2)
+
+
+@native
+def exponential_decay(
+    peak: float | Variable, factor: float, step: Variable | None = None, *, every: int = 1
+) -> Variable:
+    """A rate that is multiplied by `factor` after each `every` steps.
+
+    >>> rate = kt.function([], kt.optim.exponential_decay(1.0, 0.5, every=2))
+    >>> [float(rate()) for _ in range(5)]
+    [1.0, 1.0, 0.5, 0.5, 0.25]
+    """
+    require_count("every", every)
+    require_within("factor", factor)
+    return _rate(peak, float(factor) ** floor(_now(step) / every))
+
+
+@native
+def piecewise(
+    rates: Sequence[float | Variable], boundaries: Sequence[int], step: Variable | None = None
+) -> Variable:
+    """The first of `rates`, and the next one from each of the steps in `boundaries` on.
+
+    >>> rate = kt.function([], kt.optim.piecewise([1.0, 0.5], [2]))
+    >>> [float(rate()) for _ in range(4)]
+    [1.0, 1.0, 0.5, 0.5]
+    """
+    if len(rates) != len(boundaries) + 1 or any(a >= b for a, b in itertools.pairwise(boundaries)):
+        raise ArgumentError(
+            f"piecewise needs rising boundaries, and one rate more than those: got {len(rates)} "
+            f"rates and {list(boundaries)}"
+        )
+    for rate in rates:
+        require_within("a rate", rate)
+    now, chosen = _now(step), cast(rates[0], "float32")
+    for boundary, rate in zip(boundaries, rates[1:], strict=True):
+        chosen = where(now >= boundary, cast(rate, "float32"), chosen)
+    return chosen
+
+
+@native
+def warm_up(rate: float | Variable, steps: int, step: Variable | None = None) -> Variable:
+    """`rate`, which may be a schedule, scaled by a factor that rises to 1 over the first `steps`.
+
+    >>> rate = kt.function([], kt.optim.warm_up(1.0, 4))
+    >>> [float(rate()) for _ in range(5)]
+    [0.25, 0.5, 0.75, 1.0, 1.0]
+    """
+    require_count("steps", steps)
+    return _rate(rate, minimum((_now(step) + 1) / steps, 1))
+
+
+@native
+def inverse_sqrt(peak: float | Variable, steps: int, step: Variable | None = None) -> Variable:
+    """A rate that warms up to `peak` over `steps`, then falls as the root of the step rises.
+
+    >>> rate = kt.function([], kt.optim.inverse_sqrt(1.0, 2))
+    >>> [round(float(rate()), 2) for _ in range(8)]
+    [0.5, 1.0, 0.82, 0.71, 0.63, 0.58, 0.53, 0.5]
+    """
+    require_count("steps", steps)
+    progress = (_now(step) + 1) / steps
+    return _rate(peak, minimum(progress, 1 / sqrt(progress)))
+
+
+class Plateau:
+    """Its symbolic `rate` is multiplied by `factor` when a figure has stopped falling.
+
+    That is when more than `patience` figures in a row have not been below the best by a share
+    `threshold` of it. The rate never goes under `lowest`.
+
+    >>> plateau = kt.optim.Plateau(1.0, factor=0.5, patience=1)
+    >>> [plateau.observe(loss) for loss in (3, 2, 2, 2)]
+    [1.0, 1.0, 1.0, 0.5]
+    """
+
+    @native
+    def __init__(
+        self,
+        rate: float,
+        *,
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        lowest: float = 0.0,
+    ) -> None:
+        for name, value in ("rate", rate), ("patience", patience), ("lowest", lowest):
+            require_within(name, value)
+        for name, value in ("factor", factor), ("threshold", threshold):
+            require_within(name, value, 1)
+        self.factor, self.patience, self.threshold, self.lowest = (
+            factor,
+            patience,
+            threshold,
+            lowest,
+        )
+        # One variable, so that the checkpoint of a function that reads the rate holds the rest too.
+        self._state = shared(np.array([rate, math.inf, 0], "float64"), "plateau")
+        self.rate = cast(self._state[0], "float32")
+
+    def observe(self, figure: float) -> float:
+        """Take note of a validation loss or the like, and return the rate from now on."""
+        rate, best, waited = self._state.get_value().tolist()
+        if float(figure) < best * (1 - math.copysign(self.threshold, best)):
+            best, waited = float(figure), 0
+        elif (waited := waited + 1) > self.patience:
+            rate, waited = max(rate * self.factor, min(rate, self.lowest)), 0
+        self._state.set_value(np.array([rate, best, waited], "float64"))
+        return rate

@@ -1,0 +1,124 @@
+"""What every optimiser has in common."""
+
+from __future__ import annotations
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kroton.distributed import collectives
+from kroton.errors import ArgumentError
+from kroton.graph.dialect import native
+from kroton.graph.shared import SharedVariable, shared
+from kroton.graph.types import FLOATS
+from kroton.graph.variable import Variable
+from kroton.ops.promotion import cast
+
+Updates = dict[SharedVariable, Variable]
+Next = tuple[Variable, ...]
+
+
+def shared_zeros_like(param: SharedVariable, name: str | None = None) -> SharedVariable:
+    """State for `param`. Checkpoints know it by `name` and the parameter, so names never change."""
+    state = shared(np.zeros_like(param.get_value(borrow=True)), name, shape=param.static_shape)
+    state.tag.state_of = param
+    return state
+
+
+def require_within(name: str, value: Any, high: float = math.inf) -> None:
+    """A symbolic value is not known yet, and passes."""
+    if not isinstance(value, Variable) and not np.all((value >= 0) & (value < high)):
+        raise ArgumentError(f"{name} must lie in [0, {high}), not {value}")
+
+
+def require_count(name: str, value: Any) -> None:
+    if not hasattr(value, "__index__") or operator.index(value) < 1:
+        raise ArgumentError(f"{name} must be a whole number of at least 1, not {value!r}")
+
+
+def trainable(params: Iterable[SharedVariable]) -> list[SharedVariable]:
+    if isinstance(params, Variable) or not isinstance(params, Iterable):
+        raise ArgumentError(f"give a list of parameters, such as model.parameters(): {params!r}")
+    found: dict[SharedVariable, None] = {}
+    for param in params:
+        if not isinstance(param, SharedVariable) or param.dtype not in FLOATS:
+            raise ArgumentError(f"cannot train {param!r}: it is not a shared float tensor")
+        if param in found:
+            raise ArgumentError(f"{param!r} is listed twice among the parameters")
+        found[param] = None
+    if not found:
+        raise ArgumentError("got 0 parameters; are they all frozen?")
+    return list(found)
+
+
+class Optimizer(ABC):
+    """Subclass it and define `step`. It holds no state: each call of `updates` makes its own.
+
+    Under `mpiexec`, the parameters get the values of rank 0 and the gradients are averaged over the
+    ranks.
+
+    >>> w = kt.shared(1.0)
+    >>> train = kt.function([], updates=kt.optim.SGD(0.25).updates(w**2, [w]))
+    >>> _ = train()
+    >>> float(w.get_value())
+    0.5
+    """
+
+    @abstractmethod
+    def step(self, param: SharedVariable, grad: Variable) -> Updates:
+        """The next value of one parameter, and of any state kept for it."""
+
+    @native
+    def updates(self, loss: Variable, params: Iterable[SharedVariable]) -> Updates:
+        """One step down the gradient of the scalar `loss`."""
+        params = trainable(params)
+        return self.apply(params, collectives.grad(loss, params))
+
+    @native
+    def apply(self, params: Iterable[SharedVariable], grads: Iterable[Variable]) -> Updates:
+        """One step with gradients of your own, such as clipped ones."""
+        params, grads = trainable(params), list(grads)
+        if len(params) != len(grads):
+            raise ArgumentError(f"got {len(params)} parameters and {len(grads)} gradients")
+        return self._steps(params, collectives.agreed(params, grads))
+
+    def _steps(self, params: Sequence[SharedVariable], grads: Sequence[Variable]) -> Updates:
+        updates: Updates = {}
+        for param, grad in zip(params, grads, strict=True):
+            moves = self.step(param, grad)
+            for state in moves.keys() - {param}:
+                vars(state.tag).setdefault("state_of", param)
+            updates.update(moves)
+        return updates
+
+
+class Rule(Optimizer):
+    """An optimiser whose step is a pure function, `advance`, so that its state can be anywhere."""
+
+    states: ClassVar[int] = 1
+    counts_steps: ClassVar[bool] = True
+
+    @property
+    def state_names(self) -> Sequence[str]:
+        """One for each tensor of state, which has the parameter's shape and starts as zeros."""
+        return [f"state{number}" for number in range(self.states)]
+
+    @abstractmethod
+    def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
+        """The next parameter and state. `steps` is a float64 count that includes this step."""
+
+    def new_state(self, param: SharedVariable) -> tuple[Updates, Variable, list[SharedVariable]]:
+        """The update of a new count, and the `steps` and `state` to give `advance`."""
+        count = shared(np.int64(0), "count")
+        counting = {count: count + 1} if self.counts_steps else {}
+        state = [shared_zeros_like(param, name) for name in self.state_names]
+        return counting, cast(count + 1, "float64"), state
+
+    def step(self, param: SharedVariable, grad: Variable) -> Updates:
+        counting, steps, state = self.new_state(param)
+        moved, *advanced = self.advance(param, grad, steps, *state)
+        return {**counting, **dict(zip(state, advanced, strict=True)), param: moved}

@@ -1,0 +1,45 @@
+"""Bounds on gradients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from kroton.errors import ArgumentError
+from kroton.graph.dialect import native
+from kroton.graph.variable import Variable
+from kroton.ops.functions import maximum, sqrt, square
+from kroton.ops.promotion import cast
+
+
+def require_limit(what: str, limit: float) -> None:
+    if not 0 < limit < math.inf:
+        raise ArgumentError(f"the limit on {what} must be positive and finite, not {limit}")
+
+
+@native
+def global_norm(tensors: Iterable[Variable]) -> Variable:
+    """The Euclidean norm of all the elements together, as a float64.
+
+    >>> float(kt.optim.global_norm([kt.constant([3.0]), kt.constant(4.0)]).eval())
+    5.0
+    """
+    # Squares of float32 overflow long before the gradients that most need clipping do.
+    return sqrt(sum(square(cast(x, "float64")).sum() for x in tensors))
+
+
+def shrunk(grads: Sequence[Variable], norm: Variable, limit: float) -> list[Variable]:
+    factor = float(limit) / maximum(norm, float(limit))
+    return [g * cast(factor, g.dtype) for g in grads]
+
+
+@native
+def clip_by_global_norm(grads: Iterable[Variable], limit: float) -> list[Variable]:
+    """`grads`, all scaled by one factor so that their joint Euclidean norm is at most `limit`.
+
+    >>> [float(g.eval()) for g in kt.optim.clip_by_global_norm([kt.constant(-4.0)], 2)]
+    [-2.0]
+    """
+    require_limit("a norm", limit)
+    grads = list(grads)
+    return shrunk(grads, global_norm(grads), limit)
