@@ -22,7 +22,7 @@ from kroton.tensor.arguments import Extent, as_extent, extent, extents, larger, 
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.structure import pad_axes
 
-_BLOCK = 128  # The most queries whose scores exist at one time.
+_BLOCK = 64  # The queries in each step of the loop. Two blocks are faster taken at once.
 
 
 @native
@@ -130,7 +130,7 @@ def dot_product_attention(
         weights = weights if dropout is None else dropout(weights)
         return weights @ spans(value, {value.ndim - 2: (0, seen)})
 
-    if isinstance(queries, int) and queries <= _BLOCK:
+    if isinstance(queries, int) and queries <= 2 * _BLOCK:
         return attend(query, 0)
     return _in_blocks(attend, query)
 

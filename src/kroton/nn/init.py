@@ -13,6 +13,21 @@ from numpy.random import Generator
 
 from kroton.errors import ShapeError
 
+__all__ = [
+    "Initializer",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "lecun_normal",
+    "lecun_uniform",
+    "normal",
+    "orthogonal",
+    "truncated_normal",
+    "uniform",
+    "zeros",
+]
+
 Initializer = Callable[[Generator, Sequence[int]], np.ndarray]
 
 
