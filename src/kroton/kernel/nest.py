@@ -7,11 +7,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from kroton.errors import KrotonError
 from kroton.graph.sizes import Size
 from kroton.graph.traversal import postorder
 from kroton.graph.variable import Origin
 from kroton.kernel.expr import Access, Expr, Index
+
+
+def identity(combiner: str, dtype: str) -> int | float:
+    if combiner in ("add", "bitwise_or", "multiply", "bitwise_and"):
+        return int(combiner in ("multiply", "bitwise_and"))
+    if dtype.startswith("float"):
+        return -np.inf if combiner == "maximum" else np.inf
+    limits = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return limits[combiner == "minimum"]
 
 
 class Store(NamedTuple):

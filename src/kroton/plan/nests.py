@@ -24,7 +24,7 @@ _WORK_PER_PARTITION = 2 * SMALL_WORK
 
 
 def partitions_for(work: Size, threads: int) -> Size:
-    return sz.maximum(sz.minimum(work // _WORK_PER_PARTITION, threads), 1)
+    return 1 if threads == 1 else sz.maximum(sz.minimum(work // _WORK_PER_PARTITION, threads), 1)
 
 
 def _loops(sizes: Sequence[Size], order: Sequence[int], first: int = 0) -> tuple[list[int], At]:

@@ -9,7 +9,7 @@ from kroton.backends.cpu.emitter import Pointer, Value
 from kroton.backends.cpu.gemm import PACK_AND_MULTIPLY, PACKED_BYTES, gemm_text
 from kroton.backends.cpu.kernel import SCRATCH, Kernel, KernelEmitter, Routine
 from kroton.backends.cpu.machine import Vectors
-from kroton.plan.steps import Step, View
+from kroton.plan.steps import Step
 
 LEAST_ROWS = 96  # Packing B costs about as much as a few rows of the product.
 CONV_LABELS = {"result": "conv", "images": "conv image gradient", "filters": "conv filter gradient"}
@@ -41,9 +41,6 @@ class Driver(KernelEmitter):
         self.routine = self.argument(Routine(routine(dtype, vectors)))
         self._packed = self.address(SCRATCH, "uint8")
         self._free = self._packed + PACKED_BYTES
-
-    def start_of(self, view: View) -> Pointer:
-        return self.address(view.buffer, self.dtype) + self.argument(view.offset)
 
     def table(self, count: Value | int) -> Pointer:
         """Take scratch for offsets, up to the next cache line."""

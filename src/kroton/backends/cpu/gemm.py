@@ -10,6 +10,7 @@ inner loop keeps in registers. A few rows of A stay in L1 while the block stream
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kroton.backends.cpu.emitter import BITS, Cell, Emitter, Pointer, Value, transposed
@@ -57,6 +58,47 @@ def ceiling(top: Value, bottom: Value | int) -> Value:
 
 def panel_width(dtype: str, vectors: Vectors) -> int:
     return (4 if vectors.registers >= 32 else 2) * vectors.lanes(dtype)
+
+
+def row_tiles(rows: Value) -> list[tuple[int, Value, Value]]:
+    """The heights of the tiles that cover some rows, each with its range."""
+    shorter, rest = 2 * TILE_ROWS // 3, rows % TILE_ROWS
+    tall = (rest > shorter).select(rows, rows - rest)
+    return [(TILE_ROWS, rows.emitter.constant(0), tall), (shorter, tall, rows)]
+
+
+class Tile:
+    """Some rows of C, `count` vectors wide, in registers."""
+
+    def __init__(self, e: Emitter, dtype: str, lanes: int, height: int, count: int) -> None:
+        self._e, self._lanes, self._count = e, lanes, count
+        zero = e.constant(0, dtype, lanes)
+        self._cells = [[Cell(zero) for _ in range(count)] for _ in range(height)]
+
+    def add(
+        self,
+        rows: list[Pointer],
+        offset_of: Callable[[Value], Value],
+        packed: Pointer,
+        panel: int,
+        depth: Value,
+        unrolled: int,
+    ) -> None:
+        """Add the product of rows of A, whose terms lie at these offsets, and a panel of B."""
+        whole, lanes = depth & -unrolled, self._lanes
+        for start, stop, step in [(0, whole, unrolled), (whole, depth, 1)][: 1 + (unrolled > 1)]:
+            with self._e.loop(start, stop, step) as d:
+                first = packed + d * panel
+                for term in range(step):
+                    offset, b_row = offset_of(d + term), first + term * panel
+                    bs = [(b_row + v * lanes).load(lanes) for v in range(self._count)]
+                    for row, totals in zip(rows, self._cells, strict=True):
+                        a = (row + offset).load().splat(lanes)
+                        for b, total in zip(bs, totals, strict=True):
+                            total.set(a.fma(b, total.get()))
+
+    def values(self) -> list[list[Value]]:
+        return [[total.get() for total in totals] for totals in self._cells]
 
 
 class _Gemm:
@@ -134,8 +176,7 @@ class _Gemm:
     def _multiply(self, block: _Block) -> None:
         e, rows, lanes = self.e, self.o.rows, self.lanes
         wide = (block.width + lanes - 1 & -self.panel).minimum(block.width)
-        shorter, rest = 2 * TILE_ROWS // 3, rows % TILE_ROWS
-        tall = (rest > shorter).select(rows, rows - rest)
+        _, (shorter, tall, _) = row_tiles(rows)
         gathers = (wide >= _FEWEST_PANELS_TO_GATHER * self.panel) & (rows >= TILE_ROWS)
         with e.when(gathers), e.loop(0, block.depth) as d:
             (self.gathered_depth + d).store(d * _NARROW_TILE_ROWS)
@@ -144,7 +185,7 @@ class _Gemm:
             with e.loop(0, wide, self.panel) as j:
                 place = block.panel(j, self.panel)._replace(a_depth=a_depth)
                 self._tile(place, i, starts, self.widest, _UNROLLED)
-        with e.when(tall < rows), e.loop(0, wide, self.panel) as j:
+        with e.when(rows > tall), e.loop(0, wide, self.panel) as j:
             self._tile(block.panel(j, self.panel), tall, self._rows(tall, shorter), self.widest)
         place = block.panel(wide, self.panel)
         for count in range(1, self.widest):
@@ -177,23 +218,11 @@ class _Gemm:
         self, place: _Block, top: Value, rows: list[Pointer], count: int, unrolled: int = 1
     ) -> None:
         e, o, lanes, height = self.e, self.o, self.lanes, len(rows)
-        cells = [[Cell(e.constant(0, self.dtype, lanes)) for _ in range(count)] for _ in rows]
-
-        def add_terms(start: Value | int, stop: Value, step: int) -> None:
-            with e.loop(start, stop, step) as d:
-                table, panel = place.a_depth + d, place.packed + d * self.panel
-                for term in range(step):
-                    offset = (table + term).load()
-                    bs = [(panel + term * self.panel + v * lanes).load(lanes) for v in range(count)]
-                    for row, totals in zip(rows, cells, strict=True):
-                        a = (row + offset).load().splat(lanes)
-                        for b, total in zip(bs, totals, strict=True):
-                            total.set(a.fma(b, total.get()))
-
-        add_terms(0, place.depth & -unrolled, unrolled)
-        if unrolled > 1:
-            add_terms(place.depth & -unrolled, place.depth, 1)
-        results = [[total.get() for total in totals] for totals in cells]
+        tile, table = Tile(e, self.dtype, lanes, height, count), place.a_depth
+        tile.add(
+            rows, lambda d: (table + d).load(), place.packed, self.panel, place.depth, unrolled
+        )
+        results = tile.values()
         whole = (top + height <= o.rows) & place.width.equals(count * lanes)
         for adds in (False, True):
             with e.when(whole & (place.adds if adds else ~place.adds)):

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 from kroton.backends.cpu.emitter import Emitter, Pointer, Value
 from kroton.graph.sizes import Size
 from kroton.kernel.expr import Buffer
+from kroton.plan.steps import View
 
 
 class Routine(NamedTuple):
@@ -62,6 +63,9 @@ class KernelEmitter(Emitter):
         if buffer not in self._pointers:
             self._pointers[buffer] = self.address(buffer, buffer.dtype)
         return self._pointers[buffer]
+
+    def start_of(self, view: View) -> Pointer:
+        return self.address(view.buffer, view.buffer.dtype) + self.argument(view.offset)
 
     def finish(self) -> Kernel:
         return Kernel(self.text(), self._arguments)

@@ -6,27 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-import numpy as np
-
 from kroton.backends.cpu.emitter import Cell, Pointer, Value, transposed
 from kroton.backends.cpu.kernel import FAILURE_NUMBER, KernelEmitter
 from kroton.backends.cpu.loops import Loop, choose_schedule, is_contiguous, picked_rows
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.scalars import SCALARS
 from kroton.kernel.expr import Access, Expr, Index
-from kroton.kernel.nest import Nest, Store
+from kroton.kernel.nest import Nest, Store, identity
 
 _ROWS_AHEAD = 8
 _PREFETCHED_BYTES = 512
-
-
-def _identity(combiner: str, dtype: str) -> int | float:
-    if combiner in ("add", "bitwise_or", "multiply", "bitwise_and"):
-        return int(combiner in ("multiply", "bitwise_and"))
-    if dtype.startswith("float"):
-        return -np.inf if combiner == "maximum" else np.inf
-    limits = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return limits[combiner == "minimum"]
 
 
 class Lanes(NamedTuple):
@@ -284,7 +273,7 @@ class _NestEmitter:
         with e.when(e.first_tile.differs(0)):
             for (buffer, _), value, combiner, *_ in self.nest.stores:
                 if combiner:
-                    nothing = e.constant(_identity(combiner, value.dtype), value.dtype, lanes)
+                    nothing = e.constant(identity(combiner, value.dtype), value.dtype, lanes)
                     with e.loop(0, e.size(buffer.elements), lanes) as i:
                         (e.buffer(buffer) + i).store(nothing)
 
@@ -293,7 +282,7 @@ class _NestEmitter:
             if store.combiner is None and store.start is None:
                 continue
             dtype = store.value.dtype
-            first = store.start.number if store.start else _identity(str(store.combiner), dtype)
+            first = store.start.number if store.start else identity(str(store.combiner), dtype)
             for lanes in self._reduced_segments():
                 initial = self.e.constant(first, dtype, lanes or self.lanes.width)
                 self.totals[number, lanes] = Cell(initial)
@@ -307,7 +296,7 @@ class _NestEmitter:
             value = self._spread(store.value, lanes)
             if store.combiner and not self.in_memory:
                 if across and active is not None:
-                    nothing = _identity(store.combiner, value.dtype)
+                    nothing = identity(store.combiner, value.dtype)
                     value = active.select(value, e.constant(nothing, value.dtype, lanes))
                 total = self.totals[number, lanes if across else 0]
                 total.set(SCALARS[store.combiner](total.get(), value))
@@ -333,7 +322,7 @@ class _NestEmitter:
 
     def _across_lanes(self, store: Store, total: Value) -> Value:
         combine = SCALARS[str(store.combiner)]
-        nothing = _identity(str(store.combiner), total.dtype)
+        nothing = identity(str(store.combiner), total.dtype)
         while total.lanes > 1:
             half = (total.lanes + 1) // 2
             upper = (
@@ -352,7 +341,7 @@ class _NestEmitter:
             if store.combiner is None:
                 continue
             combine, dtype = SCALARS[store.combiner], store.value.dtype
-            total = e.constant(_identity(store.combiner, dtype), dtype)
+            total = e.constant(identity(store.combiner, dtype), dtype)
             for position, lanes in enumerate(self._reduced_segments()):
                 part = self.totals[number, lanes].get()
                 part = self._across_lanes(store, part) if lanes else part

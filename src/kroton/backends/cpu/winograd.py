@@ -10,7 +10,7 @@ from kroton.backends.cpu.contraction import (
     channels_last,
     filters_last,
 )
-from kroton.backends.cpu.gemm import PACKED_BYTES, TILE_ROWS, WIDEST_PANEL
+from kroton.backends.cpu.gemm import TILE_ROWS, WIDEST_PANEL
 from kroton.backends.cpu.kernel import Kernel
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.toom import POINTS, Toom
@@ -35,9 +35,11 @@ _SETTING_UP = 500_000
 _PER_CHANNEL = 5  # To transform one channel of one point of a patch.
 _PER_WEIGHT = 30  # To transform one point of a filter.
 _FETCHING = 0.25  # Of a product whose filters are too large to stay in L2.
-_BLOCK_BYTES = 256 << 10  # Of the planes, which stay in L2.
-_FEWEST_PATCHES = {"result": 24, "images": 24, "filters": 66}
-_MOST_PATCHES = 96
+_BLOCK_BYTES = 128 << 10  # Of the planes, most of which then come from L1.
+_RESIDENT_BYTES = 256 << 10  # Of transformed filters. With more, a block must use them longer.
+_FEWEST_PATCHES = {"result": (12, 24), "images": (12, 24), "filters": (24, 66)}
+_MOST_PATCHES = 48
+_PATCHES_A_SUM = 132  # Before the filters' gradient is transformed back.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -47,9 +49,6 @@ class FilterStep(ContractionStep):
     images: Phases
     packed: View
     backwards: bool
-
-    def scratch_bytes(self, tile: Size) -> Size:
-        return PACKED_BYTES
 
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
         e = FilterEmitter(self.packed.buffer.dtype, self.toom, vectors)
@@ -69,11 +68,10 @@ class PatchStep(ContractionStep):
     block: int
 
     def scratch_bytes(self, tile: Size) -> Size:
-        depth = self.source.stride * self.source.run
-        totals = depth * self.owned.padded + SLACK if self.role == "filters" else 0
-        elements = scratch_elements(self.toom, self.source, self.owned, self.block, totals)
-        offsets = 2 * (depth + self.block) + 4 * tile + 32
-        return PACKED_BYTES + 8 * offsets + self.filters.buffer.itemsize * elements
+        totals = (self.source.padded + TILE_ROWS) * self.owned.padded + SLACK
+        extra = totals if self.role == "filters" else 0
+        elements = scratch_elements(self.toom, self.source, self.owned, self.block, extra)
+        return 8 * (4 * tile + 8) + self.filters.buffer.itemsize * elements
 
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
         e = PatchEmitter(self.toom, self.source, self.owned, self.block, vectors)
@@ -106,13 +104,13 @@ def choose_toom(nests: Nests, op: Conv, g: Geometry) -> Toom | None:
     phased, taps = stride**2 * channels, -(-side // stride)
     if min(phased, filters) < _FEWEST_CHANNELS:
         return None
-    depth = {"result": phased, "images": filters, "filters": _FEWEST_PATCHES["filters"]}[op.role]
+    depth = {"result": phased, "images": filters, "filters": 66}[op.role]
 
     def cost(toom: Toom) -> float:
         patches = batch * -(-height // toom.outputs) * -(-width // toom.outputs)
         moved = stride * max(stride * channels, SLACK) + max(filters, SLACK)
         products = phased * filters * (1 + 8 / max(depth, 1))
-        products *= 1 + _FETCHING * (toom.inputs**2 * phased * filters > _BLOCK_BYTES)
+        products *= 1 + _FETCHING * (toom.inputs**2 * phased * filters > _RESIDENT_BYTES)
         weights = _PER_WEIGHT * phased * filters
         return _SETTING_UP + toom.inputs**2 * (
             patches * (products + _PER_CHANNEL * moved) + weights
@@ -155,7 +153,7 @@ def _split(nests: Nests, op: Conv, g: Geometry, toom: Toom, owned: Phases, block
     height, width = map(nests.estimate, owned.view.sizes[2:])
     bands, across = (-(-nests.estimate(n) // toom.outputs) or 1 for n in _extents(op, g))
     grain = toom.outputs * owned.stride
-    least = -(-block * (2 if op.role == "filters" else 1) // across) * grain
+    least = -(-(_PATCHES_A_SUM if op.role == "filters" else 2 * block) // across) * grain
     if bands * grain != height > 0 and width and nests.estimate(g.batch) >= 4 * nests.threads:
         grain, least = height, -(-least // (bands * grain)) * height
     return Split({}, least_tile=least, grain=grain)
@@ -178,7 +176,11 @@ def add_winograd(
         source, owned, filters = Phases(a, stride, *g.before), Phases(b, 1, 0, 0), out
     patch_bytes = toom.inputs**2 * nests.estimate(source.padded + owned.padded) * a.buffer.itemsize
     fitting = _BLOCK_BYTES // max(patch_bytes, 1) // TILE_ROWS * TILE_ROWS
-    block = min(max(fitting, _FEWEST_PATCHES[op.role]), _MOST_PATCHES)
+    weights_bytes = (
+        toom.inputs**2 * nests.estimate(source.padded * owned.padded) * a.buffer.itemsize
+    )
+    fewest = _FEWEST_PATCHES[op.role][weights_bytes > _RESIDENT_BYTES]
+    block = max(min(fitting, _MOST_PATCHES), fewest)
     split, maps = _split(nests, op, g, toom, owned, block), owned.view
     if maps.is_whole and maps.buffer != a.buffer:
         split.pitches[maps.buffer] = maps.sizes[1] * maps.sizes[3]

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kroton.backends.cpu.contraction import Driver
 from kroton.backends.cpu.emitter import Cell, Pointer, Value
-from kroton.backends.cpu.gemm import MULTIPLY, TILE_ROWS, ceiling, panel_width
+from kroton.backends.cpu.gemm import TILE_ROWS, ceiling, panel_width
+from kroton.backends.cpu.kernel import SCRATCH, KernelEmitter, Routine
 from kroton.backends.cpu.machine import Vectors
+from kroton.backends.cpu.planes import PlaneOperands, planes_text
 from kroton.backends.cpu.toom import Toom, transform, transform_square
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
@@ -47,7 +48,7 @@ class Phases(NamedTuple):
 class _Maps:
     """`Phases`, at run time."""
 
-    def __init__(self, e: Driver, phases: Phases, lanes: int) -> None:
+    def __init__(self, e: KernelEmitter, phases: Phases, lanes: int) -> None:
         self.start = e.start_of(phases.view)
         self.channels, self.height, self.width = map(e.argument, phases.view.sizes[1:])
         self.stride, self.top, self.left = map(e.argument, phases[1:])
@@ -73,9 +74,10 @@ class _Planes(NamedTuple):
     place: Callable[[Value, Value], Value]  # Of a patch's channel in a plane.
 
 
-class _Emitter(Driver):
+class _Emitter(KernelEmitter):
     def __init__(self, dtype: str, toom: Toom, vectors: Vectors) -> None:
-        super().__init__(dtype, vectors)
+        super().__init__()
+        self.dtype, self.vectors = dtype, vectors
         self.toom, self.lanes, self.panel = toom, vectors.lanes(dtype), panel_width(dtype, vectors)
 
     def in_panels(self, depth: Value) -> Callable[[Value, Value], Value]:
@@ -161,13 +163,8 @@ class PatchEmitter(_Emitter):
         self.source, self.owned = (_Maps(self, maps, self.lanes) for maps in (source, owned))
         self.block, maps = self.argument(block), self.source
         self.depth = maps.stride * maps.run
-        self.channels = self.table(self.depth)
-        with self.loop(0, maps.stride) as down, self.loop(0, maps.run) as j:
-            (self.channels + (down * maps.run + j)).store(down * maps.padded_run + j)
-        self.patches = self.fill(self.table(self.block), self.block, maps.padded)
-        self.targets = self.table(self.block.maximum(self.depth))
-        self.bands = self.table(4 * (self.end - self.begin))
-        self.free = self.rest_of_scratch()
+        self.bands = self.address(SCRATCH, "int64")
+        self.free = (self.bands + (4 * (self.end - self.begin) + 7 & -8)).to(self.dtype)
         widest = maps.padded_run.maximum(self.owned.padded_run)
         self.line_pitch = (self.block * toom.outputs + toom.taps) * widest + SLACK
         self.lines = self.take(toom.inputs * self.line_pitch)
@@ -201,7 +198,8 @@ class PatchEmitter(_Emitter):
         """The first patch of each block, and how many it has."""
         maps = self.owned
         self.across = ceiling(maps.width + maps.left, maps.stride * self.toom.outputs)
-        total = (self._list_bands() * self.across).maximum(1)
+        self.band_count = self._list_bands()
+        total = (self.band_count * self.across).maximum(1)
         even = ceiling(ceiling(total, ceiling(total, self.block)), TILE_ROWS) * TILE_ROWS
         with self.when(self.across > 0), self.loop(0, total, even) as first:
             yield first, (total - first).minimum(even)
@@ -290,60 +288,70 @@ class PatchEmitter(_Emitter):
             rows, _, low, high = self._rows(maps, strip, down, len(matrix), self.spare)
             self._combine_rows(matrix, self._all_lines(), rows, low, high)
 
+    def _wanted(self, maps: _Maps, patch: Value, count: Value) -> tuple[Pointer, Value]:
+        """About where some patches lie, and a plane's share of their elements."""
+        band, outputs = patch // self.across, self.toom.outputs
+        listed = band.minimum(self.band_count - 1)
+        image, y = ((self.bands + (4 * listed + i)).load() for i in range(2))
+        row = image * maps.height + (y + (band - listed) * outputs + 1) * maps.stride - maps.top
+        elements = count * outputs**2 * maps.stride * maps.run
+        share = ceiling(elements, SLACK * self.toom.inputs**2) * SLACK
+        return maps.start + row * maps.width * maps.channels, share
+
+    def _multiply(self, transposed: bool, operands: PlaneOperands) -> None:
+        routine = Routine(planes_text(self.dtype, self.vectors, transposed))
+        self.run_address(self.argument(routine), operands)
+
     def emit_maps(self, packed: View, backwards: bool) -> None:
         """The result or, if `backwards`, the images' gradient."""
-        width, filters = self.owned.padded, self.start_of(packed)
+        source, width, filters = self.source, self.owned.padded, self.start_of(packed)
         products = self.planes(width)
         plane = self.depth * self.whole_panels(width if backwards else self.owned.run) + SLACK
-        self.fill(self.targets, self.block, width)
         with self.when(self.begin < self.end), self.blocks() as (first, count):
             with self.strips(first, count) as strip:
-                self.gather(self.source, self.toom.data, strip, self.data)
-            with self.loop(0, self.toom.inputs**2) as i:
-                self.gemm(
-                    (count, width, self.depth),
-                    (self.data.start + i * self.data.pitch, self.patches, self.channels),
-                    (filters, width, 1),
-                    (products.start + i * products.pitch, self.targets),
-                    0,
-                    filters + i * plane,
-                    MULTIPLY,
-                )
+                self.gather(source, self.toom.data, strip, self.data)
+            operands = PlaneOperands(
+                *(self.toom.inputs**2, count, width, source.stride, source.run, source.padded_run),
+                *(self.data.start, self.data.pitch, source.padded),
+                *(filters, plane, products.start, products.pitch, 0),
+                *self._wanted(source, first + count, count),
+                *self._wanted(self.owned, first, count),
+            )
+            self._multiply(False, operands)
             with self.strips(first, count) as strip:
                 self.scatter(strip, products)
 
     def emit_filters(self, partial: View) -> None:
-        width, filters = self.owned.padded, self.start_of(partial)
+        source, width, filters = self.source, self.owned.padded, self.start_of(partial)
         slopes = self.planes(self.whole_panels(width))
-        pitch = self.depth * width + SLACK
+        rows = source.padded - source.padded_run + source.run
+        pitch = (source.padded + TILE_ROWS) * width | SLACK
         totals = self.take(self.toom.inputs**2 * pitch)
-        self.fill(self.targets, self.depth, width)
         with self.when(self.first_tile.differs(0)):
             filters.clear(self.argument(sz.product(partial.sizes)))
         with self.when(self.begin < self.end):
             with self.blocks() as (first, count):
                 with self.strips(first, count) as strip:
-                    self.gather(self.source, self.toom.data, strip, self.data)
+                    self.gather(source, self.toom.data, strip, self.data)
                     packed = slopes._replace(place=self.in_panels(count))
                     self.gather(self.owned, self.toom.result.T, strip, packed)
-                with self.loop(0, self.toom.inputs**2) as i:
-                    self.gemm(
-                        (self.depth, width, count),
-                        (self.data.start + i * self.data.pitch, self.channels, self.patches),
-                        (slopes.start, width, 1),
-                        (totals + i * pitch, self.targets),
-                        first,
-                        slopes.start + i * slopes.pitch,
-                        MULTIPLY,
-                    )
+                operands = PlaneOperands(
+                    *(self.toom.inputs**2, rows, width, 1, count, 0),
+                    *(self.data.start, self.data.pitch, source.padded),
+                    *(slopes.start, slopes.pitch, totals, pitch, first),
+                    *self._wanted(source, first + count, count),
+                    *self._wanted(self.owned, first + count, count),
+                )
+                self._multiply(True, operands)
             self._add_to_filters(totals, pitch, filters, self.argument(partial.sizes[2]))
 
     def _add_to_filters(self, totals: Pointer, pitch: Value, filters: Pointer, side: Value) -> None:
         n, count, lanes = self.toom.inputs, self.owned.run, self.lanes
         with self.loop(0, self.depth) as d:
             taps = self.phased_taps(filters, side, count, self.source, d)
+            row = d // self.source.run * self.source.padded_run + d % self.source.run
             with self.loop(0, count, lanes) as j:
-                corner = totals + (d * self.owned.padded + j)
+                corner = totals + (row * self.owned.padded + j)
                 square = [
                     [(corner + (y * n + x) * pitch).load(lanes) for x in range(n)] for y in range(n)
                 ]
