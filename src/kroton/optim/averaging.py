@@ -36,6 +36,11 @@ class Average:
         self._count = shared(np.int64(0), "averaged")
         self.reset()
 
+    def named_variables(self) -> dict[str, SharedVariable]:
+        """What a checkpoint saves: the means, by their parameters' positions, and their count."""
+        means = {str(number): mean for number, mean in enumerate(self.values.values())}
+        return means | {"count": self._count}
+
     def reset(self) -> None:
         """Forget the calls so far. Until the next, each mean is its parameter's present value."""
         for param, mean in self.values.items():

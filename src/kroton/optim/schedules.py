@@ -198,6 +198,10 @@ class Plateau:
         self._state = shared(np.array([rate, math.inf, 0], "float64"), "plateau")
         self.rate = cast(self._state[0], "float32")
 
+    def named_variables(self) -> dict[str, SharedVariable]:
+        """What a checkpoint saves."""
+        return {"plateau": self._state}
+
     def observe(self, figure: float) -> float:
         """Take note of a validation loss or the like, and return the rate from now on."""
         rate, best, waited = self._state.get_value().tolist()
