@@ -1,1 +1,7 @@
 """Checkpoints, weights from PyTorch, and export to ONNX."""
+
+from kroton.io.checkpoints import load, save
+from kroton.io.onnx import export_onnx
+from kroton.io.pytorch import load_pytorch
+
+__all__ = ["export_onnx", "load", "load_pytorch", "save"]
