@@ -1,0 +1,59 @@
+"""Save the state of models, functions and data, and put it back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from kroton.errors import DataError
+from kroton.io.format import Contents, read, write
+from kroton.io.slots import assign, find_slots, is_live
+from kroton.io.tensors import FilePath, listed
+
+
+def snapshot(objects: Mapping[str, Any]) -> Contents:
+    live = {keyword: item for keyword, item in objects.items() if is_live(item)}
+    state = {name: slot.get() for name, slot in find_slots(live).items()}
+    return Contents(state, {key: objects[key] for key in sorted(objects) if key not in live})
+
+
+def restore(path: FilePath, state: Mapping[str, Any], objects: Mapping[str, Any]) -> None:
+    slots = find_slots(objects)
+    missing = [name for name in slots if name not in state]
+    unexpected = [name for name in state if name.partition(".")[0] in objects and name not in slots]
+    if missing or unexpected:
+        faults = [f"the file lacks {listed(missing)}"] if missing else []
+        faults += [f"nothing here takes {listed(unexpected)}"] if unexpected else []
+        keywords = sorted({name.partition(".")[0] for name in state})
+        raise DataError(f"{path}: {', and '.join(faults)}. It has the state of {keywords}")
+    assign(path, slots, state)
+
+
+def save(path: FilePath, /, **objects: Any) -> None:
+    """Write a checkpoint, whole or not at all. Each keyword names something to keep in it.
+
+    That may be a module, a shared variable, a function (every shared variable that it uses, such
+    as the state of its optimiser and its random draws), `Batches`, a random generator, any object
+    with `get_state` and `set_state`, or lists and dicts of these. It may also be a plain value:
+    arrays, numbers and text, in any lists, tuples and dicts.
+
+    >>> import tempfile
+    >>> weight = kt.shared([1.0, 2.0])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f"{folder}/run.safetensors", weight=weight, epoch=3)
+    ...     weight.set_value([0.0, 0.0])
+    ...     load(f"{folder}/run.safetensors", weight=weight), weight.get_value()
+    ({'epoch': 3}, array([1., 2.], dtype=float32))
+    """
+    write(path, snapshot(objects))
+
+
+def load(path: FilePath, /, **objects: Any) -> dict[str, Any]:
+    """Restore the objects that `save` was given under the same keywords. Return the plain values.
+
+    Keywords may be left out, so `load(path, model=model)` takes only the model. No code is run.
+    A file that is damaged or does not fit raises `DataError`, and nothing is changed.
+    """
+    contents = read(path)
+    restore(path, contents.state, objects)
+    return contents.values

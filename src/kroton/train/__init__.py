@@ -1,0 +1,8 @@
+"""A training loop with validation, early stopping, logs and checkpoints. It is optional."""
+
+from kroton.train.logs import CSVLog, Log, TensorBoardLog
+from kroton.train.loop import fit
+from kroton.train.metrics import evaluate
+from kroton.train.stopping import EarlyStopping
+
+__all__ = ["CSVLog", "EarlyStopping", "Log", "TensorBoardLog", "evaluate", "fit"]

@@ -1,0 +1,190 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kroton import distributed
+from kroton.data.batches import Batches, rest_of_epoch, whole_number
+from kroton.errors import ArgumentError, NumericalError
+from kroton.function import Function
+from kroton.graph.trees import flatten
+from kroton.io.slots import is_live
+from kroton.train.display import Display
+from kroton.train.logs import Log
+from kroton.train.metrics import Row, Totals, add, as_batches, call, means, metrics_in
+from kroton.train.resuming import resume_run, save_run
+from kroton.train.stopping import EarlyStopping
+
+_OWN_KEYWORDS = {"step", "data", "run", "stop", "ranks"}
+
+
+@dataclass
+class _Run:
+    """How far a run has come. Its fields are stored in checkpoints under their names."""
+
+    steps: int = 0
+    epochs: int = 0  # Those that are complete.
+    epoch: int = 0  # That of the latest step, from 1.
+    totals: Totals = field(default_factory=dict)  # Since the latest report.
+    history: list[Row] = field(default_factory=list)
+
+    def get_state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in vars(self)})
+
+    def report(self, validate: Callable[[], Any] | None) -> Row | None:
+        """Add a row to the history, unless no step has been taken since the last."""
+        if self.steps == (self.history[-1]["step"] if self.history else 0):
+            return None
+        row: Row = {"step": self.steps, "epoch": self.epoch}
+        checked = metrics_in(validate()) if validate else {}
+        for name, value in [*means(self.totals).items(), *_prefixed(checked).items()]:
+            if name in row:
+                raise ArgumentError(f"two columns are called {name!r}; rename the step's metric")
+            row[name] = value
+        self.totals = {}
+        self.history.append(distributed.broadcast(row))  # So that all ranks stop together.
+        return self.history[-1]
+
+
+def _prefixed(row: Row) -> Row:
+    return {f"val_{name}": value for name, value in row.items()}
+
+
+def _saved_objects(step: Any, state: Mapping[str, Any], **own: Any) -> dict[str, Any]:
+    for keyword, item in state.items():
+        if keyword in _OWN_KEYWORDS:
+            raise ArgumentError(f"fit itself saves {keyword!r}; choose another key for `state`")
+        if not is_live(item):
+            raise ArgumentError(
+                f"state[{keyword!r}] is a plain value, which cannot be restored in place; keep it "
+                "in a shared variable, or in an object with get_state and set_state"
+            )
+    if not is_live(step) and not any(isinstance(x, Function) for x in flatten(state)[0]):
+        raise ArgumentError(
+            "a checkpoint cannot see into a Python function; "
+            "list the compiled functions that it calls, as state={'update': update}"
+        )
+    own["step"] = step
+    return {**state, **{keyword: item for keyword, item in own.items() if is_live(item)}}
+
+
+def _total_steps(batches: Batches, epochs: int | None, steps: int | None) -> int | None:
+    in_epochs = (epochs or 0) * operator.length_hint(batches)
+    return min(filter(None, [in_epochs, steps]), default=None)
+
+
+def fit(
+    step: Function | Callable[..., Any],
+    batches: Any,
+    *,
+    epochs: int | None = None,
+    steps: int | None = None,
+    every: int | None = None,
+    validate: Callable[[], Any] | None = None,
+    stop: EarlyStopping | None = None,
+    logs: Sequence[Log] = (),
+    checkpoint: str | os.PathLike[str] | None = None,
+    save_every: int | None = None,
+    state: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> list[Row]:
+    """Call `step` on each batch until `epochs`, `steps` or `stop` ends the run. Return the reports.
+
+    `batches` is `Batches` or any iterable of batches. A tuple or list is passed as arguments, and
+    a dict as keywords. `step` returns the loss or a dict of metrics; a loss that is not finite
+    raises `NumericalError`.
+
+    A report is made after each epoch, or after `every` steps, and at the end. It is a dict of the
+    `step`, the `epoch`, the metrics' means since the last, and what `validate()` returns, with
+    `val_` before each name. It goes to `logs` and `stop`, and with `progress` to stderr.
+
+    `checkpoint` is written after each report, or after `save_every` steps, and at the end. If it
+    exists, the run resumes from it. It holds `step`, the position in `batches`, the reports,
+    `stop`, and the objects in `state` under their keys, as `kroton.io.save` would store them.
+
+    >>> x, w = kt.vector("x"), kt.shared(0.0)
+    >>> loss = ((x - w) ** 2).mean()
+    >>> step = kt.function([x], loss, updates=kt.optim.SGD(0.5).updates(loss, [w]))
+    >>> fit(step, kt.data.Batches([1.0, 3.0], 2), epochs=2, progress=False)
+    [{'step': 1, 'epoch': 1, 'loss': 5.0}, {'step': 2, 'epoch': 2, 'loss': 1.0}]
+    """
+    counts = {"epochs": epochs, "steps": steps, "every": every, "save_every": save_every}
+    for name, number in counts.items():
+        if number is not None:
+            whole_number(name, number, 1)
+    if epochs is None and steps is None and stop is None:
+        raise ArgumentError("the run would never end; give `epochs`, `steps` or `stop`")
+    if checkpoint is None and (save_every or state):
+        raise ArgumentError("`save_every` and `state` need the path of a `checkpoint`")
+    if validate is not None and not callable(validate):
+        raise ArgumentError("validate must be a function, such as lambda: evaluate(f, batches)")
+    if not isinstance(logs, list | tuple) or not all(isinstance(log, Log) for log in logs):
+        raise ArgumentError(f"logs must be a list such as [CSVLog(path)], not {logs!r}")
+    data, run = as_batches(batches), _Run()
+    if checkpoint is not None:
+        objects = _saved_objects(step, state or {}, data=data, run=run, stop=stop)
+        resume_run(Path(checkpoint), objects)
+    leads, saved = distributed.rank() == 0, (run.steps, run.epochs, len(run.history))
+    display = Display(_total_steps(data, epochs, steps), run.steps) if progress and leads else None
+    writers = [*logs, *filter(None, [display])] if leads else []
+
+    def finished() -> bool:
+        spent = run.steps >= (steps or math.inf) or run.epochs >= (epochs or math.inf)
+        return spent or (stop is not None and stop.stopped)
+
+    def pause(report: bool, save: bool) -> None:
+        nonlocal saved
+        if report and (row := run.report(validate)):
+            for log in writers:
+                log.write(row)
+            if stop is not None:
+                stop.observe(row)
+            save = save or not save_every
+        now = run.steps, run.epochs, len(run.history)
+        if save and checkpoint is not None and now != saved:
+            save_run(Path(checkpoint), objects)
+            saved = now
+
+    def take_step(count: int, batch: Any) -> None:
+        row = metrics_in(call(step, batch))
+        run.steps, run.epoch = run.steps + 1, run.epochs + 1
+        if not math.isfinite(row.get("loss", 0)):
+            raise NumericalError(
+                f"the loss is {row['loss']} at step {run.steps}; lower the rate, clip the "
+                "gradients, or find the cause with function(..., nan_guard=True)"
+            )
+        add(run.totals, row, count)
+        if display:
+            display.advance(run.epoch, row)
+
+    with ExitStack() as stack:
+        for log in writers:
+            log.open(run.history)
+            stack.callback(log.close)
+        while not finished():
+            from_the_start = data.position == 0
+            for count, batch in rest_of_epoch(data):
+                take_step(count, batch)
+                pause(*(run.steps % n == 0 if n else False for n in (every, save_every)))
+                if finished():
+                    break
+            else:
+                if from_the_start and run.epoch == run.epochs:
+                    raise ArgumentError(f"epoch {run.epochs + 1} has no batches")
+                run.epochs = run.epoch
+                pause(report=not every, save=False)
+        pause(report=True, save=True)
+    if stop is not None:
+        stop.restore()
+    return run.history

@@ -1,0 +1,227 @@
+"""Shuffling, padding, buckets, prefetching, and every kind of source."""
+
+import gc
+import itertools
+import threading
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+from kroton import distributed
+from kroton.data import Batches, pad, prefetch
+from kroton.errors import ArgumentError, DataError, ShapeError
+
+NUMBERS = np.arange(23)
+WORDS = [[n + 1] * (n * 7 % 11 + 1) for n in range(50)]
+SOURCES = {
+    "array": lambda: NUMBERS,
+    "list": NUMBERS.tolist,
+    "range": lambda: range(23),
+    "set": lambda: set(range(23)),
+    "function": lambda: lambda: iter(range(23)),
+}
+
+
+def lists(batches):
+    return [batch.tolist() for batch in batches]
+
+
+def flat(batches):
+    return [item for batch in lists(batches) for item in batch]
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_each_epoch_has_every_example_once_in_an_order_of_its_own(kind):
+    batches, twin, other = (Batches(SOURCES[kind](), 5, shuffle=True, seed=s) for s in (1, 1, 2))
+    first, second = flat(batches), flat(batches)
+    assert sorted(first) == sorted(second) == NUMBERS.tolist()
+    assert [flat(twin), flat(twin)] == [first, second]
+    assert first != second and first != flat(other)
+    assert (batches.epoch, batches.position) == (2, 0)
+
+
+def test_the_order_is_fixed_for_ever_since_checkpoints_hold_only_a_position():
+    assert flat(Batches(range(8), 3, shuffle=True, seed=5)) == [1, 4, 2, 3, 7, 5, 6, 0]
+
+
+@pytest.mark.parametrize("count, drop_last, sizes", [(7, 0, [3, 3, 1]), (7, 1, [3, 3]), (0, 0, [])])
+def test_sizes(count, drop_last, sizes):
+    batches = Batches(np.zeros((count, 2)), 3, drop_last=drop_last)
+    assert [len(batch) for batch in batches] == sizes and len(batches) == len(sizes)
+
+
+def test_columns_stay_in_step_and_keep_their_nesting():
+    pair = namedtuple("pair", "x y")
+    columns = {"both": pair(NUMBERS, (2 * NUMBERS).tolist()), "text": list(map(str, NUMBERS))}
+    for batch in Batches(columns, 4, shuffle=True):
+        assert (2 * batch["both"].x == batch["both"].y).all()
+        assert batch["text"].tolist() == list(map(str, batch["both"].x))
+
+
+def test_python_floats_become_float32_and_arrays_keep_their_dtypes():
+    examples = [(0.5, [1.0, 2.0], 3, np.float64(1), np.zeros(2, "uint8"), [np.zeros(2)])] * 2
+    (batch,) = Batches(examples, 2)
+    assert [x.dtype for x in batch] == ["f4", "f4", "i8", "f8", "u1", "f8"]
+
+
+def test_a_memory_map_gives_plain_arrays(tmp_path):
+    rows = np.arange(40, dtype="float32").reshape(10, 4)
+    np.save(tmp_path / "rows.npy", rows)
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    for x, places in Batches((mapped, np.arange(10)), 3, shuffle=True):
+        assert type(x) is np.ndarray and (x == rows[places]).all()
+
+
+def test_only_the_rows_of_a_batch_are_read():
+    class Squares:
+        def __init__(self):
+            self.read = []
+
+        def __len__(self):
+            return 1000
+
+        def __getitem__(self, row):
+            self.read.append(row)
+            return row, row * row
+
+    source = Squares()
+    rows, squares = next(iter(Batches(source, 4, shuffle=True)))
+    assert source.read == rows.tolist() and (squares == rows**2).all()
+
+
+def test_a_pandas_column_is_read_by_position():
+    series = pytest.importorskip("pandas").Series([5, 6, 7], index=[2, 1, 0])
+    assert lists(Batches(series, 3)) == [[5, 6, 7]]
+
+
+def test_pad():
+    assert pad([np.ones((1, 2)), np.ones((2, 1)), []], 7).tolist() == [
+        [[1, 1], [7, 7]],
+        [[1, 7], [1, 7]],
+        [[7, 7], [7, 7]],
+    ]
+    assert pad([[], [1]]).dtype == "int64" and pad([[], []]).shape == (2, 0)
+
+
+def test_each_field_has_its_own_padding():
+    examples = [([1, 2], [3], 0), ([4], [5, 6], 1)]
+    for source in examples, tuple(map(list, zip(*examples, strict=True))), iter(examples):
+        (batch,) = Batches(source, 2, pad=(0, -1, None))
+        assert lists(batch) == [[[1, 2], [4, 0]], [[3, -1], [5, 6]], [0, 1]]
+
+
+@pytest.mark.parametrize("source", [WORDS, lambda: iter(WORDS)], ids=["table", "stream"])
+def test_buckets_need_less_padding_and_lose_nothing(source):
+    plain = list(Batches(source, 5, shuffle=True, pad=0))
+    bucketed = list(Batches(source, 5, shuffle=True, pad=0, bucket_by=len))
+    assert sorted([n for n in row if n] for row in flat(bucketed)) == WORDS
+    assert sum((x == 0).sum() for x in bucketed) < sum((x == 0).sum() for x in plain) / 4
+    widths = [x.shape[1] for x in bucketed]
+    assert widths != sorted(widths)
+
+
+def test_dropping_the_last_bucket_does_not_always_drop_the_longest():
+    batches = Batches([[1], [1, 1], [1, 1, 1]], 2, shuffle=True, pad=0, bucket_by=len, drop_last=1)
+    assert 3 in {batch.shape[1] for _ in range(10) for batch in batches}
+
+
+@pytest.mark.parametrize("ahead", [0, 3])
+@pytest.mark.parametrize("taken", [0, 2, 5, 7])
+@pytest.mark.parametrize("kind", SOURCES)
+def test_a_saved_position_gives_the_rest(kind, taken, ahead):
+    def made():
+        options = {"shuffle": True, "pool": 2, "prefetch": ahead}
+        return Batches(SOURCES[kind](), 5, transform=lambda x, rng: x + rng.random(), **options)
+
+    def next_ones(batches, count):
+        return lists(itertools.islice((x for _ in range(9) for x in batches), count))
+
+    expected, first, second = next_ones(made(), 12), made(), made()
+    before = next_ones(first, taken)
+    second.set_state(first.get_state())
+    assert before + next_ones(second, 12 - taken) == expected
+    assert before + next_ones(first, 12 - taken) == expected
+
+
+def test_a_position_in_another_order_is_refused():
+    with pytest.raises(DataError, match="had size=4, and now have 5"):
+        Batches(NUMBERS, 5).set_state(Batches(NUMBERS, 4).get_state())
+
+
+def test_an_endless_iterator_loses_nothing_between_loops():
+    batches = Batches(itertools.count(), 2, prefetch=3)
+    assert [next(iter(batches)).tolist() for _ in range(3)] == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_a_spent_iterator_is_an_error_and_not_an_empty_epoch():
+    batches = Batches(iter(range(3)), 2)
+    assert lists(batches) == [[0, 1], [2]]
+    with pytest.raises(ArgumentError, match="only once"):
+        list(batches)
+
+
+@pytest.mark.parametrize("ahead", [0, 2])
+def test_an_error_comes_in_its_place_and_does_not_end_the_epoch(ahead):
+    batches = Batches([1, 0], 1, transform=lambda x, rng: 1 // int(x[0]), prefetch=ahead)
+    assert next(iter(batches)) == 1
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            list(batches)
+
+
+def test_prefetching_runs_just_so_far_ahead_and_ends_when_dropped():
+    made, threads, third = [], [], threading.Event()
+
+    def note(batch, rng):
+        made.append(batch)
+        threads.append(threading.current_thread())
+        if len(made) == 3:
+            third.set()
+
+    batches = Batches(NUMBERS, 1, transform=note, prefetch=2)
+    next(iter(batches))
+    assert third.wait(60)
+    del batches
+    gc.collect()
+    threads[0].join(60)
+    assert not threads[0].is_alive() and len(made) == 3
+
+
+@pytest.mark.parametrize("source, padding", [(NUMBERS, None), (WORDS[:23], 0)])
+def test_ranks_share_the_global_batch(source, padding, monkeypatch):
+    def made(rank, ranks, size=8, **options):
+        monkeypatch.setattr(distributed, "rank", lambda: rank)
+        monkeypatch.setattr(distributed, "size", lambda: ranks)
+        return lists(Batches(source, size, shuffle=True, pad=padding, **options))
+
+    whole, (*first, first_last), (*second, second_last) = made(0, 1), made(0, 2), made(1, 2)
+    assert [a + b for a, b in zip(first, second, strict=True)] == whole[:-1]
+    assert first_last == second_last == whole[-1]
+    assert made(1, 2, shard=False) == whole
+    with pytest.raises(ArgumentError, match="multiple of 3"):
+        made(0, 3)
+
+
+@pytest.mark.parametrize(
+    "mistake, error, message",
+    [
+        (lambda: Batches(NUMBERS, 0), ArgumentError, "at least 1"),
+        (lambda: Batches(NUMBERS, 2.5), ArgumentError, "whole number"),
+        (lambda: Batches(NUMBERS, 2, seed=None), ArgumentError, "seed"),
+        (lambda: Batches(5, 2), ArgumentError, "from a int"),
+        (lambda: Batches("data.npy", 2), ArgumentError, "not a str"),
+        (lambda: Batches((NUMBERS, NUMBERS[1:]), 2), ShapeError, r"\[22, 23\]"),
+        (lambda: Batches([NUMBERS], None, shuffle=True), ArgumentError, "need the size"),
+        (lambda: len(Batches(iter([]), 2)), ArgumentError, "no length"),
+        (lambda: list(Batches({"w": WORDS}, 2)), ShapeError, r"\['w'\] differ in shape.*`pad`"),
+        (lambda: list(Batches([(1, 2), (1,)], 2)), ArgumentError, "fields"),
+        (lambda: list(Batches([(1, 2)], 2, pad=(0,))), ArgumentError, "pad has the fields"),
+        (lambda: pad([np.uint8([1]), np.uint8([1, 2])], -1), ArgumentError, "cannot hold"),
+        (lambda: pad([[1], [[1]]]), ShapeError, "ranks"),
+        (lambda: prefetch([], 0), ArgumentError, "at least 1"),
+    ],
+)
+def test_mistakes(mistake, error, message):
+    with pytest.raises(error, match=message):
+        mistake()
