@@ -130,6 +130,12 @@ class OpFromGraph(Op):
             )
         return [*([bool(link) for link in row] for row in given), *pattern[len(given) :]]
 
+    @property
+    def has_own_derivatives(self) -> bool:
+        """Whether they may differ from those of the graph that it holds."""
+        rules = [*_spread(self._reverse, 1), *_spread(self._forward, 1)]
+        return not all(map(_is_default, rules)) or self._pattern != self._connections(None)
+
     def __str__(self) -> str:
         return self.name or "OpFromGraph"
 

@@ -1,20 +1,64 @@
-"""Whole matrices of derivatives, one row to each step of a loop."""
+"""Whole matrices of derivatives, a batch of rows to each step of a loop."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from kroton.autodiff.reverse import Lop, grad
+from kroton.autodiff.routes import route
+from kroton.control.batching.graphs import batch_within
+from kroton.control.batching.operands import Operand
+from kroton.control.replay import is_tensor
+from kroton.control.scan_op import Scan
 from kroton.control.tracing import Trace, conditional_nodes
+from kroton.errors import UnsupportedError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
 from kroton.graph.trees import flatten, map_leaves
-from kroton.graph.variable import Variable, recording_nodes
+from kroton.graph.variable import Apply, Variable, recording_nodes
 from kroton.ops.broadcast import filled_like
 from kroton.ops.cloning import require_variables
-from kroton.ops.functions import equal, where
+from kroton.ops.functions import equal, minimum, where
+from kroton.ops.lowering import Map
+from kroton.ops.slicing import spans
 from kroton.ops.views import Iota, Reshape, with_pattern
-from kroton.tensor.arguments import extents, product
+from kroton.tensor.arguments import Extent, extent, extents, larger, product, smaller
+
+_MOST_ROWS = 32
+_MOST_ELEMENTS = 2**22  # In the cotangents of a batch of rows, unless one row has more.
+
+
+def _rows_at_once(y: Variable, wrt: list[Variable], lazy: set[Apply]) -> Extent:
+    """Fewer, the larger the values are for which a backward pass from `y` keeps cotangents."""
+    values, total = [y, *wrt], 0
+    for node, links in route(wrt, [y], stable=False):
+        if node in lazy or isinstance(node.op, Map):
+            continue  # The former must not run for its size, and the latter is fused.
+        linked = [x for x, row in zip(node.inputs, links, strict=True) if any(row)]
+        values += [x for x in [*linked, *node.outputs] if x.owner not in lazy]
+        if isinstance(node.op, Scan):
+            _, inits, xs, _ = node.op.split_inputs(node.inputs)
+            steps = extent(xs[0], 0) if xs else 1
+            total += steps * sum(product(extents(x)) for x in inits if is_tensor(x))
+    total += sum(product(extents(x)) for x in dict.fromkeys(values) if is_tensor(x))
+    return larger(smaller(_MOST_ELEMENTS // larger(total, 1), _MOST_ROWS), 1)
+
+
+def _in_batches(one: Trace, rows: list[Variable], count: Extent, most: Extent) -> list[Variable]:
+    """The stacks of `rows` for each position that `one` visits, at most `most` at a time."""
+    (position,) = one.rows
+    steps = (count + most - 1) // most
+    width = (count - 1) // larger(steps, 1) + 1
+    positions = Reshape(exact=True)(minimum(Iota()(steps * width), count - 1), steps, width)
+    trace = Trace()
+    trace.built = one.built
+    some = trace.row(with_pattern(positions, (False, False)))
+    with recording_nodes(trace.built):
+        batches = batch_within(rows, {position: Operand(some, True)}, extent(some, 0))
+        ys = [x.stretched(extent(some, 0)) for x in batches]
+    stacks = trace.close(steps, [], ys).stacks
+    flat = [Reshape(exact=True)(x, steps * width, *extents(x)[2:]) for x in stacks]
+    return [spans(x, {0: (0, count)}) for x in flat]
 
 
 @native
@@ -24,7 +68,8 @@ def jacobian(
     """The derivative of each element of `y` for each variable in `wrt`, with the nesting of `wrt`.
 
     That for `x` has the shape `(*y.shape, *x.shape)`. It costs one backward pass for each element
-    of `y`, so prefer `Rop` or `Lop` if only a product is needed. The options are those of `grad`.
+    of `y`, which run in batches as under `vmap`, so prefer `Rop` or `Lop` if only a product is
+    needed. The options are those of `grad`.
 
     >>> x = kt.vector("x")
     >>> kt.jacobian(x * x[0], x).eval({x: [2, 3]})
@@ -39,13 +84,18 @@ def jacobian(
     count = product(sizes)
     positions = Iota()(count)
     trace = Trace()
-    trace.built.update(conditional_nodes([y]))
+    lazy, leaves = conditional_nodes([y]), flatten(wrt)[0]
+    trace.built.update(lazy)
     with recording_nodes(trace.built):
         # Through `where`, an infinite slope of one element stays out of the other rows.
         picked = where(equal(Reshape()(positions, *sizes), trace.row(positions)), y, 0)
         rows, structure = flatten(Lop(picked, wrt, filled_like(picked, 1), **options))
+    try:
+        stacks = _in_batches(trace, rows, count, _rows_at_once(y, leaves, lazy))
+    except UnsupportedError:  # The backward pass has no batched form.
+        stacks = trace.close(count, [], rows).stacks
     results = []
-    for stack, x in zip(trace.close(count, [], rows).stacks, flatten(wrt)[0], strict=True):
+    for stack, x in zip(stacks, leaves, strict=True):
         whole = Reshape()(stack, *sizes, *extents(x))
         results.append(with_pattern(whole, (*y.broadcastable, *x.broadcastable)))
     return structure.rebuild(results)

@@ -102,7 +102,7 @@ def _common_length(xs: _Tree, length: Any) -> tuple[Variable, list[Variable]]:
     return n, sequences
 
 
-def _close_with_draws(
+def close_with_draws(
     trace: Trace, n: Variable, nexts: list[Any], ys: list[Variable], stop: Any, reverse: bool
 ) -> Loop:
     """Close a loop, in which each random state that the step made advances at every step."""
@@ -171,7 +171,7 @@ def scan(
     if until is not None:
         stop = as_condition(trace.call(until, state.holding(list(map(_as_variable, nexts)))))
     ys = [as_tensor(y) for y in outputs.leaves]
-    loop = _close_with_draws(trace, n, nexts, ys, stop, reverse and not flipped)
+    loop = close_with_draws(trace, n, nexts, ys, stop, reverse and not flipped)
     stacks = [flip(stack, [0]) for stack in loop.stacks] if flipped else loop.stacks
     return state.holding(loop.finals), outputs.holding(stacks)
 

@@ -38,7 +38,7 @@ class _NodeMaker:
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
         node = self.make_node(*inputs, **options)  # type: ignore[attr-defined]
         if config.test_values != "off":
-            _compute_test_values(node)
+            compute_test_values(node)
         outputs = list(node.outputs)
         if self.default_output is not None:
             outputs = [outputs[self.default_output]]
@@ -171,7 +171,7 @@ def get_test_value(x: Variable) -> Any:
     return x.type.filter(x.tag.test_value)
 
 
-def _compute_test_values(node: Apply) -> None:
+def compute_test_values(node: Apply) -> None:
     values = []
     for x in node.inputs:
         try:

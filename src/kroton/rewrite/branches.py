@@ -1,72 +1,13 @@
-"""Find the side of a condition that owns each variable: the only one that needs it."""
+"""Drop the choices that a branch around them has already made."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-
+from kroton.control.owners import decided, find_owners, is_lazy
 from kroton.graph.traversal import ancestors
-from kroton.graph.variable import Apply, Variable
-from kroton.kernel.expr import NATIVE_DTYPES
+from kroton.graph.variable import Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import copy_node
 from kroton.ops.views import with_pattern
-
-
-@dataclass(eq=False)
-class Branch:
-    """One side of a condition, within another branch or at the top."""
-
-    parent: Branch | None
-    condition: Variable
-    side: bool
-    depth: int
-
-
-def is_lazy(node: Apply) -> bool:
-    return isinstance(node.op, IfElse) and node.outputs[0].dtype in NATIVE_DTYPES
-
-
-def _common(a: Branch | None, b: Branch | None) -> Branch | None:
-    while a is not b and a and b:
-        a, b = (a.parent, b) if a.depth > b.depth else (a, b.parent)
-    return a if a is b else None
-
-
-def _decided(branch: Branch | None, condition: Variable) -> bool | None:
-    while branch is not None and branch.condition is not condition:
-        branch = branch.parent
-    return None if branch is None else branch.side
-
-
-def find_owners(
-    order: Sequence[Variable],
-    results: Iterable[Variable],
-    needs: Callable[[Variable], Sequence[Variable]],
-) -> dict[Apply, Branch | None]:
-    """For each node, the innermost branch that holds all its uses. `order` is topological.
-
-    What is needed only by a side that can never be taken is left out.
-    """
-    nodes = list(dict.fromkeys(x.owner for x in order if x.owner))
-    owners: dict[Apply, Branch | None] = {x.owner: None for x in results if x.owner}
-    branches: dict[tuple[Branch | None, Variable, bool], Branch] = {}
-    for node in filter(owners.__contains__, reversed(nodes)):
-        owner = owners[node]
-        uses = [(x, owner) for x in needs(node.outputs[0])]
-        if is_lazy(node):
-            then, otherwise, condition = node.inputs
-            uses, known = [(condition, owner)], _decided(owner, condition)
-            for x, side in ((then, True), (otherwise, False)):
-                fresh = Branch(owner, condition, side, owner.depth + 1 if owner else 1)
-                if known is None:
-                    uses.append((x, branches.setdefault((owner, condition, side), fresh)))
-                elif known == side:
-                    uses.append((x, owner))
-        for x, branch in uses:
-            if x.owner:
-                owners[x.owner] = _common(owners.get(x.owner, branch), branch)
-    return owners
 
 
 def without_decided_choices(results: list[Variable]) -> list[Variable]:
@@ -84,7 +25,7 @@ def without_decided_choices(results: list[Variable]) -> list[Variable]:
         if node is None or node not in owners or x in copies:
             continue
         inputs = [copies.get(operand, operand) for operand in node.inputs]
-        known = _decided(owners[node], node.inputs[2]) if is_lazy(node) else None
+        known = decided(owners[node], node.inputs[2]) if is_lazy(node) else None
         if known is not None:
             copies[x] = with_pattern(inputs[not known], x.broadcastable)
         elif inputs != node.inputs:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kroton.control.owners import Branch, find_owners, is_lazy
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in
 from kroton.graph.frozen import Binding, Check
@@ -22,7 +23,6 @@ from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
 from kroton.ops.promotion import Cast
 from kroton.ops.reduce import Product
 from kroton.ops.views import Dim, dims
-from kroton.rewrite.branches import Branch, find_owners, is_lazy
 from kroton.rewrite.opening import Begin, Carried, End
 
 _LONGEST_SHAPE = 64

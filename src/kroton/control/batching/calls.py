@@ -1,0 +1,119 @@
+"""Batches of operations that wrap a graph, and may have derivatives of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kroton.autodiff.absent import Derivative, is_discrete
+from kroton.autodiff.forward import Tangents, own_jvp, push_forward
+from kroton.autodiff.routes import Hop, connections, node_vjp, own_vjp
+from kroton.config import config
+from kroton.control.batching.graphs import (
+    Batcher,
+    Given,
+    as_operand,
+    batch_within,
+    example_of,
+    loop,
+    root_for,
+    size_among,
+    without_rule,
+)
+from kroton.control.batching.operands import NeedsLoop, Operand
+from kroton.control.call import OpFromGraph
+from kroton.control.replay import is_tensor, row_like
+from kroton.control.tracing import placeholder_like
+from kroton.graph.dialect import building_in
+from kroton.graph.op import Op, Primitive
+from kroton.graph.variable import Apply, Variable
+from kroton.ops.broadcast import Sum
+from kroton.ops.cloning import Cloner
+
+
+class Mapped(OpFromGraph):
+    """A batch of the node `example`, whose derivatives are batches of that node's own.
+
+    `values` compute the node's results from its operands, by simpler operations.
+    """
+
+    def __init__(self, example: Apply, values: Sequence[Variable], mapped: Sequence[bool]) -> None:
+        self.example, self.mapped = example, list(mapped)
+        roots = list(map(root_for, example.inputs, mapped))
+        size = size_among(roots)
+        results = batch_within(values, dict(zip(example.inputs, roots, strict=True)), size)
+        # Even a value that the examples share has a cotangent for each.
+        outputs = [
+            x.stretched(size) if is_tensor(y) and not is_discrete(y) else x.value
+            for x, y in zip(results, values, strict=True)
+        ]
+        inputs, pattern = [x.value for x in roots], connections(example)
+        super().__init__(inputs, outputs, connection_pattern=pattern, name=f"vmap({example.op})")
+
+    @property
+    def has_own_derivatives(self) -> bool:
+        return True
+
+    def of_all(self, node: Apply, terms: Sequence[Derivative], seeds: Given) -> list[Derivative]:
+        """Derivatives of the example, as those of the whole batch at `node`."""
+        operands = list(map(Operand, node.inputs, self.mapped))
+        given = {**dict(zip(self.example.inputs, operands, strict=True)), **seeds}
+        real, size = [x for x in terms if isinstance(x, Variable)], size_among(operands)
+        with building_in("native"):
+            try:
+                results = batch_within(real, given, size)
+            except NeedsLoop:
+                results = loop(real, given, size)
+            found = iter([x.stretched(size) for x in results])
+        return [next(found) if isinstance(x, Variable) else x for x in terms]
+
+
+@own_vjp.register(Mapped)
+def _mapped_vjp(op: Mapped, hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
+    rows = {g: row_like(g) for g in cotangents if isinstance(g, Variable)}
+    with config.change(test_values="off"):
+        terms = node_vjp(Hop(op.example, hop.links), [rows.get(g, g) for g in cotangents])  # type: ignore[arg-type]
+    terms = op.of_all(hop.node, terms, {row: Operand(g, True) for g, row in rows.items()})
+    return [
+        Sum((0,))(term) if isinstance(term, Variable) and not mapped else term
+        for term, mapped in zip(terms, op.mapped, strict=True)
+    ]
+
+
+@own_jvp.register(Mapped)
+def _mapped_jvp(op: Mapped, hop: Hop, tangents: Tangents) -> list[Derivative]:
+    sources, seeds = {}, {}
+    for x, tangent, mapped in zip(op.example.inputs, tangents, op.mapped, strict=True):
+        if tangent is not None:
+            sources[x] = row_like(tangent) if mapped else placeholder_like(tangent)
+            seeds[sources[x]] = Operand(tangent, mapped)
+    with config.change(test_values="off"):
+        terms = push_forward(sources, op.example.outputs)
+    return op.of_all(hop.node, terms, seeds)
+
+
+def _mapped(example: Apply, values: Sequence[Variable], operands: list[Operand]) -> list[Operand]:
+    op = Mapped(example, values, [x.mapped for x in operands])
+    results = op(*(x.value for x in operands), return_list=True)
+    return list(map(as_operand, results, example.outputs))
+
+
+@without_rule.register
+def _call(op: OpFromGraph, batcher: Batcher, node: Apply, operands: list[Operand]) -> list[Operand]:
+    if not op.has_own_derivatives:
+        given = dict(zip(op.inner_inputs, operands, strict=True))
+        return batch_within(op.inner_outputs, given, batcher.size)
+    example, cloner = example_of(node), Cloner()
+    for inner, x in zip(op.inner_inputs, example.inputs, strict=True):
+        cloner.replace(inner, x)
+    return _mapped(example, cloner.copy(op.inner_outputs), operands)
+
+
+@without_rule.register
+def _expanded(
+    op: Primitive, batcher: Batcher, node: Apply, operands: list[Operand]
+) -> list[Operand]:
+    example = example_of(node)
+    value = op.expand(*example.inputs)
+    if value is None:
+        return without_rule.dispatch(Op)(op, batcher, node, operands)
+    return _mapped(example, [value], operands)
