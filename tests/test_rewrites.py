@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -49,7 +50,21 @@ def one_in_each_row(x, y):
     return kt.inc_subtensor(kt.zeros_like(x)[kt.arange(x.shape[0]), COLUMNS], y[0])
 
 
+def two_products(combine, x, y, *, left):
+    shared, first, second = kt.sign(y), kt.sign(x), kt.sign(x[::-1])
+    products = [shared @ z if left else z @ shared for z in (first, second)]
+    return combine(*products)
+
+
 REWRITES = [
+    *(
+        Rewrite(rule, partial(two_products, combine, left=left), keeps_signs=False)
+        for rule, combine in [
+            ("add_before_multiplying", kt.add),
+            ("subtract_before_multiplying", kt.subtract),
+        ]
+        for left in (False, True)
+    ),
     Rewrite("drop_identity", lambda x, y: x * 1, "multiply"),
     Rewrite("drop_identity", lambda x, y: kt.ones_like(y) * x, "multiply"),
     Rewrite("drop_identity", lambda x, y: x / 1, "divide"),
@@ -187,6 +202,17 @@ def test_equal_work_is_merged():
     f = kt.function([x], [kt.tanh(x * 2.5) + 3, kt.tanh(x * 2.5) - 3])
     assert sorted(operations(f)) == ["add", "multiply", "subtract", "tanh"]
     assert_same(f([0.0]), [np.float32([3]), np.float32([-3])])
+
+
+@pytest.mark.parametrize("wanted_alone", [False, True])
+def test_convolutions_with_one_operand_merge_unless_one_is_wanted_alone(wanted_alone):
+    arrays = randn(2, 3, 7, 7), randn(4, 3, 3, 3), randn(4, 3, 3, 3) + 1
+    inputs = x, v, w = [kt.placeholder(dtype="float64", shape=a.shape) for a in arrays]
+    first = kt.conv(x, v)
+    outputs = [first + kt.conv(x, w), *([first] if wanted_alone else [])]
+    f = kt.function(inputs, outputs)
+    assert operations(f).count("Conv") == 1 + wanted_alone
+    assert_same(f(*arrays), kt.function(inputs, outputs, backend="reference")(*arrays), 1e-12)
 
 
 def test_constants_are_folded():

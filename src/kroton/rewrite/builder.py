@@ -43,6 +43,7 @@ class Builder:
         self.enclosing: dict[Size, Size] = {}  # The guard around each other one.
         self.scopes: dict[Variable, Scope] = {}
         self.symbol_loops: dict[Atom, Loop | None] = {}
+        self.read_again: set[Variable] = set()  # By more than one of the user's operations.
         self.loops = Loops(self, rules is not None)
 
     def scope(self, x: Variable) -> Scope:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,8 +42,9 @@ class _Freezer:
         for symbol, (x, axis) in sizing.bindings.items():
             self._bound_to[x].append((symbol, axis))
 
-    def run(self) -> None:
+    def run(self, results: Sequence[Variable]) -> None:
         builder = self.builder
+        readers = Counter([*results, *(y for x in self.sizing.variables for y in x.operands)])
         with builder.active():
             for x in self.sizing.variables:
                 node = x.owner
@@ -56,6 +57,8 @@ class _Freezer:
                     builder.origin = node.origin
                     for old, new in zip(node.outputs, self._copy(node), strict=True):
                         self._keep(old, new)
+                        if readers[old] > 1:
+                            builder.read_again.add(new)
 
     def _keep(self, old: Variable, new: Variable) -> None:
         guard = guard_for(old, self.faults) if self.faults else None
@@ -143,7 +146,7 @@ def freeze(
         results = stabilize(results) if rewrite else results
         sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
     freezer = _Freezer(sizing, rewrite, faults)
-    freezer.run()
+    freezer.run(results)
     copies, roots, count = freezer.copies, freezer.roots, len(computation.outputs)
     graph = FrozenGraph(
         inputs=[roots[x] for x in computation.inputs],

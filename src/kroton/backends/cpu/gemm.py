@@ -238,18 +238,15 @@ class _Gemm:
             self._store_ragged(place, top, (o.rows - top).minimum(height), count)
 
     def _store_ragged(self, place: _Block, top: Value, height: Value, count: int) -> None:
-        e, lanes = self.e, self.lanes
-        active = e.first_lanes(place.width - (count - 1) * lanes, lanes)
-        with e.loop(0, height) as i:
-            target = place.c + (self.o.c_rows + (top + i)).load()
-            for v in range(count):
-                mask = active if v == count - 1 else None
-                at, value = (
-                    target + v * lanes,
-                    (self.spilled + (i * self.panel + v * lanes)).load(lanes),
-                )
-                old = at.load(lanes, place.adds if mask is None else mask & place.adds)
-                at.store(old + value, mask)
+        """In pieces of halving widths, since many processors store masked lanes slowly."""
+        e, piece = self.e, 1 << (count * self.lanes).bit_length() - 1
+        while piece:
+            j = place.width & -2 * piece
+            with e.when((place.width & piece).differs(0)), e.loop(0, height) as i:
+                at = place.c + ((self.o.c_rows + (top + i)).load() + j)
+                value = (self.spilled + (i * self.panel + j)).load(piece)
+                at.store(at.load(piece, place.adds) + value)
+            piece //= 2
 
 
 class _Block(NamedTuple):

@@ -41,12 +41,19 @@ class RunNode:
         values = [_read_only(value) for value in _operand_values(self.operands, given)]
         arrays = [value for value in values if isinstance(value, np.ndarray)]
         results = run_node(self.node, values)
-        for position, result in enumerate(results):
-            if isinstance(result, np.ndarray):  # A view of a shared variable would change with it.
-                borrowed = any(np.may_share_memory(result, operand) for operand in arrays)
-                results[position] = np.require(
-                    result.copy() if borrowed else result, None, ["C", "A", "E"]
-                )
+        # A view of a shared variable would change with it. Many results may be views of one array.
+        owners = [getattr(result, "base", None) for result in results]
+        owners = [
+            o if isinstance(o, np.ndarray) else r for o, r in zip(owners, results, strict=True)
+        ]
+        borrowed = {
+            key: any(np.may_share_memory(owner, operand) for operand in arrays)
+            for key, owner in {id(o): o for o in owners if isinstance(o, np.ndarray)}.items()
+        }
+        for position, (result, owner) in enumerate(zip(results, owners, strict=True)):
+            if isinstance(result, np.ndarray):
+                own = result.copy() if borrowed[id(owner)] else result
+                results[position] = np.require(own, None, ["C", "A", "E"])
         return results
 
 

@@ -30,7 +30,7 @@ from kroton.plan.steps import Split, View
 
 # Costs count multiply-adds of the direct method.
 _WORTHWHILE = 1.1  # Of the direct cost, which leaves out packing.
-_FEWEST_CHANNELS = 16
+_FEWEST_CHANNELS = 8
 _SETTING_UP = 500_000
 _PER_CHANNEL = 5  # To transform one channel of one point of a patch.
 _PER_WEIGHT = 30  # To transform one point of a filter.
@@ -102,14 +102,14 @@ def choose_toom(nests: Nests, op: Conv, g: Geometry) -> Toom | None:
     batch, channels, filters = map(nests.estimate, (g.batch, g.channels, g.filters))
     height, width = map(nests.estimate, _extents(op, g))
     phased, taps = stride**2 * channels, -(-side // stride)
-    if min(phased, filters) < _FEWEST_CHANNELS:
+    if min(phased, filters) < _FEWEST_CHANNELS and op.role != "images":
         return None
-    depth = {"result": phased, "images": filters, "filters": 66}[op.role]
+    depth = {"result": phased, "images": filters, "filters": _FEWEST_PATCHES["filters"][1]}[op.role]
 
     def cost(toom: Toom) -> float:
         patches = batch * -(-height // toom.outputs) * -(-width // toom.outputs)
-        moved = stride * max(stride * channels, SLACK) + max(filters, SLACK)
-        products = phased * filters * (1 + 8 / max(depth, 1))
+        moved = stride * max(stride * channels, _FEWEST_CHANNELS) + max(filters, SLACK)
+        products = max(phased, _FEWEST_CHANNELS) * filters * (1 + 8 / max(depth, 1))
         products *= 1 + _FETCHING * (toom.inputs**2 * phased * filters > _RESIDENT_BYTES)
         weights = _PER_WEIGHT * phased * filters
         return _SETTING_UP + toom.inputs**2 * (
@@ -118,6 +118,8 @@ def choose_toom(nests: Nests, op: Conv, g: Geometry) -> Toom | None:
 
     best = min((Toom(inputs, taps) for inputs in POINTS if inputs > taps), key=cost, default=None)
     direct = batch * nests.estimate(sz.product(g.result)) * channels * filters * side**2
+    if op.role == "images":  # Its columns are a row of taps, and few would leave lanes idle.
+        direct += direct * _FEWEST_CHANNELS // max(channels, 1)
     return best if best and cost(best) < _WORTHWHILE * max(direct, 1) else None
 
 

@@ -1,0 +1,38 @@
+"""Rules that make one product of two that share an operand.
+
+An infinity in the shared operand may then give an infinity where the two products gave NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from kroton.graph.op import active_builder
+from kroton.graph.patterns import Rules, X, Y
+from kroton.graph.variable import Variable
+from kroton.ops.contraction import Contraction
+from kroton.ops.functions import add, subtract
+
+rules = Rules()
+
+
+def _merged(x: Variable, y: Variable, combine: Callable[..., Variable]) -> Variable | None:
+    op = x.producer
+    if not isinstance(op, Contraction) or op != y.producer or x.operands[2:] != y.operands[2:]:
+        return None
+    if x is y or not active_builder.get().read_again.isdisjoint((x, y)):
+        return None
+    (a, b, *sizes), (c, d, *_) = x.operands, y.operands
+    if a is c and b.sizes == d.sizes:
+        return op(a, combine(b, d), *sizes)
+    return op(combine(a, c), b, *sizes) if b is d and a.sizes == c.sizes else None
+
+
+@rules.on(X + Y)
+def add_before_multiplying(x: Variable, y: Variable) -> Variable | None:
+    return _merged(x, y, add)
+
+
+@rules.on(X - Y)
+def subtract_before_multiplying(x: Variable, y: Variable) -> Variable | None:
+    return _merged(x, y, subtract)
