@@ -44,7 +44,7 @@ def _applied(op: Primitive, tensors: list[Variable], operands: tuple[Operand, ..
 
 
 def _shifted(op: Any) -> Primitive:
-    if hasattr(op, "axis"):
+    if "axis" in op.__match_args__:
         return replace(op, axis=op.axis + 1)
     return replace(op, axes=tuple(axis + 1 for axis in op.axes))
 
