@@ -300,11 +300,10 @@ def test_the_viewer_keeps_names_as_text():
     assert source.count("->") == 6 and r'label="<b>\"\\N>"' in source
 
 
-def test_what_is_not_provided_says_so(monkeypatch):
+def test_what_is_not_provided_says_so():
     with pytest.raises(UnsupportedError, match="pretrained VGG16"):
         nn.models.imagenet.VGG16()
-    monkeypatch.delenv("OMPI_COMM_WORLD_SIZE", raising=False)
+
+
+def test_a_single_process_has_no_communicator():
     assert create_communicator() is None and single_or_rankzero()
-    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
-    with pytest.raises(UnsupportedError, match="MPI"):
-        create_communicator()

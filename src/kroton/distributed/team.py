@@ -66,6 +66,9 @@ class Team:
         """The sum of each array over the members, in new memory."""
         return [np.array(array) for array in arrays]
 
+    def average(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [np.divide(total, self.size, out=total) for total in self.add(arrays)]
+
     def join(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The rows of each array on all the members, in order of rank."""
         return [np.array(array) for array in arrays]

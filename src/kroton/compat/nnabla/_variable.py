@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kroton.errors import UnsupportedError
 from kroton.graph.traversal import postorder
 
 from ._errors import NNablaError, require
@@ -245,8 +244,9 @@ class Variable(Tensor):
         """Propagate `grad`, or if that is None this variable's own gradient, from stored values."""
         if self._parent is None:
             raise NNablaError("cannot run backward from a variable that has no parent")
-        if communicator_callbacks:
-            raise UnsupportedError("kroton has no communicators, so no communicator_callbacks")
+        given = communicator_callbacks or []
+        callbacks = [c for c in (given if isinstance(given, list) else [given]) if c is not None]
+        require(all(map(callable, callbacks)), "a callback is what all_reduce_callback returns")
         cells, seeds = self._parent._cells, self._parent._seeds()
         before = [cell.grad for cell in cells]
         try:
@@ -262,6 +262,8 @@ class Variable(Tensor):
         finally:
             for cell, array in zip(cells, before, strict=True):
                 cell.grad = array
+        for callback in callbacks:
+            callback()
 
 
 def variable_over(cell: Cell, parent: Function | None = None) -> Variable:

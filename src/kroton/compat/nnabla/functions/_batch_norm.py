@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import kroton as kt
+from kroton import distributed
 from kroton.errors import UnsupportedError
 
 from .._declare import Effects, require
@@ -56,6 +57,43 @@ def _batch_normalization(
     *,
     n_outputs: int,
 ) -> Effects:
+    options = axes, decay_rate, eps, batch_stat, n_outputs
+    return _normalized(kt.batch_norm, x, beta, gamma, mean, variance, *options)
+
+
+@declare("SyncBatchNormalization", name="sync_batch_normalization", inputs=5)
+def _sync_batch_normalization(
+    x: Tensor,
+    beta: Any = None,
+    gamma: Any = None,
+    mean: Any = None,
+    variance: Any = None,
+    comm: Any = None,
+    group: str = "world",
+    axes: Ints = (1,),
+    decay_rate: float = 0.9,
+    eps: float = 1e-05,
+    batch_stat: bool = True,
+    *,
+    n_outputs: int,
+) -> Effects:
+    options = axes, decay_rate, eps, batch_stat, n_outputs
+    return _normalized(distributed.batch_norm, x, beta, gamma, mean, variance, *options)
+
+
+def _normalized(
+    batch_norm: Callable[..., Any],
+    x: Tensor,
+    beta: Any,
+    gamma: Any,
+    mean: Any,
+    variance: Any,
+    axes: Ints,
+    decay_rate: float,
+    eps: float,
+    batch_stat: bool,
+    n_outputs: int,
+) -> Effects:
     over, shape = other_axes(x, axes), statistics_shape(shape_of(x), axes)
     require(mean is not None and variance is not None, "the mean and the variance are needed")
     for value in (beta, gamma, mean, variance):
@@ -65,7 +103,7 @@ def _batch_normalization(
     if not batch_stat:
         known = kt.squeeze(mean, over), kt.squeeze(variance, over)
         return Effects([kt.batch_norm_inference(x, *known, gain, shift, over, eps)], {})
-    found = kt.batch_norm(x, gain, shift, over, eps)
+    found = batch_norm(x, gain, shift, over, eps)
     moments = [kt.expand_dims(value, over) for value in (found.mean, found.variance)]
     updates = {
         running: decay_rate * running + (1 - decay_rate) * kt.expand_dims(value, over)
@@ -221,11 +259,17 @@ def sync_batch_normalization(
     output_stat: bool = False,
     n_outputs: Any = None,
 ) -> Any:
-    """`batch_normalization` over the processes of `comm`, of which there must be only one."""
-    if batch_stat and comm is not None and comm.size > 1:
-        raise UnsupportedError("batch statistics cannot be shared between processes; run just one")
-    options = axes, decay_rate, eps, batch_stat, output_stat
-    return batch_normalization(x, beta, gamma, mean, variance, *options)
+    """`batch_normalization` of the batches of all the processes together."""
+    members = 1 if comm is None or not batch_stat else len(comm.find_group(group))
+    require(members, f"there is no group called {group!r}")
+    if members == 1:
+        options = axes, decay_rate, eps, batch_stat, output_stat
+        return batch_normalization(x, beta, gamma, mean, variance, *options)
+    if members != comm.size:
+        raise UnsupportedError('batch statistics are shared by all processes; use group="world"')
+    running = _completed(x, beta, gamma, mean, variance, axes, True)
+    shared = comm, group, listed(axes), decay_rate, eps, True
+    return _sync_batch_normalization(x, beta, gamma, *running, *shared, 3 if output_stat else 1)
 
 
 def tensor_normalization(

@@ -1,35 +1,34 @@
 """The communicator of a program that may or may not have been started by MPI."""
 
-import os
-from typing import Any
+from kroton.errors import KrotonError
 
-from kroton.errors import UnsupportedError
-
-from ..communicators import MultiProcessCommunicator
+from ..communicators import Communicator
 from ..logger import logger
 
 __all__ = ["create_communicator", "current_communicator", "single_or_rankzero"]
 
+_current: Communicator | None = None
 
-def current_communicator() -> Any:
-    """None, which stands for a single process."""
-    return None
+
+def current_communicator() -> Communicator | None:
+    """The last that `create_communicator` gave."""
+    return _current
 
 
 def create_communicator(
     ignore_error: bool = False, extension_module: str = "cudnn", type_config: str = "float"
-) -> Any:
-    """None in a single process, and an error under `mpirun`."""
-    if os.environ.get("OMPI_COMM_WORLD_SIZE", "1") != "1":
-        try:
-            return MultiProcessCommunicator()
-        except UnsupportedError as error:
-            if not ignore_error:
-                raise
-            logger.warning("%s", error)
-    return None
+) -> Communicator | None:
+    """None in a single process."""
+    global _current
+    try:
+        communicator = Communicator()
+        _current = communicator if communicator.size > 1 else None
+    except KrotonError as error:
+        if not ignore_error:
+            raise
+        logger.warning("%s", error)
+    return _current
 
 
 def single_or_rankzero() -> bool:
-    communicator = current_communicator()
-    return communicator is None or communicator.rank == 0
+    return _current is None or _current.rank == 0
