@@ -31,10 +31,17 @@ USE_REPLACE: int
 USE_OVERWRITE: int
 
 def limit_memory(largest_block: int, /) -> None: ...
+def holding(
+    storages: tuple[Storage, ...], uses: bytes, function: _Function[[Any], Any], argument: Any, /
+) -> Any: ...
 
 class Storage:
-    value: Any
+    value: Any  # Reading it brings the contents back from a device.
+    mirror: Any  # Its memory on a device, or None.
+    resident: Any  # The mirror, if that holds the contents.
     def __init__(self, value: Any, /) -> None: ...
+    def put(self, value: Any, /) -> None: ...
+    def put_mirror(self, mirror: Any, /) -> None: ...
 
 class Program:
     def __init__(

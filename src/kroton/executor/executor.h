@@ -57,8 +57,9 @@ enum { USE_READ, USE_REPLACE, USE_OVERWRITE };
 
 typedef struct {
     PyObject_HEAD
-    PyObject *value;
-    int wanted; /* Scratch for the search for conflicts. */
+    PyObject *value;  /* NULL while the mirror holds the contents. */
+    PyObject *mirror; /* Memory on a device, or NULL. It is kept when stale, for its address. */
+    int wanted;       /* Scratch for the search for conflicts. */
 } Storage;
 
 /* The storages that a running call holds. */
@@ -116,7 +117,9 @@ bool array_is_private(PyObject *array);
 int hold_acquire(Hold *hold);
 void hold_release(Hold *hold);
 void holds_after_fork(void);
+int storage_recall(Storage *storage);
 int storage_make_private(Storage *storage);
+PyObject *holding(PyObject *module, PyObject *args);
 
 /* program.c. A stale plan gives None, and has changed nothing. */
 PyObject *program_run(Program *program, PyObject *values, bool converted);

@@ -20,7 +20,11 @@ static PyObject *limit_memory(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef functions[] = {{"limit_memory", limit_memory, METH_VARARGS, NULL}, {NULL}};
+static PyMethodDef functions[] = {
+    {"limit_memory", limit_memory, METH_VARARGS, NULL},
+    {"holding", holding, METH_VARARGS, NULL},
+    {NULL},
+};
 static struct PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, "kroton._executor", "Runs compiled plans.", -1, functions,
 };

@@ -180,6 +180,7 @@ static PyObject *interpret(Program *program, Frame *frame) {
         case OP_FETCH: {
             Storage *storage = program->storages[w[1]];
             bool overwritten = PyBytes_AsString(program->uses)[w[1]] == USE_OVERWRITE;
+            if (!storage->value && storage_recall(storage)) return NULL;
             if (overwritten && storage_make_private(storage)) return NULL;
             object_set(&slots[w[0]], Py_NewRef(storage->value));
             w += 2;

@@ -63,6 +63,32 @@ void holds_after_fork(void) {
         else *link = (*link)->next;
 }
 
+/* holding(storages, uses, function, argument) is function(argument), called with them held. */
+PyObject *holding(PyObject *module, PyObject *args) {
+    PyObject *storages, *uses, *function, *argument, *result = NULL;
+    if (!PyArg_ParseTuple(args, "O!SOO", &PyTuple_Type, &storages, &uses, &function, &argument))
+        return NULL;
+    Hold hold = {PyTuple_Size(storages), NULL, PyBytes_AsString(uses), 0, NULL};
+    if (!(hold.storages = calloc(hold.count + 1, sizeof(Storage *)))) return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < hold.count; i++)
+        hold.storages[i] = (Storage *)PyTuple_GetItem(storages, i);
+    if (!hold_acquire(&hold)) {
+        result = PyObject_CallFunctionObjArgs(function, argument, NULL);
+        hold_release(&hold);
+    }
+    free(hold.storages);
+    return result;
+}
+
+/* Bring the contents back from a device. Another reader may get there first. */
+int storage_recall(Storage *storage) {
+    PyObject *value = PyObject_CallMethod(storage->mirror, "get", NULL);
+    if (!value) return -1;
+    if (storage->value) Py_DECREF(value);
+    else storage->value = value;
+    return 0;
+}
+
 /* Copy on write: an array that was lent out, or passed as an argument, keeps its contents. */
 int storage_make_private(Storage *storage) {
     if (array_is_private(storage->value)) return 0;
@@ -82,7 +108,31 @@ static int wait_to_use(PyObject *self, char use) {
 }
 
 static PyObject *get_value(PyObject *self, void *closure) {
-    return wait_to_use(self, USE_READ) ? NULL : Py_NewRef(((Storage *)self)->value);
+    Storage *storage = (Storage *)self;
+    char use = USE_READ;
+    Hold hold = {1, &storage, &use, 0, NULL};
+    if (hold_acquire(&hold)) return NULL;
+    PyObject *value = storage->value || !storage_recall(storage) ? Py_NewRef(storage->value) : NULL;
+    hold_release(&hold);
+    return value;
+}
+
+static PyObject *get_mirror(PyObject *self, void *only_if_current) {
+    Storage *storage = (Storage *)self;
+    bool none = !storage->mirror || (only_if_current && storage->value);
+    return Py_NewRef(none ? Py_None : storage->mirror);
+}
+
+/* These two are for a caller that holds the storage, and do not wait. */
+static PyObject *put(PyObject *self, PyObject *value) {
+    object_set(&((Storage *)self)->value, Py_NewRef(value));
+    Py_RETURN_NONE;
+}
+
+static PyObject *put_mirror(PyObject *self, PyObject *mirror) {
+    object_set(&((Storage *)self)->mirror, Py_NewRef(mirror));
+    object_set(&((Storage *)self)->value, NULL);
+    Py_RETURN_NONE;
 }
 
 static int set_value(PyObject *self, PyObject *value, void *closure) {
@@ -106,20 +156,30 @@ static PyObject *new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
 static int traverse(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT((PyObject *)Py_TYPE(self));
     Py_VISIT(((Storage *)self)->value);
+    Py_VISIT(((Storage *)self)->mirror);
     return 0;
 }
 
 static int clear(PyObject *self) {
     Py_CLEAR(((Storage *)self)->value);
+    Py_CLEAR(((Storage *)self)->mirror);
     return 0;
 }
 
 static void dealloc(PyObject *self) { object_free(self, clear); }
 
-static PyGetSetDef members[] = {{"value", get_value, set_value, NULL, NULL}, {NULL}};
+static PyGetSetDef members[] = {
+    {"value", get_value, set_value, NULL, NULL},
+    {"mirror", get_mirror, NULL, NULL, NULL},
+    {"resident", get_mirror, NULL, NULL, "only if current"},
+    {NULL},
+};
+static PyMethodDef methods[] = {
+    {"put", put, METH_O, NULL}, {"put_mirror", put_mirror, METH_O, NULL}, {NULL}};
 static PyType_Slot slots[] = {
     {Py_tp_new, new},         {Py_tp_traverse, traverse}, {Py_tp_clear, clear},
-    {Py_tp_dealloc, dealloc}, {Py_tp_getset, members},    {0, NULL},
+    {Py_tp_dealloc, dealloc}, {Py_tp_getset, members},    {Py_tp_methods, methods},
+    {0, NULL},
 };
 PyType_Spec storage_spec = {"kroton._executor.Storage", sizeof(Storage), 0,
                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};

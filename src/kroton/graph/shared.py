@@ -22,7 +22,13 @@ def _stored(value: Any) -> Storage:
     )
 
 
-copyreg.pickle(Storage, lambda storage: (_stored, (storage.value,)))
+def _contents(storage: Storage) -> Any:
+    """What is on a device is copied, and stays there."""
+    resident = storage.resident
+    return storage.value if resident is None else resident.get()
+
+
+copyreg.pickle(Storage, lambda storage: (_stored, (_contents(storage),)))
 
 
 class SharedVariable(Variable):
@@ -65,8 +71,7 @@ class SharedVariable(Variable):
 
         A borrowed array keeps its contents when a function later updates the variable.
         """
-        value = self.storage.value
-        return value if borrow else copy.deepcopy(value)
+        return self.storage.value if borrow else copy.deepcopy(_contents(self.storage))
 
     def set_value(self, value: Any, borrow: bool = False) -> None:
         """Replace the value. Its shape may change, but not its dtype or rank."""
