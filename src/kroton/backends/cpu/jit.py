@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 import os
 import threading
 from collections import deque
@@ -14,9 +14,15 @@ import llvmlite.binding as llvm
 
 from kroton import cache
 from kroton.backends.cpu.emitter import Emitter
+from kroton.backends.cpu.helpers import helping
 from kroton.backends.cpu.machine import Machine
+from kroton.backends.cpu.objects import object_code, target_for
+from kroton.config import config
+from kroton.host import usable_cores
 
 _RECENT_KERNELS = 512  # Kept loaded after their last user has gone.
+_TEXT_PER_HELPER = 100_000  # Characters. They take LLVM a few times as long as a helper's start.
+_MOST_HELPERS = 7  # Each holds an LLVM of its own in memory.
 
 
 class Loaded:
@@ -35,32 +41,34 @@ os.register_at_fork(
 )
 
 
-@functools.cache
-def _target(triple: str) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple)
-
-
 def target_machine(machine: Machine) -> Any:
-    return _target(machine.triple).create_target_machine(
-        cpu=machine.cpu, features=machine.features, opt=2, jit=True
-    )
+    return target_for(*machine[:3])
+
+
+def _named(text: str, name: str) -> str:
+    return text.replace(Emitter.PLACEHOLDER, f"@{name}")
 
 
 def compile_text(text: str, name: str, target: Any) -> bytes:
     """The object code of one emitted function."""
-    with llvm.create_context() as context:
-        module = llvm.parse_assembly(text.replace(Emitter.PLACEHOLDER, f"@{name}"), context)
-        with module:
-            module.triple, module.data_layout = target.triple, str(target.target_data)
-            module.verify()
-            builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options())
-            with builder, llvm.create_new_module_pass_manager() as passes:
-                passes.add_sroa_pass()
-                passes.add_simplify_cfg_pass()
-                passes.run(module, builder)
-            return target.emit_object(module)
+    return object_code(_named(text, name), target)
+
+
+def _helpers_for(texts: Iterable[str]) -> int:
+    wanted = min(sum(map(len, texts)) // _TEXT_PER_HELPER, _MOST_HELPERS, config.num_threads - 1)
+    return wanted and min(wanted, usable_cores() - 1)
+
+
+def _compile_all(texts: dict[str, str], machine: Machine, target: Any) -> dict[str, bytes]:
+    """The code for each name. Long texts go first, so that all cores finish together."""
+    ordered = sorted(texts, key=lambda name: -len(texts[name]))
+    jobs = iter([(name, _named(texts[name], name)) for name in ordered])
+    codes: dict[str, bytes] = {}
+    with helping(_helpers_for(texts.values()), machine, jobs, codes):
+        for name, text in itertools.chain(jobs, texts.items()):
+            if name not in codes:
+                codes[name] = compile_text(text, name, target)
+    return codes
 
 
 def load(texts: Iterable[str], machine: Machine) -> dict[str, Loaded]:
@@ -72,15 +80,13 @@ def load(texts: Iterable[str], machine: Machine) -> dict[str, Loaded]:
         missing = {text: names[text] for text, kernel in found.items() if kernel is None}
         if missing:
             target = target_machine(machine)
-            objects = []
-            for text, name in missing.items():
-                code = cache.load(name)
-                if code is None:
-                    code = compile_text(text, name, target)
-                    cache.save(name, code)
-                objects.append(code)
+            codes = {name: cache.load(name) for name in missing.values()}
+            new = {name: text for text, name in missing.items() if codes[name] is None}
+            for name, compiled in _compile_all(new, machine, target).items():
+                cache.save(name, compiled)
+                codes[name] = compiled
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
-            for code in objects:
+            for code in codes.values():
                 engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             for text, name in missing.items():
