@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -15,6 +16,7 @@ _serials = itertools.count()
 _interning = threading.Lock()
 _atoms: WeakValueDictionary[tuple[str, tuple[Size, ...]], Atom] = WeakValueDictionary()
 _expressions: WeakValueDictionary[Any, Expression] = WeakValueDictionary()
+_remembered = functools.lru_cache(1024, typed=True)  # Layers repeat one another's arithmetic.
 
 
 class Atom:
@@ -61,12 +63,7 @@ class Expression:
             return NotImplemented
         if self is UNKNOWN or other is UNKNOWN:
             return UNKNOWN
-        if other == 0:
-            return self
-        total = dict(self.terms)
-        for monomial, coefficient in terms_of(other):
-            total[monomial] = total.get(monomial, 0) + coefficient
-        return _polynomial(total)
+        return self if other == 0 else _sum(self, other)
 
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Expression):
@@ -75,11 +72,7 @@ class Expression:
             return self if other else 0
         if self is UNKNOWN or other is UNKNOWN:
             return UNKNOWN
-        total: dict[Monomial, int] = {}
-        for (left, a), (right, b) in itertools.product(self.terms, terms_of(other)):
-            monomial = tuple(sorted(left + right))
-            total[monomial] = total.get(monomial, 0) + a * b
-        return _polynomial(total)
+        return _product(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -163,6 +156,23 @@ def _polynomial(coefficients: Mapping[Monomial, int]) -> Size:
     return found
 
 
+@_remembered
+def _sum(first: Expression, second: Size) -> Size:
+    total = dict(first.terms)
+    for monomial, coefficient in terms_of(second):
+        total[monomial] = total.get(monomial, 0) + coefficient
+    return _polynomial(total)
+
+
+@_remembered
+def _product(first: Expression, second: Size) -> Size:
+    total: dict[Monomial, int] = {}
+    for (left, a), (right, b) in itertools.product(first.terms, terms_of(second)):
+        monomial = tuple(sorted(left + right))
+        total[monomial] = total.get(monomial, 0) + a * b
+    return _polynomial(total)
+
+
 def _call(kind: str, arguments: tuple[Size, ...], nonnegative: bool) -> Size:
     if UNKNOWN in arguments:
         return UNKNOWN
@@ -190,6 +200,7 @@ def _exact_quotient(top: Size, bottom: Size) -> Size | None:
     return _polynomial(result)
 
 
+@_remembered
 def quotient(top: Size, bottom: Size) -> Size:
     """Python's floor division. Dividing by zero gives zero, unless the divisor cancels."""
     if bottom == 0:
