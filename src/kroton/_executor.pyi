@@ -17,6 +17,7 @@ CLOCK: int
 TALLY: int
 GROW: int
 FETCH: int
+VERSION: int
 UNPACK: int
 ARENA: int
 ARRAY: int

@@ -41,6 +41,7 @@
     X(TALLY)       /* address of an int64, and what it gains */                                  \
     X(GROW)        /* as ARENA, but keeping the contents */                                      \
     X(FETCH)       /* slot, storage number */                                                    \
+    X(VERSION)     /* result, storage number; before its FETCH */                                \
     X(UNPACK)      /* slot, address, then the rank and as many sizes */                          \
     X(ARENA)       /* address, arena number, bytes */                                            \
     X(ARRAY)       /* slot, address, NumPy type number, then the rank and as many sizes */       \
@@ -59,6 +60,7 @@ typedef struct {
     PyObject_HEAD
     PyObject *value;  /* NULL while the mirror holds the contents. */
     PyObject *mirror; /* Memory on a device, or NULL. It is kept when stale, for its address. */
+    int64_t version;  /* It grows whenever the contents may change. */
     int wanted;       /* Scratch for the search for conflicts. */
 } Storage;
 
@@ -111,6 +113,7 @@ extern int64_t largest_block;
 int block_reserve(Block *block, int64_t bytes);
 int block_grow(Block *block, int64_t bytes);
 PyObject *array_new(int type, int rank, const npy_intp *sizes);
+bool array_is_unseen(PyObject *array);
 bool array_is_private(PyObject *array);
 
 /* storage.c */

@@ -94,10 +94,17 @@ PyObject *array_new(int type, int rank, const npy_intp *sizes) {
     return array;
 }
 
-/* Whether nobody else can see the array's memory, and it is aligned as well as it could be. */
+/* Whether nobody else can see the array's memory. */
+bool array_is_unseen(PyObject *object) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (Py_REFCNT(object) != 1 || !PyArray_Check(object)) return false;
+    return PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA) ||
+           PyCapsule_IsValid(PyArray_BASE(array), capsule_name);
+}
+
+/* Whether it is also writable, and aligned as well as it could be. */
 bool array_is_private(PyObject *object) {
     PyArrayObject *array = (PyArrayObject *)object;
-    if (Py_REFCNT(object) != 1 || !PyArray_ISWRITEABLE(array)) return false;
-    if (PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA)) return PyArray_NBYTES(array) < POOLED_BYTES;
-    return PyCapsule_IsValid(PyArray_BASE(array), capsule_name);
+    if (!array_is_unseen(object) || !PyArray_ISWRITEABLE(array)) return false;
+    return !PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA) || PyArray_NBYTES(array) < POOLED_BYTES;
 }

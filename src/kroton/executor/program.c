@@ -186,6 +186,13 @@ static PyObject *interpret(Program *program, Frame *frame) {
             w += 2;
             break;
         }
+        case OP_VERSION: { /* Whoever else holds the array may write to it before the next call. */
+            Storage *storage = program->storages[w[1]];
+            r[w[0]] = storage->version;
+            storage->version += !storage->value || !array_is_unseen(storage->value);
+            w += 2;
+            break;
+        }
         case OP_UNPACK: {
             PyArrayObject *array = (PyArrayObject *)slots[w[0]];
             if (!PyArray_Check(slots[w[0]]) || PyArray_NDIM(array) != w[2] ||

@@ -45,6 +45,8 @@ int hold_acquire(Hold *hold) {
         Py_END_ALLOW_THREADS
         if (PyErr_CheckSignals()) return -1;
     }
+    for (Py_ssize_t i = 0; i < hold->count; i++)
+        hold->storages[i]->version += hold->uses[i] != USE_READ;
     hold->next = holds;
     holds = hold;
     return 0;
@@ -113,6 +115,7 @@ static PyObject *get_value(PyObject *self, void *closure) {
     Hold hold = {1, &storage, &use, 0, NULL};
     if (hold_acquire(&hold)) return NULL;
     PyObject *value = storage->value || !storage_recall(storage) ? Py_NewRef(storage->value) : NULL;
+    storage->version++; /* The caller may write to it. */
     hold_release(&hold);
     return value;
 }
@@ -125,6 +128,7 @@ static PyObject *get_mirror(PyObject *self, void *only_if_current) {
 
 /* These two are for a caller that holds the storage, and do not wait. */
 static PyObject *put(PyObject *self, PyObject *value) {
+    ((Storage *)self)->version++;
     object_set(&((Storage *)self)->value, Py_NewRef(value));
     Py_RETURN_NONE;
 }
