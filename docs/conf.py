@@ -1,0 +1,80 @@
+"""Sphinx's settings, and the directive that makes the reference from `__all__` and docstrings."""
+
+import importlib
+import inspect
+from collections import defaultdict
+
+import numpy as np
+from sphinx.util.docutils import SphinxDirective
+
+import kroton
+from kroton.ops.elemwise import Elemwise
+
+project, release = "kroton", kroton.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc"]
+html_theme, html_title = "furo", f"kroton {release}"
+html_show_copyright = html_show_sourcelink = False
+myst_heading_anchors = 3
+default_role = "code"  # Docstrings put code in single backticks, as Markdown does.
+autodoc_typehints, autodoc_member_order = "none", "bysource"
+toc_object_entries_show_parents = "hide"
+
+# Elementwise primitives are rows of a table, and have no docstrings.
+ELEMENTWISE = {
+    "bessel_i": ("order, x", "The modified Bessel function of the first kind, SciPy's `iv`."),
+    "bessel_j": ("order, x", "The Bessel function of the first kind, SciPy's `jv`."),
+    "complex": ("real, imag", "The complex numbers with these parts."),
+    "sigmoid": ("x", "`1 / (1 + exp(-x))`."),
+    "softplus": ("x", "`log(1 + exp(x))`, without overflow."),
+    "where": ("condition, x1, x2", "`x1` where `condition` is true, and elsewhere `x2`."),
+}
+
+
+def entry(path, name, value):
+    """The reStructuredText for one public name."""
+    if isinstance(value, Elemwise):
+        library = "numpy" if hasattr(np, name) else "scipy.special"
+        usual = "x" if value.scalar.arity == 1 else "x1, x2", f"As `{library}.{name}`."
+        arguments, text = ELEMENTWISE.get(name, usual)
+        return f".. py:function:: {name}({arguments}, /)\n\n   {text}"
+    if path == "kroton" and value is kroton.RandomStream:  # A class is described once.
+        return f".. py:class:: {name}\n\n   The same as :class:`kroton.random.{name}`."
+    if inspect.isclass(value):
+        bases = "" if value.__bases__ == (object,) else "\n   :show-inheritance:"
+        return f".. autoclass:: {name}\n   :members:\n   :undoc-members:{bases}"
+    if callable(value):
+        return f".. autofunction:: {name}"
+    if isinstance(value, str | float | None):
+        return f".. py:data:: {name}\n   :value: {value!r}"
+    return f".. py:data:: {name}\n\n   {inspect.getdoc(value).splitlines()[0]}"
+
+
+def topic(value):
+    if isinstance(value, Elemwise):
+        return "elementwise"
+    return value.__module__.rpartition(".")[2] if callable(value) else "constants"
+
+
+class Public(SphinxDirective):
+    """`public MODULE` describes its `__all__`. `kroton`'s is on two pages, chosen by a flag."""
+
+    required_arguments = 1
+    option_spec = dict.fromkeys(["arrays", "no-arrays"], lambda _: True)
+
+    def run(self):
+        (path,) = self.arguments
+        module, arrays = importlib.import_module(path), "arrays" in self.options
+        sections = defaultdict(list)
+        for name in sorted(module.__all__):
+            value = getattr(module, name)
+            elsewhere = self.options and (name in kroton.tensor.__all__) != arrays
+            if not (elsewhere or inspect.ismodule(value)):
+                sections[topic(value) if arrays else ""].append(entry(path, name, value))
+        parts = [f".. py:currentmodule:: {path}"]
+        for title, entries in sorted(sections.items()):
+            parts += [f"{title.capitalize()}\n{'-' * len(title)}", *entries]
+        return self.parse_text_to_nodes("\n\n".join(parts), allow_section_headings=True)
+
+
+def setup(app):
+    app.add_directive("public", Public)
