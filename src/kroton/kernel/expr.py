@@ -16,6 +16,7 @@ NATIVE_DTYPES = frozenset([*DISCRETE, *FLOATS])  # The others are computed on th
 PREDICATES = frozenset(
     ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "isinf"]
 )
+Role = Literal["temporary", "given", "array", "partial", "state", "growing", "lasting"]
 
 
 @dataclass(eq=False)
@@ -29,7 +30,7 @@ class Buffer:
 
     dtype: str
     elements: Size
-    role: Literal["temporary", "given", "array", "partial", "state", "growing"] = "temporary"
+    role: Role = "temporary"
 
     @property
     def itemsize(self) -> int:

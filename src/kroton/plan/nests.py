@@ -15,7 +15,7 @@ from kroton.kernel.nest import Nest, Store, Trap
 from kroton.ops.lowering import At, Fold, Guard, Layout, Map, Sweep, Write
 from kroton.plan.layouts import Order, loop_sizes
 from kroton.plan.splits import SMALL_WORK, is_small, nest_step
-from kroton.plan.steps import Place, Step, View
+from kroton.plan.steps import Place, Step, Upkeep, View
 
 _SHORT_REDUCTION = 4  # Not worth the lanes of a vector.
 _PARTIAL_ALIGNMENT = 16  # Elements; keeps two threads' partial results off one cache line.
@@ -81,6 +81,7 @@ class Nests:
         self.orders: dict[Variable, Order] = {}
         self.partials: dict[Buffer, Atom] = {}
         self.prepared: dict[Hashable, View] = {}  # For the target, by whatever it likes.
+        self.upkeep = Upkeep()
         self.subject: Variable | None = None  # What the next steps are made for.
         self._noted: dict[Apply, None] = {}
         self._arguments: dict[Variable, list[Any]] = {}
@@ -124,6 +125,31 @@ class Nests:
         yield
         self.place = previous
 
+    def can_keep(self, x: Variable, view: View) -> bool:
+        known = all(isinstance(n, int) for n in (*view.sizes, *view.strides, view.offset))
+        steady = view.buffer in self.upkeep.sources or view.buffer.role == "lasting"
+        return known and steady and self.places[x][1:] == Place()[1:]
+
+    @contextmanager
+    def preparing(self, x: Variable, view: View, *, optional: bool = False) -> Iterator[None]:
+        """Add steps that read only `view`, where `x` lies. If it is steady, their work is kept.
+
+        `optional` work waits for a call that finds the weights unchanged.
+        """
+        upkeep, first = self.upkeep, len(self.steps)
+        with self.beside(x):
+            if not self.can_keep(x, view):
+                yield
+                return
+            due = upkeep.unchanged * upkeep.unsettled.size if optional else upkeep.changed.size
+            self.place = Place(guard=due)
+            yield
+        for buffer in (buffer for step in self.steps[first:] for buffer in step.writes):
+            buffer.role = "lasting"
+            upkeep.buffers.append(buffer)
+            if view.buffer in upkeep.sources:
+                upkeep.watched[upkeep.sources[view.buffer]] = None
+
     def existing_view(self, x: Variable) -> View | None:
         """Where `x` lies already, if it is stored or is only a view of something stored."""
         if x in self.views:
@@ -152,7 +178,7 @@ class Nests:
     def arranged(self, x: Variable, view: View, order: Order) -> View:
         """`x`, which lies in `view`, with its axes in this order."""
         if (x, Layout(order)) not in self._copies:
-            with self.beside(x):
+            with self.preparing(x, view):
                 self._copies[x, Layout(order)] = self.in_memory(
                     self.standing_for(view), Layout(order)
                 )

@@ -65,6 +65,7 @@ class _Planner:
             symbol_stages={
                 s: self.staging.symbol_stage(s) for s in (*entry, *self.staging.symbols)
             },
+            upkeep=self.nests.upkeep,
             partials=self.nests.partials,
             homes=self.nests.homes,
         )
@@ -116,6 +117,7 @@ class _Planner:
         plan.overwritten = set(in_place)
         for step in overwrite(nests, in_place, self.chains, self.staging.last(None)):
             step.commits = True
+        plan.symbol_stages.update({plan.upkeep.changed: 0, plan.upkeep.unsettled: 0})
         self._schedule()
         return plan
 
@@ -220,6 +222,9 @@ class _Planner:
             if not _lives_in_python(x) and not (isinstance(x, Constant) and x.data.size == 1):
                 self.plan.given[x] = Buffer(x.dtype, sz.product(x.sizes), "given")
                 nests.views[x] = View.dense(self.plan.given[x], x.sizes)
+                is_read = x in self.graph.shared and self.graph.updates.get(x, x) is x
+                if is_read or isinstance(x, Constant):
+                    nests.upkeep.sources[self.plan.given[x]] = x
 
     def _compute(self, x: Variable, operands: list[View]) -> View:
         nests, op = self.nests, x.producer

@@ -158,11 +158,29 @@ class LoopPlan:
 
 
 @dataclass
+class Upkeep:
+    """What is made from weights that the function only reads lasts from one call to the next."""
+
+    sources: dict[Buffer, Variable] = field(default_factory=dict)  # All that could serve.
+    watched: dict[Variable, None] = field(default_factory=dict)
+    buffers: list[Buffer] = field(default_factory=list)
+    # Each is 1 or 0: whether the weights may have changed since the last call, and since the
+    # last call that found them unchanged.
+    changed: Atom = field(default_factory=sz.new_symbol)
+    unsettled: Atom = field(default_factory=sz.new_symbol)
+
+    @property
+    def unchanged(self) -> Size:
+        return 1 - self.changed.size
+
+
+@dataclass
 class Plan:
     stages: list[Stage]
     symbol_stages: dict[Atom, int]
     partials: dict[Buffer, Atom]  # With the symbol that counts their partitions.
     homes: dict[Buffer, Place]  # Where each buffer that the plan makes comes into being.
+    upkeep: Upkeep
     loops: dict[Loop, LoopPlan] = field(default_factory=dict)
     given: dict[Variable, Buffer] = field(default_factory=dict)
     aliases: dict[Variable, Variable] = field(default_factory=dict)  # Two names for one object.

@@ -19,7 +19,7 @@ from kroton.graph.sizes import Atom, Size
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Constant, Variable
 from kroton.kernel.expr import Buffer
-from kroton.plan.steps import HostStep, LoopPlan, Plan, Region, View
+from kroton.plan.steps import HostStep, LoopPlan, Plan, Region, Upkeep, View
 
 
 class Binder:
@@ -58,6 +58,8 @@ class Binder:
         for loop, stages in plan.loops.items():
             after[stages.after].append(loop)
 
+        if plan.upkeep.buffers:
+            self._bind_upkeep(plan.upkeep)
         self._bind_roots()
         for number, stage in enumerate(plan.stages):
             if stage.loop and plan.loops[stage.loop].first == number:
@@ -144,6 +146,26 @@ class Binder:
         self, stage: int, opcode: int, left: Size, right: Size, failure: Failure, guard: Size
     ) -> None:
         self._add(stage, guard, [opcode, self.r.of(left), self.r.of(right), self.failure(failure)])
+
+    def _bind_upkeep(self, upkeep: Upkeep) -> None:
+        """Versions only grow, so their sum tells of any change. Registers outlast a call."""
+        r = self.r
+        total, last, settled = r.of(0), r.new(0, -1), r.new(0, -1)
+        for number, x in enumerate(self._graph.shared):
+            if x in upkeep.watched:
+                version = r.new(0)
+                r.preludes[0] += [op.VERSION, version, number]
+                total = r.compute(op.ADD, total, version)
+        for flag, seen in ((upkeep.changed, last), (upkeep.unsettled, settled)):
+            growth = r.compute(op.ADD, total, r.compute(op.MULTIPLY, seen, r.of(-1)))
+            r.bind(flag, r.compute(op.MINIMUM, growth, r.of(1)))
+        self.ending += [op.IF_NEGATIVE, settled, r.of(-upkeep.changed.size), settled, total]
+        self.ending += r.copy(last, total)
+        for buffer in upkeep.buffers:
+            self.addresses[buffer] = r.new(0)
+            size = r.of(buffer.elements * buffer.itemsize)
+            r.preludes[0] += [op.ARENA, self.addresses[buffer], self.arena_count, size]
+            self.arena_count += 1
 
     def _bind_roots(self) -> None:
         graph, plan, r = self._graph, self._plan, self.r

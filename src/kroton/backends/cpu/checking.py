@@ -22,7 +22,7 @@ from kroton.graph.sizes import Size
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Constant, Variable
 from kroton.kernel.expr import Buffer
-from kroton.plan.steps import Plan, Region
+from kroton.plan.steps import Plan, Region, Upkeep
 
 _POISON = 0xFF  # NaN as a float, and -1 as an index.
 _protect = ctypes.CDLL(None, use_errno=True).mprotect
@@ -104,6 +104,15 @@ class CheckingBinder(Binder):
         grow += self.host(functools.partial(_grown, self._side), [larger, buffer], [buffer])
         start = self._array(buffer, address, "uint8", [self.r.of(0)])
         return start, grow + self._address_words(buffer, address, 1)
+
+    def _bind_upkeep(self, upkeep: Upkeep) -> None:
+        """Nothing is kept, so every call prepares what it must."""
+        r = self.r
+        for flag in (upkeep.changed, upkeep.unsettled):
+            r.bind(flag, r.of(1))
+        for buffer in upkeep.buffers:
+            address = self.addresses[buffer] = r.new(0)
+            self._add(0, 1, self._array(buffer, address, buffer.dtype, [r.of(buffer.elements)]))
 
     def _lay_out(self, stage: int) -> None:
         r = self.r

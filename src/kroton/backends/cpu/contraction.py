@@ -39,8 +39,8 @@ class Driver(KernelEmitter):
         super().__init__()
         self.dtype = dtype
         self.routine = self.argument(Routine(routine(dtype, vectors)))
-        self._packed = self.address(SCRATCH, "uint8")
-        self._free = self._packed + PACKED_BYTES
+        self.room = self.address(SCRATCH, "uint8")
+        self._free = self.room + PACKED_BYTES
 
     def table(self, count: Value | int) -> Pointer:
         """Take scratch for offsets, up to the next cache line."""
@@ -64,9 +64,9 @@ class Driver(KernelEmitter):
         c: tuple[Pointer, Pointer],
         accumulate: Value | int,
         packed: Pointer | None = None,
-        mode: int = PACK_AND_MULTIPLY,
+        mode: Value | int = PACK_AND_MULTIPLY,
     ) -> None:
         """See `gemm.Operands`."""
         self.run_address(
-            self.routine, [*sizes, *a, *b, *c, accumulate, packed or self._packed, mode]
+            self.routine, [*sizes, *a, *b, *c, accumulate, packed or self.room, mode]
         )

@@ -37,7 +37,7 @@ class Operands(NamedTuple):
     a_depth: Pointer
     b: Pointer
     b_depth: Value
-    b_column: Value
+    b_column: Value  # If B is packed already, its whole depth.
     c: Pointer
     c_rows: Pointer
     accumulate: Value
@@ -124,7 +124,7 @@ class _Gemm:
             PACKED_BYTES * 8 // BITS[self.dtype] // self.panel,
             ceiling(o.columns, self.panel),
         )
-        with e.when(~whole & (panels * depths.get() > room)):
+        with e.when(~once & (panels * depths.get() > room)):
             widths.set(
                 ceiling(panels, ceiling(panels, e.constant(room) // depths.get())) * self.panel
             )
@@ -136,8 +136,8 @@ class _Gemm:
                 with e.when(o.mode.differs(MULTIPLY)):
                     self._pack(o.b + (d0 * o.b_depth + j0 * o.b_column), depth, columns)
                 adds = o.accumulate.differs(0) | (d0 > 0)
-                packed = o.packed + whole.select(d0 * self.panel, 0)
-                pitch = whole.select(o.depth, depth)
+                packed = o.packed + whole.select(j0 * o.b_column + d0 * self.panel, 0)
+                pitch = whole.select(o.b_column, depth)
                 with e.when(~once):
                     block = _Block(o.a_depth + d0, packed, pitch, depth, o.c + j0, columns, adds)
                     self._multiply(block)

@@ -7,13 +7,14 @@ from typing import Literal
 
 from kroton.backends.cpu.contraction import LEAST_ROWS, ContractionStep, Driver
 from kroton.backends.cpu.emitter import Pointer, Value
-from kroton.backends.cpu.gemm import MULTIPLY, PACK, PACKED_BYTES, TILE_ROWS, WIDEST_PANEL
+from kroton.backends.cpu.gemm import MULTIPLY, PACK, PACK_AND_MULTIPLY, panel_width, PACKED_BYTES, TILE_ROWS, WIDEST_PANEL
 from kroton.backends.cpu.kernel import Kernel, Routine
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.thin import row_by_row_text
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
+from kroton.kernel.expr import Buffer
 from kroton.plan.nests import Nests
 from kroton.plan.splits import is_small
 from kroton.plan.steps import UNSPLIT, Split, View
@@ -22,6 +23,7 @@ _ROWS_AT_ONCE, _DEPTH_AT_ONCE = 240, 4096
 _FEWEST_ROWS_ALONE = 8  # For a thread to stream all of a packed B for.
 _THIN_ROWS = 3
 _LARGEST_PARTIAL = 128 * 128
+_MOST_KEPT_BYTES = 64 << 20
 
 By = Literal["rows", "columns", "depth"]
 
@@ -32,7 +34,8 @@ class MatMulStep(ContractionStep):
     b: View
     out: View
     by: By
-    is_packed: bool = False  # `b` is the result of a `PackStep`.
+    packed: Buffer | None  # What a `PackStep` makes of `b`,
+    is_packed: Size  # and 1 in the calls in which it has.
     is_thin: bool = False  # It is likely to have very few rows.
 
     def scratch_bytes(self, tile: Size) -> Size:
@@ -50,7 +53,8 @@ class MatMulStep(ContractionStep):
         e.fill(tables[0], m.minimum(_ROWS_AT_ONCE), a_row)
         e.fill(tables[1], k.minimum(_DEPTH_AT_ONCE), a_depth)
         e.fill(tables[2], m.minimum(_ROWS_AT_ONCE), c_row)
-        zero = e.constant(0)
+        zero, is_packed = e.constant(0), e.argument(self.is_packed).differs(0)
+        packed = e.address(self.packed or self.b.buffer, e.dtype)
         if self.is_thin:
             streams = (m <= _THIN_ROWS) & (b_depth.equals(1) | b_column.equals(1))
             thin = e.argument(Routine(row_by_row_text(e.dtype, vectors)))
@@ -72,10 +76,11 @@ class MatMulStep(ContractionStep):
                         (d1 - d).minimum(_DEPTH_AT_ONCE),
                     ),
                     (a + (i * a_row + d * a_depth), tables[0], tables[1]),
-                    (b + (d * b_depth + j0 * b_column), b_depth, b_column),
+                    (b + (d * b_depth + j0 * b_column), b_depth, is_packed.select(k, b_column)),
                     (c + (i * c_row + j0), tables[2]),
                     (continues | (d > d0)).cast("int64"),
-                    *((b + j0 * k, MULTIPLY) if self.is_packed else ()),
+                    (packed + (j0 * k + d * panel_width(e.dtype, vectors))).where(is_packed, e.room),
+is_packed.select(MULTIPLY, PACK_AND_MULTIPLY),
                 )
 
         if self.by != "rows":
@@ -93,7 +98,7 @@ class MatMulStep(ContractionStep):
 
 @dataclass(eq=False, kw_only=True)
 class PackStep(ContractionStep):
-    """Pack all of a matrix, once for the many products that a loop makes with it."""
+    """Pack all of a matrix, once for the products of many steps of a loop, or of many calls."""
 
     b: View
     packed: View
@@ -110,12 +115,12 @@ class PackStep(ContractionStep):
         return e.finish()
 
 
-def _packed(nests: Nests, x: Variable, b: View) -> View:
-    if (PackStep, x) not in nests.prepared:
+def _packed(nests: Nests, x: Variable, b: View, optional: bool) -> Buffer:
+    if (PackStep, x, optional) not in nests.prepared:
         depth, columns = b.sizes
-        with nests.beside(x):
+        with nests.preparing(x, b, optional=optional):
             room = depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL
-            packed = nests.prepared[PackStep, x] = nests.allocate(x.dtype, [room])
+            packed = nests.prepared[PackStep, x, optional] = nests.allocate(x.dtype, [room])
             splits = {columns: Split({}, least_tile=4 * WIDEST_PANEL, grain=WIDEST_PANEL)}
             reads, writes = [b.buffer], [packed.buffer]
             nests.add(
@@ -129,7 +134,15 @@ def _packed(nests: Nests, x: Variable, b: View) -> View:
                     packed=packed,
                 )
             )
-    return b._replace(buffer=nests.prepared[PackStep, x].buffer, offset=0)
+    return nests.prepared[PackStep, x, optional].buffer
+
+
+def _is_worth_keeping(nests: Nests, b: View, rows: int, work: Size) -> bool:
+    """Whether to spend memory on packed weights. With many rows, packing costs little anyway."""
+    if is_small(work) or not _THIN_ROWS < rows <= _ROWS_AT_ONCE:
+        return False
+    kept = sum(buffer.elements * buffer.itemsize for buffer in nests.upkeep.buffers)
+    return nests.estimate(kept + sz.product(b.sizes) * b.buffer.itemsize) <= _MOST_KEPT_BYTES
 
 
 def _choose(nests: Nests, out: View, depth: Size, work: Size, is_packed: bool) -> By:
@@ -147,10 +160,12 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> No
     """`b` is where the variable `right` lies."""
     depth = a.sizes[-1]
     work = sz.product(out.sizes) * (depth // 2 + 1)
-    shallow = isinstance(depth, int) and depth <= _DEPTH_AT_ONCE
-    is_packed = right.ndim == 2 and shallow and nests.places[right].loop is not nests.place.loop
-    is_thin = nests.estimate(out.sizes[-2]) <= _THIN_ROWS and not is_packed
-    b = _packed(nests, right, b) if is_packed else b
+    height = nests.estimate(out.sizes[-2])
+    is_packed = right.ndim == 2 and nests.places[right].loop is not nests.place.loop
+    is_steady = right.ndim == 2 and not is_packed and nests.can_keep(right, b)
+    is_kept = is_steady and _is_worth_keeping(nests, b, height, work)
+    is_thin = height <= _THIN_ROWS and not is_packed
+    packed = _packed(nests, right, b, is_kept) if is_packed or is_kept else None
     by = _choose(nests, out, depth, work, is_packed)
     target = nests.partial(out.buffer.dtype, out.sizes) if by == "depth" else out
     if by == "rows":
@@ -168,7 +183,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> No
         splits = {out.sizes[-1]: Split({}, least_tile=tile, grain=WIDEST_PANEL)}
     else:
         splits = {depth: Split({}, least_tile=4 * LEAST_ROWS)}
-    reads, writes = [a.buffer, b.buffer], [target.buffer]
+    reads, writes = [a.buffer, b.buffer, *([packed] if packed else [])], [target.buffer]
     nests.add(
         MatMulStep(
             reads=reads,
@@ -181,7 +196,8 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> No
             b=b,
             out=target,
             by=by,
-            is_packed=is_packed,
+            packed=packed,
+            is_packed=nests.upkeep.unchanged if is_kept else int(is_packed),
             is_thin=is_thin,
         )
     )

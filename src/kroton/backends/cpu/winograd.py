@@ -132,7 +132,7 @@ def _transformed_filters(
         count, phased = filters.sizes[0], images.stride * images.run
         depth, columns = (count, images.padded) if backwards else (phased, count)
         room = toom.inputs**2 * (depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL + SLACK)
-        with nests.beside(weights):
+        with nests.preparing(weights, filters):
             packed = nests.prepared[key] = nests.allocate(weights.dtype, [room])
             step = FilterStep(
                 reads=[filters.buffer],
