@@ -23,7 +23,7 @@ from kroton.backends.cpu.kernel import (
 )
 from kroton.backends.cpu.loop_kernel import can_fuse, loop_kernel
 from kroton.backends.cpu.machine import Machine
-from kroton.backends.cpu.reuse import NestKernels
+from kroton.backends.cpu.reuse import Kernels
 from kroton.graph import sizes as sz
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.scopes import Loop
@@ -65,7 +65,7 @@ class Assembler:
         self.graph, self.plan, self.machine = graph, plan, machine
         self.arenas, self.binder, self.r = arenas, binder, binder.r
         self.kept: list[Any] = [binder.constants]  # What the program points into.
-        self.nest_kernels = NestKernels(machine.vectors)
+        self._emitted = Kernels(machine.vectors)
         self.kernels: dict[Step, Kernel] = {}
         self.advances: dict[Loop, Size] = {loop: loop.done.size + 1 for loop in plan.loops}
         for loop in plan.loops:
@@ -183,9 +183,9 @@ class Assembler:
 
     def _kernel(self, step: Step, region: Region) -> Kernel:
         if isinstance(step, ContractionStep):
-            return step.kernel(self.machine.vectors, region.rows != UNSPLIT)
+            return self._emitted.of_contraction(step, region.rows != UNSPLIT)
         assert isinstance(step, NestStep)
-        return self.nest_kernels.get(step.nest, step.splits[region.rows].axes)
+        return self._emitted.of_nest(step.nest, step.splits[region.rows].axes)
 
     def _argument(self, argument: Argument, step: Step, region: Region) -> int:
         if isinstance(argument, Routine):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ _FLOATS = {"float32": "float", "float64": "double"}
 _ZERO_BYTES = 1024  # More than the widest vector.
 
 
+@functools.cache
 def type_name(dtype: str, lanes: int = 1) -> str:
     element = _FLOATS.get(dtype) or f"i{BITS[dtype]}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
@@ -41,7 +43,7 @@ def _literal(number: int | float, dtype: str) -> str:
     return str((int(number) + half) % (2 * half) - half)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Value:
     """A scalar (one lane) or a vector. Operators are the machine's: `//` and `%` truncate.
 
@@ -54,7 +56,7 @@ class Value:
     name: str
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{type_name(self.dtype, self.lanes)} {self.name}"
 
     @property
     def type(self) -> str:
@@ -69,11 +71,14 @@ class Value:
         return self.dtype.startswith("int")
 
     def _pick(self, floating: str, signed: str, unsigned: str) -> str:
-        return floating if self.is_float else signed if self.is_signed else unsigned
+        return floating if self.dtype in _FLOATS else signed if self.dtype[0] == "i" else unsigned
 
     def _binary(self, opcode: str, left: Operand, right: Operand, dtype: str = "") -> Value:
-        a, b = self.emitter.align(left, right)
-        return self.emitter.value(dtype or a.dtype, a.lanes, f"{opcode} {a}, {b.name}")
+        e, a, b = self.emitter, left, right
+        if not (isinstance(a, Value) and isinstance(b, Value) and a.lanes == b.lanes):
+            a, b = e.align(a, b)
+        text = f"{opcode} {type_name(a.dtype, a.lanes)} {a.name}, {b.name}"
+        return Value(e, dtype or a.dtype, a.lanes, e.assign(text))
 
     def _compare(self, relation: str, other: Operand) -> Value:
         opcode = self._pick("fcmp o", "icmp s", "icmp u") + relation
@@ -250,7 +255,7 @@ def transposed(vectors: list[Value]) -> list[Value]:
     return vectors
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Pointer:
     """The address of an element or, after adding a vector, one address per lane."""
 
@@ -270,7 +275,7 @@ class Pointer:
         if isinstance(elements, int) and elements == 0:
             return self
         e = self.emitter
-        (offset,) = e.align(elements)
+        offset = elements if isinstance(elements, Value) else e.constant(elements)
         name = e.assign(f"getelementptr {type_name(self._stored)}, {self}, {offset}")
         return Pointer(e, self.dtype, name, max(self.lanes, offset.lanes))
 
@@ -375,7 +380,8 @@ class Emitter:
         self._declarations[text] = None
 
     def assign(self, text: str) -> str:
-        name = "%" + self._fresh()
+        self._count += 1
+        name = f"%v{self._count}"
         self._lines.append(f"{name} = {text}")
         return name
 

@@ -1,27 +1,34 @@
-"""Emit the kernel of a nest once, however many layers repeat that nest on other buffers."""
+"""Emit the kernel of a step once, however many layers repeat that step on other buffers."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import dataclasses
+from collections.abc import Callable, Hashable
 
+from kroton.backends.cpu.contraction import ContractionStep
 from kroton.backends.cpu.kernel import Kernel, KernelEmitter
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.nest_kernel import emit_nest
 from kroton.kernel.expr import Access, Buffer, Expr, Index
 from kroton.kernel.nest import Nest
+from kroton.plan.steps import Step
+
+Structure = tuple[Hashable, list[Buffer]]  # All but which buffers are used, and those in order.
+_FOR_THE_SCHEDULER = frozenset(field.name for field in dataclasses.fields(Step))
 
 
-def _structure(nest: Nest) -> tuple[Hashable, list[Buffer]]:
-    """All that a nest is but for which buffers it uses, and those in order."""
+def _numbered(buffer: Buffer, buffers: dict[Buffer, int]) -> Hashable:
+    return buffers.setdefault(buffer, len(buffers)), buffer.dtype, buffer.role, buffer.elements
+
+
+def _nest_structure(nest: Nest) -> Structure:
     numbers: dict[Expr | None, int | None] = {e: n for n, e in enumerate(nest.expressions)}
     numbers[None] = None
     buffers: dict[Buffer, int] = {}
 
     def described(item: object) -> Hashable:
         if isinstance(item, Access):
-            buffer = item.buffer
-            number = buffers.setdefault(buffer, len(buffers))
-            return number, buffer.dtype, buffer.role, buffer.elements, described(item.address)
+            return _numbered(item.buffer, buffers), described(item.address)
         if isinstance(item, Index):
             terms = ((t if isinstance(t, int) else (numbers[t],), n) for t, n in item.terms)
             return item.offset, *terms
@@ -36,17 +43,42 @@ def _structure(nest: Nest) -> tuple[Hashable, list[Buffer]]:
     return (shape, *trap, *expressions, *stores), list(buffers)
 
 
-class NestKernels:
+def _contraction_structure(step: ContractionStep) -> Structure:
+    """Its kernel may depend only on the fields that its class adds to those of `Step`."""
+    buffers: dict[Buffer, int] = {}
+
+    def described(item: object) -> Hashable:
+        if isinstance(item, Buffer):
+            return _numbered(item, buffers)
+        return tuple(map(described, item)) if isinstance(item, tuple | list) else item
+
+    own = (f.name for f in dataclasses.fields(step) if f.name not in _FOR_THE_SCHEDULER)
+    return (type(step), *(described(getattr(step, name)) for name in own)), list(buffers)
+
+
+class Kernels:
     def __init__(self, vectors: Vectors) -> None:
         self._vectors = vectors
         self._emitted: dict[Hashable, tuple[Kernel, list[Buffer]]] = {}
 
-    def get(self, nest: Nest, row_axes: int) -> Kernel:
-        structure, buffers = _structure(nest)
-        if (structure, row_axes) not in self._emitted:
+    def of_nest(self, nest: Nest, row_axes: int) -> Kernel:
+        def emit() -> Kernel:
             e = KernelEmitter()
             emit_nest(e, nest, row_axes, self._vectors)
-            self._emitted[structure, row_axes] = e.finish(), buffers
-        (text, arguments), originals = self._emitted[structure, row_axes]
+            return e.finish()
+
+        return self._reused(*_nest_structure(nest), row_axes, emit)
+
+    def of_contraction(self, step: ContractionStep, split: bool) -> Kernel:
+        structure = _contraction_structure(step)
+        return self._reused(*structure, split, lambda: step.kernel(self._vectors, split))
+
+    def _reused(
+        self, structure: Hashable, buffers: list[Buffer], rows: int, emit: Callable[[], Kernel]
+    ) -> Kernel:
+        found = self._emitted.get((structure, rows))
+        if found is None:
+            found = self._emitted[structure, rows] = emit(), buffers
+        (text, arguments), originals = found
         ours = dict(zip(originals, buffers, strict=True))
         return Kernel(text, [ours[a] if isinstance(a, Buffer) else a for a in arguments])
