@@ -283,6 +283,13 @@ class Pointer:
         name = self.emitter.assign(f"select {condition}, {self}, {otherwise}")
         return Pointer(self.emitter, self.dtype, name)
 
+    def opaque(self) -> Pointer:
+        """The same address, which LLVM will not take apart in search of induction variables.
+
+        That search is slow where a loop has many addresses, each a sum of many terms.
+        """
+        return Pointer(self.emitter, self.dtype, self.emitter.assign(f"freeze {self}"), self.lanes)
+
     def to(self, dtype: str) -> Pointer:
         return Pointer(self.emitter, dtype, self.name, self.lanes)
 

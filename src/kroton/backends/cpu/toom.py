@@ -29,19 +29,19 @@ class Toom(NamedTuple):
         return np.vstack([np.vander(POINTS[self.inputs], count, True), np.eye(count)[-1]])
 
     @property
-    def _bases(self) -> list[np.polynomial.Polynomial]:
+    def _bases(self) -> list[np.ndarray]:
         """For each point, the polynomial that is zero at all the others."""
         points = POINTS[self.inputs]
         others = [[q for q in points if q != p] for p in (*points, None)]
-        return list(map(np.polynomial.Polynomial.fromroots, others))
+        return list(map(np.poly, others))
 
     @property
     def data(self) -> np.ndarray:
-        return np.array([[*basis.coef, 0][: self.inputs] for basis in self._bases])
+        return np.array([[*basis[::-1], 0][: self.inputs] for basis in self._bases])
 
     @property
     def filter(self) -> np.ndarray:
-        scales = [basis(p) for basis, p in zip(self._bases, POINTS[self.inputs], strict=False)]
+        scales = map(np.polyval, self._bases, POINTS[self.inputs])
         return self._powers(self.taps) / np.array([*scales, 1])[:, None]
 
     @property
@@ -50,11 +50,11 @@ class Toom(NamedTuple):
 
 
 def _combination(factors: Sequence[float], values: Sequence[Value]) -> Value:
-    terms = sorted(zip(factors, values, strict=True), key=lambda term: term[0] != 1)
+    terms = sorted(zip(map(float, factors), values, strict=True), key=lambda term: term[0] != 1)
     (factor, first), *rest = (term for term in terms if term[0])
-    start = first if factor == 1 else first * float(factor)
+    start = first if factor == 1 else first * factor
     return functools.reduce(
-        lambda total, t: total + t[1] if t[0] == 1 else t[1].fma(float(t[0]), total), rest, start
+        lambda total, t: total + t[1] if t[0] == 1 else t[1].fma(t[0], total), rest, start
     )
 
 

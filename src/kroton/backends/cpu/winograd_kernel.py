@@ -92,7 +92,7 @@ class _Emitter(KernelEmitter):
     ) -> tuple[Pointer, Value]:
         """In filters that lie as (lines, side, side, channels): a tap, and the rest of its row."""
         rest = (y < side).select((side - x) * channels, 0)
-        return filters + ((line * side + y) * side + x) * channels, rest
+        return (filters + ((line * side + y) * side + x) * channels).opaque(), rest
 
     def phased_taps(
         self, filters: Pointer, side: Value, count: Value, maps: _Maps, d: Value
@@ -256,14 +256,15 @@ class PatchEmitter(_Emitter):
             with self.loop(self.lanes, maps.padded_run + 1, self.lanes) as back:
                 j = maps.padded_run - back
                 place = planes.place(strip.number + t, down * maps.padded_run + j)
-                plane = planes.start + (i * n * planes.pitch + place)
+                plane = (planes.start + (i * n * planes.pitch + place)).opaque()
+                first = (line + j).opaque()
                 yield (
-                    [line + j + k * maps.run for k in range(count)],
+                    [first + k * maps.run for k in range(count)],
                     [plane + k * planes.pitch for k in range(n)],
                 )
 
     def _all_lines(self) -> list[Pointer]:
-        return [self.lines + i * self.line_pitch for i in range(self.toom.inputs)]
+        return [(self.lines + i * self.line_pitch).opaque() for i in range(self.toom.inputs)]
 
     def gather(self, maps: _Maps, matrix: np.ndarray, strip: _Strip, planes: _Planes) -> None:
         count = matrix.shape[1]
@@ -351,7 +352,7 @@ class PatchEmitter(_Emitter):
             taps = self.phased_taps(filters, side, count, self.source, d)
             row = d // self.source.run * self.source.padded_run + d % self.source.run
             with self.loop(0, count, lanes) as j:
-                corner = totals + (row * self.owned.padded + j)
+                corner = (totals + (row * self.owned.padded + j)).opaque()
                 square = [
                     [(corner + (y * n + x) * pitch).load(lanes) for x in range(n)] for y in range(n)
                 ]
