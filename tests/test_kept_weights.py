@@ -61,7 +61,7 @@ def test_unchanged_filters_are_not_laid_out_again():
     f = kt.function([x], kt.conv(x, w), profile=True)
     for _ in range(5):
         f(np.ones((2, 30, 50), "float32"))
-    assert sorted({kernel.calls for kernel in f.profile.kernels}) == [1, 5]
+    assert sorted({kernel.runs for kernel in f.profile.kernels}) == [1, 5]
 
 
 def test_a_failed_call_leaves_nothing_stale():

@@ -65,6 +65,7 @@ REWRITES = [
         ]
         for left in (False, True)
     ),
+    Rewrite("scale_before_reshaping", lambda x, y: y[1, 5] - (x * y).reshape((-1, 3))),
     Rewrite("drop_identity", lambda x, y: x * 1, "multiply"),
     Rewrite("drop_identity", lambda x, y: kt.ones_like(y) * x, "multiply"),
     Rewrite("drop_identity", lambda x, y: x / 1, "divide"),

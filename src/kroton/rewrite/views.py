@@ -5,6 +5,7 @@ A replacement may have size 1 on any axis: the builder stretches it.
 
 from __future__ import annotations
 
+from kroton.graph.op import active_builder
 from kroton.graph.patterns import Rules
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Broadcast, Reduce
@@ -34,6 +35,19 @@ def _with_axes_of(out: Variable, x: Variable) -> Variable:
 def broadcast_afterwards(out: Variable, *operands: Variable) -> Variable | None:
     small = [unstretched(x) for x in operands]
     return out.owner.op(*small) if out.owner and small != list(operands) else None
+
+
+@rules.on(Elemwise)
+def scale_before_reshaping(out: Variable, *operands: Variable) -> Variable | None:
+    """A reshape makes its operand lie in memory, so arithmetic with scalars joins the pass before."""
+    large = {x for x in operands if long_axes(x)}
+    if len(large) != 1 or not isinstance((x := large.pop()).producer, Reshape) or not out.owner:
+        return None
+    inner = x.operands[0]
+    if not isinstance(inner.producer, Elemwise) or {x, inner} & active_builder.get().read_again:
+        return None
+    moved = (inner if y is x else shuffle(y, [None] * inner.ndim) for y in operands)
+    return reshaped(out.owner.op(*moved), out.sizes)
 
 
 @rules.on(Broadcast)
