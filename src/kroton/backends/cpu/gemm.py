@@ -63,7 +63,8 @@ def panel_width(dtype: str, vectors: Vectors) -> int:
 def row_tiles(rows: Value) -> list[tuple[int, Value, Value]]:
     """The heights of the tiles that cover some rows, each with its range."""
     shorter, rest = 2 * TILE_ROWS // 3, rows % TILE_ROWS
-    tall = (rest > shorter).select(rows, rows - rest)
+    two_short = (rest > 0) & (rest + TILE_ROWS <= 2 * shorter) & (rows > TILE_ROWS)
+    tall = (rest > shorter).select(rows, rows - rest - two_short.select(TILE_ROWS, 0))
     return [(TILE_ROWS, rows.emitter.constant(0), tall), (shorter, tall, rows)]
 
 
@@ -185,8 +186,9 @@ class _Gemm:
             with e.loop(0, wide, self.panel) as j:
                 place = block.panel(j, self.panel)._replace(a_depth=a_depth)
                 self._tile(place, i, starts, self.widest, _UNROLLED)
-        with e.when(rows > tall), e.loop(0, wide, self.panel) as j:
-            self._tile(block.panel(j, self.panel), tall, self._rows(tall, shorter), self.widest)
+        with e.loop(0, wide, self.panel) as j, e.loop(tall, rows, shorter) as i:
+            starts = self._rows(i, shorter)
+            self._tile(block.panel(j, self.panel), i, starts, self.widest, _UNROLLED // 2)
         place = block.panel(wide, self.panel)
         for count in range(1, self.widest):
             height = _NARROW_TILE_ROWS if 2 * count <= self.widest else TILE_ROWS

@@ -7,7 +7,15 @@ from typing import Literal
 
 from kroton.backends.cpu.contraction import LEAST_ROWS, ContractionStep, Driver
 from kroton.backends.cpu.emitter import Pointer, Value
-from kroton.backends.cpu.gemm import MULTIPLY, PACK, PACK_AND_MULTIPLY, panel_width, PACKED_BYTES, TILE_ROWS, WIDEST_PANEL
+from kroton.backends.cpu.gemm import (
+    MULTIPLY,
+    PACK,
+    PACK_AND_MULTIPLY,
+    PACKED_BYTES,
+    TILE_ROWS,
+    WIDEST_PANEL,
+    panel_width,
+)
 from kroton.backends.cpu.kernel import Kernel, Routine
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.thin import row_by_row_text
@@ -19,7 +27,7 @@ from kroton.plan.nests import Nests
 from kroton.plan.splits import is_small
 from kroton.plan.steps import UNSPLIT, Split, View
 
-_ROWS_AT_ONCE, _DEPTH_AT_ONCE = 240, 4096
+_ROWS_AT_ONCE, _DEPTH_AT_ONCE = 504, 4096
 _FEWEST_ROWS_ALONE = 8  # For a thread to stream all of a packed B for.
 _THIN_ROWS = 3
 _LARGEST_PARTIAL = 128 * 128
@@ -79,8 +87,10 @@ class MatMulStep(ContractionStep):
                     (b + (d * b_depth + j0 * b_column), b_depth, is_packed.select(k, b_column)),
                     (c + (i * c_row + j0), tables[2]),
                     (continues | (d > d0)).cast("int64"),
-                    (packed + (j0 * k + d * panel_width(e.dtype, vectors))).where(is_packed, e.room),
-is_packed.select(MULTIPLY, PACK_AND_MULTIPLY),
+                    (packed + (j0 * k + d * panel_width(e.dtype, vectors))).where(
+                        is_packed, e.room
+                    ),
+                    is_packed.select(MULTIPLY, PACK_AND_MULTIPLY),
                 )
 
         if self.by != "rows":
@@ -115,13 +125,13 @@ class PackStep(ContractionStep):
         return e.finish()
 
 
-def _packed(nests: Nests, x: Variable, b: View, optional: bool) -> Buffer:
+def _packed(nests: Nests, x: Variable, b: View, optional: bool, panel: int) -> Buffer:
     if (PackStep, x, optional) not in nests.prepared:
         depth, columns = b.sizes
         with nests.preparing(x, b, optional=optional):
             room = depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL
             packed = nests.prepared[PackStep, x, optional] = nests.allocate(x.dtype, [room])
-            splits = {columns: Split({}, least_tile=4 * WIDEST_PANEL, grain=WIDEST_PANEL)}
+            splits = {columns: Split({}, least_tile=4 * WIDEST_PANEL, grain=panel)}
             reads, writes = [b.buffer], [packed.buffer]
             nests.add(
                 PackStep(
@@ -156,8 +166,8 @@ def _choose(nests: Nests, out: View, depth: Size, work: Size, is_packed: bool) -
     return "rows" if m >= min(n, LEAST_ROWS * nests.threads) else "columns"
 
 
-def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> None:
-    """`b` is where the variable `right` lies."""
+def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel: int) -> None:
+    """`b` is where the variable `right` lies, and `panel` is how wide it will be packed."""
     depth = a.sizes[-1]
     work = sz.product(out.sizes) * (depth // 2 + 1)
     height = nests.estimate(out.sizes[-2])
@@ -165,7 +175,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> No
     is_steady = right.ndim == 2 and not is_packed and nests.can_keep(right, b)
     is_kept = is_steady and _is_worth_keeping(nests, b, height, work)
     is_thin = height <= _THIN_ROWS and not is_packed
-    packed = _packed(nests, right, b, is_kept) if is_packed or is_kept else None
+    packed = _packed(nests, right, b, is_kept, panel) if is_packed or is_kept else None
     by = _choose(nests, out, depth, work, is_packed)
     target = nests.partial(out.buffer.dtype, out.sizes) if by == "depth" else out
     if by == "rows":
@@ -180,7 +190,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View) -> No
             splits = {UNSPLIT: Split({}), **splits}
     elif by == "columns":
         tile = (32 if is_thin else 2) * WIDEST_PANEL
-        splits = {out.sizes[-1]: Split({}, least_tile=tile, grain=WIDEST_PANEL)}
+        splits = {out.sizes[-1]: Split({}, least_tile=tile, grain=panel)}
     else:
         splits = {depth: Split({}, least_tile=4 * LEAST_ROWS)}
     reads, writes = [a.buffer, b.buffer, *([packed] if packed else [])], [target.buffer]

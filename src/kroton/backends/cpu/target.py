@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from kroton.backends.cpu.contraction import channels_last, filters_last
 from kroton.backends.cpu.conv import add_direct
+from kroton.backends.cpu.gemm import panel_width
+from kroton.backends.cpu.machine import VECTORS, Vectors
 from kroton.backends.cpu.matmul import add_matmul
 from kroton.backends.cpu.winograd import add_winograd, choose_toom
 from kroton.graph.requirements import Needs
@@ -21,6 +23,7 @@ from kroton.plan.steps import View
 class CpuTarget:
     threads: int
     winograd: bool
+    vectors: Vectors = VECTORS["avx512"]
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
         op, plain = x.producer, tuple(range(x.ndim))
@@ -34,7 +37,7 @@ class CpuTarget:
     def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
         op = x.producer
         if not isinstance(op, Conv):
-            add_matmul(nests, x.operands[1], a, b, out)
+            add_matmul(nests, x.operands[1], a, b, out, panel_width(x.dtype, self.vectors))
             return
         g = op.geometry(Needs(), a.sizes, b.sizes, nests.arguments(x)[2:])
         order = filters_last(x.ndim)
