@@ -151,7 +151,9 @@ def _unrolled(
             new = tuple(kt.where(present, *pair) for pair in zip(new, old, strict=True))
         return new, new[0]
 
-    return scan(native(step), first, (cell._driven(xs), mask), reverse=reverse)
+    last, ys = scan(native(step), first, (cell._driven(xs), mask), reverse=reverse)
+    shape = (xs.static_shape[1], cell.size)  # A loop's results forget their sizes.
+    return tuple(kt.specify_shape(x, shape) for x in last), kt.specify_shape(ys, (None, *shape))
 
 
 class _Recurrent(Module):

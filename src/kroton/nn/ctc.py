@@ -49,7 +49,7 @@ def ctc_loss(
     Only the first `lengths` steps and `label_lengths` symbols of each row count. Labels that cannot
     be aligned in so few steps have an infinite loss, and no gradient.
 
-    >>> kt.exp(-kt.ctc_loss(kt.zeros((1, 2, 2)), [[1]])).eval()  # 11, 10 and 01, but not 00
+    >>> kt.exp(-kt.ctc_loss(kt.zeros((1, 2, 2)), [[1]])).eval().round(2)  # 11, 10 or 01
     array([0.75], dtype=float32)
     """
     scores, labels = as_float(scores), _integers(labels, 2, "the labels")

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from kroton import tensor
+from kroton import distributed, tensor
 from kroton.errors import ShapeError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
@@ -224,35 +224,49 @@ class BatchNorm(Norm):
     """Normalise each channel (axis 1): by the batch in training, else by running statistics.
 
     Those move a share `rate` towards each batch's, in functions that apply `Module.updates`.
+    Under `mpiexec` the batch is that of all the ranks, unless `across_ranks` is false.
     """
 
-    def __init__(self, channels: int, *, rate: float = 0.1, epsilon: float = 1e-5) -> None:
+    across_ranks = True
+
+    def __init__(
+        self, channels: int, *, rate: float = 0.1, epsilon: float = 1e-5, across_ranks: bool = True
+    ) -> None:
         self.gain, self.shift = filled(channels, 1, "gain"), filled(channels, 0, "shift")
         self.mean = shared(np.zeros(channels, "float32"), "mean", shape=(channels,))
         self.variance = shared(np.ones(channels, "float32"), "variance", shape=(channels,))
-        self.rate, self.epsilon = rate, epsilon
+        self.rate, self.epsilon, self.across_ranks = rate, epsilon, across_ranks
 
     def __call__(self, x: Variable) -> Variable:
+        if self.training and self.across_ranks and distributed.size() > 1:
+            batch = distributed.batch_norm(x, self.gain, self.shift, epsilon=self.epsilon)
+            batch.output.tag.statistics = self.gain, batch.mean, batch.unbiased_variance
+            return batch.output
         if self.training:
             return tensor.batch_norm(x, self.gain, self.shift, epsilon=self.epsilon).output
         return tensor.batch_norm_inference(
             x, self.mean, self.variance, self.gain, self.shift, epsilon=self.epsilon
         )
 
-    def _produced(self, y: Variable) -> bool:
+    def _statistics(self, y: Variable) -> list[Variable]:
+        """The batch's mean and variance if this layer produced `y`, and otherwise nothing."""
         if not isinstance(y.producer, Normalize):
-            return False
+            gain, *statistics = getattr(y.tag, "statistics", [None])
+            return statistics if gain is self.gain else []
         gain = y.operands[1]
         while len(gain.operands) == 1:
             gain = gain.operands[0]
-        return gain is self.gain
+        if gain is not self.gain:
+            return []
+        batch = tensor.batch_norm(y.operands[0], axes=y.producer.axes)
+        mapped = tuple(range(batch.mean.ndim - 1))  # The axes that `vmap` has added.
+        return [x.mean(mapped) if mapped else x for x in (batch.mean, batch.unbiased_variance)]
 
     @native
     def own_updates(self, graph: Sequence[Variable]) -> Updates:
         updates: Updates = {}
-        for y in filter(self._produced, graph):
-            batch = tensor.batch_norm(y.operands[0])
-            for state, seen in (self.mean, batch.mean), (self.variance, batch.unbiased_variance):
+        for y in graph:
+            for state, seen in zip((self.mean, self.variance), self._statistics(y), strict=False):
                 old = updates.get(state, state)
                 updates[state] = old + self.rate * (seen.astype(state.dtype) - old)
         return updates

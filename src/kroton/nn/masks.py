@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kroton import tensor as kt
-from kroton.errors import ShapeError
-from kroton.graph.variable import Variable
+from kroton.errors import ArgumentError, ShapeError
+from kroton.graph.variable import Constant, Variable
 
 
 def as_mask(mask: Any, *layouts: str) -> Variable:
@@ -16,6 +16,11 @@ def as_mask(mask: Any, *layouts: str) -> Variable:
     mask = kt.asarray(mask)
     if layouts and mask.ndim not in [layout.count(",") + 1 for layout in layouts]:
         raise ShapeError(f"the mask must be {' or '.join(layouts)}, not {mask!r}")
+    if isinstance(mask, Constant) and (mask.data < 0).any():
+        raise ArgumentError(
+            "a mask is true or 1 for what counts and false or 0 for the rest, but this one has "
+            "negative numbers. What is to be added to attention's scores is its `bias`."
+        )
     return mask if mask.dtype == "bool" else kt.not_equal(mask, 0)
 
 

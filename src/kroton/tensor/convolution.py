@@ -226,7 +226,7 @@ def local_conv(
     groups: int = 1,
     flip: bool = False,
 ) -> Variable:
-    """`conv` with other filters at each position: (filters, *positions, channels / groups, ...).
+    """`conv` with other filters at each place: `(filters, *positions, channels / groups, ...)`.
 
     >>> local_conv([[[1.0, 2, 3]]], [[[[1.0, 1]], [[0, 10]]]]).eval()
     array([[[ 3., 30.]]], dtype=float32)
