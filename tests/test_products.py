@@ -131,3 +131,14 @@ def test_bad_subscripts(spec):
 def test_a_scalar_is_no_matrix():
     with pytest.raises(GraphTypeError, match=r"use \*"):
         kt.matrix() @ 2
+
+
+@pytest.mark.parametrize("threads", [3, 7, 16])
+@pytest.mark.parametrize("vectors", ["avx2", "avx512"])
+def test_a_narrow_product_is_shared_by_rows_and_columns(threads, vectors):
+    a, b = kt.matrix(dtype="float64"), kt.shared(randn(300, 83))
+    with kt.config.change(num_threads=threads, vectors=vectors):
+        f = kt.function([a], kt.tanh(a @ b / 20))
+    for rows in (80, 80, 80, 1, 0, 13, 200):
+        data = randn(rows, 300)
+        assert_same(f(data), np.tanh(data @ b.get_value() / 20), 1e-10)

@@ -20,6 +20,8 @@ from kroton.plan.steps import Place, Step, Upkeep, View
 _SHORT_REDUCTION = 4  # Not worth the lanes of a vector.
 _PARTIAL_ALIGNMENT = 16  # Elements; keeps two threads' partial results off one cache line.
 _SHORTEST_OWNED_ROW = 16
+_MOST_STREAMS = 32  # Rows that a sum down the columns reads side by side,
+_WIDEST_PARTIAL = 1 << 15  # unless running totals would not stay in the cache.
 _WORK_PER_PARTITION = 2 * SMALL_WORK
 
 
@@ -232,7 +234,8 @@ class Nests:
         if kept and lanes not in kept and self.estimate(sizes[lanes]) <= _SHORT_REDUCTION:
             lanes = kept[-1]
         results, terms = sz.product(x.sizes), sz.product(sizes[x.ndim :])
-        wide = self.estimate(results) > 16 * max(self.estimate(terms), 16)
+        width, count = self.estimate(results), self.estimate(terms)
+        wide = width > 16 * max(count, 16) and (count <= _MOST_STREAMS or width > _WIDEST_PARTIAL)
         if kept and looped[0] not in kept and (wide or is_small(2 * results * terms)):
             looped = [kept[0], *(axis for axis in looped if axis != kept[0])]
         _, at = _loops(sizes, looped)

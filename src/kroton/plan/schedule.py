@@ -140,7 +140,7 @@ def _group(steps: Sequence[Step], threads: int, estimate: Callable[[Size], int])
     return regions[::-1]
 
 
-def _size(region: Region, private: Collection[Buffer], threads: int) -> None:
+def _size(region: Region, private: Collection[Buffer], threads: int, likely_rows: int) -> None:
     """Choose partitions and tiles, and keep as local only the buffers that are `private`."""
     splits = [step.splits[region.rows] for step in region.steps]
     touched = {buffer for step in region.steps for buffer in (*step.reads, *step.writes)}
@@ -149,7 +149,10 @@ def _size(region: Region, private: Collection[Buffer], threads: int) -> None:
     region.work = sum(step.work for step in region.steps)
     if region.rows == UNSPLIT:
         return
-    region.grain = grain = math.lcm(*(split.grain for split in splits))
+    grain = math.lcm(*(split.grain for split in splits))
+    if likely_rows < 8 * threads * grain and all(split.grain < grain for split in splits):
+        grain &= -grain
+    region.grain = grain
     grains = sz.maximum(sz.ceiling(region.rows, grain), 1)
     region.partitions = sz.minimum(partitions_for(region.work, threads), grains)
     tile = TILE_BYTES // sz.maximum(row_bytes, 1) if row_bytes != 0 else 1
@@ -180,5 +183,5 @@ def schedule(
     private = {b for b, home in homes.items() if len(home) == 1 and b.role == "temporary"}
     private.difference_update(kept)
     for region in regions:
-        _size(region, private, threads)
+        _size(region, private, threads, estimate(region.rows))
     return regions

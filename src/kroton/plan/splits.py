@@ -14,6 +14,7 @@ from kroton.plan.steps import UNSPLIT, NestStep, Split
 SMALL_WORK = 50_000  # Too little to share between threads, or to fall out of the cache.
 _SHORTEST_ROW = 64  # Finding a row by division must cost little beside the row.
 _LINE_ELEMENTS = 16
+_STRIDED_COST = 10
 
 
 def cost(nest: Nest) -> int:
@@ -23,6 +24,13 @@ def cost(nest: Nest) -> int:
         if expr.axes:
             total += (SCALARS[expr.op].cost or 1) if expr.op in SCALARS else 1
     return total
+
+
+def _strided_accesses(nest: Nest) -> int:
+    if nest.lane_axis is None:
+        return 0
+    accesses = [*(load.payload for load in nest.loads), *(store.access for store in nest.stores)]
+    return sum(access.address.stride(nest.lane_axis) not in (0, 1, -1) for access in accesses)
 
 
 def is_small(work: Size) -> bool:
@@ -67,7 +75,8 @@ def _splits(nest: Nest, estimate: Callable[[Size], int]) -> dict[Size, Split]:
 
 
 def nest_step(nest: Nest, estimate: Callable[[Size], int], points: Size | None = None) -> NestStep:
-    work = cost(nest) * (sz.product(nest.sizes) if points is None else points)
+    each = cost(nest) + _STRIDED_COST * _strided_accesses(nest)
+    work = each * (sz.product(nest.sizes) if points is None else points)
     splits = _splits(nest, estimate)
     if not splits or is_small(work):
         splits = {UNSPLIT: Split({}), **splits}

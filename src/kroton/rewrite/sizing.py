@@ -72,6 +72,7 @@ class Sizing:
             elif x not in self.sizes:
                 self._visit(x.owner)
         self.checks = list(self._checks.values())
+        self._values = {}  # Weights that something still refers to count as lent out.
         self._renamed = Substitution(self._canonical_symbol)
         self.numbers: dict[Size, int] = {}  # Expressions that are checked on entry to be a number.
         for left, right, exact, guard in self._checks:

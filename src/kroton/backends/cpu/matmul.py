@@ -14,6 +14,7 @@ from kroton.backends.cpu.gemm import (
     PACKED_BYTES,
     TILE_ROWS,
     WIDEST_PANEL,
+    ceiling,
     panel_width,
 )
 from kroton.backends.cpu.kernel import Kernel, Routine
@@ -30,6 +31,7 @@ from kroton.plan.steps import UNSPLIT, Split, View
 _ROWS_AT_ONCE, _DEPTH_AT_ONCE = 504, 4096
 _FEWEST_ROWS_ALONE = 8  # For a thread to stream all of a packed B for.
 _THIN_ROWS = 3
+_PACKING_ROWS = 16  # Of a product, that take as long as packing its B.
 _LARGEST_PARTIAL = 128 * 128
 _MOST_KEPT_BYTES = 64 << 20
 
@@ -44,6 +46,7 @@ class MatMulStep(ContractionStep):
     by: By
     packed: Buffer | None  # What a `PackStep` makes of `b`,
     is_packed: Size  # and 1 in the calls in which it has.
+    row_groups: int = 1  # By columns: each is a turn through the columns, in whole panels.
     is_thin: bool = False  # It is likely to have very few rows.
 
     def scratch_bytes(self, tile: Size) -> Size:
@@ -68,10 +71,10 @@ class MatMulStep(ContractionStep):
             thin = e.argument(Routine(row_by_row_text(e.dtype, vectors)))
             e.routine = streams.select(thin, e.routine)
 
-        def product(matrices: list[Pointer], share: tuple[Value, Value]) -> None:
+        def product(matrices: list[Pointer], **shares: tuple[Value, Value]) -> None:
             a, b, c = matrices
             (i0, i1), (j0, j1), (d0, d1) = (
-                share if name == self.by else (zero, size)
+                shares.get(name, (zero, size))
                 for name, size in (("rows", m), ("columns", n), ("depth", k))
             )
             continues = e.first_tile.equals(0) & int(self.by == "depth")
@@ -93,8 +96,16 @@ class MatMulStep(ContractionStep):
                     is_packed.select(MULTIPLY, PACK_AND_MULTIPLY),
                 )
 
+        if self.row_groups > 1:
+            panel = panel_width(e.dtype, vectors)
+            turn, height = ceiling(n, panel) * panel, ceiling(m, e.argument(self.row_groups))
+            with e.when(begin < end), e.loop(begin // turn, (end - 1) // turn + 1) as group:
+                left, top = group * turn, group * height
+                columns = (begin - left).maximum(0), (end - left).minimum(n)
+                product(starts, rows=(top, (top + height).minimum(m)), columns=columns)
+            return e.finish()
         if self.by != "rows":
-            product(starts, (begin, end))
+            product(starts, **{self.by: (begin, end)})
             return e.finish()
         with e.when(begin < end), e.loop(begin // m, (end - 1) // m + 1) as matrix:
             rest = matrix
@@ -102,7 +113,7 @@ class MatMulStep(ContractionStep):
                 position, rest = rest % stack[axis], rest // stack[axis]
                 starts = [p + position * s[axis] for p, s in zip(starts, strides, strict=True)]
             top = matrix * m
-            product(starts, ((begin - top).maximum(0), (end - top).minimum(m)))
+            product(starts, rows=((begin - top).maximum(0), (end - top).minimum(m)))
         return e.finish()
 
 
@@ -166,6 +177,15 @@ def _choose(nests: Nests, out: View, depth: Size, work: Size, is_packed: bool) -
     return "rows" if m >= min(n, LEAST_ROWS * nests.threads) else "columns"
 
 
+def _row_groups(panels: int, rows: int, threads: int) -> int:
+    """How many ways to cut the rows as well, if the panels alone would leave threads idle."""
+
+    def longest(groups: int) -> float:
+        return -(-groups * panels // threads) * (rows / groups + _PACKING_ROWS)
+
+    return min(range(1, min(threads, rows // TILE_ROWS + 1) + 1), key=longest)
+
+
 def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel: int) -> None:
     """`b` is where the variable `right` lies, and `panel` is how wide it will be packed."""
     depth = a.sizes[-1]
@@ -178,6 +198,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel
     packed = _packed(nests, right, b, is_kept, panel) if is_packed or is_kept else None
     by = _choose(nests, out, depth, work, is_packed)
     target = nests.partial(out.buffer.dtype, out.sizes) if by == "depth" else out
+    row_groups = 1
     if by == "rows":
         rows = sz.product(out.sizes[:-1])
         pitches = {out.buffer: out.sizes[-1]}
@@ -190,7 +211,10 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel
             splits = {UNSPLIT: Split({}), **splits}
     elif by == "columns":
         tile = (32 if is_thin else 2) * WIDEST_PANEL
-        splits = {out.sizes[-1]: Split({}, least_tile=tile, grain=panel)}
+        columns, panels = out.sizes[-1], sz.ceiling(out.sizes[-1], panel)
+        row_groups = _row_groups(nests.estimate(panels), height, nests.threads)
+        count = columns if row_groups == 1 else row_groups * panels * panel
+        splits = {count: Split({}, least_tile=tile, grain=panel)}
     else:
         splits = {depth: Split({}, least_tile=4 * LEAST_ROWS)}
     reads, writes = [a.buffer, b.buffer, *([packed] if packed else [])], [target.buffer]
@@ -208,6 +232,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel
             by=by,
             packed=packed,
             is_packed=nests.upkeep.unchanged if is_kept else int(is_packed),
+            row_groups=row_groups,
             is_thin=is_thin,
         )
     )
