@@ -32,7 +32,7 @@ def may_differ_in_checks(computation, given):
     return bool(loops) and any(0 in value.shape for value in given.values())
 
 
-def check_call(native, arguments, shared):
+def check_call(native, arguments, shared, updated):
     computation, before = native.computation, [x.get_value() for x in shared]
     given = dict(zip(computation.inputs, map(np.array, arguments), strict=True))
     given.update(zip(shared, before, strict=True))
@@ -45,7 +45,7 @@ def check_call(native, arguments, shared):
     except (BoundsError, ShapeError) as error:
         plain, refusal = None, error
     try:
-        found = native(*arguments) + [x.get_value() for x in shared]
+        found = native(*arguments) + [x.get_value() for x in shared if updated]
     except (BoundsError, ShapeError):
         if plain is not None and not may_differ_in_checks(computation, given):
             raise
@@ -61,7 +61,7 @@ def check_call(native, arguments, shared):
 
 
 def compare(seed):
-    """Two calls of one random program, with other sizes each time."""
+    """Some calls of one random program, with other sizes each time."""
     rng = random.Random(-seed)
     settings = {
         "num_threads": rng.choice([1, 2, 5, 16]),
@@ -77,9 +77,14 @@ def compare(seed):
     inputs = [item.x for item in program.inputs]
     eager = eager_threads() if rng.random() < 0.7 else nullcontext()
     with kt.config.change(**settings), eager, eager_winograd():
-        native = kt.function(inputs, outputs, updates=updates, on_unused_input="ignore")
-        for _ in range(2):
-            check_call(native, program.arguments(), list(updates))
+        only_reads = rng.random() < 0.3  # Then what is prepared from the weights is kept.
+        native = kt.function(
+            inputs, outputs, updates={} if only_reads else updates, on_unused_input="ignore"
+        )
+        for call in range(4 if only_reads else 2):
+            for x in updates if call == 3 else ():
+                x.set_value(np.flip(x.get_value()))
+            check_call(native, program.arguments(), list(updates), updated=not only_reads)
 
 
 def run_batch(seeds):

@@ -319,7 +319,8 @@ def product(p, item):
 
     new = p.rng.choice("pqa")
     y = x @ weights(new)
-    y = y * (x @ weights(new)) if p.rng.random() < 0.2 else y
+    if (draw := p.rng.random()) < 0.2:  # A sum is merged, which may turn NaN to infinity.
+        y = (kt.multiply if p.wild or draw < 0.1 else kt.add)(y, x @ weights(new))
     return Item(y / 8 if x.dtype in FLOATS else y, (*axes[:-1], new))
 
 
