@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Generic, TypeVar
-
-import platformdirs
 
 from kroton.errors import ConfigError
 from kroton.host import usable_cores
@@ -83,11 +83,22 @@ def _thread_count(value: Any) -> int:
     return int(value)
 
 
+def _device(value: Any) -> str:
+    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", str(value)):
+        raise ValueError("use cpu, cuda, or cuda:N for the GPU with number N")
+    return str(value)
+
+
 def _directory(value: Any) -> Path:
     try:
         return Path(value).expanduser()
     except RuntimeError:
         raise ValueError("its home directory is unknown; give the full path") from None
+
+
+def _user_cache() -> Path:
+    """Imported late, so that a machine with KROTON_CACHE_DIR set needs one package fewer."""
+    return importlib.import_module("platformdirs").user_cache_path("kroton")
 
 
 class Config:
@@ -101,8 +112,11 @@ class Config:
     __slots__ = ("_values",)
 
     backend = _choice("cpu", "reference")
+    device = _Setting(_device, lambda: "cpu")
+    tf32 = _switch()
+    device_results = _switch()
     num_threads = _Setting(_thread_count, usable_cores)
-    cache_dir = _Setting(_directory, lambda: platformdirs.user_cache_path("kroton"))
+    cache_dir = _Setting(_directory, _user_cache)
     cache_size = _Setting(_megabytes, lambda: 512)
     winograd = _switch(True)
     profile = _switch()

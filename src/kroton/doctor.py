@@ -18,7 +18,7 @@ import numpy as np
 import kroton as kt
 from kroton import cache
 from kroton.config import config
-from kroton.errors import CheckError, printable
+from kroton.errors import CheckError, DeviceError, printable
 from kroton.graph.dialect import native
 from kroton.host import usable_cores, usable_memory
 
@@ -65,7 +65,13 @@ def _gpu() -> str:
         listing = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
     except (OSError, subprocess.SubprocessError):
         return "none found"
-    return f"{', '.join(listing.stdout.splitlines())}; not used, as all work runs on the CPU"
+    names = ", ".join(listing.stdout.splitlines())
+    try:
+        importlib.import_module("kroton.backends.cuda.device").open_device("cuda")
+    except DeviceError as error:
+        return f"{names}; not usable: {error}"
+    use = "set KROTON_DEVICE=cuda to use it" if config.device == "cpu" else f"using {config.device}"
+    return f"{names}; {use}"
 
 
 def _extras() -> str:

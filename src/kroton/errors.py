@@ -8,6 +8,7 @@ __all__ = [
     "CheckError",
     "ConfigError",
     "DataError",
+    "DeviceError",
     "DisconnectedInputError",
     "DuplicateUpdateError",
     "GradientError",
@@ -103,6 +104,10 @@ class UnsupportedError(KrotonError, NotImplementedError):
 
 class ConfigError(KrotonError, ValueError):
     """A setting has a value that it cannot take."""
+
+
+class DeviceError(KrotonError, RuntimeError):
+    """A GPU, its driver or one of NVIDIA's libraries is missing, or has failed."""
 
 
 class DataError(KrotonError, ValueError):

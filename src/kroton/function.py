@@ -20,7 +20,7 @@ from kroton.graph.frozen import FrozenGraph
 from kroton.graph.variable import Variable, users_line
 from kroton.rewrite.freeze import freeze
 from kroton.rewrite.guarding import FAULTS
-from kroton.signature import OfInstances, Signature, make_signature
+from kroton.signature import OfInstances, Signature, Slot, make_signature
 
 __all__ = ["Function", "function"]
 
@@ -84,20 +84,25 @@ class Function(Callable):
             config.check_memory,
             rewrite,
             faults,
+            "cpu" if self.backend == "reference" else config.device,
+            config.tf32,
+            config.device_results,
         )
         self.profile: Profile | None = None
         if profile or (profile is None and config.profile):
             self.profile = Profile(name or f"the function at {users_line()}")
             if config.profile:
                 self.profile.show_at_exit()
-        self._compiler: Any = None
+        # A missing GPU is reported here, and not at the first call.
+        self._compiler: Any = None if self._options.device == "cpu" else self._new_compiler()
+        self._accept = getattr(self._compiler, "accept", Slot.accept)
         self._program: Program | None = None
         forms = {None: "single", list: "list", tuple: "tuple"} if signature.returns.is_flat else {}
         self._output_form = forms.get(signature.returns.kind, "other")
 
     def _convert(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> list[Any]:
         try:
-            return self._signature.bind(args, kwargs or {})
+            return self._signature.bind(args, kwargs or {}, self._accept)
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}" if self.name else str(error)) from None
 
@@ -118,7 +123,8 @@ class Function(Callable):
 
     def _new_compiler(self) -> Any:
         """LLVM is loaded only when something is compiled."""
-        compiler = importlib.import_module("kroton.backends.cpu.compiler")
+        kind = self._options.device.partition(":")[0]
+        compiler = importlib.import_module(f"kroton.backends.{kind}.compiler")
         return compiler.Compiler(self.computation, self._options, self.profile)
 
     def _compile(self, values: tuple[Any, ...]) -> Program:
@@ -126,7 +132,8 @@ class Function(Callable):
             self._compiler = self._compiler or self._new_compiler()
             program = self._program = self._compiler.compile(values)
         flat = all(parameter.structure.is_leaf for parameter in self._signature.parameters)
-        if flat and not any(slot.strict for slot in self._signature.slots):
+        strict = any(slot.strict for slot in self._signature.slots)
+        if flat and not strict and isinstance(program, Program):
             self._shortcut(program, _OUTPUT_FORMS.index(self._output_form))
         return program
 
@@ -219,7 +226,7 @@ def _eval(self: Variable, inputs_to_values: Mapping[Variable, Any] | None = None
     given = {} if inputs_to_values is None else inputs_to_values
     if not isinstance(given, Mapping):
         raise ArgumentError("eval takes a dict from variables to their values, such as {x: 1.0}")
-    key = (tuple(given), current_dialect(), config.theano_float, config.backend)
+    key = (tuple(given), current_dialect(), config.theano_float, config.backend, config.device)
     evaluators = vars(self).setdefault("_evaluators", {})
     evaluator = evaluators.get(key)
     if evaluator is None:

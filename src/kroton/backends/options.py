@@ -10,3 +10,6 @@ class Options(NamedTuple):
     check_memory: str
     rewrite: bool
     faults: tuple[str, ...]  # What the NaN guard looks for.
+    device: str = "cpu"
+    tf32: bool = False
+    device_results: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
 from types import ModuleType
@@ -9,12 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from kroton.errors import ConfigError, ShapeError
+from kroton.compat._gpu import find_gpu
+from kroton.config import config
+from kroton.errors import ConfigError, DeviceError, ShapeError
 
 BACKEND = os.environ.get("CUDARRAY_BACKEND", "numpy").lower()
 if BACKEND not in ("numpy", "cuda"):
     raise ConfigError(f'CUDARRAY_BACKEND must be "numpy" or "cuda", not {BACKEND!r}')
 LIKE_CUDA = BACKEND == "cuda"
+if LIKE_CUDA:
+    with contextlib.suppress(DeviceError):  # The variable also chooses dtypes, on any machine.
+        config.device = find_gpu(os.environ.get("CUDARRAY_DEVICE", ""))
 
 bool_: Any = np.int32 if LIKE_CUDA else np.bool_
 int_: Any = np.int32 if LIKE_CUDA else np.int64

@@ -1,10 +1,14 @@
-"""Contexts. They are recorded and reported, but every one computes in float32 on the CPU."""
+"""Contexts. Every one computes in float32. That of a GPU chooses the engine's device."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
+
+from kroton.compat._gpu import find_gpu
+from kroton.config import config
+from kroton.errors import DeviceError
 
 
 class Context:
@@ -22,13 +26,26 @@ class Context:
 
 
 _scopes = [Context()]
+_displaced: list[str] = []  # The engine's device before the first context of a GPU.
+
+
+def _device_of(ctx: Context) -> str | None:
+    """None leaves the engine's setting alone."""
+    if any(name.startswith("cud") for name in getattr(ctx, "backend", ())):
+        with suppress(DeviceError):
+            device = find_gpu(ctx.device_id)
+            _displaced[:] = _displaced or [config.device]
+            return device
+    return _displaced[0] if _displaced else None
 
 
 @contextmanager
 def context_scope(ctx: Context) -> Iterator[None]:
+    device = _device_of(ctx)
     _scopes.append(ctx)
     try:
-        yield
+        with config.change(device=device) if device else nullcontext():
+            yield
     finally:
         _scopes.pop()
 
@@ -36,7 +53,7 @@ def context_scope(ctx: Context) -> Iterator[None]:
 def set_default_context(ctx: Context) -> None:
     if len(_scopes) > 1:
         raise AssertionError("the default context cannot be set inside a context_scope")
-    _scopes[0] = ctx
+    _scopes[0], config.device = ctx, _device_of(ctx) or config.device
 
 
 def get_current_context() -> Context:

@@ -6,6 +6,7 @@ import os
 import struct
 from typing import Any
 
+from kroton.compat._gpu import use_gpu
 from kroton.config import config as settings
 from kroton.graph.c_build import toolchain
 from kroton.graph.variable import warn_user
@@ -164,7 +165,7 @@ def _declare_flags() -> None:
     for name in THEANO_FLAGS_DICT:
         warn_user(f"THEANO_FLAGS sets {name!r}, which is not one of Theano's flags")
     if config.device != "cpu":
-        warn_user(f"device={config.device} was asked for, but the work will run on the CPU")
+        use_gpu(config.device)
 
 
 _declare_flags()

@@ -1,3 +1,3 @@
-"""The devices of a GPU context, for which the CPU stands in."""
+"""The devices of a GPU context."""
 
 from . import clear_memory_cache, device_synchronize, get_device_count, get_devices

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+from kroton.compat._gpu import use_gpu
 from kroton.errors import ConfigError, UnsupportedError
 from kroton.graph.op import Op
-from kroton.graph.variable import warn_user
 
 from ..configdefaults import config
 from ..tensor._composed import Composed
@@ -19,13 +19,13 @@ def reported() -> bool:
 
 
 def ask_for(device: Any) -> bool:
-    """Report a GPU from now on, unless `device` is the CPU. Only the first request warns."""
+    """Report a GPU from now on, unless `device` is the CPU. The first request chooses it."""
     if device == "cpu":
         return False
     if not isinstance(device, int) and not str(device).startswith(("gpu", "cuda", "opencl")):
         raise ConfigError(f'a device is "cpu", "gpu", "cuda" or one with a number, not {device!r}')
     if not _asked_for:
-        warn_user(f"device={device} was asked for, but the work will run on the CPU")
+        use_gpu(device)
     _asked_for.add(device)
     return True
 

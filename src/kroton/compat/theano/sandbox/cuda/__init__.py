@@ -1,4 +1,4 @@
-"""Theano's first GPU back end. Its operations are the ordinary ones, and run on the CPU."""
+"""Theano's first GPU back end. Its operations are the ordinary ones."""
 
 from __future__ import annotations
 

@@ -1,0 +1,150 @@
+"""Run the workloads on a GPU beside PyTorch and JAX, at their usual sizes and at large ones.
+
+Every engine takes NumPy arrays, computes in full float32, and is waited for at each step. Compiling
+takes most of the time, so several cells compile at once, and are then timed one by one.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import run
+from workloads import NAMES
+
+ENGINES = ("kroton", "torch", "jax", "torch-compile")
+LARGE = {
+    "mlp": {"batch": 4096, "hidden": 4096},
+    "lenet": {"batch": 2048, "channels1": 64, "channels2": 128},
+    "resnet20": {"batch": 256, "width": 64},
+    "dqn": {"batch": 512},
+    "lstm_lm": {"batch": 256, "hidden": 1024, "vocab": 10_000},
+    "attention_gru": {"batch": 256, "hidden": 512, "vocab": 8000, "lengths": [[15, 17], [24, 20]]},
+    "wgan_gp": {"batch": 256, "width": 128},
+    "style": {"image": 512, "width": 64},
+    "word2vec": {"vocab": 200_000, "dim": 256, "batch": 32_768, "pool": 8, "lr": 0.001},
+    "hvp": {"batch": 4096, "hidden": 2048},
+    "logp": {"observations": 2_000_000},
+    "softmax_norm": {"rows": 8192, "columns": 2048},
+    "separable": {"batch": 256, "width": 64},
+    "voxnet": {"batch": 32, "side": 48, "width": 32},
+    "inference": {"image": 256, "width": 64},
+    "transformer": {"batch": 32, "length": 256, "width": 512, "heads": 8, "layers": 2},
+}  # scalar_scan is one chain of scalars at any size.
+
+
+class Job(NamedTuple):
+    row: str
+    engine: str
+    sizes: dict
+
+
+def start(job: Job, home: Path, args: argparse.Namespace) -> subprocess.Popen:
+    home.mkdir()
+    request = {
+        "workload": job.row.split()[0],
+        "engine": job.engine,
+        "sizes": job.sizes,
+        "threads": os.cpu_count(),
+        "seconds": args.seconds,
+        "ready": str(home / "ready"),
+    }
+    environment = run.environment(job.engine, home, args) | {
+        "KROTON_DEVICE": args.device,
+        "KROTON_TF32": "off",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "TORCHINDUCTOR_COMPILE_THREADS": "2",
+    }
+    with (home / "output").open("w") as output:
+        command = [sys.executable, run.WORKER, json.dumps(request), home / "result"]
+        streams = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
+        return subprocess.Popen(command, env=environment, **streams)
+
+
+def finish(worker: subprocess.Popen, home: Path, deadline: float) -> run.Cell:
+    try:
+        worker.communicate(timeout=max(deadline - time.monotonic(), 0))
+    except subprocess.TimeoutExpired:
+        worker.kill()
+        worker.wait()
+    if not worker.returncode:
+        return run.Cell(**json.loads((home / "result").read_text()))
+    if worker.returncode == -9:
+        return run.Cell("timed out")
+    run.log((home / "output").read_text(errors="replace")[-4000:])
+    return run.Cell("failed")
+
+
+def run_wave(jobs: list[Job], deadline: float, args: argparse.Namespace) -> list[run.Cell]:
+    """Nothing else runs while a cell is timed: those that have not compiled by then are stopped."""
+    with tempfile.TemporaryDirectory(prefix="kroton-bench-") as scratch:
+        homes = [Path(scratch, str(number)) for number in range(len(jobs))]
+        workers = {home: start(job, home, args) for job, home in zip(jobs, homes, strict=True)}
+        patience = min(deadline, time.monotonic() + args.timeout)
+        while busy := [
+            w for h, w in workers.items() if w.poll() is None and not (h / "ready").exists()
+        ]:
+            for worker in busy if time.monotonic() > patience else ():
+                worker.kill()
+            time.sleep(0.1)
+        return [finish(worker, home, deadline + 20) for home, worker in workers.items()]
+
+
+def run_all(args: argparse.Namespace) -> run.Results:
+    rows = {name: {} for name in args.workloads if args.scale != "large"}
+    if args.scale != "usual":
+        rows |= {f"{name} (large)": LARGE[name] for name in args.workloads if name in LARGE}
+    jobs = [Job(row, engine, sizes) for engine in args.engines for row, sizes in rows.items()]
+    results = {row: {engine: run.Cell("timed out") for engine in args.engines} for row in rows}
+    deadline = time.monotonic() + 60 * args.minutes
+    for first in range(0, len(jobs), args.jobs):
+        wave = jobs[first : first + args.jobs] if time.monotonic() < deadline else []
+        for job, cell in zip(wave, run_wave(wave, deadline, args), strict=True):
+            results[job.row][job.engine] = cell
+            shown = run.duration(cell.step_seconds) if cell.measured else cell.status
+            run.log(f"{job.row} on {job.engine}: {shown}")
+    for row in results.values():
+        run.flag_disagreements(row)
+    return results
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--workloads", type=run.subset_of(NAMES), default=NAMES, help="comma-separated")
+    add("--engines", type=run.subset_of(ENGINES), default=ENGINES, help="likewise")
+    add("--scale", choices=["usual", "large", "both"], default="both")
+    add("--device", default="cuda", help="cuda, or cpu to try this script out")
+    add("--jobs", type=int, default=min(os.cpu_count(), 17), help="cells that compile at once")
+    add("--seconds", type=float, default=0.3, help="how long to time each cell (default: 0.3)")
+    add("--timeout", type=float, default=120.0, help="seconds for a cell to compile (default: 120)")
+    add("--minutes", type=float, default=9.0, help="after which the rest time out (default: 9)")
+    add("--min-ratio", type=float, help="exit 1 if any step-time ratio is below this")
+    add("--min-geomean", type=float, help="exit 1 if their geometric mean is below this")
+    parser.set_defaults(threads=1, warm_cache=False)
+    args = parser.parse_args()
+    if args.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    results = run_all(args)
+    speed = run.ratios(results, "step_seconds", run.best_peer)
+    extra = {
+        "best peer": {name: run.best_peer(row) or "-" for name, row in results.items()},
+        "best peer / kroton": run.ratio_column(speed, results),
+    }
+    title = f"Step time on {args.device}"
+    print(run.table(title, results, lambda cell: run.duration(cell.step_seconds), extra))
+    problems = run.shortfalls(results, speed, args)
+    for problem in problems:
+        run.log(f"FAIL {problem}")
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,74 @@
+"""Run the op tables, the random programs and the acceptance suites on a GPU: `make test-gpu`.
+
+Other arguments go to pytest. If they name tests, only those run.
+"""
+
+import argparse
+import importlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+TABLES = ["gpu/test_gpu_tables.py", "gpu/test_gpu_programs.py"]
+SUITES = [
+    "gpu",
+    *(f"test_{name}.py" for name in ("elementwise", "reductions", "shapes", "indexing")),
+    *(f"test_{name}.py" for name in ("products", "network_ops", "resampling", "random")),
+    *(f"test_{name}.py" for name in ("control", "control_grad", "control_random", "grad")),
+    *(f"test_{name}.py" for name in ("linalg", "fft", "edge_cases", "inplace")),
+    "test_random_graphs.py::test_native_code_matches_the_reference",
+    *(f"theano/test_theano_{name}.py" for name in ("function", "grad", "models", "nnet")),
+    *(f"theano/test_theano_{name}.py" for name in ("ops", "random", "scan", "tensor")),
+    *(f"nnabla/test_nnabla_{name}.py" for name in ("core", "functions", "layers", "training")),
+    "cudarray",
+    "convnet",
+]
+ONLY_FOR_THE_CPU = ["test_a_gpu_context_warns_once_and_runs"]
+
+
+def pytest_configure(config):
+    if os.environ.get("KROTON_TEST_UNPOOLED"):  # The sanitizer then sees where each buffer ends.
+        importlib.import_module("cupy").cuda.set_allocator(None)
+
+
+def pytest_collection_modifyitems(items):
+    def uses_the_gpu(item):
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        return backend != "reference" and item.name.partition("[")[0] not in ONLY_FOR_THE_CPU
+
+    items[:] = filter(uses_the_gpu, items)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--sanitize", metavar="TOOL", help="memcheck or racecheck, on the op tables")
+    mode.add_argument("--emulated", action="store_true", help="with no GPU, and slowly")
+    parser.add_argument("--jobs", type=int, default=min(os.cpu_count(), 16))
+    options, rest = parser.parse_known_args()
+    paths = [ROOT / "tests", ROOT / "tests" / "gpu", *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.environ.update(PYTHONPATH=os.pathsep.join(map(str, paths)), OPENBLAS_NUM_THREADS="1")
+    command, tests = [sys.executable, "-m", "pytest", "-q", "-p", "on_gpu"], SUITES
+    if options.emulated:
+        command, tests = [*command, "-p", "emulator"], SUITES[1:]
+    else:
+        device = os.environ.setdefault("KROTON_DEVICE", "cuda")
+        try:
+            importlib.import_module("kroton.backends.cuda.device").open_device(device)
+        except RuntimeError as error:
+            sys.exit(f"{error}\nWith no GPU, try --emulated.")
+    if options.sanitize:
+        os.environ["KROTON_TEST_UNPOOLED"], tests = "1", TABLES
+        checks = ["--tool", options.sanitize, "--error-exitcode=1", "--report-api-errors=no"]
+        command = ["compute-sanitizer", *checks, *command]
+    if options.jobs > 1:
+        command += ["--numprocesses", str(options.jobs)]
+    if not any((ROOT / argument.partition("::")[0]).exists() for argument in rest):
+        rest += [f"tests/{name}" for name in tests]
+    sys.exit(subprocess.run([*command, *rest], cwd=ROOT).returncode)
+
+
+if __name__ == "__main__":
+    main()
