@@ -272,3 +272,15 @@ MISTAKES = {
 def test_mistakes(build, error):
     with pytest.raises(error):
         build()
+
+
+def test_running_statistics_inside_a_loop_are_refused():
+    layer, x = kt.nn.BatchNorm(3), kt.tensor3()
+
+    def last_state():
+        return kt.scan(lambda h, row: (layer(h + row), None), x[0], x)[0]
+
+    with pytest.raises(kt.errors.UnsupportedError, match="LayerNorm"):
+        layer.updates(last_state())
+    layer.eval()
+    assert layer.updates(last_state()) == {}

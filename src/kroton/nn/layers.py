@@ -9,7 +9,8 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from kroton import distributed, tensor
-from kroton.errors import ShapeError
+from kroton.control.scan_op import Scan
+from kroton.errors import ShapeError, UnsupportedError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
 from kroton.graph.shared import shared
@@ -220,6 +221,12 @@ class Norm(Module):
     }
 
 
+def _source(x: Variable) -> Variable:
+    while len(x.operands) == 1:
+        x = x.operands[0]
+    return x
+
+
 class BatchNorm(Norm):
     """Normalise each channel (axis 1): by the batch in training, else by running statistics.
 
@@ -253,10 +260,7 @@ class BatchNorm(Norm):
         if not isinstance(y.producer, Normalize):
             gain, *statistics = getattr(y.tag, "statistics", [None])
             return statistics if gain is self.gain else []
-        gain = y.operands[1]
-        while len(gain.operands) == 1:
-            gain = gain.operands[0]
-        if gain is not self.gain:
+        if _source(y.operands[1]) is not self.gain:
             return []
         batch = tensor.batch_norm(y.operands[0], axes=y.producer.axes)
         mapped = tuple(range(batch.mean.ndim - 1))  # The axes that `vmap` has added.
@@ -266,6 +270,13 @@ class BatchNorm(Norm):
     def own_updates(self, graph: Sequence[Variable]) -> Updates:
         updates: Updates = {}
         for y in graph:
+            if isinstance(y.producer, Scan):
+                captured = set(map(_source, y.operands))
+                if self.gain in captured and self.mean not in captured:
+                    raise UnsupportedError(
+                        "a BatchNorm in the step of a loop cannot update its running statistics; "
+                        "use LayerNorm there, or call eval() on the layer before the loop is built"
+                    )
             for state, seen in zip((self.mean, self.variance), self._statistics(y), strict=False):
                 old = updates.get(state, state)
                 updates[state] = old + self.rate * (seen.astype(state.dtype) - old)
