@@ -329,6 +329,13 @@ def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
     )
 
 
+def _as_one_row(op: Conv, g: Geometry) -> tuple[Conv, Geometry]:
+    """Only the taps within a row can share the lanes of a vector, so make each signal one row."""
+    flat = replace(op, strides=(1, *op.strides), dilations=(1, *op.dilations))
+    spatial = [(first, *part) for first, part in zip((1, 1, 1, 0, 0), g[3:], strict=True)]
+    return flat, Geometry(*g[:3], *spatial)
+
+
 def add_direct(nests: Nests, op: Conv, g: Geometry, weights: Variable, views: list[View]) -> None:
     """`views` are the two operands and the output, which in the filters role is a partial one."""
     a, b, out = views
@@ -342,5 +349,7 @@ def add_direct(nests: Nests, op: Conv, g: Geometry, weights: Variable, views: li
         if forward := _as_forward(nests, op, g):
             swapped = filters.transposed((1, 0, *range(2, len(b.sizes))))
             _add_step(nests, replace(op, role="result"), forward, a, swapped, out, True)
+        elif len(op.strides) == 1 and nests.estimate(g.channels) < _FEWEST_GATHERED_CHANNELS:
+            _add_step(nests, *_as_one_row(op, g), out, filters, a)
         else:
             _add_step(nests, op, g, out, filters, a)

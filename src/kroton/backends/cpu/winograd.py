@@ -34,6 +34,7 @@ _FEWEST_CHANNELS = 8
 _SETTING_UP = 500_000
 _PER_CHANNEL = 5  # To transform one channel of one point of a patch.
 _PER_WEIGHT = 30  # To transform one point of a filter.
+_PER_ROW_OF_TAPS = 200  # To add it to the images, in the direct method.
 _FETCHING = 0.25  # Of a product whose filters are too large to stay in L2.
 _BLOCK_BYTES = 128 << 10  # Of the planes, most of which then come from L1.
 _RESIDENT_BYTES = 256 << 10  # Of transformed filters. With more, a block must use them longer.
@@ -102,14 +103,16 @@ def choose_toom(nests: Nests, op: Conv, g: Geometry) -> Toom | None:
     batch, channels, filters = map(nests.estimate, (g.batch, g.channels, g.filters))
     height, width = map(nests.estimate, _extents(op, g))
     phased, taps = stride**2 * channels, -(-side // stride)
-    if min(phased, filters) < _FEWEST_CHANNELS and op.role != "images":
+    if phased < _FEWEST_CHANNELS and op.role != "images":
         return None
     depth = {"result": phased, "images": filters, "filters": _FEWEST_PATCHES["filters"][1]}[op.role]
+
+    columns = filters if op.role == "images" else max(filters, _FEWEST_CHANNELS)
 
     def cost(toom: Toom) -> float:
         patches = batch * -(-height // toom.outputs) * -(-width // toom.outputs)
         moved = stride * max(stride * channels, _FEWEST_CHANNELS) + max(filters, SLACK)
-        products = max(phased, _FEWEST_CHANNELS) * filters * (1 + 8 / max(depth, 1))
+        products = max(phased, _FEWEST_CHANNELS) * columns * (1 + 8 / max(depth, 1))
         products *= 1 + _FETCHING * (toom.inputs**2 * phased * filters > _RESIDENT_BYTES)
         weights = _PER_WEIGHT * phased * filters
         return _SETTING_UP + toom.inputs**2 * (
@@ -117,9 +120,10 @@ def choose_toom(nests: Nests, op: Conv, g: Geometry) -> Toom | None:
         )
 
     best = min((Toom(inputs, taps) for inputs in POINTS if inputs > taps), key=cost, default=None)
-    direct = batch * nests.estimate(sz.product(g.result)) * channels * filters * side**2
+    window = channels * columns * side**2
     if op.role == "images":  # Its columns are a row of taps, and few would leave lanes idle.
-        direct += direct * _FEWEST_CHANNELS // max(channels, 1)
+        window += window * _FEWEST_CHANNELS // max(channels, 1) + side * _PER_ROW_OF_TAPS
+    direct = batch * nests.estimate(sz.product(g.result)) * window
     return best if best and cost(best) < _WORTHWHILE * max(direct, 1) else None
 
 
