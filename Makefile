@@ -8,7 +8,7 @@ EXECUTOR := $(wildcard src/kroton/executor/*.[ch])
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: demo docs test fuzz sanitize bench lint
+.PHONY: demo docs test fuzz sanitize bench test-gpu bench-gpu lint
 
 demo: .venv/.installed
 	$(BIN)/kroton demo $(ARGS)
@@ -31,6 +31,18 @@ bench: .venv/.installed
 docs: .venv/.installed .venv/.extra-docs
 	$(BIN)/python -m sphinx --fail-on-warning --quiet docs build/manual
 	@echo "The manual is at build/manual/index.html"
+
+# These two use $(PYTHON) as it is, with CuPy (and for the benchmark PyTorch and JAX), and fetch nothing.
+test-gpu bench-gpu: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
+test-gpu bench-gpu: export KROTON_CACHE_DIR ?= $(CURDIR)/build/kernels
+test-gpu: src/kroton/_executor.abi3.so
+	$(PYTHON) tests/on_gpu.py $(ARGS)
+
+bench-gpu: src/kroton/_executor.abi3.so
+	$(PYTHON) benchmarks/gpu.py $(ARGS)
+
+src/kroton/_executor.abi3.so: setup.py $(EXECUTOR)
+	$(PYTHON) setup.py --quiet build_ext --inplace --force
 
 lint: .venv/.installed .venv/.extra-dev
 	$(BIN)/ruff check .
