@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -17,6 +18,7 @@ html_show_copyright = html_show_sourcelink = False
 myst_heading_anchors = 3
 default_role = "code"  # Docstrings put code in single backticks, as Markdown does.
 autodoc_typehints, autodoc_member_order = "none", "bysource"
+autodoc_preserve_defaults = True
 toc_object_entries_show_parents = "hide"
 
 # Elementwise primitives are rows of a table, and have no docstrings.
@@ -30,6 +32,20 @@ ELEMENTWISE = {
 }
 
 
+def class_options(path, kind):
+    """Members of kroton's private bases are shown as the class's own, and other bases are named."""
+    public = vars(kroton) | vars(importlib.import_module(path))
+    named = [
+        base
+        for base in kind.__mro__[1:]
+        if public.get(base.__name__) is base or not base.__module__.startswith("kroton")
+    ]
+    yield from (":members:", ":undoc-members:", ":special-members: __call__")
+    yield f":inherited-members: {', '.join(base.__name__ for base in named)}"
+    if set(kind.__bases__) <= set(named) - {object}:
+        yield ":show-inheritance:"
+
+
 def entry(path, name, value):
     """The reStructuredText for one public name."""
     if isinstance(value, Elemwise):
@@ -40,8 +56,7 @@ def entry(path, name, value):
     if path == "kroton" and value is kroton.RandomStream:  # A class is described once.
         return f".. py:class:: {name}\n\n   The same as :class:`kroton.random.{name}`."
     if inspect.isclass(value):
-        bases = "" if value.__bases__ == (object,) else "\n   :show-inheritance:"
-        return f".. autoclass:: {name}\n   :members:\n   :undoc-members:{bases}"
+        return "\n   ".join([f".. autoclass:: {name}", *class_options(path, value)])
     if callable(value):
         return f".. autofunction:: {name}"
     if isinstance(value, str | float | None):
@@ -76,5 +91,13 @@ class Public(SphinxDirective):
         return self.parse_text_to_nodes("\n\n".join(parts), allow_section_headings=True)
 
 
+def tidy(app, what, name, value, options, lines):
+    """Let a letter follow code, as in Markdown, and drop what `__call__` inherits from `type`."""
+    text = "\n".join(lines).replace(type.__call__.__doc__, "")
+    text = re.sub(r"(`[^`]+`)(\w*)", lambda m: f"{m[1]}\\ {m[2]}" if m[2] else m[1], text)
+    lines[:] = text.split("\n")
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", tidy)
     app.add_directive("public", Public)

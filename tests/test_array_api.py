@@ -218,8 +218,8 @@ def test_questions_about_dtypes():
 @pytest.mark.parametrize(
     ("build", "error", "text"),
     [
-        (lambda x: kt.zeros(2, device="cuda"), NotImplementedError, "backend="),
-        (lambda x: x.to_device("gpu"), NotImplementedError, "backend="),
+        (lambda x: kt.zeros(2, device="cuda"), NotImplementedError, "config.device"),
+        (lambda x: x.to_device("gpu"), NotImplementedError, "config.device"),
         (lambda x: kt.asarray(np.ones(2), copy=False), ValueError, "holds a copy"),
         (lambda x: kt.asarray(x, dtype="int8", copy=False), ValueError, "same dtype"),
         (lambda x: kt.from_dlpack([1]), TypeError, "no __dlpack__"),

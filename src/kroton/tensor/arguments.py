@@ -20,7 +20,8 @@ from kroton.ops.views import Declare, Dim, DimShuffle
 Axes: TypeAlias = "int | Iterable[int] | None"
 Extent: TypeAlias = "int | Variable"
 
-DEVICE = "cpu"  # Where arguments and results are, whichever back end computes them.
+# A variable is on no device. This is where arguments and results are by default.
+DEVICE = "cpu"
 _LOOK_THROUGH = 8  # Levels of shape arithmetic. A graph may be too deep to follow it all.
 
 
@@ -32,7 +33,7 @@ def check_device(device: Any) -> None:
     if device is not None and device != DEVICE:
         raise UnsupportedError(
             f"a symbolic tensor cannot be put on the device {device!r}; "
-            "choose where a graph runs with function(..., backend=...)"
+            "config.device chooses where the functions that are made under it run"
         )
 
 

@@ -204,8 +204,8 @@ def _common_size(sizes: Sequence[Extent | None]) -> Extent | None:
     ]
     if not symbolic:
         return fixed.pop() if fixed else None if None in known else 1
-    common, *others = *symbolic, *fixed
-    for other in others:
+    common = symbolic[0]
+    for other in (*symbolic[1:], *fixed):
         common = SizesAgree("broadcast", "one axis is both {} and {}")(common, common, other)
     return common
 
