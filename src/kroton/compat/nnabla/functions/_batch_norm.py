@@ -268,7 +268,7 @@ def sync_batch_normalization(
     if members != comm.size:
         raise UnsupportedError('batch statistics are shared by all processes; use group="world"')
     running = _completed(x, beta, gamma, mean, variance, axes, True)
-    shared = comm, group, listed(axes), decay_rate, eps, True
+    shared = None, group, listed(axes), decay_rate, eps, True  # A file holds no communicator.
     return _sync_batch_normalization(x, beta, gamma, *running, *shared, 3 if output_stat else 1)
 
 
