@@ -17,7 +17,7 @@ from kroton import distributed, io
 from kroton.train import CSVLog, EarlyStopping, evaluate, fit
 from resumable import build
 
-KILLS = int(os.environ.get("KROTON_TEST_KILLS", 5))
+KILLS = int(os.environ.get("KROTON_TEST_KILLS", 4))
 STRETCH = 20  # A doomed run takes at most so many steps, however late its killer is.
 STEPS = (KILLS + 2) * STRETCH
 

@@ -45,7 +45,7 @@ def pad(sequences: Iterable[Any], value: Any = 0) -> np.ndarray:
         padded[...] = value
     for row, array in enumerate(arrays):
         if array.size:
-            padded[(row, *map(slice, array.shape))] = array
+            padded[row, ...][tuple(map(slice, array.shape))] = array
     return padded
 
 

@@ -5,6 +5,7 @@ docs/checkpoints.md specifies it. A change needs a new `VERSION`, and a reader f
 
 from __future__ import annotations
 
+import hashlib
 import json
 import zlib
 from collections.abc import Mapping
@@ -77,6 +78,13 @@ def _decoded(value: Any, tensors: dict[str, np.ndarray]) -> Any:
         case {"complex": name}:
             return tensors[name].view(f"<c{2 * tensors[name].itemsize}")[..., 0]
     return value
+
+
+def fingerprint(name: str, value: Any) -> bytes:
+    """A digest that two values share just if a file would hold the same for them."""
+    tensors: dict[str, np.ndarray] = {}
+    encoded = json.dumps(_encoded(name, value, tensors)).encode()
+    return hashlib.sha256(encoded + safetensors.numpy.save(tensors)).digest()
 
 
 def write(path: FilePath, contents: Contents) -> None:

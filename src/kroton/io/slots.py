@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from kroton.errors import ArgumentError, DataError
 from kroton.function import Function
 from kroton.graph.shared import SharedVariable
 from kroton.graph.trees import flatten
+from kroton.sparse.types import is_scipy_sparse
 
 
 class Slot(NamedTuple):
@@ -26,7 +26,7 @@ class Slot(NamedTuple):
 
 
 def _described(value: Any) -> str:
-    is_array = isinstance(value, np.ndarray) or scipy.sparse.issparse(value)
+    is_array = isinstance(value, np.ndarray) or is_scipy_sparse(value)
     return f"{value.dtype} {value.shape}" if is_array else f"a {type(value).__name__}"
 
 
@@ -48,7 +48,7 @@ def _object_slot(item: Any) -> Slot | None:
 
 def _get_variable(variable: SharedVariable) -> Any:
     value = variable.get_value(borrow=True)
-    if scipy.sparse.issparse(value):
+    if is_scipy_sparse(value):
         return value.format, value.shape, (value.data, value.indices, value.indptr)
     inner = _object_slot(value)
     return inner.get() if inner else value
@@ -56,7 +56,7 @@ def _get_variable(variable: SharedVariable) -> Any:
 
 def _set_variable(variable: SharedVariable, saved: Any) -> None:
     present = variable.get_value(borrow=True)
-    if scipy.sparse.issparse(present):
+    if is_scipy_sparse(present):
         layout, shape, arrays = saved
         if layout != present.format:
             raise DataError(f"it is {layout} in the file, but {present.format} here")

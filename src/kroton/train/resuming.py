@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from kroton import distributed
 from kroton.io.checkpoints import restore, snapshot
-from kroton.io.format import Contents, read, write
+from kroton.io.format import Contents, fingerprint, read, write
 
 
 def _differences(state: Mapping[str, Any]) -> list[dict[str, Any]]:
     """For each rank, its state where that is not rank 0's, such as its running statistics."""
-    digests = {name: hashlib.sha256(pickle.dumps(x)).digest() for name, x in state.items()}
+    digests = {name: fingerprint(name, x) for name, x in state.items()}
     first = distributed.broadcast(digests)
     return distributed.gather({name: state[name] for name in state if digests[name] != first[name]})
 
@@ -30,7 +28,8 @@ def save_run(path: Path, objects: Mapping[str, Any]) -> None:
 
 def resume_run(path: Path, objects: Mapping[str, Any]) -> bool:
     """Restore the objects if there is a checkpoint, and say whether there was."""
-    snapshot(objects)  # What cannot be saved is refused now, and not after an epoch.
+    for name, value in snapshot(objects).state.items():
+        fingerprint(name, value)  # What cannot be saved is refused now, and not after an epoch.
     found = None
     if distributed.rank() == 0:
         path.parent.mkdir(parents=True, exist_ok=True)
