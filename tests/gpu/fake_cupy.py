@@ -262,8 +262,8 @@ def modules(gpu):
         from_dlpack=lambda x: x.__dlpack__(),
         get_default_memory_pool=lambda: SimpleNamespace(free_all_blocks=gpu.release),
         argsort=lifted(argsort),
-        **like(np, "isfinite stack nonzero searchsorted"),
-        fft=SimpleNamespace(**like(np.fft, "fftn ifftn rfftn irfftn")),
+        **like(np, "isfinite real multiply stack nonzero searchsorted"),
+        fft=SimpleNamespace(**like(np.fft, "fftn ifftn rfftn")),
         linalg=SimpleNamespace(
             **like(np.linalg, "cholesky solve inv det slogdet eigh eigvalsh svd qr")
         ),

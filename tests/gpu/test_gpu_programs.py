@@ -200,13 +200,32 @@ def test_host_steps_get_their_transfers(gpu):
     assert_same(draws("cuda"), draws("cpu"))
 
 
+def test_a_host_step_may_look_at_a_variable_that_is_being_updated(gpu):
+    w = kt.shared(np.ones(2))
+
+    class Peek(kt.Op):
+        def make_node(self, x):
+            return kt.Apply(self, [x], [x.type()])
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = inputs[0] + w.get_value(borrow=True)
+
+    f = kt.function([], [], updates={w: w + Peek()(w * 2).sum()})
+    f()
+    assert_same(w.get_value(), np.full(2, 7.0))
+
+
 def test_cupy_sorts_transforms_and_solves(gpu):
     def build(a, b):
         square, la = a @ a.T + kt.eye(a.shape[0], dtype="float64"), kt.linalg
         factor, (q, r), (u, s, vh) = la.cholesky(square), la.qr(a), la.svd(a)
         return [
             *(kt.sort(a, axis=0), kt.searchsorted(kt.sort(b[0]), a), *kt.nonzero(a > 0)),
-            *(kt.fft.irfft(kt.fft.rfft(a), a.shape[1]), kt.fft.ifft(kt.fft.fft(a))),
+            *(
+                kt.fft.irfft2(kt.fft.rfft(a) * 1j),
+                kt.fft.irfft(kt.fft.fft(a), 3, 0),
+                kt.fft.ifft(kt.fft.fft(a)),
+            ),
             *(la.solve(a, b), la.inv(a), la.det(a), *la.slogdet(a), la.eigvalsh(square)),
             *(factor, la.solve_triangular(factor, b, lower=True), q @ r, u * s @ vh),
         ]

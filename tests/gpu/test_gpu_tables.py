@@ -137,6 +137,14 @@ def test_teams_of_every_size(compile_all):
     compile_all()
 
 
+def test_a_few_long_rows_are_shared_between_blocks(gpu):
+    def build(x):
+        return [x.sum(1), x.argmax(1), kt.softmax(x)]
+
+    check(build, [randn(2, 20_000)], [randn(3, 5)], [randn(0, 5)])
+    assert not gpu or "partition" in "".join(gpu.sources)
+
+
 def test_vector_loads_fall_back_when_they_would_be_misaligned(gpu, compile_all):
     def build(x, row, start):
         return [x * row + 1, x[:, start:] * 2, kt.softmax(x), x.T + 1, (x > 0).astype("int16")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ _TINY = 4 * BLOCK  # Points that one block does in about the time of a launch.
 _LARGE = 1 << 16  # Points that fill a device even at four to a thread.
 _MOST_PARTITIONS = 512
 _ENOUGH_BLOCKS = 1024
-_LONGEST_FUSED_ROW = 32 * BLOCK  # Unless there are enough rows to fill the device.
+_SECTOR = 8  # Elements that memory serves at once.
 
 
 class Share(NamedTuple):
@@ -106,6 +106,11 @@ class Divider:
     def _is_large(self, nest: Nest) -> bool:
         return self._estimate(sz.product(nest.sizes)) >= _LARGE
 
+    def _starves(self, rows: Size, length: Size) -> bool:
+        """Whether a block for each row would leave most of a device idle for long."""
+        count = self._estimate(rows)
+        return count < _MOST_PARTITIONS and self._estimate(length) > max(8 * BLOCK, 64 * count)
+
     def by_rows(self, region: Region) -> Part | None:
         """One part in which each block takes a few rows through all the steps, if that pays."""
         steps = [step for step in region.steps if isinstance(step, NestStep)]
@@ -114,11 +119,11 @@ class Divider:
         nests, splits = list(map(self._nest, steps)), [s.splits[region.rows] for s in steps]
         lengths = (sz.product(n.sizes[s.axes :]) for n, s in zip(nests, splits, strict=True))
         row = functools.reduce(sz.maximum, dict.fromkeys([1, *lengths]))
-        few = self._estimate(region.rows) < _MOST_PARTITIONS
-        if (few and self._estimate(row) > _LONGEST_FUSED_ROW) or any(n.ordered for n in nests):
+        if self._starves(region.rows, row) or any(nest.ordered for nest in nests):
             return None
         points = 4 * BLOCK if any(map(self._is_large, nests)) else BLOCK
-        tile = sz.maximum(points // row, max(split.grain for split in splits))
+        columns = any(team_of(nest) == "down_columns" for nest in nests if not partials_of(nest))
+        tile = sz.maximum(points // row, _SECTOR if columns else 1)
         if any(map(partials_of, nests)):
             tile = sz.maximum(tile, sz.ceiling(region.rows, _MOST_PARTITIONS))
         blocks, shares = sz.ceiling(region.rows, tile), []
@@ -133,9 +138,13 @@ class Divider:
 
     def alone(self, step: NestStep) -> Iterator[Part]:
         nest = self._nest(step)
-        repeats = nest.ordered and not nest.stores[0].accumulate
-        for each in self._last_write_wins(nest, step.place) if repeats else [nest]:
-            yield self._spread(each, step)
+        nests: Iterable[Nest] = [nest]
+        if nest.ordered and not nest.stores[0].accumulate:
+            nests = self._last_write_wins(nest, step.place)
+        elif team_of(nest) != "alone" and not partials_of(nest):
+            starves = self._starves(4 * extent(nest, False), extent(nest, True) // 4)
+            nests = self._in_two_passes(nest, step.place) if starves else nests
+        return (self._spread(each, step) for each in nests)
 
     def _spread(self, nest: Nest, step: NestStep) -> Part:
         results, terms = extent(nest, False), extent(nest, True)
@@ -146,7 +155,7 @@ class Divider:
         run: Size = 4 * BLOCK if in_fours else BLOCK
         if team != "alone":
             wide = partial or self._estimate(results) >= 8 * BLOCK
-            least = 1 if team == "along_rows" else 32 if wide else 8
+            least = 1 if team == "along_rows" else 32 if wide else _SECTOR
             run = _clamped(4 * BLOCK // sz.maximum(terms, 1), least, BLOCK)
         runs, partitions = sz.ceiling(results, run), 1
         if partial and team != "alone":
@@ -155,6 +164,26 @@ class Divider:
         self._count(nest, partitions)
         share = Share(nest, run, sz.ceiling(terms, partitions), runs, step.commits, in_fours)
         return Part([share], runs * partitions, step.place)
+
+    def _in_two_passes(self, nest: Nest, place: Place) -> Iterator[Nest]:
+        """A few long reductions, through partial results. The first pass must be spread at once."""
+        partials = {
+            store: Buffer(store.value.dtype, store.access.buffer.elements, "partial")
+            for store in nest.stores
+            if store.combiner
+        }
+        for partial in partials.values():
+            self._plan.partials[partial], self._plan.homes[partial] = sz.new_symbol(), place
+        stores = (
+            s._replace(access=Access(partials[s], s.access.address)) if s.combiner else s
+            for s in nest.stores
+        )
+        yield replace(nest, stores=tuple(stores))
+        for store, partial in partials.items():
+            term = Access(partial, Index.of(0) + Index.of(1) * partial.elements).load()
+            total = Store(Access(store.access.buffer, Index.of(0)), term, store.combiner)
+            sizes = partial.elements, self.partitions[self._plan.partials[partial]]
+            yield Nest(sizes, (total,), reduced=0b10, lane_axis=0)
 
     def _last_write_wins(self, nest: Nest, place: Place) -> Sequence[Nest]:
         """Each place first learns which point is the last to write there, and only that does."""

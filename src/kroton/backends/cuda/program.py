@@ -51,6 +51,7 @@ class Program:
         self._uses = bytes(uses.get(x, executor.USE_READ) for x in graph.shared)
         self._storages = tuple(x.storage for x in graph.shared.values())
         self._replaced = [graph.shared[x].storage for x in plan.replaced]
+        self._overwritten = [x for x in compiled.resident if x in plan.overwritten]
         self._settled: tuple[list[Any] | None, Hashable] = None, None
         self._spare: list[Frame] = []
 
@@ -106,6 +107,9 @@ class Program:
                 if frame.recorded <= _MOST_RECORDED:
                     known[key] = segment
             if segment.is_last:
+                # A host step may have fetched a variable that the device is about to overwrite.
+                for x in self._overwritten if told else ():
+                    self._compiled.resident[x].put_mirror(slots[x])
                 return self._finish(frame, segment, slots)
             told.append(key if told else None)
             known, key = segment.following, self._act(frame, segment, slots)

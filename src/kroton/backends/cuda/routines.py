@@ -32,8 +32,12 @@ def _complex_fft(xp: Any, op: Any, x: Any) -> Any:
 
 
 def _inverse_real_fft(xp: Any, op: Any, x: Any, length: Any) -> Any:
-    sizes = (*(x.shape[axis] for axis in op.axes[:-1]), int(length))
-    return xp.fft.irfftn(x, sizes, op.axes, "forward")
+    """cuFFT's own is undefined unless `x` is Hermitian, which a gradient need not be."""
+    n, last = int(length), op.axes[-1] % len(x.shape)
+    twice = 2 * np.arange(x.shape[last]).reshape(-1, *[1] * (len(x.shape) - last - 1))
+    counts = np.where((twice == 0) | (twice == n), 1, 2 * (twice < n)).astype(x.dtype)
+    sizes = (*(x.shape[axis] for axis in op.axes[:-1]), n)
+    return xp.real(xp.fft.ifftn(xp.multiply(x, xp.asarray(counts)), sizes, op.axes, "forward"))
 
 
 def _eigh(xp: Any, op: Any, a: Any) -> Any:
