@@ -1,0 +1,142 @@
+"""What the tests run under mpiexec. `python ranks.py NAME` calls the function of that name."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+import kroton as kt
+from kroton import distributed, nn, optim
+from kroton.distributed import team
+from kroton.errors import CheckError
+
+
+class Network(nn.Module):
+    """It has two batch norms of one shape side by side, and a table whose rows travel alone."""
+
+    def __init__(self, seed):
+        rng = np.random.default_rng(seed)
+        self.table = nn.Embedding(1 << 16, 4, rng=rng)
+        self.sides = [
+            nn.Sequential(nn.Linear(3, 4, rng=rng, bias=False), nn.BatchNorm(4)) for _ in range(2)
+        ]
+        self.head = nn.Linear(4, 2, rng=rng)
+
+    def __call__(self, x, ids):
+        return self.head(kt.tanh(self.sides[0](x)) * self.sides[1](x) + self.table(ids))
+
+
+def trained(how):
+    """Every variable of a network, after global batches of which the last leave some ranks out."""
+    model, rng = Network(distributed.rank()), np.random.default_rng(0)
+    x, ids = kt.matrix("x"), kt.vector("ids", dtype="int64")
+    loss, params = kt.cross_entropy(model(x, ids), ids % 2).mean(), model.parameters()
+    optimizer = optim.Clipped(optim.RowSparse(optim.Momentum(0.1)), norm=1)
+    data = rng.normal(size=(29, 3)).astype("float32"), rng.integers(-3, 3, 29)
+    batches = kt.data.Batches(data, 12, shuffle=True)
+    if how == "counted":
+        updates = optimizer.apply(params, distributed.grad(loss, params, x.shape[0]))
+        cuts = zip(*(np.split(column, [12, 19, 26]) for column in data), strict=True)
+        batches = [tuple(map(distributed.shard, batch)) for batch in cuts]
+    elif how == "applied":
+        updates = optimizer.apply(params, kt.grad(loss, params))
+    else:
+        updates = optimizer.updates(loss, params)
+    shown = distributed.mean(loss, x.shape[0])
+    step = kt.function([x, ids], shown, updates=updates | model.updates(loss))
+    losses = [step(*batch) for _ in range(2) for batch in batches]
+    # A batch that goes whole to every rank counts as a larger one in the unbiased variance.
+    kept = [x for x in model.named_variables().values() if how == "counted" or x.name != "variance"]
+    return [np.array(losses), *(x.get_value() for x in kept)]
+
+
+def training():
+    team.BUCKET_BYTES = 64
+    for how, backend in ("plain", "cpu"), ("counted", "cpu"), ("applied", "reference"):
+        with kt.config.change(backend=backend):
+            found = trained(how)
+        digests = distributed.gather([x.tobytes() for x in found])
+        assert all(digest == digests[0] for digest in digests), how
+        if distributed.rank() == 0:
+            with distributed.alone(), kt.config.change(backend="reference"):
+                for ours, single in zip(found, trained(how), strict=True):
+                    assert_allclose(ours, single, atol=2e-5, rtol=1e-4, err_msg=how)
+
+
+def collectives():
+    rank, size = distributed.rank(), distributed.size()
+    assert distributed.gather(distributed.local_rank()) == [*range(size)]
+    assert distributed.broadcast({"from": rank}) == {"from": 0}
+    assert [n for part in distributed.gather(distributed.shard(range(5))) for n in part] == [
+        *range(5)
+    ]
+    assert kt.config.num_threads == max(1, kt.host.usable_cores() // size)
+    x, y = kt.scalar(dtype="float64"), kt.scalar(dtype="float64")
+    sums = distributed.sum({"x": x**3, "y": [y, kt.constant(np.arange(2))]})
+    slope = kt.grad(sums["x"], x)
+    found = [sums["x"], sums["y"][1][1], slope, kt.grad(slope, x), kt.Rop(sums["x"], x, y)]
+    cubes, squares = (sum(n**power for n in range(size)) for power in (3, 2))
+    expected = [cubes, size, 3 * size * rank**2, 6 * size * rank, 3 * squares]
+    assert kt.function([x, y], found, backend="reference")(rank, 1) == expected
+    if rank == 0:
+        child = "from kroton import distributed; assert distributed.size() == 1"
+        subprocess.run([sys.executable, "-c", child], check=True)
+    try:
+        sys.exit(3)
+    except SystemExit as error:
+        assert error.code == 3
+
+
+def everything():
+    collectives()
+    training()
+
+
+FAILURES = {
+    "exception": lambda: 1 / 0,
+    "exit": lambda: sys.exit(3),
+    "message": lambda: sys.exit("the data is missing"),
+    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+}
+
+
+def fails(how, when):
+    """Rank 1 fails before it has joined, or while rank 0 is busy for longer than a test waits."""
+    if when == "joined":
+        distributed.barrier()
+    if os.environ["PMI_RANK"] == "1":
+        FAILURES[how]()
+    distributed.rank()
+    time.sleep(600)
+
+
+def ends_early():
+    if distributed.rank() == 0:
+        distributed.barrier()
+
+
+def other_shapes():
+    distributed.sum(kt.constant(np.zeros(2 + distributed.rank()))).eval()
+
+
+def other_models():
+    w = kt.shared(np.zeros(2 + distributed.rank()))
+    optim.SGD(1).updates(w.sum(), [w])
+
+
+def survives():
+    """A program that catches the error can save its work, and end in good order."""
+    if distributed.rank() == 0:
+        for _ in range(2):
+            try:
+                distributed.barrier()
+            except CheckError:
+                print("caught")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
