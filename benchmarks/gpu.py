@@ -20,6 +20,7 @@ import run
 from workloads import NAMES
 
 ENGINES = ("kroton", "torch", "jax", "torch-compile")
+WORKER = Path(__file__).with_name("gpu_worker.py")
 LARGE = {
     "mlp": {"batch": 4096, "hidden": 4096},
     "lenet": {"batch": 2048, "channels1": 64, "channels2": 128},
@@ -54,7 +55,6 @@ def start(job: Job, home: Path, args: argparse.Namespace) -> subprocess.Popen:
         "sizes": job.sizes,
         "threads": os.cpu_count(),
         "seconds": args.seconds,
-        "ready": str(home / "ready"),
     }
     environment = run.environment(job.engine, home, args) | {
         "KROTON_DEVICE": args.device,
@@ -63,7 +63,7 @@ def start(job: Job, home: Path, args: argparse.Namespace) -> subprocess.Popen:
         "TORCHINDUCTOR_COMPILE_THREADS": "2",
     }
     with (home / "output").open("w") as output:
-        command = [sys.executable, run.WORKER, json.dumps(request), home / "result"]
+        command = [sys.executable, WORKER, json.dumps(request), home / "result", home / "ready"]
         streams = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
         return subprocess.Popen(command, env=environment, **streams)
 
@@ -121,7 +121,7 @@ def main() -> int:
     add("--workloads", type=run.subset_of(NAMES), default=NAMES, help="comma-separated")
     add("--engines", type=run.subset_of(ENGINES), default=ENGINES, help="likewise")
     add("--scale", choices=["usual", "large", "both"], default="both")
-    add("--device", default="cuda", help="cuda, or cpu to try this script out")
+    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries this script out")
     add("--jobs", type=int, default=min(os.cpu_count(), 17), help="cells that compile at once")
     add("--seconds", type=float, default=0.3, help="how long to time each cell (default: 0.3)")
     add("--timeout", type=float, default=120.0, help="seconds for a cell to compile (default: 120)")
