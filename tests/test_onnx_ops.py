@@ -17,6 +17,7 @@ from kroton.errors import BoundsError, ShapeError, UnsupportedError
 from kroton.graph.evaluation import evaluate
 from kroton.graph.traversal import ancestors
 from kroton.graph.types import DISCRETE, FLOATS
+from kroton.ops.composite import LogSoftmax, Softmax
 from kroton.ops.elemwise import SCALARS, Elemwise
 from kroton.ops.window import Window
 from random_graphs import Program, extremes
@@ -29,17 +30,6 @@ ROWS = [(case, table.SHAPES) for table in TABLES for case in table.CASES]
 ROWS += [(case, [(1, 2), (3, 10)]) for case in test_competition.CASES]
 REFUSED = {"erfinv", "erfcinv", "bessel_j", "bessel_i", "polygamma", "philox", "nextafter"}
 REFUSED |= {"gammainc", "gammaincc", "gammainc_slope"}
-NARROWED = {
-    "arcsin",
-    "arccos",
-    "arctan",
-    "arctan2",
-    "sinh",
-    "cosh",
-    "arcsinh",
-    "arccosh",
-    "arctanh",
-}
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -50,7 +40,7 @@ def test_a_row_of_the_op_tables(case, shapes, dtype):
         with pytest.raises(UnsupportedError, match=f"cannot export {case.name}"):
             check(case.op, *calls)
     else:
-        check(case.op, *calls, tolerance=2e-5 if case.name in NARROWED else None)
+        check(case.op, *calls)
 
 
 @pytest.mark.parametrize("name", sorted(SCALARS.keys() - REFUSED - {"complex"}))
@@ -63,9 +53,7 @@ def test_an_elementwise_function_on_the_extremes_of_every_dtype(name):
             )
         else:
             numbers = [np.nan, np.inf, -np.inf, 0, 1, -1, 0.5, -0.5, 2.5, -3, 1e-3, -7.25, 9]
-        if (dtype in DISCRETE) == (function.scalar.domain == "float") and dtype in DISCRETE:
-            continue
-        if dtype in DISCRETE or function.scalar.domain != "integer":
+        if function.scalar.domain != ("float" if dtype in DISCRETE else "integer"):
             grid = np.meshgrid(*[np.array(numbers, dtype)] * function.scalar.arity)
             operands = [kt.vector(dtype=dtype) for _ in grid]
             inputs, arrays = inputs + operands, arrays + [x.ravel() for x in grid]
@@ -76,7 +64,7 @@ def test_an_elementwise_function_on_the_extremes_of_every_dtype(name):
         if want.dtype.kind != "f":
             np.testing.assert_array_equal(got, want)
             continue
-        eps = np.finfo("float32" if name in NARROWED and want.itemsize > 4 else want.dtype).eps
+        eps = np.finfo(want.dtype).eps
         np.testing.assert_allclose(got, want, rtol=min(200 * eps, 2e-3), atol=min(40 * eps, 1e-3))
 
 
@@ -179,12 +167,14 @@ OF_A_MATRIX = {
         kt.unique(x[:, :2] > 0, axis=0),
         *kt.nonzero(x > 1),
     ],
+    "one_hot": lambda x: kt.one_hot(kt.argmax(x, 1) - 2, x.shape[1]),
+    "vmap": kt.vmap(lambda row: kt.grad(kt.grad_clip(kt.sin(row), -1, 1).max() ** 2, row)),
     "cumprod": with_gradients(lambda x: kt.cumprod(x, 1)),
     "fft": lambda x: [
         abs(kt.fft.rfft(x)),
         kt.fft.irfft2(kt.fft.rfft2(x) * kt.fft.rfft2(x * x), x.shape),
         kt.imag(kt.fft.ifft(kt.fft.fft(x, 9, 0)[::-1] / (2 + 1j), axis=1).sum(0)),
-        kt.real(kt.exp(1j * x) @ kt.conj(kt.square(x + 1j)).T),
+        kt.real(kt.exp(1j * x) @ kt.conj(kt.sqrt(x + 1j)).T),
     ],
     "solve": lambda x: [
         kt.linalg.solve(x[:3, :3], x[:3]),
@@ -233,6 +223,8 @@ def compare(seed):
     inputs, outputs = [item.x for item in program.inputs], [*outputs, *updates.values()]
     stored = {x: x.get_value() for x in updates}
     windows = [x for x in ancestors(outputs) if isinstance(x.producer, Window)]
+    softened = (x for x in ancestors(outputs) if isinstance(x.producer, Softmax | LogSoftmax))
+    logits = [x.operands[0] for x in softened]
     model, compared, tolerance = None, 0, 1e-5
     for _ in range(2):
         arguments = program.arguments()
@@ -242,11 +234,11 @@ def compare(seed):
             return [np.asarray(value) for value in evaluate(outputs, given)]
 
         try:
-            plain, pooled = reference(), reference(windows)
+            plain, pooled, scores = reference(), reference(windows), reference(logits)
         except (BoundsError, ShapeError):
             continue
-        if any(np.isnan(x).any() for x in pooled):  # `MaxPool` may skip a NaN.
-            continue
+        if any(np.isnan(x).any() for x in pooled) or any(np.isposinf(x).any() for x in scores):
+            continue  # The two differences that docs/onnx.md lists.
         with warnings.catch_warnings(record=True, action="always") as narrowed:
             model = model or exported(inputs, outputs)
         tolerance = 1e-3 if narrowed else tolerance

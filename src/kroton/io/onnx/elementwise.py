@@ -114,17 +114,16 @@ _INTEGERS: Table = {
     "left_shift": lambda x, count: _shifted(x, count, "LEFT"),
     "right_shift": _right_shift,
 }
-FLOAT_FUNCTIONS: Table = {
+_SPECIAL = (
+    "exp expm1 log log1p softplus copysign hypot tan arcsin arccos arctan arctan2 sinh cosh "
+    "arcsinh arccosh arctanh erf erfc erfcx gamma gammaln digamma"
+)
+_FLOATS: Table = {
     **_NUMBERS,
     **_operators(divide="Div", reciprocal="Reciprocal", power="Pow", sqrt="Sqrt"),
     **_operators(floor="Floor", ceil="Ceil", rint="Round", isnan="IsNaN", isinf="IsInf"),
-    **_operators(sin="Sin", cos="Cos", arcsin="Asin", arccos="Acos", arctan="Atan"),
-    **_operators(sinh="Sinh", cosh="Cosh", tanh="Tanh", sigmoid="Sigmoid"),
-    **_operators(arcsinh="Asinh", arccosh="Acosh", arctanh="Atanh"),
-    **{name: getattr(special, name) for name in ("exp", "expm1", "log", "log1p", "softplus")},
-    **{name: getattr(special, name) for name in ("copysign", "hypot", "arctan2")},
-    **{name: getattr(special, name) for name in ("erf", "erfc", "erfcx")},
-    **{name: getattr(special, name) for name in ("gamma", "gammaln", "digamma")},
+    **_operators(sin="Sin", cos="Cos", tanh="Tanh", sigmoid="Sigmoid"),
+    **{name: getattr(special, name) for name in _SPECIAL.split()},
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "trunc": _trunc,
@@ -133,7 +132,6 @@ FLOAT_FUNCTIONS: Table = {
     "exp2": lambda x: x.builder.op("Pow", 2, x),
     "log2": lambda x: special.log(x) / math.log(2),
     "log10": lambda x: special.log(x) / math.log(10),
-    "tan": lambda x: x.apply("Tan") if x.dtype == "float32" else x.apply("Sin") / x.apply("Cos"),
     "angle": lambda x: x.apply("IsNaN").where(x, special.signbit(x).cast(x.dtype) * math.pi),
 }
 
@@ -178,7 +176,7 @@ def _elementwise(g: Builder, op: Elemwise, sizes: Sizes, *operands: Value) -> Va
         return gelu
     if name == "power" and not operands[0].is_float:
         return _integer_power(operands[0], operands[1], sizes)
-    function = (FLOAT_FUNCTIONS if operands[0].is_float else _INTEGERS).get(name)
+    function = (_FLOATS if operands[0].is_float else _INTEGERS).get(name)
     return function(*operands) if function else None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,11 +20,7 @@ from kroton.graph.sizes import Atom, Size
 _DEEPEST = 28
 _PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
 _POSITIONS = {"Shape", "ArgMax", "ArgMin", "NonZero"}
-# What ONNX Runtime has no float64 kernel for.
-_SINGLE_ONLY = {
-    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Erf"),
-    *("Conv", "ConvTranspose"),
-}
+_SINGLE_ONLY = {"Conv", "ConvTranspose"}  # ONNX Runtime has no float64 kernels for them.
 
 
 @dataclass(eq=False)
@@ -37,7 +33,7 @@ class Wire:
     literal: np.ndarray | None = None
     ndim: int | None = None  # Known for the inputs and outputs of graphs.
     error: KrotonError | None = None  # Raised if it has to be written.
-    narrowed: str | None = None  # The operator that computes it in float32, not float64.
+    narrowed: bool = False  # It is computed in float32, where the graph has float64.
 
 
 @dataclass(eq=False)
@@ -140,7 +136,7 @@ class Value:
         """An operator that takes a list of axes, to which an empty one would mean all."""
         return self.apply(kind, self.builder.vector(axes), **attributes) if axes else self
 
-    def cut(self, bounds: dict[int, tuple[Size, Size, Size]]) -> Value:
+    def cut(self, bounds: Mapping[int, tuple[Size, Size, Size]]) -> Value:
         """Slice some axes, by ONNX's rules for (start, stop, step)."""
         if not bounds:
             return self
@@ -247,7 +243,7 @@ class Builder:
         dtype = inputs[0].dtype
         if kind in _SINGLE_ONLY and dtype == "float64":
             result = self.op(kind, *(x.cast("float32") for x in inputs), **attributes)
-            result.wire.narrowed = kind
+            result.wire.narrowed = True
             return result.cast(dtype)
         dtype = "bool" if kind in _PREDICATES else "int64" if kind in _POSITIONS else dtype
         return self.node(kind, inputs, [dtype], **attributes)[0]

@@ -74,10 +74,10 @@ def make_model(
     weights = {wire: wire.literal for wire in live if wire.literal is not None}
     if (total := sum(array.nbytes for array in weights.values())) > _LARGEST_FILE:
         raise LimitError(f"an ONNX file holds less than 2 GiB, and the weights take {total} bytes")
-    if narrowed := sorted({wire.narrowed for wire in live if wire.narrowed}):
+    if any(wire.narrowed for wire in live):
         warn_user(
-            f"ONNX Runtime has no float64 {', '.join(narrowed)}, so the file computes that in "
-            "float32; pass float32=True to use float32 throughout"
+            "ONNX Runtime has no float64 convolution, so the file convolves in float32; "
+            "pass float32=True to use float32 throughout"
         )
 
     writer.name([(x.wire, name) for name, x in (*inputs, *outputs)])

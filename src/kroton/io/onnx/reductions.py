@@ -107,8 +107,9 @@ def _peak(g: Builder, op: Peak, sizes: Sizes, x: Value) -> Value:
 
 @rule(Softmax, LogSoftmax)
 def _softmax(g: Builder, op: Softmax | LogSoftmax, sizes: Sizes, x: Value) -> Value | None:
-    kind = "Softmax" if isinstance(op, Softmax) else "LogSoftmax"
-    return x.apply(kind, axis=op.axes[0]) if len(op.axes) == 1 else None
+    if len(op.axes) != 1 or x.dtype != "float32":
+        return None
+    return x.apply("Softmax" if isinstance(op, Softmax) else "LogSoftmax", axis=op.axes[0])
 
 
 @rule(CumSum, linear=True)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,10 +36,38 @@ def log1p(x: Value) -> Value:
     return (abs(x) < 0.5).where(corrected, log(total))
 
 
-def softplus(x: Value) -> Value:
-    if x.dtype == "float32":
-        return x.apply("Softplus")
-    return larger(x, 0) + log1p(exp(-abs(x)))
+def sqrt(x: Value) -> Value:
+    return x.apply("Sqrt")
+
+
+def _in_float32(kind: str, otherwise: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """ONNX Runtime has this operator for float32 only."""
+    return lambda x: x.apply(kind) if x.dtype == "float32" else otherwise(x)
+
+
+def _refined_arctan(x: Value) -> Value:
+    """The float32 result, plus the tangent of its error."""
+    x = x.apply("Clip", -1e20, 1e20)
+    rough = x.cast("float32").apply("Atan").cast(x.dtype)
+    sine, cosine = rough.apply("Sin"), rough.apply("Cos")
+    return rough + (x * cosine - sine) / (cosine + x * sine)
+
+
+def _arcsinh(x: Value) -> Value:
+    inverse = 1 / abs(x)
+    return copysign(log1p(abs(x) + abs(x) / (inverse + sqrt(1 + inverse * inverse))), x)
+
+
+softplus = _in_float32("Softplus", lambda x: larger(x, 0) + log1p(exp(-abs(x))))
+tan = _in_float32("Tan", lambda x: x.apply("Sin") / x.apply("Cos"))
+arctan = _in_float32("Atan", _refined_arctan)
+arcsin = _in_float32("Asin", lambda x: arctan(x / sqrt((1 - x) * (1 + x))))
+arccos = _in_float32("Acos", lambda x: 2 * arctan(sqrt((1 - x) / (1 + x))))
+sinh = _in_float32("Sinh", lambda x: (expm1(x) - expm1(-x)) / 2)
+cosh = _in_float32("Cosh", lambda x: (exp(x) + exp(-x)) / 2)
+arcsinh = _in_float32("Asinh", _arcsinh)
+arccosh = _in_float32("Acosh", lambda x: log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
+arctanh = _in_float32("Atanh", lambda x: (log1p(x) - log1p(-x)) / 2)
 
 
 def signbit(x: Value) -> Value:
@@ -53,12 +82,11 @@ def hypot(x: Value, y: Value) -> Value:
     long, short = larger(abs(x), abs(y)), smaller(abs(x), abs(y))
     ratio = short / long.equals(0).where(1, long)
     infinite = x.apply("IsInf") | y.apply("IsInf")
-    return infinite.where(np.inf, long * (1 + ratio * ratio).apply("Sqrt"))
+    return infinite.where(np.inf, long * sqrt(1 + ratio * ratio))
 
 
 def arctan2(y: Value, x: Value) -> Value:
-    diagonal = y.equals(0).where(0, y.builder.literal(np.array(1), y.dtype))
-    angle = abs(y).equals(abs(x)).where(diagonal, abs(y / x)).apply("Atan")
+    angle = arctan(abs(y).equals(abs(x)).where(abs(y).apply("Sign"), abs(y / x)))
     return copysign(signbit(x).where(math.pi - angle, angle), y)
 
 
@@ -74,7 +102,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def _erfcx_fit(degree: int) -> list[float]:
     """`(1 + x) * erfcx(x)` as a polynomial in `(x - 4) / (x + 4)`, for all positive `x`."""
 
-    def scaled(t: np.ndarray) -> np.ndarray:
+    def scaled(t: Any) -> Any:
         x = 4 * (1 + t) / (1 - t)
         return (1 + x) * importlib.import_module("scipy.special").erfcx(x)
 
@@ -97,11 +125,12 @@ def erfc(x: Value) -> Value:
     return (x < 0).where(2 - tail, tail)
 
 
-def erf(x: Value) -> Value:
-    if x.dtype == "float32":
-        return x.apply("Erf")
+def _erf(x: Value) -> Value:
     taylor = [(-1) ** n / math.factorial(n) / (n + 0.5) / math.sqrt(math.pi) for n in range(12)]
     return (abs(x) < 0.5).where(x * _polynomial(x * x, taylor), 1 - erfc(x))
+
+
+erf = _in_float32("Erf", _erf)
 
 
 def _reflection(x: Value) -> tuple[Value, Value, Value]:

@@ -9,7 +9,7 @@ from kroton.graph.sizes import Size
 from kroton.io.onnx.graph import Builder, Value
 from kroton.io.onnx.rules import Sizes, rule, signed
 from kroton.ops.broadcast import Broadcast
-from kroton.ops.gather import Gather, Require, Scatter
+from kroton.ops.gather import Gather, Require, Scatter, WrapIndex
 from kroton.ops.slicing import WHOLE, Concat, Cut, Pad, Slice, SliceUpdate
 from kroton.ops.views import Dim, DimShuffle, Iota, Reshape
 
@@ -78,7 +78,8 @@ def _python_slice(
 
 
 def _sliced(x: Value, sizes: Sizes, cuts: Sequence[Cut], operands: Sequence[Size]) -> Value:
-    remaining, ranges, picks = iter(operands), {}, {}
+    ranges: dict[int, tuple[Size, Size, Size]] = {}
+    remaining, picks = iter(operands), {}
     for axis, cut in enumerate(cuts):
         bounds: list = [next(remaining) if given else None for given in cut.given]
         if cut.kind == "index":
@@ -115,13 +116,21 @@ def _update_slice(
     return scattered(x.reshape([total]), places, update, op.accumulate).reshape(sizes)
 
 
+def _position(g: Builder, index: Value, size: Size) -> Value:
+    """Counted from 0, by a look-up that fails if the index is out of range."""
+    return g.count(size).apply("Gather", index.cast("int64"))
+
+
+@rule(WrapIndex)
+def _wrap_index(g: Builder, op: WrapIndex, sizes: Sizes, index: Value, size: Size) -> Value:
+    return _position(g, index, size)
+
+
 def _rows(g: Builder, x: Value, indices: Sequence[Value]) -> Value:
-    """Positions among the leading axes taken as one. Each index is checked against its own axis."""
-    rows = None
-    for index, size in zip(indices, x.sizes, strict=False):
-        position = g.count(size).apply("Gather", index.cast("int64"))
-        rows = position if rows is None else rows * g.size(size) + position
-    assert rows is not None
+    """Positions among the leading axes, taken as one."""
+    rows = _position(g, indices[0], x.sizes[0])
+    for index, size in zip(indices[1:], x.sizes[1:], strict=False):
+        rows = rows * g.size(size) + _position(g, index, size)
     return rows
 
 

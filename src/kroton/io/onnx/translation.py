@@ -181,7 +181,7 @@ class Translation:
         size = _size_value(op, y, operands)
         if isinstance(size, int) and abs(size) < 2**63:
             return self._literal(np.array(size), y)
-        (data,) = self._contents(node, operands) or [None]
+        data = next(iter(self._contents(node, operands)), None)
         # Weights are stored once, under their names; a runtime folds what follows from them.
         from_weights = any(x.from_weights for x in tensors)
         stored = sum(x.data.size for x in operands if x.data is not None)
@@ -228,14 +228,15 @@ class Translation:
         if known[condition].uniform is not None:
             (known[first],) = self.values([first.operands[0 if known[condition].uniform else 1]])
             return
-        waiting = {x for x in pending if x not in known}
-        group = [first] + [
+        waiting, blocked = {x for x in pending if x not in known}, set[Variable]()
+        for x in ancestors([x for x in pending if x.operands[2:] == [condition]], known):
+            if x not in known and any(y in waiting or y in blocked for y in x.operands):
+                blocked.add(x)
+        group = [
             x
-            for x in pending[1:]
-            if isinstance(x.producer, IfElse)
-            and x.operands[2] is condition
-            and x in waiting
-            and waiting.isdisjoint(ancestors(x.operands, known))
+            for x in pending
+            if isinstance(x.producer, IfElse) and x.operands[2] is condition
+            if x in waiting and x not in blocked
         ]
         sides = []
 
