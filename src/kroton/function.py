@@ -57,7 +57,7 @@ class Function(Callable):
     """
 
     __signature__ = OfInstances(lambda f: f._signature.as_python())
-    __doc__ = OfInstances(lambda f: f._signature.describe(f.name), __doc__)  # type: ignore[assignment]
+    __doc__ = OfInstances(lambda f: f._signature.describe(f.name), __doc__)
 
     def __init__(
         self,

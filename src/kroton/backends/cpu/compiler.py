@@ -41,7 +41,8 @@ class Compiler:
         self._steady: dict[Variable, dict[int, int]] = {}
 
     def target(self) -> Target:
-        return CpuTarget(self.options.threads, self.options.winograd)
+        options = self.options
+        return CpuTarget(options.threads, options.winograd, host_machine(options.vectors).vectors)
 
     def plan(self, arguments: Sequence[Any]) -> tuple[FrozenGraph, Plan, Callable[[Size], int]]:
         """With no arguments, their sizes are guessed. The last result estimates any size."""
