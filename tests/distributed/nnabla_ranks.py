@@ -50,6 +50,8 @@ a.zero()
 b.fill(3) if rank == 1 else b.zero()
 comm.all_reduce([a, b])
 assert a.zeroing and values([b]) == [3]
+comm.all_reduce_callback([b], 1, scale_grad=0.5)()
+assert values([b]) == [4.5]
 
 
 def trained(comm, rows):

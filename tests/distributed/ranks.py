@@ -13,6 +13,7 @@ import kroton as kt
 from kroton import distributed, nn, optim
 from kroton.distributed import team
 from kroton.errors import CheckError
+from kroton.graph.traversal import ancestors
 
 
 class Network(nn.Module):
@@ -46,6 +47,8 @@ def trained(how):
         updates = optimizer.apply(params, kt.grad(loss, params))
     else:
         updates = optimizer.updates(loss, params)
+    exchanges = {x.owner for x in ancestors(updates.values()) if "AllReduce" in str(x.producer)}
+    assert len(exchanges) == (5 if distributed.size() > 1 else 0)  # Four are the batch norms'.
     shown = distributed.mean(loss, x.shape[0])
     step = kt.function([x, ids], shown, updates=updates | model.updates(loss))
     losses = [step(*batch) for _ in range(2) for batch in batches]

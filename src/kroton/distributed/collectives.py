@@ -14,6 +14,7 @@ from kroton.distributed.job import size, synchronize, world
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
 from kroton.graph.op import Op, as_tensor
+from kroton.graph.patterns import uniform_value
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN
 from kroton.graph.traversal import ancestors
@@ -179,18 +180,20 @@ def agreed(params: Sequence[SharedVariable], grads: Sequence[Variable]) -> list[
     """The means of `grads` over the ranks, unless they have been combined already."""
     if size() == 1:
         return list(grads)
+    synchronize(params)
     grads = list(map(as_tensor, grads))
     combined = {x for x in ancestors(grads) if isinstance(x.producer, AllReduce)}
-    if combined and all(_is_common(g, combined) for g in grads):
-        return list(grads)
-    synchronize(params)
+    common = combined | set(params)
+    if all(_is_common(g, common, combined) for g in grads):
+        return grads
     return _combined(params, grads, _weight(1))
 
 
-def _is_common(x: Variable, combined: set[Variable]) -> bool:
-    roots = [y for y in ancestors([x], combined) if y in combined or y.owner is None]
-    local = [y for y in roots if y not in combined and not isinstance(y, Constant | SharedVariable)]
-    return not local and not combined.isdisjoint(roots)
+def _is_common(x: Variable, common: set[Variable], combined: set[Variable]) -> bool:
+    """Whether `x` comes from a collective, and otherwise only from `common` and numbers."""
+    roots = [y for y in ancestors([x], common) if y in common or y.owner is None]
+    known = (y in common or uniform_value(y) is not None for y in roots)
+    return all(known) and not combined.isdisjoint(roots)
 
 
 @native
@@ -205,19 +208,24 @@ def batch_norm(
     local = normalization.batch_norm(x, gain, shift, axes, epsilon)
     if size() == 1:
         return local
-    x = as_float(x)
+    x = cast(x, local.output.dtype)
     over = as_axes((0, *range(2, x.ndim)) if axes is None else axes, x.ndim)
     count = cast(math.prod(dims(x)[axis] for axis in over), "float64")
-    # The squares are taken about any point near the mean, so that none of their digits cancel.
-    first = x.sum(over)
-    centre = zero_grad(first / cast(maximum(count, 1), x.dtype))
-    spread = square(x - restore_axes(centre, over)).sum(over)
-    first, centre, spread = (cast(y, "float64") for y in (first, centre, spread))
-    count, first, second = sum((count, first, spread + centre * (2 * first - count * centre)))
-    middle = first / count
-    variance = maximum(second / count - square(middle), 0)
-    unbiased = variance * (count / maximum(count - 1, 1))
-    middle, variance, unbiased = (cast(y, x.dtype) for y in (middle, variance, unbiased))
-    output = normalization.batch_norm_inference(x, middle, variance, gain, shift, over, epsilon)
+    divisor = cast(maximum(count, 1), x.dtype)
+    own = x.sum(over) / divisor
+    centre = zero_grad(own)  # Squares about a point near the mean lose no digits.
+    centred = x - restore_axes(centre, over)
+    spread = square(centred).sum(over) / divisor
+    own, centre, spread = (cast(y, "float64") for y in (own, centre, spread))
+    total, *sums = sum((count, count * own, count * (spread + centre * (2 * own - centre))))
+    middle = sums[0] / total
+    variance = maximum(sums[1] / total - square(middle), 0)
+    unbiased = variance * (total / maximum(total - 1, 1))
+    middle, offset, variance, unbiased = (
+        cast(y, x.dtype) for y in (middle, centre - middle, variance, unbiased)
+    )
     inverse_std = reciprocal(sqrt(variance + cast(epsilon, x.dtype)))
+    # With one factor and one term for each channel, the gradient needs only two sums over `x`.
+    factor = inverse_std * gain
+    output = centred * restore_axes(factor, over) + restore_axes(offset * factor + shift, over)
     return Normalized(output, middle, variance, inverse_std, unbiased)

@@ -60,7 +60,8 @@ class _Exit(SystemExit):
         if sys._getframe().f_back is None and is_launched():
             if not isinstance(status, int):
                 print(status, file=sys.stderr)
-            end_job(status if isinstance(status, int) else 1)
+                status = 1
+            end_job(status)
         return status
 
 

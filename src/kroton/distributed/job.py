@@ -73,7 +73,7 @@ def _joined() -> _Place:
             "use the mpiexec of the MPI library that mpi4py loads"
         )
     os.environ[JOINED] = str(process)
-    atexit.register(lambda: os.getpid() == process and team.leave())
+    atexit.register(lambda: team.leave() if os.getpid() == process else None)  # Not in a fork.
     neighbours = comm.Split_type(mpi.COMM_TYPE_SHARED)
     _share_cores(neighbours)
     return _Place(team, neighbours.Get_rank())

@@ -155,9 +155,7 @@ class Communicator:
         """For `backward`'s `communicator_callbacks`, which run once it is done."""
         return functools.partial(self._reduce_scaled, _arrays(data), division, group, scale_grad)
 
-    def _reduce_scaled(
-        self, arrays: list[NdArray], division: bool, group: str, scale: float
-    ) -> None:
+    def _reduce_scaled(self, arrays: list[Any], division: bool, group: str, scale: float) -> None:
         self.all_reduce(arrays, division, group=group)
         for array in arrays:
             if scale != 1 and not array.zeroing:
