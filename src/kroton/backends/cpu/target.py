@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kroton.backends.cpu.contraction import channels_last, filters_last
 from kroton.backends.cpu.conv import add_direct
 from kroton.backends.cpu.gemm import panel_width
-from kroton.backends.cpu.machine import VECTORS, Vectors
+from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.matmul import add_matmul
 from kroton.backends.cpu.winograd import add_winograd, choose_toom
 from kroton.graph.requirements import Needs
@@ -23,7 +23,7 @@ from kroton.plan.steps import View
 class CpuTarget:
     threads: int
     winograd: bool
-    vectors: Vectors = VECTORS["avx512"]
+    vectors: Vectors
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
         op, plain = x.producer, tuple(range(x.ndim))
