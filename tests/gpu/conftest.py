@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 
 import pytest
 from emulator import emulated
@@ -17,6 +18,8 @@ def machine():
     """The emulated machine, for tests that look at what it is asked to do."""
     if IS_REAL:
         pytest.skip("it needs the emulator")
+    if sys.platform != "linux":
+        pytest.skip("the back end and its emulator need Linux")
     with emulated() as found, kt.config.change(device="cuda"):
         yield found
 

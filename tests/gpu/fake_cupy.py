@@ -169,8 +169,8 @@ class Array:
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
 
-    def __dlpack__(self, **options):
-        return self
+    def __dlpack__(self, *, dl_device=None, **options):
+        return self.get().__dlpack__(**options) if dl_device == (1, 0) else self
 
     def __dlpack_device__(self):
         return 2, 0

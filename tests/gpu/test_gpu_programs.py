@@ -265,6 +265,10 @@ def test_device_arrays_pass_in_and_out(gpu):
     twice = f(once, 3)["twice"]
     assert not gpu or gpu.events["bytes in"] == gpu.events["bytes out"] == 0
     assert twice.__dlpack_device__()[0] == 2
+    w = kt.shared(once)
+    assert_same(w.get_value(), a * 2)
+    w.set_value(twice)
+    assert_same(w.get_value(), a * 4)
     assert_same([once.get(), twice.get()], [a * 2, a * 4])
     assert_same(
         f(cupy.asarray(a.astype("int8")), cupy.asarray(1))["twice"].get(), 2 * np.trunc(a[:1])

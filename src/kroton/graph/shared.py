@@ -14,6 +14,17 @@ from kroton.graph.dialect import current_dialect
 from kroton.graph.types import OpaqueType, TensorType, Type, host_array, is_array
 from kroton.graph.variable import Variable, constant
 
+_DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged.
+
+
+def is_on_a_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA
+
+
+def _on_host(value: Any) -> Any:
+    foreign = type(value) is not np.ndarray and is_on_a_gpu(value)
+    return np.from_dlpack(value, device="cpu") if foreign else value
+
 
 def _stored(value: Any) -> Storage:
     """Pickles name this function, and hold only the value of a storage."""
@@ -56,6 +67,7 @@ class SharedVariable(Variable):
     def _accept(self, value: Any, borrow: bool) -> Any:
         number = type(value) is float and not hasattr(value, "dtype")
         lenient = number and getattr(self.type, "dtype", "").startswith("float")
+        value = _on_host(value) if isinstance(self.type, TensorType) else value
         try:
             value = self.type.filter(value, self._strict, self._allow_downcast or lenient)
         except ArgumentError as error:
@@ -100,7 +112,7 @@ def shared(
     if is_array(value) or isinstance(value, int | float | complex | list | tuple):
         if not isinstance(value, np.ndarray):
             literal = current_dialect() == "native" and not is_array(value)
-            value = constant(value).data.copy() if literal else host_array(value)
+            value = constant(value).data.copy() if literal else host_array(_on_host(value))
         kind = TensorType(value.dtype, (None,) * value.ndim if shape is None else shape)
     return SharedVariable(
         kind, value, name, borrow=borrow, strict=strict, allow_downcast=allow_downcast

@@ -9,13 +9,14 @@ import numpy as np
 
 from kroton.backends.cpu import compiler as cpu
 from kroton.backends.cuda.compiled import Compiled
-from kroton.backends.cuda.device import is_on_a_gpu, open_device
+from kroton.backends.cuda.device import open_device
 from kroton.backends.cuda.program import Program
 from kroton.backends.cuda.target import CudaTarget
 from kroton.backends.options import Options
 from kroton.backends.profile import Profile
 from kroton.errors import UnsupportedError
 from kroton.graph.computation import Computation
+from kroton.graph.shared import is_on_a_gpu
 from kroton.graph.types import TensorType
 
 

@@ -18,7 +18,6 @@ from kroton.backends.cuda import nvrtc
 from kroton.errors import ArgumentError, DeviceError
 
 INSTALL = 'run `pip install ".[cuda]"` in your clone of kroton'
-_DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged.
 _TO_DEVICE, _TO_HOST, _ON_DEVICE = 1, 2, 3  # Of cudaMemcpyKind.
 _LOCAL_RANKS = (
     "OMPI_COMM_WORLD_LOCAL_RANK",
@@ -182,10 +181,6 @@ class Device:
                     self.stream.end_capture()
                 raise
             return self.stream.end_capture()
-
-
-def is_on_a_gpu(value: Any) -> bool:
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA
 
 
 def _cupy() -> Any:
