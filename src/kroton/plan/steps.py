@@ -72,7 +72,7 @@ class Split(NamedTuple):
     pitches: dict[Buffer, Size]
     axes: int = 0  # How many of a nest's leading axes make up a row number.
     least_tile: Size = 1  # Fewer rows at a time would waste work.
-    grain: int = 1  # Tiles are best a multiple of this many rows; of a power of two, they always are.
+    grain: int = 1  # Tiles are best a multiple of this, and always are of a power of two.
 
 
 UNSPLIT = 1  # The row count of the split that leaves a step whole.

@@ -39,7 +39,7 @@ def broadcast_afterwards(out: Variable, *operands: Variable) -> Variable | None:
 
 @rules.on(Elemwise)
 def scale_before_reshaping(out: Variable, *operands: Variable) -> Variable | None:
-    """A reshape makes its operand lie in memory, so arithmetic with scalars joins the pass before."""
+    """A reshape puts its operand in memory, so arithmetic with scalars joins the pass before."""
     large = {x for x in operands if long_axes(x)}
     if len(large) != 1 or not isinstance((x := large.pop()).producer, Reshape) or not out.owner:
         return None
