@@ -4,6 +4,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 INSTALL := $(PIP) --editable
+# pip leaves an editable install without bytecode, and some machines never write it.
+BYTECODE := $(BIN)/python -m compileall -q src
 EXECUTOR := $(wildcard src/kroton/executor/*.[ch])
 
 MAKEFLAGS += --no-print-directory
@@ -15,6 +17,7 @@ demo: .venv/.installed
 
 # Idle BLAS threads spin, and would take the cores from the other test processes.
 test: .venv/.installed .venv/.extra-test .venv/.clients
+	$(BYTECODE)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
 
 fuzz: .venv/.installed .venv/.extra-test
@@ -24,6 +27,7 @@ sanitize: .venv/.installed .venv/.extra-test
 	$(BIN)/python tests/sanitize.py $(ARGS)
 
 bench: .venv/.installed
+	$(BYTECODE)
 	benchmarks/setup-peers .peers peers theano
 	$(BIN)/python benchmarks/run.py --peers-python "$(CURDIR)/.peers/peers-python" \
 		--theano-python "$(CURDIR)/.peers/theano-python" $(ARGS)

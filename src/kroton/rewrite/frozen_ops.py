@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+from kroton.graph.op import active_builder
 from kroton.graph.sizes import Size
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable, constant, new_tensor
@@ -44,3 +46,9 @@ def like(x: Variable, sizes: Sequence[Size]) -> Variable:
 
 def long_axes(x: Variable) -> list[int]:
     return [axis for axis, size in enumerate(x.sizes) if size != 1]
+
+
+def are_read_once(*variables: Variable) -> bool:
+    """Whether a rule that replaces their reader leaves them with nothing to be computed for."""
+    builder: Any = active_builder.get()
+    return builder.read_again.isdisjoint(variables)

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from kroton.graph.op import active_builder
 from kroton.graph.patterns import Rules, X, Y
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Contraction
 from kroton.ops.functions import add, subtract
+from kroton.rewrite.frozen_ops import are_read_once
 
 rules = Rules()
 
@@ -20,7 +20,7 @@ def _merged(x: Variable, y: Variable, combine: Callable[..., Variable]) -> Varia
     op = x.producer
     if not isinstance(op, Contraction) or op != y.producer or x.operands[2:] != y.operands[2:]:
         return None
-    if x is y or not active_builder.get().read_again.isdisjoint((x, y)):
+    if x is y or not are_read_once(x, y):
         return None
     (a, b, *sizes), (c, d, *_) = x.operands, y.operands
     if a is c and b.sizes == d.sizes:

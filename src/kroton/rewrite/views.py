@@ -5,7 +5,6 @@ A replacement may have size 1 on any axis: the builder stretches it.
 
 from __future__ import annotations
 
-from kroton.graph.op import active_builder
 from kroton.graph.patterns import Rules
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Broadcast, Reduce
@@ -14,7 +13,7 @@ from kroton.ops.lowering import Map
 from kroton.ops.promotion import Cast
 from kroton.ops.slicing import Pad, Slice
 from kroton.ops.views import DimShuffle, Reshape, shuffle
-from kroton.rewrite.frozen_ops import long_axes, reshaped
+from kroton.rewrite.frozen_ops import are_read_once, long_axes, reshaped
 
 rules = Rules()
 
@@ -44,7 +43,7 @@ def scale_before_reshaping(out: Variable, *operands: Variable) -> Variable | Non
     if len(large) != 1 or not isinstance((x := large.pop()).producer, Reshape) or not out.owner:
         return None
     inner = x.operands[0]
-    if not isinstance(inner.producer, Elemwise) or {x, inner} & active_builder.get().read_again:
+    if not isinstance(inner.producer, Elemwise) or not are_read_once(x, inner):
         return None
     moved = (inner if y is x else shuffle(y, [None] * inner.ndim) for y in operands)
     return reshaped(out.owner.op(*moved), out.sizes)

@@ -67,6 +67,4 @@ class Driver(KernelEmitter):
         mode: Value | int = PACK_AND_MULTIPLY,
     ) -> None:
         """See `gemm.Operands`."""
-        self.run_address(
-            self.routine, [*sizes, *a, *b, *c, accumulate, packed or self.room, mode]
-        )
+        self.run_address(self.routine, [*sizes, *a, *b, *c, accumulate, packed or self.room, mode])

@@ -87,7 +87,8 @@ class Tile:
     ) -> None:
         """Add the product of rows of A, whose terms lie at these offsets, and a panel of B."""
         whole, lanes = depth & -unrolled, self._lanes
-        for start, stop, step in [(0, whole, unrolled), (whole, depth, 1)][: 1 + (unrolled > 1)]:
+        parts = [(self._e.constant(0), whole, unrolled), (whole, depth, 1)]
+        for start, stop, step in parts[: 1 + (unrolled > 1)]:
             with self._e.loop(start, stop, step) as d:
                 first = packed + d * panel
                 for term in range(step):

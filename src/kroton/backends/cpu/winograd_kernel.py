@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -299,9 +299,26 @@ class PatchEmitter(_Emitter):
         share = ceiling(elements, SLACK * self.toom.inputs**2) * SLACK
         return maps.start + row * maps.width * maps.channels, share
 
-    def _multiply(self, transposed: bool, operands: PlaneOperands) -> None:
+    def _multiply(
+        self, transposed: bool, wanted: tuple[Value, Value], count: Value, **operands: Any
+    ) -> None:
+        """Multiply the planes of the data, and fetch the patches `wanted` of both maps."""
+        source, source_share = self._wanted(self.source, wanted[0], count)
+        owned, owned_share = self._wanted(self.owned, wanted[1], count)
+        words = PlaneOperands(
+            planes=self.toom.inputs**2,
+            columns=self.owned.padded,
+            a=self.data.start,
+            a_plane=self.data.pitch,
+            a_pitch=self.source.padded,
+            source=source,
+            source_share=source_share,
+            owned=owned,
+            owned_share=owned_share,
+            **operands,
+        )
         routine = Routine(planes_text(self.dtype, self.vectors, transposed))
-        self.run_address(self.argument(routine), operands)
+        self.run_address(self.argument(routine), words)
 
     def emit_maps(self, packed: View, backwards: bool) -> None:
         """The result or, if `backwards`, the images' gradient."""
@@ -311,14 +328,20 @@ class PatchEmitter(_Emitter):
         with self.when(self.begin < self.end), self.blocks() as (first, count):
             with self.strips(first, count) as strip:
                 self.gather(source, self.toom.data, strip, self.data)
-            operands = PlaneOperands(
-                *(self.toom.inputs**2, count, width, source.stride, source.run, source.padded_run),
-                *(self.data.start, self.data.pitch, source.padded),
-                *(filters, plane, products.start, products.pitch, 0),
-                *self._wanted(source, first + count, count),
-                *self._wanted(self.owned, first, count),
+            self._multiply(
+                False,
+                (first + count, first),
+                count,
+                rows=count,
+                runs=source.stride,
+                run=source.run,
+                run_pitch=source.padded_run,
+                b=filters,
+                b_plane=plane,
+                c=products.start,
+                c_plane=products.pitch,
+                accumulate=0,
             )
-            self._multiply(False, operands)
             with self.strips(first, count) as strip:
                 self.scatter(strip, products)
 
@@ -336,14 +359,20 @@ class PatchEmitter(_Emitter):
                     self.gather(source, self.toom.data, strip, self.data)
                     packed = slopes._replace(place=self.in_panels(count))
                     self.gather(self.owned, self.toom.result.T, strip, packed)
-                operands = PlaneOperands(
-                    *(self.toom.inputs**2, rows, width, 1, count, 0),
-                    *(self.data.start, self.data.pitch, source.padded),
-                    *(slopes.start, slopes.pitch, totals, pitch, first),
-                    *self._wanted(source, first + count, count),
-                    *self._wanted(self.owned, first + count, count),
+                self._multiply(
+                    True,
+                    (first + count, first + count),
+                    count,
+                    rows=rows,
+                    runs=1,
+                    run=count,
+                    run_pitch=0,
+                    b=slopes.start,
+                    b_plane=slopes.pitch,
+                    c=totals,
+                    c_plane=pitch,
+                    accumulate=first,
                 )
-                self._multiply(True, operands)
             self._add_to_filters(totals, pitch, filters, self.argument(partial.sizes[2]))
 
     def _add_to_filters(self, totals: Pointer, pitch: Value, filters: Pointer, side: Value) -> None:
