@@ -96,17 +96,17 @@ def main():
     real, stream = kt.tensor4("real", shape=(BATCH, 1, *size)), kt.RandomStream(0)
     fake = artist(stream.normal((BATCH, LATENT)))
 
-    def player(model, inputs, loss, calls):
-        adam = optim.Adam(optim.linear_decay(2e-3, calls), betas=(0.5, 0.9))
+    def player(model, inputs, loss, rate, calls):
+        adam = optim.Adam(optim.linear_decay(rate, calls), betas=(0.5, 0.9))
         updates = adam.updates(loss, model.parameters()) | model.updates(loss)
         return kt.function(inputs, loss, updates=updates)
 
     if options.spectral_norm:
-        loss = hinge_loss(critic, real, fake)
+        loss, rate = hinge_loss(critic, real, fake), 3e-4
     else:
-        loss = penalised_loss(critic, real, fake, stream)
-    criticise = player(critic, [real], loss, CRITIC_STEPS * steps)
-    improve = player(artist, [], -critic(fake).mean(), steps)
+        loss, rate = penalised_loss(critic, real, fake, stream), 2e-3
+    criticise = player(critic, [real], loss, rate, CRITIC_STEPS * steps)
+    improve = player(artist, [], -critic(fake).mean(), 2e-3, steps)
 
     def both_play(images):
         losses = [criticise(part) for part in np.split(images, CRITIC_STEPS)]
