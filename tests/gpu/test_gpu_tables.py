@@ -15,6 +15,7 @@ import test_network_ops
 import test_products
 import test_reductions
 import test_shapes
+from kroton.backends.cuda import parts
 from support import randn
 
 TABLES = {
@@ -156,7 +157,11 @@ def test_vector_loads_fall_back_when_they_would_be_misaligned(gpu, compile_all):
 
 
 @pytest.mark.parametrize("seed", range(48))
-def test_random_programs(seed, gpu):
+def test_random_programs(seed, gpu, monkeypatch):
+    if seed % 2:  # Small nests are treated as large ones are.
+        monkeypatch.setattr(parts, "_LARGE", 2)
+        monkeypatch.setattr(parts, "_TINY", 0)
+        monkeypatch.setattr(parts.Divider, "_starves", lambda *_: seed % 4 == 1)
     fuzz.compare(seed)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import kroton as kt
 from kroton.backends.cpu.host import RunNode
+from kroton.backends.cuda import parts
 from theano_dialect import _theano_dialect  # noqa: F401
 
 with mock.patch.object(sys, "path", [str(Path(__file__).parents[2] / "benchmarks"), *sys.path]):
@@ -45,7 +46,8 @@ def three_steps(name, device):
 
 
 @pytest.mark.parametrize("name", workloads.NAMES)
-def test_workload(name, gpu, compile_all):
+def test_workload(name, gpu, compile_all, monkeypatch):
+    monkeypatch.setattr(parts, "_LARGE", 64)  # So that they use vector loads, as at full size.
     with mock.patch.object(RunNode, "__call__", side_effect=AssertionError("a step on the host")):
         found = three_steps(name, "cuda")
     for ours, theirs in zip(found, three_steps(name, "cpu"), strict=True):
