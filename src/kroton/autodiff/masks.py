@@ -25,7 +25,8 @@ from kroton.ops.functions import (
     where,
 )
 from kroton.ops.promotion import Cast
-from kroton.ops.views import Identity, restore_axes
+from kroton.ops.reduce import Logical
+from kroton.ops.views import DimShuffle, Identity, restore_axes
 
 _ZERO_PRESERVING = (add, subtract, negative, where, maximum, minimum)
 
@@ -42,6 +43,12 @@ class Mask:
         if self.parent is None and not self.side:
             return where(self.condition, 0, g)
         return where(self.kept, g, 0)
+
+    def summed_to(self, x: Variable) -> Mask:
+        """The elements of `x` that were stretched to any element of this mask."""
+        pairs = enumerate(zip(x.broadcastable, self.kept.broadcastable, strict=True))
+        axes = tuple(axis for axis, (summed, same) in pairs if summed and not same)
+        return Mask(restore_axes(Logical(axes, "any")(self.kept), axes), True) if axes else self
 
 
 def _union(a: Mask | None, b: Mask | None) -> Mask | None:
@@ -101,9 +108,7 @@ def _elementwise(node: Apply, flow: Flow, wanted: Sequence[bool]) -> list[Flow |
             mask = Mask(node.inputs[0], position == 1, mask)
         result = Flow(term, mask, spoilt)
         if term.broadcastable != x.broadcastable:
-            axes = zip(x.broadcastable, mask.kept.broadcastable if mask else (), strict=False)
-            survives = all(same for summed, same in axes if summed)
-            result = Flow(sum_to(result.cleaned(), x), mask if survives else None)
+            result = Flow(sum_to(result.cleaned(), x), mask and mask.summed_to(x))
         results[position] = result
     return results
 
@@ -117,6 +122,9 @@ def masked_vjp(
         return _elementwise(node, flow, wanted)
     if type(op) in (Cast, Identity):
         return [flow._replace(value=op.vjp(flow.value, out, *node.inputs)[0])]
+    if isinstance(op, DimShuffle) and None in op.order and flow.mask:  # It is about to stretch.
+        value, kept = (op.vjp(x, out, *node.inputs)[0] for x in (flow.value, flow.mask.kept))
+        return [Flow(value, Mask(kept, True), flow.spoilt)]
     if isinstance(op, LogSumExp) and flow.mask:
         mask = Mask(restore_axes(flow.mask.kept, op.axes), True)
         return [Flow(op.vjp(flow.value, out, *node.inputs)[0], mask, spoilt=True)]
