@@ -37,6 +37,8 @@ class _NodeMaker:
 
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
         node = self.make_node(*inputs, **options)  # type: ignore[attr-defined]
+        if not isinstance(self, Primitive):  # Blame the caller, and not a user's own `make_node`.
+            node.origin = users_line()
         if config.test_values != "off":
             compute_test_values(node)
         outputs = list(node.outputs)
