@@ -30,7 +30,8 @@ _MOST_ELEMENTS = 2**22  # In the cotangents of a batch of rows, unless one row h
 
 def _rows_at_once(y: Variable, wrt: list[Variable], lazy: set[Apply]) -> Extent:
     """Fewer, the larger the values are for which a backward pass from `y` keeps cotangents."""
-    values, total = [y, *wrt], 0
+    values = [y, *wrt]
+    total: Extent = 0
     for node, links in route(wrt, [y], stable=False):
         if node in lazy or isinstance(node.op, Map):
             continue  # The former must not run for its size, and the latter is fused.

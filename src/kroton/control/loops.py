@@ -128,7 +128,7 @@ def scan(
     reverse: bool = False,
     until: Callable[[Any], Any] | None = None,
 ) -> tuple[Any, Any]:
-    """Run `carry, y = step(carry, x)` for each row `x` of `xs`; give the last carry and the `y`s.
+    """Run `carry, y = step(carry, x)` for each row `x` of `xs`; give the last carry and every `y`.
 
     `init`, `xs` and `y` may be nested tuples, lists and dicts, with None for any part. The carry
     keeps its nesting, dtypes and shapes, but a Python number in `init` takes the dtype that `step`
@@ -136,7 +136,7 @@ def scan(
     like a size: it widens other integers to int64, but never a float.) The sequences all have
     `length` rows, which may be symbolic, and need not be given if there are any.
 
-    With `reverse` the rows are visited from the last, and the `y`s still line up with them. If
+    With `reverse` the rows are visited from the last, and each `y` still lines up with its row. If
     `until(carry)` is true after a step, that step is the last, and only the steps that ran have a
     `y`. The step may read any variable. A random draw that it makes is new at every step and
     call, and one that was made outside is the same at every step.

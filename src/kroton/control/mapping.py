@@ -70,7 +70,7 @@ def _of_one_size(batches: dict[str, Variable], axis_size: Any) -> tuple[Extent, 
         size, source = extent(first, 0), f"{name} has"
     else:
         raise ArgumentError(f"vmap needs an argument to map over, or axis_size{_where_built()}")
-    checked = []
+    checked: list[Variable] = []
     for name, x in batches.items():
         if checked or axis_size is not None:
             parts = (text.replace("{", "{{").replace("}", "}}") for text in (name, source))

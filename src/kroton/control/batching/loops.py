@@ -72,6 +72,9 @@ class _Progress:
 class _BatchedLoop:
     """The body and the operands that all the twins of a loop share."""
 
+    body: Body
+    ys: dict[Variable, Operand]
+
     def __init__(
         self, op: Scan, ys: list[Variable], operands: Sequence[Operand], size: Extent
     ) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from kroton.control.batching.operands import Operand, largest, spread
 from kroton.control.batching.rules import rule
@@ -61,12 +62,12 @@ def _python_range(n: Variable, bounds: Sequence[Variable | None]) -> tuple[Varia
 
 def _positions(cut: Cut, n: Variable, operands: Iterator[Operand]) -> Variable:
     """What a cut picks for each example (or for all): a vector for an index, else a matrix."""
-    given = [next(operands) if is_given else None for is_given in cut.given]
+    given: list[Any] = [next(operands) if is_given else None for is_given in cut.given]
     if cut == INDEX:
-        return given[0].lifted  # type: ignore[union-attr]
+        return given[0].lifted
     if not any(x and x.mapped for x in given):
         return Slice((cut,))(Iota()(n), *(x.value for x in given if x))[None]
-    bounds = [x and cast(x.lifted, "int64") for x in given]
+    bounds: list[Any] = [x and cast(x.lifted, "int64") for x in given]
     start, lengths, step = (
         (*bounds, constant([1], "int64")) if cut == SPAN else _python_range(n, bounds)
     )

@@ -1,0 +1,135 @@
+"""`vmap` of the rows of the op tables. All run on the reference, and a seeded few natively."""
+
+import zlib
+from functools import partial
+
+import numpy as np
+import pytest
+
+import kroton as kt
+import test_array_api
+import test_competition
+import test_elementwise
+import test_fft
+import test_indexing
+import test_network_ops
+import test_products
+import test_reductions
+import test_shapes
+from kroton.errors import UnsupportedError
+from support import randn
+from vmap_support import check_against_loop, mixes, operations
+
+TABLES = {
+    test_elementwise: (2, 3),
+    test_reductions: (3, 2, 4),
+    test_shapes: (3, 2, 4),
+    test_competition: (2, 4),
+    test_array_api: (2, 2, 3),
+}
+EXAMPLES = 3
+
+
+def batches_of(*shapes):
+    return [randn(EXAMPLES, *shape, seed=seed) for seed, shape in enumerate(shapes)]
+
+
+def check(name, build, batches, gradients=True):
+    is_native = zlib.crc32(name.encode()) % 20 == 0
+    for axes in mixes(len(batches)):
+        check_against_loop(build, batches, axes, "reference", gradients)
+    if is_native:
+        check_against_loop(build, batches, None, "cpu", gradients)
+    used = operations(kt.vmap(build), batches)
+    assert "Scan" not in used or "SearchSorted" in operations(build, [x[0] for x in batches])
+
+
+@pytest.mark.parametrize(
+    ("case", "shape"),
+    [pytest.param(case, s, id=case.name) for table, s in TABLES.items() for case in table.CASES],
+)
+def test_cases(case, shape):
+    rng = np.random.default_rng(zlib.crc32(case.name.encode()))
+    batches = [
+        np.stack([make(rng, shape, "float64") for _ in range(EXAMPLES)]) for make in case.arguments
+    ]
+    if case.name.startswith("unique"):
+        with pytest.raises(UnsupportedError, match="shape depends on the values"):
+            kt.vmap(case.op)(*batches)
+    else:
+        check(case.name, case.op, batches, case.differentiable)
+
+
+@pytest.mark.parametrize(("op", "_", "axes"), test_products.PRODUCTS, ids=test_products.IDS)
+def test_products_of_any_rank(op, _, axes):
+    shapes = [x.shape for x in test_products.operands(axes, (2, 3, 4, 2, 5))]
+    check(axes, op, batches_of(*shapes))
+
+
+@pytest.mark.parametrize("number", range(len(test_indexing.INDICES)))
+def test_subscripts(number):
+    index = test_indexing.INDICES[number]
+
+    def build(x, y):
+        return x[index], kt.inc_subtensor(x[index], y), kt.set_subtensor(x[index], y)
+
+    check(f"index {number}", build, batches_of((3, 4, 5), randn(3, 4, 5)[index].shape))
+
+
+@pytest.mark.parametrize(("images", "filters", "options"), test_network_ops.CONVOLUTIONS, ids=str)
+def test_convolutions(images, filters, options):
+    check(str(options), partial(kt.conv, **options), batches_of(images, filters))
+
+
+@pytest.mark.parametrize("options", test_network_ops.POOLS, ids=str)
+@pytest.mark.parametrize(("mode", "extra"), test_network_ops.MODES, ids=str)
+def test_pools(mode, extra, options):
+    build = partial(getattr(kt, f"{mode}_pool"), **options, **extra)
+    check(f"{mode} {options}", build, batches_of((2, 2, 5, 7)))
+
+
+@pytest.mark.parametrize(("name", "options"), test_fft.CALLS, ids=str)
+def test_transforms(name, options):
+    check(name, test_fft.on_parts(kt.fft, name, options), batches_of((2, 3, 4), (2, 3, 4)))
+
+
+def definite(a):
+    return a @ a.T + kt.eye(3, dtype="float64")
+
+
+LINALG = {
+    "cholesky": lambda a, b: kt.linalg.cholesky(definite(a)) @ b,
+    "solve": kt.linalg.solve,
+    "solve_vector": lambda a, b: kt.linalg.solve(a, b[:, 0]),
+    "solve_stack": lambda a, b: kt.linalg.solve(kt.stack([a, a.T]), b),
+    "solve_triangular": kt.linalg.solve_triangular,
+    "inv": lambda a, b: kt.linalg.inv(a) @ b,
+    "det": lambda a, b: kt.linalg.det(a) * b,
+    "slogdet": lambda a, b: kt.linalg.slogdet(a)[1] * b,
+    "eigh": lambda a, b: [*(x**2 for x in kt.linalg.eigh(definite(a))), b],
+    "eig": lambda a, b: abs(kt.linalg.eig(a)[0]).sum() * b,
+    "svd": lambda a, b: [x**2 for x in kt.linalg.svd(a @ b, full_matrices=False)],
+    "qr": lambda a, b: list(kt.linalg.qr(a @ b)),
+    "pinv": lambda a, b: kt.linalg.pinv(b) @ a,
+    "expm": lambda a, b: kt.linalg.expm(a) @ b,
+}
+
+
+@pytest.mark.parametrize("name", LINALG)
+def test_linear_algebra(name):
+    check(name, LINALG[name], batches_of((3, 3), (3, 2)))
+
+
+NETWORK = {
+    "layer_norm": lambda x, v: kt.layer_norm(x, v, v * v),
+    "mapped_epsilon": lambda x, v: kt.layer_norm(x, v, v, epsilon=kt.exp(v[0])),
+    "batch_norm": lambda x, v: kt.batch_norm(x, v, -v)[0],
+    "cross_entropy": lambda x, v: kt.cross_entropy(x * v, kt.argmax(x, 1)),
+    "take_along_axis": lambda x, v: kt.take_along_axis(x, kt.argsort(x * v), 1),
+    "markers": lambda x, v: kt.grad_scale(x, 3) * v + kt.zero_grad(x) * kt.disconnected_grad(v),
+}
+
+
+@pytest.mark.parametrize("name", NETWORK)
+def test_other_primitives(name):
+    check(name, NETWORK[name], batches_of((2, 3), (3,)))
