@@ -72,8 +72,8 @@ SIGNATURES = [
 DTYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64
     float32 float64 complex64 complex128"""
 OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
-ATTRIBUTES = """dtype device mT ndim shape size T to_device __abs__ __neg__ __pos__ __invert__ __lt__
-    __le__ __gt__ __ge__ __getitem__ __array_namespace__"""
+ATTRIBUTES = """dtype device mT ndim shape size T to_device __abs__ __neg__ __pos__ __invert__
+    __lt__ __le__ __gt__ __ge__ __getitem__ __array_namespace__"""
 
 
 def test_every_function_takes_the_standards_arguments():
