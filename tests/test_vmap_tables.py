@@ -9,13 +9,17 @@ import pytest
 import kroton as kt
 import test_array_api
 import test_competition
+import test_complex_linalg
 import test_elementwise
+import test_factorizations
 import test_fft
 import test_indexing
+import test_losses
 import test_network_ops
 import test_products
 import test_reductions
 import test_shapes
+import test_sparse
 from kroton.errors import UnsupportedError
 from support import randn
 from vmap_support import check_against_loop, mixes, operations
@@ -26,6 +30,7 @@ TABLES = {
     test_shapes: (3, 2, 4),
     test_competition: (2, 4),
     test_array_api: (2, 2, 3),
+    test_losses: (4, 5),
 }
 EXAMPLES = 3
 
@@ -91,6 +96,24 @@ def test_pools(mode, extra, options):
 @pytest.mark.parametrize(("name", "options"), test_fft.CALLS, ids=str)
 def test_transforms(name, options):
     check(name, test_fft.on_parts(kt.fft, name, options), batches_of((2, 3, 4), (2, 3, 4)))
+
+
+@pytest.mark.parametrize("name", test_factorizations.CASES)
+def test_real_factorizations(name):
+    shape = test_factorizations.shapes_for(name)[0]
+    check(name, partial(test_factorizations.CASES[name], kt.linalg), batches_of(shape))
+
+
+@pytest.mark.parametrize(("expression", "shape"), test_complex_linalg.CASES)
+def test_complex_matrices(expression, shape):
+    real, imaginary = test_complex_linalg.parts((EXAMPLES, *shape))
+    check_against_loop(partial(expression, kt.linalg), [real + 1j * imaginary], None, "reference")
+
+
+@pytest.mark.parametrize("name", test_sparse.CASES)
+def test_sparse_matrices(name):
+    batches = batches_of(test_sparse.ROWS.shape, test_sparse.D.shape)
+    check_against_loop(test_sparse.from_values(name, "csr"), batches, None, "reference")
 
 
 def definite(a):
