@@ -78,11 +78,22 @@ def test_outer_products_are_summed_after_the_loop():
     assert count(compiled([xs], kt.grad(last.sum(), u), randn(5, 4)), MatMul, inside=False) == 1
 
 
+def test_stacks_of_outer_products_are_summed_after_the_loop():
+    xs, u = kt.tensor3(dtype="float64"), kt.shared(randn(4, 4) / 2)
+
+    def slope(rows):
+        last, _ = kt.scan(lambda h, x: (kt.tanh(x + h @ u), None), rows[0], rows)
+        return kt.grad(last.sum(), u)
+
+    graph = compiled([xs], kt.vmap(slope)(xs), randn(3, 5, 4))
+    assert count(graph, MatMul, inside=False) == 1
+
+
 def test_weights_are_packed_once():
     inputs, states, *_, arguments = recurrent_network()
     with mock.patch.object(matmul, "PackStep", wraps=matmul.PackStep) as packing:
         compiled(inputs, states, *arguments)
-    assert packing.call_count == 1
+    assert packing.call_count == 2  # Those of the loop, and those that project its inputs.
 
 
 def test_a_small_body_is_one_kernel_that_resumes():

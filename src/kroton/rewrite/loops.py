@@ -225,22 +225,25 @@ class Loops:
         if isinstance(op, DimShuffle | Reshape):
             total = self._total(loop, term.operands[0])
             return None if total is None else op(total, *term.operands[1:])
-        if isinstance(op, MatMul) and term.ndim == 2:
+        if isinstance(op, MatMul):
             return self._deep_product(loop, transposed(term.operands[0]), term.operands[1])
         if op != multiply or not term.dtype.startswith("float"):
             return None
         a, b = sorted(term.operands, key=long_axes)
-        axes = long_axes(a) + long_axes(b)
-        if not len(long_axes(a)) == len(long_axes(b)) == 1 or axes[0] == axes[1]:
+        stack = [axis for axis in long_axes(a) if axis in long_axes(b)]
+        own = [[axis for axis in long_axes(x) if axis not in stack] for x in (a, b)]
+        if not len(own[0]) == len(own[1]) == 1:
             return None
-        total = self._deep_product(loop, shuffle(a, [None, axes[0]]), shuffle(b, [None, axes[1]]))
+        rows = (shuffle(x, [*stack, None, *axis]) for x, axis in zip((a, b), own, strict=True))
+        total, axes = self._deep_product(loop, *rows), stack + own[0] + own[1]
         return shuffle(total, [axes.index(i) if i in axes else None for i in range(term.ndim)])
 
     def _deep_product(self, loop: Loop, a: Variable, b: Variable) -> Variable:
-        tall = [
-            reshaped(self.stack(loop, x), [loop.steps * a.sizes[0], x.sizes[1]]) for x in (a, b)
-        ]
-        return MatMul()(transposed(tall[0]), tall[1])
+        def tall(x: Variable) -> Variable:
+            steps = shuffle(self.stack(loop, x), [*range(1, x.ndim - 1), 0, x.ndim - 1, x.ndim])
+            return reshaped(steps, [*x.sizes[:-2], loop.steps * a.sizes[-2], x.sizes[-1]])
+
+        return MatMul()(transposed(tall(a)), tall(b))
 
 
 def _batch(loop: Loop, x: Variable, whole: Callable[[Variable], Variable]) -> Variable:
