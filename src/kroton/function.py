@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import gc
 import importlib
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from kroton._executor import Callable, Program
@@ -18,6 +16,7 @@ from kroton.errors import ArgumentError, UnsupportedError, printable
 from kroton.graph.dialect import ambient, current_dialect, native
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.variable import Variable, users_line
+from kroton.host import collector_paused
 from kroton.rewrite.freeze import freeze
 from kroton.rewrite.guarding import FAULTS
 from kroton.signature import OfInstances, Signature, Slot, make_signature
@@ -26,18 +25,6 @@ __all__ = ["Function", "function"]
 
 _REMEMBERED_EVALUATORS = 4
 _OUTPUT_FORMS = ("single", "list", "tuple", "other")  # As the executor numbers them.
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes many objects that all stay alive, so collecting would only walk them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _faults(nan_guard: Any) -> tuple[str, ...]:
@@ -128,7 +115,7 @@ class Function(Callable):
         return compiler.Compiler(self.computation, self._options, self.profile)
 
     def _compile(self, values: tuple[Any, ...]) -> Program:
-        with _collector_paused():
+        with collector_paused():  # What compiling makes stays alive, so it would only be walked.
             self._compiler = self._compiler or self._new_compiler()
             program = self._program = self._compiler.compile(values)
         flat = all(parameter.structure.is_leaf for parameter in self._signature.parameters)
@@ -206,7 +193,7 @@ def function(
     >>> advance(2.0), advance(step=0.5)
     ({'before': array(0., dtype=float32)}, {'before': array(2., dtype=float32)})
     """
-    with config.change(test_values="off"), _collector_paused():
+    with config.change(test_values="off"), collector_paused():
         signature = make_signature(
             inputs,
             outputs,

@@ -1,8 +1,9 @@
-"""How much of the machine this process may use."""
+"""How much of the machine this process may use, and its garbage collector."""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import os
 from collections.abc import Iterator
@@ -29,6 +30,17 @@ def _limits(root: Path, controller: str, *layouts: list[str]) -> Iterator[list[i
                 continue
             if words and all(word.isdecimal() and int(word) for word in words):
                 yield list(map(int, words))
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def usable_cores(root: Path = Path("/")) -> int:

@@ -19,7 +19,9 @@ from kroton.backends.cpu.checking import fenced
 
 
 class CUDARuntimeError(RuntimeError):
-    pass
+    def __init__(self, status):
+        super().__init__({2: "cudaErrorMemoryAllocation", 100: "cudaErrorNoDevice"}[status])
+        self.status = status
 
 
 class Gpu:
@@ -29,10 +31,24 @@ class Gpu:
         self.load, self.count, self.room = load, 2, float("inf")
         self.events, self.streams, self.local = Counter(), {}, threading.local()
         self._starts, self._blocks, self._freed = [], {}, []
+        self.has_pool, self.pinned = True, []
+
+    def set_device(self, number):
+        """Since CUDA 12, this starts a context on the device."""
+        self.local.device = number
+        self.events[f"uses of GPU {number}"] += 1
+
+    def get_device(self):
+        return getattr(self.local, "device", 0)
+
+    def allocate_pinned(self, size):
+        self.pinned.append(memory := Pinned(size))
+        memory.ptr = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        return memory
 
     def allocate(self, size):
         if size > self.room or size > 1 << 32:
-            raise MemoryError(f"Out of memory allocating {size:,} bytes")
+            raise MemoryError("Out of memory") if self.has_pool else CUDARuntimeError(2)
         block = fenced(np.broadcast_to(np.uint8(0), (size + -size % 16 or 16,)), "end")
         bisect.insort(self._starts, block.ctypes.data)
         self._blocks[block.ctypes.data] = block
@@ -66,6 +82,10 @@ class Gpu:
         return (self.stack("streams") or [self.streams[0]])[-1]
 
 
+class Pinned(bytearray):
+    pass
+
+
 class Allocation:
     def __init__(self, ptr, freed=None):
         self.ptr, self._freed = ptr, freed
@@ -78,16 +98,18 @@ class Allocation:
 class Stream:
     def __init__(self, gpu, non_blocking=False):
         self.gpu, self.queue, self.captured = gpu, [], None
-        self.ptr = len(gpu.streams) << 40
+        self.ptr, self.device_id = len(gpu.streams) << 40, gpu.get_device()
         gpu.streams[self.ptr] = self
 
     def __enter__(self):
+        assert self.gpu.get_device() == self.device_id
         self.gpu.stack("streams").append(self)
 
     def __exit__(self, *error):
         self.gpu.stack("streams").pop()
 
     def put(self, work):
+        assert self.gpu.get_device() == self.device_id
         (self.queue if self.captured is None else self.captured).append(work)
 
     def drain(self):
@@ -116,16 +138,23 @@ class Stream:
 
 
 class Device:
-    compute_capability = "90"
-
     def __init__(self, gpu, number):
         self.gpu, self.id = gpu, number
 
+    @property
+    def compute_capability(self):
+        with self:
+            return "90"
+
+    def use(self):
+        self.gpu.set_device(self.id)
+
     def __enter__(self):
-        self.gpu.stack("devices").append(self.id)
+        self.gpu.stack("devices").append(self.gpu.get_device())
+        self.use()
 
     def __exit__(self, *error):
-        self.gpu.stack("devices").pop()
+        self.gpu.set_device(self.gpu.stack("devices").pop())
 
 
 class Module:
@@ -179,7 +208,7 @@ class Array:
 def _runtime(gpu):
     def device_count():
         if not gpu.count:
-            raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+            raise CUDARuntimeError(100)
         return gpu.count
 
     def copy(dst, src, size, kind, stream):
@@ -187,6 +216,8 @@ def _runtime(gpu):
         assert on_device == {1: [False, True], 2: [True, False], 3: [True, True]}[kind]
         assert kind == 3 or gpu.streams[stream].captured is None, "a graph would keep the address"
         gpu.events[("bytes in", "bytes out", "bytes moved")[kind - 1]] += size
+        if kind == 2 and not any(0 <= dst - x.ptr <= len(x) - size for x in gpu.pinned):
+            gpu.events["waits"] += 1  # A copy to pageable memory may block, but need not.
         staged = ctypes.string_at(src, size) if kind == 1 else None  # As for pageable memory.
 
         def work():
@@ -241,14 +272,28 @@ def modules(gpu):
     def argsort(a, axis=-1):
         return np.argsort(a, axis, kind="stable")
 
-    def solve_triangular(a, b, lower=False, unit_diagonal=False):
+    def solve(a, b, method=np.linalg.solve, **options):
         if a.shape[:-2] != b.shape[:-2]:
             raise ValueError("incompatible batch count")
-        return scipy.linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal)
+        return method(a, b, **options)
+
+    def solve_triangular(a, b, lower=False, unit_diagonal=False):
+        return solve(a, b, scipy.linalg.solve_triangular, lower=lower, unit_diagonal=unit_diagonal)
+
+    # cuSOLVER's vectors need not have the signs of LAPACK's.
+    def eigh(a, triangle):
+        values, vectors = np.linalg.eigh(a, triangle)
+        return values, -vectors
+
+    def svd(a, full_matrices, compute_uv):
+        u, s, vh = np.linalg.svd(a, full_matrices)
+        return (-u, s, -vh) if compute_uv else s
 
     cuda = SimpleNamespace(
         runtime=_runtime(gpu),
+        driver=SimpleNamespace(ctxGetCurrent=lambda: int(hasattr(gpu.local, "device"))),
         alloc=gpu.allocate,
+        alloc_pinned_memory=gpu.allocate_pinned,
         get_current_stream=gpu.current_stream,
         UnownedMemory=lambda ptr, size, owner, device_id: ptr,
         MemoryPointer=lambda mem, offset: Allocation(mem + offset),
@@ -265,7 +310,8 @@ def modules(gpu):
         **like(np, "isfinite real multiply stack nonzero searchsorted"),
         fft=SimpleNamespace(**like(np.fft, "fftn ifftn rfftn")),
         linalg=SimpleNamespace(
-            **like(np.linalg, "cholesky solve inv det slogdet eigh eigvalsh svd qr")
+            **like(np.linalg, "cholesky inv det slogdet eigvalsh qr"),
+            **{function.__name__: lifted(function) for function in (solve, eigh, svd)},
         ),
     )
     return {

@@ -155,6 +155,7 @@ class Cudnn(_Library):
 
     def set_window(self, key, rank, padding, strides, dilations, mode, dtype):
         axes = list(zip(*(_at(x, c_int, rank) for x in (padding, strides, dilations)), strict=True))
+        assert all(pad >= 0 and stride > 0 and dilation > 0 for pad, stride, dilation in axes)
         vars(self.objects[key]).update(dtype=_DTYPES[dtype], axes=axes, flips=mode == 0)
 
     def described(self, order, first, second, window, made):
@@ -194,6 +195,9 @@ class Cudnn(_Library):
             name: self.gpu.array(address, d.shape, d.dtype, d.strides)
             for (name, d), address in zip(found.items(), (a, b, out), strict=True)
         }
+        stream = self.gpu.streams[self.objects[handle].stream]
+        assert stream.captured is None or hasattr(c, "has_run"), "a first run sets things up"
+        c.has_run = True
         scales, made = _scales(c.dtype, alpha, beta), arrays[order[-1]]
         assert not any(np.may_share_memory(made, arrays[name]) for name in order[:2])
 
@@ -203,7 +207,7 @@ class Cudnn(_Library):
             with np.errstate(all="ignore"):
                 _write(made, _convolved(order[-1], c, **arrays), *scales)
 
-        self.gpu.streams[self.objects[handle].stream].put(work)
+        stream.put(work)
 
 
 def _convolved(wanted, c, x, w, y):

@@ -1,11 +1,14 @@
 """Calls on the device: graphs, control, host steps, faults, and arrays that stay there."""
 
 import copy
+import gc
 import importlib
 import pickle
 import signal
 import threading
-from functools import partial
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from unittest import mock
 
 import numpy as np
@@ -14,7 +17,7 @@ from gpu_support import check, check_together
 
 import kroton as kt
 from kroton.backends.cpu.host import RunNode
-from kroton.backends.cuda import program, routines, walk
+from kroton.backends.cuda import cublas, program, routines, target, walk
 from kroton.errors import (
     ArgumentError,
     BoundsError,
@@ -84,6 +87,12 @@ def test_running_out_of_memory_changes_nothing(gpu):
     assert count.get_value() == 1 and f(5) == 10
 
 
+def test_running_out_of_memory_reads_the_same_without_a_pool(machine):
+    n = kt.scalar(dtype="int64")
+    with mock.patch.object(machine, "has_pool", False), pytest.raises(MemoryError, match="no room"):
+        kt.function([n], kt.arange(n))(1 << 40)
+
+
 def test_the_nan_guard_changes_nothing(gpu):
     x, total = kt.vector(), kt.shared(0.0)
     f = kt.function([x], [], updates={total: total + kt.log(x).sum()}, nan_guard=True)
@@ -121,6 +130,41 @@ def test_shared_variables_move_between_devices(gpu):
     assert double() == 3 and (not gpu or gpu.events["captures"] == 1)
     w.set_value(np.ones(5))
     assert [double(), double()] == [5, 10]
+
+
+def test_a_variable_that_gets_a_new_array_keeps_its_graphs(machine):
+    x, state = kt.vector(), kt.shared(np.zeros(3, "float32"))
+    f = kt.function([x], state.sum(), updates={state: x + state.sum()})
+    assert [f([1, 1, 1]) for _ in range(4)] == [0, 3, 12, 39]
+    assert machine.events["captures"] == 1
+
+
+def test_results_that_overflow_the_pinned_memory(gpu):
+    def build(x):
+        return [x[:1] > 0, x[:100_001].astype("int8"), x, x[:0], x + 1, x[0]]
+
+    check(build, [randn(120_000)])
+
+
+def test_nothing_is_collected_during_a_capture(machine):
+    device, collecting = kt.function([], [])._compiler._device, []
+    device.capture([lambda: collecting.append(gc.isenabled())])
+    assert collecting == [False] and gc.isenabled()
+
+
+def test_threads_that_start_together_share_one_handle(machine):
+    made, a = [], randn(3, 3)
+    functions = [compile_for(kt.matmul, [a, a]) for _ in range(2)]
+
+    @cache
+    def slowly(*arguments):
+        time.sleep(0.3)
+        made.append(cublas.Blas(*arguments))
+        return made[-1]
+
+    with mock.patch.object(target, "blas_for", slowly), ThreadPoolExecutor(2) as pool:
+        assert_same(list(pool.map(lambda f: f(a, a), functions)), [a @ a] * 2)
+    assert len(made) == 1
 
 
 def test_two_variables_with_one_storage_are_read_before_it_is_written(gpu):
@@ -287,7 +331,7 @@ def test_precision_is_explicit_and_algorithms_are_chosen_once(tf32, winograd, ma
     ran = {name for name in machine.events if name.endswith(("conv", "gemm"))}
     assert ran == ({"tf32 conv", "tf32 gemm"} if tf32 else {"conv", "gemm"})
     assert machine.events["searches"] == 1
-    assert machine.events["algorithm 4" if winograd else "algorithm 1"] == 2
+    assert machine.events["algorithm 4" if winograd else "algorithm 1"] == 1 + 2  # One rehearses.
 
 
 def test_what_a_gpu_cannot_do_is_refused(gpu):

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -46,6 +47,17 @@ def test_each_rank_takes_its_own_gpu(variable, machine, monkeypatch):
         monkeypatch.setenv(variable, str(rank))
         device.open_device.cache_clear()
         assert (made_for("cuda"), made_for("cuda:1")) == (expected, "cuda:1")
+
+
+def test_a_second_gpu_leaves_the_first_alone(machine):
+    def run():
+        with kt.config.change(device="cuda:1", device_results=True):
+            return kt.function([], kt.shared([1.0, 2.0]).sum())().get()
+
+    for _ in range(2):  # A thread starts with no GPU.
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(run).result() == 3
+    assert machine.events["uses of GPU 1"] and not machine.events["uses of GPU 0"]
 
 
 DOORS = {

@@ -45,23 +45,23 @@ class Product(NamedTuple):
 
 
 class Blas:
+    """It is made and used only inside `with device`."""
+
     def __init__(self, device: Device, tf32: bool) -> None:
         self._device, self._tried = device, set[Product]()
         library = Library(PLACE, PROTOTYPES, "cublasGetStatusString", [CUBLAS_STATUS_ALLOC_FAILED])
         self._call, self._workspace = library.call, device.empty((_WORKSPACE_BYTES,))
         mode = CUBLAS_TF32_TENSOR_OP_MATH if tf32 else CUBLAS_DEFAULT_MATH
-        with device:
-            self._handle = handle = library.create("cublasCreate_v2")
-            self._call("cublasSetStream_v2", handle, device.stream.ptr)  # It resets the workspace.
-            self._call("cublasSetWorkspace_v2", handle, self._workspace.address, _WORKSPACE_BYTES)
-            self._call("cublasSetMathMode", handle, mode)
+        self._handle = handle = library.create("cublasCreate_v2")
+        self._call("cublasSetStream_v2", handle, device.stream.ptr)  # It resets the workspace.
+        self._call("cublasSetWorkspace_v2", handle, self._workspace.address, _WORKSPACE_BYTES)
+        self._call("cublasSetMathMode", handle, mode)
 
     def prepare(self, product: Product, a: int, b: int, out: int) -> Callable[[], None]:
         """A call that can be captured. Each shape runs once first, so that its code is loaded."""
         if product not in self._tried:
             spare = self._device.empty((product.batch, product.m, product.n), product.dtype)
-            with self._device:
-                self._multiply(product, a, b, spare.address)
+            self._multiply(product, a, b, spare.address)
             self._tried.add(product)
         return functools.partial(self._multiply, product, a, b, out)
 

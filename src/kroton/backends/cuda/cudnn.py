@@ -69,20 +69,24 @@ class Convolution(NamedTuple):
     winograd: bool
 
 
+Choice = tuple[list[Any], int, DeviceArray]  # Descriptors, an algorithm and its workspace.
+
+
 def _ints(numbers: Sequence[int]) -> Any:
     return (ctypes.c_int * len(numbers))(*numbers)
 
 
 class Dnn:
+    """It is made and used only inside `with device`."""
+
     def __init__(self, device: Device, tf32: bool) -> None:
         open_library(*cublas.PLACE)  # cuDNN looks for it among what is loaded.
         full = [CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED]
         self._library = Library(PLACE, PROTOTYPES, "cudnnGetErrorString", full)
         self._device, self._tf32, self._workspace = device, tf32, device.empty((0,))
-        self._chosen = functools.cache(self._choose)
-        with device:
-            self._handle = self._library.create("cudnnCreate")
-            self._library.call("cudnnSetStream", self._handle, device.stream.ptr)
+        self._chosen: dict[Convolution, Choice] = {}
+        self._handle = self._library.create("cudnnCreate")
+        self._library.call("cudnnSetStream", self._handle, device.stream.ptr)
 
     def _describe(self, c: Convolution) -> list[Any]:
         """The descriptors in the order that the role's functions take them."""
@@ -107,7 +111,7 @@ class Dnn:
         ]
         return [first, second, window, out]
 
-    def _choose(self, c: Convolution) -> tuple[list[Any], int, DeviceArray]:
+    def _choose(self, c: Convolution) -> Choice:
         """Time the algorithms, and take the fastest that is deterministic, if any is."""
         library, role, descriptors = self._library, ROLES[c.role], self._describe(c)
         trials, count, size = (Trial * _MOST_CANDIDATES)(), ctypes.c_int(), ctypes.c_size_t()
@@ -131,9 +135,19 @@ class Dnn:
         raise UnsupportedError(f"cuDNN has no algorithm that fits in memory for {c}")
 
     def prepare(self, c: Convolution, a: int, b: int, out: int) -> Callable[[], None]:
-        """A call that can be captured. The operands come in the order that `Conv` takes them."""
-        with self._device:
-            (first, second, window, made), algorithm, workspace = self._chosen(c)
+        """A call that can be captured. Each shape runs once first, so that it is all set up."""
+        if c not in self._chosen:
+            choice = self._choose(c)
+            spare = self._device.empty(getattr(c, c.role), c.dtype)
+            self._bound(c, choice, a, b, spare.address)()
+            self._chosen[c] = choice
+        return self._bound(c, self._chosen[c], a, b, out)
+
+    def _bound(
+        self, c: Convolution, choice: Choice, a: int, b: int, out: int
+    ) -> Callable[[], None]:
+        """The operands come in the order that `Conv` takes them."""
+        (first, second, window, made), algorithm, workspace = choice
         one, zero = one_and_zero(c.dtype)
         operands = (first, b, second, a) if c.role == "images" else (first, a, second, b)
         return functools.partial(

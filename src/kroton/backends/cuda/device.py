@@ -16,6 +16,7 @@ import numpy as np
 
 from kroton.backends.cuda import nvrtc
 from kroton.errors import ArgumentError, DeviceError
+from kroton.host import collector_paused
 
 INSTALL = 'run `pip install ".[cuda]"` in your clone of kroton'
 _TO_DEVICE, _TO_HOST, _ON_DEVICE = 1, 2, 3  # Of cudaMemcpyKind.
@@ -26,6 +27,9 @@ _LOCAL_RANKS = (
     "SLURM_LOCALID",
 )
 _RECENT_MODULES = 256
+_PINNED_BYTES = 1 << 20
+_NO_MEMORY = 2  # cudaErrorMemoryAllocation.
+_opening = threading.Lock()
 
 
 @dataclass(eq=False, slots=True)
@@ -45,8 +49,7 @@ class DeviceArray:
     def get(self) -> np.ndarray:
         copy = np.empty(self.shape, self.dtype)
         with self.device as device:
-            device.read(copy, self)
-            device.stream.synchronize()
+            device.fetch([(copy, self)])
         return copy
 
     def __int__(self) -> int:
@@ -59,32 +62,49 @@ class Device:
     def __init__(self, cupy: Any, number: int) -> None:
         self.cupy, self.number, self._runtime = cupy, number, cupy.cuda.runtime
         self._lock, self._current = threading.RLock(), cupy.cuda.Device(number)
-        self.architecture = f"sm_{self._current.compute_capability}"
-        with self._current:
+        with self._selection():
+            self.architecture = f"sm_{self._current.compute_capability}"
             self.stream = cupy.cuda.Stream(non_blocking=True)
+            self._pinned = cupy.cuda.alloc_pinned_memory(_PINNED_BYTES)
         self._module = functools.lru_cache(_RECENT_MODULES)(self._load)
 
     def __str__(self) -> str:
         return f"cuda:{self.number}"
 
+    def _selection(self) -> Any:
+        """A thread that has no GPU keeps this one: going "back" to GPU 0 would start that up."""
+        if not self.cupy.cuda.driver.ctxGetCurrent():
+            self._current.use()
+        return self._current
+
     def __enter__(self) -> Device:
-        self._lock.acquire()
-        self._current.__enter__()
+        self._selection().__enter__()
         self.stream.__enter__()
+        try:
+            self._lock.acquire()
+        except BaseException:
+            self._leave()
+            raise
         return self
 
+    def _leave(self) -> None:
+        self.stream.__exit__()
+        self._current.__exit__()
+
     def __exit__(self, *error: Any) -> None:
-        try:
-            self.stream.__exit__(*error)
-            self._current.__exit__(*error)
-        finally:
-            self._lock.release()
+        self._lock.release()
+        self._leave()
 
     def _allocate(self, size: int) -> Any:
         """Whole vectors of 16 bytes, which kernels rely on."""
-        with contextlib.suppress(MemoryError):
+        try:
             if size < 2**60:
                 return self.cupy.cuda.alloc(max(size + -size % 16, 16))
+        except MemoryError:
+            pass
+        except self._runtime.CUDARuntimeError as error:  # From an allocator that has no pool.
+            if error.status != _NO_MEMORY:
+                raise
         raise MemoryError(
             f"{self} has no room for {size:,} more bytes, and no shared variable has changed; "
             "use smaller batches, or delete the functions and variables that you are done with"
@@ -100,7 +120,7 @@ class Device:
 
     def empty_for_caller(self, shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
         """Its owner is a CuPy array that belongs to the caller's stream."""
-        with self._current:
+        with self._selection():
             memory = self._allocate(math.prod(shape) * dtype.itemsize)
             self.cupy.cuda.get_current_stream().synchronize()
             return self.wrapped(self.cupy.ndarray(shape, dtype, memory))
@@ -118,7 +138,7 @@ class Device:
         """Another library's array, with the dtype that `check` gives to a stand-in for it."""
         if (number := value.__dlpack_device__()[1]) != self.number:
             raise ArgumentError(f"got an array on cuda:{number} for a function on {self}")
-        with self._current:
+        with self._selection():
             array = self.cupy.from_dlpack(value)
             dtype = check(np.broadcast_to(np.zeros((), array.dtype), array.shape)).dtype
             array = self.cupy.asarray(array, dtype, "C")
@@ -136,22 +156,41 @@ class Device:
             source = np.asarray(source, order="C")
             self._copy(address, source.ctypes.data, source.nbytes, _TO_DEVICE)
 
-    def read(self, target: DeviceArray | np.ndarray, source: DeviceArray) -> None:
-        if isinstance(target, DeviceArray):
-            self.write(target.address, source)
-        else:
-            self._copy(target.ctypes.data, source.address, target.nbytes, _TO_HOST)
+    def fetch(self, copies: Iterable[tuple[DeviceArray | np.ndarray, DeviceArray]]) -> None:
+        """Fill each target from its source, and wait for the stream.
+
+        A copy to pageable memory is a wait of its own, so small ones go through pinned memory.
+        """
+        used, parked = 0, []
+        for target, source in copies:
+            if isinstance(target, DeviceArray):
+                self.write(target.address, source)
+            elif used + target.nbytes > _PINNED_BYTES:
+                self._copy(target.ctypes.data, source.address, target.nbytes, _TO_HOST)
+            else:
+                self._copy(self._pinned.ptr + used, source.address, target.nbytes, _TO_HOST)
+                parked.append((target, used))
+                used += target.nbytes + -target.nbytes % 16
+        self.stream.synchronize()
+        for target, offset in parked:
+            target[...] = np.ndarray(target.shape, target.dtype, self._pinned, offset)
 
     def clear(self, address: int, size: int) -> None:
         if size:
             self._runtime.memsetAsync(address, 0, size, self.stream.ptr)
 
-    def uploaded(self, value: np.ndarray, into: DeviceArray | None = None) -> DeviceArray:
+    def uploaded(
+        self, value: DeviceArray | np.ndarray, into: DeviceArray | None = None
+    ) -> DeviceArray:
+        """`into` is used if it fits, so that the graphs that point to it stay of use."""
         if not (into and into.device is self and into.shape == value.shape):
+            if isinstance(value, DeviceArray):
+                return value
             into = self.empty(value.shape, value.dtype)
         with self:
             self.write(into.address, value)
-            self.stream.synchronize()  # The caller may be about to free `value`.
+            if isinstance(value, np.ndarray):  # The caller may be about to free it.
+                self.stream.synchronize()
         return into
 
     def _load(self, cubin: bytes) -> Any:
@@ -171,7 +210,7 @@ class Device:
 
     def capture(self, calls: Iterable[Callable[[], None]]) -> Any:
         """A graph of the work that the calls put on the stream. None of it runs yet."""
-        with self:
+        with self, collector_paused():  # Freeing a module or memory may wait for the device.
             self.stream.begin_capture()
             try:
                 for call in calls:
@@ -215,4 +254,5 @@ def open_device(name: str) -> Device:
         nvrtc.version()
     except (ImportError, RuntimeError) as error:
         raise DeviceError(f"the CUDA back end needs cuda-bindings and NVRTC: {INSTALL}") from error
-    return _device(number)
+    with _opening:
+        return _device(number)

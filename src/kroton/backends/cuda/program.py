@@ -146,10 +146,8 @@ class Program:
                 device.write(address, slots[x])
             if segment.graph:
                 segment.graph.launch(device.stream)
-            for target, source in copies:
-                device.read(target, source)
             if copies or segment.staged:
-                device.stream.synchronize()
+                device.fetch(copies)
         if segment.traps and fault[0]:
             Explain(segment.traps, {}, None)(int(fault[0]), int(fault[1]), b"")
         return values
@@ -159,7 +157,10 @@ class Program:
         with _uninterrupted() if self._replaced or written else nullcontext():
             values = self._execute(frame, segment, slots)
             for storage, value in zip(self._replaced, values[count:], strict=False):
-                (storage.put_mirror if isinstance(value, DeviceArray) else storage.put)(value)
+                if isinstance(value, DeviceArray):
+                    storage.put_mirror(self._device.uploaded(value, storage.mirror))
+                else:
+                    storage.put(value)
             for x, value in zip(written, values[count + len(self._replaced) :], strict=True):
                 slots[x][...] = value
         return [x.owner if isinstance(x, DeviceArray) else x for x in values[:count]]

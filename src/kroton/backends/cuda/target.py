@@ -48,7 +48,8 @@ class LibraryStep(Step):
         if any(0 in shape for shape in shapes):
             size = bound.size(sz.product(self.out.sizes)) * self.out.buffer.itemsize
             return functools.partial(bound.device.clear, addresses[-1], size)
-        return self._prepare(bound, shapes, addresses)
+        with bound.device:  # Of two handles made at once, one would be lost with its workspace.
+            return self._prepare(bound, shapes, addresses)
 
     def _prepare(
         self, bound: Bound, shapes: Sequence[tuple[int, ...]], addresses: Sequence[int]
