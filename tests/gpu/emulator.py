@@ -24,8 +24,14 @@ from kroton.backends.cuda import cudnn, device, libraries, nvrtc
 from kroton.files import replacing
 
 HERE = Path(__file__).parent
-_OUTCOMES = ["", "a warp split at a shuffle", "a block split at a barrier", "a bad launch"]
-_TRAPS = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+_OUTCOMES = [
+    "",
+    "a warp split at a shuffle",
+    "a block split at a barrier",
+    "a bad launch",
+    "a race",
+]
+_CHECKS = ["-fsanitize=alignment,thread", "-fno-exceptions", "-fsanitize-undefined-trap-on-error"]
 
 
 def _built(source, *flags, mode=ctypes.RTLD_LOCAL):
@@ -57,7 +63,7 @@ def _load(cubin):
         entries.append(f'extern "C" void run_{name}(const int64 *w) {{ {name}({words}); }}')
         counts[name] = len(types)
     scheduler, text = _scheduler(), "\n".join([(HERE / "shim.h").read_text(), source, *entries])
-    library = _built(text, "-O0", "-ffp-contract=off", "-nostdlib", "-lm", *_TRAPS)
+    library = _built(text, "-O0", "-ffp-contract=off", "-nostdlib", "-lm", *_CHECKS)
 
     def launch(name, words, blocks, threads):
         assert len(words) == counts[name]

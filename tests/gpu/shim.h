@@ -5,7 +5,8 @@
 #define __device__
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
-#define __shared__ static  // One block runs at a time.
+#define __shared__ extern  // One block runs at a time.
+#define scratch shim_scratch
 
 struct Index3 { unsigned x; };
 extern "C" {
@@ -13,6 +14,7 @@ extern Index3 threadIdx, blockIdx;
 int __syncthreads_or(int predicate);
 unsigned long long shim_shuffle_xor(unsigned mask, unsigned long long bits, int gap);
 void shim_preempt();
+void shim_atomic(void *place, unsigned long size);
 }
 
 static inline void __syncthreads() { __syncthreads_or(0); }
@@ -28,16 +30,23 @@ static inline void __syncthreads() { __syncthreads_or(0); }
     }
 SHUFFLE(unsigned) SHUFFLE(unsigned long long) SHUFFLE(float) SHUFFLE(double)
 
+#define UNWATCHED static __attribute__((no_sanitize("thread")))
 #define ATOMIC(name, T, result) \
-    static inline T name(T *place, T value) { T old = *place; *place = result; return old; }
+    UNWATCHED T name(T *place, T value) { \
+        shim_atomic(place, sizeof value); \
+        T old = *place; \
+        *place = result; \
+        return old; \
+    }
 ATOMIC(atomicAdd, unsigned, old + value) ATOMIC(atomicAdd, unsigned long long, old + value)
 ATOMIC(atomicAdd, float, old + value) ATOMIC(atomicAdd, double, old + value)
 ATOMIC(atomicMax, long long, old > value ? old : value)
 
 // Other threads run first, so that a loop around it has to retry.
 #define COMPARE_AND_SWAP(T) \
-    static inline T atomicCAS(T *place, T expected, T value) { \
+    UNWATCHED T atomicCAS(T *place, T expected, T value) { \
         shim_preempt(); \
+        shim_atomic(place, sizeof value); \
         T old = *place; \
         if (old == expected) *place = value; \
         return old; \
@@ -48,15 +57,26 @@ static inline double __longlong_as_double(long long bits) {
     return __builtin_bit_cast(double, bits);
 }
 
-#define UNARY(name) \
-    extern "C" double name(double); \
-    static inline float name(float x) { return __builtin_##name##f(x); }
-#define BINARY(name) \
-    extern "C" double name(double, double); \
-    static inline float name(float x, float y) { return __builtin_##name##f(x, y); }
-UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(round) UNARY(fabs) UNARY(sqrt)
-UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p)
-UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
-UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
-UNARY(erf) UNARY(erfc) UNARY(tgamma) UNARY(lgamma)
-BINARY(copysign) BINARY(fmod) BINARY(pow) BINARY(hypot) BINARY(atan2)
+// CUDA's transcendental functions are off by an ulp or more, where the host's are seldom off.
+template <class Bits, class T> static inline T off(T y) {
+    if (y != y || y == __builtin_trunc(y)) return y;
+    return __builtin_bit_cast(T, __builtin_bit_cast(Bits, y) ^ 1);
+}
+
+#define EXACT(Bits, y) y
+#define INEXACT(Bits, y) off<Bits>(y)
+#define UNARY(kind, name) \
+    static inline double name(double x) { return kind(long, __builtin_##name(x)); } \
+    static inline float name(float x) { return kind(int, __builtin_##name##f(x)); }
+#define BINARY(kind, name) \
+    static inline double name(double x, double y) { return kind(long, __builtin_##name(x, y)); } \
+    static inline float name(float x, float y) { return kind(int, __builtin_##name##f(x, y)); }
+#define ROUNDED(name) UNARY(EXACT, name)
+#define SMOOTH(name) UNARY(INEXACT, name)
+ROUNDED(floor) ROUNDED(ceil) ROUNDED(trunc) ROUNDED(rint) ROUNDED(round) ROUNDED(fabs) ROUNDED(sqrt)
+SMOOTH(exp) SMOOTH(exp2) SMOOTH(expm1) SMOOTH(log) SMOOTH(log2) SMOOTH(log10) SMOOTH(log1p)
+SMOOTH(sin) SMOOTH(cos) SMOOTH(tan) SMOOTH(asin) SMOOTH(acos) SMOOTH(atan)
+SMOOTH(sinh) SMOOTH(cosh) SMOOTH(tanh) SMOOTH(asinh) SMOOTH(acosh) SMOOTH(atanh)
+SMOOTH(erf) SMOOTH(erfc) SMOOTH(tgamma) SMOOTH(lgamma)
+BINARY(EXACT, copysign) BINARY(EXACT, fmod)
+BINARY(INEXACT, pow) BINARY(INEXACT, hypot) BINARY(INEXACT, atan2)

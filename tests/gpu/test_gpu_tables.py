@@ -156,6 +156,17 @@ def test_vector_loads_fall_back_when_they_would_be_misaligned(gpu, compile_all):
     compile_all()
 
 
+def test_reductions_load_vectors_where_they_are_aligned(gpu, compile_all):
+    def build(x, start):
+        cut, centred = x[..., start:], x - x.mean((0, 2), keepdims=True)
+        return [cut.sum(2), cut.argmax(2), (centred**2).mean((0, 2)), kt.softmax(x), x.max()]
+
+    sizes = [((65, 4, 256), 4), ((3, 2, 1028), 1), ((9, 3, 30), 0), ((700, 2, 8), 4)]
+    check(build, *([randn(*shape, dtype="f4"), start] for shape, start in sizes))
+    assert not gpu or "r += 4 * team.count" in "".join(gpu.sources)
+    compile_all()
+
+
 @pytest.mark.parametrize("seed", range(48))
 def test_random_programs(seed, gpu, monkeypatch):
     if seed % 2:  # Small nests are treated as large ones are.
@@ -183,5 +194,17 @@ def test_the_emulator_catches_a_fault_planted_in_a_reduction(right, wrong, machi
     calls = [[randn(2, 700)]] * 2
     check(lambda x: x.sum(1), *calls)
     machine.edit = planted
-    with pytest.raises(AssertionError, match="Mismatched elements"):
+    with pytest.raises(AssertionError, match=r"Mismatched elements|a race"):
         check(lambda x: x.sum(1), *calls)
+
+
+@pytest.mark.parametrize("count", [2, 2000], ids=["in-a-block", "between-blocks"])
+def test_the_emulator_catches_a_race_that_changes_no_result(count, machine):
+    def build(x, at):
+        return kt.inc_subtensor(x[at], 1)
+
+    call = [randn(count), np.arange(count) % (count - 1)]
+    check(build, call)
+    machine.edit = lambda source: source.replace("atomicAdd(place, value)", "*place += value")
+    with pytest.raises(AssertionError, match="a race"):
+        check(build, call)

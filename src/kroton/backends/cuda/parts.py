@@ -149,10 +149,14 @@ class Divider:
     def _spread(self, nest: Nest, step: NestStep) -> Part:
         results, terms = extent(nest, False), extent(nest, True)
         points, partial, team = results * sz.maximum(terms, 1), partials_of(nest), team_of(nest)
-        if isinstance(points, int) and points <= _TINY and not partial:
+        # There are never many partial results, so their likely number can decide.
+        bounded = (
+            isinstance(results, int) and results <= BLOCK and terms in self.partitions.values()
+        )
+        if (bounded or isinstance(points, int)) and self._estimate(points) <= _TINY and not partial:
             return Part([Share(nest, results, terms, 1, step.commits)], 1, step.place, True)
-        in_fours = not has_totals(nest) and self._is_large(nest)
-        run: Size = 4 * BLOCK if in_fours else BLOCK
+        in_fours = self._is_large(nest)
+        run: Size = 4 * BLOCK if in_fours and not has_totals(nest) else BLOCK
         if team != "alone":
             wide = partial or self._estimate(results) >= 8 * BLOCK
             least = 1 if team == "along_rows" else 32 if wide else _SECTOR
@@ -162,7 +166,9 @@ class Divider:
             most = sz.minimum(_ENOUGH_BLOCKS // sz.maximum(runs, 1), _MOST_PARTITIONS)
             partitions = _clamped(terms * sz.minimum(run, results) // (8 * BLOCK), 1, most)  # type: ignore[assignment]
         self._count(nest, partitions)
-        share = Share(nest, run, sz.ceiling(terms, partitions), runs, step.commits, in_fours)
+        share = Share(
+            nest, run, 4 * sz.ceiling(terms, 4 * partitions), runs, step.commits, in_fours
+        )
         return Part([share], runs * partitions, step.place)
 
     def _in_two_passes(self, nest: Nest, place: Place) -> Iterator[Nest]:

@@ -129,7 +129,7 @@ GENERIC void atomic_add(T *place, T value) {
     } else if constexpr (sizeof(T) >= 4) {
         atomicAdd((decltype(wrapping(value)) *)place, wrapping(value));
     } else {  // Through the word that holds it. Every allocation is a whole number of words.
-        uint32 *word = (uint32 *)(uint64(place) & ~3ULL), seen = *word, old;
+        uint32 *word = (uint32 *)(uint64(place) & ~3ULL), seen = 0, old;
         const uint32 shift = 8 * (uint64(place) & 3), mask = (1u << 8 * sizeof(T)) - 1;
         do {
             old = seen;
@@ -145,8 +145,12 @@ FUNCTION void report(int64 *fault, int64 number, int64 value) {
     if (atomicCAS((uint64 *)fault, 0ULL, uint64(number)) == 0) fault[1] = value;
 }
 
-// The whole block gets one answer, even while another block is failing.
-FUNCTION bool has_failed(int64 *fault) { return __syncthreads_or(*(volatile int64 *)fault != 0); }
+// The whole block gets one answer, even while another block is failing. One thread asks, since
+// every such load in the grid queues at the same line of the L2 cache.
+FUNCTION bool has_failed(int64 *fault) {
+    __syncthreads();
+    return __syncthreads_or(threadIdx.x == 0 && *(volatile int64 *)fault != 0);
+}
 
 // Reductions. A block makes `width` results at a time, with `count` threads for each, which lie
 // `step` apart. This thread takes result `k`, and every `count`th term from `r`.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -45,6 +45,7 @@ _FORMS = {
 }
 
 Positions = Mapping[int, str]  # Of the axes. One that is walked as part of the next has none.
+Vectors = Sequence[Access]
 
 
 class Kernel(NamedTuple):
@@ -187,12 +188,15 @@ class _Printer:
             else:
                 self.line(f"{place} = {f'op_add({place}, {value})' if accumulate else value};")
 
-    def _four_at_a_time(self, nest: Nest) -> tuple[list[Access], list[Size]]:
-        """The accesses that can be vectors, and the sizes that must then be multiples of 4.
+    def _four_at_a_time(self, share: Share, *bounds: str) -> list[Access]:
+        """The accesses that can be vectors. If any can, `in_fours` says whether they are aligned.
 
         Every buffer starts on a boundary of 16 bytes.
         """
-        *outer, (axis, length) = _counters(nest, False)
+        nest, totals = share.nest, has_totals(share.nest)
+        if not share.in_fours or (totals and team_of(nest) != "along_rows"):
+            return []
+        *outer, (axis, length) = _counters(nest, False) + _counters(nest, True)
 
         def steps(access: Access) -> list[Size]:
             return [length, access.address.offset, *(access.address.stride(a) for a, _ in outer)]
@@ -201,33 +205,50 @@ class _Printer:
             aligned = all(size % 4 == 0 for size in steps(access) if isinstance(size, int))
             return aligned and access.address.stride(axis) == 1 and not access.address.computed
 
-        written = [store.access for store in nest.stores]
-        simple = all(store.is_plain for store in nest.stores) and not (nest.trap or nest.ordered)
-        if not simple or nest.only_if or not all(map(fits, written)):
-            return [], []
+        written = [store.access for store in nest.stores if not store.combiner]
+        special = nest.trap or nest.ordered or nest.only_if
+        if special or any(store.accumulate for store in nest.stores) or not all(map(fits, written)):
+            return []
         read = filter(fits, (load.payload for load in nest.loads if not load.args))
         accesses = list(dict.fromkeys([*read, *written]))
-        sizes = (size for access in accesses for size in steps(access))
-        return accesses, [size for size in dict.fromkeys(sizes) if not isinstance(size, int)]
+        if accesses:
+            sizes = dict.fromkeys(size for access in accesses for size in steps(access))
+            words = [*bounds, *(self.size(size) for size in sizes if not isinstance(size, int))]
+            self.line(f"const bool in_fours = (({' | '.join(words)}) & 3) == 0;")
+        return accesses
 
-    def _map(self, nest: Nest, accesses: Iterable[Access] = ()) -> None:
-        fours = {access: f"four{number}" for number, access in enumerate(accesses)}
-        width, axes = 4 if fours else 1, _counters(nest, False)
-        start = f"first + {width} * threadIdx.x"
-        with self.scope(f"for (int64 k = {start}; k < last; k += {width} * BLOCK)"):
-            at = self._locate("k", axes)
-            if not fours:
-                self._point(nest, at)
-                return
-            read = {load.payload for load in nest.loads if not load.args}
-            for access, name in fours.items():
-                loaded = f" = load_four(&{self._place(access, at)})" if access in read else ""
-                self.line(f"Four<{access.buffer.dtype}> {name}{loaded};")
-            self.line("#pragma unroll")
-            with self.scope("for (int lane = 0; lane < 4; lane++)"):
-                self._point(nest, at | {axes[-1][0]: f"({at[axes[-1][0]]} + lane)"}, fours)
-            for access in dict.fromkeys(store.access for store in nest.stores):
-                self.line(f"store_four(&{self._place(access, at)}, {fours[access]});")
+    def _four_points(self, nest: Nest, at: dict[int, str], axis: int, vectors: Vectors) -> None:
+        fours = {access: f"four{number}" for number, access in enumerate(vectors)}
+        read = {load.payload for load in nest.loads if not load.args}
+        for access, name in fours.items():
+            loaded = f" = load_four(&{self._place(access, at)})" if access in read else ""
+            self.line(f"Four<{access.buffer.dtype}> {name}{loaded};")
+        self.line("#pragma unroll")
+        with self.scope("for (int lane = 0; lane < 4; lane++)"):
+            self._point(nest, at | {axis: f"({at[axis]} + lane)"}, fours)
+        for access in dict.fromkeys(store.access for store in nest.stores if not store.combiner):
+            self.line(f"store_four(&{self._place(access, at)}, {fours[access]});")
+
+    def _sweep(self, nest: Nest, outer: dict[int, str], vectors: Vectors) -> None:
+        """This thread's points: of the reduced axes if there are totals, or else of all."""
+        totals = has_totals(nest)
+        counter, axes = "r" if totals else "k", _counters(nest, totals)
+        head = (
+            "for (int64 r = begin + {0}team.r; r < end; r += {0}team.count)"
+            if totals
+            else "for (int64 k = first + {0}threadIdx.x; k < last; k += {0}BLOCK)"
+        )
+        if vectors:
+            with self.scope("if (in_fours)"):
+                self.line("#pragma unroll 1")
+                with self.scope(head.format("4 * ")):
+                    at = outer | self._locate(counter, axes)
+                    self._four_points(nest, at, axes[-1][0], vectors)
+        with self.scope("else") if vectors else nullcontext():
+            if totals:
+                self.line(f"#pragma unroll {4 if len(nest.expressions) <= _LIGHT else 1}")
+            with self.scope(head.format("")):
+                self._point(nest, outer | self._locate(counter, axes))
 
     def _reduce(self, share: Share) -> None:
         nest, team, terms = share.nest, team_of(share.nest), self.size(extent(share.nest, True))
@@ -237,7 +258,9 @@ class _Printer:
             self.line(f"const int64 end = op_minimum(begin + {run}, {terms});")
         else:
             self.line(f"const int64 begin = 0, end = {terms};")
-        sizes = "" if team == "alone" else "last - first, end - begin"
+        vectors = self._four_at_a_time(share, "begin", "end")
+        steps = "(end - begin) / (in_fours ? 4 : 1)" if vectors else "end - begin"
+        sizes = "" if team == "alone" else f"last - first, {steps}"
         self.line(f"const Team team = {team}({sizes});")
         with self.scope("for (int64 base = first; base < last; base += team.width)"):
             self.line("const int64 k = base + team.k;")
@@ -247,9 +270,7 @@ class _Printer:
                     first = start.number if start else identity(str(combiner), value.dtype)
                     self.line(f"{value.dtype} total{number} = {_literal(first, value.dtype)};")
             with self.scope("if (k < last)"):
-                self.line(f"#pragma unroll {4 if len(nest.expressions) <= _LIGHT else 1}")
-                with self.scope("for (int64 r = begin + team.r; r < end; r += team.count)"):
-                    self._point(nest, at | self._locate("r", _counters(nest, True)))
+                self._sweep(nest, at, vectors)
             for number, ((buffer, address), value, combiner, *_) in enumerate(nest.stores):
                 if combiner is None:
                     continue
@@ -273,14 +294,8 @@ class _Printer:
         self.line(f"const int64 last = op_minimum(first + {run}, {results});")
         if has_totals(nest):
             self._reduce(share)
-            return
-        accesses, sizes = self._four_at_a_time(nest) if share.in_fours else ([], [])
-        if accesses:
-            all_of = " | ".join(["first", "last", *map(self.size, sizes)])
-            with self.scope(f"if ((({all_of}) & 3) == 0)"):
-                self._map(nest, accesses)
-        with self.scope("else") if accesses else nullcontext():
-            self._map(nest)
+        else:
+            self._sweep(nest, {}, self._four_at_a_time(share, "first", "last"))
 
     def part(self, part: Part) -> None:
         loop, self._done = part.loop, part.loop.done if part.loop else None
