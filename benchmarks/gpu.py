@@ -1,18 +1,22 @@
 """Run the workloads on a GPU beside PyTorch and JAX, at their usual sizes and at large ones.
 
 Every engine takes NumPy arrays, computes in full float32, and is waited for at each step. Compiling
-takes most of the time, so several cells compile at once, and are then timed one by one.
+takes most of the time, so several cells compile at once. The others are stopped while one is timed.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,7 +51,24 @@ class Job(NamedTuple):
     sizes: dict
 
 
-def start(job: Job, home: Path, args: argparse.Namespace) -> subprocess.Popen:
+@dataclass
+class Worker:
+    job: Job
+    home: Path
+    process: subprocess.Popen
+    patience: float  # When it must have compiled.
+
+    @property
+    def is_ready(self) -> bool:
+        return (self.home / "ready").exists()
+
+    def signal(self, number: int) -> None:
+        """Its compilers get the signal too."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+
+def start(job: Job, home: Path, args: argparse.Namespace) -> Worker:
     home.mkdir()
     request = {
         "workload": job.row.split()[0],
@@ -65,36 +86,58 @@ def start(job: Job, home: Path, args: argparse.Namespace) -> subprocess.Popen:
     with (home / "output").open("w") as output:
         command = [sys.executable, WORKER, json.dumps(request), home / "result", home / "ready"]
         streams = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
-        return subprocess.Popen(command, env=environment, **streams)
+        process = subprocess.Popen(command, env=environment, process_group=0, **streams)
+    return Worker(job, home, process, time.monotonic() + args.timeout)
 
 
-def finish(worker: subprocess.Popen, home: Path, deadline: float) -> run.Cell:
+def finish(worker: Worker, seconds: float) -> run.Cell:
     try:
-        worker.communicate(timeout=max(deadline - time.monotonic(), 0))
+        worker.process.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
-        worker.kill()
-        worker.wait()
-    if not worker.returncode:
-        return run.Cell(**json.loads((home / "result").read_text()))
-    if worker.returncode == -9:
         return run.Cell("timed out")
-    run.log((home / "output").read_text(errors="replace")[-4000:])
+    finally:
+        worker.signal(signal.SIGKILL)
+        worker.process.wait()
+    if not worker.process.returncode:
+        return run.Cell(**json.loads((worker.home / "result").read_text()))
+    run.log((worker.home / "output").read_text(errors="replace")[-4000:])
     return run.Cell("failed")
 
 
-def run_wave(jobs: list[Job], deadline: float, args: argparse.Namespace) -> list[run.Cell]:
-    """Nothing else runs while a cell is timed: those that have not compiled by then are stopped."""
+@contextlib.contextmanager
+def stopped(workers: list[Worker]) -> Iterator[None]:
+    began = time.monotonic()
+    for worker in workers:
+        worker.signal(signal.SIGSTOP)
+    yield
+    for worker in workers:
+        worker.signal(signal.SIGCONT)
+        worker.patience += time.monotonic() - began
+
+
+def run_jobs(jobs: list[Job], args: argparse.Namespace) -> Iterator[tuple[Job, run.Cell]]:
+    """A new cell starts as soon as one ends, so a slow compiler leaves no core idle."""
+    waiting, running = jobs[::-1], []
+    deadline = time.monotonic() + 60 * args.minutes
     with tempfile.TemporaryDirectory(prefix="kroton-bench-") as scratch:
-        homes = [Path(scratch, str(number)) for number in range(len(jobs))]
-        workers = {home: start(job, home, args) for job, home in zip(jobs, homes, strict=True)}
-        patience = min(deadline, time.monotonic() + args.timeout)
-        while busy := [
-            w for h, w in workers.items() if w.poll() is None and not (h / "ready").exists()
-        ]:
-            for worker in busy if time.monotonic() > patience else ():
-                worker.kill()
-            time.sleep(0.1)
-        return [finish(worker, home, deadline + 20) for home, worker in workers.items()]
+        try:
+            while (waiting or running) and (now := time.monotonic()) < deadline:
+                while waiting and len(running) < args.jobs:
+                    running.append(start(waiting.pop(), Path(scratch, str(len(waiting))), args))
+                over = (w for w in running if w.process.poll() is not None or now > w.patience)
+                if worker := next((w for w in running if w.is_ready), None):
+                    running.remove(worker)
+                    with stopped(running):
+                        yield worker.job, finish(worker, min(args.timeout, deadline + 20 - now))
+                elif worker := next(over, None):
+                    running.remove(worker)
+                    yield worker.job, finish(worker, 0.1)
+                else:
+                    time.sleep(0.05)
+        finally:
+            for worker in running:
+                worker.signal(signal.SIGKILL)
+                worker.process.wait()
 
 
 def run_all(args: argparse.Namespace) -> run.Results:
@@ -103,13 +146,10 @@ def run_all(args: argparse.Namespace) -> run.Results:
         rows |= {f"{name} (large)": LARGE[name] for name in args.workloads if name in LARGE}
     jobs = [Job(row, engine, sizes) for engine in args.engines for row, sizes in rows.items()]
     results = {row: {engine: run.Cell("timed out") for engine in args.engines} for row in rows}
-    deadline = time.monotonic() + 60 * args.minutes
-    for first in range(0, len(jobs), args.jobs):
-        wave = jobs[first : first + args.jobs] if time.monotonic() < deadline else []
-        for job, cell in zip(wave, run_wave(wave, deadline, args), strict=True):
-            results[job.row][job.engine] = cell
-            shown = run.duration(cell.step_seconds) if cell.measured else cell.status
-            run.log(f"{job.row} on {job.engine}: {shown}")
+    for job, cell in run_jobs(jobs, args):
+        results[job.row][job.engine] = cell
+        shown = run.duration(cell.step_seconds) if cell.measured else cell.status
+        run.log(f"{job.row} on {job.engine}: {shown}")
     for row in results.values():
         run.flag_disagreements(row)
     return results

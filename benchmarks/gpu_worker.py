@@ -75,6 +75,7 @@ def main(request: str, destination: str, ready: str) -> None:
 
     worker.median_step_time = in_turn
     Path(destination).write_text(json.dumps(worker.measure(**cell)))
+    os._exit(0)  # The other cells are stopped, and these libraries take seconds to shut down.
 
 
 if __name__ == "__main__":
