@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 TABLES = ["gpu/test_gpu_tables.py", "gpu/test_gpu_programs.py"]
 SUITES = [
     "gpu",
+    "cudarray",  # One of its tests is long, so it starts early.
     *(f"test_{name}.py" for name in ("elementwise", "reductions", "shapes", "indexing")),
     *(f"test_{name}.py" for name in ("products", "network_ops", "resampling", "random")),
     *(f"test_{name}.py" for name in ("control", "control_grad", "control_random", "grad")),
@@ -21,8 +22,10 @@ SUITES = [
     "test_random_graphs.py::test_native_code_matches_the_reference",
     *(f"theano/test_theano_{name}.py" for name in ("function", "grad", "models", "nnet")),
     *(f"theano/test_theano_{name}.py" for name in ("ops", "random", "scan", "tensor")),
+    *(f"theano/test_theano_{name}.py" for name in ("linalg", "pickle")),
     *(f"nnabla/test_nnabla_{name}.py" for name in ("core", "functions", "layers", "training")),
-    "cudarray",
+    *(f"nnabla/test_nnabla_{name}.py" for name in ("grad", "models", "passes", "variables")),
+    *(f"robustness/test_robust_{name}.py" for name in ("inputs", "numerics")),
     "convnet",
 ]
 ONLY_FOR_THE_CPU = ["test_a_gpu_context_warns_once_and_runs"]
@@ -64,7 +67,7 @@ def main():
         checks = ["--tool", options.sanitize, "--error-exitcode=1", "--report-api-errors=no"]
         command = ["compute-sanitizer", *checks, *command]
     if options.jobs > 1:
-        command += ["--numprocesses", str(options.jobs)]
+        command += ["--numprocesses", str(options.jobs), "--dist", "worksteal"]
     if not any((ROOT / argument.partition("::")[0]).exists() for argument in rest):
         rest += [f"tests/{name}" for name in tests]
     sys.exit(subprocess.run([*command, *rest], cwd=ROOT).returncode)
