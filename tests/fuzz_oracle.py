@@ -115,7 +115,7 @@ class Rounding:
             # Past every precision's range, a stable form may still give the right value.
             lost = np.isfinite(tensors[0]) & ((result == 0) | np.isinf(result))
             stand_in = np.nan if self.rng.random() < 0.2 else np.exp(-7 * self.rng.random())
-            result = np.where(lost, stand_in, result)
+            result = np.where(lost, np.where(np.isinf(result), stand_in**-10, stand_in), result)
         result = self.held(result, dtype)
         if noisy and isinstance(op, (*SUMS, Product)):
             result = self.held(self.reordered(op, result, tensors, sizes, dtype), dtype)
