@@ -7,6 +7,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from kroton import distributed
 from kroton.data import Batches, pad, prefetch
@@ -144,6 +145,31 @@ def test_a_saved_position_gives_the_rest(kind, taken, ahead):
     assert before + next_ones(first, 12 - taken) == expected
 
 
+@pytest.mark.parametrize("source, size", [(NUMBERS, 5), (list(NUMBERS), 5), ([NUMBERS] * 5, None)])
+def test_a_loop_that_stops_at_the_last_batch_leaves_no_empty_epoch(source, size):
+    a, b = Batches(source, size), Batches(source, size, prefetch=1)
+    assert [len(list(zip(a, b, strict=False))) for _ in range(3)] == [5, 5, 5]
+    assert (b.epoch, b.position) == (3, 0)
+    b.set_state(b.get_state() | {"position": 5})
+    assert len(list(b)) == 5
+
+
+def test_integers_among_python_floats_become_float32():
+    mixed = [1, 2.5, 3, 4]
+    assert [batch.dtype for batch in Batches(mixed, 2)] == ["float32"] * 2
+    assert next(iter(Batches(iter(mixed), 2))).dtype == pad([[1, 2], [0.5]]).dtype == "float32"
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.coo_array])
+def test_a_sparse_column_is_cut_by_rows(kind):
+    table = np.tril(np.ones((5, 5)))
+    columns = kind(table), np.arange(5)
+    batches = list(Batches(columns, 2, shuffle=True, bucket_by=lambda row: row[0].nnz))
+    assert sorted(rows.tolist() for _, rows in batches) == [[0, 1], [2, 3], [4]]
+    assert all(x.format == "csr" and (x.toarray() == table[rows]).all() for x, rows in batches)
+    assert [x.shape[0] for x in Batches(kind(table), 3)] == [3, 2]
+
+
 def test_a_position_in_another_order_is_refused():
     with pytest.raises(DataError, match="had size=4, and now have 5"):
         Batches(NUMBERS, 5).set_state(Batches(NUMBERS, 4).get_state())
@@ -209,12 +235,14 @@ def test_ranks_share_the_global_batch(source, padding, monkeypatch):
         (lambda: Batches(NUMBERS, 0), ArgumentError, "at least 1"),
         (lambda: Batches(NUMBERS, 2.5), ArgumentError, "whole number"),
         (lambda: Batches(NUMBERS, 2, seed=None), ArgumentError, "seed"),
+        (lambda: Batches(np.ma.masked_less(NUMBERS, 3), 2), ArgumentError, "lose the mask"),
         (lambda: Batches(5, 2), ArgumentError, "from a int"),
         (lambda: Batches("data.npy", 2), ArgumentError, "not a str"),
         (lambda: Batches((NUMBERS, NUMBERS[1:]), 2), ShapeError, r"\[22, 23\]"),
         (lambda: Batches([NUMBERS], None, shuffle=True), ArgumentError, "need the size"),
         (lambda: len(Batches(iter([]), 2)), ArgumentError, "no length"),
         (lambda: list(Batches({"w": WORDS}, 2)), ShapeError, r"\['w'\] differ in shape.*`pad`"),
+        (lambda: list(Batches([np.eye(3), np.ones(3)], 2)), ShapeError, "columns.*tuple"),
         (lambda: list(Batches([(1, 2), (1,)], 2)), ArgumentError, "fields"),
         (lambda: list(Batches([(1, 2)], 2, pad=(0,))), ArgumentError, "pad has the fields"),
         (lambda: pad([np.uint8([1]), np.uint8([1, 2])], -1), ArgumentError, "cannot hold"),

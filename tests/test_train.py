@@ -142,6 +142,36 @@ def test_a_loss_that_is_not_finite_does_not_reach_the_checkpoint(tmp_path):
     assert total.get_value() == 1
 
 
+def test_a_parameter_that_is_nan_does_not_reach_the_checkpoint(tmp_path):
+    x, w = kt.scalar("x"), kt.nn.Parameter(1.0, "w")
+    loss = kt.sqrt(w * x)
+    step = kt.function([x], loss, updates=kt.optim.SGD(0.5).updates(loss, [w]))
+    with pytest.raises(NumericalError, match=r"<w.* has become NaN"):
+        fit(step, [1.0, 0.0], epochs=1, every=1, checkpoint=tmp_path / "c", state={"w": w})
+    io.load(tmp_path / "c", w=w)
+    assert w.get_value() == 0.75
+
+
+def test_an_empty_batch_counts_for_nothing():
+    batches = [FIVE, FIVE[:0]]
+    assert evaluate(abs, batches) == fit(abs, batches, epochs=1)[0]["loss"] == 2
+
+
+def test_a_spent_stop_is_refused():
+    stop = EarlyStopping("loss", patience=1)
+    assert len(fit(abs, [FIVE], stop=stop)) == 2
+    with pytest.raises(ArgumentError, match="a new EarlyStopping"):
+        fit(abs, [FIVE], stop=stop)
+
+
+@pytest.mark.parametrize("item", [kt.optim.Adam(), {kt.shared(0.0): kt.constant(1.0)}])
+def test_an_optimiser_is_saved_through_its_function(item, tmp_path):
+    with pytest.raises(ArgumentError, match="compiled function"):
+        io.save(tmp_path / "c", optimizer=item)
+    with pytest.raises(ArgumentError, match="compiled function"):
+        fit(abs, [FIVE], epochs=1, checkpoint=tmp_path / "c", state={"optimizer": item})
+
+
 def test_a_csv_log_takes_new_columns_and_any_name(tmp_path):
     rows = [({"a": 1},), ({"a": 2, 'b,"é': 3},), ({"a": 4},)]
     fit(dict, rows, epochs=1, every=1, logs=[CSVLog(tmp_path / "log.csv")])
@@ -187,6 +217,9 @@ def test_the_bar_on_a_terminal_and_silence_on_request(monkeypatch, capsys):
         ({"step": lambda x: [1, 2]}, "dict of metrics"),
         ({"step": lambda x: {"epoch": 2}}, "two columns"),
         ({"validate": [FIVE]}, "must be a function"),
+        ({"step": kt.scalar()}, "step must be a function"),
+        ({"stop": 3}, "must be an EarlyStopping"),
+        ({"checkpoint": "c", "state": [kt.shared(0.0)]}, "must be a dict"),
         ({"logs": ["log.csv"]}, "CSVLog"),
         ({"stop": EarlyStopping()}, "cannot stop by 'val_loss'.*'loss'"),
         ({"save_every": 2}, "need the path"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import islice
@@ -16,12 +15,7 @@ from kroton.data.prefetching import prefetch
 from kroton.data.sources import Stream, Table, open_source
 from kroton.errors import ArgumentError, DataError
 from kroton.graph.trees import flatten
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return operator.index(value)
+from kroton.tensor.arguments import whole_number
 
 
 def _examples_in(batch: Any) -> int:
@@ -102,10 +96,10 @@ class _Recipe:
 class Batches:
     """The batches of `size` examples in `source`. Each `for` loop over it is one epoch.
 
-    `source` is an array, a tuple or dict of columns (arrays, memory maps, lists of sequences),
-    a list or any other iterable of examples, or a function that returns one. An example is an
-    array, a number or a list, or a tuple or dict of these, and a batch is nested likewise.
-    With `size=None`, the items of `source` are batches already.
+    `source` is an array, a tuple or dict of columns (arrays, memory maps, sparse matrices, lists
+    of sequences), a list or any other iterable of examples, or a function that returns one. An
+    example is an array, a number or a list, or a tuple or dict of these, and a batch is nested
+    likewise. With `size=None`, the items of `source` are batches already.
 
     `pad` fills examples of different sizes: one value, or one for each field. `bucket_by(example)`
     gives a length by which `pool` batches at a time are sorted, so that they need little padding.
@@ -116,7 +110,7 @@ class Batches:
     is off. A last batch that does not divide goes whole to every rank.
 
     `epoch` and `position` say where the next batch is: a loop that is left early, or restored from
-    a checkpoint, goes on from there.
+    a checkpoint, goes on from there. The last batch of a source with an index ends its epoch.
 
     >>> words = [[7, 8, 9], [1], [4, 5, 6], [2, 3]]
     >>> [batch.tolist() for batch in Batches(words, 2, pad=0, bucket_by=len)]
@@ -167,9 +161,10 @@ class Batches:
             distributed.rank() if shard else 0,
             ranks,
         )
-        self._count = len(source) if isinstance(source, Sized) else None
-        if isinstance(self._recipe.source, Table):
-            self._count = self._recipe.source.count
+        self._count = self._recipe.source.count
+        self._ends_on_count = self._count is not None or isinstance(source, Sequence)
+        if self._count is None and isinstance(source, Sized):
+            self._count = len(source)
         self.epoch = self.position = 0
         self._open: dict[tuple[int, int], Iterator[tuple[int, Any]]] = {}
 
@@ -181,7 +176,19 @@ class Batches:
         return full + bool(left_over and not self._recipe.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
-        return (batch for _, batch in rest_of_epoch(self))
+        self._turn_at_the_end()
+        for _, batch in rest_of_epoch(self):
+            was_last = self._turn_at_the_end()
+            yield batch
+            if was_last:
+                return
+
+    def _turn_at_the_end(self) -> bool:
+        """`zip` and `islice` never ask past the last batch, which would leave an empty epoch."""
+        at_the_end = self._ends_on_count and 0 < self.position == len(self)
+        if at_the_end:
+            self.epoch, self.position, self._open = self.epoch + 1, 0, {}
+        return at_the_end
 
     def _order(self) -> dict[str, Any]:
         """Everything that gives a position its meaning."""

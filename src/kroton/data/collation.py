@@ -21,6 +21,14 @@ def _as_array(item: Any) -> np.ndarray:
     return array.astype(_FOR_PYTHON_NUMBERS.get(array.dtype.kind, array.dtype), copy=False)
 
 
+def _common_dtype(arrays: Iterable[np.ndarray]) -> np.dtype:
+    """Integers among floats take their dtype, where NumPy would widen both to float64."""
+    dtypes = {x.dtype for x in arrays}
+    if any(dtype.kind in "fc" for dtype in dtypes):
+        dtypes = {dtype for dtype in dtypes if dtype.kind not in "biu"}
+    return np.result_type(*dtypes)
+
+
 def pad(sequences: Iterable[Any], value: Any = 0) -> np.ndarray:
     """Stack arrays or lists of different sizes, filling the end of each axis with `value`.
 
@@ -35,7 +43,7 @@ def pad(sequences: Iterable[Any], value: Any = 0) -> np.ndarray:
         raise ShapeError(f"cannot pad arrays of the ranks {sorted(ranks)} to one shape")
     if not telling:
         return np.zeros((len(arrays), 0), _as_array(value).dtype)
-    dtype = np.result_type(*{x.dtype for x in telling})
+    dtype = _common_dtype(telling)
     shape = tuple(map(max, zip(*(x.shape for x in telling), strict=True)))
     padded = np.empty((len(arrays), *shape), dtype)
     if any(x.shape != shape for x in arrays):
@@ -90,9 +98,9 @@ def collate(examples: Sequence[Any], padding: Any, label: str = "examples") -> A
     if len(shapes := sorted({x.shape for x in arrays})) > 1:
         raise ShapeError(
             f"the {label} differ in shape, such as {shapes[0]} and {shapes[-1]}; "
-            "give `pad` a value to fill them with"
+            "give `pad` a value to fill them with or, if they are columns, list them in a tuple"
         )
-    return np.stack(arrays)
+    return np.stack(arrays, dtype=_common_dtype(arrays))
 
 
 def rows_of(batch: Any, rows: slice) -> Any:

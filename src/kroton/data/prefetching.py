@@ -7,7 +7,7 @@ import threading
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
-from kroton.errors import ArgumentError
+from kroton.tensor.arguments import whole_number
 
 Item = TypeVar("Item")
 
@@ -47,6 +47,4 @@ def prefetch(items: Iterable[Item], ahead: int = 2) -> Iterator[Item]:
     >>> list(prefetch(n * n for n in range(4)))
     [0, 1, 4, 9]
     """
-    if ahead < 1:
-        raise ArgumentError(f"prefetch must run at least 1 item ahead, not {ahead}")
-    return _ahead_of(iter(items), ahead)
+    return _ahead_of(iter(items), whole_number("ahead", ahead, 1))

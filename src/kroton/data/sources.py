@@ -9,6 +9,7 @@ import numpy as np
 
 from kroton.data.collation import collate, fields, padding_of, rebuilt
 from kroton.errors import ArgumentError, ShapeError
+from kroton.sparse.types import is_scipy_sparse
 
 
 def _is_indexed(source: Any) -> bool:
@@ -18,18 +19,25 @@ def _is_indexed(source: Any) -> bool:
 def _columns(source: Any, lengths: set[int]) -> Any:
     if (parts := fields(source)) is not None:
         return rebuilt(source, {key: _columns(part, lengths) for key, part in parts.items()})
+    if is_scipy_sparse(source):
+        lengths.add(source.shape[0])
+        return source.tocsr()
     if not _is_indexed(source) or isinstance(source, str | bytes):
         raise ArgumentError(
             f"a column of examples must be an array or a list, not a {type(source).__name__}"
         )
+    if isinstance(source, np.ma.MaskedArray):
+        raise ArgumentError("a batch would lose the mask of a masked array; use its .filled()")
     lengths.add(len(source))
+    if isinstance(source, list) and {type(x) for x in source} == {int, float}:
+        return np.array(source, "float32")  # Or a batch without a float would be of integers.
     # pandas would take a row's number for a label.
     return source.to_numpy() if hasattr(source, "to_numpy") else source
 
 
 def _example(columns: Any, row: int) -> Any:
     if (parts := fields(columns)) is None:
-        return columns[row]
+        return columns[[row]] if is_scipy_sparse(columns) else columns[row]
     return rebuilt(columns, {key: _example(part, row) for key, part in parts.items()})
 
 
@@ -38,6 +46,8 @@ def _batch(columns: Any, rows: Any, padding: Any, label: str) -> Any:
         each = padding_of(padding, parts)
         taken = {key: _batch(x, rows, each[key], f"{label}[{key!r}]") for key, x in parts.items()}
         return rebuilt(columns, taken)
+    if is_scipy_sparse(columns):
+        return columns[rows]
     if isinstance(columns, np.ndarray) and columns.dtype != object:
         return np.asarray(columns[rows])
     return collate([columns[int(row)] for row in rows], padding, label)
@@ -90,4 +100,4 @@ class Stream:
 
 
 def open_source(source: Any) -> Table | Stream:
-    return Table(source) if _is_indexed(source) else Stream(source)
+    return Table(source) if _is_indexed(source) or is_scipy_sparse(source) else Stream(source)

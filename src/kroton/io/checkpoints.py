@@ -5,13 +5,26 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from kroton.errors import DataError
+from kroton.errors import ArgumentError, DataError
+from kroton.graph.shared import SharedVariable
 from kroton.io.format import Contents, read, write
 from kroton.io.slots import assign, find_slots, is_live
 from kroton.io.tensors import FilePath, listed
+from kroton.optim.base import Optimizer
+
+
+def refuse_optimizers(objects: Mapping[str, Any]) -> None:
+    for keyword, item in objects.items():
+        is_updates = isinstance(item, Mapping) and any(isinstance(x, SharedVariable) for x in item)
+        if is_updates or isinstance(item, Optimizer):
+            raise ArgumentError(
+                f"cannot save `{keyword}`: an optimiser's state is saved with the compiled "
+                "function that applies its updates, so give that instead"
+            )
 
 
 def snapshot(objects: Mapping[str, Any]) -> Contents:
+    refuse_optimizers(objects)
     live = {keyword: item for keyword, item in objects.items() if is_live(item)}
     state = {name: slot.get() for name, slot in find_slots(live).items()}
     return Contents(state, {key: objects[key] for key in sorted(objects) if key not in live})

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
+from kroton.errors import ArgumentError, GraphTypeError, ShapeError, UnsupportedError
 from kroton.graph.op import as_size, as_tensor
 from kroton.graph.variable import Constant, Variable, constant
 from kroton.ops.elemwise import Elemwise
@@ -43,6 +43,12 @@ def known_integer(value: Any, what: str) -> int:
         return operator.index(value.data if isinstance(value, Constant) else value)
     except TypeError:
         raise GraphTypeError(f"{what} must be a fixed integer, not {value!r}") from None
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return operator.index(value)
 
 
 def as_vector(x: Any, what: str) -> Variable:

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from kroton import distributed
-from kroton.data.batches import Batches, rest_of_epoch, whole_number
+from kroton.data.batches import Batches, rest_of_epoch
 from kroton.errors import ArgumentError, NumericalError
 from kroton.function import Function
 from kroton.graph.trees import flatten
+from kroton.io.checkpoints import refuse_optimizers
 from kroton.io.slots import is_live
+from kroton.tensor.arguments import whole_number
 from kroton.train.display import Display
 from kroton.train.logs import Log
 from kroton.train.metrics import Row, Totals, add, as_batches, call, means, metrics_in
@@ -62,6 +64,7 @@ def _prefixed(row: Row) -> Row:
 
 
 def _saved_objects(step: Any, state: Mapping[str, Any], **own: Any) -> dict[str, Any]:
+    refuse_optimizers(state)
     for keyword, item in state.items():
         if keyword in _OWN_KEYWORDS:
             raise ArgumentError(f"fit itself saves {keyword!r}; choose another key for `state`")
@@ -77,6 +80,19 @@ def _saved_objects(step: Any, state: Mapping[str, Any], **own: Any) -> dict[str,
         )
     own["step"] = step
     return {**state, **{keyword: item for keyword, item in own.items() if is_live(item)}}
+
+
+def _check_kinds(step: Any, validate: Any, stop: Any, logs: Any, state: Any) -> None:
+    if not callable(step):
+        raise ArgumentError(f"step must be a function, such as function([x], loss), not {step!r}")
+    if validate is not None and not callable(validate):
+        raise ArgumentError("validate must be a function, such as lambda: evaluate(f, batches)")
+    if not isinstance(stop, EarlyStopping | None):
+        raise ArgumentError(f"stop must be an EarlyStopping, not {stop!r}")
+    if not isinstance(logs, list | tuple) or not all(isinstance(log, Log) for log in logs):
+        raise ArgumentError(f"logs must be a list such as [CSVLog(path)], not {logs!r}")
+    if not isinstance(state, Mapping | None):
+        raise ArgumentError(f"state must be a dict such as {{'model': model}}, not {state!r}")
 
 
 def _total_steps(batches: Batches, epochs: int | None, steps: int | None) -> int | None:
@@ -103,7 +119,7 @@ def fit(
 
     `batches` is `Batches` or any iterable of batches. A tuple or list is passed as arguments, and
     a dict as keywords. `step` returns the loss or a dict of metrics; a loss that is not finite
-    raises `NumericalError`.
+    raises `NumericalError`, as does a NaN in a parameter that is about to be saved.
 
     A report is made after each epoch, or after `every` steps, and at the end. It is a dict of the
     `step`, the `epoch`, the metrics' means since the last, and what `validate()` returns, with
@@ -127,14 +143,13 @@ def fit(
         raise ArgumentError("the run would never end; give `epochs`, `steps` or `stop`")
     if checkpoint is None and (save_every or state):
         raise ArgumentError("`save_every` and `state` need the path of a `checkpoint`")
-    if validate is not None and not callable(validate):
-        raise ArgumentError("validate must be a function, such as lambda: evaluate(f, batches)")
-    if not isinstance(logs, list | tuple) or not all(isinstance(log, Log) for log in logs):
-        raise ArgumentError(f"logs must be a list such as [CSVLog(path)], not {logs!r}")
+    _check_kinds(step, validate, stop, logs, state)
     data, run = as_batches(batches), _Run()
     if checkpoint is not None:
         objects = _saved_objects(step, state or {}, data=data, run=run, stop=stop)
         resume_run(Path(checkpoint), objects)
+    if stop is not None and stop.stopped and not run.steps:
+        raise ArgumentError("`stop` has ended a run already; make a new EarlyStopping for this one")
     leads, saved = distributed.rank() == 0, (run.steps, run.epochs, len(run.history))
     display = Display(_total_steps(data, epochs, steps), run.steps) if progress and leads else None
     writers = [*logs, *filter(None, [display])] if leads else []
@@ -157,7 +172,8 @@ def fit(
             saved = now
 
     def take_step(count: int, batch: Any) -> None:
-        row = metrics_in(call(step, batch))
+        result = call(step, batch)
+        row = metrics_in(result) if count else {}  # The mean over no examples is NaN.
         run.steps, run.epoch = run.steps + 1, run.epochs + 1
         if not math.isfinite(row.get("loss", 0)):
             raise NumericalError(

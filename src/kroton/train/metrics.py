@@ -70,7 +70,7 @@ def evaluate(function: Callable[..., Any], batches: Any) -> Any:
     for count, batch in first_epoch(as_batches(batches)):
         result = call(function, batch)
         named = isinstance(result, Mapping)
-        add(totals, metrics_in(result), count)
+        add(totals, metrics_in(result) if count else {}, count)
     if not (row := means(totals)):
         raise ArgumentError("nothing to evaluate: there are no batches, or they give no results")
     return row if named else row["loss"]

@@ -7,16 +7,16 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from kroton.data.batches import whole_number
 from kroton.errors import ArgumentError, DataError
 from kroton.io.slots import assign, find_slots
+from kroton.tensor.arguments import whole_number
 
 
 class EarlyStopping:
     """Stop once `patience` reports in a row have not beaten the best `metric` by `min_change`.
 
-    `restore` is a module, or anything else that a checkpoint can restore. When `fit` ends, for
-    whatever reason, that has the values it had at the best report.
+    `restore` is a module, or anything else that a checkpoint can restore. When `fit` returns,
+    early or not, that has the values it had at the best report.
 
     >>> stop = EarlyStopping("loss", patience=2)
     >>> [stop.observe({"loss": loss}) for loss in (3, 1, 2, 1)], stop.best
