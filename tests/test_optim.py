@@ -267,7 +267,7 @@ SCHEDULES = {  # Ours, its values, and PyTorch's class and arguments for the fir
     ),
     "exponential": (lambda: optim.exponential_decay(2, 0.9), 2 * 0.9**T, "ExponentialLR", (0.9,)),
     "stairs": (
-        lambda: optim.exponential_decay(2, 0.5, every=3),
+        lambda: optim.exponential_decay(2, 0.5, 3),
         2 * 0.5 ** (T // 3),
         "StepLR",
         (3, 0.5),
@@ -390,6 +390,14 @@ def test_minimize_passes_arguments_on_and_loses_nothing_to_an_error():
 W, PLAIN = kt.shared(1.0), optim.SGD(0.1)
 MISTAKES = {
     "finite": lambda: optim.Adam(float("nan")),
+    "give parameters to": lambda: optim.Adam([W]),
+    "not a str": lambda: optim.cosine_decay("1e-3", 10),
+    "not a Plateau": lambda: optim.SGD(optim.Plateau(1)),
+    "a pair": lambda: optim.Adam(0.1, 0.9),
+    "such as model.parameters": lambda: PLAIN.updates(W, {"w": W}),
+    "positive scalar": lambda: optim.Accumulated(PLAIN, 2, count=0),
+    "x.shape": lambda: optim.Accumulated(PLAIN, 2, count=kt.vector()),
+    "a group is a list": lambda: optim.Groups(PLAIN, [(nn.PReLU(), PLAIN)]),
     "epsilon": lambda: optim.Adagrad(epsilon=-1),
     "decay": lambda: optim.RMSprop(decay=1),
     "list of parameters": lambda: PLAIN.updates(W, nn.Linear(1, 1, rng=0)),
@@ -411,3 +419,14 @@ MISTAKES = {
 def test_mistakes(message):
     with pytest.raises(ArgumentError, match=message):
         MISTAKES[message]()
+
+
+def test_a_schedule_does_not_take_an_option_for_its_step():
+    with pytest.raises(TypeError):
+        optim.cosine_decay(1, 10, 0.1)
+    assert optim.cosine_decay(1, 10, step=kt.constant(10), end=0.5).eval() == 0.5
+
+
+@pytest.mark.parametrize("name", ["Optimizer", "clip_by_global_norm"])
+def test_old_pickles_find_what_they_name(name):
+    assert pickle.loads(f"ckroton.optim.optimizers\n{name}\n.".encode()) is getattr(optim, name)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,19 +28,29 @@ def shared_zeros_like(param: SharedVariable, name: str | None = None) -> SharedV
     return state
 
 
+def require_number(name: str, value: Any, remedy: str = "") -> None:
+    """An array passes too, and so does a symbolic value."""
+    if not isinstance(value, Variable) and not _is_numeric(value):
+        kind = type(value).__name__
+        raise ArgumentError(f"{name} must be a number or a symbolic one, not a {kind}{remedy}")
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numeric, value))
+    return not isinstance(value, Variable) and np.asarray(value).dtype.kind in "biuf"
+
+
 def require_within(name: str, value: Any, high: float = math.inf) -> None:
     """A symbolic value is not known yet, and passes."""
+    require_number(name, value)
     if not isinstance(value, Variable) and not np.all((value >= 0) & (value < high)):
         raise ArgumentError(f"{name} must lie in [0, {high}), not {value}")
 
 
-def require_count(name: str, value: Any) -> None:
-    if not hasattr(value, "__index__") or operator.index(value) < 1:
-        raise ArgumentError(f"{name} must be a whole number of at least 1, not {value!r}")
-
-
 def trainable(params: Iterable[SharedVariable]) -> list[SharedVariable]:
-    if isinstance(params, Variable) or not isinstance(params, Iterable):
+    is_named = isinstance(params, Mapping) and all(isinstance(key, str) for key in params)
+    if is_named or isinstance(params, Variable) or not isinstance(params, Iterable):
         raise ArgumentError(f"give a list of parameters, such as model.parameters(): {params!r}")
     found: dict[SharedVariable, None] = {}
     for param in params:

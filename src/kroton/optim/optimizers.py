@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from kroton.autodiff.rows import scatters
@@ -14,7 +14,13 @@ from kroton.ops.functions import maximum, sqrt, square
 from kroton.ops.gather import Scatter
 from kroton.ops.promotion import cast
 from kroton.optim import rules
-from kroton.optim.base import Next, Rule, Updates, require_within
+from kroton.optim.base import Next, Rule, Updates, require_number, require_within
+
+# Pickles and imports may name these here.
+from kroton.optim.base import Optimizer, shared_zeros_like  # isort: skip  # noqa: F401
+from kroton.optim.clipping import clip_by_global_norm  # isort: skip  # noqa: F401
+
+_NOT_A_RATE = "; call a schedule, take a Plateau's `rate`, and give parameters to `updates`"
 
 
 class _Standard(Rule):
@@ -24,14 +30,18 @@ class _Standard(Rule):
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if name == "betas":
+                if not isinstance(value, Collection) or len(value) != 2:
+                    raise ArgumentError(f"betas must be a pair such as (0.9, 0.999), not {value}")
                 for beta in value:
                     require_within("each of betas", beta, 1)
             elif name in ("decay", "momentum"):
                 require_within(name, value, 1)
             elif name in ("epsilon", "weight_decay"):
                 require_within(name, value)
-            elif name == "rate" and isinstance(value, float) and not math.isfinite(value):
-                raise ArgumentError(f"a rate must be finite, not {value}")
+            elif name == "rate":
+                require_number("a rate", value, _NOT_A_RATE)
+                if isinstance(value, float) and not math.isfinite(value):
+                    raise ArgumentError(f"a rate must be finite, not {value}")
 
     @property
     def _decays(self) -> bool:

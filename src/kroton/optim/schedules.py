@@ -14,8 +14,9 @@ from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.variable import Variable
 from kroton.ops.functions import cos, floor, minimum, sqrt, where
 from kroton.ops.promotion import cast
-from kroton.optim.base import require_count, require_within
+from kroton.optim.base import require_within
 from kroton.tensor import clip
+from kroton.tensor.arguments import whole_number
 
 
 @native
@@ -65,7 +66,7 @@ def one_cycle(
 
 @native
 def linear_decay(
-    peak: float | Variable, steps: int, step: Variable | None = None, *, end: float = 0.0
+    peak: float | Variable, steps: int, *, end: float = 0.0, step: Variable | None = None
 ) -> Variable:
     """A rate that falls in a straight line to `end * peak` over `steps`, and stays there.
 
@@ -73,7 +74,7 @@ def linear_decay(
     >>> [float(rate()) for _ in range(4)]
     [1.0, 0.5, 0.0, 0.0]
     """
-    require_count("steps", steps)
+    whole_number("steps", steps, 1)
     require_within("end", end)
     return _rate(peak, 1 + (end - 1) * minimum(_now(step) / steps, 1))
 
@@ -82,10 +83,10 @@ def linear_decay(
 def cosine_decay(
     peak: float | Variable,
     steps: int,
-    step: Variable | None = None,
     *,
     end: float = 0.0,
     restart: bool = False,
+    step: Variable | None = None,
 ) -> Variable:
     """A rate that falls on a cosine to `end * peak` over `steps`, and stays there or restarts.
 
@@ -93,7 +94,7 @@ def cosine_decay(
     >>> [float(rate()) for _ in range(4)]
     [1.0, 0.5, 1.0, 0.5]
     """
-    require_count("steps", steps)
+    whole_number("steps", steps, 1)
     require_within("end", end)
     cycles = _now(step) / steps
     progress = cycles - floor(cycles) if restart else minimum(cycles, 1)
@@ -102,7 +103,7 @@ def cosine_decay(
 
 @native
 def exponential_decay(
-    peak: float | Variable, factor: float, step: Variable | None = None, *, every: int = 1
+    peak: float | Variable, factor: float, every: int = 1, *, step: Variable | None = None
 ) -> Variable:
     """A rate that is multiplied by `factor` after each `every` steps.
 
@@ -110,14 +111,14 @@ def exponential_decay(
     >>> [float(rate()) for _ in range(5)]
     [1.0, 1.0, 0.5, 0.5, 0.25]
     """
-    require_count("every", every)
+    whole_number("every", every, 1)
     require_within("factor", factor)
     return _rate(peak, float(factor) ** floor(_now(step) / every))
 
 
 @native
 def piecewise(
-    rates: Sequence[float | Variable], boundaries: Sequence[int], step: Variable | None = None
+    rates: Sequence[float | Variable], boundaries: Sequence[int], *, step: Variable | None = None
 ) -> Variable:
     """The first of `rates`, and the next one from each of the steps in `boundaries` on.
 
@@ -139,26 +140,26 @@ def piecewise(
 
 
 @native
-def warm_up(rate: float | Variable, steps: int, step: Variable | None = None) -> Variable:
+def warm_up(rate: float | Variable, steps: int, *, step: Variable | None = None) -> Variable:
     """`rate`, which may be a schedule, scaled by a factor that rises to 1 over the first `steps`.
 
     >>> rate = kt.function([], kt.optim.warm_up(1.0, 4))
     >>> [float(rate()) for _ in range(5)]
     [0.25, 0.5, 0.75, 1.0, 1.0]
     """
-    require_count("steps", steps)
+    whole_number("steps", steps, 1)
     return _rate(rate, minimum((_now(step) + 1) / steps, 1))
 
 
 @native
-def inverse_sqrt(peak: float | Variable, steps: int, step: Variable | None = None) -> Variable:
+def inverse_sqrt(peak: float | Variable, steps: int, *, step: Variable | None = None) -> Variable:
     """A rate that warms up to `peak` over `steps`, then falls as the root of the step rises.
 
     >>> rate = kt.function([], kt.optim.inverse_sqrt(1.0, 2))
     >>> [round(float(rate()), 2) for _ in range(8)]
     [0.5, 1.0, 0.82, 0.71, 0.63, 0.58, 0.53, 0.5]
     """
-    require_count("steps", steps)
+    whole_number("steps", steps, 1)
     progress = (_now(step) + 1) / steps
     return _rate(peak, minimum(progress, 1 / sqrt(progress)))
 
@@ -188,12 +189,8 @@ class Plateau:
             require_within(name, value)
         for name, value in ("factor", factor), ("threshold", threshold):
             require_within(name, value, 1)
-        self.factor, self.patience, self.threshold, self.lowest = (
-            factor,
-            patience,
-            threshold,
-            lowest,
-        )
+        self.factor, self.patience = factor, patience
+        self.threshold, self.lowest = threshold, lowest
         # One variable, so that the checkpoint of a function that reads the rate holds the rest too.
         self._state = shared(np.array([rate, math.inf, 0], "float64"), "plateau")
         self.rate = cast(self._state[0], "float32")

@@ -18,9 +18,10 @@ from kroton.graph.variable import Variable
 from kroton.ops.functions import equal, not_equal, where
 from kroton.ops.gather import Scatter
 from kroton.ops.promotion import cast
-from kroton.optim.base import Optimizer, Rule, Updates, require_count, shared_zeros_like
+from kroton.optim.base import Optimizer, Rule, Updates, shared_zeros_like
 from kroton.optim.clipping import global_norm, require_limit, shrunk
 from kroton.tensor import clip, reductions, zeros_like
+from kroton.tensor.arguments import whole_number
 
 
 def _require_optimizer(optimizer: object) -> None:
@@ -103,7 +104,10 @@ class Accumulated(_Wrapper):
 
     def __post_init__(self) -> None:
         _require_optimizer(self.optimizer)
-        require_count("every", self.every)
+        whole_number("every", self.every, 1)
+        count = self.count
+        if count.ndim if isinstance(count, Variable) else not 0 < count < np.inf:
+            raise ArgumentError(f"count must be a positive scalar, such as x.shape[0]: {count!r}")
 
     def _steps(self, params: Sequence[SharedVariable], grads: Sequence[Variable]) -> Updates:
         calls = shared(np.int64(0), "accumulated_calls")
@@ -142,14 +146,11 @@ class Groups(_Wrapper):
         _require_optimizer(self.default)
         groups, seen = [], set()
         for pair in self.groups:
-            if (
-                not isinstance(pair, tuple | list)
-                or len(pair) != 2
-                or isinstance(pair[0], Variable)
-            ):
+            members = pair[0] if isinstance(pair, tuple | list) and len(pair) == 2 else None
+            if isinstance(members, Variable) or not isinstance(members, Iterable):
                 raise ArgumentError(f"a group is a list of parameters and an optimiser: {pair!r}")
             _require_optimizer(pair[1])
-            groups.append((tuple(pair[0]), pair[1]))
+            groups.append((tuple(members), pair[1]))
             for param in groups[-1][0]:
                 if not isinstance(param, SharedVariable):
                     raise ArgumentError(f"{param!r} is in a group, but is not a shared variable")
