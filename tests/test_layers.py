@@ -255,6 +255,10 @@ X = kt.tensor3()
 MISTAKES = {
     "groups": (lambda: nn.GroupNorm(3, 4), ShapeError),
     "empty": (lambda: nn.RMSNorm(0), ShapeError),
+    "shape_for_size": (lambda: nn.LayerNorm((2, 3)), kt.errors.GraphTypeError),
+    "list_of_layers": (lambda: nn.Sequential([kt.relu]), ArgumentError),
+    "class_for_layer": (lambda: nn.Sequential(nn.Flatten), ArgumentError),
+    "pair": (lambda: nn.Sequential(nn.GRU(1, 1, rng=0), nn.Linear(1, 1, rng=0))(X), ArgumentError),
     "no_space": (lambda: nn.GlobalAvgPool()(kt.matrix()), ShapeError),
     "output_padding": (lambda: nn.ConvTranspose1d(1, 1, 1, output_padding=1, rng=0)(X), ShapeError),
     "no_weight": (lambda: nn.WeightNorm(nn.LayerNorm(3)), ArgumentError),
@@ -284,3 +288,20 @@ def test_running_statistics_inside_a_loop_are_refused():
         layer.updates(last_state())
     layer.eval()
     assert layer.updates(last_state()) == {}
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm(3), nn.SpectralNorm(nn.Linear(3, 2, rng=0), rng=0)])
+def test_state_inside_an_op_from_graph_is_refused(layer):
+    x = kt.matrix()
+    with pytest.raises(kt.errors.UnsupportedError, match="OpFromGraph"):
+        layer.train().updates(kt.OpFromGraph([x], [layer(x)])(x))
+    assert layer.eval().updates(kt.OpFromGraph([x], [layer(x)])(x)) == {}
+
+
+def test_an_empty_batch_leaves_the_running_statistics(backend):
+    layer, x = nn.BatchNorm(1), kt.matrix(shape=(None, 1))
+    y = layer(x)
+    train = kt.function([x], y, updates=layer.updates(y))
+    train([[10], [10]])
+    train(np.zeros((0, 1), "float32"))
+    assert_same([layer.mean.get_value(), layer.variance.get_value()], [*np.float32([[1], [0.9]])])

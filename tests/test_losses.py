@@ -143,3 +143,5 @@ def test_mistakes():
         kt.ctc_loss(kt.zeros((1, 2, 3)), [[1.0]])
     with pytest.raises(GraphTypeError, match="numbers of axes"):
         kt.contrastive_loss(kt.matrix(), kt.matrix(), kt.matrix())
+    with pytest.raises(GraphTypeError, match="squeeze axis 1"):
+        kt.cross_entropy(kt.matrix(), [[1], [0]])

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from kroton import distributed, tensor
+from kroton.control.call import OpFromGraph
 from kroton.control.scan_op import Scan
-from kroton.errors import ShapeError, UnsupportedError
+from kroton.errors import ArgumentError, ShapeError, UnsupportedError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
 from kroton.graph.shared import shared
@@ -31,7 +32,7 @@ def _sizes(value: Sizes, rank: int, what: str) -> list[int]:
 
 
 def filled(size: int, value: float, name: str, dtype: str = "float32") -> Parameter:
-    if size < 1:
+    if known_integer(size, "a layer's size") < 1:
         raise ShapeError(f"a layer's size must be at least 1, not {size}")
     return Parameter(np.full(size, value, dtype), name)
 
@@ -49,10 +50,21 @@ class Sequential(Module):
     """
 
     def __init__(self, *layers: Callable[[Variable], Variable]) -> None:
+        for layer in layers:
+            if not callable(layer) or (isinstance(layer, type) and issubclass(layer, Module)):
+                raise ArgumentError(
+                    f"{layer!r} is not a layer; write Sequential(Flatten(), relu), with each "
+                    "module made, or Sequential(*layers) for a list"
+                )
         self.layers = list(layers)
 
     def __call__(self, x: Variable) -> Variable:
         for layer in self.layers:
+            if isinstance(x, tuple) and isinstance(layer, Linear | Norm | Dropout | Flatten):
+                raise ArgumentError(
+                    f"{type(layer).__name__} takes one tensor, and got a tuple such as a recurrent "
+                    "layer gives; put `operator.itemgetter(0)` before it"
+                )
             x = layer(x)
         return x
 
@@ -270,16 +282,19 @@ class BatchNorm(Norm):
     def own_updates(self, graph: Sequence[Variable]) -> Updates:
         updates: Updates = {}
         for y in graph:
-            if isinstance(y.producer, Scan):
+            if isinstance(y.producer, Scan | OpFromGraph):
                 captured = set(map(_source, y.operands))
                 if self.gain in captured and self.mean not in captured:
                     raise UnsupportedError(
-                        "a BatchNorm in the step of a loop cannot update its running statistics; "
-                        "use LayerNorm there, or call eval() on the layer before the loop is built"
+                        "a BatchNorm in the step of a loop or in an OpFromGraph cannot update its "
+                        "running statistics; use LayerNorm there, or call eval() on the layer first"
                     )
             for state, seen in zip((self.mean, self.variance), self._statistics(y), strict=False):
                 old = updates.get(state, state)
-                updates[state] = old + self.rate * (seen.astype(state.dtype) - old)
+                moved = old + self.rate * (seen.astype(state.dtype) - old)
+                if isinstance(y.producer, Normalize):  # The statistics of an empty batch are NaN.
+                    moved = tensor.where(y.operands[0].size > 0, moved, old)
+                updates[state] = moved
         return updates
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from kroton import tensor
 from kroton.autodiff import disconnected_grad
-from kroton.errors import ArgumentError, ShapeError
+from kroton.control.call import OpFromGraph
+from kroton.errors import ArgumentError, ShapeError, UnsupportedError
 from kroton.graph.dialect import native
 from kroton.graph.shared import shared
 from kroton.graph.variable import Variable
@@ -145,6 +146,13 @@ class SpectralNorm(_Reweighted):
         return self.layer.weight / tensor.maximum(left @ self._matrix @ right, _TINY**0.5)
 
     def own_updates(self, graph: Sequence[Variable]) -> Updates:
+        for y in graph:  # In evaluation it would read `left` too.
+            reads = y.operands if isinstance(y.producer, OpFromGraph) else ()
+            if self.right in reads and self.left not in reads:
+                raise UnsupportedError(
+                    "a SpectralNorm in an OpFromGraph cannot update its vectors; "
+                    "make its normalized_weight() an input, or call eval() on the layer first"
+                )
         if self._next_right not in graph:
             return {}
         # A zero weight has no direction to offer, and zero vectors would never recover.

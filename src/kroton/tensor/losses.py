@@ -61,6 +61,11 @@ def cross_entropy(
     axis = as_axis(axis, scores.ndim)
     logs = log_softmax(scores, axis) if from_logits else log(scores)
     if targets.ndim == scores.ndim:
+        is_column = targets.broadcastable[axis] and not scores.broadcastable[axis]
+        if is_column and targets.dtype in DISCRETE and current_dialect() == "native":
+            raise GraphTypeError(
+                f"the labels {targets!r} must lack the axis of the classes; squeeze axis {axis}"
+            )
         logs, targets = _alike(logs, targets)
         loss = -Sum((axis,))(targets * logs)
     elif targets.ndim != scores.ndim - 1 or "int" not in targets.dtype:
