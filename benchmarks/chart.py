@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("picture", type=Path)
