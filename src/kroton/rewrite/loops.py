@@ -225,7 +225,8 @@ class Loops:
         if isinstance(op, DimShuffle | Reshape):
             total = self._total(loop, term.operands[0])
             return None if total is None else op(total, *term.operands[1:])
-        if isinstance(op, MatMul):
+        # Stacks of deeper products, as in attention by blocks, have operands too large to keep.
+        if isinstance(op, MatMul) and (term.ndim == 2 or term.operands[0].sizes[-1] == 1):
             return self._deep_product(loop, transposed(term.operands[0]), term.operands[1])
         if op != multiply or not term.dtype.startswith("float"):
             return None
