@@ -70,6 +70,10 @@ class Value:
     def is_signed(self) -> bool:
         return self.dtype.startswith("int")
 
+    @property
+    def is_ragged(self) -> bool:
+        return self.lanes.bit_count() > 1
+
     def _pick(self, floating: str, signed: str, unsigned: str) -> str:
         return floating if self.dtype in _FLOATS else signed if self.dtype[0] == "i" else unsigned
 
@@ -344,18 +348,26 @@ class Pointer:
 
 
 class Cell:
-    """A mutable local, which LLVM keeps in a register."""
+    """A mutable local, which LLVM keeps in registers.
+
+    Its lanes are padded to a power of two: LLVM carries others between blocks one at a time.
+    """
 
     def __init__(self, initial: Value) -> None:
-        self._like = initial
-        self._slot = initial.emitter.allocate(initial.type)
+        self._like, self._padded = initial, 1 << (initial.lanes - 1).bit_length()
+        self._type = type_name(initial.dtype, self._padded)
+        self._slot = initial.emitter.allocate(self._type)
         self.set(initial)
 
     def get(self) -> Value:
         like = self._like
-        return like.emitter.value(like.dtype, like.lanes, f"load {like.type}, ptr {self._slot}")
+        value = like.emitter.value(like.dtype, self._padded, f"load {self._type}, ptr {self._slot}")
+        return value.shuffle(range(like.lanes)) if like.is_ragged else value
 
     def set(self, value: Value) -> None:
+        if value.is_ragged:
+            nothing = Value(value.emitter, value.dtype, value.lanes, "poison")
+            value = value.shuffle(range(self._padded), nothing)
         value.emitter.line(f"store {value}, ptr {self._slot}")
 
 

@@ -77,9 +77,22 @@ class _NestEmitter:
             if level == len(self.loops):
                 self._statements()
             else:
-                self._loop(self.loops[level], lambda: self._level(level + 1))
+                self._descend(level)
         if level == self.totals_level:
             self._finish_totals()
+
+    def _descend(self, level: int) -> None:
+        """Run the next loop. Ragged vectors enter it through cells, so that they stay vectors."""
+        above = (expr for found in self.levels[: level + 1] for expr in found)
+        outer = {expr: self.values[expr] for expr in above if self.values[expr].is_ragged}
+        cells = {expr: Cell(value) for expr, value in outer.items()}
+
+        def body() -> None:
+            self.values.update({expr: cell.get() for expr, cell in cells.items()})
+            self._level(level + 1)
+
+        self._loop(self.loops[level], body)
+        self.values.update(outer)
 
     def _segments(self, loop: Loop) -> list[int]:
         """The lane counts of the main part of the lane loop and of its tail."""
