@@ -123,9 +123,12 @@ def _exp_reduced(r: Value) -> Value:
 
 
 def _exponent_range(dtype: str) -> tuple[int, int]:
-    """Powers of two that round to zero and to infinity."""
+    """Powers of two that give zero and infinity.
+
+    Both halves of the first are zero, since Intel's processors are slow to round down to it.
+    """
     form = _FORMATS[dtype]
-    return -form.bias - form.fraction_bits - 1, form.bias + 2
+    return -2 * form.bias, form.bias + 2
 
 
 def exp(x: Value) -> Value:
