@@ -76,7 +76,7 @@ def compare(seed):
         return compare(seed + (1 << 40))
     inputs = [item.x for item in program.inputs]
     eager = eager_threads() if rng.random() < 0.7 else nullcontext()
-    with kt.config.change(**settings), eager, eager_winograd():
+    with kt.config.change(**settings), eager, eager_winograd(overlaps=seed % 2 == 1):
         only_reads = rng.random() < 0.3  # Then what is prepared from the weights is kept.
         native = kt.function(
             inputs, outputs, updates={} if only_reads else updates, on_unused_input="ignore"

@@ -425,8 +425,11 @@ def eager_threads():
     return stack
 
 
-def eager_winograd():
-    """Use Winograd's method wherever it can run."""
+def eager_winograd(overlaps):
+    """Use Winograd's method wherever it can run, with the images' gradient in one of its forms."""
     return mock.patch.multiple(
-        "kroton.backends.cpu.winograd", _WORTHWHILE=np.inf, _FEWEST_CHANNELS=0
+        "kroton.backends.cpu.winograd",
+        _WORTHWHILE=np.inf,
+        _FEWEST_CHANNELS=0,
+        _overlap_choices=lambda nests, g: (overlaps,),
     )

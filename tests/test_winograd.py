@@ -28,7 +28,8 @@ def uses_winograd(f):
     return sum("Winograd" in kernel.name for kernel in f.profile.kernels)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@pytest.mark.parametrize("overlaps", [False, True])
+@settings(max_examples=18, deadline=None, derandomize=True, database=None)
 @given(
     shape=st.sampled_from([(3, 1), (3, 1), (2, 1), (4, 1), (5, 1), (3, 2), (4, 2), (7, 2), (8, 4)]),
     counts=st.tuples(*[st.sampled_from([1, 3, 8, 17, 35])] * 2),
@@ -42,10 +43,10 @@ def uses_winograd(f):
         }
     ),
 )
-def test_any_shape(shape, counts, padding, sizes, choices):
+def test_any_shape(overlaps, shape, counts, padding, sizes, choices):
     side, stride = shape
     graph = roles(randn(*counts, side, side) / 8, stride=stride, padding=padding)
-    with kt.config.change(**choices), eager_threads(), eager_winograd():
+    with kt.config.change(**choices), eager_threads(), eager_winograd(overlaps):
         native = kt.function(*graph, profile=True)
         for batch, height, width in sizes:
             images = randn(batch, counts[1], height, width)
@@ -53,9 +54,10 @@ def test_any_shape(shape, counts, padding, sizes, choices):
     assert uses_winograd(native) == 3
 
 
+@pytest.mark.parametrize(("batch", "height"), [(4, 30), (32, 12)])
 @pytest.mark.parametrize(("side", "stride"), [(3, 1), (5, 1), (4, 2)])
-def test_the_error_bound_and_the_switch(side, stride):
-    weights, images = randn(48, 40, side, side), np.abs(randn(4, 40, 30, 30))
+def test_the_error_bound_and_the_switch(side, stride, batch, height):
+    weights, images = randn(48, 40, side, side), np.abs(randn(batch, 40, height, height))
     inputs, outputs = roles(weights.astype("float32"), stride=stride)
     exact = kt.function(*roles(weights, stride=stride), backend="reference")(images)
     for allowed in (True, False):

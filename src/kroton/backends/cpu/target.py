@@ -9,7 +9,7 @@ from kroton.backends.cpu.conv import add_direct
 from kroton.backends.cpu.gemm import panel_width
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.matmul import add_matmul
-from kroton.backends.cpu.winograd import add_winograd, choose_toom
+from kroton.backends.cpu.winograd import add_winograd, choose_method
 from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv
@@ -42,8 +42,8 @@ class CpuTarget:
         g = op.geometry(Needs(), a.sizes, b.sizes, nests.arguments(x)[2:])
         order = filters_last(x.ndim)
         target = nests.partial(x.dtype, x.sizes, order) if op.role == "filters" else out
-        if self.winograd and (toom := choose_toom(nests, op, g)):
-            add_winograd(nests, op, g, toom, x.operands[1], [a, b, target])
+        if self.winograd and (method := choose_method(nests, op, g)):
+            add_winograd(nests, op, g, method, x.operands[1], [a, b, target])
         else:
             add_direct(nests, op, g, x.operands[1], [a, b, target])
         if target is not out:

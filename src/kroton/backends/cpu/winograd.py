@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kroton.backends.cpu.contraction import (
     CONV_LABELS,
@@ -17,8 +18,10 @@ from kroton.backends.cpu.toom import POINTS, Toom
 from kroton.backends.cpu.winograd_kernel import (
     SLACK,
     FilterEmitter,
+    OverlapEmitter,
     PatchEmitter,
     Phases,
+    band_words,
     scratch_elements,
 )
 from kroton.graph import sizes as sz
@@ -33,6 +36,7 @@ _WORTHWHILE = 1.1  # Of the direct cost, which leaves out packing.
 _FEWEST_CHANNELS = 8
 _SETTING_UP = 500_000
 _PER_CHANNEL = 5  # To transform one channel of one point of a patch.
+_PER_OVERLAPPING_CHANNEL = 3  # More, to add it to its neighbours.
 _PER_WEIGHT = 30  # To transform one point of a filter.
 _PER_ROW_OF_TAPS = 200  # To add it to the images, in the direct method.
 _FETCHING = 0.25  # Of a product whose filters are too large to stay in L2.
@@ -43,6 +47,11 @@ _MOST_PATCHES = 48
 _PATCHES_A_SUM = 132  # Before the filters' gradient is transformed back.
 
 
+class Method(NamedTuple):
+    toom: Toom
+    overlaps: bool = False  # In the images role: see `OverlapEmitter`.
+
+
 @dataclass(eq=False, kw_only=True)
 class FilterStep(ContractionStep):
     toom: Toom
@@ -50,10 +59,11 @@ class FilterStep(ContractionStep):
     images: Phases
     packed: View
     backwards: bool
+    flipped: bool
 
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
         e = FilterEmitter(self.packed.buffer.dtype, self.toom, vectors)
-        e.emit(self.filters, self.images, self.packed, self.backwards)
+        e.emit(self.filters, self.images, self.packed, self.backwards, self.flipped)
         return e.finish()
 
 
@@ -63,6 +73,7 @@ class PatchStep(ContractionStep):
 
     role: str
     toom: Toom
+    overlaps: bool
     source: Phases
     owned: Phases
     filters: View
@@ -72,10 +83,11 @@ class PatchStep(ContractionStep):
         totals = (self.source.padded + TILE_ROWS) * self.owned.padded + SLACK
         extra = totals if self.role == "filters" else 0
         elements = scratch_elements(self.toom, self.source, self.owned, self.block, extra)
-        return 8 * (4 * tile + 8) + self.filters.buffer.itemsize * elements
+        return 8 * (band_words(self.toom, tile) + 8) + self.filters.buffer.itemsize * elements
 
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
-        e = PatchEmitter(self.toom, self.source, self.owned, self.block, vectors)
+        emitter = OverlapEmitter if self.overlaps else PatchEmitter
+        e = emitter(self.toom, self.source, self.owned, self.block, vectors)
         if self.role == "filters":
             e.emit_filters(self.filters)
         else:
@@ -83,9 +95,9 @@ class PatchStep(ContractionStep):
         return e.finish()
 
 
-def _extents(op: Conv, g: Geometry) -> list[Size]:
+def _extents(op: Conv, g: Geometry, method: Method) -> list[Size]:
     """The positions that patches must cover."""
-    if op.role != "images":
+    if op.role != "images" or method.overlaps:
         return list(g.result)
     stride = op.strides[0]
     return [
@@ -94,14 +106,27 @@ def _extents(op: Conv, g: Geometry) -> list[Size]:
     ]
 
 
-def choose_toom(nests: Nests, op: Conv, g: Geometry) -> Toom | None:
-    """The size of transform that is quickest, if any is quicker than the direct method."""
+def _shares_whole_images(nests: Nests, g: Geometry) -> bool:
+    return nests.estimate(g.batch) >= 4 * nests.threads
+
+
+def _overlap_choices(nests: Nests, g: Geometry) -> tuple[bool, ...]:
+    """Where a tile ends inside an image, overlapping patches are done twice."""
+    return (False, True) if _shares_whole_images(nests, g) else (False,)
+
+
+def _methods(nests: Nests, op: Conv, g: Geometry, taps: int) -> list[Method]:
+    ways = _overlap_choices(nests, g) if op.role == "images" else (False,)
+    return [Method(Toom(n, taps), overlaps) for overlaps in ways for n in POINTS if n > taps]
+
+
+def choose_method(nests: Nests, op: Conv, g: Geometry) -> Method | None:
+    """The one that is quickest, if any is quicker than the direct method."""
     side, stride = g.kernel[0], op.strides[0]
     plain = op.strides == (stride, stride) and op.dilations == (1, 1) and op.groups == 1
     if not (plain and isinstance(side, int) and g.kernel == (side, side) and side > stride):
         return None
     batch, channels, filters = map(nests.estimate, (g.batch, g.channels, g.filters))
-    height, width = map(nests.estimate, _extents(op, g))
     phased, taps = stride**2 * channels, -(-side // stride)
     if phased < _FEWEST_CHANNELS and op.role != "images":
         return None
@@ -109,17 +134,18 @@ def choose_toom(nests: Nests, op: Conv, g: Geometry) -> Toom | None:
 
     columns = filters if op.role == "images" else max(filters, _FEWEST_CHANNELS)
 
-    def cost(toom: Toom) -> float:
+    def cost(method: Method) -> float:
+        toom, (height, width) = method.toom, map(nests.estimate, _extents(op, g, method))
         patches = batch * -(-height // toom.outputs) * -(-width // toom.outputs)
-        moved = stride * max(stride * channels, _FEWEST_CHANNELS) + max(filters, SLACK)
+        lanes = stride * max(stride * channels, _FEWEST_CHANNELS)
+        moving = _PER_CHANNEL * (lanes + max(filters, SLACK))
+        moving += _PER_OVERLAPPING_CHANNEL * lanes * method.overlaps
         products = max(phased, _FEWEST_CHANNELS) * columns * (1 + 8 / max(depth, 1))
         products *= 1 + _FETCHING * (toom.inputs**2 * phased * filters > _RESIDENT_BYTES)
         weights = _PER_WEIGHT * phased * filters
-        return _SETTING_UP + toom.inputs**2 * (
-            patches * (products + _PER_CHANNEL * moved) + weights
-        )
+        return _SETTING_UP + toom.inputs**2 * (patches * (products + moving) + weights)
 
-    best = min((Toom(inputs, taps) for inputs in POINTS if inputs > taps), key=cost, default=None)
+    best = min(_methods(nests, op, g, taps), key=cost, default=None)
     window = channels * columns * side**2
     if op.role == "images":  # Its columns are a row of taps, and few would leave lanes idle.
         window += window * _FEWEST_CHANNELS // max(channels, 1) + side * _PER_ROW_OF_TAPS
@@ -128,9 +154,9 @@ def choose_toom(nests: Nests, op: Conv, g: Geometry) -> Toom | None:
 
 
 def _transformed_filters(
-    nests: Nests, toom: Toom, weights: Variable, lying: View, images: Phases, backwards: bool
+    nests: Nests, method: Method, weights: Variable, lying: View, images: Phases, backwards: bool
 ) -> View:
-    key = (FilterStep, weights, toom, images.stride, backwards)
+    toom, key = method.toom, (FilterStep, weights, method, images.stride, backwards)
     if key not in nests.prepared:
         filters = nests.arranged(weights, lying, channels_last(4) if backwards else filters_last(4))
         count, phased = filters.sizes[0], images.stride * images.run
@@ -149,35 +175,40 @@ def _transformed_filters(
                 images=Phases(filters, images.stride, 0, 0),
                 packed=packed,
                 backwards=backwards,
+                flipped=backwards and not method.overlaps,
             )
             nests.add(step)
     return nests.prepared[key]
 
 
-def _split(nests: Nests, op: Conv, g: Geometry, toom: Toom, owned: Phases, block: int) -> Split:
+def _split(nests: Nests, op: Conv, g: Geometry, method: Method, owned: Phases, block: int) -> Split:
     """A tile is best some whole blocks, and whole images unless its bands would fall evenly."""
-    height, width = map(nests.estimate, owned.view.sizes[2:])
-    bands, across = (-(-nests.estimate(n) // toom.outputs) or 1 for n in _extents(op, g))
+    toom, (height, width) = method.toom, map(nests.estimate, owned.view.sizes[2:])
+    bands, across = (-(-nests.estimate(n) // toom.outputs) or 1 for n in _extents(op, g, method))
     grain = toom.outputs * owned.stride
     least = -(-(_PATCHES_A_SUM if op.role == "filters" else 2 * block) // across) * grain
-    if bands * grain != height > 0 and width and nests.estimate(g.batch) >= 4 * nests.threads:
+    uneven = method.overlaps or bands * grain != height
+    if uneven and height and width and _shares_whole_images(nests, g):
         grain, least = height, -(-least // (bands * grain)) * height
     return Split({}, least_tile=least, grain=grain)
 
 
 def add_winograd(
-    nests: Nests, op: Conv, g: Geometry, toom: Toom, weights: Variable, views: list[View]
+    nests: Nests, op: Conv, g: Geometry, method: Method, weights: Variable, views: list[View]
 ) -> None:
     """`views` are the two operands and the output, which in the filters role is a partial one."""
-    (a, b, out), stride = views, op.strides[0]
-    if op.role == "images":
+    (a, b, out), stride, toom = views, op.strides[0], method.toom
+    if method.overlaps:
+        source, owned = Phases(a, 1, 0, 0), Phases(out, stride, *g.before)
+        filters = _transformed_filters(nests, method, weights, b, owned, True)
+    elif op.role == "images":
         shifts = [toom.taps - 1 - sz.quotient(p, stride) for p in g.before]
         source = Phases(a, 1, *shifts)
         owned = Phases(out, stride, *(sz.remainder(p, stride) for p in g.before))
-        filters = _transformed_filters(nests, toom, weights, b, owned, True)
+        filters = _transformed_filters(nests, method, weights, b, owned, True)
     elif op.role == "result":
         source, owned = Phases(a, stride, *g.before), Phases(out, 1, 0, 0)
-        filters = _transformed_filters(nests, toom, weights, b, source, False)
+        filters = _transformed_filters(nests, method, weights, b, source, False)
     else:
         source, owned, filters = Phases(a, stride, *g.before), Phases(b, 1, 0, 0), out
     patch_bytes = toom.inputs**2 * nests.estimate(source.padded + owned.padded) * a.buffer.itemsize
@@ -187,7 +218,7 @@ def add_winograd(
     )
     fewest = _FEWEST_PATCHES[op.role][weights_bytes > _RESIDENT_BYTES]
     block = max(min(fitting, _MOST_PATCHES), fewest)
-    split, maps = _split(nests, op, g, toom, owned, block), owned.view
+    split, maps = _split(nests, op, g, method, owned, block), owned.view
     if maps.is_whole and maps.buffer != a.buffer:
         split.pitches[maps.buffer] = maps.sizes[1] * maps.sizes[3]
     products = g.batch * sz.product(g.result) * g.channels * g.filters * sz.product(g.kernel)
@@ -200,6 +231,7 @@ def add_winograd(
         label=f"{CONV_LABELS[op.role]} (Winograd)",
         role=op.role,
         toom=toom,
+        overlaps=method.overlaps,
         source=source,
         owned=owned,
         filters=filters,

@@ -113,7 +113,9 @@ class _Emitter(KernelEmitter):
 class FilterEmitter(_Emitter):
     """Transforms filters into packed matrices, one for each plane. A row is one of theirs."""
 
-    def emit(self, filters: View, images: Phases, packed: View, backwards: bool) -> None:
+    def emit(
+        self, filters: View, images: Phases, packed: View, backwards: bool, flipped: bool
+    ) -> None:
         maps, start = _Maps(self, images, self.lanes), self.start_of(filters)
         count, side = self.argument(filters.sizes[0]), self.argument(filters.sizes[2])
         depth, columns = (count, maps.padded) if backwards else (maps.stride * maps.run, count)
@@ -138,12 +140,18 @@ class FilterEmitter(_Emitter):
                 store(self.phased_taps(start, side, count, maps, d), d, self.constant(0), count)
                 return
             with self.loop(0, maps.stride) as down:
-                steps = [maps.stride * t for t in reversed(range(self.toom.taps))]
+                steps = [maps.stride * t for t in range(self.toom.taps)][:: -1 if flipped else 1]
                 taps = [
                     [self.tap(start, side, maps.channels, d, y + down, x) for x in steps]
                     for y in steps
                 ]
+                taps = [[(tap, rest.minimum(maps.run)) for tap, rest in row] for row in taps]
                 store(taps, d, down * maps.padded_run, maps.run)
+
+
+def band_words(toom: Toom, rows: Any) -> Any:
+    """Room to list the bands that reach some rows."""
+    return 4 * toom.taps * rows
 
 
 def scratch_elements(toom: Toom, source: Phases, owned: Phases, block: int, planes: Size) -> Size:
@@ -164,7 +172,8 @@ class PatchEmitter(_Emitter):
         self.block, maps = self.argument(block), self.source
         self.depth = maps.stride * maps.run
         self.bands = self.address(SCRATCH, "int64")
-        self.free = (self.bands + (4 * (self.end - self.begin) + 7 & -8)).to(self.dtype)
+        words = band_words(toom, self.end - self.begin)
+        self.free = (self.bands + (words + 7 & -8)).to(self.dtype)
         widest = maps.padded_run.maximum(self.owned.padded_run)
         self.line_pitch = (self.block * toom.outputs + toom.taps) * widest + SLACK
         self.lines = self.take(toom.inputs * self.line_pitch)
@@ -180,6 +189,14 @@ class PatchEmitter(_Emitter):
         pitch = (self.block * width + SLACK - 1) & -SLACK | SLACK
         return _Planes(self.take(self.toom.inputs**2 * pitch), pitch, lambda t, j: t * width + j)
 
+    def rows_to_cover(self, first: Value, last: Value) -> tuple[Value, Value]:
+        """The positions that bands must cover, to do these positions of `owned`."""
+        return first, last
+
+    def patches_across(self) -> Value:
+        maps = self.owned
+        return ceiling(maps.width + maps.left, maps.stride * self.toom.outputs)
+
     def _list_bands(self) -> Value:
         maps, count = self.owned, Cell(self.constant(0))
         images = self.begin // maps.height, (self.end - 1) // maps.height + 1
@@ -187,7 +204,7 @@ class PatchEmitter(_Emitter):
             first = (self.begin - image * maps.height).maximum(0)
             last = (self.end - image * maps.height).minimum(maps.height)
             ys = (first + maps.top) // maps.stride, ceiling(last + maps.top, maps.stride)
-            with self.loop(*ys, self.toom.outputs) as y:
+            with self.loop(*self.rows_to_cover(*ys), self.toom.outputs) as y:
                 for i, word in enumerate((image, y, first, last)):
                     (self.bands + (4 * count.get() + i)).store(word)
                 count.set(count.get() + 1)
@@ -196,12 +213,10 @@ class PatchEmitter(_Emitter):
     @contextmanager
     def blocks(self) -> Iterator[tuple[Value, Value]]:
         """The first patch of each block, and how many it has."""
-        maps = self.owned
-        self.across = ceiling(maps.width + maps.left, maps.stride * self.toom.outputs)
-        self.band_count = self._list_bands()
-        total = (self.band_count * self.across).maximum(1)
-        even = ceiling(ceiling(total, ceiling(total, self.block)), TILE_ROWS) * TILE_ROWS
-        with self.when(self.across > 0), self.loop(0, total, even) as first:
+        self.across, self.band_count = self.patches_across(), self._list_bands()
+        total = self.band_count * self.across
+        even = ceiling(ceiling(total, ceiling(total, self.block).maximum(1)), TILE_ROWS) * TILE_ROWS
+        with self.loop(0, total, even) as first:
             yield first, (total - first).minimum(even)
 
     @contextmanager
@@ -232,13 +247,22 @@ class PatchEmitter(_Emitter):
         return rows, length, low, (pitch - first).minimum(length).maximum(low)
 
     def _combine_rows(
-        self, matrix: np.ndarray, rows: list[Pointer], into: list[Pointer], low: Value, high: Value
+        self,
+        matrix: np.ndarray,
+        rows: list[Pointer],
+        into: list[Pointer],
+        low: Value,
+        high: Value,
+        adds: bool = False,
     ) -> None:
         whole = low + ((high - low) & -self.lanes)
         for start, stop, masked in ((low, whole, False), (whole, high, True)):
             with self.loop(start, stop, self.lanes) as j:
                 mask = self.first_lanes(stop - j, self.lanes) if masked else None
                 values = transform(matrix, [(row + j).load(self.lanes, mask) for row in rows])
+                if adds:
+                    olds = [(row + j).load(self.lanes, mask) for row in into]
+                    values = [old + value for old, value in zip(olds, values, strict=True)]
                 for row, value in zip(into, values, strict=True):
                     (row + j).store(value, mask)
 
@@ -279,15 +303,25 @@ class PatchEmitter(_Emitter):
                 for target, value in zip(targets, values, strict=True):
                     target.store(value)
 
-    def scatter(self, strip: _Strip, planes: _Planes) -> None:
-        maps, matrix = self.owned, self.toom.result
+    def transforms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the source into planes, and of their products into `owned`."""
+        return self.toom.data, self.toom.result
+
+    def scatter(self, matrix: np.ndarray, strip: _Strip, planes: _Planes) -> None:
+        """Where patches overlap they are added, and then the rows must have been cleared."""
+        maps, overlap = self.owned, len(matrix) - self.toom.outputs
         with self.loop(0, maps.stride) as down:
+            if overlap:
+                with self.loop(0, self.toom.inputs) as i:
+                    (self.lines + i * self.line_pitch).clear(overlap * maps.run)
             with self._vectors(maps, strip, down, planes, len(matrix)) as (targets, sources):
                 values = transform(matrix, [source.load(self.lanes) for source in sources])
+                for k in range(overlap):
+                    values[k] += targets[k].load(self.lanes)
                 for target, value in zip(targets, values, strict=True):
                     target.store(value)
             rows, _, low, high = self._rows(maps, strip, down, len(matrix), self.spare)
-            self._combine_rows(matrix, self._all_lines(), rows, low, high)
+            self._combine_rows(matrix, self._all_lines(), rows, low, high, overlap > 0)
 
     def _wanted(self, maps: _Maps, patch: Value, count: Value) -> tuple[Pointer, Value]:
         """About where some patches lie, and a plane's share of their elements."""
@@ -323,11 +357,11 @@ class PatchEmitter(_Emitter):
     def emit_maps(self, packed: View, backwards: bool) -> None:
         """The result or, if `backwards`, the images' gradient."""
         source, width, filters = self.source, self.owned.padded, self.start_of(packed)
-        products = self.planes(width)
+        products, (inwards, outwards) = self.planes(width), self.transforms()
         plane = self.depth * self.whole_panels(width if backwards else self.owned.run) + SLACK
         with self.when(self.begin < self.end), self.blocks() as (first, count):
             with self.strips(first, count) as strip:
-                self.gather(source, self.toom.data, strip, self.data)
+                self.gather(source, inwards, strip, self.data)
             self._multiply(
                 False,
                 (first + count, first),
@@ -343,7 +377,7 @@ class PatchEmitter(_Emitter):
                 accumulate=0,
             )
             with self.strips(first, count) as strip:
-                self.scatter(strip, products)
+                self.scatter(outwards, strip, products)
 
     def emit_filters(self, partial: View) -> None:
         source, width, filters = self.source, self.owned.padded, self.start_of(partial)
@@ -393,3 +427,24 @@ class PatchEmitter(_Emitter):
                         (tap + j).store(total)
                     with self.when((rest > j) & (rest - j < lanes)):
                         (tap + j).store(total, mask)
+
+
+class OverlapEmitter(PatchEmitter):
+    """The images' gradient as the transpose of the result's method, so its patches overlap.
+
+    They cover the result, which without padding takes far fewer than the images would.
+    """
+
+    def rows_to_cover(self, first: Value, last: Value) -> tuple[Value, Value]:
+        return (first - self.toom.taps + 1).maximum(0), last.minimum(self.source.height)
+
+    def patches_across(self) -> Value:
+        return ceiling(self.source.width, self.toom.outputs)
+
+    def transforms(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.toom.result.T, self.toom.data.T
+
+    def emit_maps(self, packed: View, backwards: bool) -> None:
+        pitch = self.owned.width * self.owned.channels
+        (self.owned.start + self.begin * pitch).clear((self.end - self.begin) * pitch)
+        super().emit_maps(packed, backwards)
