@@ -115,6 +115,10 @@ def test_a_pickle_in_the_first_format_loads():
     assert_array_equal(w.get_value(), [[0.5, 1], [1.5, 2]])
 
 
+def test_a_function_that_moved_loads_by_its_old_name():
+    assert pickle.loads(b"ckroton.linalg.products\nvecdot\n.") is kt.vecdot
+
+
 def test_an_unknown_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(pickling, "FORMAT", 99)
