@@ -16,6 +16,7 @@ from kroton.kernel.nest import Nest, Store, identity
 
 _ROWS_AHEAD = 8
 _PREFETCHED_BYTES = 512
+_MOST_PICKED = 7
 
 
 class Lanes(NamedTuple):
@@ -238,7 +239,20 @@ class _NestEmitter:
         # An index that varies only through its mask is one number for all the lanes.
         return pointer, self.lanes if contiguous or pointer.lanes > 1 else Lanes()
 
+    def _is_worth_picking(self, access: Access) -> bool:
+        """Whether a few lanes lie a stride apart. A gather instruction would be slower."""
+        width, active = self.lanes
+        if not 1 < width <= _MOST_PICKED or active is not None or access in self.squares:
+            return False
+        address, axis = access.address, self.lane_bit.bit_length() - 1
+        is_regular = not any(term.axes & self.lane_bit for term in address.computed)
+        return is_regular and address.stride(axis) not in (0, 1)
+
     def _load(self, access: Access, mask: Value | None = None) -> Value:
+        if mask is None and self._is_worth_picking(access):
+            first = self.e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+            stride = self.e.size(access.address.stride(self.lane_bit.bit_length() - 1))
+            return self.e.vector([(first + stride * k).load() for k in range(self.lanes.width)])
         pointer, (lanes, active) = self._pointer(access)
         if mask is not None and mask.lanes > lanes:  # One place, wanted only by some lanes.
             return pointer.load(1, self._and(mask, self.lanes.active).any())
