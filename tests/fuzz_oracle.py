@@ -68,7 +68,10 @@ class Rounding:
             )
             risky = np.isinf(large) | (small < np.finfo(dtype).tiny)
         else:
-            risky = np.isinf(op.reference(*finite, *sizes))
+            terms = op.reference(*finite, *sizes)
+            risky = np.isinf(terms)
+            if self.snaps:  # Terms that cancel may leave exactly nothing.
+                result = np.where(np.abs(result) < ULPS * np.finfo(dtype).eps * terms, 0, result)
         return np.where(risky, self.rng.choice([np.nan, np.inf, -np.inf, 0]), result)
 
     def smeared(self, op, result, tensors, sizes, dtype):
