@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 
@@ -16,8 +17,9 @@ import kroton as kt
 from fuzz_oracle import assert_right
 from kroton.control.scan_op import Scan
 from kroton.errors import BoundsError, ShapeError
-from kroton.graph.evaluation import evaluate
+from kroton.graph.evaluation import evaluate, run_node
 from kroton.graph.traversal import toposort
+from kroton.ops.gather import Gather, Scatter
 from random_graphs import Program, eager_threads, eager_winograd
 
 BATCH = 50
@@ -30,6 +32,36 @@ def may_differ_in_checks(computation, given):
     """
     loops = [node for node in toposort(computation.results) if isinstance(node.op, Scan)]
     return bool(loops) and any(0 in value.shape for value in given.values())
+
+
+def past_bad_indices(reference, filler):
+    """Run it with `filler` for whatever is read or written through an index out of range."""
+
+    def run(node, values, impl=None):
+        try:
+            return run_node(node, values, impl)
+        except BoundsError:
+            if not isinstance(node.op, Gather | Scatter):
+                raise
+        x, *indices = values
+        shape = x.shape
+        if isinstance(node.op, Gather):
+            shape = np.broadcast(*indices).shape + shape[len(indices) :]
+        return [np.full(shape, filler).astype(x.dtype)]
+
+    with mock.patch("kroton.graph.evaluation.run_node", run):
+        return reference()
+
+
+def needs_no_bad_index(reference):
+    """Whether the results ignore what such indices touch. Then the work and its checks may go."""
+    try:
+        first, *others = (past_bad_indices(reference, filler) for filler in (0, 1, -3, 50))
+        for other in others:
+            np.testing.assert_equal(other, first)
+    except (AssertionError, BoundsError, ShapeError):
+        return False
+    return True
 
 
 def check_call(native, arguments, shared, updated):
@@ -54,7 +86,7 @@ def check_call(native, arguments, shared, updated):
     else:
         if plain is not None:
             assert_right(found, plain, reference)
-        elif not may_differ_in_checks(computation, given):
+        elif not (may_differ_in_checks(computation, given) or needs_no_bad_index(reference)):
             raise AssertionError(f"only the reference raises: {refusal}")
     for x, argument in zip(computation.inputs, arguments, strict=True):
         np.testing.assert_array_equal(argument, given[x])

@@ -217,10 +217,7 @@ def integral(p, item):
         y = p.partner(item.axes, p.rng.choice([x.dtype, x.dtype, p.rng.choice(kinds)]))
     functions = ARITHMETIC[:5] + DIVISIONS
     bitwise = np.result_type(x.dtype, y.dtype).kind != "f"
-    function = p.rng.choice(functions + BITWISE * bitwise)
-    if function in (kt.subtract, kt.multiply) and not p.depth:
-        p.needed += [x.sum(), y.sum()]  # `x - x` and `x * 0` drop their operands' checks.
-    return Item(function(x, y), item.axes)
+    return Item(p.rng.choice(functions + BITWISE * bitwise)(x, y), item.axes)
 
 
 def transpose(p, item):

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from fuzz import compare
+from fuzz import compare, needs_no_bad_index
 from kroton.backends.cpu import arenas
 from kroton.backends.cpu.emitter import Emitter
+from kroton.graph.evaluation import evaluate
 from kroton.graph.patterns import Rules, X
 from kroton.ops.broadcast import filled_like
 from kroton.rewrite.rules import RULES
@@ -22,6 +23,14 @@ SEEDS = range(240)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_native_code_matches_the_reference(seed):
     compare(seed)
+
+
+def test_only_work_that_no_result_needs_may_skip_its_checks():
+    x, positions = kt.vector(), kt.vector(dtype="int64")
+    given = {x: np.ones(3, x.dtype), positions: np.array([5])}
+    picked = x[positions]
+    assert needs_no_bad_index(lambda: evaluate([picked**0], given))
+    assert not needs_no_bad_index(lambda: evaluate([picked**2], given))
 
 
 def unsound_rewrite():
