@@ -235,3 +235,12 @@ def test_a_model_compiles_for_other_processors(other, elf_machine):
     for text in texts:
         code = jit.compile_text(text, "kernel", target)
         assert (code[:4], int.from_bytes(code[18:20], "little")) == (b"\x7fELF", elf_machine)
+
+
+@pytest.mark.parametrize("vectors", ["avx512", "avx2", "neon"])
+@pytest.mark.parametrize("length", [24, 40, 72])
+def test_padding_whose_masks_are_constant(length, vectors):
+    values = randn(length, dtype="float32")
+    with kt.config.change(vectors=vectors):
+        f = kt.function([], kt.pad(kt.shared(values), (1, 2)))
+    assert_same(f(), np.pad(values, (1, 2)))

@@ -14,6 +14,8 @@ import llvmlite.binding as llvm
 def _target(triple: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    if triple.startswith("x86"):  # This pass aborts on a masked load that has become a plain one.
+        llvm.set_option("kroton", "--x86-disable-avoid-SFB")
     return llvm.Target.from_triple(triple)
 
 
