@@ -7,12 +7,14 @@ on a threshold is not compared.
 """
 
 import functools
+import itertools
 from contextlib import suppress
 from unittest import mock
 
 import numpy as np
 
 from kroton import config
+from kroton.graph.evaluation import run_node
 from kroton.graph.op import Primitive
 from kroton.graph.types import FLOATS
 from kroton.ops.broadcast import Sum
@@ -133,11 +135,21 @@ class Rounding:
         return np.asarray(value, WIDER.get(dtype, dtype) if self.wide else dtype)
 
 
+def summing_in_order(node, values, impl=None):
+    """Adds terms one by one in float64. Where huge ones cancel, the order decides what is left."""
+    if not (isinstance(node.op, Sum) and is_float(values[0]) and values[0].size):
+        return run_node(node, values, impl)
+    axes = node.op.axes
+    terms = np.moveaxis(values[0], axes, range(len(axes)))
+    terms = terms.reshape(-1, *terms.shape[len(axes) :])
+    return [np.asarray(terms.cumsum(0, "float64")[-1], terms.dtype)]
+
+
 def other_runs(run):
-    """What `run` gives at a higher precision, and then with ever more draws of noise."""
+    """What `run` gives at a higher precision, with many draws of noise, and summed in order."""
     rng = np.random.default_rng(0)
-    for number in range(RUNS):
-        rounding = Rounding(number % 2 == 0, rng if number else None)
+    roundings = (Rounding(number % 2 == 0, rng if number else None) for number in range(RUNS))
+    for rounding in itertools.chain(roundings, [summing_in_order]):
         with mock.patch("kroton.graph.evaluation.run_node", rounding), np.errstate(all="ignore"):
             results = None
             with suppress(IndexError, ValueError):  # Noise may lead into a branch that fails.
