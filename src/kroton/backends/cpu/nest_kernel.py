@@ -176,9 +176,7 @@ class _NestEmitter:
 
         def lines(access: Access) -> list[Pointer]:
             with self._at(loop, corner, Lanes()):
-                first = e.buffer(access.buffer) + self._index(access.address, first_lane=True)
-            stride = e.size(access.address.stride(self.lane_bit.bit_length() - 1))
-            return [first + stride * lane for lane in range(side)]
+                return self._strided_lanes(access, side)
 
         def rows(access: Access) -> list[Pointer]:
             return [squares[access] + row * side for row in range(side)]
@@ -239,6 +237,11 @@ class _NestEmitter:
         # An index that varies only through its mask is one number for all the lanes.
         return pointer, self.lanes if contiguous or pointer.lanes > 1 else Lanes()
 
+    def _strided_lanes(self, access: Access, count: int) -> list[Pointer]:
+        first = self.e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+        stride = self.e.size(access.address.stride(self.lane_bit.bit_length() - 1))
+        return [first + stride * lane for lane in range(count)]
+
     def _is_worth_picking(self, access: Access) -> bool:
         """Whether a few lanes lie a stride apart. A gather instruction would be slower."""
         width, active = self.lanes
@@ -250,9 +253,7 @@ class _NestEmitter:
 
     def _load(self, access: Access, mask: Value | None = None) -> Value:
         if mask is None and self._is_worth_picking(access):
-            first = self.e.buffer(access.buffer) + self._index(access.address, first_lane=True)
-            stride = self.e.size(access.address.stride(self.lane_bit.bit_length() - 1))
-            return self.e.vector([(first + stride * k).load() for k in range(self.lanes.width)])
+            return self.e.vector([p.load() for p in self._strided_lanes(access, self.lanes.width)])
         pointer, (lanes, active) = self._pointer(access)
         if mask is not None and mask.lanes > lanes:  # One place, wanted only by some lanes.
             return pointer.load(1, self._and(mask, self.lanes.active).any())

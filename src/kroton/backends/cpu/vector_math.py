@@ -125,7 +125,7 @@ def _exp_reduced(r: Value) -> Value:
 def _exponent_range(dtype: str) -> tuple[int, int]:
     """Powers of two that give zero and infinity.
 
-    Both halves of the first are zero, since Intel's processors are slow to round down to it.
+    At the first, `_scale_gradually` multiplies by zero: Intel's processors underflow slowly.
     """
     form = _FORMATS[dtype]
     return -2 * form.bias, form.bias + 2
