@@ -3,9 +3,11 @@
  *
  * Its words: the registers of the row count, partition count, rows per tile and amount of work;
  * the number of rows that partitions and tiles are a multiple of; whether any thread may run
- * any tile; the number of kernels. Then for each kernel:
- * its address, whether it flushes denormals, the address of its timer or 0, a count and argument
- * registers, and a count and (argument number, bytes per partition, bytes per row) for those that move.
+ * any tile; the number of runs. A run is some kernels that take a tile in strips: the register of
+ * the rows per strip, and the number of kernels. Then for each kernel: its address, whether it
+ * flushes denormals, the address of its timer or 0, a count and argument registers, and a count and
+ * (argument number, bytes per partition, bytes per row, whether it holds only a strip) for those
+ * that move.
  */
 #include "executor.h"
 
@@ -16,7 +18,7 @@
 
 #define LONG_WORK 20000
 
-enum { ROWS, PARTITIONS, TILE, WORK, GRAIN, SHARES_TILES, KERNELS, HEADER };
+enum { ROWS, PARTITIONS, TILE, WORK, GRAIN, SHARES_TILES, RUNS, HEADER };
 
 typedef void (*Kernel)(const int64_t *arguments, int64_t begin, int64_t end, int64_t first_tile,
                        Fault *fault);
@@ -51,28 +53,52 @@ static uint64_t get_float_mode(void) { return 0; }
 static void set_float_mode(uint64_t mode) { (void)mode; }
 #endif
 
+static int64_t ceiling(int64_t a, int64_t b) { return a / b + (a % b > 0); }
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+typedef struct {
+    int64_t partition, tile_begin, begin, end;
+    bool is_first;
+} Strip;
+
+/* Calls the kernel whose words these are, and gives the next word. */
+static const int64_t *call(const int64_t *word, const int64_t *r, const Strip *strip, Fault *fault) {
+    int64_t arguments[MAX_ARGUMENTS];
+    Kernel kernel = (Kernel)(intptr_t)*word++;
+    bool flushes = *word++;
+    int64_t timer = *word++, start = timer ? nanoseconds() : 0;
+    int64_t count = *word++;
+    for (int64_t i = 0; i < count; i++) arguments[i] = r[*word++];
+    for (count = *word++; count; count--, word += 4) {
+        int64_t first_row = word[3] ? strip->begin : strip->tile_begin;
+        arguments[word[0]] += strip->partition * r[word[1]] - first_row * r[word[2]];
+    }
+    uint64_t mode = flushes ? get_float_mode() : 0;
+    if (flushes) set_float_mode(mode | FLUSH_DENORMALS);
+    kernel(arguments, strip->begin, strip->end, strip->is_first, fault);
+    if (flushes) set_float_mode(mode);
+    if (timer) tally(timer, nanoseconds() - start);
+    return word;
+}
+
 static void run_tile(const Region *region, int64_t partition, int64_t begin, int64_t end,
                      bool first_tile, Fault *fault) {
     const int64_t *r = region->registers, *word = region->code + HEADER;
-    int64_t arguments[MAX_ARGUMENTS];
-    for (int64_t left = region->code[KERNELS]; left && !fault->failure; left--) {
-        Kernel kernel = (Kernel)(intptr_t)*word++;
-        bool flushes = *word++;
-        int64_t timer = *word++, start = timer ? nanoseconds() : 0;
-        int64_t count = *word++;
-        for (int64_t i = 0; i < count; i++) arguments[i] = r[*word++];
-        for (count = *word++; count; count--, word += 3)
-            arguments[word[0]] += partition * r[word[1]] - begin * r[word[2]];
-        uint64_t mode = flushes ? get_float_mode() : 0;
-        if (flushes) set_float_mode(mode | FLUSH_DENORMALS);
-        kernel(arguments, begin, end, first_tile, fault);
-        if (flushes) set_float_mode(mode);
-        if (timer) tally(timer, nanoseconds() - start);
+    for (int64_t runs = region->code[RUNS]; runs; runs--) {
+        const int64_t rows = r[word[0]], kernels = word[1], *first = word + 2;
+        Strip strip = {partition, begin, begin, begin, first_tile};
+        do {
+            strip.end = least(end, strip.begin + rows);
+            word = first;
+            for (int64_t left = kernels; left; left--) {
+                word = call(word, r, &strip, fault);
+                if (fault->failure) return;
+            }
+            strip.begin = strip.end;
+            strip.is_first = false;
+        } while (strip.begin < end);
     }
 }
-
-static int64_t ceiling(int64_t a, int64_t b) { return a / b + (a % b > 0); }
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static int64_t boundary(int64_t rows, int64_t grain, int64_t partitions, int64_t p) {
     int64_t grains = ceiling(rows, grain);

@@ -60,6 +60,7 @@ class Nest:
     trap: Trap | None = None
     only_if: Expr | None = None  # Points where this is false are skipped.
     ordered: bool = False  # Stores may repeat a place, so the other axes must run in order.
+    fetched: tuple[Access, ...] = ()  # Wanted soon. They may lie outside their buffers.
 
     @functools.cached_property
     def expressions(self) -> list[Expr]:

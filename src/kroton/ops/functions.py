@@ -140,7 +140,7 @@ left_shift = _row("left_shift", 2, "integer", _flat)
 right_shift = _row("right_shift", 2, "integer", _flat)
 philox = _row("philox", 3, "integer", _flat, reference=_philox, cost=4 * _SLOW)
 
-sqrt = _smooth("sqrt", lambda g, out, x: g / (2 * out))
+sqrt = _smooth("sqrt", lambda g, out, x: g * (0.5 / out))
 exp = _smooth("exp", lambda g, out, x: g * out)
 exp2 = _smooth("exp2", lambda g, out, x: g * out * math.log(2))
 expm1 = _smooth("expm1", lambda g, out, x: g * exp(x))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kroton.graph.scopes import Loop, Scope
 from kroton.graph.variable import Variable
 from kroton.ops.lowering import Fold, Guard, Layout, Map
+from kroton.ops.views import DimShuffle
 from kroton.plan.layouts import Use, is_pointwise, loop_sizes
 
 MAX_NEST_NODES = 48  # Bounds the compile time of a kernel, and the depth of lowering it.
@@ -77,6 +78,7 @@ def choose_stored(
     nest_nodes: Counter[Hashable] = Counter()
     paths: dict[Hashable, int] = {}
     stored = set()
+    needs_memory: set[Variable] = set()  # In any layout, so every reader can share one copy.
     for x, layout in wanted:
         contexts[x].add(Context((x, layout), scope(x).loop))
     for x in reversed(order):
@@ -87,11 +89,15 @@ def choose_stored(
         repeated = any(place.repeated or place.loop is not loop for place in places)
         single, few = len(places) == 1 and not repeated, len(places) <= MAX_RECOMPUTATIONS
         room = all(nest_nodes[place.nest] < MAX_NEST_NODES for place in places)
-        if not (is_inlinable(x) and room and (single or (x in cheap and few))):
+        recomputed = x in cheap and few and not (x in needs_memory and _cost(x))
+        if not (is_inlinable(x) and room and (single or recomputed)):
             stored.add(x)
             places = {Context(x, loop)}
         nest_nodes.update(place.nest for place in places)
         in_memory = {x.operands[position]: layout for position, layout in demands.items()}
+        needs_memory.update(y for y, layout in in_memory.items() if layout == Layout())
+        if x in needs_memory and isinstance(op, DimShuffle):
+            needs_memory.add(x.operands[0])
         for operand, layout in in_memory.items():
             contexts[operand].add(Context((operand, layout), scope(operand).loop))
         for position, operand in enumerate(pieces):

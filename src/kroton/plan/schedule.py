@@ -10,13 +10,14 @@ from collections.abc import Callable, Collection, Sequence
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
 from kroton.kernel.expr import Buffer
+from kroton.plan.fetching import fetch_ahead
 from kroton.plan.merging import drop_unread_stores, merge_nests
 from kroton.plan.nests import partitions_for
 from kroton.plan.splits import is_small
-from kroton.plan.steps import UNSPLIT, NestStep, Region, Step
+from kroton.plan.steps import UNSPLIT, NestStep, Region, Run, Step, touched_by
+from kroton.plan.strips import CACHED_BYTES, runs_of
 
 MAX_REGION_STEPS = 48
-TILE_BYTES = 128 << 10  # Of all the buffers of a region: a fraction of any L2 cache.
 
 
 def _dependencies(steps: Sequence[Step]) -> dict[Step, set[Step]]:
@@ -140,27 +141,33 @@ def _group(steps: Sequence[Step], threads: int, estimate: Callable[[Size], int])
     return regions[::-1]
 
 
-def _size(region: Region, private: Collection[Buffer], threads: int, likely_rows: int) -> None:
+def _size(
+    region: Region, private: Collection[Buffer], threads: int, estimate: Callable[[Size], int]
+) -> None:
     """Choose partitions and tiles, and keep as local only the buffers that are `private`."""
     splits = [step.splits[region.rows] for step in region.steps]
-    touched = {buffer for step in region.steps for buffer in (*step.reads, *step.writes)}
+    touched = touched_by(region.steps)
     row_bytes = sum(pitch * b.itemsize for b, pitch in region.local.items() if b in touched)
+    pitches = region.local
     region.local = {b: p for b, p in region.local.items() if b in touched and b in private}
     region.work = sum(step.work for step in region.steps)
     if region.rows == UNSPLIT:
+        region.runs = [Run(region.steps, 1)]
         return
     grain = math.lcm(*(split.grain for split in splits))
-    if likely_rows < 8 * threads * grain and all(split.grain < grain for split in splits):
+    if estimate(region.rows) < 8 * threads * grain and all(split.grain < grain for split in splits):
         grain &= -grain
     region.grain = grain
     grains = sz.maximum(sz.ceiling(region.rows, grain), 1)
     region.partitions = sz.minimum(partitions_for(region.work, threads), grains)
-    tile = TILE_BYTES // sz.maximum(row_bytes, 1) if row_bytes != 0 else 1
+    tile = CACHED_BYTES // sz.maximum(row_bytes, 1) if row_bytes != 0 else 1
     if all(split.least_tile == 1 for split in splits) and row_bytes == 0:
         tile = region.rows
     for split in splits:
         tile = sz.maximum(tile, split.least_tile)
     region.tile = sz.maximum(sz.minimum(sz.ceiling(tile, grain), grains), 1) * grain
+    region.runs = runs_of(region, pitches, estimate)
+    fetch_ahead(region, estimate)
 
 
 def schedule(
@@ -177,11 +184,10 @@ def schedule(
     regions = [region for region in regions if region.steps]
     homes: dict[Buffer, set[Region]] = defaultdict(set)
     for region in regions:
-        for step in region.steps:
-            for buffer in (*step.reads, *step.writes):
-                homes[buffer].add(region)
+        for buffer in touched_by(region.steps):
+            homes[buffer].add(region)
     private = {b for b, home in homes.items() if len(home) == 1 and b.role == "temporary"}
     private.difference_update(kept)
     for region in regions:
-        _size(region, private, threads, estimate(region.rows))
+        _size(region, private, threads, estimate)
     return regions

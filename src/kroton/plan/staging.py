@@ -9,6 +9,7 @@ from kroton.graph.frozen import FrozenGraph
 from kroton.graph.scopes import Current, Entry, Exit, Final, Loop, Stack
 from kroton.graph.sizes import Atom, Size, symbols_of
 from kroton.graph.variable import Apply, Variable
+from kroton.ops.broadcast import Reduce
 from kroton.plan.steps import Place
 
 
@@ -60,13 +61,22 @@ class Staging:
         self._number(None)
 
     def _postpone(self) -> None:
-        """Move work to the level of its first reader, with which it may then fuse."""
+        """Move work to the level of its first reader, with which it may then fuse.
+
+        A reduction stays with its operand, which is larger than what it gives.
+        """
         deadlines: dict[Variable, int] = {}
+        earliest = dict(self._levels)
         for x in reversed(self._graph.live.variables):
             if x.owner and self._is_native(x.owner) and x not in self._pinned:
                 self._levels[x] = deadlines.get(x, self._last_levels[self._graph.scope(x).loop])
             for operand in x.operands:
                 deadlines[operand] = min(deadlines.get(operand, self._levels[x]), self._levels[x])
+        for x in self._graph.live.variables:
+            if isinstance(x.producer, Reduce) and x.owner and self._is_native(x.owner):
+                (operand,), scope = x.operands, self._graph.scope
+                if scope(operand).loop is scope(x).loop:
+                    self._levels[x] = max(earliest[x], self._levels[operand])
 
     def _ends_of(self, loop: Loop) -> list[Variable]:
         live = self._graph.live

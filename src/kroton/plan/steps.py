@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -110,6 +110,18 @@ class LoopStep(Step):
     repeats: Size
 
 
+def touched_by(steps: Iterable[Step]) -> dict[Buffer, None]:
+    return dict.fromkeys(buffer for step in steps for buffer in (*step.reads, *step.writes))
+
+
+class Run(NamedTuple):
+    """Consecutive steps of a region, which go through a tile a strip of rows at a time."""
+
+    steps: list[Step]
+    strip: Size
+    local: Collection[Buffer] = ()  # Only a strip exists.
+
+
 @dataclass(eq=False)
 class Region:
     """Steps that run one after another on each tile of the same rows."""
@@ -121,6 +133,7 @@ class Region:
     grain: int = 1
     work: Size = 0
     local: dict[Buffer, Size] = field(default_factory=dict)  # Only a tile exists; with pitches.
+    runs: list[Run] = field(default_factory=list)
 
     @property
     def place(self) -> Place:

@@ -85,8 +85,8 @@ class Arenas:
         if buffer.role == "partial":
             self.per_partition[buffer] = buffer.elements * buffer.itemsize
         elif buffer in region.local and region.rows != UNSPLIT:
-            tile = region.tile * region.local[buffer] * buffer.itemsize
-            self.per_partition[buffer] = whole_lines(tile)
+            rows = next((run.strip for run in region.runs if buffer in run.local), region.tile)
+            self.per_partition[buffer] = whole_lines(rows * region.local[buffer] * buffer.itemsize)
         else:
             return buffer.elements * buffer.itemsize
         return self.per_partition[buffer] * region.partitions

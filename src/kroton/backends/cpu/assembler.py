@@ -31,7 +31,7 @@ from kroton.graph.sizes import Size
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Buffer
-from kroton.plan.steps import UNSPLIT, HostStep, LoopStep, NestStep, Plan, Region, Step
+from kroton.plan.steps import UNSPLIT, HostStep, LoopStep, NestStep, Plan, Region, Run, Step
 
 _WORK_BETWEEN_POLLS = 1 << 22
 
@@ -179,7 +179,8 @@ class Assembler:
             repeats=until - loop.done.size,
         )
         self.kernels[fused] = loop_kernel(loop, nests, inner, until, self.machine.vectors)
-        stage.regions = [Region([fused], UNSPLIT, work=work * fused.repeats)]
+        region = Region([fused], UNSPLIT, work=work * fused.repeats, runs=[Run([fused], 1)])
+        stage.regions = [region]
 
     def _kernel(self, step: Step, region: Region) -> Kernel:
         if isinstance(step, ContractionStep):
@@ -198,29 +199,34 @@ class Assembler:
         return self.binder.addresses[region if argument is SCRATCH else argument]
 
     def region(self, region: Region) -> list[int]:
-        r, per_partition = self.r, self.arenas.per_partition
+        r = self.r
         header = [r.of(size) for size in (region.rows, region.partitions, region.tile, region.work)]
-        words = [*header, region.grain, _shares_tiles(region), len(region.steps)]
-        for step in region.steps:
-            for buffer in step.writes:
-                if buffer.role == "partial":
-                    r.bind(self.plan.partials[buffer], r.of(region.partitions))
-            text, arguments = self.kernels[step]
-            assert len(arguments) <= op.MAX_ARGUMENTS
-            words += [self.loaded[text].address, _flushes_denormals(step)]
-            words += [self.timer(step, region), len(arguments)]
-            words += [self._argument(argument, step, region) for argument in arguments]
-            moving = []
-            for position, argument in enumerate(arguments):
-                if argument is SCRATCH:
-                    moving += [position, r.of(per_partition[region]), r.of(0)]
-                elif isinstance(argument, Buffer) and argument in per_partition:
-                    is_combined = argument.role == "partial" and argument not in step.writes
-                    pitch = region.local.get(argument, 0) * argument.itemsize
-                    entry = [position, r.of(per_partition[argument]), r.of(pitch)]
-                    moving += [] if is_combined else entry
-            words += [len(moving) // 3, *moving]
+        words = [*header, region.grain, _shares_tiles(region), len(region.runs)]
+        for run in region.runs:
+            words += [r.of(run.strip), len(run.steps)]
+            for step in run.steps:
+                words += self._call(step, run, region)
         return [op.REGION, len(words), *words]
+
+    def _call(self, step: Step, run: Run, region: Region) -> list[int]:
+        r, per_partition = self.r, self.arenas.per_partition
+        for buffer in step.writes:
+            if buffer.role == "partial":
+                r.bind(self.plan.partials[buffer], r.of(region.partitions))
+        text, arguments = self.kernels[step]
+        assert len(arguments) <= op.MAX_ARGUMENTS
+        words = [self.loaded[text].address, _flushes_denormals(step), self.timer(step, region)]
+        words += [len(arguments), *(self._argument(a, step, region) for a in arguments)]
+        moving = []
+        for position, argument in enumerate(arguments):
+            if argument is SCRATCH:
+                moving += [position, r.of(per_partition[region]), r.of(0), False]
+            elif isinstance(argument, Buffer) and argument in per_partition:
+                is_combined = argument.role == "partial" and argument not in step.writes
+                pitch = region.local.get(argument, 0) * argument.itemsize
+                share, in_strips = per_partition[argument], argument in run.local
+                moving += [] if is_combined else [position, r.of(share), r.of(pitch), in_strips]
+        return [*words, len(moving) // 4, *moving]
 
     def host_step(self, step: HostStep) -> list[int]:
         node, operands = step.node, step.operands

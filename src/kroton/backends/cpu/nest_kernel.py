@@ -11,11 +11,13 @@ from kroton.backends.cpu.kernel import FAILURE_NUMBER, KernelEmitter
 from kroton.backends.cpu.loops import Loop, choose_schedule, is_contiguous, picked_rows
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.scalars import SCALARS
+from kroton.graph.traversal import postorder
 from kroton.kernel.expr import Access, Expr, Index
 from kroton.kernel.nest import Nest, Store, identity
 
 _ROWS_AHEAD = 8
 _PREFETCHED_BYTES = 512
+_LINE_BYTES = 64
 _MOST_PICKED = 7
 
 
@@ -103,23 +105,30 @@ class _NestEmitter:
         return [self.step_lanes, self.register_lanes]
 
     def _prefetch(self, access: Access) -> None:
-        (index,) = access.address.computed
+        """A row that this thread will skip is left alone, since another is about to write it."""
+        e, condition, (index,) = self.e, self.nest.only_if, access.address.computed
         moving = [loop for loop in self.loops if loop.mask & index.axes]
         counter, stop = self.ahead[moving[0]]
         later = (counter + (_ROWS_AHEAD if len(moving) == 1 else 2)).minimum(stop - 1)
         positions, values = self.positions, self.values
-        self.positions = dict.fromkeys(range(len(self.nest.sizes)), self.e.constant(0)) | {
+        self.positions = dict.fromkeys(range(len(self.nest.sizes)), e.constant(0)) | {
             axis: positions[axis] for loop in moving for axis in loop.axes
         }
         with self._at(moving[0], later, Lanes()):
             self.values = {index: self._load(index.payload)}
-            row = self.e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+            row = e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+            parts = postorder([condition], lambda expr: expr.children) if condition else []
+            if [expr for expr in parts if expr.op == "load"] == [index]:
+                self.positions[0] = positions[0]
+                for expr in parts:
+                    self.values[expr] = self._evaluate(expr)
+                row = row.where(self.values[parts[-1]], e.pointer(e.fault, row.dtype))
         self.positions, self.values = positions, values
         length = self.nest.sizes[self.lane_bit.bit_length() - 1]
         row_bytes = (
             length * access.buffer.itemsize if isinstance(length, int) else _PREFETCHED_BYTES
         )
-        for offset in range(0, min(row_bytes, _PREFETCHED_BYTES), 64):
+        for offset in range(0, min(row_bytes, _PREFETCHED_BYTES), _LINE_BYTES):
             (row.to("uint8") + offset).prefetch()
 
     def _range(self, loop: Loop) -> tuple[Value, Value]:
@@ -317,6 +326,10 @@ class _NestEmitter:
 
     def _statements(self) -> None:
         e, nest, (lanes, active) = self.e, self.nest, self.lanes
+        for buffer, address in nest.fetched if active is None else ():
+            first = e.buffer(buffer) + self._index(address, first_lane=True)
+            for lane in range(0, lanes, _LINE_BYTES // buffer.itemsize):
+                (first + lane).prefetch()
         if nest.trap:
             self._trap(self._spread(nest.trap.condition, lanes), nest.trap.reported)
         across = bool(nest.reduced & self.lane_bit)

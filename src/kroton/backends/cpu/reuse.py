@@ -40,7 +40,8 @@ def _nest_structure(nest: Nest) -> Structure:
     stores = [s._replace(access=described(s.access), value=numbers[s.value]) for s in nest.stores]  # type: ignore[arg-type]
     trap = [numbers[part] for part in nest.trap[:2]] if nest.trap else []
     shape = (nest.sizes, nest.reduced, nest.lane_axis, nest.ordered, numbers[nest.only_if])
-    return (shape, *trap, *expressions, *stores), list(buffers)
+    fetched = tuple(map(described, nest.fetched))
+    return (shape, fetched, *trap, *expressions, *stores), list(buffers)
 
 
 def _contraction_structure(step: ContractionStep) -> Structure:

@@ -14,6 +14,7 @@ from kroton.backends.cpu.contraction import (
 from kroton.backends.cpu.gemm import TILE_ROWS, WIDEST_PANEL
 from kroton.backends.cpu.kernel import Kernel
 from kroton.backends.cpu.machine import Vectors
+from kroton.backends.cpu.planes import TRANSPOSED_ROWS
 from kroton.backends.cpu.toom import POINTS, Toom
 from kroton.backends.cpu.winograd_kernel import (
     SLACK,
@@ -80,7 +81,7 @@ class PatchStep(ContractionStep):
     block: int
 
     def scratch_bytes(self, tile: Size) -> Size:
-        totals = (self.source.padded + TILE_ROWS) * self.owned.padded + SLACK
+        totals = (self.source.padded + TRANSPOSED_ROWS) * self.owned.padded + SLACK
         extra = totals if self.role == "filters" else 0
         elements = scratch_elements(self.toom, self.source, self.owned, self.block, extra)
         return 8 * (band_words(self.toom, tile) + 8) + self.filters.buffer.itemsize * elements

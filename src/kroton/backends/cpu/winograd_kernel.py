@@ -17,7 +17,7 @@ from kroton.backends.cpu.emitter import Cell, Pointer, Value
 from kroton.backends.cpu.gemm import TILE_ROWS, ceiling, panel_width
 from kroton.backends.cpu.kernel import SCRATCH, KernelEmitter, Routine
 from kroton.backends.cpu.machine import Vectors
-from kroton.backends.cpu.planes import PlaneOperands, planes_text
+from kroton.backends.cpu.planes import TRANSPOSED_ROWS, Narrow, PlaneOperands, planes_text
 from kroton.backends.cpu.toom import Toom, transform, transform_square
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
@@ -39,10 +39,13 @@ class Phases(NamedTuple):
         """The elements of one position in one phase of the rows, which lie together."""
         return self.stride * self.view.sizes[1]
 
+    def in_vectors(self, lanes: int) -> Size:
+        """The elements of one position in all phases, with each run in whole vectors."""
+        return self.stride * sz.ceiling(self.run, lanes) * lanes
+
     @property
     def padded(self) -> Size:
-        """At least the elements of one position in all phases, with each run in whole vectors."""
-        return self.stride * sz.ceiling(self.run, SLACK) * SLACK
+        return self.in_vectors(SLACK)
 
 
 class _Maps:
@@ -72,6 +75,10 @@ class _Planes(NamedTuple):
     start: Pointer
     pitch: Value
     place: Callable[[Value, Value], Value]  # Of a patch's channel in a plane.
+
+
+def _in_rows(start: Pointer, pitch: Value, width: Value) -> _Planes:
+    return _Planes(start, pitch, lambda patch, channel: patch * width + channel)
 
 
 class _Emitter(KernelEmitter):
@@ -158,7 +165,7 @@ def scratch_elements(toom: Toom, source: Phases, owned: Phases, block: int, plan
     """What a `PatchEmitter` takes beside its tables, if each of its planes needs `planes` more."""
     line = (block * toom.outputs + toom.taps) * (source.padded + owned.padded) + SLACK
     both = block * (source.padded + sz.ceiling(owned.padded, 4 * SLACK) * 4 * SLACK) + 3 * SLACK
-    return (toom.inputs + 2) * line + toom.inputs**2 * (both + planes)
+    return (toom.inputs + 2) * line + (toom.inputs**2 + 1) * both + toom.inputs**2 * planes
 
 
 class PatchEmitter(_Emitter):
@@ -171,6 +178,10 @@ class PatchEmitter(_Emitter):
         self.source, self.owned = (_Maps(self, maps, self.lanes) for maps in (source, owned))
         self.block, maps = self.argument(block), self.source
         self.depth = maps.stride * maps.run
+        a_pitch, columns = source.in_vectors(self.lanes), owned.in_vectors(self.lanes)
+        self.narrow: Narrow | None = None
+        if isinstance(a_pitch, int) and isinstance(columns, int) and 0 < columns < self.panel:
+            self.narrow = Narrow(a_pitch, columns)
         self.bands = self.address(SCRATCH, "int64")
         words = band_words(toom, self.end - self.begin)
         self.free = (self.bands + (words + 7 & -8)).to(self.dtype)
@@ -179,15 +190,17 @@ class PatchEmitter(_Emitter):
         self.lines = self.take(toom.inputs * self.line_pitch)
         self.zeros, self.spare = self.take(self.line_pitch), self.take(self.line_pitch)
         self.zeros.clear(self.line_pitch)
-        self.data = self.planes(maps.padded)
 
     def take(self, count: Value) -> Pointer:
         taken, self.free = self.free, self.free + count
         return taken
 
+    def plane_pitch(self, width: Value) -> Value:
+        return (self.block * width + SLACK - 1) & -SLACK | SLACK
+
     def planes(self, width: Value) -> _Planes:
-        pitch = (self.block * width + SLACK - 1) & -SLACK | SLACK
-        return _Planes(self.take(self.toom.inputs**2 * pitch), pitch, lambda t, j: t * width + j)
+        pitch = self.plane_pitch(width)
+        return _in_rows(self.take(self.toom.inputs**2 * pitch), pitch, width)
 
     def rows_to_cover(self, first: Value, last: Value) -> tuple[Value, Value]:
         """The positions that bands must cover, to do these positions of `owned`."""
@@ -334,7 +347,12 @@ class PatchEmitter(_Emitter):
         return maps.start + row * maps.width * maps.channels, share
 
     def _multiply(
-        self, transposed: bool, wanted: tuple[Value, Value], count: Value, **operands: Any
+        self,
+        data: _Planes,
+        transposed: bool,
+        wanted: tuple[Value, Value],
+        count: Value,
+        **operands: Any,
     ) -> None:
         """Multiply the planes of the data, and fetch the patches `wanted` of both maps."""
         source, source_share = self._wanted(self.source, wanted[0], count)
@@ -342,8 +360,8 @@ class PatchEmitter(_Emitter):
         words = PlaneOperands(
             planes=self.toom.inputs**2,
             columns=self.owned.padded,
-            a=self.data.start,
-            a_plane=self.data.pitch,
+            a=data.start,
+            a_plane=data.pitch,
             a_pitch=self.source.padded,
             source=source,
             source_share=source_share,
@@ -351,18 +369,23 @@ class PatchEmitter(_Emitter):
             owned_share=owned_share,
             **operands,
         )
-        routine = Routine(planes_text(self.dtype, self.vectors, transposed))
+        routine = Routine(planes_text(self.dtype, self.vectors, transposed, self.narrow))
         self.run_address(self.argument(routine), words)
 
     def emit_maps(self, packed: View, backwards: bool) -> None:
         """The result or, if `backwards`, the images' gradient."""
         source, width, filters = self.source, self.owned.padded, self.start_of(packed)
-        products, (inwards, outwards) = self.planes(width), self.transforms()
+        inwards, outwards = self.transforms()
+        # Each product overwrites the plane of data before its own, which is still in L1.
+        pitch = self.plane_pitch(width.maximum(source.padded))
+        products = _in_rows(self.take((self.toom.inputs**2 + 1) * pitch), pitch, width)
+        data = _in_rows(products.start + pitch, pitch, source.padded)
         plane = self.depth * self.whole_panels(width if backwards else self.owned.run) + SLACK
         with self.when(self.begin < self.end), self.blocks() as (first, count):
             with self.strips(first, count) as strip:
-                self.gather(source, inwards, strip, self.data)
+                self.gather(source, inwards, strip, data)
             self._multiply(
+                data,
                 False,
                 (first + count, first),
                 count,
@@ -381,19 +404,20 @@ class PatchEmitter(_Emitter):
 
     def emit_filters(self, partial: View) -> None:
         source, width, filters = self.source, self.owned.padded, self.start_of(partial)
-        slopes = self.planes(self.whole_panels(width))
+        data, slopes = self.planes(source.padded), self.planes(self.whole_panels(width))
         rows = source.padded - source.padded_run + source.run
-        pitch = (source.padded + TILE_ROWS) * width | SLACK
+        pitch = (source.padded + TRANSPOSED_ROWS) * width | SLACK
         totals = self.take(self.toom.inputs**2 * pitch)
         with self.when(self.first_tile.differs(0)):
             filters.clear(self.argument(sz.product(partial.sizes)))
         with self.when(self.begin < self.end):
             with self.blocks() as (first, count):
                 with self.strips(first, count) as strip:
-                    self.gather(source, self.toom.data, strip, self.data)
+                    self.gather(source, self.toom.data, strip, data)
                     packed = slopes._replace(place=self.in_panels(count))
                     self.gather(self.owned, self.toom.result.T, strip, packed)
                 self._multiply(
+                    data,
                     True,
                     (first + count, first + count),
                     count,
