@@ -38,7 +38,7 @@ _FEWEST_CHANNELS = 8
 _SETTING_UP = 500_000
 _PER_CHANNEL = 5  # To transform one channel of one point of a patch.
 _PER_OVERLAPPING_CHANNEL = 3  # More, to add it to its neighbours.
-_PER_WEIGHT = 30  # To transform one point of a filter.
+_PER_WEIGHT = 45  # To transform one point of a filter.
 _PER_ROW_OF_TAPS = 200  # To add it to the images, in the direct method.
 _FETCHING = 0.25  # Of a product whose filters are too large to stay in L2.
 _BLOCK_BYTES = 128 << 10  # Of the planes, most of which then come from L1.
@@ -143,7 +143,8 @@ def choose_method(nests: Nests, op: Conv, g: Geometry) -> Method | None:
         moving += _PER_OVERLAPPING_CHANNEL * lanes * method.overlaps
         products = max(phased, _FEWEST_CHANNELS) * columns * (1 + 8 / max(depth, 1))
         products *= 1 + _FETCHING * (toom.inputs**2 * phased * filters > _RESIDENT_BYTES)
-        weights = _PER_WEIGHT * phased * filters
+        copies = nests.threads if op.role == "filters" else 1  # Each has a sum to transform back.
+        weights = _PER_WEIGHT * phased * filters * copies
         return _SETTING_UP + toom.inputs**2 * (patches * (products + moving) + weights)
 
     best = min(_methods(nests, op, g, taps), key=cost, default=None)
