@@ -74,6 +74,8 @@ class Program:
             axes = self.scale.first or rng.sample("abpq", rng.choice([1, 2, 2, 3, 3, 4]))
             self.root(tuple(axes), rng.choice([self.dtype, self.dtype, rng.choice(DISCRETE)]))
         steps = STEPS if self.scale is SMALL else STEPS + [product, convolve] * 6
+        if self.scale is IMAGES:
+            self.items.append(convolve(self, self.items[0]))
         for _ in range(rng.choice([2, 3, 3, 4, 4, 5, 6, 8, 14])):
             made = rng.choice(steps)(self, rng.choice(self.items[-3:]))
             if made is not None and len(made.axes) <= 4:
@@ -331,6 +333,8 @@ def convolve(p, item):
     groups = p.rng.choice([1, 1, 1, p.fixed[axes[1]]])
     new = p.rng.choice("pq") if groups == 1 else axes[1]
     taps = [p.rng.choice([1, 2, 3, 3, 3, 3, 3, 5]) for _ in axes[2:]]
+    if p.scale is IMAGES and p.rng.random() < 0.7:
+        taps = taps[:1] * len(taps)
     weights = p.values.normal(size=(p.fixed[new], p.fixed[axes[1]] // groups, *taps)) / 4
     filters = kt.shared(weights.astype(p.dtype))
     p.shared.append(Item(filters, tuple(f"w{len(p.items)}.{a}" for a in range(filters.ndim))))

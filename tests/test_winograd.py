@@ -54,6 +54,17 @@ def test_any_shape(overlaps, shape, counts, padding, sizes, choices):
     assert uses_winograd(native) == 3
 
 
+@pytest.mark.parametrize("counts", [(2, 1100), (1100, 2), (16, 16), (30, 33), (48, 20)], ids=str)
+def test_narrow_and_lopsided_layers_stay_in_their_scratch(counts):
+    weights, images = randn(*counts, 3, 3) / 8, randn(2, counts[1], 9, 14)
+    exact = kt.function(*roles(weights, padding=1), backend="reference")(images)
+    with kt.config.change(vectors="avx512", check_memory="end"), eager_winograd(False):
+        f = kt.function(*roles(weights.astype("float32"), padding=1), profile=True)
+        for found, truth in zip(f(images.astype("float32")), exact, strict=True):
+            assert np.abs(found - truth).max() <= 2e-5 * np.abs(truth).max()
+    assert uses_winograd(f) == 3
+
+
 @pytest.mark.parametrize(("batch", "height"), [(4, 30), (32, 12)])
 @pytest.mark.parametrize(("side", "stride"), [(3, 1), (5, 1), (4, 2)])
 def test_the_error_bound_and_the_switch(side, stride, batch, height):
@@ -61,7 +72,7 @@ def test_the_error_bound_and_the_switch(side, stride, batch, height):
     inputs, outputs = roles(weights.astype("float32"), stride=stride)
     exact = kt.function(*roles(weights, stride=stride), backend="reference")(images)
     for allowed in (True, False):
-        with kt.config.change(winograd=allowed):
+        with kt.config.change(winograd=allowed, num_threads=1):
             f = kt.function(inputs, outputs, profile=True)
         for found, truth in zip(f(images.astype("float32")), exact, strict=True):
             assert np.abs(found - truth).max() <= 1e-5 * np.abs(truth).max()
