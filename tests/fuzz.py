@@ -34,6 +34,12 @@ def may_differ_in_checks(computation, given):
     return bool(loops) and any(0 in value.shape for value in given.values())
 
 
+def shaped_alike_if_empty(found, plain):
+    """If no step runs, the reference guesses a size that depends on a step's values."""
+    are_empty = found.size == plain.size == 0 and found.ndim == plain.ndim
+    return found.reshape(plain.shape) if are_empty else found
+
+
 def past_bad_indices(reference, filler):
     """Run it with `filler` for whatever is read or written through an index out of range."""
 
@@ -85,6 +91,8 @@ def check_call(native, arguments, shared, updated):
             np.testing.assert_array_equal(x.get_value(), value)
     else:
         if plain is not None:
+            if may_differ_in_checks(computation, given):
+                found = list(map(shaped_alike_if_empty, found, plain))
             assert_right(found, plain, reference)
         elif not (may_differ_in_checks(computation, given) or needs_no_bad_index(reference)):
             raise AssertionError(f"only the reference raises: {refusal}")

@@ -47,7 +47,7 @@ class Rounding:
         # Errors that all lean one way reach results that independent ones almost never do.
         self.ulps = rng and rng.choice([(-ULPS, ULPS)] * 4 + [(-ULPS, -1), (1, ULPS)])
 
-    def shaken(self, value, dtype, least=0):
+    def shaken(self, value, dtype, least=0, keeps_sign=True):
         limits = np.finfo(dtype)
         ulp = limits.eps * (np.abs(value) + least) + limits.smallest_subnormal * (value != 0)
         noise = np.copysign(ulp, value) * self.rng.uniform(*self.ulps, value.shape)
@@ -55,7 +55,8 @@ class Rounding:
         if self.snaps:  # Noise alone never lands on 0 or 1, or makes two values equal.
             grid = np.ldexp(np.ones_like(value), np.frexp(ULPS * ulp)[1])
             moved = np.rint(value / grid) * grid
-        return np.where(np.isfinite(value) & (value * moved >= 0) & (moved != value), moved, value)
+        allowed = value * moved >= 0 if keeps_sign else True
+        return np.where(np.isfinite(value) & allowed & (moved != value), moved, value)
 
     def flushed(self, value, dtype):
         return np.where(np.abs(value) < np.finfo(dtype).tiny, value * 0, value)
@@ -83,7 +84,8 @@ class Rounding:
         terms = op.reference(*(np.full_like(x, np.abs(x).max(initial=0)) for x in tensors), *sizes)
         if self.doubts and not terms.max() < np.finfo(dtype).max / 1000:
             return np.full_like(result, self.rng.choice([np.nan, np.inf, 0]))
-        return self.shaken(result, dtype, least=np.nan_to_num(terms.max(), posinf=0))
+        least = np.nan_to_num(terms.max(), posinf=0)
+        return self.shaken(result, dtype, least, keeps_sign=False)
 
     def normalised(self, op, dtype, x, gain, shift, epsilon):
         """Unlike the reference, this rounds the mean, and lets the variance overflow."""

@@ -260,3 +260,13 @@ def test_graphs_with_loops_can_be_copied(duplicate, backend):
     assert_same(kt.function([xs2], outputs2)(randn(3, 2)), want)
     assert_same(f2(randn(3, 2)), want)
     assert_allclose(want[1], 2 * randn(3, 2))
+
+
+def test_with_no_steps_an_inner_loop_that_stops_has_no_rows(backend):
+    def inner(rows):
+        return kt.scan(lambda h, row: (h + 1, row), 0, rows, until=lambda h: h >= 3)[1]
+
+    xs = kt.tensor3(dtype="float64")
+    _, stacks = kt.scan(lambda h, rows: (h, inner(rows)), 0, xs)
+    f = kt.function([xs], stacks, backend=backend)
+    assert (f(np.ones((0, 7, 5))).shape, f(np.ones((2, 7, 5))).shape) == ((0, 0, 5), (2, 3, 5))

@@ -168,3 +168,11 @@ def test_topk_prefers_the_first_of_a_tie(backend):
 def test_a_negative_position_is_refused(build, backend):
     with pytest.raises(CheckError):
         evaluate(build, [np.array([1, -1])])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_running_sum_keeps_a_leading_negative_zero(axis, dtype, backend):
+    x = np.array([[-0.0, -0.0, 0.0], [-0.0, 0.0, -0.0]], dtype)
+    got = evaluate(lambda x: kt.cumsum(x, axis), [x], backend)
+    assert_same(np.signbit(got), np.signbit(np.cumsum(x, axis)))

@@ -193,7 +193,7 @@ def _trial(ys: Sequence[Variable], given: Mapping[Variable, Any]) -> list[np.nda
     for node in toposort(ys):
         operands = [value(x) for x in node.inputs]
         if isinstance(node.op, Scan) and node.op.body.stop is not None:
-            operands[0] = np.minimum(operands[0], 1)  # On made-up rows it might never stop.
+            operands[0] = np.int64(0)  # Only real rows could tell where it stops.
         try:
             results = run_node(node, operands)
         except Exception:  # A user's operation may raise anything.

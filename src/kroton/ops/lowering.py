@@ -85,9 +85,9 @@ class Sweep(Lowered):
     axis: int
 
     @property
-    def start(self) -> int:
-        """What stands before the first element."""
-        return 0
+    def start(self) -> float:
+        """What stands before the first element. Adding -0.0 changes nothing, even a zero's sign."""
+        return -0.0
 
     def step(self, k: Reader, at: At, previous: Expr, *operands: Any) -> Expr:
         raise NotImplementedError
