@@ -19,14 +19,15 @@ from kroton.graph.op import Primitive
 from kroton.graph.types import FLOATS
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, Softmax
-from kroton.ops.contraction import Contraction, Conv
+from kroton.ops.contraction import Contraction, Conv, MatMul
 from kroton.ops.elemwise import Elemwise
-from kroton.ops.functions import add, exp, sigmoid, subtract
+from kroton.ops.functions import add, exp, sigmoid, softplus, subtract
 from kroton.ops.promotion import Cast
 from kroton.ops.reduce import CumProd, CumSum, Product, Recurrence
 from kroton.ops.window import Unwindow
 
 ULPS, SPREADS, RUNS = 4, 4, 96
+CHAOTIC_RUNS = 10 * RUNS
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 EXACT = {"where", "maximum", "minimum", "negative", "absolute", "sign", "floor", "ceil", "rint"}
 SUMS = (Sum, Contraction, Unwindow)
@@ -81,11 +82,12 @@ class Rounding:
         """Winograd's error scales with all of a patch, and a NaN or an overflow spreads over it."""
         if op.groups > 1 or op.dilations != (1, 1) or not result.size:
             return result
-        terms = op.reference(*(np.full_like(x, np.abs(x).max(initial=0)) for x in tensors), *sizes)
-        if self.doubts and not terms.max() < np.finfo(dtype).max / 1000:
+        peaks = (np.full_like(x, np.abs(x).max(initial=0, where=np.isfinite(x))) for x in tensors)
+        largest = op.reference(*peaks, *sizes).max()
+        are_finite = all(np.isfinite(x).all() for x in tensors)
+        if self.doubts and not (are_finite and largest < np.finfo(dtype).max / 1000):
             return np.full_like(result, self.rng.choice([np.nan, np.inf, 0]))
-        least = np.nan_to_num(terms.max(), posinf=0)
-        return self.shaken(result, dtype, least, keeps_sign=False)
+        return self.shaken(result, dtype, np.nan_to_num(largest, posinf=0), keeps_sign=False)
 
     def normalised(self, op, dtype, x, gain, shift, epsilon):
         """Unlike the reference, this rounds the mean, and lets the variance overflow."""
@@ -123,6 +125,8 @@ class Rounding:
             lost = np.isfinite(tensors[0]) & ((result == 0) | np.isinf(result))
             stand_in = np.nan if self.rng.random() < 0.2 else np.exp(-7 * self.rng.random())
             result = np.where(lost, np.where(np.isinf(result), stand_in**-10, stand_in), result)
+        if self.snaps and op in (sigmoid, softplus):
+            result = self.flushed(result, dtype)
         result = self.held(result, dtype)
         if noisy and isinstance(op, (*SUMS, Product)):
             result = self.held(self.reordered(op, result, tensors, sizes, dtype), dtype)
@@ -138,7 +142,13 @@ class Rounding:
 
 
 def summing_in_order(node, values, impl=None):
-    """Adds terms one by one in float64. Where huge ones cancel, the order decides what is left."""
+    """Adds terms one by one: a sum's in float64, and a product's at its own precision.
+
+    Where huge terms cancel, the order decides what is left, and many like ones round the same way.
+    """
+    if isinstance(node.op, MatMul) and is_float(values[0]) and values[0].shape[-1]:
+        a, b = values
+        return [sum(a[..., :, [k]] * b[..., [k], :] for k in range(a.shape[-1]))]
     if not (isinstance(node.op, Sum) and is_float(values[0]) and values[0].size):
         return run_node(node, values, impl)
     axes = node.op.axes
@@ -150,8 +160,8 @@ def summing_in_order(node, values, impl=None):
 def other_runs(run):
     """What `run` gives at a higher precision, with many draws of noise, and summed in order."""
     rng = np.random.default_rng(0)
-    roundings = (Rounding(number % 2 == 0, rng if number else None) for number in range(RUNS))
-    for rounding in itertools.chain(roundings, [summing_in_order]):
+    draws = (Rounding(number % 2 == 0, rng if number else None) for number in range(CHAOTIC_RUNS))
+    for rounding in itertools.chain(itertools.islice(draws, RUNS), [summing_in_order], draws):
         with mock.patch("kroton.graph.evaluation.run_node", rounding), np.errstate(all="ignore"):
             results = None
             with suppress(IndexError, ValueError):  # Noise may lead into a branch that fails.
@@ -177,6 +187,13 @@ def wrong_elements(found, runs):
         return np.where(all_nan, ~np.isnan(found), ~inside & ~unsettled)
 
 
+def is_chaotic(runs, places):
+    """Whether the runs share no digit at these places. Then few of them show how far one can go."""
+    values = np.array([run[places] for run in runs if run.shape == runs[0].shape], "float64")
+    with np.errstate(all="ignore"):
+        return bool((np.ptp(values, axis=0) > np.median(np.abs(values), axis=0)).all())
+
+
 def assert_right(found, plain, run):
     """`plain` is what `run` gave, and `found` is to be judged. Both are lists of arrays."""
     assert [x.dtype for x in found] == [x.dtype for x in plain]
@@ -184,11 +201,15 @@ def assert_right(found, plain, run):
     doubted = range(len(found))
     strays = [0] * len(found)  # In a chaotic result, even late runs fall outside the earlier ones.
     while doubted := [i for i in doubted if wrong_elements(found[i], runs[i]).any()]:
+        if len(runs[doubted[0]]) == RUNS + 2 and not all(
+            is_chaotic(runs[i], wrong_elements(found[i], runs[i])) for i in doubted
+        ):
+            break
         results = next(others, None)
         if results is None:
             break
         for i in doubted:
-            if len(runs[i]) > RUNS // 2 and results[i].shape == found[i].shape:
+            if RUNS // 2 < len(runs[i]) < RUNS + 2 and results[i].shape == found[i].shape:
                 strays[i] += wrong_elements(results[i], runs[i]).sum()
             runs[i].append(results[i])
     for i in doubted:
