@@ -12,6 +12,7 @@ from contextlib import suppress
 from unittest import mock
 
 import numpy as np
+from scipy import special
 
 from kroton import config
 from kroton.graph.evaluation import run_node
@@ -21,7 +22,7 @@ from kroton.ops.broadcast import Sum
 from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, Softmax
 from kroton.ops.contraction import Contraction, Conv, MatMul
 from kroton.ops.elemwise import Elemwise
-from kroton.ops.functions import add, exp, sigmoid, softplus, subtract
+from kroton.ops.functions import add, exp, log, sigmoid, softplus, subtract
 from kroton.ops.promotion import Cast
 from kroton.ops.reduce import CumProd, CumSum, Product, Recurrence
 from kroton.ops.window import Unwindow
@@ -43,8 +44,9 @@ class Rounding:
 
     def __init__(self, wide, rng):
         self.wide, self.rng = wide, rng
-        habits = rng.random(3) < [0.5, 0.3, 0.25] if rng else [False] * 3
-        self.flushes, self.doubts, self.snaps = habits
+        self.logarithms = {}
+        habits = rng.random(4) < [0.5, 0.3, 0.25, 0.3] if rng else [False] * 4
+        self.flushes, self.doubts, self.snaps, self.stabilises = habits
         # Errors that all lean one way reach results that independent ones almost never do.
         self.ulps = rng and rng.choice([(-ULPS, ULPS)] * 4 + [(-ULPS, -1), (1, ULPS)])
 
@@ -96,6 +98,17 @@ class Rounding:
         variance = np.square(centred).sum(op.axes, keepdims=True) / count
         return centred / np.sqrt(variance + epsilon) * gain + shift
 
+    def stable(self, node, result, tensors):
+        """The logarithm of a result that underflows or overflows is still known."""
+        op, out = node.op, node.outputs[0]
+        if op == exp:
+            self.logarithms[out] = tensors[0]
+        elif op == sigmoid:
+            self.logarithms[out] = -np.logaddexp(0, -tensors[0])
+        elif isinstance(op, Softmax) and result.size:
+            self.logarithms[out] = special.log_softmax(tensors[0], op.axes)
+        return self.logarithms.get(node.inputs[0], result) if op == log else result
+
     def __call__(self, node, values, impl=None):
         op, dtype = node.op, node.outputs[0].dtype
         if not isinstance(op, Primitive):
@@ -120,6 +133,8 @@ class Rounding:
             result = op.reference(*(x.astype("float64") for x in tensors), *sizes)
         if noisy and isinstance(op, Normalize):
             result = self.normalised(op, dtype, *tensors)
+        if self.stabilises:
+            result = self.stable(node, result, tensors)
         if self.doubts and (isinstance(op, Softmax) or op in (exp, sigmoid)):
             # Past every precision's range, a stable form may still give the right value.
             lost = np.isfinite(tensors[0]) & ((result == 0) | np.isinf(result))
