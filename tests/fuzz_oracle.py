@@ -76,6 +76,9 @@ class Rounding:
         else:
             terms = op.reference(*finite, *sizes)
             risky = np.isinf(terms)
+            if self.flushes and isinstance(op, Contraction):  # Partial sums are flushed too.
+                lost = self.rng.uniform(-ULPS, ULPS, result.shape) * np.finfo(dtype).tiny
+                result = np.where(terms > 0, result + lost, result)
             if self.snaps:  # Terms that cancel may leave exactly nothing.
                 result = np.where(np.abs(result) < ULPS * np.finfo(dtype).eps * terms, 0, result)
         return np.where(risky, self.rng.choice([np.nan, np.inf, -np.inf, 0]), result)
