@@ -270,3 +270,29 @@ def test_with_no_steps_an_inner_loop_that_stops_has_no_rows(backend):
     _, stacks = kt.scan(lambda h, rows: (h, inner(rows)), 0, xs)
     f = kt.function([xs], stacks, backend=backend)
     assert (f(np.ones((0, 7, 5))).shape, f(np.ones((2, 7, 5))).shape) == ((0, 0, 5), (2, 3, 5))
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_branch_after_another_stays_lazy_in_derivatives(order, backend):
+    x, i = kt.vector(dtype="float64"), kt.scalar(dtype="int64")
+    y = kt.ifelse(x.sum() > 0, 2 * x, kt.ones_like(x))
+    results = [kt.ifelse(i < x.shape[0], y[i] ** 3, (y**2).sum())]
+    for _ in range(order):
+        results.append(kt.grad(results[-1].sum(), x))
+    f = kt.function([x, i], results, backend=backend)
+    assert_same(f([1, 2], 9), [20.0, [8.0, 16.0], [8.0, 8.0]][: order + 1])
+    assert_same(f([1, 2], 1), [64.0, [0.0, 96.0], [0.0, 96.0]][: order + 1])
+    assert_same(f([-3, -2], 9), [2.0, [0.0, 0.0], [0.0, 0.0]][: order + 1])
+
+
+def test_a_mapped_branch_after_another_sees_only_its_own_examples(backend):
+    def value_and_slope(x, i):
+        y = kt.ifelse(x.sum() > 0, 2 * x, kt.ones_like(x))
+        value = kt.ifelse(i < x.shape[0], y[i] ** 3, (y**2).sum())
+        return value, kt.grad(value, x)
+
+    xs, indices = kt.matrix(dtype="float64"), kt.vector(dtype="int64")
+    f = kt.function([xs, indices], kt.vmap(value_and_slope)(xs, indices), backend=backend)
+    values, slopes = f([[1, 2], [-3, -2], [1, 2], [-3, -2]], [9, 9, 1, 0])
+    assert_allclose(values, [20, 2, 64, 1])
+    assert_allclose(slopes, [[8, 16], [0, 0], [0, 96], [0, 0]])

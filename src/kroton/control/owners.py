@@ -24,10 +24,42 @@ def is_lazy(node: Apply) -> bool:
     return isinstance(node.op, IfElse) and node.outputs[0].dtype in NATIVE_DTYPES
 
 
-def _common(a: Branch | None, b: Branch | None) -> Branch | None:
-    while a is not b and a and b:
-        a, b = (a.parent, b) if a.depth > b.depth else (a, b.parent)
-    return a if a is b else None
+class _Branches:
+    """Makes each branch once."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[Branch | None, Variable, bool], Branch] = {}
+
+    def within(self, parent: Branch | None, condition: Variable, side: bool) -> Branch:
+        fresh = Branch(parent, condition, side, _depth(parent) + 1)
+        return self._made.setdefault((parent, condition, side), fresh)
+
+    def common(self, a: Branch | None, b: Branch | None) -> Branch | None:
+        """The branch of every choice that both have made, at whatever depth.
+
+        A gradient meets the conditions in reverse order, so it nests those that were in a row.
+        """
+        only_a, only_b = [], set()
+        while a is not b:
+            if a and a.depth > _depth(b):
+                only_a.append((a.condition, a.side))
+                a = a.parent
+            elif b:
+                only_b.add((b.condition, b.side))
+                b = b.parent
+        for condition, side in filter(only_b.__contains__, reversed(only_a)):
+            a = self.within(a, condition, side)
+        return a
+
+
+def _depth(branch: Branch | None) -> int:
+    return branch.depth if branch else 0
+
+
+def lies_in(branch: Branch | None, outer: Branch) -> bool:
+    while branch and branch.depth > outer.depth:
+        branch = branch.parent
+    return branch is outer
 
 
 def decided(branch: Branch | None, condition: Variable) -> bool | None:
@@ -41,13 +73,13 @@ def find_owners(
     results: Iterable[Variable],
     needs: Callable[[Variable], Sequence[Variable]],
 ) -> dict[Apply, Branch | None]:
-    """For each node, the innermost branch that holds all its uses. `order` is topological.
+    """For each node, the branch of the choices that all its uses share. `order` is topological.
 
     What is needed only by a side that can never be taken is left out.
     """
     nodes = list(dict.fromkeys(x.owner for x in order if x.owner))
     owners: dict[Apply, Branch | None] = {x.owner: None for x in results if x.owner}
-    branches: dict[tuple[Branch | None, Variable, bool], Branch] = {}
+    branches = _Branches()
     for node in filter(owners.__contains__, reversed(nodes)):
         owner = owners[node]
         uses = [(x, owner) for x in needs(node.outputs[0])]
@@ -55,12 +87,11 @@ def find_owners(
             then, otherwise, condition = node.inputs
             uses, known = [(condition, owner)], decided(owner, condition)
             for x, side in ((then, True), (otherwise, False)):
-                fresh = Branch(owner, condition, side, owner.depth + 1 if owner else 1)
                 if known is None:
-                    uses.append((x, branches.setdefault((owner, condition, side), fresh)))
+                    uses.append((x, branches.within(owner, condition, side)))
                 elif known == side:
                     uses.append((x, owner))
         for x, branch in uses:
             if x.owner:
-                owners[x.owner] = _common(owners.get(x.owner, branch), branch)
+                owners[x.owner] = branches.common(owners.get(x.owner, branch), branch)
     return owners

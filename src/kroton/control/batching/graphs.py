@@ -17,7 +17,7 @@ from kroton.control.batching.operands import (
     varying_shape,
 )
 from kroton.control.batching.rules import rule
-from kroton.control.owners import Branch, decided, find_owners
+from kroton.control.owners import Branch, decided, find_owners, lies_in
 from kroton.control.replay import is_tensor
 from kroton.control.scan_op import Scan
 from kroton.control.tracing import Trace, placeholder_like
@@ -148,7 +148,7 @@ class Batcher:
 
     def _read(self, x: Variable, branch: Branch | None) -> Operand:
         operand, home = self._values.get(x, Operand(x, False)), self._homes.get(x)
-        if not operand.mapped or branch is None or (home and home.depth >= branch.depth):
+        if not operand.mapped or branch is None or lies_in(home, branch):
             return operand
         rows = self._rows_in(branch)
         if rows is self._rows_in(home):
