@@ -166,7 +166,8 @@ def summing_in_order(node, values, impl=None):
     """
     if isinstance(node.op, MatMul) and is_float(values[0]) and values[0].shape[-1]:
         a, b = values
-        return [sum(a[..., :, [k]] * b[..., [k], :] for k in range(a.shape[-1]))]
+        products = (a[..., :, [k]] * b[..., [k], :] for k in range(a.shape[-1]))
+        return [functools.reduce(np.add, products)]
     if not (isinstance(node.op, Sum) and is_float(values[0]) and values[0].size):
         return run_node(node, values, impl)
     axes = node.op.axes
