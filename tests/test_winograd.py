@@ -77,3 +77,19 @@ def test_the_error_bound_and_the_switch(side, stride, batch, height):
         for found, truth in zip(f(images.astype("float32")), exact, strict=True):
             assert np.abs(found - truth).max() <= 1e-5 * np.abs(truth).max()
         assert uses_winograd(f) == 3 * allowed
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_kept_filters_serve_a_branch_whose_channels_are_unknown(stride):
+    images, wanted = kt.tensor4(dtype="float32"), kt.scalar(dtype="bool")
+    filters = kt.shared(randn(8, 6, 3, 3).astype("float32"))
+    total = kt.ifelse(wanted, (kt.conv(images, filters, stride=stride) ** 2).sum(), images.sum())
+    outputs, arguments = (
+        [total, kt.grad(total, images)],
+        [randn(2, 6, 9, 9).astype("float32"), True],
+    )
+    expected = kt.function([images, wanted], outputs, backend="reference")(*arguments)
+    with eager_winograd(overlaps=False):
+        found = kt.function([images, wanted], outputs)(*arguments)
+    for got, want in zip(found, expected, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max())

@@ -156,12 +156,13 @@ def choose_method(nests: Nests, op: Conv, g: Geometry) -> Method | None:
 
 
 def _transformed_filters(
-    nests: Nests, method: Method, weights: Variable, lying: View, images: Phases, backwards: bool
+    nests: Nests, method: Method, weights: Variable, lying: View, stride: int, backwards: bool
 ) -> View:
-    toom, key = method.toom, (FilterStep, weights, method, images.stride, backwards)
+    toom, key = method.toom, (FilterStep, weights, method, stride, backwards)
     if key not in nests.prepared:
         filters = nests.arranged(weights, lying, channels_last(4) if backwards else filters_last(4))
-        count, phased = filters.sizes[0], images.stride * images.run
+        images = Phases(filters, stride, 0, 0)  # Kept room must not depend on a call's sizes.
+        count, phased = filters.sizes[0], stride * images.run
         depth, columns = (count, images.padded) if backwards else (phased, count)
         room = toom.inputs**2 * (depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL + SLACK)
         with nests.preparing(weights, filters):
@@ -174,7 +175,7 @@ def _transformed_filters(
                 label="transform filters",
                 toom=toom,
                 filters=filters,
-                images=Phases(filters, images.stride, 0, 0),
+                images=images,
                 packed=packed,
                 backwards=backwards,
                 flipped=backwards and not method.overlaps,
@@ -202,15 +203,15 @@ def add_winograd(
     (a, b, out), stride, toom = views, op.strides[0], method.toom
     if method.overlaps:
         source, owned = Phases(a, 1, 0, 0), Phases(out, stride, *g.before)
-        filters = _transformed_filters(nests, method, weights, b, owned, True)
+        filters = _transformed_filters(nests, method, weights, b, stride, True)
     elif op.role == "images":
         shifts = [toom.taps - 1 - sz.quotient(p, stride) for p in g.before]
         source = Phases(a, 1, *shifts)
         owned = Phases(out, stride, *(sz.remainder(p, stride) for p in g.before))
-        filters = _transformed_filters(nests, method, weights, b, owned, True)
+        filters = _transformed_filters(nests, method, weights, b, stride, True)
     elif op.role == "result":
         source, owned = Phases(a, stride, *g.before), Phases(out, 1, 0, 0)
-        filters = _transformed_filters(nests, method, weights, b, source, False)
+        filters = _transformed_filters(nests, method, weights, b, stride, False)
     else:
         source, owned, filters = Phases(a, stride, *g.before), Phases(b, 1, 0, 0), out
     patch_bytes = toom.inputs**2 * nests.estimate(source.padded + owned.padded) * a.buffer.itemsize
