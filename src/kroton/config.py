@@ -19,7 +19,20 @@ __all__ = ["config"]
 T = TypeVar("T")
 MAX_THREADS = 1024
 
-_overrides: ContextVar[dict[str, Any]] = ContextVar("overrides")
+# What a function reads when it is made, and keeps.
+_COMPILE_SETTINGS = (
+    "backend",
+    "device",
+    "tf32",
+    "device_results",
+    "num_threads",
+    "winograd",
+    "profile",
+    "nan_guard",
+    "check_memory",
+    "vectors",
+    "theano_float",
+)
 
 
 class _Setting(Generic[T]):
@@ -38,7 +51,7 @@ class _Setting(Generic[T]):
             raise ConfigError(f"{source} cannot be {value!r}: {error}") from None
 
     def __get__(self, settings: Config, owner: type | None = None) -> T:
-        for values in (_overrides.get({}), settings._values):
+        for values in (settings._overrides.get({}), settings._values):
             if self._name in values:
                 return values[self._name]
         variable = f"KROTON_{self._name.upper()}"
@@ -48,9 +61,10 @@ class _Setting(Generic[T]):
         return value
 
     def __set__(self, settings: Config, value: T) -> None:
-        scoped = _overrides.get({})
+        scoped = settings._overrides.get({})
         values = scoped if self._name in scoped else settings._values
         values[self._name] = self.parse(value, self._name)
+        settings._key = None
 
 
 def _choice(*options: str) -> _Setting[str]:
@@ -109,7 +123,7 @@ class Config:
     3
     """
 
-    __slots__ = ("_values",)
+    __slots__ = ("_key", "_overrides", "_values")
 
     backend = _choice("cpu", "reference")
     device = _Setting(_device, lambda: "cpu")
@@ -129,21 +143,39 @@ class Config:
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
+        self._overrides: ContextVar[dict[str, Any]] = ContextVar("overrides")
+        self._key: tuple[dict[str, Any] | None, tuple[Any, ...]] | None = None
+
+    def compile_key(self) -> tuple[Any, ...]:
+        """The settings that a function made now would keep, as a key for a cache of functions."""
+        scope, known = self._overrides.get(None), self._key
+        if known is None or known[0] is not scope:
+            known = self._key = scope, tuple(getattr(self, name) for name in _COMPILE_SETTINGS)
+        return known[1]
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        """A copy or a pickle records the settings that are in force, and has no effect on them."""
+        names = [name for name, item in vars(Config).items() if isinstance(item, _Setting)]
+        return None, {"_values": {name: getattr(self, name) for name in names}}
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        Config.__init__(self)
+        self._values.update(state[1]["_values"])
 
     @contextmanager
     def change(self, **settings: Any) -> Iterator[None]:
         """Use these settings inside the block, in this thread only."""
-        scoped = dict(_overrides.get({}))
+        scoped = dict(self._overrides.get({}))
         for name, value in settings.items():
             setting = vars(Config).get(name)
             if not isinstance(setting, _Setting):
                 raise ConfigError(f"there is no setting called {name!r}")
             scoped[name] = setting.parse(value, name)
-        token = _overrides.set(scoped)
+        token = self._overrides.set(scoped)
         try:
             yield
         finally:
-            _overrides.reset(token)
+            self._overrides.reset(token)
 
 
 config = Config()

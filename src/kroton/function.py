@@ -213,7 +213,7 @@ def _eval(self: Variable, inputs_to_values: Mapping[Variable, Any] | None = None
     given = {} if inputs_to_values is None else inputs_to_values
     if not isinstance(given, Mapping):
         raise ArgumentError("eval takes a dict from variables to their values, such as {x: 1.0}")
-    key = (tuple(given), current_dialect(), config.theano_float, config.backend, config.device)
+    key = (tuple(given), current_dialect(), config.compile_key())
     evaluators = vars(self).setdefault("_evaluators", {})
     evaluator = evaluators.get(key)
     if evaluator is None:
