@@ -12,6 +12,7 @@ from cudarray._plans import plan
 from test_cudarray_nnet import close, rand, slope, windows
 
 import cudarray as ca
+import kroton as kt
 
 
 def test_new_sizes_and_numbers_compile_nothing():
@@ -123,3 +124,30 @@ def test_the_suite_also_passes_with_the_dtypes_of_the_cuda_back_end():
     environment = {**os.environ, "CUDARRAY_BACKEND": "cuda"}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "call",
+    [lambda x: x * 2, ca.sum, lambda x: ca.dot(x, x), lambda x: ca.random.normal(x[0], 1, 2)],
+)
+def test_a_changed_setting_reaches_operations_that_have_run(call):
+    x = ca.array([np.nan, 1.0])
+    call(x)
+    with kt.config.change(nan_guard=True), pytest.raises(FloatingPointError):
+        call(x)
+    assert np.isnan(call(x)).any()
+
+
+def test_the_nan_guard_ignores_what_out_held_before():
+    x, out = ca.ones(2), ca.array([np.nan, np.inf])
+    with kt.config.change(nan_guard=True):
+        close(ca.add(x, x, out), [2, 2])
+
+
+def test_numpys_seed_governs_draws_on_the_numpy_back_end_only():
+    def draws():
+        np.random.seed(3)
+        return [ca.random.uniform(size=4).tolist(), ca.random.normal(size=4).tolist()]
+
+    assert (draws() == draws()) == (ca._backend == "numpy")
+    assert not np.intersect1d(ca.random.normal(size=50), ca.random.normal(size=50)).size

@@ -11,6 +11,7 @@ from nnabla.ext_utils import get_extension_context
 from nnabla.testing import assert_allclose
 from nnabla_ext import cuda
 
+import kroton as kt
 import nnabla as nn
 from kroton.function import Function
 from nnabla import _passes
@@ -252,3 +253,19 @@ def test_saved_statistics_never_outlive_their_batch():
     y.forward(clear_buffer=True)
     y.backward(seed)
     assert_allclose(x.g, before / 2, atol=1e-4)
+
+
+@pytest.mark.parametrize("work", ["fused", "alone", "update", "decay"])
+def test_a_changed_setting_reaches_plans_that_have_run(work):
+    x, solver = var(2).apply(d=np.nan, g=1), S.Sgd()
+    solver.set_parameters({"x": x})
+    run = {
+        "fused": F.sum(F.exp(x)).forward,
+        "alone": lambda: F.exp(x.data),
+        "update": solver.update,
+        "decay": lambda: solver.weight_decay(0.1),
+    }[work]
+    run()
+    with kt.config.change(nan_guard=True), pytest.raises(FloatingPointError):
+        run()
+    run()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 import kroton as kt
+from kroton.config import config
 from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import building_in
 from kroton.inplace import InPlace, in_place
@@ -33,19 +34,20 @@ def plain(x: Any) -> Any:
 @functools.lru_cache(_REMEMBERED)
 def plan(
     build: Callable[..., Any],
-    settings: tuple[Any, ...],
+    options: tuple[Any, ...],
     forms: tuple[Form, ...],
     out: int | np.dtype | None,
+    settings: Hashable,
 ) -> InPlace:
-    """Compile `build(*operands, *settings)`.
+    """Compile `build(*operands, *options)`.
 
     `out` is None for a fresh result, the position of the operand to overwrite, or the dtype of
-    one more argument to write to.
+    one more argument to write to. `settings` is `config.compile_key()`.
     """
-    with building_in("native"), kt.config.change(test_values="off"):
+    with building_in("native"), config.change(test_values="off"):
         inputs = [kt.TensorType(dtype.name, sizes)() for dtype, sizes, _ in forms]
         operands = [x.T if form[2] else x for x, form in zip(inputs, forms, strict=True)]
-        result = build(*operands, *settings)
+        result = build(*operands, *options)
         result = kt.astype(result, stored(result.dtype).name)
         if LIKE_CUDA and not result.ndim:
             result = result[None]
@@ -69,8 +71,8 @@ def target(out: Any) -> np.ndarray:
     return np.asarray(out)
 
 
-def run(build: Callable[..., Any], operands: Sequence[Any], *settings: Any, out: Any = None) -> Any:
-    """Apply `build` to arrays of any sizes and to numbers. Each value of `settings` has a plan."""
+def run(build: Callable[..., Any], operands: Sequence[Any], *options: Any, out: Any = None) -> Any:
+    """Apply `build` to arrays of any sizes and to numbers. Each value of `options` has a plan."""
     arguments, forms = [], []
     for x in map(plain, operands):
         if type(x) is np.ndarray:
@@ -80,10 +82,11 @@ def run(build: Callable[..., Any], operands: Sequence[Any], *settings: Any, out:
         else:
             arguments.append(x)
             forms.append((np.dtype(type(x)), (), False))
+    settings = config.compile_key()
     if out is None:
-        return wrapped(plan(build, settings, tuple(forms), None)(*arguments)[0])
+        return wrapped(plan(build, options, tuple(forms), None, settings)(*arguments)[0])
     written = target(out)
-    function = plan(build, settings, tuple(forms), written.dtype)
+    function = plan(build, options, tuple(forms), written.dtype, settings)
     try:
         function(*arguments, written)
     except ArgumentError as error:

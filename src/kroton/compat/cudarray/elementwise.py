@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 import kroton as kt
+from kroton.config import config
 from kroton.errors import ShapeError
 
 from ._arrays import LIKE_CUDA, float_, ndarray, stored
@@ -23,14 +24,19 @@ __all__ = [
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 
-def _promoted(*operands_and_settings: Any) -> kt.Variable:
-    *operands, function, count, dtype = operands_and_settings
+def _promoted(*operands_and_options: Any) -> kt.Variable:
+    *operands, function, count, dtype = operands_and_options
     return function(*(kt.astype(x, dtype) for x in operands[:count]))
 
 
 @functools.lru_cache(16384)
 def _prepared(
-    function: Callable[..., Any], floats: bool, kinds: tuple[Any, ...], count: int, out: int | None
+    function: Callable[..., Any],
+    floats: bool,
+    kinds: tuple[Any, ...],
+    count: int,
+    out: int | None,
+    settings: Hashable,
 ) -> tuple[Any, bool, tuple[int, ...]]:
     """The plan, whether it takes its arrays flattened, and the shape of the result.
 
@@ -57,7 +63,8 @@ def _prepared(
     # A Python zero stands for a number, which never widens an array.
     dtype = stored(np.result_type(*(k[0] if isinstance(k, tuple) else k() for k in kinds[:count])))
     dtype = np.dtype(float_) if floats and dtype.kind != "f" else dtype
-    return plan(_promoted, (function, count, dtype.name), tuple(map(form, kinds)), out), flat, shape
+    options = function, count, dtype.name
+    return plan(_promoted, options, tuple(map(form, kinds)), out, settings), flat, shape
 
 
 def apply(function: Callable[..., Any], floats: bool, operands: tuple[Any, ...], out: Any) -> Any:
@@ -75,7 +82,9 @@ def apply(function: Callable[..., Any], floats: bool, operands: tuple[Any, ...],
             where = len(arguments)
             arguments.append(written)
     kinds: Any = [(x.dtype, x.shape) if type(x) is np.ndarray else type(x) for x in arguments]
-    compiled, flat, shape = _prepared(function, floats, tuple(kinds), len(operands), where)
+    compiled, flat, shape = _prepared(
+        function, floats, tuple(kinds), len(operands), where, config.compile_key()
+    )
     if flat:
         arguments = [x.ravel() if type(x) is np.ndarray else x for x in arguments]
     results = compiled(*arguments)

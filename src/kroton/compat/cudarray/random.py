@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 import kroton as kt
+from kroton.config import config
 from kroton.errors import ShapeError
+from kroton.graph.dialect import building_in
 from kroton.inplace import InPlace, in_place
 
 from ._arrays import LIKE_CUDA, float_, rest_from
@@ -18,40 +21,43 @@ from ._plans import wrapped
 __all__ = ["normal", "seed", "uniform"]
 __getattr__ = rest_from(np.random, __name__)
 
-
-def _sampler(draw: Callable[..., kt.Variable]) -> InPlace:
-    with kt.config.change(test_values="off"):
-        count = kt.scalar("size", dtype="int64")
-        parameters = [kt.scalar(dtype="float64") for _ in range(2)]
-        return in_place([count, *parameters], [draw((count,), *parameters, float_)])
+# On the original's NumPy back end this module is `np.random`, so either one's seed governs both.
+_seeds: Any = np.random.RandomState() if LIKE_CUDA else np.random
 
 
-# Both exist from the start, so that what a seed gives does not depend on which was used first.
-_stream = kt.RandomStream()
-_normal, _uniform = _sampler(_stream.normal), _sampler(_stream.uniform)
+@functools.cache
+def _sampler(distribution: str, settings: Hashable) -> InPlace:
+    """It holds no state: the key of each draw is the 53 bits of a fraction from `_seeds`."""
+    with building_in("native"), config.change(test_values="off"):
+        count, stream = kt.scalar("size", dtype="int64"), kt.RandomStream(0)
+        fraction, *parameters = (kt.scalar(dtype="float64") for _ in range(3))
+        draw = getattr(stream, distribution)((count,), *parameters, float_)
+        key = kt.astype(fraction * 2.0**53, "uint64") * kt.constant([1, 0], "uint64")
+        ((state, _),) = stream.state_updates
+        return in_place([count, fraction, *parameters], [kt.clone(draw, {state: key})])
 
 
-def _draw(sampler: InPlace, size: Any, first: float, second: float) -> Any:
+def _draw(distribution: str, size: Any, first: float, second: float) -> Any:
     shape = () if size is None else tuple(size) if np.iterable(size) else (size,)
     if min(shape, default=0) < 0:
         raise ShapeError(f"a size cannot be negative, as in {size}")
-    return wrapped(sampler(math.prod(shape), float(first), float(second))[0].reshape(shape))
+    sampler = _sampler(distribution, config.compile_key())
+    (values,) = sampler(math.prod(shape), _seeds.random_sample(), float(first), float(second))
+    return wrapped(values.reshape(shape))
 
 
 def seed(val: int | None = None) -> None:
-    _stream.seed(val)
-    if not LIKE_CUDA:
-        np.random.seed(val)
+    _seeds.seed(val)
 
 
 def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     if np.ndim(loc) or np.ndim(scale):
-        return _draw(_normal, size or np.broadcast(loc, scale).shape, 0, 1) * scale + loc
-    return _draw(_normal, size, loc, scale)
+        return _draw("normal", size or np.broadcast(loc, scale).shape, 0, 1) * scale + loc
+    return _draw("normal", size, loc, scale)
 
 
 def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     if np.ndim(low) or np.ndim(high):
-        unit = _draw(_uniform, size or np.broadcast(low, high).shape, 0, 1)
+        unit = _draw("uniform", size or np.broadcast(low, high).shape, 0, 1)
         return unit * np.subtract(high, low) + low
-    return _draw(_uniform, size, low, high)
+    return _draw("uniform", size, low, high)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import kroton as kt
+from kroton.config import config
 from kroton.graph.dialect import native
 from kroton.graph.traversal import ancestors
 from kroton.graph.variable import Variable
@@ -33,7 +34,7 @@ class Step(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def _plans_like(structure: tuple[Any, ...], large: bool) -> list[Any]:
+def _plans_like(structure: tuple[Any, ...], large: bool, settings: Hashable) -> list[Any]:
     return []
 
 
@@ -43,7 +44,7 @@ def _compile_alone(graph: Graph) -> Any:
     if any(isinstance(node.op, Conv) for node in graph.nodes):
         return in_place(graph.inputs, graph.outputs)
     large = any(math.prod(form.shape) >= LARGE for form in graph.reads + graph.writes)
-    plans = _plans_like(graph.structure(), large)
+    plans = _plans_like(graph.structure(), large, config.compile_key())
     if not plans:
         free, cloner = [placeholder(x.broadcastable, x.dtype) for x in graph.inputs], Cloner()
         for fixed, x in zip(graph.inputs, free, strict=True):
@@ -56,9 +57,11 @@ def run_alone(step: Step) -> None:
     graph, reads, writes, adds = step
     if not writes:
         return
-    if graph.plan is None:
-        graph.plan = _compile_alone(graph)
-    results = graph.plan(*map(Buffer.read, reads, graph.reads))
+    settings = config.compile_key()
+    plan = graph.plans.get(settings)
+    if plan is None:
+        plan = graph.plans[settings] = _compile_alone(graph)
+    results = plan(*map(Buffer.read, reads, graph.reads))
     for i, buffer in enumerate(writes):
         (buffer.add if adds[i] else buffer.store)(results[i], graph.writes[i])
 
@@ -131,7 +134,10 @@ class _Tracer:
 @functools.lru_cache(256)
 @native
 def _compile(
-    steps: tuple[Any, ...], forms: tuple[tuple[int, Form], ...], dropped: frozenset[int]
+    steps: tuple[Any, ...],
+    forms: tuple[tuple[int, Form], ...],
+    dropped: frozenset[int],
+    settings: Hashable,
 ) -> Plan:
     tracer = _Tracer(dict(forms))
     for graph, reads, writes, adds in steps:
@@ -157,9 +163,9 @@ class Fused:
 
     def __init__(self, steps: Sequence[Step], dropped: Collection[Buffer]) -> None:
         self.steps, self.dropped = steps, dropped
-        self.function: Any = None
+        self.settings: Hashable = None  # Those that its plan was compiled under.
 
-    def _bind(self) -> None:
+    def _bind(self, settings: Hashable) -> None:
         slots: dict[Buffer, int] = {}
         forms, structure = [], []
         for graph, reads, writes, adds in self.steps:
@@ -171,17 +177,17 @@ class Fused:
             written = tuple([slots.setdefault(buffer, len(slots)) for buffer in writes])
             structure.append((graph, tuple([slots[buffer] for buffer in reads]), written, adds))
         dropped = frozenset([slots[buffer] for buffer in self.dropped if buffer in slots])
-        plan, buffers = _compile(tuple(structure), tuple(forms), dropped), list(slots)
+        plan, buffers = _compile(tuple(structure), tuple(forms), dropped, settings), list(slots)
         self.reads = [(buffers[slot], form) for slot, form in plan.reads]
         self.writes = [
             (buffers[slot].add if add else buffers[slot].store, form)
             for slot, form, add in plan.writes
         ]
-        self.function = plan.function
+        self.function, self.settings = plan.function, settings
 
     def __call__(self) -> None:
-        if self.function is None:
-            self._bind()
+        if (settings := config.compile_key()) != self.settings:
+            self._bind(settings)
         arguments = [b.array if b.form is form else b.read(form) for b, form in self.reads]
         for (write, form), array in zip(self.writes, self.function(*arguments), strict=True):
             write(array, form)

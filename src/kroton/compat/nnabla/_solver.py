@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
 
 import kroton as kt
+from kroton.config import config
 from kroton.graph.dialect import native
 from kroton.inplace import in_place
 from kroton.optim.rules import Rule
@@ -68,14 +69,14 @@ _CHECKS: dict[str, Callable[..., kt.Variable]] = {
 
 @functools.cache
 @native
-def _rewriter(kind: str, large: bool) -> Any:
+def _rewriter(kind: str, large: bool, settings: Hashable) -> Any:
     param, grad, number = placeholder([None]), placeholder([None]), placeholder(())
     return in_place([param, grad, number], writes={grad: _REWRITES[kind](param, grad, number)})
 
 
 @functools.cache
 @native
-def _checker(kind: str) -> Any:
+def _checker(kind: str, settings: Hashable) -> Any:
     grad = placeholder([None])
     return in_place([grad], [kt.any(_CHECKS[kind](grad))])
 
@@ -83,12 +84,16 @@ def _checker(kind: str) -> Any:
 @functools.cache
 @native
 def _updater(
-    kind: type[Solver], switches: tuple[Any, ...], names: tuple[str, ...], large: bool
+    kind: type[Solver],
+    switches: tuple[Any, ...],
+    names: tuple[str, ...],
+    settings: Hashable,
+    large: bool,
 ) -> Any:
     numbers, steps = placeholder([len(names)], "float64"), placeholder((), "float64")
-    settings = SimpleNamespace(t=steps, **dict(switches))
-    vars(settings).update((name, numbers[i]) for i, name in enumerate(names))
-    rule = kind._rule(settings)
+    arguments = SimpleNamespace(t=steps, **dict(switches))
+    vars(arguments).update((name, numbers[i]) for i, name in enumerate(names))
+    rule = kind._rule(arguments)
     grad, param, *state = (placeholder([None]) for _ in range(2 + rule.states))
     moved = dict(zip([param, *state], rule.advance(param, grad, steps, *state), strict=True))
     return in_place([numbers, steps, grad, param, *state], writes=moved)
@@ -215,7 +220,7 @@ class Solver:
                     hook()
 
     def update(self, update_pre_hook: Any = None, update_post_hook: Any = None) -> None:
-        kind: Any = type(self), self._switches, tuple(self._numbers)
+        kind: Any = type(self), self._switches, tuple(self._numbers), config.compile_key()
         plans = _updater(*kind, False), _updater(*kind, True)
         numbers = np.array(list(self._numbers.values()))
         for key, cell in self._reached(update_pre_hook, update_post_hook):
@@ -226,10 +231,10 @@ class Solver:
         self._numbers["wd"] = self._usual_decay
 
     def _rewrite(self, kind: str, number: float, pre_hook: Any, post_hook: Any) -> None:
-        scalar = np.array(number, "float32")
+        scalar, settings = np.array(number, "float32"), config.compile_key()
         for _, cell in self._reached(pre_hook, post_hook):
             param = _values(cell.data)
-            _rewriter(kind, param.size >= LARGE)(param, _flat(cell.grad), scalar)
+            _rewriter(kind, param.size >= LARGE, settings)(param, _flat(cell.grad), scalar)
 
     def weight_decay(self, decay_rate: float, pre_hook: Any = None, post_hook: Any = None) -> None:
         """Add `decay_rate` times each parameter to its gradient, or use it in the next update."""
@@ -249,8 +254,8 @@ class Solver:
         self._rewrite("scale", scale, pre_hook, post_hook)
 
     def _check(self, kind: str, pre_hook: Any = None, post_hook: Any = None) -> bool:
-        cells = self._reached(pre_hook, post_hook)
-        return any([bool(_checker(kind)(_values(cell.grad))[0]) for _, cell in cells])  # noqa: C419
+        test, cells = _checker(kind, config.compile_key()), self._reached(pre_hook, post_hook)
+        return any([bool(test(_values(cell.grad))[0]) for _, cell in cells])  # noqa: C419
 
     check_inf_grad = functools.partialmethod(_check, "inf")
     check_nan_grad = functools.partialmethod(_check, "nan")

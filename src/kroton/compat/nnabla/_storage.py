@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from kroton.config import config
 from kroton.graph.types import TensorType
 from kroton.inplace import in_place
 
@@ -48,7 +50,7 @@ def _converted(array: np.ndarray, old: Form, new: Form) -> np.ndarray:
 
 
 @functools.cache
-def _adder() -> Any:
+def _adder(settings: Hashable) -> Any:
     total, term = (TensorType("float32", (None,))() for _ in range(2))
     return in_place([total, term], writes={total: total + term})
 
@@ -146,7 +148,7 @@ class Buffer:
         if self.form is None and not self.pending:
             self.store(array, form)
         else:
-            _adder()(self.own(form).reshape(-1), array.reshape(-1))
+            _adder(config.compile_key())(self.own(form).reshape(-1), array.reshape(-1))
 
     def fill(self, value: float) -> None:
         self.writes += 1

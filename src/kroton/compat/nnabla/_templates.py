@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,7 @@ class Graph:
         self.nodes = toposort(outputs)
         self.reads = [form_of(shape_of(x), x.dtype) for x in self.inputs]
         self.writes = [form_of(shape_of(y), y.dtype) for y in outputs]
-        self.plan: Any = None  # For running it alone.
+        self.plans: dict[Hashable, Any] = {}  # For running it alone, by `config.compile_key()`.
 
     def __call__(self, values: Sequence[Variable]) -> list[Variable]:
         copies = dict(zip(self.inputs, values, strict=True))
