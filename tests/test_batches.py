@@ -1,18 +1,22 @@
 """Shuffling, padding, buckets, prefetching, and every kind of source."""
 
-import gc
 import itertools
+import pickle
 import threading
+import time
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse
 
-from kroton import distributed
+from kroton import distributed, io
 from kroton.data import Batches, pad, prefetch
 from kroton.errors import ArgumentError, DataError, ShapeError
+from kroton.train import fit
 
+FIXTURES = Path(__file__).with_name("fixtures")
 NUMBERS = np.arange(23)
 WORDS = [[n + 1] * (n * 7 % 11 + 1) for n in range(50)]
 SOURCES = {
@@ -142,7 +146,132 @@ def test_a_saved_position_gives_the_rest(kind, taken, ahead):
     before = next_ones(first, taken)
     second.set_state(first.get_state())
     assert before + next_ones(second, 12 - taken) == expected
-    assert before + next_ones(first, 12 - taken) == expected
+    assert next_ones(first, 2) == expected[-(-taken // 5) * 5 :][:2]  # The next whole epoch.
+
+
+def shuffled(kind="array", **options):
+    return Batches(SOURCES[kind](), 5, shuffle=True, **options)
+
+
+def epochs(count, kind="array"):
+    batches = shuffled(kind)
+    return [lists(batches) for _ in range(count)]
+
+
+def test_peeking_at_a_batch_loses_no_examples():
+    batches = Batches(np.arange(10), 4)
+    next(iter(batches))
+    assert np.concatenate(list(batches)).tolist() == list(range(10))
+
+
+@pytest.mark.parametrize("ahead", [0, 2])
+@pytest.mark.parametrize("kind", SOURCES)
+def test_each_loop_is_a_whole_epoch_of_its_own(kind, ahead):
+    batches, expected = shuffled(kind, prefetch=ahead), epochs(12, kind)
+    assert lists(itertools.islice(batches, 2)) == expected[0][:2]
+    assert lists(batches) == expected[1]
+    assert [lists(side) for side in zip(*zip(batches, batches), strict=True)] == expected[2:4]  # noqa: B905
+    nested = [(batch.tolist(), lists(batches)) for batch in batches]
+    assert nested == list(zip(expected[4], expected[5:10], strict=True))
+    assert lists(batches) == expected[10]
+
+
+def test_a_restored_position_serves_one_loop():
+    batches, expected = shuffled(), epochs(3)
+    batches.set_state(batches.get_state() | {"position": 2})
+    assert next(iter(batches)).tolist() == expected[0][2]
+    assert lists(batches) == expected[1]
+    batches.epoch, batches.position = 0, 4
+    assert [lists(batches), lists(batches)] == [expected[0][4:], expected[1]]
+
+
+@pytest.mark.parametrize("inner", [list, lambda batches: next(iter(batches))])
+def test_a_position_saved_after_an_inner_loop_is_that_of_the_outer(inner):
+    batches, twin = shuffled(), shuffled()
+    outer = iter(batches)
+    next(outer), next(outer), inner(batches)
+    twin.set_state(batches.get_state())
+    assert lists(twin) == lists(outer) == epochs(1)[0][2:]
+    assert lists(twin) == lists(batches) == epochs(3)[2]
+
+
+def test_an_iterator_that_was_kept_after_a_peek_is_not_the_position():
+    batches = shuffled()
+    kept = iter(batches)
+    next(kept), list(batches)
+    assert (batches.epoch, batches.position) == (2, 0)
+
+
+def test_a_loop_follows_a_position_that_its_body_restores():
+    batches = shuffled()
+    loop, state = iter(batches), batches.get_state()
+    next(loop), next(loop)
+    batches.set_state(state)
+    assert lists(loop) == epochs(1)[0]
+
+
+def test_fit_takes_whole_epochs_whatever_other_loops_do():
+    batches, seen = shuffled(), []
+    next(iter(batches))
+    options = {"every": 1, "validate": lambda: len(list(batches)), "progress": False}
+    fit(lambda x: seen.extend(x.tolist()), batches, epochs=2, **options)
+    assert sorted(seen[:23]) == sorted(seen[23:]) == NUMBERS.tolist()
+
+
+def test_a_pickle_resumes_where_it_was_made():
+    batches = shuffled(prefetch=1)
+    loop = iter(batches)
+    next(loop)
+    twin = pickle.loads(pickle.dumps(batches))
+    assert [lists(twin), lists(twin)] == [lists(loop), lists(batches)]
+
+
+def test_positions_in_the_first_format_resume():
+    """Both files hold `shuffled()` at the third batch of its second epoch."""
+    loaded, expected = shuffled(), epochs(3)
+    io.load(FIXTURES / "batches_v1.safetensors", data=loaded)
+    for batches in loaded, pickle.loads((FIXTURES / "batches_v1.pkl").read_bytes()):
+        assert [lists(batches), lists(batches)] == [expected[1][2:], expected[2]]
+
+
+def test_the_threads_of_two_loops_never_read_the_source_at_once():
+    class File:
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, row):
+            self.place = row
+            time.sleep(0.001)
+            return row, self.place
+
+    batches = Batches(File(), 2, shuffle=True, prefetch=2)
+    for pair in zip(batches, batches, strict=True):
+        assert all((rows == read).all() for rows, read in pair)
+
+
+MASKED = np.ma.masked_equal(np.float32([[1, -9999, 3]]), -9999)
+
+
+@pytest.mark.parametrize("padding", [None, 0])
+@pytest.mark.parametrize(
+    "source",
+    [
+        [(row, 0) for row in MASKED],
+        list(MASKED),
+        list(MASKED[0]),
+        [list(MASKED[0])],
+        [[[MASKED[0]]]],
+        {"x": list(MASKED)},
+        lambda: iter(MASKED),
+    ],
+)
+def test_examples_never_lose_their_masks(source, padding):
+    with pytest.raises(ArgumentError, match="lose the mask"):
+        list(Batches(source, 3, pad=padding))
+
+
+def test_examples_in_which_nothing_is_masked_pass():
+    assert lists(Batches(list(MASKED[:, ::2]), 1)) == [[[1, 3]]]
 
 
 @pytest.mark.parametrize("source, size", [(NUMBERS, 5), (list(NUMBERS), 5), ([NUMBERS] * 5, None)])
@@ -206,10 +335,10 @@ def test_prefetching_runs_just_so_far_ahead_and_ends_when_dropped():
             third.set()
 
     batches = Batches(NUMBERS, 1, transform=note, prefetch=2)
-    next(iter(batches))
+    loop = iter(batches)
+    next(loop)
     assert third.wait(60)
-    del batches
-    gc.collect()
+    del loop
     threads[0].join(60)
     assert not threads[0].is_alive() and len(made) == 3
 
@@ -246,6 +375,7 @@ def test_ranks_share_the_global_batch(source, padding, monkeypatch):
         (lambda: list(Batches([(1, 2), (1,)], 2)), ArgumentError, "fields"),
         (lambda: list(Batches([(1, 2)], 2, pad=(0,))), ArgumentError, "pad has the fields"),
         (lambda: pad([np.uint8([1]), np.uint8([1, 2])], -1), ArgumentError, "cannot hold"),
+        (lambda: pad([[1.0], []], np.ma.masked), ArgumentError, "no mask"),
         (lambda: pad([[1], [[1]]]), ShapeError, "ranks"),
         (lambda: prefetch([], 0), ArgumentError, "at least 1"),
     ],

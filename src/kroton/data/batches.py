@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import islice
@@ -12,15 +14,30 @@ import numpy as np
 from kroton import distributed
 from kroton.data.collation import rows_of
 from kroton.data.prefetching import prefetch
+from kroton.data.progress import Progress
 from kroton.data.sources import Stream, Table, open_source
 from kroton.errors import ArgumentError, DataError
 from kroton.graph.trees import flatten
 from kroton.tensor.arguments import whole_number
 
+Counted = Iterator[tuple[int, Any]]  # Each batch, after the number of examples in all its shares.
+_PLACE = ("epoch", "position", "next_epoch")
+_LIVE = ("_progress", "_unread", "_locks")  # A pickle holds the place instead.
+
 
 def _examples_in(batch: Any) -> int:
     shapes = (getattr(leaf, "shape", ()) for leaf in flatten(batch)[0])
     return next((shape[0] for shape in shapes if shape), 1)
+
+
+def _one_at_a_time(made: Counted, lock: threading.Lock) -> Counted:
+    """The threads of two loops never read the source at once: it may seek in a single file."""
+    while True:
+        with lock:
+            counted = next(made, None)
+        if counted is None:
+            return
+        yield counted
 
 
 @dataclass(frozen=True)
@@ -73,8 +90,8 @@ class _Recipe:
             return self.source.batch(group[rows], None)
         return rows_of(self.source.batch(group, self.pad), rows)  # Padded as one process would.
 
-    def _made(self, epoch: int, start: int) -> Iterator[tuple[int, Any]]:
-        made: Iterator[tuple[int, Any]]
+    def batches(self, epoch: int, start: int) -> Counted:
+        made: Counted
         if self.size is None:
             assert isinstance(self.source, Stream)
             made = ((_examples_in(x), x) for x in islice(self.source.items(), start, None))
@@ -87,14 +104,9 @@ class _Recipe:
                 batch = self.transform(batch, np.random.default_rng(seeds))
             yield count, batch
 
-    def batches(self, epoch: int, start: int) -> Iterator[tuple[int, Any]]:
-        """Each batch from `start` on, after the number of examples that all ranks have of it."""
-        made = self._made(epoch, start)
-        return prefetch(made, self.ahead) if self.ahead else made
-
 
 class Batches:
-    """The batches of `size` examples in `source`. Each `for` loop over it is one epoch.
+    """The batches of `size` examples in `source`. Each loop over it is a whole epoch.
 
     `source` is an array, a tuple or dict of columns (arrays, memory maps, sparse matrices, lists
     of sequences), a list or any other iterable of examples, or a function that returns one. An
@@ -106,11 +118,12 @@ class Batches:
     A source without a length and an index is also shuffled only within `pool` batches.
     `transform(batch, rng)` changes each batch, and a thread makes `prefetch` batches ahead.
 
-    Under MPI, `size` is the global batch, of which each rank gets an equal share unless `shard`
-    is off. A last batch that does not divide goes whole to every rank.
+    In a distributed job, `size` is the global batch, of which each rank gets an equal share unless
+    `shard` is off. A last batch that does not divide goes whole to every rank.
 
-    `epoch` and `position` say where the next batch is: a loop that is left early, or restored from
-    a checkpoint, goes on from there. The last batch of a source with an index ends its epoch.
+    A loop that is left early uses up its epoch. `epoch` and `position` say how far the latest loop
+    came, and only the first loop after they are restored goes on from there. An iterator as the
+    source cannot start again, so all loops share its one epoch.
 
     >>> words = [[7, 8, 9], [1], [4, 5, 6], [2, 3]]
     >>> [batch.tolist() for batch in Batches(words, 2, pad=0, bucket_by=len)]
@@ -165,8 +178,37 @@ class Batches:
         self._ends_on_count = self._count is not None or isinstance(source, Sequence)
         if self._count is None and isinstance(source, Sized):
             self._count = len(source)
-        self.epoch = self.position = 0
-        self._open: dict[tuple[int, int], Iterator[tuple[int, Any]]] = {}
+        self._start_at(Progress())
+
+    def _start_at(self, progress: Progress) -> None:
+        self._progress = progress
+        self._unread: Counted | None = None  # The rest of a source that can be read only once.
+        self._locks: dict[int, threading.Lock] = {}  # By process: a fork may copy one that is held.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name not in _LIVE} | self._place()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: x for name, x in state.items() if name not in _PLACE})
+        self._start_at(_progress_in(state))
+
+    @property
+    def epoch(self) -> int:
+        """The number of the epoch in which a checkpoint would resume, from 0."""
+        return self._progress.cursor.epoch
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self._progress = Progress(whole_number("epoch", epoch, 0))
+
+    @property
+    def position(self) -> int:
+        """How many batches of that epoch have been given."""
+        return self._progress.cursor.position
+
+    @position.setter
+    def position(self, position: int) -> None:
+        self._progress = Progress(self.epoch, whole_number("position", position, 0))
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
@@ -176,19 +218,56 @@ class Batches:
         return full + bool(left_over and not self._recipe.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
-        self._turn_at_the_end()
-        for _, batch in rest_of_epoch(self):
-            was_last = self._turn_at_the_end()
-            yield batch
-            if was_last:
-                return
+        return (batch for _, batch in self._loop(outermost=False))
 
-    def _turn_at_the_end(self) -> bool:
-        """`zip` and `islice` never ask past the last batch, which would leave an empty epoch."""
-        at_the_end = self._ends_on_count and 0 < self.position == len(self)
-        if at_the_end:
-            self.epoch, self.position, self._open = self.epoch + 1, 0, {}
-        return at_the_end
+    def _read(self, epoch: int, start: int) -> Counted:
+        made = self._recipe.batches(epoch, start)
+        if not self._recipe.ahead:
+            return made
+        lock = self._locks.setdefault(os.getpid(), threading.Lock())
+        return prefetch(_one_at_a_time(made, lock), self._recipe.ahead)
+
+    def _loop(self, outermost: bool) -> Counted:
+        source = self._recipe.source
+        if isinstance(source, Stream) and source.is_read_once:
+            return self._shared_loop()
+        return self._own_loop(outermost)
+
+    def _own_loop(self, outermost: bool) -> Counted:
+        # `zip` and `islice` never ask past the last batch, so that one ends the epoch. `fit` does
+        # ask, and counts its epochs by it, also when it resumes just after a last batch.
+        last = len(self) if self._ends_on_count and not outermost else None
+        while True:
+            progress = self._progress
+            if not progress.cursor.claimed and 0 < progress.cursor.position == last:
+                progress.finish(progress.cursor)
+            with progress.loop(outermost) as cursor:
+                for counted in self._read(cursor.epoch, cursor.position):
+                    progress.advance(cursor)
+                    if cursor.position == last:
+                        progress.finish(cursor)
+                        yield counted
+                        return
+                    yield counted
+                    if self._progress is not progress:
+                        break  # The loop's body has restored a position, so it goes on from there.
+                else:
+                    progress.finish(cursor)
+                    return
+
+    def _shared_loop(self) -> Counted:
+        while True:
+            cursor = self._progress.cursor
+            # It is put back only after it has given a batch, so a spent source raises its error.
+            made = self._unread if self._unread and cursor.claimed else None
+            made, self._unread = made or self._read(cursor.epoch, cursor.position), None
+            cursor.claimed = True
+            if (counted := next(made, None)) is None:
+                self._progress.finish(cursor)
+                return
+            self._progress.advance(cursor)
+            self._unread = made
+            yield counted
 
     def _order(self) -> dict[str, Any]:
         """Everything that gives a position its meaning."""
@@ -197,33 +276,33 @@ class Batches:
         facts = {"length": self._count, "bucketed": recipe.bucket_by is not None}
         return facts | {name: getattr(recipe, name) for name in settings}
 
+    def _place(self) -> dict[str, Any]:
+        return dict(zip(_PLACE, self._progress.place(), strict=True))
+
     def get_state(self) -> dict[str, Any]:
         """The position, for a checkpoint. Batches that are only prefetched do not count."""
-        return {"epoch": self.epoch, "position": self.position} | self._order()
+        return self._place() | self._order()
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Go to a position that batches with the same order gave."""
         for name, value in self._order().items():
             if state[name] != value:
                 raise DataError(f"the batches had {name}={state[name]}, and now have {value}")
-        self.epoch, self.position = state["epoch"], state["position"]
+        progress = _progress_in(state)
+        in_place = (self.epoch, self.position) == (state["epoch"], state["position"])
+        progress.cursor.claimed = in_place and self._unread is not None
+        self._progress = progress
 
 
-def rest_of_epoch(batches: Batches) -> Iterator[tuple[int, Any]]:
-    """Advance `batches`, giving each one after its number of examples."""
-    while True:
-        # A pass stays open for the next loop, since an iterator could not be read again.
-        here = batches.epoch, batches.position
-        made = batches._open.get(here) or batches._recipe.batches(*here)
-        batches._open = {}
-        if (counted := next(made, None)) is None:
-            batches.epoch, batches.position = batches.epoch + 1, 0
-            return
-        batches.position += 1
-        batches._open = {(batches.epoch, batches.position): made}
-        yield counted
+def _progress_in(state: Mapping[str, Any]) -> Progress:
+    return Progress(state["epoch"], state["position"], state.get("next_epoch", 0))
 
 
-def first_epoch(batches: Batches) -> Iterator[tuple[int, Any]]:
-    """Like `rest_of_epoch`, but always the same batches, and the position stays where it is."""
-    return batches._recipe.batches(0, 0)
+def rest_of_epoch(batches: Batches) -> Counted:
+    """A loop over `batches` that is their position until it ends, whatever loops run inside it."""
+    return batches._loop(outermost=True)
+
+
+def first_epoch(batches: Batches) -> Counted:
+    """Always the same batches, and the position stays where it is."""
+    return batches._read(0, 0)

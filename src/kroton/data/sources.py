@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.data.collation import collate, fields, padding_of, rebuilt
+from kroton.data.collation import LOST_MASK, collate, fields, padding_of, rebuilt
 from kroton.errors import ArgumentError, ShapeError
 from kroton.sparse.types import is_scipy_sparse
 
@@ -27,7 +27,7 @@ def _columns(source: Any, lengths: set[int]) -> Any:
             f"a column of examples must be an array or a list, not a {type(source).__name__}"
         )
     if isinstance(source, np.ma.MaskedArray):
-        raise ArgumentError("a batch would lose the mask of a masked array; use its .filled()")
+        raise ArgumentError(LOST_MASK)
     lengths.add(len(source))
     if isinstance(source, list) and {type(x) for x in source} == {int, float}:
         return np.array(source, "float32")  # Or a batch without a float would be of integers.
@@ -82,6 +82,10 @@ class Stream:
             raise ArgumentError(f"cannot take batches from a {type(source).__name__}")
         self._source, self._spent = source, False
 
+    @property
+    def is_read_once(self) -> bool:
+        return isinstance(self._source, Iterator)
+
     def items(self) -> Iterator[Any]:
         source = self._source
         if self._spent:
@@ -89,7 +93,7 @@ class Stream:
                 "an iterator can be read only once. For several passes, give a list, "
                 "or a function that returns a new iterator"
             )
-        self._spent = isinstance(source, Iterator)
+        self._spent = self.is_read_once
         return iter(source if isinstance(source, Iterable) or _is_indexed(source) else source())
 
     def example(self, item: Any) -> Any:
