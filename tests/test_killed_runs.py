@@ -23,6 +23,7 @@ STEPS = (KILLS + 2) * STRETCH
 
 
 def train(folder, fate):
+    distributed.init()
     run, taken = build(seed=distributed.rank()), 0
     ballast = kt.shared(np.arange(100_000.0))  # So that much of the time goes into saving.
     x, y = kt.matrix("x"), kt.vector("y")

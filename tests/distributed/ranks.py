@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -88,6 +89,10 @@ def collectives():
     if rank == 0:
         child = "from kroton import distributed; assert distributed.size() == 1"
         subprocess.run([sys.executable, "-c", child], check=True)
+        warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
+        if not (fork := os.fork()):
+            os._exit(distributed.size())
+        assert os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]) == 1
     try:
         sys.exit(3)
     except SystemExit as error:
@@ -95,6 +100,7 @@ def collectives():
 
 
 def everything():
+    distributed.init()
     collectives()
     training()
 
@@ -108,13 +114,19 @@ FAILURES = {
 
 
 def fails(how, when):
-    """Rank 1 fails before it has joined, or while rank 0 is busy for longer than a test waits."""
-    if when == "joined":
-        distributed.barrier()
-    if os.environ["PMI_RANK"] == "1":
+    """Rank 1 fails as it joins, or while rank 0 is busy for longer than a test waits."""
+    if when == "joining" and os.environ["PMI_RANK"] == "1":
+        sys.modules["mpi4py"] = None
+    if distributed.rank() == 1:
         FAILURES[how]()
-    distributed.rank()
     time.sleep(600)
+
+
+def trials():
+    """Each process has a target of its own."""
+    target, w = 10.0 * int(os.environ["PMI_RANK"]) + 1, kt.shared(0.0)
+    kt.function([], updates=optim.SGD(0.5).updates((w - target) ** 2, [w]))()
+    print("right" if w.get_value() == target else "mixed")
 
 
 def ends_early():

@@ -13,34 +13,16 @@ import threading
 import time
 from typing import Any, NoReturn
 
-_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
-_RANKS = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
-JOINED = "KROTON_RANK_PID"  # A rank's children inherit the launcher's variables, and are no ranks.
+from kroton.distributed.launch import launched_rank
+
 _RELAY_SECONDS = 0.2  # An abort makes the launcher drop the output that it has not passed on yet.
-
-
-def _first(names: tuple[str, ...]) -> str | None:
-    return next((os.environ[name] for name in names if name in os.environ), None)
-
-
-def launched_size() -> int | None:
-    """How many ranks the launcher says that it started."""
-    size = _first(_SIZES)
-    return int(size) if size and size.isdecimal() else None
-
-
-def is_launched() -> bool:
-    """Whether this process is one of several that an MPI launcher started."""
-    own = str(os.getpid())
-    wanted = os.environ.get("KROTON_DISTRIBUTED", "").lower() not in ("0", "false", "off")
-    several = _first(_RANKS) is not None and launched_size() != 1
-    return wanted and several and os.environ.get(JOINED, own) == own
 
 
 def end_job(status: int) -> None:
     """Stop every rank. It returns only if the launcher will do so when this process exits."""
     with contextlib.suppress(OSError, ValueError):
-        print(f"kroton: rank {_first(_RANKS)} failed, so the job ends", file=sys.stderr, flush=True)
+        print(f"kroton: rank {launched_rank()} failed, so the job ends", file=sys.stderr)
+        sys.stderr.flush()
         sys.stdout.flush()
     time.sleep(_RELAY_SECONDS)
     mpi = sys.modules.get("mpi4py.MPI")
@@ -57,7 +39,7 @@ class _Exit(SystemExit):
     def code(self) -> Any:  # type: ignore[override]
         """The interpreter asks, from no frame, when nothing has caught the exception."""
         (status,) = self.args
-        if sys._getframe().f_back is None and is_launched():
+        if sys._getframe().f_back is None and launched_rank() is not None:
             if not isinstance(status, int):
                 print(status, file=sys.stderr)
                 status = 1

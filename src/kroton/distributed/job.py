@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
-import functools
 import os
 import sys
 from collections import Counter
@@ -16,7 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from kroton.config import config
-from kroton.distributed.failure import JOINED, is_launched, launched_size, watch_for_failure
+from kroton.distributed.failure import watch_for_failure
+from kroton.distributed.launch import JOINED, chosen_by_variable, launched_rank, launched_size
 from kroton.distributed.team import MpiTeam, Team
 from kroton.errors import ArgumentError, ConfigError, ShapeError
 from kroton.extras import import_extra
@@ -33,6 +33,7 @@ class _Place(NamedTuple):
 
 
 _SINGLE = _Place(Team(), 0)
+_joined: dict[int, _Place] = {}  # By process, since a rank's forks are no ranks.
 _alone_depth = 0  # Not a context variable: a loader's threads must see it too.
 
 
@@ -61,26 +62,55 @@ def _wait_until_every_rank_has_joined() -> tuple[Any, Any]:
         faulthandler.cancel_dump_traceback_later()
 
 
-@functools.cache
-def _joined() -> _Place:
-    if not is_launched():
-        return _SINGLE
+def _join() -> None:
+    watch_for_failure()
     mpi, comm = _wait_until_every_rank_has_joined()
     team, process = MpiTeam(mpi, comm), os.getpid()
     if launched_size() not in (None, team.size):
         raise ConfigError(
             f"the launcher started {launched_size()} ranks, but MPI sees {team.size}; "
-            "use the mpiexec of the MPI library that mpi4py loads"
+            "use the mpiexec of the MPI library that mpi4py loads, or srun with its --mpi option"
         )
     os.environ[JOINED] = str(process)
     atexit.register(lambda: team.leave() if os.getpid() == process else None)  # Not in a fork.
     neighbours = comm.Split_type(mpi.COMM_TYPE_SHARED)
     _share_cores(neighbours)
-    return _Place(team, neighbours.Get_rank())
+    _joined[process] = _Place(team, neighbours.Get_rank())
+
+
+def init() -> None:
+    """Make the processes that a launcher started one job, and wait until all have joined it.
+
+    Call it first in the program. From then on a rank that fails ends the job. It does nothing
+    without a launcher, or with `KROTON_DISTRIBUTED=off`.
+
+    >>> kt.distributed.init()
+    >>> kt.distributed.size()
+    1
+    """
+    if not _joined and launched_rank() is not None and chosen_by_variable() is not False:
+        _join()
+
+
+def _follow_the_variable() -> None:
+    if chosen_by_variable() is None:
+        raise ConfigError(
+            f"a launcher started this process as rank {launched_rank()} of "
+            f"{launched_size() or 'several'}, and kroton cannot tell whether they work together.\n"
+            "  For one job that shares its batches and averages its gradients, call "
+            "kroton.distributed.init() first, or set KROTON_DISTRIBUTED=on.\n"
+            "  For independent runs, each with files of its own, set KROTON_DISTRIBUTED=off."
+        )
+    init()
 
 
 def _place() -> _Place:
-    return _SINGLE if _alone_depth else _joined()
+    """Whatever depends on the other ranks asks here, so nothing acts on a guess."""
+    if _alone_depth:
+        return _SINGLE
+    if not _joined and launched_rank() is not None:
+        _follow_the_variable()
+    return _joined.get(os.getpid(), _SINGLE)
 
 
 def world() -> Team:
@@ -97,7 +127,7 @@ def rank() -> int:
 
 
 def size() -> int:
-    """How many ranks the job has: 1, unless it was started by `mpiexec` or the like."""
+    """How many ranks the job has: 1 without a launcher, and in an independent run."""
     return world().size
 
 
@@ -167,7 +197,3 @@ def synchronize(variables: Iterable[SharedVariable]) -> None:
         received = broadcast(value)
         if rank():
             x.set_value(received)
-
-
-if is_launched():
-    watch_for_failure()

@@ -49,6 +49,7 @@ class Communicator:
     name = "MultiProcessDataParallelCommunicator"
 
     def __init__(self, ctx: Any = None) -> None:
+        distributed.init()
         self.rank, self.size = distributed.rank(), distributed.size()
         self.local_rank = distributed.local_rank()
         self._ranks = {"world": list(range(self.size))}
