@@ -175,8 +175,7 @@ def test_float32_leaves_no_float64():
     want, model = y.eval({x: array}), exported([x], y, float32=True)
     assert_same(model(array.astype("float32")), [want.astype("float32")], 1e-4)
     assert "double" not in onnx.printer.to_text(onnx.shape_inference.infer_shapes(model.model))
-    with pytest.warns(UserWarning, match="no float64 convolution.*float32=True"):
-        assert_same(exported([x], y)(array), [want], 1e-5)
+    assert_same(exported([x], y)(array), [want], 1e-11)
 
 
 def test_sizes_that_are_inputs():
@@ -338,3 +337,83 @@ def test_bad_arguments(tmp_path):
         with pytest.raises(error, match=message):
             export_onnx(*arguments)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"stride": 3, "padding": 1}, {"stride": 2, "dilation": 2, "padding": 3, "groups": 2}],
+    ids=str,
+)
+def test_a_float64_convolution_keeps_its_digits_in_every_role(rank, options):
+    def build(x, w):
+        y = kt.conv(x, w, **options)
+        return [y, *kt.grad(kt.sum(kt.sin(y)), [x, w])]
+
+    w = randn(6, 4 // options.get("groups", 1), *(3, 2, 1)[:rank])
+    calls = [randn(2, 4, *(8, 5, 3)[:rank]), w], [randn(1, 4, *(4, 7, 2)[:rank]), w]
+    check(build, *calls, tolerance=1e-11)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_max_pooling_passes_on_a_nan_wherever_it_lies(dtype):
+    images = np.where(np.eye(16), np.nan, randn(16, 16)).astype(dtype).reshape(16, 1, 4, 4)
+    both_infinities = np.where(np.isnan(images), np.inf, -np.inf).astype(dtype)
+    check(lambda x: kt.max_pool(x, (3, 3), 2, 1), [images], [both_infinities])
+
+
+def test_a_long_float32_sum_does_not_drift():
+    check(lambda x: [x.sum(0), x.mean(0)], [np.full((10**6, 2), 0.1, "float32")], tolerance=1e-6)
+
+
+def test_a_small_probability_keeps_its_digits_and_a_gate_its_speed():
+    x, logits = kt.vector(), np.float32([-80, -30, -17, 0, 30])
+    (found,) = exported([x], kt.sigmoid(x))(logits)
+    np.testing.assert_allclose(found, 1 / (1 + np.exp(-logits.astype(float))), 1e-6)
+    assert exported([x], kt.silu(x)).operators == ["Sigmoid", "Mul", "Identity"]
+
+
+MISFITS = {
+    "stretched": (lambda x, y: x + y, (1, 3)),
+    "declared": (lambda x, y: x.sum() + kt.specify_shape(y, (3, 3)), (2, 3)),
+    "empty maximum": (lambda x, y: x + y.max(0), (0, 3)),
+    "too few for topk": (lambda x, y: x.sum() + kt.topk(y, 3)[0], (3, 2)),
+    "small image": (lambda x, y: x.sum() + kt.max_pool(y[None, None], (3, 3)), (2, 2)),
+    "longer sequence": (lambda x, y: kt.scan(lambda c, r: (c + r[1], c), x[0], (x, y))[0], (4, 3)),
+    "in a loop": (lambda x, y: kt.scan(lambda c, r: (c + r, c), x[0], y)[0], (3, 1)),
+    "growing state": (lambda x, y: kt.scan(lambda c, r: (r, r), x[0], y)[0], (3, 4)),
+    "in a branch": (lambda x, y: kt.ifelse(x.sum() > 0, x + y, x), (1, 3)),
+}
+
+
+@pytest.mark.parametrize("name", MISFITS)
+def test_sizes_that_kroton_refuses_fail_in_the_runtime_too(name):
+    build, shape = MISFITS[name]
+    model = check(build, [np.ones((3, 3)), randn(3, 3)])
+    with pytest.raises(Exception, match="the_sizes_do_not_fit"):
+        model(np.ones((3, 3)), np.ones(shape))
+
+
+def test_sizes_are_not_checked_on_a_side_that_is_not_taken():
+    check(MISFITS["in a branch"][0], [-np.ones((3, 3)), np.ones((1, 3))])
+
+
+def test_a_huge_unsigned_index_does_not_count_from_the_end():
+    model = check(lambda x, i: x[i], [randn(3), np.uint64([2])])
+    with pytest.raises(Exception, match="out of data bounds"):
+        model(randn(3), np.uint64([2**64 - 1]))
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (kt.linalg.inv, "singular"),
+        (lambda a: kt.linalg.solve(a, a), "singular"),
+        (lambda a: kt.linalg.solve_triangular(a, a, lower=True), "singular"),
+        (kt.linalg.cholesky, "not_positive_definite"),
+    ],
+)
+def test_a_matrix_that_cannot_be_factored_is_an_error(build, cause):
+    model = check(build, [np.eye(2)[None] + 1])
+    with pytest.raises(Exception, match=cause):
+        model(np.array([np.eye(2), [[1, 0], [0, 0]]]))

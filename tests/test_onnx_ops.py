@@ -1,7 +1,6 @@
 """The op tables and random programs, through ONNX Runtime."""
 
 import itertools
-import warnings
 
 import numpy as np
 import pytest
@@ -19,7 +18,6 @@ from kroton.graph.traversal import ancestors
 from kroton.graph.types import DISCRETE, FLOATS
 from kroton.ops.composite import LogSoftmax, Softmax
 from kroton.ops.elemwise import SCALARS, Elemwise
-from kroton.ops.window import Window
 from random_graphs import Program, extremes
 from support import randn
 
@@ -222,10 +220,9 @@ def compare(seed):
         return 0
     inputs, outputs = [item.x for item in program.inputs], [*outputs, *updates.values()]
     stored = {x: x.get_value() for x in updates}
-    windows = [x for x in ancestors(outputs) if isinstance(x.producer, Window)]
     softened = (x for x in ancestors(outputs) if isinstance(x.producer, Softmax | LogSoftmax))
     logits = [x.operands[0] for x in softened]
-    model, compared, tolerance = None, 0, 1e-5
+    model, compared = None, 0
     for _ in range(2):
         arguments = program.arguments()
         given = dict(zip(inputs, map(np.array, arguments), strict=True)) | stored
@@ -234,18 +231,16 @@ def compare(seed):
             return [np.asarray(value) for value in evaluate(outputs, given)]
 
         try:
-            plain, pooled, scores = reference(), reference(windows), reference(logits)
+            plain, scores = reference(), reference(logits)
         except (BoundsError, ShapeError):
             continue
-        if any(np.isnan(x).any() for x in pooled) or any(np.isposinf(x).any() for x in scores):
-            continue  # The two differences that docs/onnx.md lists.
-        with warnings.catch_warnings(record=True, action="always") as narrowed:
-            model = model or exported(inputs, outputs)
-        tolerance = 1e-3 if narrowed else tolerance
+        if any(np.isposinf(x).any() for x in scores):
+            continue  # The difference that docs/onnx.md lists.
+        model = model or exported(inputs, outputs)
         found = model(*arguments)
         assert [x.dtype for x in found] == [x.dtype for x in plain]
         pairs = zip(found, plain, strict=True)
-        judged = [want if is_close(got, want, tolerance) else got for got, want in pairs]
+        judged = [want if is_close(got, want, 1e-5) else got for got, want in pairs]
         assert_right(judged, plain, reference)
         compared += 1
     return compared

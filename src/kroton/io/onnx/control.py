@@ -38,7 +38,7 @@ def loop(
         pairs = zip([*nexts, states[-1] + 1], inits, strict=True)
         following = [g.copy(y, x.ndim) for y, x in pairs]
         rows = [g.copy(y, y.ndim) for y in ys]
-        goes_on = g.copy(going if stop is None else ~stop, 0)
+        goes_on = g.output(going if stop is None else ~stop, 0)
     body.inputs = [x.wire for x in (number, going, *states)]
     body.outputs = [x.wire for x in (goes_on, *following, *rows)]
 
@@ -66,7 +66,7 @@ def branch(g: Builder, condition: Value, side: Callable[[bool], Sequence[Value]]
     graphs, sides = {}, []
     for taken, attribute in ((True, "then_branch"), (False, "else_branch")):
         with g.subgraph() as graphs[attribute]:
-            sides.append([g.copy(y, y.ndim) for y in side(taken)])
+            sides.append([g.output(y, y.ndim) for y in side(taken)])
         graphs[attribute].outputs = [y.wire for y in sides[-1]]
     results = [g.value(a.dtype, [condition, a, b]) for a, b in zip(*sides, strict=True)]
     g.graph.nodes.append(Node("If", [condition.wire], [y.wire for y in results], graphs))

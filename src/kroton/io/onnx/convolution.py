@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from kroton.graph import sizes as sz
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
+from kroton.io.onnx.control import Step, branch, loop
 from kroton.io.onnx.graph import Builder, Source, Value
 from kroton.io.onnx.rules import Sizes, rule, signed
 from kroton.io.onnx.structure import margins_of, scattered
@@ -29,12 +31,65 @@ def _matmul(g: Builder, op: MatMul, sizes: Sizes, a: Value, b: Value) -> Value:
     return signed(a).apply("MatMul", signed(b))
 
 
-def _correlated(images: Value, filters: Value, shape: Geometry, **attributes: Any) -> Value:
+def _tap_by_tap(
+    padded: Value, filters: Value, sizes: Sizes, strides: Sizes, dilations: Sizes, groups: int
+) -> Value:
+    """A `Conv` without padding, as a loop of products. ONNX Runtime has only a float32 one."""
+    g, (batch, units, *counts), (_, each, *kernel) = padded.builder, sizes, filters.sizes
+    taps, positions = sz.product(kernel), sz.product(counts)
+    weights = filters.reshape([groups, units // groups, each, taps])
+    grouped = (batch, groups, units // groups, positions)
+
+    def step(number: Value, total: Value) -> Step:
+        under, rest = padded, number
+        for i in reversed(range(len(kernel))):
+            tap, rest = rest.apply("Mod", g.size(kernel[i])), rest / g.size(kernel[i])
+            places = g.count(counts[i]) * strides[i] + tap * dilations[i]
+            under = under.apply("Gather", places, axis=2 + i)
+        under = under.reshape([batch, groups, each, positions])
+        return Step([total + weights.apply("Gather", number, axis=3).apply("MatMul", under)])
+
+    zeros = replace(g.size(0).cast(padded.dtype).expand(grouped), sizes=grouped)
+    return loop(g, taps, [zeros], step)[0][0].reshape(sizes)
+
+
+def _correlated(
+    images: Value,
+    filters: Value,
+    shape: Geometry,
+    sizes: Sizes,
+    strides: Sizes,
+    dilations: Sizes,
+    groups: int,
+) -> Value:
+    """At least the leading part of the result that has these `sizes`."""
     amounts = (*shape.before, *shape.after)
-    if _are_fixed(amounts):
+    attributes = {"strides": strides, "dilations": dilations, "group": groups}
+    if images.dtype == "float32" and _are_fixed(amounts):
         return images.apply("Conv", filters, pads=amounts, **attributes)
     padded = images.pad([*_LEADING, *zip(shape.before, shape.after, strict=True)])
-    return padded.apply("Conv", filters, **attributes)
+    if images.dtype == "float32":
+        return padded.apply("Conv", filters, **attributes)
+    return _tap_by_tap(padded, filters, sizes, strides, dilations, groups)
+
+
+def _spread(op: Conv, result: Value, filters: Value, shape: Geometry) -> Value:
+    """A `ConvTranspose` that ends in a stride's worth of zeros, made by flipping the filters."""
+    (batch, units, *counts), each = result.sizes, filters.sizes[1]
+    spans, rank = op.spans(shape.kernel), len(counts)
+    apart = result.along("Unsqueeze", range(3, 3 + 2 * rank, 2))
+    apart = apart.pad([*_LEADING, *(pair for n in op.strides for pair in ((0, 0), (0, n - 1)))])
+    lengths = list(map(operator.mul, counts, op.strides))
+    padded = apart.reshape([batch, units, *lengths])
+    padded = padded.pad([*_LEADING, *((span - 1, span - 1) for span in spans)])
+
+    flipped = filters.cut({2 + i: (-1, -(2**63), -1) for i in range(rank)})
+    flipped = flipped.reshape([op.groups, units // op.groups, each, *shape.kernel])
+    turned = (op.groups * each, units // op.groups, *shape.kernel)
+    flipped = flipped.transpose([0, 2, 1, *range(3, rank + 3)]).reshape(turned)
+    sizes = (batch, turned[0], *(n + span - 1 for n, span in zip(lengths, spans, strict=True)))
+    options = (1,) * rank, op.dilations, op.groups
+    return _tap_by_tap(padded, replace(flipped, sizes=turned), sizes, *options)
 
 
 def _transposed(op: Conv, result: Value, filters: Value, shape: Geometry) -> Value:
@@ -43,13 +98,16 @@ def _transposed(op: Conv, result: Value, filters: Value, shape: Geometry) -> Val
     reach = [(count - 1) * stride + span for count, stride, span in axes]
     beyond = [r - b - n for r, b, n in zip(reach, shape.before, shape.image, strict=True)]
     attributes = {"strides": op.strides, "dilations": op.dilations, "group": op.groups}
-    if _are_fixed([*shape.before, *beyond]):
+    if result.dtype != "float32":
+        full = _spread(op, result, filters, shape)
+    elif _are_fixed([*shape.before, *beyond]):
         pads, extra = (*shape.before, *(max(n, 0) for n in beyond)), [max(-n, 0) for n in beyond]
         return result.apply(
             "ConvTranspose", filters, pads=pads, output_padding=(*extra,), **attributes
         )
-    full = result.apply("ConvTranspose", filters, **attributes)
-    full = full.pad([*_LEADING, *((0, stride - 1) for stride in op.strides)])
+    else:
+        full = result.apply("ConvTranspose", filters, **attributes)
+        full = full.pad([*_LEADING, *((0, stride - 1) for stride in op.strides)])
     starts = enumerate(zip(shape.before, shape.image, strict=True), 2)
     return full.cut({axis: (start, start + length, 1) for axis, (start, length) in starts})
 
@@ -58,7 +116,7 @@ def _transposed(op: Conv, result: Value, filters: Value, shape: Geometry) -> Val
 def _conv(g: Builder, op: Conv, sizes: Sizes, a: Value, b: Value, *given: Size) -> Value:
     shape, groups = op.geometry(Needs(), a.sizes, b.sizes, given), op.groups
     if op.role == "result":
-        return _correlated(a, b, shape, strides=op.strides, dilations=op.dilations, group=groups)
+        return _correlated(a, b, shape, sizes, op.strides, op.dilations, groups)
     if op.role == "images":
         return _transposed(op, a, b, shape)
     # For the filters, the batch and a group's channels change places, as do stride and dilation.
@@ -66,9 +124,9 @@ def _conv(g: Builder, op: Conv, sizes: Sizes, a: Value, b: Value, *given: Size) 
     split = a.reshape([shape.batch, groups, each, *shape.image])
     images = split.transpose([2, 1, 0, *range(3, a.ndim + 1)])
     images = images.reshape([each, groups * shape.batch, *shape.image])
-    taps = _correlated(
-        images, b.transpose(swap), shape, strides=op.dilations, dilations=op.strides, group=groups
-    )
+    filters = replace(b.transpose(swap), sizes=tuple(b.sizes[axis] for axis in swap))
+    swapped = tuple(sizes[axis] for axis in swap)
+    taps = _correlated(images, filters, shape, swapped, op.dilations, op.strides, groups)
     return taps.transpose(swap).cut({i: (0, size, 1) for i, size in enumerate(shape.kernel, 2)})
 
 
@@ -116,11 +174,32 @@ def pooled(g: Builder, windows: Value, axes: Sequence[int], kind: str) -> Value 
         if x.source.op.fill == 0:  # ONNX Runtime would make of these zeros padding that never wins.
             return None
         x, pads = _without_padding(x.source, spans) or (x, pads)
-    pool = x.apply(kind, kernel_shape=spans, strides=tuple(given[rank:]), pads=pads)
+    attributes = {"kernel_shape": spans, "strides": tuple(given[rank:]), "pads": pads}
+    pool = x.apply(kind, **attributes)
+    if kind == "MaxPool":
+        pool = _mended(pool, x, attributes)
     if op.allow_empty:  # ONNX Runtime would keep a window that does not fit.
         counts = enumerate(windows.sizes[2 : 2 + rank], 2)
         pool = pool.cut({a: (0, n, 1) for a, n in counts if not (isinstance(n, int) and n)})
     return pool if kind == "MaxPool" else pool * math.prod(spans)
+
+
+def _mended(pool: Value, x: Value, attributes: dict[str, Any]) -> Value:
+    """`MaxPool` may skip a NaN, and gives a finite maximum for a window of -inf.
+
+    Finding such windows is slow, so it is done only if the sum of `x` is not finite.
+    """
+
+    def side(suspect: bool) -> list[Value]:
+        nans, numbers = (
+            flags.cast("float32").apply("MaxPool", **attributes) > 0
+            for flags in (x.apply("IsNaN"), x > -math.inf)
+        )
+        exact = nans.where(math.nan, numbers.where(pool, -math.inf))
+        return [replace(exact if suspect else pool, sizes=x.sizes)]
+
+    total = x.apply("ReduceSum", keepdims=0)
+    return branch(x.builder, total.apply("IsNaN") | total.apply("IsInf"), side)[0]
 
 
 def _without_padding(padded: Source, spans: Sequence[int]) -> tuple[Value, Any] | None:

@@ -16,7 +16,7 @@ from kroton.io.onnx.graph import Builder, Value, floor_quotient, larger, smaller
 from kroton.io.onnx.rules import Sizes, rule, signed, widened
 from kroton.ops.composite import Relu
 from kroton.ops.elemwise import Elemwise
-from kroton.ops.functions import erfc, multiply
+from kroton.ops.functions import erfc, multiply, sigmoid
 from kroton.ops.promotion import Cast
 
 Table = dict[str, Callable[..., Any]]
@@ -115,14 +115,14 @@ _INTEGERS: Table = {
     "right_shift": _right_shift,
 }
 _SPECIAL = (
-    "exp expm1 log log1p softplus copysign hypot tan arcsin arccos arctan arctan2 sinh cosh "
-    "arcsinh arccosh arctanh erf erfc erfcx gamma gammaln digamma"
+    "exp expm1 log log1p sigmoid softplus copysign hypot tan arcsin arccos arctan arctan2 "
+    "sinh cosh arcsinh arccosh arctanh erf erfc erfcx gamma gammaln digamma"
 )
 _FLOATS: Table = {
     **_NUMBERS,
     **_operators(divide="Div", reciprocal="Reciprocal", power="Pow", sqrt="Sqrt"),
     **_operators(floor="Floor", ceil="Ceil", rint="Round", isnan="IsNaN", isinf="IsInf"),
-    **_operators(sin="Sin", cos="Cos", tanh="Tanh", sigmoid="Sigmoid"),
+    **_operators(sin="Sin", cos="Cos", tanh="Tanh"),
     **{name: getattr(special, name) for name in _SPECIAL.split()},
     "floor_divide": _floor_divide,
     "remainder": _remainder,
@@ -155,6 +155,13 @@ def _gelu(half: Value, tail: Value) -> Value | None:
     return (half * ((x / math.sqrt(2)).apply("Erf") + 1)) if x.sizes == tail.sizes else None
 
 
+def _as_gate(x: Value, other: Value) -> Value:
+    """A sigmoid that scales an activation needs only the absolute accuracy of the fast kernel."""
+    if x.dtype == "float32" and x.source and x.source.op == sigmoid and other.data is None:
+        return x.source.arguments[0].cast(x.dtype).apply("Sigmoid")
+    return x
+
+
 def _where(sizes: Sizes, condition: Value, then: Value, otherwise: Value) -> Value:
     """A switch that is fixed, as one for dropout may be, needs nothing of its other side."""
     if condition.uniform is None:
@@ -172,8 +179,9 @@ def _elementwise(g: Builder, op: Elemwise, sizes: Sizes, *operands: Value) -> Va
     if operands[0].dtype == "bool" and name in _BOOLEANS:
         return _BOOLEANS[name](*operands)
     operands = tuple(map(widened, operands))
-    if name == "multiply" and (gelu := _gelu(*operands)):
-        return gelu
+    if name == "multiply":
+        a, b = operands
+        return _gelu(a, b) or _as_gate(a, b) * _as_gate(b, a)
     if name == "power" and not operands[0].is_float:
         return _integer_power(operands[0], operands[1], sizes)
     function = (_FLOATS if operands[0].is_float else _INTEGERS).get(name)

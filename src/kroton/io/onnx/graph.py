@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,13 +15,14 @@ import numpy as np
 
 from kroton.errors import KrotonError, LimitError
 from kroton.graph import sizes as sz
-from kroton.graph.sizes import Atom, Size
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import UNKNOWN, Atom, Size
+from kroton.graph.traversal import postorder
 
 # Protobuf reads messages nested 100 deep, and a subgraph takes three levels.
 _DEEPEST = 28
 _PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
 _POSITIONS = {"Shape", "ArgMax", "ArgMin", "NonZero"}
-_SINGLE_ONLY = {"Conv", "ConvTranspose"}  # ONNX Runtime has no float64 kernels for them.
 
 
 @dataclass(eq=False)
@@ -33,7 +35,6 @@ class Wire:
     literal: np.ndarray | None = None
     ndim: int | None = None  # Known for the inputs and outputs of graphs.
     error: KrotonError | None = None  # Raised if it has to be written.
-    narrowed: bool = False  # It is computed in float32, where the graph has float64.
 
 
 @dataclass(eq=False)
@@ -49,6 +50,7 @@ class Graph:
     inputs: list[Wire] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Wire] = field(default_factory=list)
+    checks: dict[Value, None] = field(default_factory=dict)  # What must hold of its sizes.
 
 
 class Source(NamedTuple):
@@ -122,6 +124,15 @@ class Value:
         if dtype not in ("float32", "float64", "int64"):
             return self.where(*(x.cast("int64") for x in sides)).cast(dtype)
         return g.node("Where", [self, *sides], [dtype])[0]
+
+    def only_if(self, condition: Value, reason: str) -> Value:
+        """ONNX has no assertion, so a false `condition` makes an index that is out of range.
+
+        The runtime's error names the node that failed, which is therefore named for the `reason`.
+        """
+        zero = self.builder.vector([0]).apply("Gather", (~condition).cast("int64"))
+        zero.wire.name = re.sub(r"\W+", "_", reason)
+        return self.along("Unsqueeze", [0]).apply("Gather", zero)
 
     def reshape(self, sizes: Sequence[Size]) -> Value:
         return self.apply("Reshape", self.builder.vector(sizes), allowzero=1)
@@ -241,10 +252,6 @@ class Builder:
         """An operator with one output."""
         inputs = self.alike(operands)
         dtype = inputs[0].dtype
-        if kind in _SINGLE_ONLY and dtype == "float64":
-            result = self.op(kind, *(x.cast("float32") for x in inputs), **attributes)
-            result.wire.narrowed = True
-            return result.cast(dtype)
         dtype = "bool" if kind in _PREDICATES else "int64" if kind in _POSITIONS else dtype
         return self.node(kind, inputs, [dtype], **attributes)[0]
 
@@ -253,6 +260,24 @@ class Builder:
         y = self.value(x.dtype, [x], ndim=ndim)
         self.graph.nodes.append(Node("Identity", [x.wire], [y.wire], {}))
         return y
+
+    def require(self, need: Needs) -> None:
+        """Have the open graph check these sizes. A runtime would stretch or clip many of them."""
+        for left, right, exact, *_ in need.requirements:
+            if UNKNOWN not in (left, right) and self.can_compute(left) and self.can_compute(right):
+                a, b = self.size(left), self.size(right)
+                self.graph.checks[a.equals(b) if exact else a <= b] = None
+
+    def output(self, x: Value, ndim: int | None = None) -> Value:
+        """`x` as an output of the open graph, which is given only if that graph's checks pass."""
+        checks = [check for check in self.graph.checks if not self._needs_failure(check)]
+        if checks:
+            x = x.only_if(functools.reduce(operator.and_, checks), "the sizes do not fit")
+        return self.copy(x, ndim)
+
+    def _needs_failure(self, x: Value) -> bool:
+        needed = postorder([x.wire], lambda wire: wire.needs) if self.failures else ()
+        return any(wire.error for wire in needed)
 
     @contextmanager
     def subgraph(self) -> Iterator[Graph]:

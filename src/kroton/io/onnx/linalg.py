@@ -52,11 +52,20 @@ def _eliminated(g: Builder, matrix: Value, guarded: bool = False) -> tuple[Value
     return last, pivots
 
 
+def _all(x: Value) -> Value:
+    return (~x).cast("float32").apply("ReduceSum", keepdims=0).equals(0)
+
+
+def _if_regular(x: Value, pivots: Value) -> Value:
+    return x.only_if(_all(~pivots.equals(0)), "the matrix is singular")
+
+
 def _solved(g: Builder, sizes: Sizes, a: Value, b: Value) -> Value:
     n = sizes[-2]
     both = g.op("Concat", a.expand([*sizes[:-1], n]), b.expand(sizes), axis=-1)
     width = n + sizes[-1]
-    return _eliminated(g, replace(both, sizes=(*sizes[:-1], width)))[0].cut({-1: (n, width, 1)})
+    last, pivots = _eliminated(g, replace(both, sizes=(*sizes[:-1], width)))
+    return _if_regular(last.cut({-1: (n, width, 1)}), pivots)
 
 
 @rule(Solve, SolveTriangular)
@@ -70,6 +79,8 @@ def _solve(g: Builder, op: Solve | SolveTriangular, sizes: Sizes, a: Value, b: V
         rows, columns = _grid(g, a)
         a = (rows >= columns if op.lower else rows <= columns).where(a, 0)
         a = rows.equals(columns).where(1, a) if op.unit else a
+        # Row exchanges could hide a zero on the diagonal behind rounding.
+        b = _if_regular(b, rows.equals(columns).where(a, 1))
     return _solved(g, sizes, a, b)
 
 
@@ -107,4 +118,8 @@ def _cholesky(g: Builder, op: Cholesky, sizes: Sizes, a: Value) -> Value | None:
         flat = replace(column.along("Squeeze", [-1]), sizes=sizes[:-1])
         return Step([rest - column * flat.along("Unsqueeze", [-2])], [flat])
 
-    return loop(g, sizes[-1], [a], step)[1][0].transpose([*range(1, a.ndim), 0])
+    factor = loop(g, sizes[-1], [a], step)[1][0].transpose([*range(1, a.ndim), 0])
+    failed = factor.apply("IsNaN") | factor.apply("IsInf")
+    if op.lenient:
+        return (failed.cast("float32").along("ReduceSum", [-2, -1]) > 0).where(np.nan, factor)
+    return factor.only_if(_all(~failed), "the matrix is not positive definite")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import numpy as np
 from kroton.errors import LimitError, printable
 from kroton.graph.sizes import Size
 from kroton.graph.traversal import postorder
-from kroton.graph.variable import warn_user
 from kroton.io.onnx.graph import Builder, Graph, Node, Value, Wire
 
 IR_VERSION, OPSET = 8, 18
@@ -65,7 +65,9 @@ class _Writer:
 def make_model(
     onnx: Any, g: Builder, inputs: Sequence[tuple[str, Value]], outputs: Sequence[tuple[str, Value]]
 ) -> Any:
-    """The `ModelProto` for named inputs and outputs. An output's wire is one of its own."""
+    """The `ModelProto` for named inputs and outputs."""
+    if g.graph.checks:
+        outputs = [(name, replace(g.output(y), sizes=y.sizes)) for name, y in outputs]
     live = postorder([y.wire for _, y in outputs], lambda wire: wire.needs)
     writer = _Writer(onnx, live)
     for wire in g.failures:
@@ -74,11 +76,6 @@ def make_model(
     weights = {wire: wire.literal for wire in live if wire.literal is not None}
     if (total := sum(array.nbytes for array in weights.values())) > _LARGEST_FILE:
         raise LimitError(f"an ONNX file holds less than 2 GiB, and the weights take {total} bytes")
-    if any(wire.narrowed for wire in live):
-        warn_user(
-            "ONNX Runtime has no float64 convolution, so the file convolves in float32; "
-            "pass float32=True to use float32 throughout"
-        )
 
     writer.name([(x.wire, name) for name, x in (*inputs, *outputs)])
     writer.name([(wire, wire.name) for wire in weights if wire.name])

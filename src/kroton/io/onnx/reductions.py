@@ -17,6 +17,8 @@ from kroton.ops.composite import LogSoftmax, Peak, Softmax
 from kroton.ops.reduce import ArgExtremum, CumProd, CumSum, Extremum, Logical, Product, Recurrence
 from kroton.ops.search import ArgSort, Nonzero, SearchSorted, SliceRanks
 
+_LONGEST_SINGLE_SUM = 2**13  # ONNX Runtime adds in the operand's dtype, at worst one by one.
+
 
 def _lines(x: Value, axes: Sequence[int]) -> Value:
     """`x`, with `axes` moved to the end and taken as one."""
@@ -54,7 +56,10 @@ def _sweep(
 @rule(Sum, linear=True)
 def _sum(g: Builder, op: Sum, sizes: Sizes, x: Value) -> Value:
     if x.is_float:
-        return pooled(g, x, op.axes, "AveragePool") or _reduced(x, "ReduceSum", op.axes)
+        terms = sz.product(x.sizes[axis] for axis in op.axes)
+        short = isinstance(terms, int) and terms <= _LONGEST_SINGLE_SUM
+        pool = pooled(g, x, op.axes, "AveragePool")
+        return pool or _reduced(x if short else x.cast(g.stored("float64")), "ReduceSum", op.axes)
     # ONNX Runtime reduces integers as floats, but its running totals are exact.
     lines = _lines(x, op.axes)
     padded = signed(lines).pad([*[(0, 0)] * len(sizes), (1, 0)])

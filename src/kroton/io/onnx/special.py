@@ -58,6 +58,11 @@ def _arcsinh(x: Value) -> Value:
     return copysign(log1p(abs(x) + abs(x) / (inverse + sqrt(1 + inverse * inverse))), x)
 
 
+def sigmoid(x: Value) -> Value:
+    """ONNX Runtime's own is out by up to 1e-7, which is all of a small probability."""
+    return (1 + exp(-x)).apply("Reciprocal")
+
+
 softplus = _in_float32("Softplus", lambda x: larger(x, 0) + log1p(exp(-abs(x))))
 tan = _in_float32("Tan", lambda x: x.apply("Sin") / x.apply("Cos"))
 arctan = _in_float32("Atan", _refined_arctan)

@@ -116,9 +116,15 @@ def _update_slice(
     return scattered(x.reshape([total]), places, update, op.accumulate).reshape(sizes)
 
 
+def _as_int64(index: Value) -> Value:
+    """A huge unsigned index stays out of range, and does not wrap round to count from the end."""
+    narrow = index.cast("int64")
+    return (narrow < 0).where(_LAST, narrow) if index.dtype == "uint64" else narrow
+
+
 def _position(g: Builder, index: Value, size: Size) -> Value:
     """Counted from 0, by a look-up that fails if the index is out of range."""
-    return g.count(size).apply("Gather", index.cast("int64"))
+    return g.count(size).apply("Gather", _as_int64(index))
 
 
 @rule(WrapIndex)
@@ -138,7 +144,7 @@ def _rows(g: Builder, x: Value, indices: Sequence[Value]) -> Value:
 def _gather(g: Builder, op: Gather, sizes: Sizes, x: Value, *indices: Value) -> Value:
     count = len(indices)
     if count == 1:
-        return x.apply("Gather", indices[0].cast("int64"))
+        return x.apply("Gather", _as_int64(indices[0]))
     table = x.reshape([sz.product(x.sizes[:count]), *x.sizes[count:]])
     return table.apply("Gather", _rows(g, x, indices))
 
@@ -159,8 +165,4 @@ def _scatter(
 
 @rule(Require, widens=False)
 def _require(g: Builder, op: Require, sizes: Sizes, x: Value, condition: Value) -> Value:
-    """ONNX has no assertion, so a false condition makes an index that is out of range."""
-    if condition.uniform:
-        return x
-    index = (~condition).cast("int64")
-    return x.along("Unsqueeze", [0]).apply("Gather", g.vector([0]).apply("Gather", index))
+    return x if condition.uniform else x.only_if(condition, op.message)

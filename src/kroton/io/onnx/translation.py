@@ -178,6 +178,8 @@ class Translation:
             error = failure(broken.error, op.verb, shapes, problem, node.origin)
             return self.described(self._failed(y, error, operands), y)
 
+        self.g.require(need)
+
         size = _size_value(op, y, operands)
         if isinstance(size, int) and abs(size) < 2**63:
             return self._literal(np.array(size), y)
@@ -258,6 +260,9 @@ class Translation:
         count, carries = self._size(n), len(inits)
         wanted = stabilize([*body.nexts, *op.ys, *([] if body.stop is None else [body.stop])])
         rows: list[Value] = []
+        need = Needs()
+        need.at_most(0, count, "the number of steps is {1}")
+        g.require(need)
 
         def step(number: Value, *states: Value) -> Step:
             position = g.size(count - 1) - number if op.reverse else number
@@ -269,6 +274,11 @@ class Translation:
                 picked = replace(x.apply("Gather", position), imag=imag)
                 known[row] = self.described(picked, row, x.sizes[1:])
             results = [self._real(node, y) for y in Translation(g, known).values(wanted)]
+            steady = Needs()
+            for init, following in zip(inits, results, strict=False):
+                for sizes in zip(init.sizes, following.sizes, strict=True):
+                    steady.equal(*sizes, "a state changes its size from {} to {}")
+            g.require(steady)
             rows.extend(results[carries : carries + len(op.ys)])
             return Step(results[:carries], rows, None if body.stop is None else results[-1])
 
