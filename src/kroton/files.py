@@ -1,25 +1,206 @@
-"""Writing a file whole or not at all."""
+"""Writing a user's file whole or not at all, and keeping what it was: a link, private, a pipe."""
 
 from __future__ import annotations
 
+import errno
+import fcntl
+import itertools
 import os
+import re
 import secrets
+import shutil
+import stat
+import tempfile
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from kroton.errors import DataError
+
+FilePath: TypeAlias = "str | os.PathLike[str]"
+
+_HOST = f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
+_DRAFT = re.compile(r"\.kroton-(?P<host>[0-9a-f]{8})-[0-9a-f]{16}(\.[^.]*)?")
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/[^/]+)/fd/\d+")
+_REMOTE_DRAFT_SECONDS = 3600
+_READER_SECONDS = 5
+_LARGE_FOLDER = 1000
+_large_folders: set[Path] = set()  # Listed only once, or filling one would take quadratic time.
+
+
+def is_stream(path: FilePath) -> bool:
+    """Whether it is a pipe, a device or an open descriptor, which can only be written through."""
+    special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    return special or bool(_DESCRIPTOR.fullmatch(os.fsdecode(os.path.abspath(path))))
+
+
+def open_stream(path: FilePath) -> BinaryIO:
+    """Open a pipe or a device. A plain `open` would wait for ever for a pipe's reader."""
+    deadline = time.monotonic() + _READER_SECONDS
+    while True:
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            if not Path(path).is_fifo() or time.monotonic() > deadline:
+                raise DataError(
+                    f"cannot write {path}: it is not a file, and nothing reads from it; "
+                    "start its reader first, or give another path"
+                ) from None
+            time.sleep(0.01)
+        else:
+            os.set_blocking(descriptor, True)
+            return open(descriptor, "wb")
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.lstat())
+    except FileNotFoundError:
+        return False
+
+
+def _clear_if_abandoned(draft: Path, is_local: bool) -> None:
+    """A writer holds its draft's lock, which the kernel frees when the process dies."""
+    status = draft.lstat()
+    # Some cluster file systems do not show one machine's locks to another.
+    may_be_dead = is_local or time.time() - status.st_mtime > _REMOTE_DRAFT_SECONDS
+    if may_be_dead and stat.S_ISREG(status.st_mode):
+        with open(os.open(draft, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            draft.unlink()
+
+
+def _clear_abandoned_drafts(folder: Path) -> None:
+    names = []
+    with suppress(OSError):
+        names = [] if folder in _large_folders else os.listdir(folder)
+    if len(names) > _LARGE_FOLDER:
+        _large_folders.add(folder)
+    for match in filter(None, map(_DRAFT.fullmatch, names)):
+        with suppress(OSError):
+            _clear_if_abandoned(folder / match[0], match["host"] == _HOST)
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Gives a path to write to, which takes the place of `path` if the block succeeds."""
+def _new_draft(folder: Path, suffix: str, mode: int) -> Iterator[tuple[Path, int]]:
+    """An empty, locked file and its descriptor. Some writers choose their format by `suffix`."""
+    _clear_abandoned_drafts(folder)
+    while True:
+        draft = folder / f".kroton-{_HOST}-{secrets.token_hex(8)}{suffix}"
+        descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            with suppress(OSError):  # Where there are no locks, no draft is cleared either.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if _is_at(descriptor, draft):  # Another process may have cleared it before the lock.
+                yield draft, descriptor
+                return
+        finally:
+            os.close(descriptor)
+            draft.unlink(missing_ok=True)
+
+
+def _copy_permissions(source: Path, draft: Path) -> None:
+    """As far as this user and the file system allow, and never to more people than before."""
+    wanted = source.stat()
+    for owner in wanted.st_uid, -1:
+        with suppress(OSError):
+            os.chown(draft, owner, wanted.st_gid)
+            break
+    with suppress(OSError):
+        if hasattr(os, "removexattr"):  # The folder may have passed on a list that the file lacks.
+            os.removexattr(draft, "system.posix_acl_access")
+    with suppress(OSError):
+        shutil.copystat(source, draft)  # The mode, and any access control list.
+    with suppress(OSError):
+        os.utime(draft)
+        if draft.stat().st_gid != wanted.st_gid:
+            as_for_others = (wanted.st_mode & stat.S_IRWXO) << 3
+            draft.chmod(stat.S_IMODE(wanted.st_mode) & (~stat.S_IRWXG | as_for_others))
+
+
+def _flush_folder(folder: Path) -> None:
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def require_writable(path: FilePath) -> None:
+    """Raise what `open` would. A rename alone would replace a file that is write-protected."""
     final = Path(path).resolve()
-    draft = final.with_name(f".{secrets.token_hex(8)}{final.suffix}")
     if not final.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no directory {final.parent}")
-    try:
+    if final.is_dir():
+        raise IsADirectoryError(f"cannot write {path}: it is a directory")
+    if final.exists() and not os.access(final, os.W_OK):
+        raise PermissionError(f"cannot write {path}: it is write-protected")
+
+
+@contextmanager
+def replacing(path: FilePath, *, like: FilePath | None = None) -> Iterator[Path]:
+    """Gives an empty file to write to, which takes the place of `path` if the block succeeds.
+
+    It gets the permissions of the file that it replaces, or of `like`. A symbolic link stays, and
+    its target is replaced. A pipe or a device is sent the contents.
+    """
+    suffix = Path(path).suffix
+    if is_stream(path):
+        with _new_draft(Path(tempfile.gettempdir()), suffix, 0o600) as (draft, _):
+            yield draft
+            with draft.open("rb") as written, open_stream(path) as stream:
+                shutil.copyfileobj(written, stream)
+        return
+    require_writable(path)
+    final = Path(path).resolve()
+    template = Path(like or final)
+    with _new_draft(final.parent, suffix, 0o600 if template.exists() else 0o666) as (draft, file):
         yield draft
-        with open(draft, "rb") as written:
-            os.fsync(written.fileno())
+        with suppress(FileNotFoundError):
+            _copy_permissions(template, draft)
+        os.fsync(file)
         os.replace(draft, final)
-    finally:
-        draft.unlink(missing_ok=True)
+    _flush_folder(final.parent)
+
+
+def keep_copy(path: FilePath) -> None:
+    """Copy a file such as `log.csv`, if it holds anything, to the first free `log.1.csv`."""
+    path = Path(path)
+    if path.is_file() and not is_stream(path) and path.stat().st_size:
+        names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
+        with replacing(next(itertools.filterfalse(os.path.lexists, names)), like=path) as draft:
+            shutil.copyfile(path, draft)
+
+
+@contextmanager
+def sole_writer(path: FilePath) -> Iterator[None]:
+    """Refuse to enter while another process is in such a block for the same path."""
+    final = Path(path).resolve()
+    lock = final.with_name(f".kroton-{zlib.crc32(os.fsencode(final.name)):08x}.lock")
+    while True:
+        try:
+            descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        except OSError:  # In a folder that is read-only, the first write raises the error.
+            break
+        with open(descriptor, "wb") as file:
+            try:
+                # Unlike flock's, this lock does not live on in the forked workers of a killed run.
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno in (errno.EACCES, errno.EAGAIN):
+                    raise DataError(
+                        f"another process is writing {path}; give each run a path of its own"
+                    ) from None
+            if _is_at(descriptor, lock):  # Its last holder may just have removed it.
+                try:
+                    yield
+                finally:
+                    lock.unlink(missing_ok=True)
+                return
+    yield
