@@ -1,5 +1,6 @@
 """The `kroton` commands that run other programs, and the shims that they install."""
 
+import ast
 import signal
 import sysconfig
 import venv
@@ -7,6 +8,7 @@ import venv
 import pytest
 
 from kroton.cli import main
+from kroton.compat.launcher.eras import is_current
 from launching import Folder
 
 # Each passes only with the shims. The key names the library that it needs.
@@ -14,7 +16,7 @@ SHIMS = {
     "collections": """
         from collections import Iterable, Mapping, MutableSequence, Sized, ValuesView
         import inspect, time, fractions
-        assert isinstance([], Iterable) and time.clock() > 0 and fractions.gcd(4, 6) == 2
+        assert isinstance([], Iterable) and time.clock() > 0 and fractions.gcd(4, -6) == -2
         assert inspect.getargspec(lambda a, b=1, **k: 0) == (["a", "b"], None, "k", (1,))
     """,
     "numpy": """
@@ -176,13 +178,119 @@ def test_children_inherit_it_and_the_users_startup_file_still_runs(folder):
     assert (result.stdout, result.stderr) == ("[2] True\n1.0.5\n", "")
 
 
-def test_tests_are_rewritten_only_under_the_launcher(folder):
-    test = "import numpy as np\ndef test_it(): assert np.eye(2)[[0, slice(1)]] == 1"
-    folder.write({"test_old.py": test})
-    command = "-m", "pytest", "-q", "test_old.py"
-    quick = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    assert "1 passed" in folder.kroton("run", *command, **quick).stdout
-    assert "1 failed" in folder.python(*command, **quick).stdout
+def pytest_summary(run, *arguments):
+    """Python writes and reads bytecode, as it does by default."""
+    variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONDONTWRITEBYTECODE": ""}
+    return run(*arguments, "-m", "pytest", "-q", **variables).stdout
+
+
+def test_cached_tests_of_plain_and_launched_runs_never_mix(folder):
+    pytest.importorskip("fissix")
+    folder.write(
+        {
+            "conftest.py": "import pytest\n@pytest.fixture\ndef half(): return 1 / 2",
+            "helper.py": "half = 1 / 2",
+            "test_old.py": """
+                import numpy as np, helper
+                def test_index(): assert np.eye(2)[[0, slice(1)]] == 1
+                def test_division(half): assert 1 / 2 == half == helper.half == 0
+            """,
+        }
+    )
+    for _ in range(2):
+        assert "1 failed, 1 passed" in pytest_summary(folder.kroton, "run")
+        assert "2 failed" in pytest_summary(folder.python)
+        assert "\n2 passed" in pytest_summary(folder.kroton, "run", "--py2")
+    assert list(folder.path.glob("__pycache__/test_old*pytest*.pyc"))
+
+
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+def test_failing_assertions_show_their_values(folder, mode):
+    folder.write(
+        {
+            "pytest.ini": f"[pytest]\naddopts = --import-mode={mode}",
+            "test_old.py": "import numpy as np\ndef test_it(): assert len(np.ones(6 / 2)) == 2 + 2",
+            "test_new.py": "def test_it() -> None: assert len([int(0.5)]) == 2",
+        }
+    )
+    report = pytest_summary(folder.kroton, "run")
+    assert "assert 3 == 4" in report
+    assert "where 1 = len([0])" in report
+
+
+CURRENT = """
+from __future__ import annotations
+import dataclasses
+from itertools import product
+from numpy import *
+import numpy as np, typing
+
+@dataclasses.dataclass
+class Options:
+    shared: typing.ClassVar[float] = 1.0
+    rates: list[float]
+
+class Table(np.ndarray):
+    def __getitem__(self, place):
+        return np.interp(place, range(len(self)), np.asarray(self))
+
+match np.ptp:
+    case np.ptp:
+        print(Options([]), Options.__annotations__, list(product("a", "b")))
+rng, grown = np.random.RandomState(0), np.zeros(1)
+grown.resize(2)
+print(rng.permutation([0.5, 1.5]), rng.gamma(shape=2.5, size=2), np.split(np.ones(15), 15 / 6))
+print(np.arange(2.0).view(Table)[1 / 2], np.ma.array([1, 2, 9], mask=[0, 0, 1]).ptp(), grown)
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--py2"]])
+def test_current_code_that_works_keeps_its_results(folder, flags):
+    if flags:
+        pytest.importorskip("fissix")
+    folder.write({"main.py": CURRENT})
+    plain, ours = folder.python("main.py"), folder.kroton("run", *flags, "main.py")
+    assert (ours.stdout, ours.returncode) == (plain.stdout, 0), ours.stderr
+
+
+@pytest.mark.parametrize(
+    "source, current",
+    [
+        *[(text, True) for text in ("f''", "x: int", "1_000", "rb''", "x = ...", "f(*a, b)")],
+        *[(text, True) for text in ("{*a}", "f(**a, **b)", "print(1, end='')", "\xe9 = 1")],
+        ("def f():\n yield\n return 1", True),
+        ("try: pass\nexcept* E: pass", True),
+        *[(text, False) for text in ("x[..., 0]", "f(a, *b, c=1, **d)", "x = 1; a_b = br'_'")],
+        ("def f():\n def g(): yield\n return 1", False),
+        ("from __future__ import print_function\nprint(*a, end='')", False),
+    ],
+)
+def test_syntax_that_python2_lacks_marks_current_code(source, current):
+    assert is_current(ast.parse(source), source) == current
+
+
+def test_h5py_changes_only_for_old_code(folder):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(folder.path / "d.h5", "w") as file:
+        file.attrs.create("split", "train", dtype=h5py.string_dtype("ascii"))
+        file.attrs["none"] = []
+    reader = """
+        import h5py
+        def read():
+            with h5py.File("d.h5") as file:
+                values = file.attrs["split"], file.attrs.get("split"), dict(file.attrs)["split"]
+                return file.mode, set(values), file.attrs["none"].dtype.kind
+    """
+    main = """
+        import h5py, new, old
+        with h5py.File("d.h5") as file:
+            print(f"{file.mode} {file.attrs['split'] == 'train'}")
+        print(new.read(), old.read())
+    """
+    folder.write({"old.py": reader, "new.py": reader.replace("():", "() -> 0:"), "main.py": main})
+    current = "r True\n('r', {'train'}, 'f')"
+    assert folder.python("main.py").stdout.startswith(current)
+    assert folder.kroton("run", "main.py").stdout == current + " ('r+', {b'train'}, 'S')\n"
 
 
 def test_the_convnet_drop_in_replaces_nothing_else_of_a_checkout(folder):

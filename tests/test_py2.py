@@ -151,6 +151,13 @@ PROGRAMS = {
         words, weights = pkl.load(open("old.pkl"))
         assert [words[w] for w in gzip.open("text.gz", "r").readline().split()] == [7]
         assert weights.tolist() == [195, 169, 255]
+        reader = pkl.Unpickler(open("twice.pkl"))
+        assert reader.load()[1].tolist() == reader.load()[1].tolist() == [195, 169, 255]
+        try:
+            reader.load()
+            assert False
+        except EOFError:
+            pass
     """,
 }
 
@@ -172,6 +179,7 @@ def outcomes(tmp_path_factory):
     folder = Folder(tmp_path_factory.mktemp("programs"))
     folder.write({f"p_{name}.py": text for name, text in PROGRAMS.items()})
     (folder.path / "old.pkl").write_bytes(OLD_PICKLE)
+    (folder.path / "twice.pkl").write_bytes(2 * OLD_PICKLE)
     (folder.path / "text.gz").write_bytes(gzip.compress("\xe9\n".encode()))
     folder.write(
         {

@@ -49,19 +49,25 @@ class _Scope:
         return names
 
 
-def restore_array_habits(tree: ast.Module) -> bool:
-    """Rewrite `tree` in place, and say whether anything changed."""
+def restore_array_habits(tree: ast.Module, old: bool) -> bool:
+    """Rewrite `tree` in place, and say whether anything changed.
+
+    Unless the code is `old`, only what would otherwise be an error gets another meaning.
+    """
+    stars: list[tuple[list[ast.stmt], ast.stmt]] = []  # A block, and an `import *` in it.
     scopes: dict[ast.AST, _Scope] = defaultdict(_Scope)
     sites: list[
         tuple[ast.expr, str, str]
     ] = []  # A node, its field, and the helper to wrap that in.
     for node, owner in _with_owners(tree):
         scopes[owner].note(node, owner)
+        if owner is tree:
+            stars += _stars_of_numpy(node)
         match node:
             case ast.Call(func=function) if key_of(function).lstrip(".") in REPAIRED:
                 sites.append((node, "func", "lenient"))
             case ast.Attribute(attr=name, ctx=ast.Load()) if name in ARRAY_METHODS:
-                sites.append((node, "value", "old_array"))
+                sites.append((node, "value", "with_method"))
             case ast.BinOp(ast.Call(ast.Name("range")), ast.Add(), ast.List()):
                 sites.append((node, "left", "listed"))
             case ast.BinOp(ast.List(), ast.Add(), ast.Call(ast.Name("range"))):
@@ -84,9 +90,27 @@ def restore_array_habits(tree: ast.Module) -> bool:
         sites += [(subscript, "value", "old_array") for subscript in doubtful]
     for site, field, helper in sites:
         operand = getattr(site, field)
-        setattr(site, field, call(f"__{helper}__", operand, at=operand))
-    add_imports(tree, "kroton.compat.launcher.arrays", {h: f"__{h}__" for _, _, h in sites})
-    return bool(sites)
+        method = [ast.Constant(site.attr)] if isinstance(site, ast.Attribute) else []
+        extras = [ast.copy_location(extra, operand) for extra in method]
+        setattr(site, field, call(f"__{helper}__", operand, *extras, at=operand))
+    for block, star in stars:
+        adding = call("__add_starred__", call("globals", at=star), ast.Constant(old), at=star)
+        statement = ast.copy_location(ast.Expr(adding), star)
+        block.insert(block.index(star) + 1, ast.fix_missing_locations(statement))
+    helpers = [helper for _, _, helper in sites] + ["add_starred"] * bool(stars)
+    add_imports(tree, "kroton.compat.launcher.arrays", {h: f"__{h}__" for h in helpers})
+    return bool(helpers)
+
+
+def _stars_of_numpy(node: ast.AST) -> Iterator[tuple[list[ast.stmt], ast.stmt]]:
+    for field in ("body", "orelse", "finalbody"):
+        if isinstance(block := getattr(node, field, None), list):
+            for statement in block:
+                match statement:
+                    case ast.ImportFrom(
+                        "numpy" | "pylab" | "matplotlib.pylab", [ast.alias("*")], 0
+                    ):
+                        yield block, statement
 
 
 def _with_none(test: ast.expr) -> Iterator[ast.Compare]:
@@ -102,15 +126,19 @@ def _with_none(test: ast.expr) -> Iterator[ast.Compare]:
 
 
 def _with_owners(tree: ast.Module) -> Iterator[tuple[ast.AST, ast.AST]]:
-    """Each node but names and constants, with its outermost function or else the module."""
+    """Each node but names and constants, with its outermost function or else the module.
+
+    Annotations, which may be kept as text, and patterns, which cannot hold calls, are left out.
+    """
     pending: list[tuple[ast.AST, ast.AST]] = [(tree, tree)]
     while pending:
         node, owner = pending.pop()
-        if node._fields and type(node) not in (ast.Name, ast.Constant):
+        if node._fields and not isinstance(node, ast.Name | ast.Constant | ast.pattern):
             yield node, owner
             if owner is tree and type(node) is ast.FunctionDef:
                 owner = node
-            pending += [(child, owner) for child in ast.iter_child_nodes(node)]
+            hint = getattr(node, "annotation", None) or getattr(node, "returns", None)
+            pending += [(child, owner) for child in ast.iter_child_nodes(node) if child is not hint]
 
 
 def key_of(node: ast.AST) -> str:

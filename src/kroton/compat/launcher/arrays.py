@@ -1,6 +1,7 @@
 """What NumPy used to accept, for the old code that `array_syntax` has rewritten.
 
-NumPy itself is not changed, so current libraries in the same process still get its errors.
+NumPy itself is not changed, so current libraries in the same process still get its errors. Current
+code is rewritten too, so a call or a subscript that works today must keep its result.
 """
 
 from __future__ import annotations
@@ -10,10 +11,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from kroton.compat.launcher.shims import resolve
+
 _EVERY = range(64)
+_STARRED = ("Inf", "NaN", "alltrue", "cumproduct", "float_", "mat", "product", "sometrue")
 _SIZE_KEYWORDS = {"M", "N", "newshape", "num", "repeats", "reps", "shape", "size"}
 _SIZE_POSITIONS: dict[str, Iterable[int]] = {
-    **dict.fromkeys(("empty", "full", "identity", "ones", "zeros", "permutation"), (0,)),
+    **dict.fromkeys(("empty", "full", "identity", "ones", "zeros"), (0,)),
     **dict.fromkeys(("random", "random_sample", "standard_normal"), (0,)),
     **dict.fromkeys(("choice", "exponential", "poisson", "repeat", "reshape", "resize"), (1,)),
     **dict.fromkeys(("array_split", "pad", "roll", "split", "tile"), (1,)),
@@ -55,14 +59,29 @@ class _OldArray:
             return tuple(part if type(part) is list else _whole(part) for part in index)
         return _whole(index)
 
+    # A subclass may give such an index a meaning of its own, so it is tried as it stands first.
     def __getitem__(self, index: Any) -> Any:
+        try:
+            return self.array[index]
+        except (IndexError, TypeError):
+            pass
         return self.array[self._index(index)]
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        try:
+            self.array[index] = value
+            return
+        except (IndexError, TypeError):
+            pass
         self.array[self._index(index)] = value
 
     def __delitem__(self, index: Any) -> None:
         del self.array[index]
+
+
+class _OldMethods:
+    def __init__(self, array: Any) -> None:
+        self.array = array
 
     def itemset(self, *args: Any) -> None:
         *index, value = args
@@ -79,22 +98,54 @@ class _OldArray:
         return self.array.tobytes(order)
 
 
-ARRAY_METHODS = frozenset(name for name in vars(_OldArray) if name[0] != "_") - {"array"}
+ARRAY_METHODS = frozenset(name for name in vars(_OldMethods) if name[0] != "_")
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
 def old_array(value: Any) -> Any:
-    """`value`, with its old methods and its old rules for indices if it is an array."""
-    array_type = getattr(sys.modules.get("numpy"), "ndarray", ())
-    return _OldArray(value) if isinstance(value, array_type) else value
+    """`value`, with its old rules for indices if it is an array."""
+    return _OldArray(value) if _is_array(value) else value
+
+
+def with_method(value: Any, name: str) -> Any:
+    """`value`, or a stand-in if it is an array that has lost this method."""
+    return _OldMethods(value) if _is_array(value) and not hasattr(value, name) else value
+
+
+def add_starred(names: dict[str, Any], old: bool) -> None:
+    """Finish `from numpy import *`. Current code keeps what it has bound, such as a `product`."""
+    for name in _STARRED:
+        if old or name not in names:
+            names[name] = getattr(sys.modules["numpy"], name)
 
 
 def _sized(positions: Iterable[int], function: Any, /, *args: Any, **keywords: Any) -> Any:
     np = sys.modules["numpy"]
+    if isinstance(getattr(function, "__self__", None), _generator_type()):
+        # A draw that fails may have moved the generator on, so it cannot be tried first.
+        sizes = {"size"}
+    else:
+        try:
+            return function(*args, **keywords)
+        except TypeError:
+            sizes = _SIZE_KEYWORDS
     args = tuple(_whole(a) if i in positions else a for i, a in enumerate(args))
-    keywords = {k: _whole(v) if k in _SIZE_KEYWORDS else v for k, v in keywords.items()}
+    keywords = {k: _whole(v) if k in sizes else v for k, v in keywords.items()}
     if function is np.reshape and "newshape" in keywords:
         args += (keywords.pop("newshape"),)
     return function(*args, **keywords)
+
+
+def _generator_type() -> Any:
+    return getattr(sys.modules.get("numpy.random"), "RandomState", ())
+
+
+def _permuted(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A number is a length, but a sequence holds the values to shuffle."""
+    return function(*(a if type(a) in (list, tuple) else _whole(a) for a in args), **keywords)
 
 
 def _converted(function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -128,14 +179,16 @@ def _saved(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 
 def _loaded(function: Any, /, *args: Any, **keywords: Any) -> Any:
-    defaults = {"allow_pickle": True, "encoding": "latin1"} if len(args) < 3 else {}
-    return function(*args, **defaults | keywords)
+    return resolve(f"{__package__}.array_files:load")(function, *args, **keywords)
 
 
 def _number(kind: type, /, *args: Any, **keywords: Any) -> Any:
     """An array of one element converted, whatever its rank."""
-    if len(args) == 1 and isinstance(args[0], sys.modules["numpy"].ndarray) and args[0].size == 1:
-        args = (args[0].flat[0],)
+    if len(args) == 1 and _is_array(args[0]) and args[0].size == 1:
+        try:
+            return kind(*args, **keywords)
+        except TypeError:
+            args = (args[0].flat[0],)
     return kind(*args, **keywords)
 
 
@@ -145,6 +198,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("column_stack", "dstack", "hstack", "stack", "vstack"), _joined),
     **dict.fromkeys(("save", "savez", "savez_compressed"), _saved),
     "load": _loaded,
+    "permutation": _permuted,
 }
 REPAIRED = frozenset([*_FUNCTIONS, "complex", "float", "int"])
 
@@ -160,16 +214,14 @@ def lenient(function: Any) -> Any:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ndarray) and name in _METHOD_SIZE_POSITIONS:
         return partial(_sized, _METHOD_SIZE_POSITIONS[name], function)
-    generator = getattr(sys.modules.get("numpy.random"), "RandomState", ())
-    if function is vars(np).get(name) or isinstance(owner, generator):
+    if function is vars(np).get(name) or isinstance(owner, _generator_type()):
         return partial(_FUNCTIONS[name], function)
     return function
 
 
 def as_a_whole(value: Any) -> Any:
     """What to compare with None. An array was simply unequal to it, not element by element."""
-    array_type = getattr(sys.modules.get("numpy"), "ndarray", ())
-    return object() if isinstance(value, array_type) and value.size != 1 else value
+    return object() if _is_array(value) and value.size != 1 else value
 
 
 def listed(value: Any) -> Any:

@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import sys
 from collections import namedtuple
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -17,11 +17,20 @@ def getargspec(func: Any) -> ArgSpec:
     return ArgSpec(*inspect.getfullargspec(func)[:4])
 
 
+def gcd(a: Any, b: Any) -> Any:
+    """Unlike `math.gcd`, it has the sign of `b` and takes floats."""
+    while b:
+        a, b = b, a % b
+    return a
+
+
 def load_source(
     name: str, pathname: str, file: Any = None, *, kind: Any = SourceFileLoader
 ) -> ModuleType:
     loader = kind(name, pathname)
-    module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, loader))
-    module.__file__ = pathname
+    spec = importlib.util.spec_from_file_location(name, pathname, loader=loader)
+    assert spec is not None
+    module = sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
+    vars(module).update(__file__=pathname, __loader__=loader, __spec__=spec)
     loader.exec_module(module)
     return module

@@ -46,7 +46,6 @@ _NUMPY = {
     "PZERO": 0.0,
     "typeDict": "numpy:sctypeDict",
 }
-_STARRED = ("Inf", "NaN", "alltrue", "cumproduct", "float_", "mat", "product", "sometrue")
 _BUILTINS = {"complex": complex, "float": float, "int": int, "object": object, "str": str}
 _IMAGES = same(f"{_PACKAGE}.old_images", "bytescale fromimage imread imresize imrotate imsave")
 _IMAGES["toimage"] = f"{_PACKAGE}.old_images:toimage"
@@ -58,7 +57,7 @@ NAMES: dict[str, dict[str, Any]] = {
     "cgi": same("html", "escape"),
     "collections": same("collections.abc", " ".join(collections.abc.__all__)),
     "configparser": same("configparser", "SafeConfigParser=ConfigParser"),
-    "fractions": same("math", "gcd"),
+    "fractions": same(f"{_PACKAGE}.old_library", "gcd"),
     "inspect": same(f"{_PACKAGE}.old_library", "ArgSpec getargspec"),
     "time": {"clock": time.perf_counter if os.name == "nt" else time.process_time},
     "numpy": _NUMPY | _BUILTINS | {"unicode": str, "math": "math:", "warnings": "warnings:"},
@@ -117,49 +116,15 @@ def _repair_numpy(np: Any) -> None:
     parse = np.fromstring
 
     @functools.wraps(parse)
-    def fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
+    def fromstring(
+        string: Any, dtype: Any = float, count: int = -1, sep: str = "", **options: Any
+    ) -> Any:
         if sep:
-            return parse(string, dtype, count, sep=sep)
+            return parse(string, dtype, count, sep=sep, **options)
         data = string.encode(errors="surrogateescape") if isinstance(string, str) else string
-        return np.frombuffer(data, dtype, count).copy()
+        return np.frombuffer(data, dtype, count, **options).copy()
 
     np.fromstring = fromstring
-    np.__all__ += [name for name in _STARRED if name not in np.__all__]
-
-
-def _repair_yaml(yaml: Any) -> None:
-    def with_default(load: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.wraps(load)(lambda stream, Loader=yaml.Loader: load(stream, Loader))
-
-    yaml.load, yaml.load_all = with_default(yaml.load), with_default(yaml.load_all)
-
-
-def _repair_h5py(h5py: Any) -> None:
-    read, open_file = h5py.AttributeManager.__getitem__, h5py.File.__init__
-
-    def read_ascii_as_bytes(attributes: Any, name: str) -> Any:
-        value = read(attributes, name)
-        if getattr(value, "shape", None) == (0,) and value.dtype == float:
-            return value.astype("S")  # An empty list of names, whose truth Keras goes on to test.
-        text = h5py.check_string_dtype(attributes.get_id(name).dtype)
-        if text != ("ascii", None) or isinstance(value, h5py.Empty):
-            return value
-        if isinstance(value, str):
-            return value.encode(errors="surrogateescape")
-        value.flat = [item.encode(errors="surrogateescape") for item in value.flat]
-        return value.astype("S")
-
-    @functools.wraps(open_file)
-    def open_to_write(file: Any, name: Any, mode: Any = None, *args: Any, **options: Any) -> None:
-        if mode is None:
-            named = isinstance(name, str | bytes | os.PathLike)
-            writable = named and (os.access(name, os.W_OK) or not os.path.exists(name))
-            mode = "a" if writable else "r"
-        open_file(file, name, mode, *args, **options)
-
-    h5py.AttributeManager.__getitem__ = read_ascii_as_bytes
-    h5py.File.__init__ = open_to_write
-    h5py.Dataset.value = property(lambda dataset: dataset[()])
 
 
 def _repair_unittest(unittest: Any) -> None:
@@ -181,10 +146,12 @@ def _repair_sparse(sparse: Any) -> None:
         sparse.spmatrix.A = property(lambda matrix: matrix.toarray())
 
 
-REPAIRS: dict[str, Callable[[Any], None]] = {
-    "h5py": _repair_h5py,
+# A repair serves every caller, so it may change only what is an error today, unless it asks
+# `eras.caller_is_old`.
+REPAIRS: dict[str, str | Callable[[Any], None]] = {
+    "h5py": f"{_PACKAGE}.old_h5py:repair",
     "numpy": _repair_numpy,
     "scipy.sparse": _repair_sparse,
     "unittest": _repair_unittest,
-    "yaml": _repair_yaml,
+    "yaml": f"{_PACKAGE}.old_yaml:repair",
 }

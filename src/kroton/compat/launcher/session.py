@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ast
+import functools
 import linecache
 import os
 import sys
@@ -15,10 +15,7 @@ from kroton.compat.launcher.sources import (
     compile_file,
     compile_text,
     install_rewriting,
-    is_old,
     needs_rewriting,
-    parse,
-    version,
 )
 
 _HERE = os.path.dirname(__file__)
@@ -29,7 +26,6 @@ def start() -> None:
     install_shims()
     install_rewriting()
     after_import("runpy", _adapt_runpy)
-    after_import("_pytest.assertion.rewrite", _adapt_pytest)
     sys.excepthook = _report
     if os.path.isfile(sys.argv[0]) and needs_rewriting(sys.argv[0]):
         sys.path_hooks.insert(0, _claim_script)
@@ -90,24 +86,25 @@ def _report(kind: type[BaseException], error: BaseException, trace: TracebackTyp
 
 def _adapt_runpy(runpy: Any) -> None:
     """`run_path` is how a process that `multiprocessing` spawns reads its parent's script."""
+    run_plainly = runpy.run_path
 
-    def compile_script(source: bytes, path: str, mode: str) -> CodeType:
-        if needs_rewriting(path):
-            return compile_file(path)
-        return compile(source, path, mode, dont_inherit=True)
+    @functools.wraps(run_plainly)
+    def run_path(path_name: Any, init_globals: Any = None, run_name: str | None = None) -> Any:
+        path, name = os.fsdecode(path_name), run_name or "<run_path>"
+        if not needs_rewriting(path):
+            return run_plainly(path_name, init_globals, run_name)
+        module = ModuleType(name)
+        vars(module).update(init_globals or {}, __name__=name, __file__=path, __cached__=None)
+        module.__package__ = name.rpartition(".")[0]
+        hidden, program = sys.modules.get(name), sys.argv[0]
+        sys.modules[name], sys.argv[0] = module, path
+        try:
+            exec(compile_file(path), vars(module))
+        finally:
+            sys.argv[0] = program
+            del sys.modules[name]
+            if hidden is not None:
+                sys.modules[name] = hidden
+        return vars(module).copy()
 
-    runpy.compile = compile_script
-
-
-def _adapt_pytest(rewrite: Any) -> None:
-    """pytest reads test modules itself, and must not mix up their cached code with plain code."""
-
-    def rewrite_test(file: Any, config: Any) -> tuple[os.stat_result, CodeType]:
-        status, source, path = os.stat(file), file.read_bytes(), str(file)
-        tree = parse(source, path) if is_old(path) else ast.parse(source, path)
-        rewrite.rewrite_asserts(tree, source, path, config)
-        return status, compile(tree, path, "exec", dont_inherit=True)
-
-    if hasattr(rewrite, "_rewrite_test") and hasattr(rewrite, "PYC_TAIL"):
-        rewrite._rewrite_test = rewrite_test
-        rewrite.PYC_TAIL = f".kroton-{version()}{rewrite.PYC_TAIL}"
+    runpy.run_path = run_path

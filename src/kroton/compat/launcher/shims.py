@@ -12,7 +12,7 @@ from typing import Any
 from kroton.compat.hook import find_elsewhere
 from kroton.compat.launcher.old_names import MODULES, NAMES, REPAIRS
 
-_waiting: dict[str, list[Callable[[Any], None]]] = {}
+_waiting: dict[str, list[str | Callable[[Any], None]]] = {}
 
 
 def resolve(source: Any) -> Any:
@@ -70,7 +70,7 @@ class _ThenRepair:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         for repair in _waiting.pop(module.__name__, ()):
-            repair(module)
+            resolve(repair)(module)
 
 
 class _Finder:
@@ -89,9 +89,9 @@ class _Finder:
         return spec
 
 
-def after_import(name: str, repair: Callable[[Any], None]) -> None:
+def after_import(name: str, repair: str | Callable[[Any], None]) -> None:
     if name in sys.modules:
-        repair(sys.modules[name])
+        resolve(repair)(sys.modules[name])
     else:
         _waiting.setdefault(name, []).append(repair)
 

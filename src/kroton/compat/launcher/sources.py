@@ -7,50 +7,34 @@ import contextlib
 import functools
 import importlib
 import os
-import site
 import sys
-import warnings
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import source_hash
+from importlib import machinery
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
 from kroton.compat.launcher.array_syntax import restore_array_habits
+from kroton.compat.launcher.eras import (
+    INSTALLED,
+    OLD_LIBRARIES,
+    as_python3,
+    folders,
+    is_current,
+    may_be_old,
+    record_era,
+)
 from kroton.compat.launcher.old_library import load_source
-from kroton.compat.launcher.shims import after_import
+from kroton.compat.launcher.shims import after_import, resolve
 
-_HERE = os.path.dirname(__file__)
 _PY2_PROJECT = os.environ.get("KROTON_RUN_PY2", "")
-_OLD_LIBRARIES = {
-    *("blocks", "deeppy", "fuel", "keras", "keras_applications", "keras_preprocessing"),
-    *("lasagne", "nolearn", "parmesan", "pylearn2", "pymc3", "sklearn_theano", "theanets"),
-}
-
-
-def _folders(*paths: str) -> tuple[str, ...]:
-    return tuple(os.path.join(os.path.realpath(path), "") for path in paths)
-
-
-_INSTALLED = _folders(*site.getsitepackages(), site.getusersitepackages())
-_NEVER = _folders(os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(_HERE)))
-_SEARCH_PATH = _folders(*sys.path)
-
-
-def is_old(path: str) -> bool:
-    """Whether a file is the user's, or belongs to an installed library of Theano's time."""
-    path = os.path.realpath(path)
-    for folder in _INSTALLED:
-        if path.startswith(folder):
-            return path.removeprefix(folder).split(os.sep)[0] in _OLD_LIBRARIES
-    return not path.startswith(_NEVER)
+_SEARCH_PATH = folders(*sys.path)
 
 
 def _in_library(path: str) -> bool:
     """Whether a file is reached through the search path, and not as part of the project."""
-    path, (project,) = os.path.realpath(path), _folders(_PY2_PROJECT)
+    path, (project,) = os.path.realpath(path), folders(_PY2_PROJECT)
     holders = [folder for folder in _SEARCH_PATH if path.startswith(folder)]
-    return path.startswith(_INSTALLED) or (
+    return path.startswith(INSTALLED) or (
         not path.startswith(project) and any(not project.startswith(f) for f in holders)
     )
 
@@ -60,9 +44,9 @@ def _py2() -> ModuleType:
 
 
 def parse(source: bytes | str, path: str) -> ast.Module:
-    """The syntax tree of old code, rewritten to do what it used to."""
+    """The syntax tree of a file that may be old, rewritten to do what it used to."""
     if _PY2_PROJECT and _py2().is_python2(source, path, _in_library(path)):
-        tree = _py2().translate(source, path)
+        tree, old = _py2().translate(source, path), True
     else:
         try:
             tree = ast.parse(source, path)
@@ -70,22 +54,27 @@ def parse(source: bytes | str, path: str) -> ast.Module:
             if not _PY2_PROJECT:
                 error.add_note("If this file is Python 2, use `kroton run --py2`.")
             raise error.with_traceback(None) from None
-    restore_array_habits(tree)
+        old = not is_current(tree, source)
+    record_era(path, old)
+    restore_array_habits(tree, old)
     return tree
 
 
-def needs_rewriting(path: str) -> bool:
-    if not is_old(path):
+def needs_rewriting(path: str, only_if_old: bool = False) -> bool:
+    if not may_be_old(path):
         return False
     try:
-        with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+        with open(path, "rb") as file:
             source = file.read()
-            return b"\0" not in source and bool(
-                _PY2_PROJECT or restore_array_habits(ast.parse(source))
-            )
-    except SyntaxError:
-        return True
-    except (OSError, ValueError, RecursionError):
+        if b"\0" in source:
+            return False
+        if (tree := as_python3(source)) is None:
+            return True
+        old = not is_current(tree, source)
+        if old and _PY2_PROJECT:
+            return True
+        return (old or not only_if_old) and restore_array_habits(tree, old)
+    except (OSError, RecursionError):
         return False
 
 
@@ -99,17 +88,6 @@ def compile_text(source: bytes | str, path: str) -> CodeType:
 def compile_file(path: str) -> CodeType:
     with open(path, "rb") as file:
         return compile_text(file.read(), path)
-
-
-def version() -> str:
-    """Changes whenever the code that a file compiles to may."""
-    stamps = [
-        (name, os.stat(os.path.join(folder, name)).st_mtime_ns)
-        for folder in (_HERE, os.path.join(_HERE, "py2"))
-        for name in sorted(os.listdir(folder))
-        if name.endswith(".py")
-    ]
-    return source_hash(ascii((_PY2_PROJECT, stamps)).encode()).hex()
 
 
 class _Loader(SourceFileLoader):
@@ -126,24 +104,30 @@ class _InstalledLoader(SourceFileLoader):
         return compile_file(self.path)
 
 
-class _Finder:
-    @staticmethod
-    def find_spec(
-        name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path, target)
+class _Finder(machinery.FileFinder):
+    """Serves one folder of the search path, so tools that ask `PathFinder` get our loaders too."""
+
+    def find_spec(self, name: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = super().find_spec(name, target)
         if spec and spec.origin and type(spec.loader) is SourceFileLoader:
-            if is_old(spec.origin) and not _found_by_another(name.partition(".")[0]):
-                spec.loader = _Loader(name, spec.origin)
-            elif _PY2_PROJECT and os.path.realpath(spec.origin).startswith(_INSTALLED):
-                spec.loader = _InstalledLoader(name, spec.origin)
+            spec.loader = _loader_for(name, spec.origin)(name, spec.origin)
         return spec
+
+
+def _loader_for(name: str, path: str) -> Any:
+    if may_be_old(path) and not _found_by_another(name.partition(".")[0]):
+        if "pytest" in sys.modules and needs_rewriting(path, only_if_old=True):
+            return resolve(f"{__package__}.old_tests:OldCodeLoader")
+        return _Loader
+    if _PY2_PROJECT and os.path.realpath(path).startswith(INSTALLED):
+        return _InstalledLoader
+    return SourceFileLoader
 
 
 def _found_by_another(package: str) -> bool:
     """Whether this is a current library that an editable install's own finder has served."""
     loader = getattr(sys.modules.get(package), "__loader__", None)
-    return type(loader) is SourceFileLoader and package not in _OLD_LIBRARIES
+    return type(loader) is SourceFileLoader and package not in OLD_LIBRARIES
 
 
 def _repair_imp(imp: Any) -> None:
@@ -154,4 +138,10 @@ def install_rewriting() -> None:
     after_import("imp", _repair_imp)
     if _PY2_PROJECT:
         importlib.import_module("kroton.compat.launcher.py2.modules").install_modules()
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
+    hook = _Finder.path_hook(
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (SourceFileLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    )
+    sys.path_hooks.insert(-1, hook)  # The last is Python's own for folders.
+    sys.path_importer_cache.clear()

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import pickle
+import pickletools
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
-from kroton.compat.launcher.py2.files import OldBytes, as_bytes, as_text
+from kroton.compat.launcher.py2.files import OldBytes, as_bytes
 
-_BUILD: Any = pickle._Unpickler.dispatch[pickle.BUILD[0]]
+_STRINGS = {"STRING", "BINSTRING", "SHORT_BINSTRING"}
+_PUTS = {"PUT", "BINPUT", "LONG_BINPUT"}
 _TAKE_BYTES = {
     *(("datetime", name) for name in ("date", "datetime", "time")),
     ("numpy.core.multiarray", "scalar"),
@@ -20,26 +23,66 @@ def _with_bytes(function: Any, *args: Any) -> Any:
     return function(*map(as_bytes, args))
 
 
-class Unpickler(pickle._Unpickler):
-    """Only the unpickler that is written in Python lets the two kinds of string be told apart."""
+def array_state(state: Any) -> Any:
+    """An object's state, with its data as bytes if it is that of an array or a masked array."""
+    match state:
+        case (int(), tuple(), dtype, bool(), _, *_) if hasattr(type(dtype), "itemsize"):
+            return (*state[:4], *map(as_bytes, state[4:6]), *state[6:])
+    return state
 
-    dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
-    stack: list[Any]
 
-    def _decode_string(self, value: bytes) -> str:
-        return as_text(value)
+def _through_array_state(slot: int) -> bytes:
+    """Opcodes that pass the top of the stack through `array_state`, using a slot of the memo."""
+    index, function = slot.to_bytes(4, "little"), f"{__name__}\narray_state\n".encode()
+    store = pickle.LONG_BINPUT + index + pickle.POP
+    fetch = pickle.LONG_BINGET + index
+    return store + pickle.GLOBAL + function + fetch + pickle.TUPLE1 + pickle.REDUCE
+
+
+class _Copying:
+    """A file for `pickletools.genops`, which copies what is read from it."""
+
+    def __init__(self, file: Any, copy: io.BytesIO) -> None:
+        self._file, self._copy = file, copy
+
+    def read(self, size: int) -> bytes:
+        self._copy.write(data := self._file.read(size))
+        return data
+
+    def readline(self) -> bytes:
+        self._copy.write(line := self._file.readline())
+        return line.replace(b"\\x", b"xx")  # `genops` refuses a string that is not ASCII.
+
+
+class Unpickler(pickle.Unpickler):
+    """Reads every string as text, from a copy of the pickle in which arrays ask for bytes."""
+
+    def __init__(self, file: Any) -> None:
+        self._source, self._copy, self._free_slot = file, io.BytesIO(), 0
+        super().__init__(self._copy, encoding="utf-8", errors="surrogateescape")
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         return partial(_with_bytes, found) if (module, name) in _TAKE_BYTES else found
 
-    def _build(self) -> None:
-        target, state = self.stack[-2:]
-        if hasattr(type(target), "__array_interface__") and isinstance(state, tuple):
-            self.stack[-1] = (*state[:4], *map(as_bytes, state[4:6]), *state[6:])
-        _BUILD(self)
+    def load(self) -> Any:
+        self._copy.seek(0)
+        self._copy.truncate()
+        with contextlib.suppress(ValueError):  # The unpickler reports damage in its own way.
+            self._copy_one_pickle()
+        self._copy.seek(0)
+        return super().load()
 
-    dispatch[pickle.BUILD[0]] = _build
+    def _copy_one_pickle(self) -> None:
+        source: Any = _Copying(self._source, self._copy)
+        from_python2 = False
+        for opcode, argument, _ in pickletools.genops(source):
+            from_python2 |= opcode.name in _STRINGS
+            if opcode.name in _PUTS:
+                self._free_slot = max(self._free_slot, int(argument or 0) + 1)
+            elif opcode.name == "BUILD" and from_python2:
+                self._copy.seek(-1, io.SEEK_CUR)
+                self._copy.write(_through_array_state(self._free_slot) + pickle.BUILD)
 
 
 def load(file: Any, **options: Any) -> Any:

@@ -6,23 +6,18 @@ import ast
 import copy
 import functools
 import os
-import warnings
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
 from kroton.compat.launcher.array_syntax import add_imports, call, key_of
+from kroton.compat.launcher.eras import as_python3, futures, is_current
 from kroton.compat.launcher.py2.attributes import ATTRIBUTES
 from kroton.compat.launcher.py2.grammar import parse_python2
 from kroton.compat.launcher.py2.modules import module_name
 from kroton.compat.launcher.py2.runtime import BUILTINS
 from kroton.compat.launcher.py2.runtime import __name__ as _RUNTIME
 
-_PYTHON3_NODES = (
-    *(ast.AnnAssign, ast.AsyncFunctionDef, ast.JoinedStr, ast.MatMult, ast.Match),
-    *(ast.NamedExpr, ast.Nonlocal, ast.YieldFrom),
-)
-_PYTHON3_FIELDS = ("annotation", "returns", "cause", "kwonlyargs", "posonlyargs")
 _PYTHON2_NAMES = {"xrange", "cPickle", "raw_input", "execfile", "urllib2", "cStringIO"}
 _RENAMED_METHODS = {
     "__div__": "__truediv__",
@@ -32,39 +27,6 @@ _RENAMED_METHODS = {
     "next": "__next__",
 }
 _ORDERINGS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
-
-
-def _as_python3(source: bytes | str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError):
-        return None
-
-
-def _needs_python3(tree: ast.Module) -> bool:
-    nodes = list(ast.walk(tree))
-    prints = "print_function" in _futures(tree)
-    for node in nodes:
-        match node:
-            case ast.Call(func=ast.Name(id="super"), args=[]) | ast.ClassDef(keywords=[_, *_]):
-                return True
-            case ast.Call(func=ast.Name(id="print"), args=arguments) if not prints:
-                if node.keywords or any(isinstance(a, ast.Starred) for a in arguments):
-                    return True
-            case ast.List(elts=items) | ast.Tuple(elts=items):
-                if any(isinstance(item, ast.Starred) for item in items):
-                    return True
-            case ast.Dict(keys=keys) if None in keys:
-                return True
-        if isinstance(node, _PYTHON3_NODES) or any(getattr(node, f, 0) for f in _PYTHON3_FIELDS):
-            return True
-    return "annotations" in _futures(tree)
-
-
-def _futures(tree: ast.Module) -> set[str]:
-    imports = (s for s in tree.body if isinstance(s, ast.ImportFrom) and s.module == "__future__")
-    return {alias.name for statement in imports for alias in statement.names}
 
 
 def _needs_python2(tree: ast.Module | None) -> bool:
@@ -80,13 +42,13 @@ def _needs_python2(tree: ast.Module | None) -> bool:
 @functools.cache
 def _holds_python2(folder: str) -> bool:
     files = (file for file in Path(folder).glob("*.py") if os.access(file, os.R_OK))
-    return any(_as_python3(file.read_bytes()) is None for file in files)
+    return any(as_python3(file.read_bytes()) is None for file in files)
 
 
 def is_python2(source: bytes | str, path: str, in_library: bool) -> bool:
     """A project's file is Python 2 unless it cannot be. A library's must show that it is."""
-    tree = _as_python3(source)
-    if tree and _needs_python3(tree):
+    tree = as_python3(source)
+    if tree and is_current(tree, source):
         return False
     return not in_library or _needs_python2(tree) or _holds_python2(os.path.dirname(path))
 
@@ -100,7 +62,7 @@ def translate(source: bytes | str, path: str) -> ast.Module:
     try:
         tree = parse_python2(text, path)
     except SyntaxError:
-        if modern := _as_python3(text):
+        if modern := as_python3(text):
             return modern
         raise
     meanings = _Meanings(tree, path)
@@ -126,7 +88,7 @@ class _Meanings(ast.NodeTransformer):
         self.imports: dict[str, str] = {}
         # For the module and each function being visited: its `yield` and `global` statements.
         self._functions: list[list[ast.AST]] = [[]]
-        self._futures, self._file = _futures(tree), Path(path)
+        self._futures, self._file = futures(tree), Path(path)
         self._maybe_none = {
             key_of(target)
             for node in ast.walk(tree)

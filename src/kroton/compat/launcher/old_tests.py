@@ -1,0 +1,50 @@
+"""Loads old code while pytest is running.
+
+pytest compiles a test module itself, and caches the result, if the path finders offer it as a plain
+source file. Old code is offered under another kind of loader, which pytest leaves alone. So its
+cache only ever holds what it would hold without the launcher.
+"""
+
+from __future__ import annotations
+
+import ast
+import importlib.abc
+import os
+import re
+from types import CodeType
+from typing import Any
+
+from kroton.compat.launcher.array_syntax import add_imports, call
+from kroton.compat.launcher.sources import parse
+
+_TEST_FILE = re.compile(r"test_.*|.*_test\.py|conftest\.py")
+_SIGNS = {
+    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+    **{ast.In: "in", ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not"},
+}
+
+
+class OldCodeLoader(importlib.abc.FileLoader, importlib.abc.SourceLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        tree = parse(self.get_data(self.path), self.path)
+        if _TEST_FILE.fullmatch(os.path.basename(self.path)):
+            _explain_comparisons(tree)
+        return compile(tree, self.path, "exec", dont_inherit=True)
+
+
+def describe(left: Any, sign: str, right: Any) -> str:
+    return f"assert {left!r} {sign} {right!r}"
+
+
+def _explain_comparisons(tree: ast.Module) -> None:
+    """Make a failing `assert a == b` show both values, as pytest's own rewriting would."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Assert(test=ast.Compare(left, [relation], [right]) as test, msg=None):
+                test.left = ast.NamedExpr(ast.Name("__left__", ast.Store()), left)
+                test.comparators = [ast.NamedExpr(ast.Name("__right__", ast.Store()), right)]
+                first, second = (ast.Name(name, ast.Load()) for name in ("__left__", "__right__"))
+                sign = ast.Constant(_SIGNS[type(relation)])
+                node.msg = call("__describe__", first, sign, second, at=node)
+    add_imports(tree, __name__, {"describe": "__describe__"})
+    ast.fix_missing_locations(tree)
