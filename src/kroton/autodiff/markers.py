@@ -9,7 +9,7 @@ from kroton.autodiff.absent import grad_undefined, zeros_for
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
 from kroton.graph.variable import Apply, Variable
-from kroton.ops.functions import maximum, minimum
+from kroton.ops.functions import each_part, maximum, minimum
 from kroton.ops.views import Identity
 
 
@@ -58,7 +58,7 @@ class GradClip(Marker):
             raise ArgumentError(f"cannot clip a gradient to [{self.low}, {self.high}]: it is empty")
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
-        return [minimum(maximum(g, self.low), self.high)]
+        return [each_part(lambda part: minimum(maximum(part, self.low), self.high), g)]
 
 
 @dataclass(frozen=True)

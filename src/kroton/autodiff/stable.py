@@ -30,10 +30,12 @@ from kroton.ops.functions import (
     reciprocal,
     sigmoid,
     softplus,
+    square,
     subtract,
     where,
 )
 from kroton.ops.gather import Gather
+from kroton.ops.norms import EuclideanNorm
 from kroton.ops.reduce import Extremum
 from kroton.ops.slicing import Slice
 from kroton.ops.views import Declare, Dim, DimShuffle, Identity, Reshape, with_pattern
@@ -244,12 +246,26 @@ def log_softmax(y: Variable) -> Variable | None:
 
 @rules.on(log(Y))
 def log_sum_exp(y: Variable) -> Variable | None:
-    # Not through indexing: a row of -inf that is left out would put NaN into the gradient.
-    base, views = _under(y, _WHOLE_VIEWS)
+    base, views = _under(y, _VIEWS)
     summed = _summed_exponent(base)
     if summed is None or _is_shifted(*summed):
         return None
     return _viewed(LogSumExp(summed[1])(summed[0]), views)
+
+
+@rules.on(X**Y)
+def second_power(x: Variable, y: Variable) -> Variable | None:
+    return squared_norm(x) if _is_number(y, 2, x) else None
+
+
+@rules.on(X * X)
+@rules.on(square(X))
+def squared_norm(x: Variable) -> Variable | None:
+    """Unlike the norm, its square has a curvature at zero."""
+    base, views = _under(x, _VIEWS)
+    if not isinstance(base.producer, EuclideanNorm):
+        return None
+    return _viewed(Sum(base.producer.axes)(square(base.operands[0])), views)
 
 
 def _views_moved_inwards(x: Variable, outer: Sequence[Variable] = (), depth: int = 3) -> Variable:

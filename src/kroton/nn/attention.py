@@ -14,7 +14,7 @@ from kroton.graph.dialect import native
 from kroton.graph.variable import Variable
 from kroton.nn.init import Initializer, glorot_uniform
 from kroton.nn.layers import Dropout, Linear, Seed
-from kroton.nn.masks import as_mask, masked_softmax
+from kroton.nn.masks import as_bias, as_mask, attention_weights, require_layout
 from kroton.nn.module import Module
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.slicing import spans
@@ -23,6 +23,7 @@ from kroton.tensor.elementwise import as_float
 from kroton.tensor.structure import pad_axes
 
 _BLOCK = 64  # The queries in each step of the loop. Two blocks are faster taken at once.
+_LAYOUTS = ("(batch, keys)", "(batch, queries, keys)")
 
 
 @native
@@ -86,6 +87,9 @@ def dot_product_attention(
     is `offset` for the first query. One that sees no key gives zeros. `dropout` is applied to the
     weights.
 
+    A mask that holds anything but 0 and 1, or floats that are all 0, is refused: an additive mask
+    is a `bias`.
+
     Queries are taken a block at a time, and derivatives compute each block's scores again.
 
     >>> zeros = kt.zeros((3, 1))
@@ -102,8 +106,8 @@ def dot_product_attention(
     if scale is None:
         scale = 1 / kt.sqrt(kt.asarray(extent(query, -1), query.dtype))
     query = query * kt.asarray(scale, query.dtype)
-    mask = None if mask is None else _over_scores(as_mask(mask), queries, keys)
-    bias = None if bias is None else _over_scores(kt.asarray(bias, query.dtype), queries, keys)
+    mask = None if mask is None else _over_scores(as_mask(mask, takes_bias=True), queries, keys)
+    bias = None if bias is None else _over_scores(as_bias(bias, query.dtype), queries, keys)
 
     @native
     def attend(block: Variable, start: Extent) -> Variable:
@@ -117,16 +121,13 @@ def dot_product_attention(
 
         scores = block @ kt.matrix_transpose(spans(key, {key.ndim - 2: (0, seen)}))
         visible = None if mask is None else part(mask)
-        if bias is not None:
-            scores, finite = scores + part(bias), kt.not_equal(part(bias), -np.inf)
-            visible = finite if visible is None else visible & finite
         if causal:
             earlier = kt.arange(seen) <= kt.arange(count)[:, None] + (offset + start)
-            if visible is None:  # Then every query sees the first key.
+            if visible is None and bias is None:  # Then every query sees the first key.
                 scores = kt.where(earlier, scores, -np.inf)
             else:
-                visible &= earlier
-        weights = kt.softmax(scores) if visible is None else masked_softmax(scores, visible)
+                visible = earlier if visible is None else visible & earlier
+        weights = attention_weights(scores, visible, None if bias is None else part(bias))
         weights = weights if dropout is None else dropout(weights)
         return weights @ spans(value, {value.ndim - 2: (0, seen)})
 
@@ -147,6 +148,11 @@ def _in_blocks(attend: Callable[[Variable, Extent], Variable], query: Variable) 
     results = kt.moveaxis(scan(lambda _, row: (None, attend(*row)), None, rows)[1], 0, -3)
     joined = kt.reshape(results, (*extents(results)[:-3], count * size, extent(results, -1)))
     return spans(joined, {joined.ndim - 2: (0, length)})
+
+
+def _over_heads(x: Variable) -> Variable:
+    """`x`, whose first axis is the batch, as (batch, heads, queries, keys)."""
+    return x[(slice(None), *[None] * (4 - x.ndim))]
 
 
 class MultiHeadAttention(Module):
@@ -201,12 +207,19 @@ class MultiHeadAttention(Module):
 
     @native
     def __call__(
-        self, x: Variable, memory: Any = None, mask: Any = None, *, offset: Any = 0
+        self,
+        x: Variable,
+        memory: Any = None,
+        mask: Any = None,
+        *,
+        offset: Any = 0,
+        bias: Any = None,
     ) -> Variable:
         """Attend from `x` to `memory`, which is `x` itself by default.
 
-        `mask` is true for what may be seen: (batch, keys), or (batch, queries, keys). `offset` is
-        the position of the first query among the keys.
+        `mask` is true for what may be seen: (batch, keys), or (batch, queries, keys). `bias` is
+        added to the scores, and has one of those shapes or (batch, heads, queries, keys). `offset`
+        is the position of the first query among the keys.
         """
         x = as_float(x)
         memory = x if memory is None else as_float(memory)
@@ -214,10 +227,20 @@ class MultiHeadAttention(Module):
         if self.rotary:
             query, key = rotary(query, kt.arange(extent(x, 1)) + offset), rotary(key)
         if mask is not None:
-            mask = as_mask(mask, "(batch, keys)", "(batch, queries, keys)")
-            mask = mask[:, None, None] if mask.ndim == 2 else mask[:, None]
+            mask = _over_heads(as_mask(mask, *_LAYOUTS, takes_bias=True))
+        if bias is not None:
+            bias = as_bias(bias, query.dtype)
+            require_layout(bias, "bias", *_LAYOUTS, "(batch, heads, queries, keys)")
+            bias = _over_heads(bias)
         mixed = dot_product_attention(
-            query, key, value, mask=mask, causal=self.causal, offset=offset, dropout=self.dropout
+            query,
+            key,
+            value,
+            mask=mask,
+            bias=bias,
+            causal=self.causal,
+            offset=offset,
+            dropout=self.dropout,
         )
         shape = (extent(mixed, 0), extent(x, 1), self.size)
         return self.outward(kt.reshape(kt.swapaxes(mixed, 1, 2), shape))
@@ -244,11 +267,18 @@ class AdditiveAttention(Module):
 
     @native
     def __call__(
-        self, query: Variable, keys: Variable, mask: Any = None, *, values: Any = None
+        self,
+        query: Variable,
+        keys: Variable,
+        mask: Any = None,
+        *,
+        values: Any = None,
+        bias: Any = None,
     ) -> tuple[Variable, Variable]:
         """The weighted mean of `values` (by default `keys`), and the weights (batch, time).
 
-        `query` is (batch, n_query), `keys` (batch, time, n_key) and `mask` (batch, time).
+        `query` is (batch, n_query), `keys` (batch, time, n_key) and `mask` (batch, time). So is
+        `bias`, which is added to the scores.
         """
         query, keys = as_float(query), as_float(keys)
         values = keys if values is None else as_float(values)
@@ -259,8 +289,10 @@ class AdditiveAttention(Module):
             )
         hidden = kt.tanh(self.query(query)[:, None] + self.key(keys))
         scores = kt.sum(hidden * self.score.weight[:, 0], -1)
-        if mask is None:
-            weights = kt.softmax(scores)
-        else:
-            weights = masked_softmax(scores, as_mask(mask, "(batch, time)"))
+        if mask is not None:
+            mask = as_mask(mask, "(batch, time)", takes_bias=True)
+        if bias is not None:
+            bias = as_bias(bias, scores.dtype)
+            require_layout(bias, "bias", "(batch, time)")
+        weights = attention_weights(scores, mask, bias)
         return kt.sum(weights[:, :, None] * values, 1), weights

@@ -1,4 +1,4 @@
-"""Masks, which are true or non-zero for the elements that count."""
+"""Masks, which are true or 1 for the elements that count, and false or 0 for the rest."""
 
 from __future__ import annotations
 
@@ -8,23 +8,69 @@ import numpy as np
 
 from kroton import tensor as kt
 from kroton.errors import ArgumentError, ShapeError
+from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Constant, Variable
+from kroton.ops.composite import SafeSoftmax
+
+_RULE = (
+    "a mask is true or 1 for what counts and false or 0 for the rest, but this one holds other "
+    "numbers, or is floats that are all 0. Give booleans, such as `ids != 0`"
+)
+_BIAS_REMEDY = ". A mask that is to be added to the scores goes in `bias=`"
 
 
-def as_mask(mask: Any, *layouts: str) -> Variable:
-    """Booleans, with as many axes as one of the `layouts`, such as "(batch, time)", lists."""
+def require_layout(x: Variable, what: str, *layouts: str) -> None:
+    """`x` must have as many axes as one of the `layouts`, such as "(batch, time)", lists."""
+    if layouts and x.ndim not in [layout.count(",") + 1 for layout in layouts]:
+        raise ShapeError(f"the {what} must be {' or '.join(layouts)}, not {x!r}")
+
+
+def _is_plain(mask: Any, xp: Any) -> Any:
+    """Whether `mask` cannot be an additive one, in the array library `xp`.
+
+    Floats that are all 0 hide nothing when they are added, and everything when they multiply.
+    """
+    binary = xp.all(xp.equal(mask, 0) | xp.equal(mask, 1))
+    if str(mask.dtype) in DISCRETE:
+        return binary
+    return binary & (xp.any(mask) | xp.equal(mask.size, 0))
+
+
+def as_mask(mask: Any, *layouts: str, takes_bias: bool = False) -> Variable:
+    """Booleans, in one of the `layouts`. `takes_bias` says that the caller has a `bias=`."""
     mask = kt.asarray(mask)
-    if layouts and mask.ndim not in [layout.count(",") + 1 for layout in layouts]:
-        raise ShapeError(f"the mask must be {' or '.join(layouts)}, not {mask!r}")
-    if isinstance(mask, Constant) and (mask.data < 0).any():
+    require_layout(mask, "mask", *layouts)
+    if mask.dtype == "bool":
+        return mask
+    message = _RULE + _BIAS_REMEDY if takes_bias else _RULE
+    if not isinstance(mask, Constant):
+        return kt.require(kt.not_equal(mask, 0), _is_plain(mask, kt), message)
+    if not _is_plain(mask.data, np):
+        raise ArgumentError(message)
+    return kt.not_equal(mask, 0)
+
+
+def as_bias(bias: Any, dtype: str) -> Variable:
+    """A bias in this dtype. What was finite stays so, because only -inf hides a key."""
+    bias = kt.asarray(bias, "float64" if isinstance(bias, list | tuple | float) else None)
+    if bias.dtype == "bool":
         raise ArgumentError(
-            "a mask is true or 1 for what counts and false or 0 for the rest, but this one has "
-            "negative numbers. What is to be added to attention's scores is its `bias`."
+            f"a bias is added to the scores; booleans such as {bias!r} are a `mask=`"
         )
-    return mask if mask.dtype == "bool" else kt.not_equal(mask, 0)
+    if bias.dtype not in DISCRETE and np.finfo(bias.dtype).min < np.finfo(dtype).min:
+        bias = kt.where(kt.isinf(bias), bias, kt.maximum(bias, float(np.finfo(dtype).min)))
+    return kt.astype(bias, dtype)
 
 
-def masked_softmax(scores: Variable, mask: Variable) -> Variable:
+def attention_weights(
+    scores: Variable, visible: Variable | None, bias: Variable | None
+) -> Variable:
     """The softmax of the last axis's visible scores. A row with none gives zeros, not NaN."""
-    lowest = kt.constant(np.finfo(scores.dtype).min, dtype=scores.dtype)
-    return kt.where(mask, kt.softmax(kt.where(mask, scores, lowest)), 0)
+    if bias is not None:
+        scores, finite = scores + bias, kt.not_equal(bias, -np.inf)
+        visible = finite if visible is None else visible & finite
+    if visible is None:
+        return kt.softmax(scores)
+    scores = kt.where(visible, scores, -np.inf)
+    weights = SafeSoftmax((scores.ndim - 1,))(scores)
+    return kt.where(visible, weights, 0)  # This stops any NaN in a hidden weight's gradient.

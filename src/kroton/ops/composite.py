@@ -74,18 +74,34 @@ class _Exponential(_OverAxes):
         return shift, np.exp(x - shift).sum(self.axes, "float64", keepdims=True)
 
 
+class _Shares(_Exponential):
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return [out * (g - self._sum(g * out))]
+
+
 @dataclass(frozen=True)
-class Softmax(_Exponential):
+class Softmax(_Shares):
     def reference(self, x: np.ndarray) -> np.ndarray:
         shift, total = self._shift_and_total(x)
         return np.exp(x - shift) / total
 
-    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
-        return [out * (g - self._sum(g * out))]
-
     def expand(self, x: Variable) -> Variable:
         powers = exp(x - self._shift(x))
         return powers * reciprocal(self._sum(powers))
+
+
+@dataclass(frozen=True)
+class SafeSoftmax(_Shares):
+    """`Softmax`, but zeros in place of NaN where every element is -inf."""
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        shift, total = self._shift_and_total(x)
+        return np.exp(x - shift) / np.where(total == 0, 1, total)
+
+    def expand(self, x: Variable) -> Variable:
+        powers = exp(x - self._shift(x))
+        total = self._sum(powers)
+        return powers * reciprocal(where(equal(total, 0), 1, total))
 
 
 @dataclass(frozen=True)
@@ -95,7 +111,7 @@ class LogSoftmax(_Exponential):
         return x - shift - np.log(total)
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
-        return [g - Softmax(self.axes)(x) * self._sum(g)]
+        return [g - SafeSoftmax(self.axes)(x) * self._sum(g)]
 
     def expand(self, x: Variable) -> Variable:
         shifted = x - self._shift(x)
@@ -114,7 +130,7 @@ class LogSumExp(_Exponential):
         return (shift + np.log(total)).squeeze(self.axes)
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
-        return [restore_axes(g, self.axes) * Softmax(self.axes)(x)]
+        return [restore_axes(g, self.axes) * SafeSoftmax(self.axes)(x)]
 
     def expand(self, x: Variable) -> Variable:
         shift = self._shift(x)

@@ -81,6 +81,27 @@ def _sign_pullback(g: Variable, out: Variable, x: Variable) -> Variable:
     return (g - out * real(g * conj(out))) / where(equal(x, 0), 1, absolute(x))
 
 
+def over_length(x: Variable, length: Variable) -> Variable:
+    """The real `x / length`, but 0, with every derivative, where the length is 0."""
+    return x / where(equal(length, 0), math.inf, length)
+
+
+def _hypot_pullback(g: Variable, out: Variable, x: Variable, y: Variable) -> tuple[Variable, ...]:
+    return g * over_length(x, out), g * over_length(y, out)
+
+
+def _angle_slopes(g: Variable, y: Variable, x: Variable) -> tuple[Variable, Variable]:
+    """The radius divides twice, because its square could overflow or underflow."""
+    radius = hypot(x, y)
+    cosine, sine = over_length(x, radius), over_length(y, radius)
+    return g * over_length(cosine, radius), -g * over_length(sine, radius)
+
+
+def _angle_pullback(g: Variable, z: Variable) -> Variable:
+    to_imaginary, to_real = _angle_slopes(g, imag(z), real(z))
+    return complex(to_real, to_imaginary)
+
+
 def _round_away(x: np.ndarray) -> np.ndarray:
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
@@ -160,14 +181,8 @@ tanh = _smooth("tanh", lambda g, out, x: g * (1 - square(out)))
 arcsinh = _smooth("arcsinh", lambda g, out, x: g / sqrt(square(x) + 1))
 arccosh = _smooth("arccosh", lambda g, out, x: g / sqrt((x - 1) * (x + 1)))
 arctanh = _smooth("arctanh", lambda g, out, x: g / ((1 - x) * (1 + x)))
-arctan2 = _row(
-    "arctan2",
-    2,
-    "float",
-    lambda g, out, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y)),
-    cost=_SLOW,
-)
-hypot = _row("hypot", 2, "float", lambda g, out, x, y: (g * x / out, g * y / out), cost=_SLOW)
+arctan2 = _row("arctan2", 2, "float", lambda g, out, y, x: _angle_slopes(g, y, x), cost=_SLOW)
+hypot: Elemwise = _row("hypot", 2, "float", _hypot_pullback, cost=_SLOW)
 sigmoid = _smooth("sigmoid", lambda g, out, x: g * out * (1 - out), reference=_scipy("expit"))
 softplus = _smooth(
     "softplus", lambda g, out, x: g * sigmoid(x), reference=lambda x: np.logaddexp(0, x)
@@ -242,13 +257,7 @@ def _complex(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
 real = _row("real", 1, "any", lambda g, out, x: g, cost=None)
 imag = _row("imag", 1, "any", _of_complex(lambda g, x: complex(filled_like(g, 0), g)), cost=None)
 conj = _row("conj", 1, "number", lambda g, out, x: conjugated(g), cost=None)
-angle = _row(
-    "angle",
-    1,
-    "float",
-    _of_complex(lambda g, x: complex(filled_like(g, 0), g) / conj(x)),
-    cost=None,
-)
+angle = _row("angle", 1, "float", _of_complex(_angle_pullback), cost=None)
 complex: Elemwise = _row(
     "complex", 2, "float", lambda g, out, x, y: (real(g), imag(g)), reference=_complex, cost=None
 )
@@ -257,6 +266,17 @@ complex: Elemwise = _row(
 def conjugated(x: Variable) -> Variable:
     """`conj(x)`, with no node at all if `x` is real."""
     return conj(x) if x.dtype in COMPLEXES else x
+
+
+def each_part(function: Callable[[Variable], Variable], x: Variable) -> Variable:
+    """A function of real numbers, applied to `x` or to both its parts."""
+    return complex(function(real(x)), function(imag(x))) if x.dtype in COMPLEXES else function(x)
+
+
+def safe_sqrt(total: Variable) -> Variable:
+    """The root of a sum of squares, with a slope of 0 where that is 0."""
+    is_zero = equal(total, 0)
+    return where(is_zero, 0, sqrt(where(is_zero, 1, total)))
 
 
 def _is_foreign(value: Any) -> bool:

@@ -34,29 +34,28 @@ from kroton.ops.views import (
 _LARGEST = 2**63 - 1
 
 
-def _out_of_range(index: int, size: int) -> BoundsError:
-    return BoundsError(f"index {index} is out of range for an axis of size {size}")
-
-
-def _wrapped(index: np.ndarray, size: int) -> np.ndarray:
-    wrong = (index >= size) | (index < -size)
-    if wrong.any():
-        raise _out_of_range(index[wrong].flat[0], size)
-    index = index.astype("int64")
-    return np.where(index < 0, index + size, index)
-
-
 @dataclass(frozen=True)
 class WrapIndex(Guard):
     """`WrapIndex()(index, n)` checks positions on an axis of size `n`, and counts them from 0."""
 
+    labels: bool = False  # They name classes, so a negative one does not count from the end.
+    remedy: str = ""  # What the error about a label ends with.
     tensors = 1
 
     def infer(self, need: Needs, index: Variable, size: Size) -> Inferred:
         return "int64", index.sizes
 
     def reference(self, index: np.ndarray, size: int) -> np.ndarray:
-        return _wrapped(index, size)
+        wrong = (index >= size) | (index < (0 if self.labels else -size))
+        if wrong.any():
+            raise self.error(index[wrong].flat[0], size)
+        index = index.astype("int64")
+        return np.where(index < 0, index + size, index)
+
+    def expand(self, index: Variable, size: Variable) -> Variable | None:
+        """Positions that have passed one check need no second."""
+        checked = isinstance(index.producer, WrapIndex) and index.operands[1] is size
+        return index if checked else None
 
     def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
         return []
@@ -66,6 +65,8 @@ class WrapIndex(Guard):
         if index.dtype == "uint64":
             given = scalar("minimum", given, literal(_LARGEST, "uint64"))
         given = convert(given, "int64")
+        if self.labels:
+            return given, Index.of(given)
         from_end = scalar("less", given, literal(0, "int64"))
         return given, Index.of(scalar("where", from_end, (Index.of(given) + size).value, given))
 
@@ -79,7 +80,10 @@ class WrapIndex(Guard):
         return scalar("invert", position.below(size)), given
 
     def error(self, reported: int, *sizes: int) -> KrotonError:
-        return _out_of_range(reported, *sizes)
+        if self.labels:
+            problem = f"label {reported} is out of range for {sizes[0]} classes, counted from 0"
+            return BoundsError(problem + self.remedy)
+        return BoundsError(f"index {reported} is out of range for an axis of size {sizes[0]}")
 
 
 @dataclass(frozen=True)
@@ -156,7 +160,7 @@ def _still_checking(result: Variable, positions: Sequence[Variable]) -> Variable
 
 
 def _numpy_index(x: np.ndarray, indices: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-    return tuple(_wrapped(index, size) for index, size in zip(indices, x.shape, strict=False))
+    return tuple(map(WrapIndex().reference, indices, x.shape))
 
 
 def _place(k: Reader, at: At, indices: Sequence[Variable]) -> At:

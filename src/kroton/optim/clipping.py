@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
-from kroton.graph.variable import Variable
-from kroton.ops.functions import maximum, sqrt, square
+from kroton.graph.op import as_tensor
+from kroton.graph.types import COMPLEXES
+from kroton.graph.variable import Variable, constant
+from kroton.ops.functions import absolute, add, each_part, hypot, maximum, safe_sqrt, square
 from kroton.ops.promotion import cast
+from kroton.tensor import clip, reductions
 
 
 def require_limit(what: str, limit: float) -> None:
@@ -24,8 +28,18 @@ def global_norm(tensors: Iterable[Variable]) -> Variable:
     >>> float(kt.optim.global_norm([kt.constant([3.0]), kt.constant(4.0)]).eval())
     5.0
     """
-    # Squares of float32 overflow long before the gradients that most need clipping do.
-    return sqrt(sum(square(cast(x, "float64")).sum() for x in tensors))
+    sizes = [absolute(x) if x.dtype in COMPLEXES else x for x in map(as_tensor, tensors)]
+    # Squares of float32 overflow long before the gradients that most need clipping do. In float64
+    # they never do, so all the narrower tensors share one root.
+    squares = [square(cast(x, "float64")).sum() for x in sizes if x.dtype != "float64"]
+    norms = [reductions.norm(x) for x in sizes if x.dtype == "float64"]
+    if squares:
+        norms.append(safe_sqrt(functools.reduce(add, squares)))
+    return functools.reduce(hypot, norms) if norms else constant(0, "float64")
+
+
+def clipped_by_value(x: Variable, limit: float) -> Variable:
+    return each_part(lambda part: clip(part, -float(limit), float(limit)), x)
 
 
 def shrunk(grads: Sequence[Variable], norm: Variable, limit: float) -> list[Variable]:

@@ -10,7 +10,7 @@ from kroton.autodiff.rows import scatters
 from kroton.errors import ArgumentError
 from kroton.graph.shared import SharedVariable
 from kroton.graph.variable import Variable
-from kroton.ops.functions import maximum, sqrt, square
+from kroton.ops.functions import sqrt, square
 from kroton.ops.gather import Scatter
 from kroton.ops.promotion import cast
 from kroton.optim import rules
@@ -146,7 +146,7 @@ class RMSprop(_Standard):
         kept = [spread]
         if self.centered:
             kept.append(rules.mixed(state[1], grad, self.decay))
-            spread = maximum(spread - square(kept[1]), 0)  # Rounding can take it below 0.
+            spread = rules.variance(spread, kept[1])
         direction = grad / (sqrt(spread) + cast(self.epsilon, param.dtype))
         if self.momentum:
             direction = cast(self.momentum, param.dtype) * state[-1] + direction

@@ -16,6 +16,7 @@ from kroton.ops.promotion import cast
 from kroton.optim import base
 from kroton.optim.base import Next
 from kroton.tensor.elementwise import clip
+from kroton.tensor.reductions import norm
 
 Number = Any
 
@@ -36,6 +37,10 @@ def mixed(old: Variable, new: Variable, keep: Number) -> Variable:
     return _times(keep, old) + _times(1 - _exact(keep), new)
 
 
+def variance(power: Variable, mean: Variable) -> Variable:
+    return maximum(power - square(mean), 0)  # Rounding can take it below 0.
+
+
 def _shrunk(param: Variable, shrink: Number) -> Variable:
     return param if shrink is None else param - _times(shrink, param)
 
@@ -43,10 +48,6 @@ def _shrunk(param: Variable, shrink: Number) -> Variable:
 def _weight(keep: Number, steps: Variable) -> Variable:
     """The total weight of the terms in a running mean that started from zero."""
     return 1 - _exact(keep) ** steps
-
-
-def _norm(x: Variable) -> Variable:
-    return sqrt(square(x).sum())
 
 
 @dataclass(frozen=True)
@@ -107,8 +108,8 @@ class Lars(Rule):
     weight_decay: Number = 0.0
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        size, epsilon = _exact(_norm(param)), _exact(self.epsilon)
-        pull = _norm(grad) + _exact(self.weight_decay) * size
+        size, epsilon = _exact(norm(param)), _exact(self.epsilon)
+        pull = norm(grad) + _exact(self.weight_decay) * size
         ratio = _exact(self.trust) * size / where(pull < epsilon, pull + epsilon, pull)
         inner = HeavyBall(_exact(self.rate) * where(size < epsilon, 1, ratio), self.momentum)
         return inner.advance(param, grad + _times(self.weight_decay, param), steps, *state)
@@ -148,7 +149,7 @@ class GravesRMSProp(Rule):
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
         power, mean = mixed(state[0], square(grad), self.decay), mixed(state[1], grad, self.decay)
-        spread = sqrt(_plus(power - square(mean), self.epsilon))
+        spread = sqrt(_plus(variance(power, mean), self.epsilon))
         velocity = _times(self.momentum, state[2]) - _times(self.rate, grad) / spread
         return param + velocity, power, mean, velocity
 
@@ -265,7 +266,7 @@ class Lamb(_TwoMeans):
             first = _times(1 / _weight(self.beta1, steps), mean)
             second = _times(1 / _weight(self.beta2, steps), power)
         direction = first / _plus(sqrt(second), self.epsilon) + _times(self.weight_decay, param)
-        size, length = clip(_exact(_norm(param)), *map(_exact, self.norms)), _norm(direction)
+        size, length = clip(_exact(norm(param)), *map(_exact, self.norms)), norm(direction)
         ratio = where(length > _exact(self.epsilon), size / length, 1)
         return param - _times(_exact(self.rate) * ratio, direction), mean, power
 

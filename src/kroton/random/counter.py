@@ -14,16 +14,26 @@ from kroton.graph.op import as_tensor
 from kroton.graph.shared import SharedVariable
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable, constant
-from kroton.ops.functions import cos, equal, erf, erfinv, log, philox, sqrt, where
+from kroton.ops.functions import cos, equal, erf, erfinv, isinf, log, minimum, philox, sqrt, where
 from kroton.ops.promotion import cast
 from kroton.ops.slicing import spans
 from kroton.ops.views import Iota, Reshape, restore_axes
-from kroton.random.stream import Stream, fitted, float_dtype, located, population, sizes_of_draw
+from kroton.random.stream import (
+    Stream,
+    fitted,
+    float_dtype,
+    located,
+    population,
+    sizes_of_draw,
+    whole_numbers,
+)
 from kroton.tensor import reductions
 from kroton.tensor.arguments import Extent, as_extent, as_shape, extent, extents, is_number, product
 from kroton.tensor.elementwise import as_float, clip, number_like, require
 from kroton.tensor.indexing import take
 from kroton.tensor.searching import argsort
+
+_NARROW = 2**32  # The remainder of 64 bits is even, to one part in 2**32, up to this divisor.
 
 
 def _word(number: int) -> Variable:
@@ -46,12 +56,30 @@ def _fraction(bits: Variable, dtype: str, top: int = 64) -> Variable:
     return cast(cast(whole, holder), dtype) * constant(2.0**-digits, dtype)
 
 
+def _high_word(a: Variable, b: Variable) -> Variable:
+    """The upper 64 bits of a product of two uint64."""
+    half, lower = _word(32), _word(2**32 - 1)
+    (a1, a0), (b1, b0) = ((x >> half, x & lower) for x in (a, b))
+    middle = a1 * b0 + (a0 * b0 >> half)
+    return a1 * b1 + (middle >> half) + (a0 * b1 + (middle & lower) >> half)
+
+
+def _share_of(count: Variable, high: Variable, low: Variable) -> Variable:
+    """The whole part of `count` times a fraction of 128 bits."""
+    carry = _high_word(low, count)
+    return _high_word(high, count) + cast(high * count + carry < carry, "uint64")
+
+
 def _weights(p: Any) -> Variable:
     weights = as_float(p)
     if not weights.ndim:
         raise GraphTypeError(f"probabilities need a last axis for the outcomes, unlike {weights!r}")
-    valid = reductions.all(weights >= 0) & reductions.all(reductions.any(weights > 0, -1))
-    return require(weights, valid, "probabilities must not be negative, NaN or all zero")
+    in_range = reductions.all((weights >= 0) & ~isinf(weights))
+    return require(
+        weights,
+        in_range & reductions.all(reductions.any(weights > 0, -1)),
+        "probabilities must not be negative, NaN, infinite or all zero; give logits to softmax",
+    )
 
 
 class CounterState(SharedVariable):
@@ -119,8 +147,11 @@ class RandomStream(Stream):
         return located(cast(clip(root * erfinv(mass), -limit, limit), dtype), sizes, loc, scale)
 
     def _successes(self, sizes: Sequence[Extent], p: Any) -> Variable:
-        precision = float_dtype(None, p)
-        return self._standard_uniform(sizes, precision) < fitted(p, sizes, precision)
+        """Integers are compared, because no float32 in (0, 1) would be drawn below 2**-24."""
+        chance = fitted(p, sizes, float_dtype(None, p))
+        chance = where(chance > 0, minimum(chance, 1), 0)
+        threshold = cast(chance * number_like(2.0**62, chance), "int64")
+        return cast(self._bits(sizes)[0] >> _word(2), "int64") < threshold
 
     @native
     def bernoulli(self, shape: Any = None, p: Any = 0.5, dtype: Any = "bool") -> Variable:
@@ -136,7 +167,8 @@ class RandomStream(Stream):
         if is_number(n, 1):
             return cast(self._successes(sizes, p), dtype)
         trials, held = self._trials(n, sizes)
-        return cast(reductions.sum(self._successes([trials, *sizes], p) & held, 0), dtype)
+        successes = reductions.sum(self._successes([trials, *sizes], p) & held, 0)
+        return whole_numbers(successes, 0, n, dtype)
 
     @staticmethod
     def _trials(n: Any, sizes: Sequence[Extent]) -> tuple[Extent, Variable]:
@@ -156,11 +188,18 @@ class RandomStream(Stream):
         if any("int" not in as_tensor(bound).dtype for bound in (low, high)):
             raise GraphTypeError(f"the bounds must be integers, not {low!r} and {high!r}")
         sizes = sizes_of_draw(shape, low, high)
+        is_narrow = isinstance(low, int) and isinstance(high, int) and high - low <= _NARROW
         low, high = (fitted(bound, sizes, "int64") for bound in (low, high))
         count = require(high - low, reductions.all(high > low), "low must be less than high")
-        return cast(low + cast(self._bits(sizes)[0] % cast(count, "uint64"), "int64"), dtype)
+        count, bits = cast(count, "uint64"), self._bits(sizes, 1 if is_narrow else 2)
+        offset = bits[0] % count
+        if not is_narrow:
+            offset = where(count > _word(_NARROW), _share_of(count, *bits), offset)
+        return whole_numbers(low + cast(offset, "int64"), low, high - 1, dtype)
 
     def _outcomes(self, weights: Variable, sizes: Sequence[Extent]) -> Variable:
+        if weights.dtype == "float64":  # Their sum could overflow, or be a denormal.
+            weights = weights / reductions.max(weights, -1, keepdims=True)
         running = reductions.cumsum(weights, -1, "float64")
         point = (self._standard_uniform(sizes, "float64") * running[..., -1])[..., None]
         return reductions.sum(running <= point, -1)
@@ -182,7 +221,7 @@ class RandomStream(Stream):
         trials, held = self._trials(n, sizes)
         outcomes = self._outcomes(weights, [trials, *sizes])
         hits = equal(outcomes[..., None], Iota()(extent(weights, -1))) & held[..., None]
-        return cast(reductions.sum(hits, 0), dtype)
+        return whole_numbers(reductions.sum(hits, 0), 0, n, dtype)
 
     @native
     def permutation(self, a: Any, shape: Any = ()) -> Variable:
@@ -217,7 +256,8 @@ class RandomStream(Stream):
         enough = reductions.all(reductions.count_nonzero(weights, -1) >= wanted)
         weights = require(weights, enough, "too few outcomes are possible to pick without repeats")
         # The order in which exponential clocks with these rates ring is that of successive picks.
-        times = -log(1 - self._standard_uniform([*batch, count], "float64")) / weights
+        # Their times are compared as logarithms, because one over a tiny rate overflows.
+        times = log(-log(1 - self._standard_uniform([*batch, count], "float64"))) - log(weights)
         return Reshape()(spans(argsort(times), {len(batch): (0, wanted)}), *batch, *sizes)
 
     @native

@@ -15,7 +15,7 @@ from kroton.graph.op import Op, as_size, as_tensor, size_of
 from kroton.graph.shared import shared
 from kroton.graph.variable import Apply, Variable, new_tensor
 from kroton.ops.promotion import cast
-from kroton.random.stream import Stream, population, sizes_of_draw
+from kroton.random.stream import Stream, population, sizes_of_draw, whole_numbers
 from kroton.tensor.arguments import Extent, as_shape, extent
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.indexing import take
@@ -116,26 +116,28 @@ class NumPyStream(Stream):
     ) -> Variable:
         """The successes in `n` trials."""
         sizes = sizes_of_draw(shape, n, p)
-        return cast(self._draw("binomial", sizes, n, cast(p, "float64")), dtype)
+        return whole_numbers(self._draw("binomial", sizes, n, cast(p, "float64")), 0, n, dtype)
 
     @native
     def poisson(self, shape: Any = None, rate: Any = 1.0, dtype: Any = "int64") -> Variable:
         """Counts of events, `rate` of them on average."""
-        return cast(self._draw("poisson", sizes_of_draw(shape, rate), cast(rate, "float64")), dtype)
+        draw = self._draw("poisson", sizes_of_draw(shape, rate), cast(rate, "float64"))
+        return whole_numbers(draw, 0, draw, dtype)
 
     @native
     def integers(
         self, shape: Any = None, low: Any = 0, high: Any = 2, dtype: Any = "int64"
     ) -> Variable:
         """Integers spread evenly from `low` up to, but not including, `high`."""
-        return cast(self._draw("integers", sizes_of_draw(shape, low, high), low, high), dtype)
+        draw = self._draw("integers", sizes_of_draw(shape, low, high), low, high)
+        return whole_numbers(draw, low, cast(high, "int64") - 1, dtype)
 
     @native
     def multinomial(self, n: Any, p: Any, shape: Any = None, dtype: Any = "int64") -> Variable:
         """How often each outcome occurs in `n` trials. `p` sums to 1 along its last axis."""
         p = as_float(p if isinstance(p, Variable) else np.asarray(p))
         sizes = [*sizes_of_draw(shape, n, p[..., 0]), extent(p, -1)]
-        return cast(self._draw("multinomial", sizes, n, p), dtype)
+        return whole_numbers(self._draw("multinomial", sizes, n, p), 0, n, dtype)
 
     @native
     def permutation(self, a: Any, shape: Any = ()) -> Variable:

@@ -48,7 +48,9 @@ def stochastic_pool(
     places = extents(windows, range(axes[0]))
     weights = maximum(reshape(windows, [*places, product(extents(windows, axes))]), 0)
     running = reductions.cumsum(weights, -1, "float64")
-    point = (rng.uniform(places, dtype="float64") * running[..., -1])[..., None]
-    passed = reductions.sum(running <= point, -1, keepdims=True)
+    total = running[..., -1:]
+    point = rng.uniform(places, dtype="float64")[..., None] * total
+    # An infinite total makes the point infinite too, which would pass every element.
+    passed = reductions.sum((running <= point) & (running < total), -1, keepdims=True)
     drawn = where(equal(Iota()(extents(weights)[-1]), passed), weights, 0)
     return Chosen(axes)(windows, reductions.sum(drawn, -1))

@@ -6,15 +6,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.dialect import default_float, native
+from kroton.graph.dialect import current_dialect, default_float, native
 from kroton.graph.op import as_tensor
 from kroton.graph.shared import SharedVariable
-from kroton.graph.types import FLOATS, dtype_name
+from kroton.graph.types import FLOATS, INTEGERS, dtype_name
 from kroton.graph.variable import Variable, constant
 from kroton.ops.broadcast import Broadcast
+from kroton.ops.functions import equal, not_equal, where
 from kroton.ops.promotion import cast, promote
+from kroton.tensor import reductions
 from kroton.tensor.arguments import Extent, as_extent, as_shape, extent, extents, is_number
+from kroton.tensor.elementwise import require
 from kroton.tensor.shapes import broadcast_arrays
 
 
@@ -35,6 +40,23 @@ def float_dtype(dtype: Any, *parameters: Any) -> str:
     if dtype_name(dtype) not in FLOATS:
         raise GraphTypeError(f"this distribution gives float32 or float64, not {dtype}")
     return dtype_name(dtype)
+
+
+def whole_numbers(draw: Variable, low: Any, high: Any, dtype: Any) -> Variable:
+    """An int64 draw from `low` to `high` inclusive, in a dtype that must hold all of those."""
+    dtype = dtype_name(dtype)
+    if dtype == "int64" or current_dialect() == "theano":
+        return cast(draw, dtype)
+    if dtype in INTEGERS:
+        least, most = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)
+    elif dtype == "bool":
+        least, most = 0, 1
+    else:
+        most = 2 ** (np.finfo(dtype).nmant + 1)
+        least = -most
+    fits = reductions.all(cast(low, "int64") >= least) & reductions.all(cast(high, "int64") <= most)
+    message = f"{dtype} cannot hold every number that may be drawn; ask for a wider dtype"
+    return cast(require(draw, fits, message), dtype)
 
 
 def population(a: Any) -> tuple[Extent, Variable | None]:
@@ -94,13 +116,20 @@ class Stream(ABC):
     def uniform(
         self, shape: Any = None, low: Any = 0.0, high: Any = 1.0, dtype: Any = None
     ) -> Variable:
-        """Floats spread evenly from `low` to `high`, both of which get a gradient."""
+        """Floats spread evenly from `low` up to, but not including, `high`. Both get a gradient."""
         sizes, dtype = sizes_of_draw(shape, low, high), float_dtype(dtype, low, high)
         draw = self._standard_uniform(sizes, dtype)
-        if not (is_number(low, 0) and is_number(high, 1)):
-            low, high = (fitted(bound, sizes, draw.dtype) for bound in (low, high))
-            draw = low + (high - low) * draw
-        return cast(draw, dtype)
+        is_standard = is_number(low, 0) and is_number(high, 1)
+        if is_standard and draw.dtype == dtype:
+            return draw
+        low, high = (fitted(bound, sizes, draw.dtype) for bound in (low, high))
+        if not is_standard:  # Halving is exact, and the width of the range may not be finite.
+            draw = (low * 0.5 + (high * 0.5 - low * 0.5) * draw) * 2
+        draw, low, high = (cast(x, dtype) for x in (draw, low, high))
+        if current_dialect() == "theano":
+            return draw
+        # What rounds up to `high` makes up for `low`, to which nothing rounds up.
+        return where(equal(draw, high) & not_equal(low, high), low, draw)
 
     @native
     def normal(

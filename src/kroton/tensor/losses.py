@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import current_dialect, native
 from kroton.graph.op import as_tensor
+from kroton.graph.patterns import uniform_value
 from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
-from kroton.ops.functions import equal, expm1, log, softplus, sqrt, square, where
-from kroton.ops.gather import Gather
+from kroton.ops.functions import equal, expm1, isinf, log, safe_sqrt, softplus, square, where
+from kroton.ops.gather import Gather, WrapIndex
 from kroton.ops.promotion import cast, promote
-from kroton.ops.views import Dim, Iota, shuffle
+from kroton.ops.views import Dim, Iota, restore_axes, shuffle
 from kroton.tensor.activations import log_softmax, relu
-from kroton.tensor.arguments import as_axis, is_number
-from kroton.tensor.elementwise import as_float, clip
+from kroton.tensor.arguments import as_axis, is_number, known_integer
+from kroton.tensor.elementwise import as_float, clip, require
+from kroton.tensor.reductions import any as some
 from kroton.tensor.reductions import mean as average
+
+_SLACK = 1e-4  # Rounding can take a mixture of targets this far outside [0, 1].
+_IGNORING = "; to leave a label out of the loss, give it as ignore_index"
 
 
 def _alike(predictions: Any, targets: Any) -> list[Variable]:
@@ -34,6 +40,45 @@ def _alike(predictions: Any, targets: Any) -> list[Variable]:
     return promote([predictions, targets])
 
 
+def _weighted(weight: Variable, term: Variable, singular: Variable) -> Variable:
+    """`weight * term`, but 0 for a weight of 0 where the term is `singular`.
+
+    Beside any other term, a weight of 0 keeps its gradient.
+    """
+    if uniform_value(weight):
+        return weight * term
+    return weight * where(equal(weight, 0) & singular, 0, term)
+
+
+def _weighted_logs(weight: Variable, logs: Variable, from_logits: bool) -> Variable:
+    """Where all the logits are -inf, their logarithms are NaN."""
+    return _weighted(weight, logs, ~(logs > -math.inf) if from_logits else isinf(logs))
+
+
+def _distributions(scores: Variable, targets: Variable, axis: int) -> Variable:
+    """The targets, which have as many classes as the scores: neither side stretches over them."""
+    if not targets.ndim or current_dialect() != "native":
+        return targets
+    if targets.broadcastable[axis] and not scores.broadcastable[axis]:
+        raise GraphTypeError(
+            f"the targets {targets!r} are a column, and not distributions over the classes. For "
+            f"labels, squeeze axis {axis} and give them to cross_entropy as integers"
+        )
+    check = SizesAgree("use the targets", "they have {} classes, and the scores have {}")
+    return check(targets, Dim(axis)(targets), Dim(axis)(scores))
+
+
+def _probabilities(targets: Variable, message: str) -> Variable:
+    """The targets, which are checked to lie in [0, 1]. A NaN passes, and shows in the loss."""
+    if current_dialect() != "native":
+        return targets
+    return require(targets, ~some((targets < -_SLACK) | (targets > 1 + _SLACK)), message)
+
+
+def _ignored(targets: Variable, ignore_index: Any) -> Variable:
+    return equal(targets, known_integer(ignore_index, "ignore_index"))
+
+
 def _at_labels(x: Variable, labels: Variable, axis: int) -> Variable:
     others = [a for a in range(x.ndim) if a != axis]
     positions = []
@@ -41,46 +86,85 @@ def _at_labels(x: Variable, labels: Variable, axis: int) -> Variable:
         check = SizesAgree("use the labels", f"their axis {i} is {{}}, and the scores have {{}}")
         labels = check(labels, Dim(i)(labels), Dim(a)(x))
         positions.append(shuffle(Iota()(Dim(a)(x)), [0 if b == a else None for b in others]))
+    if current_dialect() == "native":
+        labels = WrapIndex(labels=True, remedy=_IGNORING)(labels, Dim(axis)(x))
     return Gather()(x, *positions[:axis], labels, *positions[axis:])
 
 
 @native
 def cross_entropy(
-    scores: Any, targets: Any, axis: int = -1, *, from_logits: bool = True, smoothing: Any = 0
+    scores: Any,
+    targets: Any,
+    axis: int = -1,
+    *,
+    from_logits: bool = True,
+    smoothing: Any = 0,
+    ignore_index: int | None = None,
 ) -> Variable:
     """Minus the log-probability of the targets. The result lacks `axis`, that of the classes.
 
     `scores` are logits or, without `from_logits`, probabilities. `targets` are integer labels
-    that lack `axis`, or distributions with the shape of `scores`. Label `smoothing` moves that
-    share of each target to the uniform distribution.
+    that lack `axis`, or distributions with the shape of `scores`, in which a 0 adds nothing. Label
+    `smoothing` moves that share of each target to the uniform distribution.
+
+    A label equal to `ignore_index` has a loss of 0 and no gradient. Any other that is not a class,
+    counted from 0, raises `BoundsError`.
 
     >>> kt.cross_entropy([[0.0, 0.0], [90.0, -10.0]], [0, 1]).eval().round(2)
     array([  0.69, 100.  ], dtype=float32)
+    >>> kt.cross_entropy([[0.0, 0.0], [5.0, 1.0]], [0, -100], ignore_index=-100).eval().round(2)
+    array([0.69, 0.  ], dtype=float32)
     """
     scores, targets = as_float(scores), as_tensor(targets)
     axis = as_axis(axis, scores.ndim)
-    logs = log_softmax(scores, axis) if from_logits else log(scores)
-    if targets.ndim == scores.ndim:
-        is_column = targets.broadcastable[axis] and not scores.broadcastable[axis]
-        if is_column and targets.dtype in DISCRETE and current_dialect() == "native":
-            raise GraphTypeError(
-                f"the labels {targets!r} must lack the axis of the classes; squeeze axis {axis}"
-            )
-        logs, targets = _alike(logs, targets)
-        loss = -Sum((axis,))(targets * logs)
-    elif targets.ndim != scores.ndim - 1 or "int" not in targets.dtype:
+    if not isinstance(smoothing, Variable) and not 0 <= smoothing <= 1:
+        raise ArgumentError(f"label smoothing must lie in [0, 1], not {smoothing}")
+    are_labels = targets.ndim == scores.ndim - 1 and "int" in targets.dtype
+    if not are_labels and targets.ndim != scores.ndim:
         raise GraphTypeError(
             f"the targets for {scores!r} must be integer labels with {scores.ndim - 1} axes, "
             f"or distributions with {scores.ndim}, not {targets!r}"
         )
-    else:
+    if ignore_index is None:
+        return _cross_entropy(scores, targets, axis, from_logits, smoothing)
+    if not are_labels:
+        raise ArgumentError(
+            f"ignore_index is for integer labels, which lack axis {axis}, and not for {targets!r}"
+        )
+    ignored = _ignored(targets, ignore_index)
+    labels = where(ignored, 0, targets)
+    loss = _cross_entropy(
+        scores, labels, axis, from_logits, smoothing, restore_axes(ignored, [axis])
+    )
+    return where(ignored, 0, loss)
+
+
+def _cross_entropy(
+    scores: Variable,
+    targets: Variable,
+    axis: int,
+    from_logits: bool,
+    smoothing: Any,
+    ignored: Variable | None = None,
+) -> Variable:
+    def kept(x: Variable) -> Variable:
+        """Whatever the scores of an ignored label are, they put no NaN into the gradient."""
+        return x if ignored is None else where(ignored, 0, x)
+
+    # A mask between a softmax and its logarithm would hide their stable form.
+    logs = log_softmax(kept(scores), axis) if from_logits else kept(log(scores))
+    if targets.ndim == scores.ndim:
+        logs, targets = _alike(logs, _distributions(scores, targets, axis))
+        loss = -Sum((axis,))(_weighted_logs(targets, logs, from_logits))
+    elif from_logits:
         loss = -_at_labels(logs, targets, axis)
+    else:  # Another class's probability may be 0, where the logarithm's slope is infinite.
+        loss = -log(_at_labels(scores, targets, axis))
     if is_number(smoothing, 0):
         return loss
-    if not isinstance(smoothing, Variable) and not 0 <= smoothing <= 1:
-        raise ArgumentError(f"label smoothing must lie in [0, 1], not {smoothing}")
     share = cast(smoothing, loss.dtype)
-    return (1 - share) * loss - share * average(logs, axis)
+    spread = average(_weighted_logs(share, logs, from_logits), axis)
+    return _weighted(1 - share, loss, isinf(loss)) - spread
 
 
 @native
@@ -96,6 +180,7 @@ def kl_divergence(
     """
     scores, targets = _alike(scores, targets)
     axis = as_axis(axis, scores.ndim)
+    targets = _distributions(scores, targets, axis)
     logs = log_softmax(scores, axis) if from_logits else log(scores)
     return Sum((axis,))(where(equal(targets, 0), 0, targets * (log(targets) - logs)))
 
@@ -123,17 +208,45 @@ def contrastive_loss(a: Any, b: Any, same: Any, margin: Any = 1.0) -> Variable:
     """
     a, b = _alike(a, b)
     power, same = _alike(Sum((as_axis(-1, a.ndim),))(square(a - b)), same)
-    distance = where(equal(power, 0), 0, sqrt(where(equal(power, 0), 1, power)))
-    return same * power + (1 - same) * square(relu(cast(margin, power.dtype) - distance))
+    same = _probabilities(same, "`same` must be 1 or true for a like pair, and 0 for any other")
+    shortfall = relu(cast(margin, power.dtype) - safe_sqrt(power))
+    return _weighted(same, power, isinf(power)) + (1 - same) * square(shortfall)
 
 
 @native
-def binary_cross_entropy(scores: Any, targets: Any, *, from_logits: bool = True) -> Variable:
-    """Minus the log-probability of targets in [0, 1], given logits or else probabilities."""
+def binary_cross_entropy(
+    scores: Any, targets: Any, *, from_logits: bool = True, ignore_index: int | None = None
+) -> Variable:
+    """Minus the log-probability of targets in [0, 1], given logits or else probabilities.
+
+    A target equal to `ignore_index` has a loss of 0 and no gradient. Any other outside [0, 1]
+    raises `CheckError`.
+
+    >>> kt.binary_cross_entropy([0.0, -np.inf, 3.0], [1, 0, -1], ignore_index=-1).eval().round(2)
+    array([0.69, 0.  , 0.  ], dtype=float32)
+    """
+    given = as_tensor(targets)
+    scores, targets = _alike(scores, given)
+    ignored = None if ignore_index is None else _ignored(given, ignore_index)
+    if ignored is not None:
+        targets = where(ignored, 0, targets)
+    if given.dtype != "bool":
+        targets = _probabilities(targets, "binary targets must lie in [0, 1]" + _IGNORING)
+    loss = unchecked_binary_cross_entropy(scores, targets, from_logits=from_logits)
+    return loss if ignored is None else where(ignored, 0, loss)
+
+
+@native
+def unchecked_binary_cross_entropy(
+    scores: Any, targets: Any, *, from_logits: bool = True
+) -> Variable:
+    """The formula of `binary_cross_entropy`, for any targets."""
     scores, targets = _alike(scores, targets)
-    if from_logits:
-        return targets * softplus(-scores) + (1 - targets) * softplus(scores)
-    return -(targets * log(scores) + (1 - targets) * log(1 - scores))
+    if from_logits:  # Asking the scores spares the gradient both logarithms.
+        if_true = _weighted(targets, softplus(-scores), isinf(scores))
+        return if_true + _weighted(1 - targets, softplus(scores), isinf(scores))
+    if_true = _weighted_logs(targets, log(scores), from_logits)
+    return -(if_true + _weighted_logs(1 - targets, log(1 - scores), from_logits))
 
 
 @native

@@ -16,7 +16,19 @@ from kroton.graph.types import COMPLEXES, DISCRETE, dtype_name
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Broadcast, Sum, filled_like
 from kroton.ops.composite import LogSumExp
-from kroton.ops.functions import absolute, add, maximum, multiply, not_equal, sqrt, square, subtract
+from kroton.ops.functions import (
+    absolute,
+    add,
+    equal,
+    maximum,
+    multiply,
+    not_equal,
+    sqrt,
+    square,
+    subtract,
+    where,
+)
+from kroton.ops.norms import EuclideanNorm, PowerNorm
 from kroton.ops.promotion import cast, promote
 from kroton.ops.reduce import ArgExtremum, CumProd, CumSum, Extremum, Logical, Product
 from kroton.ops.slicing import Pad
@@ -97,8 +109,20 @@ def mean(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -
     return cast(_reduce(Sum, x, axis, keepdims) / cast(_count(x, axis), x.dtype), dtype)
 
 
-def _squared_size(x: Variable) -> Variable:
-    return square(absolute(x) if x.dtype in COMPLEXES else x)
+def _signed_size(x: Variable) -> Variable:
+    """Real numbers with the squares of `abs(x)`, which unlike it are smooth if `x` is real."""
+    return absolute(x) if x.dtype in COMPLEXES else x
+
+
+def _deviations(x: Variable, axis: Axes) -> Variable:
+    return _signed_size(x - mean(x, axis, keepdims=True))
+
+
+def _degrees_of_freedom(x: Variable, axis: Axes, ddof: float, correction: float) -> Extent:
+    if ddof and correction:
+        raise ArgumentError("ddof and correction are one setting; give only one of them")
+    ddof = ddof or correction
+    return maximum(cast(_count(x, axis), "float64") - ddof, 0) if ddof else _count(x, axis)
 
 
 @native
@@ -115,14 +139,10 @@ def var(
 
     `correction` is the Array API's name for `ddof`.
     """
-    if ddof and correction:
-        raise ArgumentError("ddof and correction are one setting; give only one of them")
-    ddof = ddof or correction
     x, dtype = _averaged(x, dtype)
     axis = as_axes(axis, x.ndim)
-    total = _reduce(Sum, _squared_size(x - mean(x, axis, keepdims=True)), axis, keepdims)
-    count = maximum(cast(_count(x, axis), "float64") - ddof, 0) if ddof else _count(x, axis)
-    spread = total / cast(count, total.dtype)
+    total = _reduce(Sum, square(_deviations(x, axis)), axis, keepdims)
+    spread = total / cast(_degrees_of_freedom(x, axis, ddof, correction), total.dtype)
     return spread if x.dtype in COMPLEXES else cast(spread, dtype)
 
 
@@ -136,8 +156,13 @@ def std(
     *,
     correction: float = 0,
 ) -> Variable:
-    """The square root of `var`."""
-    return sqrt(var(x, axis, dtype, ddof, keepdims, correction=correction))
+    """The square root of `var`. Its gradient is 0 where all the elements are equal."""
+    x, dtype = _averaged(x, dtype)
+    axis = as_axes(axis, x.ndim)
+    length = norm(_deviations(x, axis), 2, axis, keepdims)
+    count = cast(_degrees_of_freedom(x, axis, ddof, correction), "float64")
+    spread = length / cast(sqrt(count), length.dtype)
+    return spread if x.dtype in COMPLEXES else cast(spread, dtype)
 
 
 def _extremum(which: Which, x: Any, axis: Axes, keepdims: bool) -> Variable:
@@ -203,20 +228,34 @@ def count_nonzero(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable
 
 @native
 def norm(x: Any, ord: Any = 2, axis: Axes = None, keepdims: bool = False) -> Variable:
-    """The vector norm of the elements along `axis`. `ord` may be 0, infinite, or symbolic."""
-    (x,) = promote([x], "float")
-    order = None if isinstance(ord, Variable) else ord
-    if order == 2:
-        return sqrt(sum(_squared_size(x), axis, keepdims=keepdims))
-    sizes = absolute(x)
-    if order == 1:
-        return sum(sizes, axis, keepdims=keepdims)
-    if order == 0:
-        return cast(count_nonzero(x, axis, keepdims), sizes.dtype)
-    if order in (math.inf, -math.inf):
-        return (max if ord > 0 else min)(sizes, axis, keepdims)
-    power = cast(ord, sizes.dtype)
-    return sum(sizes**power, axis, keepdims=keepdims) ** (1 / power)
+    """The vector norm of the elements along `axis`. `ord` may be 0, infinite, or symbolic.
+
+    It overflows or underflows only if its result does, and its gradient is 0 where it is 0.
+
+    >>> float(kt.norm([3.0, 1.0], 100).eval())
+    3.0
+    """
+    x = _signed_size(promote([x], "float")[0])
+    axes = as_axes(axis, x.ndim)
+    if isinstance(ord, Variable):
+        if ord.ndim:
+            raise ArgumentError(f"the order of a norm must be a scalar, not {ord!r}")
+        counts = equal(ord, 0)
+        length = _power_norm(x, where(counts, 1, ord), axes, keepdims)
+        return where(counts, norm(x, 0, axes, keepdims), length)
+    if ord == 0:
+        return cast(count_nonzero(x, axes, keepdims), x.dtype)
+    if ord == 1 or not axes:
+        return sum(absolute(x), axes, keepdims=keepdims)
+    if ord == 2:
+        return _reduce(EuclideanNorm, x, axes, keepdims)
+    if ord in (math.inf, -math.inf):
+        return (max if ord > 0 else min)(absolute(x), axes, keepdims)
+    return _power_norm(x, ord, axes, keepdims)
+
+
+def _power_norm(x: Variable, order: Any, axes: tuple[int, ...], keepdims: bool) -> Variable:
+    return restore_axes(PowerNorm(axes)(x, order), axes if keepdims else ())
 
 
 @native
