@@ -273,7 +273,7 @@ def test_cross_entropy(axis, backend):
 
 def test_cross_entropy_checks_its_labels(backend):
     f = compile_for(kt.cross_entropy, [randn(2, 3), np.array([0, 0])])
-    with pytest.raises(BoundsError, match="index 3"):
+    with pytest.raises(BoundsError, match="label 3"):
         f(randn(2, 3), [0, 3])
     with pytest.raises(ShapeError, match="labels"):
         f(randn(2, 3), [0])

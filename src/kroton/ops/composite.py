@@ -18,6 +18,7 @@ from kroton.ops.functions import (
     equal,
     exp,
     isinf,
+    isnan,
     log,
     maximum,
     multiply,
@@ -136,6 +137,30 @@ class LogSumExp(_Exponential):
         shift = self._shift(x)
         kept = [axis for axis in range(x.ndim) if axis not in self.axes]
         return shuffle(shift + log(self._sum(exp(x - shift))), kept)
+
+
+@dataclass(frozen=True)
+class Weighted(Primitive):
+    """`Weighted()(weight, term)` is their product, but 0 for a weight of 0 whatever the term is.
+
+    Its derivative for the term is the product's, which unlike that of `where` needs no mask.
+    """
+
+    def prepare(self, *operands: Any) -> list[Variable]:
+        return multiply.prepare(*operands)
+
+    def infer(self, need: Needs, weight: Variable, term: Variable) -> Inferred:
+        return multiply.infer(need, weight, term)
+
+    def reference(self, weight: np.ndarray, term: np.ndarray) -> np.ndarray:
+        return np.where(weight == 0, 0, weight * term)
+
+    def vjp(self, g: Variable, out: Variable, weight: Variable, term: Variable) -> list[Variable]:
+        slope = where(equal(weight, 0) & (isinf(term) | isnan(term)), 0, term)
+        return [sum_to(g * slope, weight), sum_to(g * weight, term)]
+
+    def expand(self, weight: Variable, term: Variable) -> Variable:
+        return where(equal(weight, 0), 0, weight * term)
 
 
 class Moments(NamedTuple):

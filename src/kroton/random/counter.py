@@ -14,7 +14,7 @@ from kroton.graph.op import as_tensor
 from kroton.graph.shared import SharedVariable
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable, constant
-from kroton.ops.functions import cos, equal, erf, erfinv, isinf, log, minimum, philox, sqrt, where
+from kroton.ops.functions import cos, equal, erf, erfinv, isinf, log, philox, sqrt, where
 from kroton.ops.promotion import cast
 from kroton.ops.slicing import spans
 from kroton.ops.views import Iota, Reshape, restore_axes
@@ -147,11 +147,13 @@ class RandomStream(Stream):
         return located(cast(clip(root * erfinv(mass), -limit, limit), dtype), sizes, loc, scale)
 
     def _successes(self, sizes: Sequence[Extent], p: Any) -> Variable:
-        """Integers are compared, because no float32 in (0, 1) would be drawn below 2**-24."""
-        chance = fitted(p, sizes, float_dtype(None, p))
-        chance = where(chance > 0, minimum(chance, 1), 0)
-        threshold = cast(chance * number_like(2.0**62, chance), "int64")
-        return cast(self._bits(sizes)[0] >> _word(2), "int64") < threshold
+        precision = float_dtype(None, p)
+        (bits,), chance = self._bits(sizes), fitted(p, sizes, precision)
+        if precision == "float64":
+            return _fraction(bits, precision) < chance
+        # With only the first 24 bits, every chance would be rounded up to a multiple of 2**-24.
+        rest = _fraction(bits, precision, 40) * constant(2.0**-24, precision)
+        return rest < chance - _fraction(bits, precision)
 
     @native
     def bernoulli(self, shape: Any = None, p: Any = 0.5, dtype: Any = "bool") -> Variable:

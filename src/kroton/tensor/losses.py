@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import current_dialect, native
 from kroton.graph.op import as_tensor
-from kroton.graph.patterns import uniform_value
 from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
+from kroton.ops.composite import Weighted
 from kroton.ops.functions import equal, expm1, isinf, log, safe_sqrt, softplus, square, where
 from kroton.ops.gather import Gather, WrapIndex
 from kroton.ops.promotion import cast, promote
@@ -40,19 +39,12 @@ def _alike(predictions: Any, targets: Any) -> list[Variable]:
     return promote([predictions, targets])
 
 
-def _weighted(weight: Variable, term: Variable, singular: Variable) -> Variable:
-    """`weight * term`, but 0 for a weight of 0 where the term is `singular`.
-
-    Beside any other term, a weight of 0 keeps its gradient.
-    """
-    if uniform_value(weight):
-        return weight * term
-    return weight * where(equal(weight, 0) & singular, 0, term)
-
-
 def _weighted_logs(weight: Variable, logs: Variable, from_logits: bool) -> Variable:
-    """Where all the logits are -inf, their logarithms are NaN."""
-    return _weighted(weight, logs, ~(logs > -math.inf) if from_logits else isinf(logs))
+    """`weight * logs`, in which 0 times infinity is 0."""
+    if from_logits:
+        return Weighted()(weight, logs)
+    # The logarithm of a probability of 0 has an infinite slope too, which `where` masks.
+    return weight * where(equal(weight, 0) & isinf(logs), 0, logs)
 
 
 def _distributions(scores: Variable, targets: Variable, axis: int) -> Variable:
@@ -164,7 +156,7 @@ def _cross_entropy(
         return loss
     share = cast(smoothing, loss.dtype)
     spread = average(_weighted_logs(share, logs, from_logits), axis)
-    return _weighted(1 - share, loss, isinf(loss)) - spread
+    return Weighted()(1 - share, loss) - spread
 
 
 @native
@@ -210,7 +202,7 @@ def contrastive_loss(a: Any, b: Any, same: Any, margin: Any = 1.0) -> Variable:
     power, same = _alike(Sum((as_axis(-1, a.ndim),))(square(a - b)), same)
     same = _probabilities(same, "`same` must be 1 or true for a like pair, and 0 for any other")
     shortfall = relu(cast(margin, power.dtype) - safe_sqrt(power))
-    return _weighted(same, power, isinf(power)) + (1 - same) * square(shortfall)
+    return Weighted()(same, power) + (1 - same) * square(shortfall)
 
 
 @native
@@ -242,9 +234,8 @@ def unchecked_binary_cross_entropy(
 ) -> Variable:
     """The formula of `binary_cross_entropy`, for any targets."""
     scores, targets = _alike(scores, targets)
-    if from_logits:  # Asking the scores spares the gradient both logarithms.
-        if_true = _weighted(targets, softplus(-scores), isinf(scores))
-        return if_true + _weighted(1 - targets, softplus(scores), isinf(scores))
+    if from_logits:
+        return Weighted()(targets, softplus(-scores)) + Weighted()(1 - targets, softplus(scores))
     if_true = _weighted_logs(targets, log(scores), from_logits)
     return -(if_true + _weighted_logs(1 - targets, log(1 - scores), from_logits))
 
