@@ -14,7 +14,7 @@ from kroton.graph.op import as_tensor
 from kroton.graph.shared import SharedVariable
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable, constant
-from kroton.ops.functions import cos, equal, erf, erfinv, isinf, log, philox, sqrt, where
+from kroton.ops.functions import cos, equal, erf, erfinv, isinf, log, minimum, philox, sqrt, where
 from kroton.ops.promotion import cast
 from kroton.ops.slicing import spans
 from kroton.ops.views import Iota, Reshape, restore_axes
@@ -147,13 +147,15 @@ class RandomStream(Stream):
         return located(cast(clip(root * erfinv(mass), -limit, limit), dtype), sizes, loc, scale)
 
     def _successes(self, sizes: Sequence[Extent], p: Any) -> Variable:
-        precision = float_dtype(None, p)
-        (bits,), chance = self._bits(sizes), fitted(p, sizes, precision)
-        if precision == "float64":
-            return _fraction(bits, precision) < chance
-        # With only the first 24 bits, every chance would be rounded up to a multiple of 2**-24.
-        rest = _fraction(bits, precision, 40) * constant(2.0**-24, precision)
-        return rest < chance - _fraction(bits, precision)
+        """A float32 draw would not do: it rounds every chance up to a multiple of 2**-24."""
+        (bits,), chance = self._bits(sizes), fitted(p, sizes, float_dtype(None, p))
+        if not chance.ndim:  # One threshold serves all the draws, so none is converted.
+            share = where(chance > 0, minimum(chance, 1), 0) * number_like(2.0**62, chance)
+            return cast(bits >> _word(2), "int64") < cast(share, "int64")
+        if chance.dtype == "float64":
+            return _fraction(bits, "float64") < chance
+        rest = _fraction(bits, "float32", 40) * number_like(2.0**-24, chance)
+        return rest < chance - _fraction(bits, "float32")
 
     @native
     def bernoulli(self, shape: Any = None, p: Any = 0.5, dtype: Any = "bool") -> Variable:

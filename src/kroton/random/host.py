@@ -13,6 +13,7 @@ from numpy.random import RandomState
 from kroton.graph.dialect import native
 from kroton.graph.op import Op, as_size, as_tensor, size_of
 from kroton.graph.shared import shared
+from kroton.graph.types import host_array
 from kroton.graph.variable import Apply, Variable, new_tensor
 from kroton.ops.promotion import cast
 from kroton.random.stream import Stream, population, sizes_of_draw, whole_numbers
@@ -135,7 +136,7 @@ class NumPyStream(Stream):
     @native
     def multinomial(self, n: Any, p: Any, shape: Any = None, dtype: Any = "int64") -> Variable:
         """How often each outcome occurs in `n` trials. `p` sums to 1 along its last axis."""
-        p = as_float(p if isinstance(p, Variable) else np.asarray(p))
+        p = as_float(p if isinstance(p, Variable) else host_array(p))
         sizes = [*sizes_of_draw(shape, n, p[..., 0]), extent(p, -1)]
         return whole_numbers(self._draw("multinomial", sizes, n, p), 0, n, dtype)
 
@@ -150,7 +151,7 @@ class NumPyStream(Stream):
     def choice(self, a: Any, shape: Any = (), replace: bool = True, p: Any = None) -> Variable:
         """Pick rows of `a`, or integers below it, evenly or by the vector of probabilities `p`."""
         count, items = population(a)
-        chances = [] if p is None else [p if isinstance(p, Variable) else np.asarray(p)]
+        chances = [] if p is None else [p if isinstance(p, Variable) else host_array(p)]
         picks = self._draw("choice", as_shape(shape), count, replace, *chances)
         return picks if items is None else take(items, picks, 0)
 

@@ -11,7 +11,7 @@ import numpy as np
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.op import as_tensor
 from kroton.graph.shared import SharedVariable
-from kroton.graph.types import COMPLEXES, Type, dtype_name
+from kroton.graph.types import COMPLEXES, Type, dtype_name, host_array
 from kroton.graph.variable import Constant, Variable
 
 FORMATS = ("csr", "csc")
@@ -55,7 +55,7 @@ class SparseType(Type):
         found = f"{type(value).__name__} of {getattr(value, 'dtype', 'Python objects')}"
         if strict:
             raise ArgumentError(f"expected a {holder.__name__} of {self.dtype}, got a {found}")
-        given = value if is_scipy_sparse(value) else np.asarray(value)
+        given = value if is_scipy_sparse(value) else host_array(value)
         if given.ndim != 2 or given.dtype.kind not in "biufc":
             raise ArgumentError(f"expected a matrix, got a {found} with shape {given.shape}")
         real_part = given.dtype.kind == "c" and self.dtype not in COMPLEXES

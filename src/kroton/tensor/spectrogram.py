@@ -8,6 +8,7 @@ import numpy as np
 
 from kroton.errors import ShapeError
 from kroton.graph.dialect import native
+from kroton.graph.types import host_array
 from kroton.graph.variable import Variable, constant
 from kroton.tensor.convolution import conv, conv_transpose
 from kroton.tensor.creation import ones_like
@@ -18,7 +19,7 @@ def _filters(window: Any, dtype: str, inverse: bool) -> list[Variable]:
     """The real and the imaginary part of each frequency's windowed wave."""
     size = len(window)
     frequencies = np.arange(size // 2 + 1)[:, None, None]
-    waves = np.exp(-2j * np.pi * frequencies * np.arange(size) / size) * np.asarray(window)
+    waves = np.exp(-2j * np.pi * frequencies * np.arange(size) / size) * host_array(window)
     if inverse:
         waves *= np.where(2 * frequencies % size, 2, 1) / size
     return [constant(part.astype(dtype)) for part in (waves.real, waves.imag)]
