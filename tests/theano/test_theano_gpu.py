@@ -151,6 +151,14 @@ def test_cudnn_pooling(mode, reduce):
     assert_same(evaluate(lambda *t: dnn.GpuDnnPoolGrad()(*t, desc), [x, want, top]), gradient)
 
 
+def test_cudnn_gives_the_gradient_to_one_of_tied_maxima():
+    a, ones = T.dtensor4(), np.ones((1, 1, 2, 2))
+    pooled = dnn.dnn_pool(a, (2, 2))
+    explicit = dnn.GpuDnnPoolGrad()(a, pooled, T.ones_like(pooled), (2, 2), (1, 1), (0, 0))
+    for gradient in T.grad(pooled.sum(), a), explicit:
+        assert gradient.eval({a: ones}).ravel().tolist() == [1, 0, 0, 0]
+
+
 def test_cudnn_softmax_and_batch_normalization():
     x, gamma = randn(3, 2, 2, 2), randn(1, 2, 1, 1)
     shares = np.exp(x) / np.exp(x).sum(1, keepdims=True)

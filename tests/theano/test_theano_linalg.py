@@ -129,3 +129,10 @@ def test_complex_tensors():
     outputs = [T.real(z * z), T.imag(T.conj(z)), abs(z), T.angle(z)]
     close(theano.function([x, y], outputs)(a, b), [(c * c).real, -b, abs(c), np.angle(c)])
     assert z.dtype == "complex128"
+
+
+def test_kron_has_theanos_shapes_beyond_matrices():
+    a, b = np.array([1.0, 2]), np.array([[2.0, 3], [4, 5]])
+    assert slinalg.kron(a, b).eval().tolist() == [2, 3, 4, 6, 4, 5, 8, 10]
+    stacked = slinalg.kron(b, np.stack([b, -b], -1)).eval()
+    np.testing.assert_array_equal(stacked, np.stack([np.kron(b, b), -np.kron(b, b)], -1))

@@ -413,3 +413,11 @@ def test_bilinear_upsampling(ratio):
         lambda a: np.apply_along_axis(stretch, 2, np.apply_along_axis(stretch, 3, a)),
         rand(1, 2, 3, 4),
     )
+
+
+def test_ultra_fast_sigmoid_is_theanos_approximation():
+    x = T.fvector()
+    got = T.nnet.ultra_fast_sigmoid(x).eval({x: np.float32([-np.inf, -4, -1, 0, 5, 6, np.nan])})
+    want = [0.0024726, 0.0254133, 0.25, 0.5, 0.986057, 0.9975274, np.nan]
+    assert got.dtype == "float32"
+    np.testing.assert_allclose(got, want, atol=1e-6)

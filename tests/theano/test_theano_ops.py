@@ -9,7 +9,9 @@ from theano.gof.null_type import NullType
 from theano.gradient import DisconnectedType
 from theano.tensor.opt import register_canonicalize
 
+import kroton
 import theano
+from kroton.errors import KrotonError
 from theano import gradient
 
 
@@ -454,3 +456,22 @@ def test_registered_local_optimizer():
         assert [n.op.factor for n in nodes if isinstance(n.op, Stacked)] == factors
         close(f([1, 2]), [30, 60])
     assert y.owner.op.factor == 2  # the graph that the user built is left alone
+
+
+def test_a_built_in_scalar_op_gives_the_dtype_that_it_is_told_to():
+    x, scalar = T.as_tensor(np.float32([0.5, 3.5])), theano.scalar
+    whole = T.Elemwise(scalar.Mul(scalar.int_out))(x, x).eval()
+    assert (whole.dtype, whole.tolist()) == ("int64", [0, 12])
+    wide = T.Elemwise(scalar.Exp(scalar.upgrade_to_float64))(x).eval()
+    np.testing.assert_allclose(wide, np.exp([0.5, 3.5]), rtol=1e-14)
+
+
+def test_perform_of_a_built_in_op_follows_the_settings():
+    class Own(T.slinalg.Cholesky):
+        def perform(self, node, inputs, outputs):
+            super().perform(node, inputs, outputs)
+
+    node, cell = Own().make_node(T.dmatrix()), [None]
+    node.op.perform(node, [np.full((1, 1), np.inf)], [cell])
+    with kroton.config.change(nan_guard=True), pytest.raises(KrotonError):
+        node.op.perform(node, [np.full((1, 1), np.inf)], [cell])

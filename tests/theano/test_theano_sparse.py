@@ -42,6 +42,7 @@ VALUES = {  # What to build from a sparse and a dense matrix, its format, and it
     "rows": (lambda x, d: x[1 : x.shape[0]], "csr", A[1:]),
     "structured": (lambda x, d: sparse.structured_add(sparse.sqr(x), 1), "csr", A * A + MASK),
     "compare": (lambda x, d: sparse.lt(x, d), None, (A < D).astype("uint8")),
+    "count": (lambda x, d: (x < d) + (x <= d), None, 2 * (A < D).astype("uint8")),
     "like": (lambda x, d: sparse.sp_ones_like(x) + x.zeros_like(), "csr", MASK * 1.0),
     "diagonal": (lambda x, d: sparse.diag(sparse.square_diagonal(d[0])), None, D[0]),
     "list": (
@@ -67,6 +68,10 @@ GRADIENTS = {
     "dot": (lambda x: sparse.dot(x, D.T), False, FULL),
     "structured_dot": (lambda x: sparse.structured_dot(x, D.T), True, FULL * MASK),
     "dense_from_sparse": (lambda x: sparse.dense_from_sparse(x) * D, True, D * MASK),
+    "toarray": (lambda x: x.toarray() * D, True, D * MASK),
+    "plus": (lambda x: (x + D) * D, True, D * MASK),
+    "reflected_minus": (lambda x: (T.as_tensor(D) - x) * D, True, -D * MASK),
+    "sub": (lambda x: sparse.sub(x, D) * D, True, D * MASK),
     "sp_sum": (sparse.sp_sum, True, np.ones((3, 4))),
     "structured_sum": (lambda x: sparse.sp_sum(x, 0, sparse_grad=True), True, MASK * 1.0),
     "csm_data": (lambda x: sparse.csm_data(x) ** 2, True, 2 * A),

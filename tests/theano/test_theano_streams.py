@@ -77,6 +77,15 @@ def test_the_mrg_streams_take_a_state_and_pick_without_replacement():
     assert sorted(picks.eval()[0]) == [0, 2]
 
 
+@pytest.mark.parametrize("seed", [3, None, [1, 2, 3, 4, 5, 6]])
+def test_an_mrg_state_repeats_the_stream_that_it_came_from(seed):
+    source, restored = MRG_RandomStreams(seed), MRG_RandomStreams(2)
+    earlier = source.uniform((3,)).eval()
+    restored.rstate = state = source.rstate
+    draws = [rng.uniform((3,)).eval() for rng in (source, restored, MRG_RandomStreams(state))]
+    assert len({tuple(draw) for draw in draws}) == 1 and (draws[0] != earlier).all()
+
+
 def test_a_loop_shows_its_inner_graph():
     xs = T.vector()
     totals, _ = theano.scan(lambda x, total: (total + x).copy("inner"), xs, T.zeros(()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -17,24 +16,39 @@ from kroton.random.stream import float_dtype
 from .._door import door, dtype_or, only_default
 from .._streams import Streams, sizes_for
 
-_BITS = 2**30 - 1
+_WORD = 2**31
+# The last word of a state counts draws in these steps, so that neighbouring seeds do not overlap.
+_STEP = 1327217885
 _TRUNCATED_STD = 0.8796256610342398  # Of a standard normal variable that is cut off at 2.
+
+
+class _ResumableStream(RandomStream):
+    """Its position is six words: five of its entropy, and one for the draws made so far."""
+
+    def _restart(self, seed: Any) -> None:
+        if np.shape(seed) != (6,):
+            return super()._restart(seed)
+        *words, last = (int(word) % _WORD for word in seed)
+        entropy = sum(word * _WORD**place for place, word in enumerate(words))
+        draws = last * pow(_STEP, -1, _WORD) % _WORD
+        self._seeds = np.random.SeedSequence(entropy, n_children_spawned=draws)
 
 
 class MRG_RandomStreams(Streams[RandomStream]):
     """`use_cuda`, `nstreams` and `target` said how Theano should divide the work."""
 
-    _kind = RandomStream
+    _kind = _ResumableStream
 
     def __init__(self, seed: Any = 12345, use_cuda: bool | None = None) -> None:
         super().__init__(seed)
 
     @property
     def rstate(self) -> np.ndarray:
-        """Six integers that stand for the seeds of the draws that are yet to be made."""
-        return (
-            copy.deepcopy(self._stream._seeds).spawn(1)[0].generate_state(6).view("int32") & _BITS
-        )
+        """Six integers. A stream that is given them repeats the draws that are yet to be made."""
+        seeds: Any = self._stream._seeds
+        entropy = seeds.entropy if np.ndim(seeds.entropy) == 0 else seeds.generate_state(1)[0]
+        words = [int(entropy) // _WORD**place % _WORD for place in range(5)]
+        return np.array([*words, seeds.n_children_spawned * _STEP % _WORD], "int32")
 
     @rstate.setter
     def rstate(self, seed: Any) -> None:
@@ -42,7 +56,7 @@ class MRG_RandomStreams(Streams[RandomStream]):
 
     def set_rstate(self, seed: Any) -> None:
         """Seed the draws that are yet to be made."""
-        self._stream._seeds = RandomStream(seed)._seeds
+        self._stream._seeds = _ResumableStream(seed)._seeds
 
     @door
     def uniform(

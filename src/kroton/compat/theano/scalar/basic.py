@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -120,6 +121,28 @@ class Composite(ScalarOp):
         return results if return_list or self.nout > 1 else results[0]
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class _Retyped(Elemwise):
+    """One of the engine's functions, with the user's own rule for the dtype of its result."""
+
+    output_types_preference: Callable[..., Sequence[Scalar]]
+
+    def make_node(self, *operands: Any) -> Apply:
+        return self(*operands).owner
+
+    @door
+    def __call__(self, *operands: Any) -> Any:  # type: ignore[override]
+        tensors = [as_tensor(x) for x in operands]
+        (wanted,) = self.output_types_preference(*(get_scalar_type(x.dtype) for x in tensors))
+        function = elementwise(Elemwise(self.scalar))
+        result = function(*tensors)
+        if result.dtype == wanted.dtype:
+            return result
+        if (result.dtype, wanted.dtype) == ("float32", "float64"):  # It must have all the digits.
+            result = function(*(kt.astype(x, wanted.dtype) for x in tensors))
+        return kt.astype(result, wanted.dtype)
+
+
 class _Builtin(type):
     """The class of one of the engine's functions. Its subclasses are users' own operations."""
 
@@ -128,7 +151,10 @@ class _Builtin(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         if "function" not in vars(cls):
             return super().__call__(*args, **kwargs)
-        return elementwise(cls.function)
+        preference = args[0] if args else kwargs.get("output_types_preference")
+        if preference is None:
+            return elementwise(cls.function)
+        return _Retyped(cls.function.scalar, preference)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         own = "function" in vars(cls) and cls.function == instance

@@ -1,6 +1,6 @@
 """Sparse matrices."""
 
-from . import basic, sharedvar, type
+from . import _operators, basic, sharedvar, type
 from .basic import *
 from .sharedvar import sparse_constructor as shared
 

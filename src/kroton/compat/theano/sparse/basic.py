@@ -92,7 +92,6 @@ bcast, wcast, icast, lcast, fcast, dcast, ccast, zcast = map(Cast, int_dtypes + 
 dense_from_sparse = DenseFromSparse()
 
 transpose, neg, diag = door(sparse.transpose), door(sparse.negative), door(sparse.diagonal)
-sub = door(sparse.subtract)
 mul = mul_s_s = mul_s_d = mul_s_v = door(sparse.multiply)
 remove0 = clean = door(sparse.eliminate_zeros)
 ensure_sorted_indices = door(sparse.astype)
@@ -108,6 +107,11 @@ def add(x: Any, y: Any) -> Variable:
     if sparse.issparse(x) and sparse.issparse(y):
         return sparse.add(x, y)
     return dense_from_sparse(x) + y if sparse.issparse(x) else x + dense_from_sparse(y)
+
+
+@door
+def sub(x: Any, y: Any) -> Variable:
+    return add(x, neg(y) if sparse.issparse(y) else -as_tensor(y))
 
 
 add_s_s = add_s_d = add_s_s_data = add

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from kroton.config import config
 from kroton.errors import UnsupportedError
 from kroton.function import function as compiled
 from kroton.graph.op import Op, as_tensor
@@ -69,12 +70,13 @@ class Composed(Op, metaclass=_CountsEngineOps):
     @door
     def perform(self, node: Apply, inputs: Any, output_storage: Any, params: Any = None) -> None:
         runners = vars(node).setdefault("_evaluators", {})
-        if Composed not in runners:
+        key = Composed, config.compile_key()
+        if key not in runners:
             blanks = [x.type() for x in node.inputs]
             pairs = zip(node.inputs, blanks, strict=True)
             built = self.build(*(x if isinstance(x, Constant) else blank for x, blank in pairs))
-            runners[Composed] = compiled(blanks, listed(built), on_unused_input="ignore")
-        for cell, value in zip(output_storage, runners[Composed](*inputs), strict=True):
+            runners[key] = compiled(blanks, listed(built), on_unused_input="ignore")
+        for cell, value in zip(output_storage, runners[key](*inputs), strict=True):
             cell[0] = value
 
     def grad(self, inputs: Any, output_grads: Any) -> list[Variable]:

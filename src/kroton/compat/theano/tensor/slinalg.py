@@ -7,9 +7,11 @@ from typing import Any
 
 import kroton.tensor as kt
 from kroton import linalg
+from kroton.graph.op import as_tensor
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable
 from kroton.linalg import primitives
+from kroton.tensor.arguments import extents
 
 from .._door import door
 from ._composed import Composed
@@ -105,7 +107,21 @@ def eigvalsh(a: Any, b: Any, lower: bool = True) -> Variable:
     return Eigvalsh(lower)(a, b)
 
 
-kron, expm = door(linalg.kron), Expm()
+@door
+def kron(a: Any, b: Any) -> Variable:
+    """For anything but two matrices, Theano's shape and order are not NumPy's."""
+    a, b = as_tensor(a), as_tensor(b)
+    rank = a.ndim + b.ndim
+    if rank <= 2 or a.ndim == b.ndim == 2:
+        return linalg.kron(a, b)
+    outer = kt.tensordot(a, b, 0)
+    if rank == 3:
+        return kt.swapaxes(outer, 0, 1).ravel()
+    first, second, third, fourth, *rest = extents(outer)
+    return kt.reshape(kt.swapaxes(outer, 1, 2), [first * third, second * fourth, *rest])
+
+
+expm = Expm()
 cholesky = Cholesky()
 solve = Solve()
 solve_lower_triangular = Solve("lower_triangular", lower=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import kroton.tensor as kt
 from kroton.errors import GraphTypeError, UnsupportedError
+from kroton.graph.dialect import building_in
 from kroton.graph.op import Op, as_tensor
 from kroton.graph.types import Type
 from kroton.graph.variable import Apply, Variable
@@ -209,7 +210,9 @@ class _DnnPool(Composed):
             ws, stride, mode, pad = desc.ws, desc.stride, desc.mode, desc.pad
         mode = {"average": "average_inc_pad", "max_deterministic": "max"}.get(mode, mode)
         rank = as_tensor(img).ndim - 2 if isinstance(ws, Variable) else len(ws)
-        return Pool(True, mode, rank), ws, (1,) * rank if stride is None else stride, pad
+        # cuDNN gives the gradient to one of several tied maxima, as the engine's own rules do.
+        pool = building_in("native")(Pool(True, mode, rank).pool)
+        return pool, ws, (1,) * rank if stride is None else stride, pad
 
 
 class GpuDnnPool(_DnnPool):

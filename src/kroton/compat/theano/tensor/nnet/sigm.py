@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, ClassVar
 
 import kroton.tensor as kt
+from kroton.graph.variable import Variable
 from kroton.ops import functions
+from kroton.ops.promotion import promote
 
 from ..._door import door, elementwise, refuse_overrides
 
 sigmoid = elementwise(functions.sigmoid)
-ultra_fast_sigmoid = sigmoid  # Theano approximated it, for a speed that the exact one now has.
 sigmoid_inplace = scalar_sigmoid = sigmoid
 softplus = scalar_softplus = elementwise(functions.softplus)
 hard_sigmoid = door(kt.hard_sigmoid)
+
+
+@door
+def ultra_fast_sigmoid(x: Any) -> Variable:
+    """Theano's approximation in three pieces, which is up to 0.03 from the sigmoid."""
+    (x,) = promote([x], "float")
+    number = functools.partial(kt.constant, dtype=x.dtype)
+    sign = kt.where(x < 0, number(-1), number(1))
+    half = number(0.5) * sign * x
+    near = number(1.5) * half / (1 + half)
+    middle = number(0.935409070603099) + number(0.0458812946797165) * (half - number(1.7))
+    tanh = kt.where(half >= 3, number(0.99505475368673), kt.where(half < 1.7, near, middle))
+    return number(0.5) * (sign * tanh + 1)
 
 
 class _ScalarFunction:
