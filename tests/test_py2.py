@@ -52,6 +52,14 @@ PROGRAMS = {
         box = Box(); box.size = 5.; box.size /= 2
         assert (n, values.tolist(), calls, box.size) == (4, [[9, 4]], [1], 2.5)
     """,
+    "indices": """
+        import numpy as np
+        a, pairs = np.arange(6).reshape(2, 3), [(0, 1), (1, 0)]
+        assert a[zip(*pairs)].tolist() == [1, 3] and a[[1, 0]].shape == (2, 3)
+        index = [np.arange(2), [0, 1]]
+        a[index] += 10
+        assert a.tolist() == [[10, 1, 2], [3, 14, 5]]
+    """,
     "symbolic_division": """
         import theano.tensor as T
         x = T.vector()

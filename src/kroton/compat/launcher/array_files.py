@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import pickle
 from typing import IO, Any
 
@@ -28,7 +27,10 @@ def _read_objects(file: IO[bytes], encoding: str) -> Any:
         file.read(int.from_bytes(file.read(2 if major_version == 1 else 4), "little"))
     else:
         file.seek(start)
-    return _GuardedUnpickler(file, encoding=encoding).load()
+    try:
+        return _GuardedUnpickler(file, encoding=encoding).load()
+    except (EOFError, pickle.UnpicklingError) as error:
+        raise ValueError(f"the file holds no whole array or pickle: {error}") from None
 
 
 def _refuses_objects(error: ValueError) -> bool:
@@ -51,14 +53,14 @@ class NpzFile(np.lib.npyio.NpzFile):
 
 def load(function: Any, /, *args: Any, **keywords: Any) -> Any:
     """Call `function`, which is `np.load`, and read safely the objects that it refuses."""
-    given = inspect.signature(function).bind(*args, **keywords).arguments
-    encoding = given.setdefault("encoding", "latin1")  # Python 2 pickled arrays' bytes as text.
-    if "allow_pickle" in given:
-        return function(**given)
-    file = given["file"]
+    if len(args) < 5:
+        keywords.setdefault("encoding", "latin1")  # Python 2 pickled arrays' bytes as text.
+    if len(args) > 2 or "allow_pickle" in keywords:
+        return function(*args, **keywords)
+    file, encoding = args[0] if args else keywords["file"], keywords["encoding"]
     start = file.tell() if hasattr(file, "read") else None
     try:
-        loaded = function(**given)
+        loaded = function(*args, **keywords)
     except ValueError as error:
         if not _refuses_objects(error):
             raise

@@ -20,6 +20,7 @@ class _Scope:
     def __init__(self) -> None:
         self.flows: list[tuple[set[str], set[str]]] = []  # What is set, and from what.
         self.subscripts: list[ast.Subscript] = []
+        self.lists: set[str] = set()  # The names that are set to a list.
 
     def note(self, node: ast.AST, owner: ast.AST) -> None:
         match node:
@@ -27,6 +28,8 @@ class _Scope:
                 self.subscripts.append(node)
             case ast.Assign(targets=targets, value=value):
                 self._flow(ast.Tuple(targets), value)
+                if _is_list(value):
+                    self.lists.update(filter(None, map(key_of, targets)))
             case ast.Return(value=ast.expr() as value):
                 self.flows.append(({f".{getattr(owner, 'name', '')}"}, _sources(value)))
             case ast.For(target=target, iter=value) | ast.comprehension(target=target, iter=value):
@@ -49,10 +52,11 @@ class _Scope:
         return names
 
 
-def restore_array_habits(tree: ast.Module, old: bool) -> bool:
+def restore_array_habits(tree: ast.Module, old: bool, python2: bool = False) -> bool:
     """Rewrite `tree` in place, and say whether anything changed.
 
-    Unless the code is `old`, only what would otherwise be an error gets another meaning.
+    Unless the code is `old`, only what would otherwise be an error gets another meaning. Only in
+    `python2` is it certain that a list of sequences, as an index, stands for a tuple.
     """
     stars: list[tuple[list[ast.stmt], ast.stmt]] = []  # A block, and an `import *` in it.
     scopes: dict[ast.AST, _Scope] = defaultdict(_Scope)
@@ -86,8 +90,12 @@ def restore_array_habits(tree: ast.Module, old: bool) -> bool:
     shared |= {n for scope in scopes.values() for n in scope.suspects(shared) if n[0] == "."}
     for scope in scopes.values():
         suspects = scope.suspects(shared) if scope.subscripts else shared
-        doubtful = (x for x in scope.subscripts if not _sources(x.slice).isdisjoint(suspects))
-        sites += [(subscript, "value", "old_array") for subscript in doubtful]
+        lists = scope.lists | scopes[tree].lists
+        for x in scope.subscripts:
+            if python2 and (_is_list(x.slice) or key_of(x.slice) in lists):
+                sites.append((x, "value", "python2_array"))
+            elif not _sources(x.slice).isdisjoint(suspects):
+                sites.append((x, "value", "old_array"))
     for site, field, helper in sites:
         operand = getattr(site, field)
         method = [ast.Constant(site.attr)] if isinstance(site, ast.Attribute) else []
@@ -100,6 +108,13 @@ def restore_array_habits(tree: ast.Module, old: bool) -> bool:
     helpers = [helper for _, _, helper in sites] + ["add_starred"] * bool(stars)
     add_imports(tree, "kroton.compat.launcher.arrays", {h: f"__{h}__" for h in helpers})
     return bool(helpers)
+
+
+def _is_list(node: ast.AST) -> bool:
+    match node:
+        case ast.List() | ast.ListComp() | ast.Call(func=ast.Name(id="list" | "map" | "zip")):
+            return True
+    return False
 
 
 def _stars_of_numpy(node: ast.AST) -> Iterator[tuple[list[ast.stmt], ast.stmt]]:

@@ -79,6 +79,25 @@ class _OldArray:
         del self.array[index]
 
 
+class _Python2Array(_OldArray):
+    """`a[[rows, columns]]` meant `a[rows, columns]`, for a list no longer than a shape could be."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def _per_axis(index: Any) -> Any:
+        if type(index) is not list or len(index) >= 32:
+            return index
+        nested = (type(p) in (list, tuple, range) or _is_array(p) for p in index)
+        return tuple(index) if any(nested) else index
+
+    def __getitem__(self, index: Any) -> Any:
+        return super().__getitem__(self._per_axis(index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(self._per_axis(index), value)
+
+
 class _OldMethods:
     def __init__(self, array: Any) -> None:
         self.array = array
@@ -108,6 +127,10 @@ def _is_array(value: Any) -> bool:
 def old_array(value: Any) -> Any:
     """`value`, with its old rules for indices if it is an array."""
     return _OldArray(value) if _is_array(value) else value
+
+
+def python2_array(value: Any) -> Any:
+    return _Python2Array(value) if _is_array(value) else value
 
 
 def with_method(value: Any, name: str) -> Any:

@@ -45,7 +45,8 @@ def _py2() -> ModuleType:
 
 def parse(source: bytes | str, path: str) -> ast.Module:
     """The syntax tree of a file that may be old, rewritten to do what it used to."""
-    if _PY2_PROJECT and _py2().is_python2(source, path, _in_library(path)):
+    python2 = bool(_PY2_PROJECT) and _py2().is_python2(source, path, _in_library(path))
+    if python2:
         tree, old = _py2().translate(source, path), True
     else:
         try:
@@ -56,7 +57,7 @@ def parse(source: bytes | str, path: str) -> ast.Module:
             raise error.with_traceback(None) from None
         old = not is_current(tree, source)
     record_era(path, old)
-    restore_array_habits(tree, old)
+    restore_array_habits(tree, old, python2)
     return tree
 
 
@@ -143,5 +144,7 @@ def install_rewriting() -> None:
         (SourceFileLoader, machinery.SOURCE_SUFFIXES),
         (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
     )
-    sys.path_hooks.insert(-1, hook)  # The last is Python's own for folders.
+    # Python's own hook for folders was made by the same method, and so has the same name.
+    names = [getattr(other, "__name__", None) for other in sys.path_hooks]
+    sys.path_hooks.insert(names.index(hook.__name__), hook)
     sys.path_importer_cache.clear()
