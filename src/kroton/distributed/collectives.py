@@ -156,11 +156,18 @@ def _combined(
 
 
 @native
-def grad(loss: Variable, params: Iterable[SharedVariable], count: Any = 1) -> list[Variable]:
+def grad(
+    loss: Variable,
+    params: Iterable[SharedVariable],
+    count: Any = 1,
+    *,
+    disconnected_inputs: str = "raise",
+) -> list[Variable]:
     """The gradients of the mean of the ranks' losses, in which this one has the weight `count`.
 
     Use it for gradients that you will change before an optimiser applies them, and for losses that
     are means over different numbers of items. It also gives `params` the values of rank 0.
+    `disconnected_inputs` is as in `kroton.grad`.
 
     >>> w, x = kt.shared(1.0), kt.vector("x")
     >>> (slope,) = kt.distributed.grad((w * x).mean(), [w], count=x.shape[0])
@@ -169,11 +176,12 @@ def grad(loss: Variable, params: Iterable[SharedVariable], count: Any = 1) -> li
     """
     params, weight = list(params), _weight(count)
     if size() == 1:
-        return gradient(loss, params)
+        return gradient(loss, params, disconnected_inputs=disconnected_inputs)
     synchronize(params)
     # The weight comes first because a collective in the model mixes the ranks' cotangents.
     scaled = loss * cast(zero_grad(weight), loss.dtype)
-    return _combined(params, gradient(scaled, params), weight)
+    grads = gradient(scaled, params, disconnected_inputs=disconnected_inputs)
+    return _combined(params, grads, weight)
 
 
 def agreed(params: Sequence[SharedVariable], grads: Sequence[Variable]) -> list[Variable]:
