@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import os
+import re
 import threading
 from collections import deque
 from collections.abc import Iterable
@@ -18,11 +20,17 @@ from kroton.backends.cpu.helpers import helping
 from kroton.backends.cpu.machine import Machine
 from kroton.backends.cpu.objects import object_code, target_for
 from kroton.config import config
+from kroton.errors import UnsupportedError
 from kroton.host import usable_cores
 
 _RECENT_KERNELS = 512  # Kept loaded after their last user has gone.
 _TEXT_PER_HELPER = 100_000  # Characters. They take LLVM a few times as long as a helper's start.
 _MOST_HELPERS = 7  # Each holds an LLVM of its own in memory.
+
+# If one symbol is missing, MCJIT leaves every external address at 0, and llvmlite reports nothing.
+# This variable is linked with the kernels, so it holds an address only if they all have theirs.
+_LINK_PROBE = "declare void @free(ptr)\n@link_probe = global ptr @free"
+_DECLARED = re.compile(r"^\s*declare [^@]*@(?!llvm\.)([\w.$]+)", re.MULTILINE)
 
 
 class Loaded:
@@ -71,6 +79,22 @@ def _compile_all(texts: dict[str, str], machine: Machine, target: Any) -> dict[s
     return codes
 
 
+def _linked(codes: Iterable[Any], texts: Iterable[str], target: Any) -> Any:
+    """An engine that holds the object code of these texts."""
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_LINK_PROBE), target)
+    for code in codes:
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    if ctypes.c_void_p.from_address(engine.get_global_value_address("link_probe")).value:
+        return engine
+    called = {name for text in texts for name in _DECLARED.findall(text)}
+    missing = ", ".join(sorted(name for name in called if not llvm.address_of_symbol(name)))
+    raise UnsupportedError(
+        f"a kernel calls {missing or 'a support routine of LLVM'}, which no library in this "
+        'process defines; run this function with backend="reference"'
+    )
+
+
 def load(texts: Iterable[str], machine: Machine) -> dict[str, Loaded]:
     """Each text's kernel: from memory, from the disk cache, or newly compiled."""
     salt = repr((machine[:3], llvm.llvm_version_info))
@@ -85,10 +109,7 @@ def load(texts: Iterable[str], machine: Machine) -> dict[str, Loaded]:
             for name, compiled in _compile_all(new, machine, target).items():
                 cache.save(name, compiled)
                 codes[name] = compiled
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
-            for code in codes.values():
-                engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            engine.finalize_object()
+            engine = _linked(codes.values(), missing, target)
             for text, name in missing.items():
                 found[text] = _loaded[name] = Loaded(engine, engine.get_function_address(name))
                 _recent.append(_loaded[name])

@@ -1,0 +1,39 @@
+"""A kernel whose symbols cannot all be found is never given an address to call."""
+
+import ctypes
+
+import pytest
+
+from kroton.backends.cpu import jit
+from kroton.backends.cpu.machine import host_machine
+from kroton.errors import UnsupportedError
+
+MACHINE = host_machine("host")
+
+
+def calling(name):
+    return f"""
+        declare double @{name}(double)
+        define double {jit.Emitter.PLACEHOLDER}(double %x) {{
+            %y = call double @{name}(double %x)
+            ret double %y
+        }}
+    """
+
+
+def test_an_unresolved_symbol_is_an_error_and_spoils_no_other_kernel():
+    good, bad = calling("cbrt"), calling("defined_nowhere")
+    for _ in range(2):  # The second time, the code comes from the cache.
+        with pytest.raises(UnsupportedError, match="calls defined_nowhere, which"):
+            jit.load([good, bad], MACHINE)
+    kernel = jit.load([good], MACHINE)[good]
+    assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(kernel.address)(8) == 2
+
+
+def test_so_is_one_that_only_the_object_code_names():
+    text = f"""
+        @defined_nowhere = external global double
+        define ptr {jit.Emitter.PLACEHOLDER}() {{ ret ptr @defined_nowhere }}
+    """
+    with pytest.raises(UnsupportedError, match="no library in this process defines"):
+        jit.load([text], MACHINE)
