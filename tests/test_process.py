@@ -86,7 +86,7 @@ class Alarm(Exception):
     pass
 
 
-def test_an_interrupted_call_applies_all_its_updates_or_none(backend):
+def test_an_interrupted_call_applies_all_its_updates_or_none(backend, signals):
     counters = [kt.shared(np.zeros(size)) for size in [1] * 20 + [100_000]]
     total, _ = kt.scan(lambda total, _: (total + 1, None), counters[0][0], kt.zeros((3,)))
     step = kt.function([], total, updates=[(x, x + 1) for x in counters])

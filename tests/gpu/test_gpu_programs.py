@@ -101,7 +101,7 @@ def test_the_nan_guard_changes_nothing(gpu):
     assert total.get_value() == 0
 
 
-def test_ctrl_c_waits_for_every_update(machine):
+def test_ctrl_c_waits_for_every_update(machine, signals):
     grown, count = kt.shared(np.zeros(1)), kt.shared(0)
     f = kt.function([], [], updates={grown: kt.concatenate([grown, grown]), count: count + 1})
     f()
