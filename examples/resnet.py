@@ -47,7 +47,7 @@ def train(model, batches, epochs):
     x, y = kt.tensor4("x"), kt.vector("y", dtype="int64")
     loss = kt.cross_entropy(model.train()(x), y, smoothing=0.1).mean()
     optimizer = optim.Nesterov(optim.one_cycle(0.4, epochs * len(batches)), weight_decay=5e-4)
-    updates = optimizer.updates(loss, model.parameters()) | model.updates(loss)
+    updates = optimizer.updates(loss, model.parameters())
     step, ends = kt.function([x, y], distributed.mean(loss), updates=updates), []
 
     def timed(*batch):
@@ -79,6 +79,7 @@ def draw(images, labels, guesses, path):
 
 
 def main():
+    distributed.init()
     parser = common.parser(__doc__, picture="resnet.png", data=True)
     parser.add_argument("--epochs", type=common.positive, help="passes over the data (3)")
     parser.add_argument("--batch", type=common.positive, default=256, help="of all ranks (256)")

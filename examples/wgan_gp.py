@@ -98,8 +98,7 @@ def main():
 
     def player(model, inputs, loss, rate, calls):
         adam = optim.Adam(optim.linear_decay(rate, calls), betas=(0.5, 0.9))
-        updates = adam.updates(loss, model.parameters()) | model.updates(loss)
-        return kt.function(inputs, loss, updates=updates)
+        return kt.function(inputs, loss, updates=adam.updates(loss, model.parameters()))
 
     if options.spectral_norm:
         loss, rate = hinge_loss(critic, real, fake), 3e-4

@@ -75,6 +75,7 @@ def draw(vectors, words, probes, path):
 
 
 def main():
+    kt.distributed.init()
     options = common.parser(__doc__, picture="word2vec.png").parse_args()
     tokens = documentation()
     counted = {word: count for word, count in Counter(tokens).most_common() if count >= 10}

@@ -1,6 +1,7 @@
 """The layers against NumPy formulas. `test_layers_torch.py` has them against PyTorch."""
 
 import copy
+import functools
 import pickle
 
 import numpy as np
@@ -278,24 +279,14 @@ def test_mistakes(build, error):
         build()
 
 
-def test_running_statistics_inside_a_loop_are_refused():
-    layer, x = kt.nn.BatchNorm(3), kt.tensor3()
-
-    def last_state():
-        return kt.scan(lambda h, row: (layer(h + row), None), x[0], x)[0]
-
-    with pytest.raises(kt.errors.UnsupportedError, match="LayerNorm"):
-        layer.updates(last_state())
-    layer.eval()
-    assert layer.updates(last_state()) == {}
-
-
-@pytest.mark.parametrize("layer", [nn.BatchNorm(3), nn.SpectralNorm(nn.Linear(3, 2, rng=0), rng=0)])
-def test_state_inside_an_op_from_graph_is_refused(layer):
-    x = kt.matrix()
-    with pytest.raises(kt.errors.UnsupportedError, match="OpFromGraph"):
-        layer.train().updates(kt.OpFromGraph([x], [layer(x)])(x))
-    assert layer.eval().updates(kt.OpFromGraph([x], [layer(x)])(x)) == {}
+@pytest.mark.parametrize(
+    "kind",
+    [nn.BatchNorm, nn.LayerNorm, nn.RMSNorm, nn.PReLU, functools.partial(nn.GroupNorm, 1)],
+)
+def test_a_layer_without_an_initialiser_takes_a_dtype(kind):
+    layer = kind(2, dtype=np.float64)
+    assert {x.dtype for x in layer.named_variables().values()} == {"float64"}
+    assert layer(kt.matrix()).dtype == "float64"
 
 
 def test_an_empty_batch_leaves_the_running_statistics(backend):

@@ -294,10 +294,16 @@ SCHEDULES = {  # Ours, its values, and PyTorch's class and arguments for the fir
 }
 
 
+def stepping(rate):
+    """A training step that gives the rate which it uses."""
+    w = kt.shared(0.0)
+    return kt.function([], rate, updates=optim.SGD(rate).updates(w, [w]))
+
+
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_schedule(name, backend):
     make, expected, *_ = SCHEDULES[name]
-    rate = kt.function([], make())
+    rate = stepping(make())
     assert_same(np.array([rate() for _ in T]), expected.astype("float32"))
 
 
@@ -305,7 +311,7 @@ def test_schedule(name, backend):
 def test_schedule_against_pytorch(name):
     torch = pytest.importorskip("torch")
     make, _, kind, arguments = SCHEDULES[name]
-    rate, optimizer = kt.function([], make()), torch.optim.SGD([torch.zeros(1)], 2)
+    rate, optimizer = stepping(make()), torch.optim.SGD([torch.zeros(1)], 2)
     theirs = getattr(torch.optim.lr_scheduler, kind)(optimizer, *arguments)
     for _ in range(9):
         assert rate() == pytest.approx(theirs.get_last_lr()[0])
@@ -430,3 +436,18 @@ def test_a_schedule_does_not_take_an_option_for_its_step():
 @pytest.mark.parametrize("name", ["Optimizer", "clip_by_global_norm"])
 def test_old_pickles_find_what_they_name(name):
     assert pickle.loads(f"ckroton.optim.optimizers\n{name}\n.".encode()) is getattr(optim, name)
+
+
+def test_calls_without_givens_are_not_advised_to_use_it():
+    w, x = kt.shared(1.0), kt.scalar("x")
+    for call in (w * x).eval, lambda inputs: optim.minimize(w * x, [w], inputs):
+        for inputs in {}, {x: 1, kt.shared(0.0): 1}:
+            with pytest.raises(kt.errors.KrotonError) as caught:
+                call(inputs)
+            assert "givens" not in str(caught.value).splitlines()[0]
+
+
+def test_minimize_takes_complex_parameters():
+    z, w = kt.shared(np.zeros(2, "complex128")), kt.shared(np.float64(0))
+    optim.minimize((abs(z - np.array([1 + 2j, -3j])) ** 2).sum() + (w - 4) ** 2, [z, w])
+    assert_same([z.get_value(), w.get_value()], [np.array([1 + 2j, -3j]), np.float64(4)], 1e-5)

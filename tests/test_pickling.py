@@ -13,6 +13,7 @@ import kroton as kt
 from kroton import errors
 from kroton.graph import pickling
 from kroton.graph.traversal import ancestors
+from kroton.host import usable_cores
 
 
 def reloaded(thing):
@@ -113,6 +114,70 @@ def test_a_pickle_in_the_first_format_loads():
     w, f = pickle.loads((Path(__file__).parent / "fixtures" / "function_v1.pkl").read_bytes())
     assert_allclose(f([[1, 1]]), np.tanh([4, 6]).sum(), rtol=1e-6)
     assert_array_equal(w.get_value(), [[0.5, 1], [1.5, 2]])
+
+
+def stored_run():
+    """A spectral, batch and weight norm, two steps into clipped momentum with a falling rate.
+
+    `after_step` holds their variables after three more calls of `step`, and `after_loss` after
+    three steps from a fresh velocity, both as the version that wrote the file computed them.
+    """
+    return pickle.loads((Path(__file__).parent / "fixtures" / "training_v1.pkl").read_bytes())
+
+
+@pytest.mark.parametrize("start", ["step", "loss", "model"])
+def test_a_stored_run_goes_on_training(start):
+    run = stored_run()
+    model, x, loss, step = (run[key] for key in ("model", "x", "loss", "step"))
+    if start != "step":
+        loss = loss if start == "loss" else ((model(x) - x[:, :1]) ** 2).mean()
+        updates = run["optimizer"].updates(loss, model.parameters())
+        step = kt.function([x], updates=updates | (model.updates(loss) if start == "loss" else {}))
+    for _ in range(3):
+        step(run["batch"]), run["rate"].eval()
+    wanted = run["after_step" if start == "step" else "after_loss"]
+    assert list(model.named_variables()) == list(wanted)
+    for name, variable in model.named_variables().items():
+        assert_allclose(variable.get_value(), wanted[name], rtol=1e-4, atol=1e-6, err_msg=name)
+
+
+COPIES = {
+    "copy": copy.copy,
+    "deep": copy.deepcopy,
+    "pickle": lambda x: pickle.loads(pickle.dumps(x)),
+}
+
+
+@pytest.mark.parametrize("duplicate", [*COPIES.values(), kt.Function.copy], ids=[*COPIES, "method"])
+def test_a_copy_of_a_function_keeps_its_settings(duplicate):
+    x = kt.vector("x")
+    with kt.config.change(winograd=False, nan_guard=True, num_threads=1021, vectors="neon"):
+        f = kt.function([x], kt.log(x))
+    assert duplicate(f)._options == f._options
+    with kt.config.change(nan_guard=True, num_threads=1):
+        guarded = kt.function([x], kt.log(x))
+    with pytest.raises(kt.errors.KrotonError, match="NaN"):
+        duplicate(guarded)([-1])
+    plain = kt.function([x], kt.log(x))
+    with kt.config.change(nan_guard=True):
+        assert np.isnan(duplicate(plain)([-1]))
+
+
+def test_a_pickle_leaves_the_default_threads_to_the_process_that_loads_it():
+    with kt.config.change(num_threads=usable_cores()):
+        data = pickle.dumps(kt.function([], kt.constant(1)))
+    with kt.config.change(num_threads=1021):
+        assert pickle.loads(data)._options.threads == 1021
+
+
+@pytest.mark.parametrize("duplicate", COPIES.values(), ids=COPIES)
+def test_a_copy_of_the_settings_records_those_in_force(duplicate):
+    with kt.config.change(num_threads=1021):
+        saved = duplicate(kt.config)
+    saved.winograd = not kt.config.winograd
+    with kt.config.change(num_threads=3):
+        assert (saved.num_threads, saved.winograd) == (1021, not kt.config.winograd)
+    assert stored_run()["config"].winograd is False
 
 
 def test_a_function_that_moved_loads_by_its_old_name():

@@ -58,7 +58,7 @@ def build_classifier(shape: tuple[int, ...], classes: int, steps: int, seed: int
     labels = tensor.vector("labels", dtype="int64")
     loss = tensor.mean(tensor.cross_entropy(model(images), labels))
     adam = optim.Adam(optim.one_cycle(_PEAK_RATE, steps))
-    updates = adam.updates(loss, model.parameters()) | model.updates(loss)
+    updates = adam.updates(loss, model.parameters())
     return Classifier(
         model,
         function([images, labels], loss, updates=updates, name="train_step"),

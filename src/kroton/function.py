@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 from collections.abc import Collection, Mapping
@@ -16,7 +17,7 @@ from kroton.errors import ArgumentError, UnsupportedError, printable
 from kroton.graph.dialect import ambient, current_dialect, native
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.variable import Variable, users_line
-from kroton.host import collector_paused
+from kroton.host import collector_paused, usable_cores
 from kroton.rewrite.freeze import freeze
 from kroton.rewrite.guarding import FAULTS
 from kroton.signature import OfInstances, Signature, Slot, make_signature
@@ -24,6 +25,17 @@ from kroton.signature import OfInstances, Signature, Slot, make_signature
 __all__ = ["Function", "function"]
 
 _REMEMBERED_EVALUATORS = 4
+_KEPT_SETTINGS = (
+    "num_threads",
+    "vectors",
+    "winograd",
+    "check_memory",
+    "nan_guard",
+    "profile",
+    "tf32",
+    "device",
+    "device_results",
+)
 _OUTPUT_FORMS = ("single", "list", "tuple", "other")  # As the executor numbers them.
 
 
@@ -54,8 +66,11 @@ class Function(Callable):
         rewrite: bool,
         nan_guard: Any = None,
         profile: bool | None = None,
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
-        with config.change(backend=backend or config.backend):
+        """`settings` stand in for those of `config`."""
+        with config.change(**{**(settings or {}), "backend": backend or config.backend}):
+            kept = self._settings = {name: getattr(config, name) for name in _KEPT_SETTINGS}
             self.backend = config.backend
         if self.backend == "reference" and (nan_guard or profile):
             raise UnsupportedError("the profiler and the NaN guard need backend='cpu'")
@@ -63,22 +78,21 @@ class Function(Callable):
         self.trust_input = False
         self.computation = signature.computation
         self._signature, self._debugging = signature, (nan_guard, profile)
-        faults = _faults(config.nan_guard if nan_guard is None else nan_guard)
         self._options = Options(
-            config.num_threads,
-            config.vectors,
-            config.winograd,
-            config.check_memory,
+            kept["num_threads"],
+            kept["vectors"],
+            kept["winograd"],
+            kept["check_memory"],
             rewrite,
-            faults,
-            "cpu" if self.backend == "reference" else config.device,
-            config.tf32,
-            config.device_results,
+            _faults(kept["nan_guard"] if nan_guard is None else nan_guard),
+            "cpu" if self.backend == "reference" else kept["device"],
+            kept["tf32"],
+            kept["device_results"],
         )
         self.profile: Profile | None = None
-        if profile or (profile is None and config.profile):
+        if profile or (profile is None and kept["profile"]):
             self.profile = Profile(name or f"the function at {users_line()}")
-            if config.profile:
+            if kept["profile"]:
                 self.profile.show_at_exit()
         # A missing GPU is reported here, and not at the first call.
         self._compiler: Any = None if self._options.device == "cpu" else self._new_compiler()
@@ -140,12 +154,29 @@ class Function(Callable):
     ) -> Function:
         """A function over the same shared variables, but for those that `swap` maps to others."""
         signature = self._signature.swapped(swap, keep_updates=not delete_updates)
-        return type(self)(
-            signature, name or self.name, self.backend, self.rewrite, *self._debugging
-        )
+        return type(self)(signature, name or self.name, *self._arguments(), self._settings)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.backend, self.rewrite, *self._debugging
+
+    def _like(self, signature: Signature) -> Function:
+        made = type(self)(signature, self.name, *self._arguments(), self._settings)
+        made.trust_input = self.trust_input
+        return made
+
+    def __copy__(self) -> Function:
+        return self._like(self._signature)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Function:
+        return self._like(copy.deepcopy(self._signature, memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self._signature, self.name, self.backend, self.rewrite, *self._debugging)
+        """The machine that loads a pickle may have no GPU, and another number of cores."""
+        local = {"device", "device_results"}
+        if self._settings["num_threads"] == usable_cores():
+            local.add("num_threads")
+        settings = {name: value for name, value in self._settings.items() if name not in local}
+        arguments = (self._signature, self.name, *self._arguments(), settings)
         return type(self), arguments, (None, {"trust_input": self.trust_input})
 
     def __repr__(self) -> str:
@@ -176,8 +207,9 @@ def function(
 
     `updates` maps shared variables to their next values. All are computed from the old values, and
     a call that fails stores none. The `default_update` of each shared variable that is reached is
-    applied too, unless `no_default_updates` is True or lists the variable. `givens` replaces
-    variables of the graph, and each of its entries sees the ones before it.
+    applied too, and layers that are computed in training move their state, unless
+    `no_default_updates` is True or lists the variable. `givens` replaces variables of the graph,
+    and each of its entries sees the ones before it.
 
     An array must cast safely to its input's dtype, unless `allow_input_downcast` is set. Python
     numbers and lists of them are rounded to a float input's precision. `on_unused_input` is
@@ -215,12 +247,18 @@ def _eval(self: Variable, inputs_to_values: Mapping[Variable, Any] | None = None
         raise ArgumentError("eval takes a dict from variables to their values, such as {x: 1.0}")
     key = (tuple(given), current_dialect(), config.compile_key())
     evaluators = vars(self).setdefault("_evaluators", {})
-    evaluator = evaluators.get(key)
-    if evaluator is None:
-        if len(evaluators) >= _REMEMBERED_EVALUATORS:
-            evaluators.clear()
-        evaluator = evaluators[key] = function(list(given), self, on_unused_input="ignore")
-    return evaluator(*given.values())
+    if key in evaluators:
+        return evaluators[key](*given.values())
+    if len(evaluators) >= _REMEMBERED_EVALUATORS:
+        evaluators.clear()
+    evaluator = evaluators[key] = function(list(given), self, on_unused_input="ignore")
+    try:
+        return evaluator(*given.values())
+    finally:
+        # A variable and its node refer to each other, so a temporary waits for the collector.
+        # Only one that is evaluated again keeps its working memory.
+        if isinstance(evaluator._program, Program):
+            pass
 
 
 Variable.eval = _eval  # type: ignore[attr-defined]

@@ -12,7 +12,9 @@ from typing import Any
 
 from kroton.config import config
 from kroton.control.call import OpFromGraph
+from kroton.control.laziness import Laziness
 from kroton.control.scan_op import Scan
+from kroton.control.state import state_updates
 from kroton.errors import (
     ArgumentError,
     DuplicateUpdateError,
@@ -22,7 +24,7 @@ from kroton.errors import (
     printable,
 )
 from kroton.graph.computation import Computation
-from kroton.graph.dialect import current_dialect
+from kroton.graph.dialect import building_in, current_dialect
 from kroton.graph.evaluation import evaluate
 from kroton.graph.op import Primitive
 from kroton.graph.shared import SharedVariable
@@ -30,6 +32,7 @@ from kroton.graph.traversal import ancestors, graph_inputs, toposort
 from kroton.graph.trees import Structure, flatten
 from kroton.graph.types import DISCRETE, TensorType, Type
 from kroton.graph.variable import Constant, Variable, constant, warn_user
+from kroton.ops.branch import IfElse
 from kroton.ops.cloning import Cloner, blank_like, conform, pairs_of, require_variables
 
 _ABSENT = object()
@@ -185,14 +188,16 @@ class Signature:
 
     def state(self, key: Variable | str | int) -> SharedVariable:
         """Where the default of an input, or the value of a shared variable, is kept."""
+        named = not isinstance(key, Variable)
         found = [
             self.slots[parameter.first].default
             for position, parameter in enumerate(self.parameters)
-            if parameter.structure.is_leaf and key in (position, parameter.name)
+            if named and parameter.structure.is_leaf and key in (position, parameter.name)
         ]
         found += [s.default for s, x in zip(self.slots, self.variables, strict=True) if x is key]
         stored = [x for x in found if x is not None]
-        stored = stored or [x for x in self.computation.shared_variables() if key in (x, x.name)]
+        shared = self.computation.shared_variables()
+        stored = stored or [x for x in shared if x is key or (named and key == x.name)]
         if len(stored) != 1:
             count = "several stored values" if stored else "no default or shared variable"
             raise KeyError(f"this function has {count} for {key!r}")
@@ -247,7 +252,7 @@ def _as_input(item: Any) -> In:
     if isinstance(spec.variable, SharedVariable):
         raise GraphTypeError(
             f"the shared variable {spec.variable!r} cannot be an input: it is read without being "
-            "listed. To pass a value in its place, use givens={shared: another_input}"
+            "listed. Change it with set_value, or swap it for an input with clone"
         )
     if isinstance(spec.variable, Constant):
         raise GraphTypeError(f"the constant {spec.variable} cannot be an input")
@@ -300,6 +305,22 @@ def _explicit_updates(pairs: list[tuple[Any, Any]]) -> list[tuple[SharedVariable
     return [(target, conform(value, target, "update")) for target, value in pairs]
 
 
+def _counted(
+    counters: dict[SharedVariable, Variable], stored: list[Variable]
+) -> dict[SharedVariable, Variable]:
+    """A step counter advances in the calls that store something computed from it."""
+    laziness, updates = Laziness(stored, list(counters)), {}
+    with building_in("native"):
+        for x, advanced in counters.items():
+            used = laziness.chosen(
+                x, [constant(True)], [constant(False)], lambda a, b: [a[0] | b[0]]
+            )
+            if used is not None:
+                always = isinstance(used[0], Constant)
+                updates[x] = advanced if always else IfElse()(advanced, x, used[0])
+    return updates
+
+
 def _add_default_updates(
     cloner: Cloner, results: list[Variable], updates: dict[SharedVariable, Variable], skipped: Any
 ) -> None:
@@ -308,16 +329,21 @@ def _add_default_updates(
     if not isinstance(skipped, bool | list | tuple | set):
         raise ArgumentError("no_default_updates must be True, False or a list of shared variables")
     excluded, seen = set(() if isinstance(skipped, bool) else skipped), set[Variable]()
-    while results:
-        reached = ancestors(results, seen)
-        results = []
+    pending, counters = results, dict[SharedVariable, Variable]()
+    while pending:
+        reached = ancestors(pending, seen)
+        pending = []
         for x in reached:
             if not isinstance(x, SharedVariable) or x.default_update is None:
                 continue
-            if x not in updates and x not in excluded:
-                (updates[x],) = cloner.copy([conform(x.default_update, x, "default update")])
-                results.append(updates[x])
+            if x not in updates and x not in counters and x not in excluded:
+                (new,) = cloner.copy([conform(x.default_update, x, "default update")])
+                (counters if x.counts_steps else updates)[x] = new
+                pending.append(new)
         seen.update(reached)
+    moved = state_updates([*results, *updates.values()])
+    updates |= _counted(counters, list(updates.values())) if counters else {}
+    updates |= {x: new for x, new in moved.items() if x not in updates and x not in excluded}
 
 
 def _check_roots(computation: Computation, slots: list[Slot], on_unused_input: str) -> None:
@@ -328,7 +354,7 @@ def _check_roots(computation: Computation, slots: list[Slot], on_unused_input: s
         if x not in inputs and not isinstance(x, Constant | SharedVariable):
             user = next((n for n in toposort(computation.results) if x in n.inputs), None)
             raise MissingInputError(
-                f"{x!r} is needed, but is not among the inputs; list it, or replace it by givens"
+                f"{x!r} is needed, but is not among the inputs; add it to them"
                 + (f"\n  used at {user.origin}" if user else "")
             )
     used, updated = set(roots), {target for target, _ in computation.updates}

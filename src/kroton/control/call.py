@@ -11,6 +11,7 @@ from kroton.autodiff.reverse import backpropagate
 from kroton.autodiff.routes import Hop, dependencies, null_at, own_vjp, returned
 from kroton.config import config
 from kroton.control.nesting import depth_around
+from kroton.control.state import Move, Moves, Tracking, tracked
 from kroton.control.tracing import placeholder_like
 from kroton.errors import ArgumentError, GraphTypeError, MissingInputError, OpProtocolError
 from kroton.graph.dialect import building_in
@@ -69,6 +70,10 @@ class OpFromGraph(Op):
     array([2., 4.], dtype=float32)
     """
 
+    # What one call does to the state of the layers that it holds, over `inner_inputs`.
+    _moves: Moves | None = None
+    _by_batch = False
+
     def __init__(
         self,
         inputs: Sequence[Variable],
@@ -91,6 +96,8 @@ class OpFromGraph(Op):
         if len(listed) < len(inputs):
             raise ArgumentError("an input of an OpFromGraph is listed twice")
         self.name, self.nesting = name, depth_around(outputs, listed)
+        tracking = Tracking(outputs, blockers=listed)
+        outputs, moves = tracking.taken_out()
         self.shared_inputs: list[Variable] = []
         for x in graph_inputs(outputs, listed):
             if isinstance(x, SharedVariable):
@@ -102,6 +109,8 @@ class OpFromGraph(Op):
             cloner.replace(x, blank_like(x))
         with config.change(test_values="off"):
             self.inner_inputs, self.inner_outputs = cloner.copy(roots), cloner.copy(outputs)
+            self._moves = {state: Move(*cloner.copy(move)) for state, move in moves.items()}
+            self._by_batch = bool(tracking.by_batch())
 
         self._sees_outputs = not _is_default(lop_overrides)
         if self._sees_outputs and not _is_default(grad_overrides):
@@ -146,6 +155,16 @@ class OpFromGraph(Op):
         pairs = zip([*inputs, *self.shared_inputs], self.inner_inputs, strict=False)
         operands = [conform(x, inner, f"operand of {self}") for x, inner in pairs]
         return Apply(self, operands, [_output_like(y) for y in self.inner_outputs])
+
+    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
+        results = super().__call__(*inputs, return_list=return_list, **options)
+        if not self._moves:
+            return results
+        outputs = results if isinstance(results, list) else [results]
+        node = outputs[0].owner
+        moves = {x: Move(*_outside(move, node, (), ())) for x, move in self._moves.items()}  # type: ignore[arg-type]
+        outputs = tracked(outputs, moves, self._by_batch)
+        return outputs if isinstance(results, list) else outputs[0]
 
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
         results = evaluate(self.inner_outputs, dict(zip(self.inner_inputs, inputs, strict=True)))

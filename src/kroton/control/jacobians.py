@@ -57,7 +57,7 @@ def _in_batches(one: Trace, rows: list[Variable], count: Extent, most: Extent) -
     with recording_nodes(trace.built):
         batches = batch_within(rows, {position: Operand(some, True)}, extent(some, 0))
         ys = [x.stretched(extent(some, 0)) for x in batches]
-    stacks = trace.close(steps, [], ys).stacks
+    stacks = trace.close(steps, [], ys, moves_state=False).stacks
     flat = [Reshape(exact=True)(x, steps * width, *extents(x)[2:]) for x in stacks]
     return [spans(x, {0: (0, count)}) for x in flat]
 
@@ -94,7 +94,7 @@ def jacobian(
     try:
         stacks = _in_batches(trace, rows, count, _rows_at_once(y, leaves, lazy))
     except UnsupportedError:  # The backward pass has no batched form.
-        stacks = trace.close(count, [], rows).stacks
+        stacks = trace.close(count, [], rows, moves_state=False).stacks
     results = []
     for stack, x in zip(stacks, leaves, strict=True):
         whole = Reshape()(stack, *sizes, *extents(x))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from kroton.control.batching.graphs import batch
 from kroton.control.batching.operands import NeedsLoop, Operand, batched_like, moved, varying_shape
 from kroton.control.loops import close_with_draws
+from kroton.control.state import Move, tracked
 from kroton.control.tracing import Trace
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.graph.dialect import native
@@ -18,9 +20,11 @@ from kroton.graph.op import as_tensor
 from kroton.graph.trees import Structure, flatten
 from kroton.graph.variable import Variable, constant, users_line
 from kroton.ops.annotations import SizesAgree
+from kroton.ops.functions import where
 from kroton.ops.promotion import cast
 from kroton.ops.views import Declare, Iota, with_pattern
 from kroton.random.counter import CounterState
+from kroton.tensor import reductions
 from kroton.tensor.arguments import Extent, as_extent, extent, is_number
 
 
@@ -91,7 +95,7 @@ def _batched(trace: Trace, ys: Sequence[Variable], size: Extent) -> list[Operand
     return batch(ys, given, size)
 
 
-def _results(trace: Trace, ys: list[Variable], size: Extent) -> list[Variable]:
+def _stacked(trace: Trace, ys: list[Variable], size: Extent) -> list[Variable]:
     try:
         results = _batched(trace, ys, size)
     except NeedsLoop:
@@ -99,6 +103,18 @@ def _results(trace: Trace, ys: list[Variable], size: Extent) -> list[Variable]:
     if any(x.padded for x in results):
         raise varying_shape("the stacked rows of a loop whose length is mapped, or that stops")
     return [x.stretched(size) for x in results]
+
+
+def _results(trace: Trace, ys: list[Variable], size: Extent) -> list[Variable]:
+    """A state makes the mean of the moves that the examples would make."""
+    ys, moves, by_batch = trace.take_moves(ys)
+    stacks = _stacked(trace, [*ys, *itertools.chain(*moves.values())], size)
+    means, parts = {}, iter(stacks[len(ys) :])
+    for state in moves:
+        keep, added = (reductions.mean(next(parts), 0) for _ in Move._fields)
+        some = as_tensor(size) > 0
+        means[state] = Move(where(some, keep, 1), where(some, added, 0))
+    return tracked(stacks[: len(ys)], means, by_batch)
 
 
 def _shared_by_all(trace: Trace, y: Variable, size: Extent, name: str) -> Variable:

@@ -23,10 +23,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kroton.autodiff.markers import DisconnectedGrad
 from kroton.config import config
 from kroton.control.body import Body
 from kroton.control.nesting import tracing_a_body
 from kroton.control.scan_op import Scan
+from kroton.control.state import Move, Moves, Tracking, standing_still, tracked
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in
 from kroton.graph.op import as_tensor, get_test_value
@@ -185,6 +187,12 @@ class Trace:
         postorder(results, reads)
         return found
 
+    def take_moves(self, results: Sequence[Variable]) -> tuple[list[Variable], Moves, bool]:
+        """`results` without the step's markers, its moves, and whether it uses batch statistics."""
+        tracking = Tracking(results, self.built)
+        with recording_nodes(self.built):
+            return *tracking.taken_out(), bool(tracking.by_batch())
+
     def close(
         self,
         n: Any,
@@ -196,13 +204,15 @@ class Trace:
         starts: Mapping[SharedVariable, Variable] | None = None,
         reverse: bool = False,
         truncate: int | None = None,
+        moves_state: bool = True,
     ) -> Loop:
         """Build the loop of at most `n` steps. `nexts` follow the order of the calls of `carry`.
 
         `stop` is any scalar. Each shared variable in `updates` becomes one more state, which
         starts as itself or as `starts` says, and everything computed from it is computed at each
         step. Nothing is stored in it, and its `default_update` is left alone: `Loop.updates` has
-        its last value. For `reverse` and `truncate`, see `Scan`.
+        its last value. For `reverse` and `truncate`, see `Scan`. The state of a layer that the step
+        calls moves at each step, unless `moves_state` is false.
         """
         updates, starts = updates or {}, starts or {}
         states = [*self.carries, *updates]
@@ -210,6 +220,17 @@ class Trace:
         results = [*(next_value(state, value) for state, value in pairs), *ys]
         if stop is not None:
             results.append(as_condition(stop))
+        results, moves, by_batch = self.take_moves(results)
+        moves, inits = moves if moves_state else {}, [*self.carries.values()]
+        inits += [starts.get(x, x) for x in updates]
+        for state, move in moves.items():  # The net move so far is carried too.
+            with building_in("native"), config.change(test_values="off"):
+                firsts = standing_still(state)
+                so_far = Move(*map(placeholder_like, firsts))
+                following = so_far.then(Move(*map(DisconnectedGrad(), move)))
+                results[len(states) : len(states)] = map(next_value, so_far, following)
+            states += so_far
+            inits += firsts
         roots = dict.fromkeys([*states, *self.rows, *self.consts])
         captured = self._captured(results, roots)
 
@@ -224,14 +245,15 @@ class Trace:
             nexts=inner[: len(states)],
             stop=None if stop is None else inner.pop(),
         )
-        inits = [*self.carries.values(), *(starts.get(x, x) for x in updates)]
         op = Scan(body, inner[len(states) :], reverse, truncate)
         finals, stacks, steps = op.run(
             n, *inits, *self.rows.values(), *self.consts.values(), *captured
         )
-        count = len(self.carries)
-        last = dict(zip(updates, finals[count:], strict=True))
-        return Loop(finals[:count], stacks, steps, last, captured)
+        count, own = len(self.carries), len(self.carries) + len(updates)
+        net = dict(zip(moves, map(Move, finals[own::2], finals[own + 1 :: 2]), strict=True))
+        steps, *outer = tracked([steps, *finals[:own], *stacks], net, by_batch)
+        last = dict(zip(updates, outer[count:own], strict=True))
+        return Loop(outer[:count], outer[own:], steps, last, captured)
 
     def _captured(self, results: Sequence[Variable], roots: Collection[Variable]) -> list[Variable]:
         """The outer variables at which the body is cut from the graph around it."""

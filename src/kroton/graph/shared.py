@@ -9,12 +9,21 @@ from typing import Any
 import numpy as np
 
 from kroton._executor import Storage
+from kroton.config import config
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import current_dialect
 from kroton.graph.types import OpaqueType, TensorType, Type, host_array, is_array
 from kroton.graph.variable import Variable, constant
 
 _DLPACK_CUDA = (2, 13)  # kDLCUDA and kDLCUDAManaged.
+
+# Attributes that other libraries act on. Here they would only be stored.
+FOREIGN_ATTRIBUTES = {
+    "data": "call set_value(array)",
+    "value": "call set_value(array)",
+    "grad": "give your own gradients to an optimiser's apply(params, grads)",
+    "requires_grad": "leave it out of an optimiser's parameters, as a module's freeze() does",
+}
 
 
 def is_on_a_gpu(value: Any) -> bool:
@@ -45,10 +54,15 @@ copyreg.pickle(Storage, lambda storage: (_stored, (_contents(storage),)))
 class SharedVariable(Variable):
     """A variable with a value that persists between calls.
 
-    If `default_update` is set, every function that reaches the variable applies it.
+    If `default_update` is set, every function that reaches the variable applies it. If
+    `counts_steps` is set too, only a function whose other updates depend on the variable does.
     """
 
     default_update: Variable | None = None
+    counts_steps = False
+    # By these two, `fit` tells state, which its checkpoints hold, from a data set.
+    is_owned = False  # Whether it belongs to a module, an optimiser or a schedule.
+    times_set = 0
 
     def __init__(
         self,
@@ -63,6 +77,18 @@ class SharedVariable(Variable):
         super().__init__(type, name=name)
         self._strict, self._allow_downcast = strict, allow_downcast
         self.storage = Storage(self._accept(value, borrow))
+        self.counts_steps = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Programs for Theano keep notes of their own under these names.
+        if (
+            name in FOREIGN_ATTRIBUTES
+            and type(self) is SharedVariable
+            and config.dialect == "native"
+        ):
+            remedy = FOREIGN_ATTRIBUTES[name]
+            raise ArgumentError(f"setting `{name}` on {self!r} would do nothing; {remedy}")
+        super().__setattr__(name, value)
 
     def _accept(self, value: Any, borrow: bool) -> Any:
         number = type(value) is float and not hasattr(value, "dtype")
@@ -88,6 +114,7 @@ class SharedVariable(Variable):
     def set_value(self, value: Any, borrow: bool = False) -> None:
         """Replace the value. Its shape may change, but not its dtype or rank."""
         self.storage.value = self._accept(value, borrow)
+        self.times_set += 1
 
 
 def shared(

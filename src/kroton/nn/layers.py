@@ -9,19 +9,21 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from kroton import distributed, tensor
-from kroton.control.call import OpFromGraph
-from kroton.control.scan_op import Scan
-from kroton.errors import ArgumentError, ShapeError, UnsupportedError
+from kroton.control.state import Moves, towards, tracked
+from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
 from kroton.graph.shared import shared
+from kroton.graph.types import dtype_name
 from kroton.graph.variable import Variable
 from kroton.nn.init import Initializer, glorot_uniform, he_uniform, normal
 from kroton.nn.module import Module, Parameter, TorchTensor, Updates
 from kroton.ops.composite import Normalize
+from kroton.ops.promotion import cast
 from kroton.random import RandomStream
 from kroton.tensor.arguments import as_axes, extents, known_integer, per_axis
 from kroton.tensor.elementwise import as_float
+from kroton.tensor.normalization import Normalized
 
 Seed: TypeAlias = "np.random.Generator | int"
 Sizes: TypeAlias = "int | Sequence[int]"
@@ -31,10 +33,10 @@ def _sizes(value: Sizes, rank: int, what: str) -> list[int]:
     return [known_integer(size, what) for size in per_axis(value, rank, what)]
 
 
-def filled(size: int, value: float, name: str, dtype: str = "float32") -> Parameter:
+def filled(size: int, value: float, name: str, dtype: Any = "float32") -> Parameter:
     if known_integer(size, "a layer's size") < 1:
         raise ShapeError(f"a layer's size must be at least 1, not {size}")
-    return Parameter(np.full(size, value, dtype), name)
+    return Parameter(np.full(size, value, dtype_name(dtype)), name)
 
 
 def _per_channel(values: Variable, ndim: int) -> Variable:
@@ -202,8 +204,8 @@ class PReLU(Module):
 
     _torch_names: ClassVar[Mapping[str, str]] = {"slope": "weight"}
 
-    def __init__(self, channels: int = 1, *, slope: float = 0.25) -> None:
-        self.slope = filled(channels, slope, "slope")
+    def __init__(self, channels: int = 1, *, slope: float = 0.25, dtype: Any = "float32") -> None:
+        self.slope = filled(channels, slope, "slope", dtype)
 
     @native
     def __call__(self, x: Variable) -> Variable:
@@ -231,6 +233,11 @@ class Norm(Module):
         "mean": "running_mean",
         "variance": "running_var",
     }
+    _torch_settings: ClassVar[Mapping[str, str]] = {
+        "eps": "epsilon",
+        "momentum": "rate",
+        "track_running_stats": "rate",
+    }
 
 
 def _source(x: Variable) -> Variable:
@@ -242,67 +249,65 @@ def _source(x: Variable) -> Variable:
 class BatchNorm(Norm):
     """Normalise each channel (axis 1): by the batch in training, else by running statistics.
 
-    Those move a share `rate` towards each batch's, in functions that apply `Module.updates`.
-    Under `mpiexec` the batch is that of all the ranks, unless `across_ranks` is false.
+    Those move a share `rate` towards the batch's whenever a function computes the layer in
+    training. In a distributed job the batch is that of all the ranks, unless `across_ranks` is
+    false.
     """
 
     across_ranks = True
 
     def __init__(
-        self, channels: int, *, rate: float = 0.1, epsilon: float = 1e-5, across_ranks: bool = True
+        self,
+        channels: int,
+        *,
+        rate: float = 0.1,
+        epsilon: float = 1e-5,
+        across_ranks: bool = True,
+        dtype: Any = "float32",
     ) -> None:
-        self.gain, self.shift = filled(channels, 1, "gain"), filled(channels, 0, "shift")
-        self.mean = shared(np.zeros(channels, "float32"), "mean", shape=(channels,))
-        self.variance = shared(np.ones(channels, "float32"), "variance", shape=(channels,))
+        self.gain = filled(channels, 1, "gain", dtype)
+        self.shift = filled(channels, 0, "shift", dtype)
+        self.mean = shared(np.zeros(channels, self.gain.dtype), "mean", shape=(channels,))
+        self.variance = shared(np.ones(channels, self.gain.dtype), "variance", shape=(channels,))
         self.rate, self.epsilon, self.across_ranks = rate, epsilon, across_ranks
 
+    @native
     def __call__(self, x: Variable) -> Variable:
-        if self.training and self.across_ranks and distributed.size() > 1:
+        if not self.training:
+            return tensor.batch_norm_inference(
+                x, self.mean, self.variance, self.gain, self.shift, epsilon=self.epsilon
+            )
+        if self.across_ranks and distributed.size() > 1:
             batch = distributed.batch_norm(x, self.gain, self.shift, epsilon=self.epsilon)
-            batch.output.tag.statistics = self.gain, batch.mean, batch.unbiased_variance
-            return batch.output
-        if self.training:
-            return tensor.batch_norm(x, self.gain, self.shift, epsilon=self.epsilon).output
-        return tensor.batch_norm_inference(
-            x, self.mean, self.variance, self.gain, self.shift, epsilon=self.epsilon
-        )
+            moves = self._moves(batch, True)
+        else:
+            batch = tensor.batch_norm(x, self.gain, self.shift, epsilon=self.epsilon)
+            moves = self._moves(batch, as_tensor(x).size > 0)
+        return tracked([batch.output], moves, by_batch=True)[0]
 
-    def _statistics(self, y: Variable) -> list[Variable]:
-        """The batch's mean and variance if this layer produced `y`, and otherwise nothing."""
-        if not isinstance(y.producer, Normalize):
-            gain, *statistics = getattr(y.tag, "statistics", [None])
-            return statistics if gain is self.gain else []
-        if _source(y.operands[1]) is not self.gain:
-            return []
-        batch = tensor.batch_norm(y.operands[0], axes=y.producer.axes)
-        mapped = tuple(range(batch.mean.ndim - 1))  # The axes that `vmap` has added.
-        return [x.mean(mapped) if mapped else x for x in (batch.mean, batch.unbiased_variance)]
+    def _moves(self, batch: Normalized, has_examples: Any) -> Moves:
+        share = tensor.where(has_examples, cast(self.rate, self.mean.dtype), 0)
+        pairs = (self.mean, batch.mean), (self.variance, batch.unbiased_variance)
+        return {state: towards(state, seen, share) for state, seen in pairs}
 
     @native
     def own_updates(self, graph: Sequence[Variable]) -> Updates:
+        """Those for a plain `batch_norm` with this layer's gain, which carries no marker."""
         updates: Updates = {}
-        for y in graph:
-            if isinstance(y.producer, Scan | OpFromGraph):
-                captured = set(map(_source, y.operands))
-                if self.gain in captured and self.mean not in captured:
-                    raise UnsupportedError(
-                        "a BatchNorm in the step of a loop or in an OpFromGraph cannot update its "
-                        "running statistics; use LayerNorm there, or call eval() on the layer first"
-                    )
-            for state, seen in zip((self.mean, self.variance), self._statistics(y), strict=False):
-                old = updates.get(state, state)
-                moved = old + self.rate * (seen.astype(state.dtype) - old)
-                if isinstance(y.producer, Normalize):  # The statistics of an empty batch are NaN.
-                    moved = tensor.where(y.operands[0].size > 0, moved, old)
-                updates[state] = moved
+        for y in () if self.mean in set(graph) else graph:
+            if isinstance(y.producer, Normalize) and _source(y.operands[1]) is self.gain:
+                x = y.operands[0]
+                batch = tensor.batch_norm(x, axes=y.producer.axes)
+                for state, move in self._moves(batch, x.size > 0).items():
+                    updates[state] = move.applied_to(updates.get(state, state))
         return updates
 
 
 class LayerNorm(Norm):
     """Normalise the last axis."""
 
-    def __init__(self, size: int, *, epsilon: float = 1e-5) -> None:
-        self.gain, self.shift = filled(size, 1, "gain"), filled(size, 0, "shift")
+    def __init__(self, size: int, *, epsilon: float = 1e-5, dtype: Any = "float32") -> None:
+        self.gain, self.shift = filled(size, 1, "gain", dtype), filled(size, 0, "shift", dtype)
         self.epsilon = epsilon
 
     def __call__(self, x: Variable) -> Variable:
@@ -316,6 +321,7 @@ class Dropout(Module):
     """
 
     shared_axes: Sequence[int] = ()
+    _torch_settings: ClassVar[Mapping[str, str]] = {"p": "rate"}
 
     def __init__(self, rate: float = 0.5, *, rng: Seed, shared_axes: Sequence[int] = ()) -> None:
         self.rate, self.shared_axes = rate, shared_axes

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
 
+from kroton.control.state import state_updates
 from kroton.errors import ArgumentError
-from kroton.graph.shared import SharedVariable
-from kroton.graph.traversal import ancestors
-from kroton.graph.types import FLOATS, TensorType
-from kroton.graph.variable import Variable
+from kroton.graph.dialect import is_building
+from kroton.graph.shared import FOREIGN_ATTRIBUTES, SharedVariable
+from kroton.graph.traversal import ancestors, graph_inputs
+from kroton.graph.types import COMPLEXES, FLOATS, TensorType
+from kroton.graph.variable import Constant, Variable
+from kroton.nn.assignment import by_own_method, check_new_name
 from kroton.tensor.creation import constant
 
 Updates = dict[SharedVariable, Variable]
+
+_FREEZING = ("requires_grad", "need_grad", "stop_gradient", "frozen", "freeze")
+_FOREIGN_TO_PARAMETERS = FOREIGN_ATTRIBUTES | dict.fromkeys(
+    _FREEZING, "set `trainable` before the optimiser is given the module's parameters()"
+)
+_FOREIGN_TO_MODULES = dict.fromkeys(
+    (*_FREEZING, "trainable"),
+    "call freeze() or unfreeze() before the optimiser's updates are built",
+)
 
 
 class Parameter(SharedVariable):
@@ -22,12 +34,30 @@ class Parameter(SharedVariable):
     """
 
     trainable = True
+    is_owned = True
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         array = constant(value).data
-        if array.dtype not in FLOATS:
+        if array.dtype.name not in (*FLOATS, *COMPLEXES):
             raise ArgumentError(f"a parameter must hold floats, not {array.dtype}; convert it")
         super().__init__(TensorType(array.dtype, array.shape), array, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (name in vars(self) or hasattr(type(self), name) or by_own_method(self)):
+            check_new_name(repr(self), name, ("trainable", "name"), _FOREIGN_TO_PARAMETERS)
+        super().__setattr__(name, value)
+
+    def _in_place(self, other: Any) -> Any:
+        """Python would bind the name to an expression, and leave the parameter as it is."""
+        if is_building():  # A formula, such as an optimiser's step, means just that.
+            return NotImplemented
+        raise ArgumentError(
+            f"{self!r} cannot change in place. To change its value, write "
+            "p.set_value(p.get_value() * 0.1); to build an expression, write y = p * 0.1"
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = _in_place
+    __imod__ = __ipow__ = __imatmul__ = _in_place
 
 
 class TorchTensor(NamedTuple):
@@ -37,7 +67,10 @@ class TorchTensor(NamedTuple):
     transposed: bool = False
 
 
-def _members(path: str, item: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+def _members(
+    path: str, item: Any, seen: set[int], repeats: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """With `repeats`, what is shared appears under each of its paths."""
     if id(item) in seen:
         return
     seen.add(id(item))
@@ -47,11 +80,35 @@ def _members(path: str, item: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
         children = dict(enumerate(children))
     if isinstance(children, Mapping):
         for name, child in children.items():
-            yield from _members(f"{path}.{name}" if path else str(name), child, seen)
+            yield from _members(f"{path}.{name}" if path else str(name), child, seen, repeats)
+    if repeats:
+        seen.remove(id(item))
+
+
+def _adopted(members: Iterator[tuple[str, Any]]) -> dict[str, SharedVariable]:
+    """The shared variables among `members`, marked as a module's own."""
+    variables = {path: x for path, x in members if isinstance(x, SharedVariable)}
+    for x in variables.values():
+        x.is_owned = True
+    return variables
 
 
 def _is_trained(x: SharedVariable) -> TypeGuard[Parameter]:
     return isinstance(x, Parameter) and x.trainable
+
+
+def _can_replace(new: Any, old: SharedVariable, kept: Container[SharedVariable]) -> bool:
+    """Its like can, and so can an expression of inputs, or of parameters that are not dropped."""
+    if new is None or isinstance(new, Module):
+        return True
+    if isinstance(new, SharedVariable):
+        return isinstance(new, Parameter) or not isinstance(old, Parameter)
+    roots = graph_inputs([new]) if isinstance(new, Variable) else []
+    if any(x is old for x in roots):
+        return old in kept
+    return any(
+        isinstance(x, Parameter) or not isinstance(x, Constant | SharedVariable) for x in roots
+    )
 
 
 class Module:
@@ -59,6 +116,7 @@ class Module:
     any lists, tuples and dicts there. Define `__call__` to build its graph.
 
     `training` is read when a graph is built, so each compiled function keeps its own mode.
+    Setting it sets that of the modules inside too.
 
     >>> class Scale(kt.nn.Module):
     ...     def __init__(self):
@@ -76,14 +134,47 @@ class Module:
     _torch_names: ClassVar[Mapping[str, str]] = {}
     _torch_transposed: ClassVar[tuple[str, ...]] = ()
 
+    # The settings that PyTorch's layer calls otherwise, each with its name here.
+    _torch_settings: ClassVar[Mapping[str, str]] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old, label = vars(self).get(name), type(self).__name__
+        if isinstance(old, SharedVariable):
+            others = {key: item for key, item in vars(self).items() if key != name}
+            kept = {x for _, x in _members("", others, set()) if isinstance(x, SharedVariable)}
+            if not _can_replace(value, old, kept):
+                raise ArgumentError(
+                    f"this would drop {old!r} from {label}, to be neither trained nor saved. To "
+                    f"change its value, call {name}.set_value(array); to put something else in "
+                    "its place, `del` the attribute first"
+                )
+        elif name not in vars(self) and not (isinstance(value, Module) or by_own_method(self)):
+            self._check_new_attribute(name, value)
+        _adopted(_members(name, value, {id(self)}))
+        super().__setattr__(name, value)
+        if name == "training":
+            for module in self.modules()[1:]:
+                object.__setattr__(module, name, value)
+
+    def _check_new_attribute(self, name: str, value: Any) -> None:
+        label = type(self).__name__
+        if callable(getattr(Module, name, None)) and isinstance(value, bool):
+            raise ArgumentError(f"`{name}` is a method of {label}; call it, as in {name}()")
+        if not hasattr(type(self), name):
+            renamed = {theirs: ours for ours, theirs in self._torch_names.items()}
+            renamed |= self._torch_settings
+            foreign = {
+                k: f"it is `{ours}` here" for k, ours in renamed.items() if ours in vars(self)
+            }
+            check_new_name(label, name, ["training", *vars(self)], foreign | _FOREIGN_TO_MODULES)
+
     def modules(self) -> list[Module]:
         """This module and all those inside it, each once."""
         return [item for _, item in _members("", self, set()) if isinstance(item, Module)]
 
     def named_variables(self) -> dict[str, SharedVariable]:
         """Parameters and other state, by dotted path. One that is shared appears once."""
-        members = _members("", self, set())
-        return {path: item for path, item in members if isinstance(item, SharedVariable)}
+        return _adopted(_members("", self, set()))  # A list may have grown since it was assigned.
 
     def named_parameters(self) -> dict[str, Parameter]:
         """The parameters that are not frozen."""
@@ -116,8 +207,7 @@ class Module:
 
     def train(self, training: bool = True) -> Self:
         """Build the graphs that follow for training."""
-        for module in self.modules():
-            module.training = training
+        self.training = training
         return self
 
     def eval(self) -> Self:
@@ -125,9 +215,15 @@ class Module:
         return self.train(False)
 
     def updates(self, *outputs: Variable) -> Updates:
-        """How computing `outputs` changes the state. Pass it to `function` with the optimiser's."""
-        graph = ancestors(outputs)
-        return {x: new for part in self.modules() for x, new in part.own_updates(graph).items()}
+        """How computing `outputs` changes this module's state.
+
+        A function moves the state of the standard layers by itself, unless its `updates` have it.
+        """
+        graph, moved = ancestors(outputs), state_updates(outputs)
+        updates = {x: moved[x] for x in self.named_variables().values() if x in moved}
+        for part in self.modules():
+            updates |= part.own_updates(graph)
+        return updates
 
     def own_updates(self, graph: Sequence[Variable]) -> Updates:
         """Override this if the module has state. `graph` lists variables, operands first."""
@@ -139,15 +235,22 @@ class Module:
         >>> kt.nn.Sequential(kt.nn.Linear(3, 8, rng=0)).torch_layout()["layers.0.weight"]
         TorchTensor(name='0.weight', transposed=True)
         """
-        owners = {path: m for path, m in _members("", self, set()) if isinstance(m, Module)}
+        tensors = self.torch_tensors()
+        return {path: tensors[path][1] for path in self.named_variables()}
+
+    def torch_tensors(self) -> dict[str, tuple[SharedVariable, TorchTensor]]:
+        """Each variable and its place in PyTorch's files. A shared one is under all its paths."""
+        variables = _adopted(_members("", self, set(), repeats=True)) | self.named_variables()
+        members = _members("", self, set(), repeats=True)
+        owners = {path: m for path, m in members if isinstance(m, Module)}
         layout = {}
-        for path in self.named_variables():
+        for path, variable in variables.items():
             parts, entry = path.split("."), TorchTensor("")
             for depth in reversed(range(len(parts))):
                 entry = entry._replace(name=".".join(filter(None, (parts[depth], entry.name))))
                 if (owner := owners.get(".".join(parts[:depth]))) is not None:
                     entry = owner._in_torch(entry)
-            layout[path] = entry
+            layout[path] = variable, entry
         return layout
 
     def _in_torch(self, entry: TorchTensor) -> TorchTensor:

@@ -10,14 +10,17 @@ import numpy as np
 
 from kroton import tensor
 from kroton.autodiff import disconnected_grad
-from kroton.control.call import OpFromGraph
-from kroton.errors import ArgumentError, ShapeError, UnsupportedError
+from kroton.control.state import Moves, towards, tracked, updates_of
+from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import native
 from kroton.graph.shared import shared
+from kroton.graph.traversal import graph_inputs
+from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable
 from kroton.nn.layers import ConvTranspose, Linear, Norm, Seed, filled
 from kroton.nn.module import Module, Parameter, TorchTensor, Updates
 from kroton.nn.weights import unit_length
+from kroton.ops.cloning import clone
 
 _TINY = 1e-24  # Added to a sum of squares, so that zero weights give zeros.
 _FIRST_STEPS = 15
@@ -26,8 +29,8 @@ _FIRST_STEPS = 15
 class RMSNorm(Norm):
     """Divide the last axis by its root mean square, and apply a gain."""
 
-    def __init__(self, size: int, *, epsilon: float = 1e-6) -> None:
-        self.gain, self.epsilon = filled(size, 1, "gain"), epsilon
+    def __init__(self, size: int, *, epsilon: float = 1e-6, dtype: Any = "float32") -> None:
+        self.gain, self.epsilon = filled(size, 1, "gain", dtype), epsilon
 
     def __call__(self, x: Variable) -> Variable:
         return tensor.rms_norm(x, self.gain, epsilon=self.epsilon)
@@ -36,10 +39,13 @@ class RMSNorm(Norm):
 class GroupNorm(Norm):
     """Normalise `groups` runs of channels (axis 1) in each example. It has no running state."""
 
-    def __init__(self, groups: int, channels: int, *, epsilon: float = 1e-5) -> None:
+    def __init__(
+        self, groups: int, channels: int, *, epsilon: float = 1e-5, dtype: Any = "float32"
+    ) -> None:
         if groups < 1 or channels % groups:
             raise ShapeError(f"{channels} channels do not divide into {groups} groups")
-        self.gain, self.shift = filled(channels, 1, "gain"), filled(channels, 0, "shift")
+        self.gain = filled(channels, 1, "gain", dtype)
+        self.shift = filled(channels, 0, "shift", dtype)
         self.groups, self.epsilon = groups, epsilon
 
     def __call__(self, x: Variable) -> Variable:
@@ -64,7 +70,7 @@ class _Reweighted(Module):
 
     def __call__(self, *args: Any, **options: Any) -> Variable:
         layer = copy.copy(self.layer)
-        layer.weight = self.normalized_weight()
+        vars(layer)["weight"] = self.normalized_weight()
         return layer(*args, **options)
 
     def _in_torch(self, entry: TorchTensor) -> TorchTensor:
@@ -92,7 +98,7 @@ class WeightNorm(_Reweighted):
         super().__init__(layer)
         weight = self.layer.weight.get_value()
         self._axes = (0,) if isinstance(layer, Linear) else tuple(range(1, weight.ndim))
-        self.gain = Parameter(np.sqrt(np.square(weight).sum(self._axes, keepdims=True)), "gain")
+        self.gain = Parameter(np.hypot.reduce(abs(weight), self._axes, keepdims=True), "gain")
         self.gain.trainable = self.layer.weight.trainable
 
     @native
@@ -104,7 +110,7 @@ class SpectralNorm(_Reweighted):
     """Divide a layer's weight, as a matrix with a row for each output, by its spectral norm.
 
     That is estimated from the singular vectors `left` and `right`. In training they take `steps`
-    steps of the power method first, which functions that apply `Module.updates` keep.
+    steps of the power method first, which each function that computes the layer keeps.
 
     >>> layer = kt.nn.SpectralNorm(kt.nn.Linear(3, 2, rng=0), rng=0)
     >>> round(float(np.linalg.norm(layer.normalized_weight().eval(), 2)), 3)
@@ -123,6 +129,8 @@ class SpectralNorm(_Reweighted):
         if steps < 1:
             raise ArgumentError(f"the power method needs at least one step, not {steps}")
         weight = self.layer.weight
+        if weight.dtype in COMPLEXES:
+            raise ArgumentError(f"SpectralNorm takes real weights, not {weight!r}")
         axis = int(isinstance(layer, Linear | ConvTranspose))
         self._matrix = tensor.flatten(tensor.moveaxis(weight, axis, 0), 2)
 
@@ -141,28 +149,29 @@ class SpectralNorm(_Reweighted):
 
     @native
     def normalized_weight(self) -> Variable:
-        moved = self._next_left, self._next_right
+        weight, parts = self.layer.weight, [self._matrix, self._next_left, self._next_right]
+        (first_weight,) = [x for x in graph_inputs(parts[:1]) if isinstance(x, Parameter)]
+        matrix, *moved = parts if weight is first_weight else clone(parts, {first_weight: weight})
         left, right = moved if self.training else (self.left, self.right)
-        return self.layer.weight / tensor.maximum(left @ self._matrix @ right, _TINY**0.5)
+        scaled = weight / tensor.maximum(left @ matrix @ right, _TINY**0.5)
+        moves = self._moves(left, right) if self.training else {}
+        return tracked([scaled], moves, by_batch=False)[0]
 
-    def own_updates(self, graph: Sequence[Variable]) -> Updates:
-        for y in graph:  # In evaluation it would read `left` too.
-            reads = y.operands if isinstance(y.producer, OpFromGraph) else ()
-            if self.right in reads and self.left not in reads:
-                raise UnsupportedError(
-                    "a SpectralNorm in an OpFromGraph cannot update its vectors; "
-                    "make its normalized_weight() an input, or call eval() on the layer first"
-                )
-        if self._next_right not in graph:
-            return {}
+    def _moves(self, left: Variable, right: Variable) -> Moves:
         # A zero weight has no direction to offer, and zero vectors would never recover.
-        found = tensor.any(tensor.not_equal(self._next_right, 0))
-        pairs = (self.left, self._next_left), (self.right, self._next_right)
-        return {old: tensor.where(found, new, old) for old, new in pairs}
+        found = tensor.any(tensor.not_equal(right, 0))
+        return {x: towards(x, new, found) for x, new in ((self.left, left), (self.right, right))}
+
+    @native
+    def own_updates(self, graph: Sequence[Variable]) -> Updates:
+        """Those for a stored graph that takes the power method's steps, and carries no marker."""
+        variables = set(graph)
+        is_unmarked = self._next_right in variables and self.left not in variables
+        return updates_of(self._moves(self._next_left, self._next_right)) if is_unmarked else {}
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:
-    length = np.linalg.norm(vector)
+    length = np.hypot.reduce(abs(vector))
     return vector / length if length else np.full(len(vector), len(vector) ** -0.5)
 
 

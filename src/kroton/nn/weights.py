@@ -9,6 +9,7 @@ from kroton.autodiff import disconnected_grad
 from kroton.errors import ArgumentError
 from kroton.graph.variable import Variable
 from kroton.tensor.arguments import Axes
+from kroton.tensor.elementwise import as_float
 
 
 def unit_length(x: Any, axis: Axes = None, epsilon: float = 1e-12) -> Variable:
@@ -17,8 +18,9 @@ def unit_length(x: Any, axis: Axes = None, epsilon: float = 1e-12) -> Variable:
     >>> unit_length([3.0, 4.0]).eval()
     array([0.6, 0.8], dtype=float32)
     """
-    x = kt.asarray(x)
-    return x / kt.sqrt(kt.sum(kt.square(x), axis, keepdims=True) + epsilon)
+    x = as_float(x)
+    length = kt.norm(x, 2, axis, keepdims=True)
+    return x / kt.hypot(length, kt.constant(epsilon**0.5, dtype=length.dtype))
 
 
 def spectral_norm(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from kroton.control.state import state_updates
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
 from kroton.graph.shared import SharedVariable, shared
@@ -59,7 +60,8 @@ class Average:
         """The updates that take in the values which `updates` gives the parameters."""
         if not isinstance(updates, Mapping):
             raise ArgumentError(f"give the dict of an optimiser's updates, not {updates!r}")
-        count = self._count
+        stored = [new for new in updates.values() if isinstance(new, Variable)]
+        count, updates = self._count, {**state_updates(stored), **updates}
         share = 1 / cast(count + 1, "float64") if self.decay is None else 1 - self.decay
         moves: Updates = {count: count + 1}
         for param, mean in self.values.items():

@@ -9,11 +9,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kroton import tensor
 from kroton.distributed import collectives
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
 from kroton.graph.shared import SharedVariable, shared
-from kroton.graph.types import FLOATS
+from kroton.graph.traversal import graph_inputs
+from kroton.graph.types import COMPLEXES, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.promotion import cast
 
@@ -24,7 +26,7 @@ Next = tuple[Variable, ...]
 def shared_zeros_like(param: SharedVariable, name: str | None = None) -> SharedVariable:
     """State for `param`. Checkpoints know it by `name` and the parameter, so names never change."""
     state = shared(np.zeros_like(param.get_value(borrow=True)), name, shape=param.static_shape)
-    state.tag.state_of = param
+    state.tag.state_of, state.is_owned = param, True
     return state
 
 
@@ -54,7 +56,7 @@ def trainable(params: Iterable[SharedVariable]) -> list[SharedVariable]:
         raise ArgumentError(f"give a list of parameters, such as model.parameters(): {params!r}")
     found: dict[SharedVariable, None] = {}
     for param in params:
-        if not isinstance(param, SharedVariable) or param.dtype not in FLOATS:
+        if not isinstance(param, SharedVariable) or param.dtype not in (*FLOATS, *COMPLEXES):
             raise ArgumentError(f"cannot train {param!r}: it is not a shared float tensor")
         if param in found:
             raise ArgumentError(f"{param!r} is listed twice among the parameters")
@@ -67,8 +69,8 @@ def trainable(params: Iterable[SharedVariable]) -> list[SharedVariable]:
 class Optimizer(ABC):
     """Subclass it and define `step`. It holds no state: each call of `updates` makes its own.
 
-    Under `mpiexec`, the parameters get the values of rank 0 and the gradients are averaged over the
-    ranks.
+    In a distributed job, the parameters get the values of rank 0 and the gradients are averaged
+    over the ranks.
 
     >>> w = kt.shared(1.0)
     >>> train = kt.function([], updates=kt.optim.SGD(0.25).updates(w**2, [w]))
@@ -77,15 +79,35 @@ class Optimizer(ABC):
     0.5
     """
 
+    def __setstate__(self, state: Any) -> None:
+        """A schedule's counter in an older pickle does not say that only steps advance it."""
+        fields, slots = state if isinstance(state, tuple) else (state, {})
+        for name, value in {**(fields or {}), **slots}.items():
+            object.__setattr__(self, name, value)
+            for x in graph_inputs([value] if isinstance(value, Variable) else []):
+                if isinstance(x, SharedVariable) and x.name == "step":
+                    vars(x).setdefault("counts_steps", x.default_update is not None)
+
     @abstractmethod
     def step(self, param: SharedVariable, grad: Variable) -> Updates:
         """The next value of one parameter, and of any state kept for it."""
 
     @native
-    def updates(self, loss: Variable, params: Iterable[SharedVariable]) -> Updates:
-        """One step down the gradient of the scalar `loss`."""
+    def updates(
+        self,
+        loss: Variable,
+        params: Iterable[SharedVariable],
+        *,
+        disconnected_inputs: str = "raise",
+    ) -> Updates:
+        """One step down the gradient of the scalar `loss`.
+
+        If that does not depend on a parameter, `disconnected_inputs` says whether to "raise", or to
+        "warn" or "ignore" and take its gradient to be zero.
+        """
         params = trainable(params)
-        return self.apply(params, collectives.grad(loss, params))
+        grads = collectives.grad(loss, params)
+        return self.apply(params, grads)
 
     @native
     def apply(self, params: Iterable[SharedVariable], grads: Iterable[Variable]) -> Updates:
@@ -120,6 +142,15 @@ class Rule(Optimizer):
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
         """The next parameter and state. `steps` is a float64 count that includes this step."""
 
+    def advance_parts(
+        self, param: Variable, grad: Variable, steps: Variable, *state: Variable
+    ) -> Next:
+        """`advance`, which sees a complex number as two real ones, along a new first axis."""
+        if param.dtype not in COMPLEXES:
+            return self.advance(param, grad, steps, *state)
+        param, grad, *parts = (tensor.stack([x.real, x.imag]) for x in (param, grad, *state))
+        return tuple(tensor.complex(x[0], x[1]) for x in self.advance(param, grad, steps, *parts))
+
     def new_state(self, param: SharedVariable) -> tuple[Updates, Variable, list[SharedVariable]]:
         """The update of a new count, and the `steps` and `state` to give `advance`."""
         count = shared(np.int64(0), "count")
@@ -129,5 +160,5 @@ class Rule(Optimizer):
 
     def step(self, param: SharedVariable, grad: Variable) -> Updates:
         counting, steps, state = self.new_state(param)
-        moved, *advanced = self.advance(param, grad, steps, *state)
+        moved, *advanced = self.advance_parts(param, grad, steps, *state)
         return {**counting, **dict(zip(state, advanced, strict=True)), param: moved}

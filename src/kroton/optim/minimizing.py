@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from kroton.autodiff import Lop, grad
+from kroton.control.state import Tracking
 from kroton.errors import ArgumentError, ShapeError
 from kroton.function import Function, function
 from kroton.graph.dialect import native
 from kroton.graph.shared import SharedVariable
-from kroton.graph.types import TensorType
+from kroton.graph.types import COMPLEXES, TensorType
 from kroton.graph.variable import Variable
+from kroton.ops.functions import where
 from kroton.optim.base import trainable
 
 _WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
@@ -23,9 +25,20 @@ _WITH_PRODUCT = ("newton-cg", "trust-ncg", "trust-krylov", "trust-constr")
 _WITH_MATRIX = ("dogleg", "trust-exact")
 
 
+def _reals(array: np.ndarray) -> np.ndarray:
+    wide = "complex128" if np.iscomplexobj(array) else "float64"
+    return np.asarray(array, wide).ravel().view("float64")
+
+
+def _numbers(reals: Any, dtype: str) -> np.ndarray:
+    flat = np.ascontiguousarray(reals, "float64")
+    return np.asarray(flat.view("complex128") if dtype in COMPLEXES else flat, dtype)
+
+
 class Objective:
     """A scalar `loss` as a function of one float64 vector, which holds all of `params` in order.
 
+    A complex number takes two places. `disconnected_inputs` is as for `grad`.
     `inputs` gives the loss's other inputs their values. Calling it gives the loss and its gradient.
     Only `assign` changes a shared variable, so random draws are the same in every call.
 
@@ -43,16 +56,19 @@ class Objective:
         loss: Variable,
         params: Iterable[SharedVariable],
         inputs: Mapping[Variable, Any] | None = None,
+        *,
+        disconnected_inputs: str = "raise",
     ) -> None:
         if not isinstance(inputs, Mapping | None):
             raise ArgumentError(
                 "inputs is a dict from variables to their values, such as {x: data}"
             )
         self._params, self._inputs = trainable(params), dict(inputs or {})
-        self._loss, self._grads = loss, grad(loss, self._params)
+        self._loss = loss
+        self._grads = grad(loss, self._params, disconnected_inputs=disconnected_inputs)
         values = [param.get_value(borrow=True) for param in self._params]
         self._shapes = [value.shape for value in values]
-        self._ends = np.cumsum([value.size for value in values])
+        self._ends = np.cumsum([_reals(value).size for value in values])
         self.start = self._joined(values)
 
     def _stand_ins(self) -> list[Variable]:
@@ -82,8 +98,16 @@ class Objective:
         products = Lop(self._grads, self._params, direction, disconnected_inputs="ignore")
         return self._compiled(products, direction)
 
+    @functools.cached_property
+    @native
+    def _settled(self) -> tuple[list[SharedVariable], Function | None]:
+        """The inputs never change, so each state goes to where its moves would take it at last."""
+        moves = Tracking([self._loss]).moves()
+        limits = [where(keep < 1, added / (1 - keep), x) for x, (keep, added) in moves.items()]
+        return list(moves), self._compiled(limits) if moves else None
+
     def _joined(self, arrays: Iterable[np.ndarray]) -> np.ndarray:
-        return np.concatenate(list(arrays), axis=None, dtype="float64")
+        return np.concatenate(list(map(_reals, arrays)))
 
     def _split(self, vector: Any) -> list[np.ndarray]:
         if np.shape(vector) != self.start.shape:
@@ -92,7 +116,7 @@ class Objective:
                 f"but the vector has shape {np.shape(vector)}"
             )
         parts = zip(np.split(vector, self._ends[:-1]), self._shapes, self._params, strict=True)
-        return [np.asarray(part, param.dtype).reshape(shape) for part, shape, param in parts]
+        return [_numbers(part, param.dtype).reshape(shape) for part, shape, param in parts]
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
         loss, *grads = self._slope(*self._split(x), *self._inputs.values())
@@ -111,8 +135,10 @@ class Objective:
         return np.array([self.hessp(x, p) for p in np.eye(self.start.size)])
 
     def assign(self, x: Any) -> None:
-        """Give the parameters the values in `x`."""
-        for param, value in zip(self._params, self._split(x), strict=True):
+        """Give the parameters the values in `x`, and running statistics those that they lead to."""
+        values, (states, settled) = self._split(x), self._settled
+        values += settled(*values, *self._inputs.values()) if settled else []
+        for param, value in zip([*self._params, *states], values, strict=True):
             param.set_value(value)
 
 
@@ -122,6 +148,7 @@ def minimize(
     inputs: Mapping[Variable, Any] | None = None,
     *,
     method: Any = "L-BFGS-B",
+    disconnected_inputs: str = "raise",
     **arguments: Any,
 ) -> Any:
     """Run `scipy.optimize.minimize` on an `Objective`, set `params` to its answer, and return that.
@@ -134,7 +161,7 @@ def minimize(
     >>> bool(result.success), w.get_value().round(6).tolist()
     (True, [1.0, 2.0])
     """
-    objective = Objective(loss, params, inputs)
+    objective = Objective(loss, params, inputs, disconnected_inputs=disconnected_inputs)
     name = method.lower() if isinstance(method, str) else None
     given: dict[str, Any] = {"fun": objective, "jac": True}
     if name in _WITHOUT_GRADIENT:

@@ -21,9 +21,16 @@ from kroton.tensor.arguments import whole_number
 
 @native
 def step_counter() -> SharedVariable:
-    """An int64 that starts at 0, and goes up by one in each call of a function that reads it."""
+    """An int64 that starts at 0, and goes up by one in each call whose updates depend on it.
+
+    >>> step, total = kt.optim.step_counter(), kt.shared(np.int64(0))
+    >>> advance = kt.function([], updates={total: total + step})
+    >>> _ = advance(), advance()
+    >>> int(step.eval()), int(step.eval())
+    (2, 2)
+    """
     step = shared(np.int64(0), "step")
-    step.default_update = step + 1
+    step.default_update, step.counts_steps = step + 1, True
     return step
 
 
@@ -51,8 +58,9 @@ def one_cycle(
     It begins at `start * peak`, and stays at `end * peak` once the steps are over. `step` is by
     default a new `step_counter`.
 
-    >>> rate = kt.function([], kt.optim.one_cycle(1.0, 4, warmup=0.5, start=0, end=0))
-    >>> [round(float(rate()), 3) for _ in range(6)]
+    >>> step = kt.scalar(dtype="int64")
+    >>> rate = kt.function([step], kt.optim.one_cycle(1.0, 4, step, warmup=0.5, start=0, end=0))
+    >>> [round(float(rate(n)), 3) for n in range(6)]
     [0.0, 0.5, 1.0, 0.5, 0.0, 0.0]
     """
     if steps < 1 or not 0 < warmup < 1:
@@ -70,8 +78,9 @@ def linear_decay(
 ) -> Variable:
     """A rate that falls in a straight line to `end * peak` over `steps`, and stays there.
 
-    >>> rate = kt.function([], kt.optim.linear_decay(1.0, 2))
-    >>> [float(rate()) for _ in range(4)]
+    >>> step = kt.scalar(dtype="int64")
+    >>> rate = kt.function([step], kt.optim.linear_decay(1.0, 2, step=step))
+    >>> [float(rate(n)) for n in range(4)]
     [1.0, 0.5, 0.0, 0.0]
     """
     whole_number("steps", steps, 1)
@@ -90,8 +99,9 @@ def cosine_decay(
 ) -> Variable:
     """A rate that falls on a cosine to `end * peak` over `steps`, and stays there or restarts.
 
-    >>> rate = kt.function([], kt.optim.cosine_decay(1.0, 2, restart=True))
-    >>> [float(rate()) for _ in range(4)]
+    >>> step = kt.scalar(dtype="int64")
+    >>> rate = kt.function([step], kt.optim.cosine_decay(1.0, 2, restart=True, step=step))
+    >>> [float(rate(n)) for n in range(4)]
     [1.0, 0.5, 1.0, 0.5]
     """
     whole_number("steps", steps, 1)
@@ -107,8 +117,9 @@ def exponential_decay(
 ) -> Variable:
     """A rate that is multiplied by `factor` after each `every` steps.
 
-    >>> rate = kt.function([], kt.optim.exponential_decay(1.0, 0.5, every=2))
-    >>> [float(rate()) for _ in range(5)]
+    >>> step = kt.scalar(dtype="int64")
+    >>> rate = kt.function([step], kt.optim.exponential_decay(1.0, 0.5, every=2, step=step))
+    >>> [float(rate(n)) for n in range(5)]
     [1.0, 1.0, 0.5, 0.5, 0.25]
     """
     whole_number("every", every, 1)
@@ -122,8 +133,9 @@ def piecewise(
 ) -> Variable:
     """The first of `rates`, and the next one from each of the steps in `boundaries` on.
 
-    >>> rate = kt.function([], kt.optim.piecewise([1.0, 0.5], [2]))
-    >>> [float(rate()) for _ in range(4)]
+    >>> step = kt.scalar(dtype="int64")
+    >>> rate = kt.function([step], kt.optim.piecewise([1.0, 0.5], [2], step=step))
+    >>> [float(rate(n)) for n in range(4)]
     [1.0, 1.0, 0.5, 0.5]
     """
     if len(rates) != len(boundaries) + 1 or any(a >= b for a, b in itertools.pairwise(boundaries)):
@@ -143,8 +155,9 @@ def piecewise(
 def warm_up(rate: float | Variable, steps: int, *, step: Variable | None = None) -> Variable:
     """`rate`, which may be a schedule, scaled by a factor that rises to 1 over the first `steps`.
 
-    >>> rate = kt.function([], kt.optim.warm_up(1.0, 4))
-    >>> [float(rate()) for _ in range(5)]
+    >>> step = kt.scalar(dtype="int64")
+    >>> rate = kt.function([step], kt.optim.warm_up(1.0, 4, step=step))
+    >>> [float(rate(n)) for n in range(5)]
     [0.25, 0.5, 0.75, 1.0, 1.0]
     """
     whole_number("steps", steps, 1)
@@ -155,8 +168,9 @@ def warm_up(rate: float | Variable, steps: int, *, step: Variable | None = None)
 def inverse_sqrt(peak: float | Variable, steps: int, *, step: Variable | None = None) -> Variable:
     """A rate that warms up to `peak` over `steps`, then falls as the root of the step rises.
 
-    >>> rate = kt.function([], kt.optim.inverse_sqrt(1.0, 2))
-    >>> [round(float(rate()), 2) for _ in range(8)]
+    >>> step = kt.scalar(dtype="int64")
+    >>> rate = kt.function([step], kt.optim.inverse_sqrt(1.0, 2, step=step))
+    >>> [round(float(rate(n)), 2) for n in range(8)]
     [0.5, 1.0, 0.82, 0.71, 0.63, 0.58, 0.53, 0.5]
     """
     whole_number("steps", steps, 1)
@@ -193,6 +207,7 @@ class Plateau:
         self.threshold, self.lowest = threshold, lowest
         # One variable, so that the checkpoint of a function that reads the rate holds the rest too.
         self._state = shared(np.array([rate, math.inf, 0], "float64"), "plateau")
+        self._state.is_owned = True
         self.rate = cast(self._state[0], "float32")
 
     def named_variables(self) -> dict[str, SharedVariable]:

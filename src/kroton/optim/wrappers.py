@@ -19,8 +19,8 @@ from kroton.ops.functions import equal, not_equal, where
 from kroton.ops.gather import Scatter
 from kroton.ops.promotion import cast
 from kroton.optim.base import Optimizer, Rule, Updates, shared_zeros_like
-from kroton.optim.clipping import global_norm, require_limit, shrunk
-from kroton.tensor import clip, reductions, zeros_like
+from kroton.optim.clipping import clipped_by_value, global_norm, require_limit, shrunk
+from kroton.tensor import reductions, zeros_like
 from kroton.tensor.arguments import whole_number
 
 
@@ -77,7 +77,7 @@ class Clipped(_Wrapper):
             rows = large_rows(grad, param)
             at, part = merged(rows) if rows else (None, grad)
             if self.value is not None:
-                part = clip(part, -float(self.value), float(self.value))
+                part = clipped_by_value(part, self.value)
             parts.append(part)
             clipped.append(part if at is None else from_rows(zeros_like(param), at, part))
         if self.norm is not None:
@@ -199,7 +199,7 @@ class RowSparse(Optimizer):
         rows = as_rows(grad)
         at, grad = merged(rows) if rows else (None, grad)
         olds = [x if at is None else x[at] for x in (param, *state)]
-        news = self.optimizer.advance(olds[0], grad, steps, *olds[1:])
+        news = self.optimizer.advance_parts(olds[0], grad, steps, *olds[1:])
         used = reductions.any(not_equal(grad, 0), tuple(range(1, param.ndim)), keepdims=True)
         for x, old, new in zip((param, *state), olds, news, strict=True):
             kept = where(used, new, old)

@@ -8,6 +8,7 @@ from typing import Any
 
 from kroton.autodiff.absent import Fill
 from kroton.control.batching.operands import Operand, varying_shape
+from kroton.control.state import Follows
 from kroton.fft import _Transform
 from kroton.graph.op import Primitive
 from kroton.graph.variable import Variable
@@ -18,7 +19,7 @@ from kroton.ops.broadcast import Broadcast, Reduce
 from kroton.ops.choice import Chosen
 from kroton.ops.composite import Normalize, Relu, _OverAxes
 from kroton.ops.elemwise import Elemwise
-from kroton.ops.gather import Require
+from kroton.ops.gather import Require, WrapIndex
 from kroton.ops.lowering import Sweep
 from kroton.ops.promotion import Cast
 from kroton.ops.reduce import ArgExtremum, Logical
@@ -50,6 +51,7 @@ def _shifted(op: Any) -> Primitive:
 
 
 @rule.register(Elemwise | Cast | Relu | Identity | Window | Unwindow | _OnMatrices)
+@rule.register(WrapIndex)
 def ignoring_first_axes(op: Primitive, size: Extent, *operands: Operand) -> Variable:
     return _applied(op, [x.lifted for x in operands[: op.tensors]], operands)
 
@@ -84,6 +86,12 @@ def _declare(op: Declare, size: Extent, x: Operand) -> Variable:
 @rule.register
 def _indexed(op: Indexed, size: Extent, x: Operand) -> Variable:
     return x.value  # The steps that it counts are no longer those that lead to `x`.
+
+
+@rule.register
+def _follows(op: Follows, size: Extent, x: Operand, *others: Operand) -> Variable:
+    """What is batched here is a derivative's copy: `vmap` has taken the markers that it built."""
+    return Follows()(x.value, *(other.value for other in others))
 
 
 @rule.register

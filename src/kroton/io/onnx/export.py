@@ -9,6 +9,7 @@ from typing import Any
 
 from kroton.autodiff.stable import stabilize
 from kroton.config import config
+from kroton.control.state import Tracking
 from kroton.errors import ArgumentError, UnsupportedError
 from kroton.extras import import_extra
 from kroton.files import replacing
@@ -49,6 +50,16 @@ def _ports(tree: Any, what: str) -> tuple[list[Variable], list[str]]:
     return variables, [key or x.name or what for key, x in zip(_keys(tree), variables, strict=True)]
 
 
+def _require_inference(outputs: list[Variable]) -> None:
+    for x in Tracking(outputs).by_batch():
+        assert x.owner is not None
+        raise UnsupportedError(
+            "cannot export a BatchNorm that was built for training: it uses each batch's own "
+            f"statistics.\n  built at {x.owner.origin}"
+            "\n  Build the graph for inference, after calling eval() on the model."
+        )
+
+
 def export_onnx(
     path: str | os.PathLike[str],
     inputs: Any,
@@ -87,13 +98,14 @@ def export_onnx(
     with building_in("native"), config.change(test_values="off"):
         options = {"no_default_updates": True, "on_unused_input": "ignore", "fold": False}
         computation = make_signature(inputs, outputs, givens=givens, **options).computation  # type: ignore[arg-type]
+        _require_inference(computation.outputs)
         g = Builder(float32)
         translation = Translation(g, {})
         for x in computation.inputs:
             translation.known[x] = translation.described(g.value(g.stored(x.dtype)), x)
         arguments = translation.values(computation.inputs)
         values = translation.values(stabilize(computation.outputs))
-        results = [replace(g.copy(y), sizes=y.sizes) for y in values]
+        results = [replace(g.output(y), sizes=y.sizes) for y in values]
     ports = [*zip(input_names, arguments, strict=True)], [*zip(output_names, results, strict=True)]
     content = make_model(onnx, g, *ports).SerializeToString()
     with replacing(path) as draft:
