@@ -291,6 +291,8 @@ def test_h5py_changes_only_for_old_code(folder):
     current = "r True\n('r', {'train'}, 'f')"
     assert folder.python("main.py").stdout.startswith(current)
     assert folder.kroton("run", "main.py").stdout == current + " ('r+', {b'train'}, 'S')\n"
+    shims_only = "from kroton.compat.launcher import shims; shims.install_shims(); import main"
+    assert folder.python("-c", shims_only).stdout == current + " ('r+', {b'train'}, 'S')\n"
 
 
 def test_the_convnet_drop_in_replaces_nothing_else_of_a_checkout(folder):

@@ -24,7 +24,7 @@ _SIGNS = {
 }
 
 
-class OldCodeLoader(importlib.abc.FileLoader, importlib.abc.SourceLoader):
+class OldCodeLoader(importlib.abc.FileLoader, importlib.abc.SourceLoader):  # type: ignore[misc]
     def get_code(self, fullname: str) -> CodeType:
         tree = parse(self.get_data(self.path), self.path)
         if _TEST_FILE.fullmatch(os.path.basename(self.path)):
