@@ -19,6 +19,7 @@ from kroton.linalg.primitives import Solve, SolveTriangular, adjoint, float_matr
 from kroton.ops.functions import conjugated
 
 Cotangents = Sequence[Any]  # None stands for a result that the cost does not depend on.
+_ROUNDING = 1e-2  # A slope below this share of the whole cotangent may be only rounding error.
 
 
 class _Factorization(Op):
@@ -94,13 +95,33 @@ def _over_gaps(x: Variable, values: Variable) -> Variable:
     return kt.where(diagonal, 0, x) / kt.where(harmless, 1, gaps)
 
 
+def _independent(g: Variable, turning: Variable, choice: str) -> Variable:
+    """The cotangent `g`, if it gives no slope, `turning`, to a choice that is free."""
+    allowed = _ROUNDING * kt.norm(g, 2, (-2, -1), keepdims=True) + np.finfo(g.dtype).eps ** 0.5
+    message = f"the cost depends on {choice}, which is arbitrary, so it has no gradient"
+    return kt.require(g, ~kt.any(abs(turning) > allowed), message)
+
+
+def _phases(basis: Variable, g: Variable) -> Variable:
+    """The slope of the cost as each column turns in phase, in a row."""
+    return kt.sum(conjugated(basis) * g, -2, keepdims=True).imag
+
+
+def _any_phase(basis: Variable, g: Variable) -> Variable:
+    if basis.dtype not in COMPLEXES:
+        return g
+    return _independent(g, _phases(basis, g), "the phase of a complex eigenvector")
+
+
 def _leading(basis: Variable, g: Variable, count: Variable) -> tuple[Variable, Variable]:
     """The first columns of an orthogonal matrix, and a cotangent that speaks for the others too.
 
     Only the space that the others span is determined, and they turn as little as they can.
     """
-    first = basis[..., :count]
-    return first, g[..., :count] - basis[..., count:] @ (adjoint(g[..., count:]) @ first)
+    first, rest = basis[..., :count], basis[..., count:]
+    within = adjoint(rest) @ g[..., count:]
+    g = _independent(g, within - adjoint(within), "the basis in a full factor's extra columns")
+    return first, g[..., :count] - rest @ (adjoint(g[..., count:]) @ first)
 
 
 @dataclass(frozen=True)
@@ -124,7 +145,7 @@ class Eigh(_Factorization):
         values, vectors = results if self.vectors else Eigh(self.triangle)(a)
         inner = _on_diagonal(_or_zeros(gs, results)[0])
         if self.vectors and gs[1] is not None:
-            turning = adjoint(vectors) @ gs[1]
+            turning = adjoint(vectors) @ _any_phase(vectors, gs[1])
             inner += _over_gaps(turning - adjoint(turning), values) / 2
         whole = vectors @ inner @ adjoint(vectors)
         folded = kt.tril(whole) + kt.tril(whole, -1)
@@ -150,8 +171,9 @@ class Eig(_Factorization):
         flipped = adjoint(vectors)
         inner = _on_diagonal(_or_zeros(gs, results)[0])
         if gs[1] is not None:
-            along = kt.real(kt.sum(conjugated(vectors) * gs[1], -2, keepdims=True))
-            inner += _over_gaps(flipped @ (gs[1] - vectors * along), conjugated(values))
+            g = _any_phase(vectors, gs[1])
+            along = kt.real(kt.sum(conjugated(vectors) * g, -2, keepdims=True))
+            inner += _over_gaps(flipped @ (g - vectors * along), conjugated(values))
         pulled = Solve()(flipped, inner @ flipped)
         return pulled if a.dtype in COMPLEXES else kt.real(pulled)
 
@@ -181,6 +203,9 @@ class SVD(_Factorization):
         (v, for_v), count = (adjoint(vh), adjoint(for_vh)), s.shape[-1]
         if self.full:
             (u, for_u), (v, for_v) = _leading(u, for_u, count), _leading(v, for_v, count)
+        if a.dtype in COMPLEXES:  # Each pair of vectors may turn together.
+            together = _phases(u, for_u) + _phases(v, for_v)
+            for_u = _independent(for_u, together, "the phase of a complex singular vector")
         left, right = adjoint(u) @ for_u, adjoint(v) @ for_v
         turning = (left - adjoint(left)) * s[..., None, :] + s[..., None] * (right - adjoint(right))
         inner = _on_diagonal(for_s) + _over_gaps(turning, s * s)

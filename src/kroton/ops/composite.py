@@ -175,7 +175,8 @@ class Moments(NamedTuple):
     variance: Variable
 
     def inverse_std(self, epsilon: Variable) -> Variable:
-        return reciprocal(sqrt(self.variance + epsilon))
+        """NaN if the squares overflowed, which would otherwise pass for a row of equal values."""
+        return where(isinf(self.variance), np.nan, reciprocal(sqrt(self.variance + epsilon)))
 
 
 def moments(x: Variable, axes: tuple[int, ...]) -> Moments:

@@ -19,6 +19,7 @@ from kroton.ops.elemwise import Elemwise, Scalar
 
 Function = Callable[..., Any]
 _SLOW = 8  # Divisions, and anything with a polynomial or a library call behind it.
+_TINY_BASE = 1e-12  # Below it, the first few negative powers overflow float32.
 
 
 def _row(name: str, arity: int, domain: str, pullback: Function | None, **options: Any) -> Elemwise:
@@ -61,7 +62,9 @@ def _integer_power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
 def _power_pullback(g: Variable, out: Variable, x: Variable, y: Variable) -> tuple[Variable, ...]:
     known = uniform_value(y)
     if known is None or known == 0:  # Both slopes are 0 where the plain formula has 0 * inf.
-        to_base = g * y * x ** where(equal(y, 0), 1, y - 1)
+        # At any other base the exponent stays, since this slope has one of its own for `y`.
+        is_singular = equal(y, 0) & (absolute(x) < _TINY_BASE)
+        to_base = g * y * x ** where(is_singular, 1, y - 1)
     else:
         to_base = g * y * x ** (known.item() - 1)
     return to_base, g * out * log(where(equal(x, 0), 1, x))
@@ -78,7 +81,7 @@ def _choose(first_wins: Function) -> Function:
 def _sign_pullback(g: Variable, out: Variable, x: Variable) -> Variable:
     if x.dtype not in COMPLEXES:
         return filled_like(g, 0)
-    return (g - out * real(g * conj(out))) / where(equal(x, 0), 1, absolute(x))
+    return each_part(lambda part: over_length(part, absolute(x)), g - out * real(g * conj(out)))
 
 
 def over_length(x: Variable, length: Variable) -> Variable:

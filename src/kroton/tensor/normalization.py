@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from kroton.errors import ShapeError
@@ -9,12 +10,12 @@ from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
 from kroton.ops.composite import Normalize, moments
-from kroton.ops.functions import maximum, reciprocal, sqrt, square
+from kroton.ops.functions import isinf, maximum, reciprocal, sqrt, square, where
 from kroton.ops.promotion import cast, promote
 from kroton.ops.views import pad_rank, restore_axes, shuffle
-from kroton.tensor.arguments import Axes, as_axes, extents, known_integer
+from kroton.tensor.arguments import Axes, as_axes, extents, known_integer, product
 from kroton.tensor.elementwise import as_float
-from kroton.tensor.reductions import mean as average
+from kroton.tensor.reductions import norm
 from kroton.tensor.shapes import reshape
 
 
@@ -111,8 +112,11 @@ def rms_norm(x: Any, gain: Any = 1, axes: Axes = -1, epsilon: Any = 1e-6) -> Var
     x = as_float(x)
     axes = _some_axes(x, axes)
     others = tuple(axis for axis in range(x.ndim) if axis not in axes)
-    power = average(square(x), axes, keepdims=True)
-    return x * reciprocal(sqrt(power + cast(epsilon, x.dtype))) * _aligned(gain, x, others)
+    length = norm(x, 2, axes, keepdims=True)
+    # The mean square is a float64, in which that of a float32 cannot overflow.
+    power = square(cast(length, "float64")) / cast(product(extents(x, axes)), "float64")
+    inverse = where(isinf(power), math.nan, reciprocal(sqrt(power + cast(epsilon, "float64"))))
+    return x * cast(inverse, length.dtype) * _aligned(gain, x, others)
 
 
 @native
