@@ -17,7 +17,7 @@ from kroton.linalg.primitives import _OnMatrices
 from kroton.ops.annotations import Indexed
 from kroton.ops.broadcast import Broadcast, Reduce
 from kroton.ops.choice import Chosen
-from kroton.ops.composite import Normalize, Relu, _OverAxes
+from kroton.ops.composite import Normalize, Relu, Weighted, _OverAxes
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.gather import Require, WrapIndex
 from kroton.ops.lowering import Sweep
@@ -51,7 +51,7 @@ def _shifted(op: Any) -> Primitive:
 
 
 @rule.register(Elemwise | Cast | Relu | Identity | Window | Unwindow | _OnMatrices)
-@rule.register(WrapIndex)
+@rule.register(Weighted | WrapIndex)
 def ignoring_first_axes(op: Primitive, size: Extent, *operands: Operand) -> Variable:
     return _applied(op, [x.lifted for x in operands[: op.tensors]], operands)
 
