@@ -438,6 +438,34 @@ def test_old_pickles_find_what_they_name(name):
     assert pickle.loads(f"ckroton.optim.optimizers\n{name}\n.".encode()) is getattr(optim, name)
 
 
+def test_a_loss_of_derivatives_can_be_minimised():
+    x = kt.matrix("x")
+    model = kt.nn.Sequential(kt.nn.Linear(2, 8, rng=0), kt.tanh, kt.nn.Linear(8, 1, rng=1))
+    loss = (kt.grad(model(x).sum(), x) ** 2).mean()  # It does not depend on the last bias.
+    updates = optim.Adam(0.05).updates(loss, model.parameters(), disconnected_inputs="ignore")
+    step, batch = kt.function([x], loss, updates=updates), randn(16, 2, dtype="float32")
+    losses = [step(batch) for _ in range(30)]
+    assert losses[-1] < losses[0] / 2
+
+
+TAKE_PARAMETERS = {
+    "rule": optim.Adam().updates,
+    "wrapper": optim.Accumulated(optim.Clipped(optim.SGD(0.1), norm=1), 2).updates,
+    "Objective": optim.Objective,
+    "minimize": optim.minimize,
+    "distributed": kt.distributed.grad,
+    "hessian": kt.hessian,
+}
+
+
+@pytest.mark.parametrize("call", TAKE_PARAMETERS.values(), ids=TAKE_PARAMETERS)
+def test_the_advice_for_an_unused_parameter_can_be_followed(call):
+    used, unused = kt.shared(1.0), kt.shared(1.0)
+    with pytest.raises(kt.errors.DisconnectedInputError, match="disconnected_inputs='ignore'"):
+        call(used**2, [used, unused])
+    assert call(used**2, [used, unused], disconnected_inputs="ignore")
+
+
 def test_calls_without_givens_are_not_advised_to_use_it():
     w, x = kt.shared(1.0), kt.scalar("x")
     for call in (w * x).eval, lambda inputs: optim.minimize(w * x, [w], inputs):

@@ -106,7 +106,7 @@ class Optimizer(ABC):
         "warn" or "ignore" and take its gradient to be zero.
         """
         params = trainable(params)
-        grads = collectives.grad(loss, params)
+        grads = collectives.grad(loss, params, disconnected_inputs=disconnected_inputs)
         return self.apply(params, grads)
 
     @native
