@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kroton.compat.launcher.arrays import ARRAY_METHODS, REPAIRED
+from kroton.compat.launcher.eras import is_current
 
 # Names that give floats, or parts of an index that a list may no longer hold.
 _MAKE_FLOATS = {"__divide__", "ceil", "float", "floor", "rint", "round", "sqrt", "sum"}
@@ -52,10 +53,10 @@ class _Scope:
         return names
 
 
-def restore_array_habits(tree: ast.Module, old: bool, python2: bool = False) -> bool:
+def restore_array_habits(tree: ast.Module, source: bytes | str, python2: bool = False) -> bool:
     """Rewrite `tree` in place, and say whether anything changed.
 
-    Unless the code is `old`, only what would otherwise be an error gets another meaning. Only in
+    In current code, only what would otherwise be an error gets another meaning. Only in
     `python2` is it certain that a list of sequences, as an index, stands for a tuple.
     """
     stars: list[tuple[list[ast.stmt], ast.stmt]] = []  # A block, and an `import *` in it.
@@ -86,6 +87,7 @@ def restore_array_habits(tree: ast.Module, old: bool, python2: bool = False) -> 
             case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
                 if name.partition(".")[0] == "numba":  # It could not compile the result.
                     return False
+    old = bool(stars) and (python2 or not is_current(tree, source))
     shared = scopes[tree].suspects(_SUSPECTS)
     shared |= {n for scope in scopes.values() for n in scope.suspects(shared) if n[0] == "."}
     for scope in scopes.values():

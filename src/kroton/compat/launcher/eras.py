@@ -118,7 +118,7 @@ def _in_scope(function: ast.AST) -> Iterator[ast.AST]:
 
 
 def record_era(path: str, old: bool) -> None:
-    """Remember what was found while compiling, since text such as that of `-c` has no file."""
+    """For code that could not be judged later from its file: Python 2, or the text of `-c`."""
     _old_files[path] = old
 
 
@@ -131,7 +131,7 @@ def caller_is_old(library: str) -> bool:
     ):
         frame = frame.f_back
     path = frame.f_code.co_filename
-    if path not in _old_files:  # Under `kroton enable --shims`, the launcher compiles nothing.
+    if path not in _old_files:
         source = "".join(linecache.getlines(path)) if may_be_old(path) else ""
         tree = as_python3(source) if source else None
         record_era(path, tree is not None and not is_current(tree, source))

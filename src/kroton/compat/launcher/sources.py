@@ -47,7 +47,7 @@ def parse(source: bytes | str, path: str) -> ast.Module:
     """The syntax tree of a file that may be old, rewritten to do what it used to."""
     python2 = bool(_PY2_PROJECT) and _py2().is_python2(source, path, _in_library(path))
     if python2:
-        tree, old = _py2().translate(source, path), True
+        tree = _py2().translate(source, path)
     else:
         try:
             tree = ast.parse(source, path)
@@ -55,9 +55,9 @@ def parse(source: bytes | str, path: str) -> ast.Module:
             if not _PY2_PROJECT:
                 error.add_note("If this file is Python 2, use `kroton run --py2`.")
             raise error.with_traceback(None) from None
-        old = not is_current(tree, source)
-    record_era(path, old)
-    restore_array_habits(tree, old, python2)
+    if python2 or not os.path.isabs(path):
+        record_era(path, python2 or not is_current(tree, source))
+    restore_array_habits(tree, source, python2)
     return tree
 
 
@@ -71,10 +71,9 @@ def needs_rewriting(path: str, only_if_old: bool = False) -> bool:
             return False
         if (tree := as_python3(source)) is None:
             return True
-        old = not is_current(tree, source)
-        if old and _PY2_PROJECT:
-            return True
-        return (old or not only_if_old) and restore_array_habits(tree, old)
+        if only_if_old and is_current(tree, source):
+            return False
+        return bool(_PY2_PROJECT) or restore_array_habits(tree, source)
     except (OSError, RecursionError):
         return False
 
