@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -71,6 +72,10 @@ class MatMul(Contraction):
             return None
         terms = multiply(restore_axes(a, [a.ndim]), restore_axes(b, [b.ndim - 2]))
         return Sum((a.ndim - 1,))(terms)
+
+
+def _by_channel(maps: np.ndarray) -> np.ndarray:
+    return np.moveaxis(maps, 1, 0).reshape(maps.shape[1], len(maps) * math.prod(maps.shape[2:]))
 
 
 class Geometry(NamedTuple):
@@ -180,14 +185,14 @@ class Conv(Contraction):
         for group in range(self.groups):
             x = padded[:, group * c : (group + 1) * c]
             w, y = filters[group * f : (group + 1) * f], result[:, group * f : (group + 1) * f]
-            summed = [0, *range(2, a.ndim)]
+            # These use `matmul`, since `dot` takes a 1 by 1 zero times NaN to be zero.
             for seen, tap in self._taps(g):
                 if self.role == "result":
-                    y += np.moveaxis(np.tensordot(w[tap], x[seen], (1, 1)), 0, 1)
+                    y += np.moveaxis(np.moveaxis(x[seen], 1, -1) @ w[tap].T, -1, 1)
                 elif self.role == "images":
-                    x[seen] += np.moveaxis(np.tensordot(w[tap], y, (0, 1)), 0, 1)
+                    x[seen] += np.moveaxis(np.moveaxis(y, 1, -1) @ w[tap], -1, 1)
                 else:
-                    w[tap] = np.tensordot(y, x[seen], (summed, summed))
+                    w[tap] = _by_channel(y) @ _by_channel(x[seen]).T
         if self.role == "images":
             return padded[(..., *(slice(p, p + n) for p, n in zip(g.before, g.image, strict=True)))]
         return out

@@ -277,15 +277,9 @@ class ConvStep(ContractionStep):
         return e.finish()
 
 
-def _add_step(
-    nests: Nests,
-    op: Conv,
-    g: Geometry,
-    images: View,
-    filters: View,
-    result: View,
-    flipped: bool = False,
-) -> None:
+def _step(
+    op: Conv, g: Geometry, images: View, filters: View, result: View, flipped: bool = False
+) -> ConvStep:
     views = {"images": images, "filters": filters, "result": result}
     written = views.pop(op.role)
     by_rows, spatial = (images, g.image) if op.role == "images" else (result, g.result)
@@ -295,7 +289,7 @@ def _add_step(
     least = sz.ceiling(_LEAST_PIXELS, sz.product(g.result[1:]))
     least *= op.strides[0] if op.role == "images" else 1
     products = g.batch * sz.product(g.result) * sz.product(filters.sizes)
-    step = ConvStep(
+    return ConvStep(
         reads=[view.buffer for view in views.values()],
         writes=[written.buffer],
         splits={rows: Split({by_rows.buffer: pitch} if alone else {}, least_tile=least)},
@@ -309,7 +303,6 @@ def _add_step(
         result=result,
         flipped=flipped,
     )
-    nests.add(step)
 
 
 def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
@@ -336,20 +329,20 @@ def _as_one_row(op: Conv, g: Geometry) -> tuple[Conv, Geometry]:
     return flat, Geometry(*g[:3], *spatial)
 
 
-def add_direct(nests: Nests, op: Conv, g: Geometry, weights: Variable, views: list[View]) -> None:
+def direct_step(
+    nests: Nests, op: Conv, g: Geometry, weights: Variable, views: list[View]
+) -> ConvStep:
     """`views` are the two operands and the output, which in the filters role is a partial one."""
     a, b, out = views
     if op.role == "result":
-        _add_step(nests, op, g, a, nests.arranged(weights, b, filters_last(len(b.sizes))), out)
-    elif op.role == "filters":
-        _add_step(nests, op, g, a, out, b)
-    else:
-        order = filters_last if _is_depthwise(op, g) else channels_last
-        filters = nests.arranged(weights, b, order(len(b.sizes)))
-        if forward := _as_forward(nests, op, g):
-            swapped = filters.transposed((1, 0, *range(2, len(b.sizes))))
-            _add_step(nests, replace(op, role="result"), forward, a, swapped, out, True)
-        elif len(op.strides) == 1 and nests.estimate(g.channels) < _FEWEST_GATHERED_CHANNELS:
-            _add_step(nests, *_as_one_row(op, g), out, filters, a)
-        else:
-            _add_step(nests, op, g, out, filters, a)
+        return _step(op, g, a, nests.arranged(weights, b, filters_last(len(b.sizes))), out)
+    if op.role == "filters":
+        return _step(op, g, a, out, b)
+    order = filters_last if _is_depthwise(op, g) else channels_last
+    filters = nests.arranged(weights, b, order(len(b.sizes)))
+    if forward := _as_forward(nests, op, g):
+        swapped = filters.transposed((1, 0, *range(2, len(b.sizes))))
+        return _step(replace(op, role="result"), forward, a, swapped, out, True)
+    if len(op.strides) == 1 and nests.estimate(g.channels) < _FEWEST_GATHERED_CHANNELS:
+        return _step(*_as_one_row(op, g), out, filters, a)
+    return _step(op, g, out, filters, a)

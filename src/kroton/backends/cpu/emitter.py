@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Operand: TypeAlias = "Value | int | float"
 
@@ -388,6 +388,11 @@ class Emitter:
         footer = 'ret void\n}\nattributes #0 = { nounwind "no-builtins" }\n'
         return "\n".join([*self._declarations, header, *self._entry, *self._lines, footer])
 
+    def named(self, words: Any, **pointers: str) -> Any:
+        """The parameters as a named tuple. Those in `pointers` are addresses of these dtypes."""
+        pairs = zip(words._fields, self.parameters, strict=True)
+        return words(*(self.pointer(p, pointers[n]) if n in pointers else p for n, p in pairs))
+
     def _fresh(self) -> str:
         self._count += 1
         return f"v{self._count}"
@@ -411,6 +416,12 @@ class Emitter:
 
     def allocate(self, kind: str) -> str:
         return self.assign_on_entry(f"alloca {kind}, align 64")
+
+    def word(self, x: Value | Pointer | int) -> Value:
+        """An integer or an address, as emitted functions take them."""
+        if isinstance(x, Pointer):
+            return self.value("int64", 1, f"ptrtoint {x} to i64")
+        return self.align(x)[0]
 
     def array(self, dtype: str, count: int) -> Pointer:
         """Uninitialised elements on the stack."""
@@ -471,12 +482,7 @@ class Emitter:
 
     def run_address(self, address: Value, operands: Sequence[Value | Pointer | int]) -> None:
         """Call another emitted function through its address."""
-        words = [
-            f"i64 {self.assign(f'ptrtoint {x} to i64')}"
-            if isinstance(x, Pointer)
-            else str(self.align(x)[0])
-            for x in operands
-        ]
+        words = [str(self.word(x)) for x in operands]
         self.line(f"call void {self.pointer(address, 'uint8').name}({', '.join(words)})")
 
     @contextmanager
@@ -487,13 +493,24 @@ class Emitter:
         self.line(f"br label %{after}\n{after}:")
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+    def loop(
+        self,
+        start: Value | int,
+        stop: Value | int,
+        step: Value | int = 1,
+        *,
+        only_while: Cell | None = None,
+    ) -> Iterator[Value]:
         """`for i in range(start, stop, step)`, with a positive step."""
+
+        def goes_on(position: Value) -> Value:
+            return position < stop if only_while is None else (position < stop) & only_while.get()
+
         (first,) = self.align(start)
         counter, body, after = Cell(first), self._fresh(), self._fresh()
-        self.line(f"br {first < stop}, label %{body}, label %{after}\n{body}:")
+        self.line(f"br {goes_on(first)}, label %{body}, label %{after}\n{body}:")
         position = counter.get()
         yield position
         following = self.value("int64", 1, f"add nsw {position}, {self.align(step)[0].name}")
         counter.set(following)
-        self.line(f"br {following < stop}, label %{body}, label %{after}\n{after}:")
+        self.line(f"br {goes_on(following)}, label %{body}, label %{after}\n{after}:")

@@ -48,8 +48,7 @@ class Operands(NamedTuple):
 def operands_of(e: Emitter, dtype: str) -> Operands:
     kinds = dict.fromkeys(["a", "b", "c", "packed"], dtype)
     kinds.update(dict.fromkeys(["a_rows", "a_depth", "c_rows"], "int64"))
-    named = zip(Operands._fields, e.parameters, strict=True)
-    return Operands(*(e.pointer(p, kinds[n]) if n in kinds else p for n, p in named))  # type: ignore[arg-type]
+    return e.named(Operands, **kinds)
 
 
 def ceiling(top: Value, bottom: Value | int) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from kroton.backends.cpu.emitter import Emitter, Pointer, Value
@@ -66,6 +67,17 @@ class KernelEmitter(Emitter):
 
     def start_of(self, view: View) -> Pointer:
         return self.address(view.buffer, view.buffer.dtype) + self.argument(view.offset)
+
+    def run_routine(self, text: str, operands: Sequence[Value | Pointer | int]) -> None:
+        self.run_address(self.argument(Routine(text)), operands)
+
+    def run_kernel(self, kernel: Kernel, begin: Value, end: Value, scratch: Pointer) -> None:
+        """Have another kernel do some rows, as a tile that is not its partition's first."""
+        arguments = self.array("int64", len(kernel.arguments))
+        for place, argument in enumerate(kernel.arguments):
+            word = self.word(scratch) if argument is SCRATCH else self.argument(argument)
+            (arguments + place).store(word)
+        self.run_routine(kernel.text, [arguments, begin, end, 0, self.fault])
 
     def finish(self) -> Kernel:
         return Kernel(self.text(), self._arguments)

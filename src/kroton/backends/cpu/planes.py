@@ -52,9 +52,7 @@ class Narrow(NamedTuple):
 @functools.cache
 def planes_text(dtype: str, vectors: Vectors, transposed: bool, narrow: Narrow | None) -> str:
     e, lanes = Emitter(len(PlaneOperands._fields)), vectors.lanes(dtype)
-    named = zip(PlaneOperands._fields, e.parameters, strict=True)
-    pointers = ("a", "b", "c", "source", "owned")
-    o = PlaneOperands(*(e.pointer(p, dtype) if n in pointers else p for n, p in named))  # type: ignore[arg-type]
+    o = e.named(PlaneOperands, **dict.fromkeys(["a", "b", "c", "source", "owned"], dtype))
     panel = panel_width(dtype, vectors)
     a_pitch, columns = narrow or (o.a_pitch, o.columns)
     row_pitch, term_pitch = (1, a_pitch) if transposed else (a_pitch, 1)

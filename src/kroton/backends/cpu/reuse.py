@@ -51,10 +51,12 @@ def _contraction_structure(step: ContractionStep) -> Structure:
     def described(item: object) -> Hashable:
         if isinstance(item, Buffer):
             return _numbered(item, buffers)
+        if isinstance(item, ContractionStep):
+            own = (f.name for f in dataclasses.fields(item) if f.name not in _FOR_THE_SCHEDULER)
+            return type(item), *(described(getattr(item, name)) for name in own)
         return tuple(map(described, item)) if isinstance(item, tuple | list) else item
 
-    own = (f.name for f in dataclasses.fields(step) if f.name not in _FOR_THE_SCHEDULER)
-    return (type(step), *(described(getattr(step, name)) for name in own)), list(buffers)
+    return described(step), list(buffers)
 
 
 class Kernels:

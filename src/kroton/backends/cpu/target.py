@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kroton.backends.cpu.contraction import channels_last, filters_last
-from kroton.backends.cpu.conv import add_direct
+from kroton.backends.cpu.conv import direct_step
 from kroton.backends.cpu.gemm import panel_width
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.matmul import add_matmul
-from kroton.backends.cpu.winograd import add_winograd, choose_method
+from kroton.backends.cpu.winograd import choose_method, winograd_step
 from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv
@@ -42,9 +42,8 @@ class CpuTarget:
         g = op.geometry(Needs(), a.sizes, b.sizes, nests.arguments(x)[2:])
         order = filters_last(x.ndim)
         target = nests.partial(x.dtype, x.sizes, order) if op.role == "filters" else out
-        if self.winograd and (method := choose_method(nests, op, g)):
-            add_winograd(nests, op, g, method, x.operands[1], [a, b, target])
-        else:
-            add_direct(nests, op, g, x.operands[1], [a, b, target])
+        convolution = (nests, op, g, x.operands[1], [a, b, target])
+        method = choose_method(nests, op, g, x.dtype) if self.winograd else None
+        nests.add(winograd_step(*convolution, method) if method else direct_step(*convolution))
         if target is not out:
             nests.combine(target, order, "add", out)

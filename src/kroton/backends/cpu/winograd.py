@@ -5,17 +5,25 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kroton.backends.cpu import screening
 from kroton.backends.cpu.contraction import (
     CONV_LABELS,
     ContractionStep,
     channels_last,
     filters_last,
 )
+from kroton.backends.cpu.conv import ConvStep, direct_step
 from kroton.backends.cpu.gemm import TILE_ROWS, WIDEST_PANEL
-from kroton.backends.cpu.kernel import Kernel
+from kroton.backends.cpu.kernel import SCRATCH, Kernel, KernelEmitter
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.planes import TRANSPOSED_ROWS
 from kroton.backends.cpu.toom import POINTS, Toom
+from kroton.backends.cpu.winograd_guard import (
+    emit_guarded_filters,
+    emit_guarded_maps,
+    flag_bytes,
+    screening_bytes,
+)
 from kroton.backends.cpu.winograd_kernel import (
     SLACK,
     FilterEmitter,
@@ -30,7 +38,7 @@ from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv, Geometry
 from kroton.plan.nests import Nests
-from kroton.plan.steps import Split, View
+from kroton.plan.steps import UNSPLIT, Split, View
 
 # Costs count multiply-adds of the direct method.
 _WORTHWHILE = 1.1  # Of the direct cost, which leaves out packing.
@@ -69,30 +77,63 @@ class FilterStep(ContractionStep):
 
 
 @dataclass(eq=False, kw_only=True)
+class ScreenStep(ContractionStep):
+    """Finds whether filters suit the method, and how much each channel that they read matters."""
+
+    filters: View
+    counts: tuple[Size, Size, Size]  # As they lie: channels read, taps, and channels written.
+    screened: View
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        return self.filters.buffer.itemsize * self.counts[2]
+
+    def kernel(self, vectors: Vectors, split: bool) -> Kernel:
+        e = KernelEmitter()
+        sources, taps, targets = map(e.argument, self.counts)
+        words = screening.FilterWords(
+            e.start_of(self.filters),
+            sources,
+            taps,
+            targets,
+            room=e.address(SCRATCH, screening.DTYPE),
+            importance=e.start_of(self.screened),
+        )
+        e.run_routine(screening.filters_text(vectors), words)
+        return e.finish()
+
+
+@dataclass(eq=False, kw_only=True)
 class PatchStep(ContractionStep):
     """`filters` are what a `FilterStep` made or, in the filters role, a partial result."""
 
-    role: str
+    op: Conv
+    geometry: Geometry
     toom: Toom
     overlaps: bool
     source: Phases
     owned: Phases
     filters: View
+    screened: View | None  # What a `ScreenStep` made.
+    direct: ConvStep  # For the rows that the screening rejects.
     block: int
 
     def scratch_bytes(self, tile: Size) -> Size:
         totals = (self.source.padded + TRANSPOSED_ROWS) * self.owned.padded + SLACK
-        extra = totals if self.role == "filters" else 0
+        extra = totals if self.op.role == "filters" else 0
         elements = scratch_elements(self.toom, self.source, self.owned, self.block, extra)
-        return 8 * (band_words(self.toom, tile) + 8) + self.filters.buffer.itemsize * elements
+        own = 8 * (band_words(self.toom, tile) + 8) + self.filters.buffer.itemsize * elements
+        reach = self.toom.outputs * self.op.strides[0]
+        own += screening_bytes(self.source, self.owned, self.geometry.kernel[0], reach)
+        return flag_bytes(tile) + sz.maximum(own, self.direct.scratch_bytes(tile))
 
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
         emitter = OverlapEmitter if self.overlaps else PatchEmitter
         e = emitter(self.toom, self.source, self.owned, self.block, vectors)
-        if self.role == "filters":
-            e.emit_filters(self.filters)
+        direct = self.direct.kernel(vectors, split)
+        if self.screened is None:
+            emit_guarded_filters(e, self.geometry, self.filters, direct)
         else:
-            e.emit_maps(self.filters, self.role == "images")
+            emit_guarded_maps(e, self.op, self.geometry, self.filters, self.screened, direct)
         return e.finish()
 
 
@@ -121,8 +162,13 @@ def _methods(nests: Nests, op: Conv, g: Geometry, taps: int) -> list[Method]:
     return [Method(Toom(n, taps), overlaps) for overlaps in ways for n in POINTS if n > taps]
 
 
-def choose_method(nests: Nests, op: Conv, g: Geometry) -> Method | None:
-    """The one that is quickest, if any is quicker than the direct method."""
+def choose_method(nests: Nests, op: Conv, g: Geometry, dtype: str) -> Method | None:
+    """The one that is quickest, if any is quicker than the direct method.
+
+    Whoever asks for float64 wants its digits, and gets the direct method.
+    """
+    if dtype != screening.DTYPE:
+        return None
     side, stride = g.kernel[0], op.strides[0]
     plain = op.strides == (stride, stride) and op.dilations == (1, 1) and op.groups == 1
     if not (plain and isinstance(side, int) and g.kernel == (side, side) and side > stride):
@@ -155,12 +201,31 @@ def choose_method(nests: Nests, op: Conv, g: Geometry) -> Method | None:
     return best if best and cost(best) < _WORTHWHILE * max(direct, 1) else None
 
 
+def _screened_filters(nests: Nests, weights: Variable, filters: View, backwards: bool) -> View:
+    key = (ScreenStep, weights, backwards)
+    if key not in nests.prepared:
+        sources, targets = filters.sizes[:2] if backwards else filters.sizes[1::-1]
+        with nests.preparing(weights, filters):
+            screened = nests.prepared[key] = nests.allocate(weights.dtype, [sources + 1])
+            step = ScreenStep(
+                reads=[filters.buffer],
+                writes=[screened.buffer],
+                splits={UNSPLIT: Split({})},
+                work=2 * sz.product(filters.sizes),
+                label="screen filters",
+                filters=filters,
+                counts=(sources, sz.product(filters.sizes[2:]), targets),
+                screened=screened,
+            )
+            nests.add(step)
+    return nests.prepared[key]
+
+
 def _transformed_filters(
-    nests: Nests, method: Method, weights: Variable, lying: View, stride: int, backwards: bool
+    nests: Nests, method: Method, weights: Variable, filters: View, stride: int, backwards: bool
 ) -> View:
     toom, key = method.toom, (FilterStep, weights, method, stride, backwards)
     if key not in nests.prepared:
-        filters = nests.arranged(weights, lying, channels_last(4) if backwards else filters_last(4))
         images = Phases(filters, stride, 0, 0)  # Kept room must not depend on a call's sizes.
         count, phased = filters.sizes[0], stride * images.run
         depth, columns = (count, images.padded) if backwards else (phased, count)
@@ -196,24 +261,28 @@ def _split(nests: Nests, op: Conv, g: Geometry, method: Method, owned: Phases, b
     return Split({}, least_tile=least, grain=grain)
 
 
-def add_winograd(
-    nests: Nests, op: Conv, g: Geometry, method: Method, weights: Variable, views: list[View]
-) -> None:
+def winograd_step(
+    nests: Nests, op: Conv, g: Geometry, weights: Variable, views: list[View], method: Method
+) -> PatchStep:
     """`views` are the two operands and the output, which in the filters role is a partial one."""
     (a, b, out), stride, toom = views, op.strides[0], method.toom
     if method.overlaps:
         source, owned = Phases(a, 1, 0, 0), Phases(out, stride, *g.before)
-        filters = _transformed_filters(nests, method, weights, b, stride, True)
     elif op.role == "images":
         shifts = [toom.taps - 1 - sz.quotient(p, stride) for p in g.before]
         source = Phases(a, 1, *shifts)
         owned = Phases(out, stride, *(sz.remainder(p, stride) for p in g.before))
-        filters = _transformed_filters(nests, method, weights, b, stride, True)
-    elif op.role == "result":
-        source, owned = Phases(a, stride, *g.before), Phases(out, 1, 0, 0)
-        filters = _transformed_filters(nests, method, weights, b, stride, False)
     else:
-        source, owned, filters = Phases(a, stride, *g.before), Phases(b, 1, 0, 0), out
+        source = Phases(a, stride, *g.before)
+        owned = Phases(out if op.role == "result" else b, 1, 0, 0)
+    direct = direct_step(nests, op, g, weights, views)
+    filters, screened, reads = out, None, direct.reads
+    if op.role != "filters":
+        backwards = op.role == "images"
+        arranged = nests.arranged(weights, b, channels_last(4) if backwards else filters_last(4))
+        screened = _screened_filters(nests, weights, arranged, backwards)
+        filters = _transformed_filters(nests, method, weights, arranged, stride, backwards)
+        reads = [*reads, screened.buffer, filters.buffer]
     patch_bytes = toom.inputs**2 * nests.estimate(source.padded + owned.padded) * a.buffer.itemsize
     fitting = _BLOCK_BYTES // max(patch_bytes, 1) // TILE_ROWS * TILE_ROWS
     weights_bytes = (
@@ -225,19 +294,21 @@ def add_winograd(
     if maps.is_whole and maps.buffer != a.buffer:
         split.pitches[maps.buffer] = maps.sizes[1] * maps.sizes[3]
     products = g.batch * sz.product(g.result) * g.channels * g.filters * sz.product(g.kernel)
-    step = PatchStep(
-        reads=[a.buffer, (b if op.role == "filters" else filters).buffer],
+    return PatchStep(
+        reads=reads,
         writes=[out.buffer],
         splits={g.batch * maps.sizes[2]: split},
         work=products // 4,
         flops=2 * products,
         label=f"{CONV_LABELS[op.role]} (Winograd)",
-        role=op.role,
+        op=op,
+        geometry=g,
         toom=toom,
         overlaps=method.overlaps,
         source=source,
         owned=owned,
         filters=filters,
+        screened=screened,
+        direct=direct,
         block=block,
     )
-    nests.add(step)

@@ -15,7 +15,7 @@ import numpy as np
 
 from kroton.backends.cpu.emitter import Cell, Pointer, Value
 from kroton.backends.cpu.gemm import TILE_ROWS, ceiling, panel_width
-from kroton.backends.cpu.kernel import SCRATCH, KernelEmitter, Routine
+from kroton.backends.cpu.kernel import SCRATCH, KernelEmitter
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.planes import TRANSPOSED_ROWS, Narrow, PlaneOperands, planes_text
 from kroton.backends.cpu.toom import Toom, transform, transform_square
@@ -48,16 +48,28 @@ class Phases(NamedTuple):
         return self.in_vectors(SLACK)
 
 
-class _Maps:
+class Maps:
     """`Phases`, at run time."""
 
     def __init__(self, e: KernelEmitter, phases: Phases, lanes: int) -> None:
-        self.start = e.start_of(phases.view)
+        self.phases, self.start = phases, e.start_of(phases.view)
         self.channels, self.height, self.width = map(e.argument, phases.view.sizes[1:])
         self.stride, self.top, self.left = map(e.argument, phases[1:])
         self.run = self.stride * self.channels
         self.padded_run = (self.run + lanes - 1) & -lanes
         self.padded = self.stride * self.padded_run
+
+    def row(self, image: Value, row: Value | int) -> Pointer:
+        return self.start + (image * self.height + row) * self.width * self.channels
+
+
+class Piece(NamedTuple):
+    """The rows of one image that a call is for, and the positions that its bands cover."""
+
+    image: Value
+    first: Value
+    last: Value
+    covered: tuple[Value, Value]
 
 
 class _Strip(NamedTuple):
@@ -102,7 +114,7 @@ class _Emitter(KernelEmitter):
         return (filters + ((line * side + y) * side + x) * channels).opaque(), rest
 
     def phased_taps(
-        self, filters: Pointer, side: Value, count: Value, maps: _Maps, d: Value
+        self, filters: Pointer, side: Value, count: Value, maps: Maps, d: Value
     ) -> list[list[tuple[Pointer, Value]]]:
         """The taps for channel `d` of the phases, and how many of `count` filters each has."""
         down, across, channel = d // maps.run, d % maps.run // maps.channels, d % maps.channels
@@ -123,7 +135,7 @@ class FilterEmitter(_Emitter):
     def emit(
         self, filters: View, images: Phases, packed: View, backwards: bool, flipped: bool
     ) -> None:
-        maps, start = _Maps(self, images, self.lanes), self.start_of(filters)
+        maps, start = Maps(self, images, self.lanes), self.start_of(filters)
         count, side = self.argument(filters.sizes[0]), self.argument(filters.sizes[2])
         depth, columns = (count, maps.padded) if backwards else (maps.stride * maps.run, count)
         plane, target = depth * self.whole_panels(columns) + SLACK, self.start_of(packed)
@@ -169,13 +181,13 @@ def scratch_elements(toom: Toom, source: Phases, owned: Phases, block: int, plan
 
 
 class PatchEmitter(_Emitter):
-    """The rows of a call are those of `owned`: what it writes, or the result's gradient."""
+    """A call has one or more rows of `owned`: what it writes, or the result's gradient."""
 
     def __init__(
         self, toom: Toom, source: Phases, owned: Phases, block: int, vectors: Vectors
     ) -> None:
         super().__init__(source.view.buffer.dtype, toom, vectors)
-        self.source, self.owned = (_Maps(self, maps, self.lanes) for maps in (source, owned))
+        self.source, self.owned = (Maps(self, maps, self.lanes) for maps in (source, owned))
         self.block, maps = self.argument(block), self.source
         self.depth = maps.stride * maps.run
         a_pitch, columns = source.in_vectors(self.lanes), owned.in_vectors(self.lanes)
@@ -210,17 +222,36 @@ class PatchEmitter(_Emitter):
         maps = self.owned
         return ceiling(maps.width + maps.left, maps.stride * self.toom.outputs)
 
-    def _list_bands(self) -> Value:
-        maps, count = self.owned, Cell(self.constant(0))
+    def source_span(self) -> int:
+        """The positions of the source in a patch, along one axis."""
+        return self.toom.inputs
+
+    @contextmanager
+    def pieces(self) -> Iterator[Piece]:
+        maps = self.owned
         images = self.begin // maps.height, (self.end - 1) // maps.height + 1
         with self.loop(*images) as image:
             first = (self.begin - image * maps.height).maximum(0)
             last = (self.end - image * maps.height).minimum(maps.height)
             ys = (first + maps.top) // maps.stride, ceiling(last + maps.top, maps.stride)
-            with self.loop(*self.rows_to_cover(*ys), self.toom.outputs) as y:
-                for i, word in enumerate((image, y, first, last)):
-                    (self.bands + (4 * count.get() + i)).store(word)
-                count.set(count.get() + 1)
+            yield Piece(image, first, last, self.rows_to_cover(*ys))
+
+    def source_rows(self, piece: Piece) -> tuple[Value, Value]:
+        """Those that its patches read."""
+        maps, (start, stop), outputs = self.source, piece.covered, self.toom.outputs
+        stop = start + ceiling((stop - start).maximum(0), outputs) * outputs
+        top, bottom = (
+            (y * maps.stride - maps.top).maximum(0).minimum(maps.height)
+            for y in (start, stop + (self.source_span() - outputs))
+        )
+        return top, bottom
+
+    def _list_bands(self) -> Value:
+        count = Cell(self.constant(0))
+        with self.pieces() as piece, self.loop(*piece.covered, self.toom.outputs) as y:
+            for i, word in enumerate((piece.image, y, piece.first, piece.last)):
+                (self.bands + (4 * count.get() + i)).store(word)
+            count.set(count.get() + 1)
         return count.get()
 
     @contextmanager
@@ -242,7 +273,7 @@ class PatchEmitter(_Emitter):
             yield _Strip(image, y, (top, bottom), x, stop - start, start - before)
 
     def _rows(
-        self, maps: _Maps, strip: _Strip, down: Value, count: int, absent: Pointer
+        self, maps: Maps, strip: _Strip, down: Value, count: int, absent: Pointer
     ) -> tuple[list[Pointer], Value, Value, Value]:
         """The rows under a strip, its length in elements, and the part that is inside the maps."""
         pitch, first = (
@@ -281,7 +312,7 @@ class PatchEmitter(_Emitter):
 
     @contextmanager
     def _vectors(
-        self, maps: _Maps, strip: _Strip, down: Value, planes: _Planes, count: int
+        self, maps: Maps, strip: _Strip, down: Value, planes: _Planes, count: int
     ) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
         """For each vector of each row of each patch, its places in the lines and in the planes.
 
@@ -303,7 +334,7 @@ class PatchEmitter(_Emitter):
     def _all_lines(self) -> list[Pointer]:
         return [(self.lines + i * self.line_pitch).opaque() for i in range(self.toom.inputs)]
 
-    def gather(self, maps: _Maps, matrix: np.ndarray, strip: _Strip, planes: _Planes) -> None:
+    def gather(self, maps: Maps, matrix: np.ndarray, strip: _Strip, planes: _Planes) -> None:
         count = matrix.shape[1]
         with self.loop(0, maps.stride) as down:
             rows, length, low, high = self._rows(maps, strip, down, count, self.zeros)
@@ -336,7 +367,7 @@ class PatchEmitter(_Emitter):
             rows, _, low, high = self._rows(maps, strip, down, len(matrix), self.spare)
             self._combine_rows(matrix, self._all_lines(), rows, low, high, overlap > 0)
 
-    def _wanted(self, maps: _Maps, patch: Value, count: Value) -> tuple[Pointer, Value]:
+    def _wanted(self, maps: Maps, patch: Value, count: Value) -> tuple[Pointer, Value]:
         """About where some patches lie, and a plane's share of their elements."""
         band, outputs = patch // self.across, self.toom.outputs
         listed = band.minimum(self.band_count - 1)
@@ -369,8 +400,7 @@ class PatchEmitter(_Emitter):
             owned_share=owned_share,
             **operands,
         )
-        routine = Routine(planes_text(self.dtype, self.vectors, transposed, self.narrow))
-        self.run_address(self.argument(routine), words)
+        self.run_routine(planes_text(self.dtype, self.vectors, transposed, self.narrow), words)
 
     def emit_maps(self, packed: View, backwards: bool) -> None:
         """The result or, if `backwards`, the images' gradient."""
@@ -381,7 +411,7 @@ class PatchEmitter(_Emitter):
         products = _in_rows(self.take((self.toom.inputs**2 + 1) * pitch), pitch, width)
         data = _in_rows(products.start + pitch, pitch, source.padded)
         plane = self.depth * self.whole_panels(width if backwards else self.owned.run) + SLACK
-        with self.when(self.begin < self.end), self.blocks() as (first, count):
+        with self.blocks() as (first, count):
             with self.strips(first, count) as strip:
                 self.gather(source, inwards, strip, data)
             self._multiply(
@@ -402,46 +432,45 @@ class PatchEmitter(_Emitter):
             with self.strips(first, count) as strip:
                 self.scatter(outwards, strip, products)
 
-    def emit_filters(self, partial: View) -> None:
-        source, width, filters = self.source, self.owned.padded, self.start_of(partial)
+    def sum_patches(self) -> _Planes:
+        """The filters' gradient from these rows, before it is transformed back."""
+        source, width = self.source, self.owned.padded
         data, slopes = self.planes(source.padded), self.planes(self.whole_panels(width))
         rows = source.padded - source.padded_run + source.run
         pitch = (source.padded + TRANSPOSED_ROWS) * width | SLACK
         totals = self.take(self.toom.inputs**2 * pitch)
-        with self.when(self.first_tile.differs(0)):
-            filters.clear(self.argument(sz.product(partial.sizes)))
-        with self.when(self.begin < self.end):
-            with self.blocks() as (first, count):
-                with self.strips(first, count) as strip:
-                    self.gather(source, self.toom.data, strip, data)
-                    packed = slopes._replace(place=self.in_panels(count))
-                    self.gather(self.owned, self.toom.result.T, strip, packed)
-                self._multiply(
-                    data,
-                    True,
-                    (first + count, first + count),
-                    count,
-                    rows=rows,
-                    runs=1,
-                    run=count,
-                    run_pitch=0,
-                    b=slopes.start,
-                    b_plane=slopes.pitch,
-                    c=totals,
-                    c_plane=pitch,
-                    accumulate=first,
-                )
-            self._add_to_filters(totals, pitch, filters, self.argument(partial.sizes[2]))
+        with self.blocks() as (first, count):
+            with self.strips(first, count) as strip:
+                self.gather(source, self.toom.data, strip, data)
+                packed = slopes._replace(place=self.in_panels(count))
+                self.gather(self.owned, self.toom.result.T, strip, packed)
+            self._multiply(
+                data,
+                True,
+                (first + count, first + count),
+                count,
+                rows=rows,
+                runs=1,
+                run=count,
+                run_pitch=0,
+                b=slopes.start,
+                b_plane=slopes.pitch,
+                c=totals,
+                c_plane=pitch,
+                accumulate=first,
+            )
+        return _in_rows(totals, pitch, width)
 
-    def _add_to_filters(self, totals: Pointer, pitch: Value, filters: Pointer, side: Value) -> None:
+    def add_to_filters(self, totals: _Planes, filters: Pointer, side: Value) -> None:
         n, count, lanes = self.toom.inputs, self.owned.run, self.lanes
         with self.loop(0, self.depth) as d:
             taps = self.phased_taps(filters, side, count, self.source, d)
             row = d // self.source.run * self.source.padded_run + d % self.source.run
             with self.loop(0, count, lanes) as j:
-                corner = (totals + (row * self.owned.padded + j)).opaque()
+                corner = (totals.start + totals.place(row, j)).opaque()
                 square = [
-                    [(corner + (y * n + x) * pitch).load(lanes) for x in range(n)] for y in range(n)
+                    [(corner + (y * n + x) * totals.pitch).load(lanes) for x in range(n)]
+                    for y in range(n)
                 ]
                 rows = zip(taps, transform_square(self.toom.filter.T, square), strict=True)
                 for (tap, rest), value in (pair for row in rows for pair in zip(*row, strict=True)):
@@ -464,6 +493,9 @@ class OverlapEmitter(PatchEmitter):
 
     def patches_across(self) -> Value:
         return ceiling(self.source.width, self.toom.outputs)
+
+    def source_span(self) -> int:
+        return self.toom.outputs
 
     def transforms(self) -> tuple[np.ndarray, np.ndarray]:
         return self.toom.result.T, self.toom.data.T

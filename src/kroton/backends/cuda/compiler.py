@@ -30,7 +30,7 @@ class Compiler(cpu.Compiler):
         self._device = open_device(options.device)
 
     def target(self) -> CudaTarget:
-        return CudaTarget(self.options.tf32, self.options.winograd)
+        return CudaTarget(self.options.tf32)
 
     def accept(self, slot: Any, value: Any) -> Any:
         """An argument as its input takes it. An array on the device stays there."""

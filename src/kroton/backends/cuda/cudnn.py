@@ -34,7 +34,8 @@ CUDNN_TENSOR_NCHW = 0
 CUDNN_CROSS_CORRELATION = 1
 CUDNN_DETERMINISTIC = 1
 CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED = 4004
-# The algorithms that use neither Winograd's method nor an FFT.
+# The algorithms that use neither Winograd's method nor an FFT, both of which let a value reach
+# results whose windows do not hold it.
 _DIRECT = {"result": (0, 1, 2, 3), "images": (0, 1), "filters": (0, 1, 3)}
 _MOST_CANDIDATES = 16
 _LARGEST_WORKSPACE = 1 << 30
@@ -66,7 +67,6 @@ class Convolution(NamedTuple):
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     groups: int
-    winograd: bool
 
 
 Choice = tuple[list[Any], int, DeviceArray]  # Descriptors, an algorithm and its workspace.
@@ -122,7 +122,7 @@ class Dnn:
             trials[: count.value], key=lambda t: t.determinism != CUDNN_DETERMINISTIC
         ):
             rounds = trial.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION  # To float16.
-            if trial.status or rounds or not (c.winograd or trial.algo in _DIRECT[c.role]):
+            if trial.status or rounds or trial.algo not in _DIRECT[c.role]:
                 continue
             if self._tf32:
                 library.call("cudnnSetConvolutionMathType", descriptors[2], trial.mathType)

@@ -94,7 +94,6 @@ class MatMulStep(LibraryStep):
 class ConvStep(LibraryStep):
     op: Conv
     padding: tuple[Size, ...]
-    winograd: bool
 
     def _prepare(
         self, bound: Bound, shapes: Sequence[tuple[int, ...]], addresses: Sequence[int]
@@ -106,7 +105,7 @@ class ConvStep(LibraryStep):
         padding = (*(0 for _ in extra), *map(bound.size, self.padding))
         convolution = Convolution(
             *(op.role, self.out.buffer.dtype, images, filters, result, padding),
-            *(extra + op.strides, extra + op.dilations, op.groups, self.winograd),
+            *(extra + op.strides, extra + op.dilations, op.groups),
         )
         return dnn_for(bound.device, self.tf32).prepare(convolution, *addresses)
 
@@ -114,7 +113,6 @@ class ConvStep(LibraryStep):
 @dataclass
 class CudaTarget:
     tf32: bool
-    winograd: bool
     threads: int = 1  # Work is shared out after planning, in `parts.py`.
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
@@ -164,6 +162,6 @@ class CudaTarget:
                 a = padded
         fields = self._fields(a, b, target, g.channels * sz.product(g.kernel))
         label = CONV_LABELS[op.role]
-        nests.add(ConvStep(**fields, label=label, op=op, padding=padding, winograd=self.winograd))
+        nests.add(ConvStep(**fields, label=label, op=op, padding=padding))
         if inside and target is not out:
             nests.copy(nests.standing_for(inside), out)
