@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import nullcontext
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -20,7 +21,7 @@ from kroton.errors import BoundsError, ShapeError
 from kroton.graph.evaluation import evaluate, run_node
 from kroton.graph.traversal import toposort
 from kroton.ops.gather import Gather, Scatter
-from random_graphs import Program, eager_threads, eager_winograd
+from random_graphs import IMAGES, Program, eager_threads, eager_winograd
 
 BATCH = 50
 
@@ -100,20 +101,20 @@ def check_call(native, arguments, shared, updated):
         np.testing.assert_array_equal(argument, given[x])
 
 
-def compare(seed):
+def compare(seed, scale=None):
     """Some calls of one random program, with other sizes each time."""
     rng = random.Random(-seed)
     settings = {
         "num_threads": rng.choice([1, 2, 5, 16]),
         "vectors": rng.choice(["avx512", "avx2", "neon"]),
-        "winograd": rng.random() < 0.4,
+        "winograd": rng.random() < 0.8,
         "check_memory": rng.choice(["off", "off", "end", "start"]),
     }
     try:
-        program = Program(seed)
+        program = Program(seed, scale)
         outputs, updates = program.results()
     except ShapeError:  # A window is larger than a shared variable, say.
-        return compare(seed + (1 << 40))
+        return compare(seed + (1 << 40), scale)
     inputs = [item.x for item in program.inputs]
     eager = eager_threads() if rng.random() < 0.7 else nullcontext()
     with kt.config.change(**settings), eager, eager_winograd(overlaps=seed % 2 == 1):
@@ -127,12 +128,12 @@ def compare(seed):
             check_call(native, program.arguments(), list(updates), updated=not only_reads)
 
 
-def run_batch(seeds):
+def run_batch(seeds, scale):
     faulthandler.enable()
     failures = []
     for seed in seeds:
         try:
-            compare(seed)
+            compare(seed, scale)
         except Exception as error:
             failures.append(f"seed {seed}: {type(error).__name__}: {error}")
     return failures
@@ -143,14 +144,16 @@ def main():
     parser.add_argument("--graphs", type=int, default=20_000)
     parser.add_argument("--first", type=int, default=secrets.randbelow(1 << 32), help="seed")
     parser.add_argument("--jobs", type=int, default=kt.config.num_threads)
+    parser.add_argument("--images", action="store_true", help="only graphs that convolve images")
     options = parser.parse_args()
+    run = partial(run_batch, scale=IMAGES if options.images else None)
     seeds, start = range(options.first, options.first + options.graphs), time.monotonic()
     print(f"seeds {seeds[0]} to {seeds[-1]}", flush=True)
     batches = [seeds[i : i + BATCH] for i in range(0, len(seeds), BATCH)]
     failed = done = 0
     with ProcessPoolExecutor(options.jobs) as pool:
         try:
-            for batch, failures in zip(batches, pool.map(run_batch, batches), strict=True):
+            for batch, failures in zip(batches, pool.map(run, batches), strict=True):
                 failed, done = failed + len(failures), done + len(batch)
                 for line in failures + [f"{done} done"] * (done % 1000 == 0):
                     print(line, flush=True)

@@ -14,7 +14,6 @@ from unittest import mock
 import numpy as np
 from scipy import special
 
-from kroton import config
 from kroton.graph.evaluation import run_node
 from kroton.graph.op import Primitive
 from kroton.graph.types import FLOATS
@@ -28,6 +27,7 @@ from kroton.ops.reduce import CumProd, CumSum, Product, Recurrence
 from kroton.ops.window import Unwindow
 
 ULPS, SPREADS, RUNS = 4, 4, 96
+WINDOW_ULPS = 24
 CHAOTIC_RUNS = 10 * RUNS
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 EXACT = {"where", "maximum", "minimum", "negative", "absolute", "sign", "floor", "ceil", "rint"}
@@ -83,16 +83,18 @@ class Rounding:
                 result = np.where(np.abs(result) < ULPS * np.finfo(dtype).eps * terms, 0, result)
         return np.where(risky, self.rng.choice([np.nan, np.inf, -np.inf, 0]), result)
 
-    def smeared(self, op, result, tensors, sizes, dtype):
-        """Winograd's error scales with all of a patch, and a NaN or an overflow spreads over it."""
-        if op.groups > 1 or op.dilations != (1, 1) or not result.size:
-            return result
-        peaks = (np.full_like(x, np.abs(x).max(initial=0, where=np.isfinite(x))) for x in tensors)
-        largest = op.reference(*peaks, *sizes).max()
-        are_finite = all(np.isfinite(x).all() for x in tensors)
-        if self.doubts and not (are_finite and largest < np.finfo(dtype).max / 1000):
-            return np.full_like(result, self.rng.choice([np.nan, np.inf, 0]))
-        return self.shaken(result, dtype, np.nan_to_num(largest, posinf=0), keeps_sign=False)
+    def within_windows(self, op, result, tensors, sizes, dtype):
+        """A convolution's error follows what lies under its filter, and nothing else.
+
+        Each term counts as the largest value of its pixel times the largest weight of its filter.
+        """
+        shared_axes = {"result": range(1, result.ndim), "images": (0, *range(2, result.ndim))}
+        squares = []
+        for x, axes in zip(tensors, [1, tuple(shared_axes.get(op.role, [1]))], strict=True):
+            peaks = np.abs(x).max(axes, keepdims=True, initial=0, where=np.isfinite(x))
+            squares.append(np.broadcast_to(peaks.astype("float64") ** 2, x.shape))
+        scale = np.sqrt(op.reference(*squares, *sizes))
+        return self.shaken(result, dtype, WINDOW_ULPS / ULPS * scale, keeps_sign=False)
 
     def normalised(self, op, dtype, x, gain, shift, epsilon):
         """Unlike the reference, this rounds the mean, and lets the variance overflow."""
@@ -148,8 +150,8 @@ class Rounding:
         result = self.held(result, dtype)
         if noisy and isinstance(op, (*SUMS, Product)):
             result = self.held(self.reordered(op, result, tensors, sizes, dtype), dtype)
-        if noisy and config.winograd and isinstance(op, Conv) and len(op.strides) == 2:
-            result = self.smeared(op, result, tensors, sizes, dtype)
+        if noisy and isinstance(op, Conv) and dtype == "float32":
+            result = self.within_windows(op, result, tensors, sizes, dtype)
         rounds = isinstance(op, Cast) or (isinstance(op, Elemwise) and op.scalar.name not in EXACT)
         if noisy and (combines or rounds):
             result = self.shaken(result, dtype, least=isinstance(op, LogSoftmax | LogSumExp))

@@ -60,11 +60,11 @@ class Item(NamedTuple):
 
 
 class Program:
-    def __init__(self, seed):
+    def __init__(self, seed, scale=None):
         self.rng = rng = random.Random(seed)
         self.values = np.random.default_rng(seed)
         self.dtype = rng.choice(["float32", *FLOATS])
-        self.scale = rng.choices([SMALL, IMAGES, ROWS], [18, 1, 1])[0]
+        self.scale = scale or rng.choices([SMALL, IMAGES, ROWS], [17, 2, 1])[0]
         self.wild = rng.choice([0, 0, 0.01, 0.3])  # The share of floats that are extreme.
         # The sizes of shared variables.
         self.fixed = {name: rng.choice(self.scale.lengths[name]) for name in "pq"}
@@ -74,20 +74,42 @@ class Program:
             axes = self.scale.first or rng.sample("abpq", rng.choice([1, 2, 2, 3, 3, 4]))
             self.root(tuple(axes), rng.choice([self.dtype, self.dtype, rng.choice(DISCRETE)]))
         steps = STEPS if self.scale is SMALL else STEPS + [product, convolve] * 6
-        if self.scale is IMAGES:
-            self.items.append(convolve(self, self.items[0]))
+        if self.scale == IMAGES:
+            self._start_with_a_convolution()
         for _ in range(rng.choice([2, 3, 3, 4, 4, 5, 6, 8, 14])):
             made = rng.choice(steps)(self, rng.choice(self.items[-3:]))
             if made is not None and len(made.axes) <= 4:
                 self.items.append(made)
 
+    def _start_with_a_convolution(self):
+        """Its three roles are results, on operands that no earlier rounding has blurred."""
+        y = convolve(self, self.items[0])
+        slopes = kt.pad(self.root(("a", y.axes[1], "b", "c")).x, [(0, 0), (0, 0), (0, 4), (0, 4)])
+        slopes = slopes[:, :, : y.x.shape[2], : y.x.shape[3]].astype(y.x.dtype)
+        self.needed += [y.x, *kt.Lop(y.x, y.x.operands[:2], slopes)]
+        self.items.append(y)
+
     def draw(self, shape, dtype):
         plain = self.values.normal(size=shape)
         if dtype in DISCRETE:
             plain = plain > 0 if dtype == "bool" else (4 * plain).astype("int64")
+        elif self.scale == IMAGES and len(shape) == 4 and self.rng.random() < 0.4:
+            self.mark_a_region(plain)
         odd = self.values.choice(np.array(extremes(dtype), dtype), shape)
         share = self.wild if dtype in FLOATS else 0.2
         return np.where(self.values.random(shape) < share, odd, np.asarray(plain).astype(dtype))
+
+    def mark_a_region(self, images):
+        """Real images have holes, fill values, bright spots and whole numbers."""
+        ends = (sorted(self.rng.randint(0, size) for _ in range(2)) for size in images.shape[2:])
+        channels = self.rng.choice([slice(None), slice(1)])
+        region = images[(slice(None), channels, *(slice(a, b + 1) for a, b in ends))]
+        if self.rng.random() < 0.4:
+            region[...] = self.rng.choice([0, 0, -9999, 1e20, np.nan])
+        elif self.rng.random() < 0.8:
+            region *= self.rng.choice([1e-6, 0.01, 10, 300, 1e6])
+        else:
+            np.rint(images, out=images)
 
     def root(self, axes, dtype=None):
         dtype = dtype or self.dtype
@@ -333,9 +355,13 @@ def convolve(p, item):
     groups = p.rng.choice([1, 1, 1, p.fixed[axes[1]]])
     new = p.rng.choice("pq") if groups == 1 else axes[1]
     taps = [p.rng.choice([1, 2, 3, 3, 3, 3, 3, 5]) for _ in axes[2:]]
-    if p.scale is IMAGES and p.rng.random() < 0.7:
+    if p.scale == IMAGES and p.rng.random() < 0.7:
         taps = taps[:1] * len(taps)
     weights = p.values.normal(size=(p.fixed[new], p.fixed[axes[1]] // groups, *taps)) / 4
+    if p.rng.random() < 0.05:
+        weights = np.rint(8 * weights)
+    elif p.rng.random() < 0.05:
+        weights[..., -1] = 0
     filters = kt.shared(weights.astype(p.dtype))
     p.shared.append(Item(filters, tuple(f"w{len(p.items)}.{a}" for a in range(filters.ndim))))
     p.items.insert(0, p.shared[-1])
@@ -441,3 +467,8 @@ def eager_winograd(overlaps):
         _FEWEST_CHANNELS=0,
         _overlap_choices=lambda nests, g: (overlaps,),
     )
+
+
+def uses_winograd(f):
+    """In how many kernels of a profiled function."""
+    return sum("Winograd" in kernel.name for kernel in f.profile.kernels)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -9,20 +10,28 @@ import pytest
 
 import kroton as kt
 from fuzz import compare, needs_no_bad_index
-from kroton.backends.cpu import arenas
+from kroton.backends.cpu import arenas, screening
 from kroton.backends.cpu.emitter import Emitter
+from kroton.backends.cpu.toom import Toom
+from kroton.backends.cpu.winograd import PatchStep
 from kroton.graph.evaluation import evaluate
 from kroton.graph.patterns import Rules, X
 from kroton.ops.broadcast import filled_like
 from kroton.rewrite.rules import RULES
+from random_graphs import IMAGES
 from support import python
 
-SEEDS = range(240)
+SEEDS, IMAGE_SEEDS = range(240), range(1000, 1040)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_native_code_matches_the_reference(seed):
     compare(seed)
+
+
+@pytest.mark.parametrize("seed", IMAGE_SEEDS)
+def test_convolutions_match_the_reference(seed):
+    compare(seed, IMAGES)
 
 
 def test_only_work_that_no_result_needs_may_skip_its_checks():
@@ -73,6 +82,37 @@ def test_the_slice_catches(fault):
     """
     result = python(script)
     assert "is wrong in" in result.stderr or result.returncode == -signal.SIGSEGV, result.stderr
+
+
+def inexact_winograd(role):
+    """Results in this role are too large by one part in ten thousand."""
+    sound, data = PatchStep.kernel, Toom.data.fget
+
+    def kernel(step, *arguments):
+        factor = np.sqrt(1 + 1e-4 * (step.op.role == role))
+        with mock.patch.object(Toom, "data", property(lambda toom: factor * data(toom))):
+            return sound(step, *arguments)
+
+    return mock.patch.object(PatchStep, "kernel", kernel)
+
+
+def smearing_winograd():
+    """The screening lets through patches of any contrast."""
+    uncached = screening.windows_text.__wrapped__
+    return mock.patch.multiple(screening, CONTRAST=1e30, windows_text=uncached)
+
+
+CONVOLUTION_FAULTS = {
+    **{role: partial(inexact_winograd, role) for role in ("result", "images", "filters")},
+    "smearing": smearing_winograd,
+}
+
+
+@pytest.mark.parametrize("fault", CONVOLUTION_FAULTS)
+def test_the_slice_of_convolutions_catches(fault):
+    with CONVOLUTION_FAULTS[fault](), pytest.raises(AssertionError, match="is wrong in"):
+        for seed in IMAGE_SEEDS:
+            compare(seed, IMAGES)
 
 
 @pytest.mark.parametrize(("side", "step"), [("end", 1), ("start", -1)])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import kroton as kt
 from kroton.backends.cpu.toom import POINTS, Toom
-from random_graphs import eager_threads, eager_winograd
+from random_graphs import eager_threads, eager_winograd, uses_winograd
 from support import assert_same, randn
 
 
@@ -22,10 +22,6 @@ def roles(weights, **options):
     x, w = kt.placeholder(shape=(None,) * 4, dtype=weights.dtype), kt.shared(weights)
     y = kt.conv(x, w, **options)
     return [x], [y, *kt.grad((y**2).sum(), [x, w])]
-
-
-def uses_winograd(f):
-    return sum("Winograd" in kernel.name for kernel in f.profile.kernels)
 
 
 @pytest.mark.parametrize("overlaps", [False, True])
@@ -45,12 +41,14 @@ def uses_winograd(f):
 )
 def test_any_shape(overlaps, shape, counts, padding, sizes, choices):
     side, stride = shape
-    graph = roles(randn(*counts, side, side) / 8, stride=stride, padding=padding)
+    graph = roles(randn(*counts, side, side, dtype="float32") / 8, stride=stride, padding=padding)
     with kt.config.change(**choices), eager_threads(), eager_winograd(overlaps):
         native = kt.function(*graph, profile=True)
         for batch, height, width in sizes:
-            images = randn(batch, counts[1], height, width)
-            assert_same(native(images), kt.function(*graph, backend="reference")(images), 1e-9)
+            images = randn(batch, counts[1], height, width, dtype="float32")
+            exact = kt.function(*graph, backend="reference")(images)
+            for found, truth in zip(native(images), exact, strict=True):
+                assert_same(found / (scale := np.abs(truth).max(initial=1)), truth / scale, 1e-5)
     assert uses_winograd(native) == 3
 
 
@@ -93,3 +91,9 @@ def test_kept_filters_serve_a_branch_whose_channels_are_unknown(stride):
         found = kt.function([images, wanted], outputs)(*arguments)
     for got, want in zip(found, expected, strict=True):
         np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max())
+
+
+def test_float64_takes_the_direct_method():
+    f = kt.function(*roles(randn(32, 32, 3, 3)), profile=True)
+    f(randn(4, 32, 32, 32))
+    assert uses_winograd(f) == 0

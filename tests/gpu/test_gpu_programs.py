@@ -321,17 +321,17 @@ def test_device_arrays_pass_in_and_out(gpu):
         f(cupy.asarray(randn(3, 4)), 3)
 
 
-@pytest.mark.parametrize(("tf32", "winograd"), [(False, True), (True, False)])
-def test_precision_is_explicit_and_algorithms_are_chosen_once(tf32, winograd, machine):
+@pytest.mark.parametrize("tf32", [False, True])
+def test_precision_is_explicit_and_algorithms_are_chosen_once(tf32, machine):
     builds = [partial(kt.conv, padding=(0, 1 + tf32)), kt.matmul]
     operands = [[randn(*shape, dtype="float32")] * 2 for shape in [(1, 1, 3, 11), (3, 3)]]
-    with kt.config.change(tf32=tf32, winograd=winograd):
+    with kt.config.change(tf32=tf32):
         for _ in range(2):
             check_together(builds, operands)
     ran = {name for name in machine.events if name.endswith(("conv", "gemm"))}
     assert ran == ({"tf32 conv", "tf32 gemm"} if tf32 else {"conv", "gemm"})
     assert machine.events["searches"] == 1
-    assert machine.events["algorithm 4" if winograd else "algorithm 1"] == 1 + 2  # One rehearses.
+    assert machine.events["algorithm 1"] == 1 + 2  # One rehearses. The FFT is faster, and unsafe.
 
 
 def test_what_a_gpu_cannot_do_is_refused(gpu):
