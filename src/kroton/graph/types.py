@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -39,11 +40,47 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "__array__") or hasattr(value, "__dlpack__")
 
 
+def refuse_mask(array: Any) -> None:
+    """Masks are known by their attribute, since libraries other than NumPy have them too."""
+    mask = getattr(array, "mask", None)
+    if isinstance(mask, np.ndarray | np.bool_) and mask.dtype == bool and mask.any():
+        raise ArgumentError(
+            "got a masked array, whose mask would be lost; use its .filled(value), "
+            "and pass np.ma.getmaskarray(array) as a tensor of its own"
+        )
+
+
+def _refuse_masked_items(items: Sequence[Any]) -> None:
+    """A level of nesting is judged by its set of types, so that numbers cost no Python each."""
+    for _ in range(MAX_RANK):
+        kinds = set(map(type, items))
+        arrays = {kind for kind in kinds if hasattr(kind, "__array__") and kind is not np.ndarray}
+        if arrays := {kind for kind in arrays if not issubclass(kind, np.generic)}:
+            for item in items:
+                if type(item) in arrays:
+                    host_array(item)
+        nested = {kind for kind in kinds if issubclass(kind, Sequence) and kind is not str}
+        if not nested:
+            return
+        items = list(itertools.chain.from_iterable(x for x in items if type(x) in nested))
+
+
 def host_array(value: Any) -> np.ndarray:
-    """`value` as a NumPy array, over the same memory if it is an array of any library."""
-    if hasattr(value, "__array__") or not hasattr(value, "__dlpack__"):
-        return np.asarray(value)
-    return np.from_dlpack(value)
+    """`value` as a NumPy array, over the same memory if it is an array of any library.
+
+    An array with masked elements is refused, also within lists.
+    """
+    if type(value) is np.ndarray:
+        return value
+    refuse_mask(value)
+    if hasattr(value, "__array__"):
+        value = np.asanyarray(value)
+        refuse_mask(value)
+    elif hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value)
+    elif isinstance(value, Sequence):
+        _refuse_masked_items(value)
+    return np.asarray(value)
 
 
 class Type:
@@ -126,10 +163,10 @@ class TensorType(Type):
         if strict and not (isinstance(value, np.ndarray) and value.dtype == self.dtype):
             found = getattr(value, "dtype", type(value).__name__)
             raise ArgumentError(f"expected an array of {self.dtype} and nothing else, got {found}")
-        if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
-            raise ArgumentError("got a masked array, whose mask would be lost; use its .filled()")
         try:
             array = host_array(value)
+        except ArgumentError:
+            raise
         except (TypeError, ValueError, BufferError, RuntimeError) as error:
             raise ArgumentError(f"expected an array of {self.dtype}: {error}") from None
         if array.dtype.kind not in "biufc":

@@ -10,6 +10,7 @@ import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError, UnsupportedError
 from kroton.graph.op import as_size, as_tensor
+from kroton.graph.types import refuse_mask
 from kroton.graph.variable import Constant, Variable, constant
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import maximum, minimum
@@ -39,6 +40,7 @@ def check_device(device: Any) -> None:
 
 def known_integer(value: Any, what: str) -> int:
     """`value`, which must be an integer or a constant one."""
+    refuse_mask(value)
     try:
         return operator.index(value.data if isinstance(value, Constant) else value)
     except TypeError:

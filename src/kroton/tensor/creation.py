@@ -12,7 +12,7 @@ from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
 from kroton.graph import variable
 from kroton.graph.dialect import default_float, native
 from kroton.graph.op import as_tensor
-from kroton.graph.types import COMPLEXES, DISCRETE, TensorType, dtype_name
+from kroton.graph.types import COMPLEXES, DISCRETE, TensorType, dtype_name, refuse_mask
 from kroton.graph.variable import Constant, Variable
 from kroton.ops.broadcast import Broadcast, broadcast_like
 from kroton.ops.functions import ceil, equal, maximum, not_equal, where
@@ -111,6 +111,7 @@ def from_dlpack(x: Any, *, device: str | None = None, copy: bool | None = None) 
     """
     if not hasattr(x, "__dlpack__"):
         raise GraphTypeError(f"a {type(x).__name__} has no __dlpack__; use asarray")
+    refuse_mask(x)
     return asarray(np.from_dlpack(x), device=device, copy=copy)
 
 
