@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, overload
@@ -11,6 +12,7 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, UnsupportedError
 from kroton.graph import sizes as sz
+from kroton.graph.introspection import OfInstances
 from kroton.graph.op import Inferred, active_builder, size_of
 from kroton.graph.patterns import Pattern
 from kroton.graph.requirements import Needs
@@ -18,6 +20,7 @@ from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.types import COMPLEXES, DISCRETE
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import PREDICATES, Expr, scalar
+from kroton.ops import descriptions
 from kroton.ops.broadcast import sum_to
 from kroton.ops.lowering import At, Map, Reader
 from kroton.ops.promotion import all_weak, cast, promote, weakened
@@ -60,6 +63,19 @@ class Scalar:
     def __reduce__(self) -> tuple[Any, ...]:
         return _scalar_named, (self.name,)
 
+    @property
+    def is_variadic(self) -> bool:
+        """Whether a call may give more than two operands."""
+        return self.commutes and self.domain != "comparison"
+
+    @property
+    def signature(self) -> inspect.Signature:
+        return descriptions.signature(self.name, self.arity, self.is_variadic)
+
+    @property
+    def docstring(self) -> str | None:
+        return descriptions.docstring(self.name, self.arity, self.is_variadic, self.domain)
+
 
 def _scalar_named(name: str) -> Scalar:
     return SCALARS[name]
@@ -70,6 +86,10 @@ class Elemwise(Map):
     """Apply a scalar function to operands that broadcast together."""
 
     scalar: Scalar
+
+    __name__ = OfInstances(lambda op: op.scalar.name)
+    __signature__ = OfInstances(lambda op: op.scalar.signature)
+    __doc__ = OfInstances(lambda op: op.scalar.docstring, __doc__)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Elemwise) and other.scalar is self.scalar
@@ -101,7 +121,7 @@ class Elemwise(Map):
     def __call__(self, *operands: Any) -> Any:
         if any(isinstance(x, Pattern) for x in operands):
             return Pattern(self, operands)
-        if len(operands) > 2 and self.commutes and self.scalar.domain != "comparison":
+        if len(operands) > 2 and self.scalar.is_variadic:
             return functools.reduce(self, operands)
         result = super().__call__(*operands)
         values = operands[1:] if self.scalar.name == "where" else operands
