@@ -199,6 +199,19 @@ def test_broadcasting_shapes(backend):
         ones(np.ones(4))
 
 
+def test_finfo_gives_python_floats():
+    assert isinstance(kt.finfo(kt.float32).eps, float)
+    for dtype in (kt.float32, kt.float64, kt.complex64, "float16"):
+        ours, numpys = kt.finfo(dtype), np.finfo(dtype)
+        for name in ("eps", "max", "min", "smallest_normal", "tiny"):
+            assert type(getattr(ours, name)) is float
+            assert getattr(ours, name) == getattr(numpys, name)
+        assert (ours.bits, ours.dtype) == (numpys.bits, numpys.dtype.name)
+    assert (kt.vector() + kt.finfo(kt.float64).eps).dtype == "float32"
+    limits = kt.iinfo(kt.uint64)
+    assert {type(n) for n in (limits.bits, limits.min, limits.max)} == {int}
+
+
 def test_questions_about_dtypes():
     info, names = kt.__array_namespace_info__(), DTYPES.split()
     assert sorted(info.dtypes(device=info.default_device())) == sorted(names)

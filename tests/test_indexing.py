@@ -35,6 +35,13 @@ INDICES = [
     S[1:, np.array([True, False, False, True]), 2],
     np.arange(12).reshape(3, 4) % 5 == 0,
     np.arange(60).reshape(3, 4, 5) % 7 == 0,
+    True,
+    False,
+    S[1:, np.True_, ..., None],
+    S[:, np.array(False), 2],
+    S[1, :, True],
+    S[True, :, [3, 0]],
+    S[:, True, True, np.array([True, False, False, True])],
 ]
 
 
@@ -168,6 +175,24 @@ def test_a_mask_must_fit(use, backend):
         evaluate(lambda x, mask: use(x[mask]), [randn(3), np.array([True, False])])
 
 
+def test_a_mask_with_no_axes_adds_one():
+    found = evaluate(lambda x, keep: x[keep], [np.float32([1, 2]), np.array(True)])
+    assert found.tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+@pytest.mark.parametrize("keep", [False, True])
+def test_reading_and_writing_through_a_symbolic_mask_with_no_axes(shape, keep, backend):
+    def build(x, keep):
+        part = x[..., keep]
+        slope = kt.grad(part.sum(), x)
+        return [part, kt.set_subtensor(part, 7), kt.inc_subtensor(x[keep], x[keep]), slope]
+
+    a = randn(*shape)
+    expected = [a[..., keep], np.where(keep, 7, a), a + keep * a, np.full(shape, float(keep))]
+    assert_same(evaluate(build, [a, np.array(keep)]), expected)
+
+
 X = kt.matrix("x")
 MISTAKES = {
     "too_many": (lambda: X[0, 0, 0], BoundsError, "too many"),
@@ -175,7 +200,7 @@ MISTAKES = {
     "known_size": (lambda: X.shape[2], BoundsError, "index 2 is out of range"),
     "float": (lambda: X[kt.vector()], GraphTypeError, "cannot index"),
     "float_bound": (lambda: X[:1.5], GraphTypeError, "integer"),
-    "boolean": (lambda: X[True], GraphTypeError, "cannot index"),
+    "boolean": (lambda: kt.take(X, True), GraphTypeError, "cannot index"),
     "assignment": (lambda: X.__setitem__(0, 1), GraphTypeError, "set_subtensor"),
     "no_subscript": (lambda: kt.set_subtensor(X + 1, 0), GraphTypeError, "not a subscript"),
     "rank": (lambda: kt.set_subtensor(X[0], X), GraphTypeError, "too many axes"),

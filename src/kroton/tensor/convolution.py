@@ -124,6 +124,18 @@ def _amounts(pairs: Padding) -> list[Extent]:
     return [pair[side] for side in (0, 1) for pair in pairs]
 
 
+def _surplus(output_padding: Extent, stride: Extent, dilation: int) -> int:
+    """The whole strides in `output_padding`, which would make room for more results than exist."""
+    if not (isinstance(output_padding, int) and isinstance(stride, int)):
+        return 0
+    if not 0 <= output_padding < max(stride, dilation):
+        raise ShapeError(
+            f"output_padding must be at least 0, and less than the stride ({stride}) "
+            f"or the dilation ({dilation}), not {output_padding}"
+        )
+    return output_padding - output_padding % stride
+
+
 @native
 def conv(
     x: Any,
@@ -172,7 +184,7 @@ def conv_transpose(
 
     With a stride, several image sizes give the same result. `size` picks the spatial sizes; the
     default is `stride` times those of `y` for "same" padding, and otherwise the smallest.
-    `output_padding`, which must be less than the stride, is added to them.
+    `output_padding`, which must be less than the stride or the dilation, is added to them.
     """
     y, filters = as_tensor(y), as_tensor(filters)
     strided = _operation("images", y, filters, stride, dilation, groups)
@@ -185,13 +197,19 @@ def conv_transpose(
         axes = zip(image, strided.strides, strided.op.spans(kernel), pairs, strict=True)
         image = [n - step + span - before - after for n, step, span, (before, after) in axes]
     extras = per_axis(output_padding, y.ndim - 2, "output_padding")
-    for extra, step in zip(extras, strided.strides, strict=True):
-        if isinstance(extra, int) and isinstance(step, int) and not 0 <= extra < step:
-            raise ShapeError(f"output_padding must lie in [0, {step}), the stride, not {extra}")
+    surpluses = list(map(_surplus, extras, strided.strides, strided.op.dilations))
     image = [n if is_number(more, 0) else n + more for n, more in zip(image, extras, strict=True)]
     pairs = strided.padding(padding, image, kernel)
+    zeros: dict[int, tuple[Extent, Extent]] = {}
+    for axis, surplus in enumerate(surpluses):
+        if surplus:  # It uncovers the padding at the end, and no filter reaches beyond that.
+            before, after = pairs[axis]
+            beyond = larger(surplus - after, 0)
+            pairs[axis], image[axis] = (before, larger(after - surplus, 0)), image[axis] - beyond
+            zeros[axis + 2] = (0, beyond)
     y = strided.spread(y, pairs, image, kernel)
-    return strided.op(y, _flipped(filters, flip), *_amounts(pairs), *image)
+    images = strided.op(y, _flipped(filters, flip), *_amounts(pairs), *image)
+    return pad_axes(images, zeros)
 
 
 @native

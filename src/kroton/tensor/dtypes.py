@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,22 @@ def _dtype_of(value: Any) -> str:
     return dtype_name(value.dtype if has_dtype else value)
 
 
-def finfo(type: Any) -> np.finfo:
+@dataclass(frozen=True)
+class FloatInfo:
+    """The limits of a float dtype, as Python numbers, which never widen a tensor."""
+
+    dtype: str
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    smallest_subnormal: float
+    tiny: float  # NumPy's and PyTorch's other name for `smallest_normal`.
+    resolution: float
+
+
+def finfo(type: Any) -> FloatInfo:
     """The limits of a float or complex dtype, or of a tensor's: `eps`, `max`, `bits` and so on.
 
     >>> kt.finfo(kt.vector()).bits
@@ -40,7 +56,9 @@ def finfo(type: Any) -> np.finfo:
     dtype = _dtype_of(type)
     if np.dtype(dtype).kind not in "fc":
         raise GraphTypeError(f"finfo takes a float or complex dtype, not {dtype}; see iinfo")
-    return np.finfo(dtype)
+    limits = np.finfo(dtype)
+    floats = {field.name: float(getattr(limits, field.name)) for field in fields(FloatInfo)[2:]}
+    return FloatInfo(limits.dtype.name, limits.bits, **floats)
 
 
 def iinfo(type: Any) -> np.iinfo:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -31,12 +32,12 @@ _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 _shape_subscripts: WeakKeyDictionary[Variable, tuple[Variable, Any]] = WeakKeyDictionary()
 
 
-def index_tensor(index: Any) -> Variable:
+def index_tensor(index: Any, *, scalar_mask: bool = False) -> Variable:
     """Positions or a mask. An empty list holds integers, whatever NumPy makes of it."""
     tensor = as_tensor(index)
     if isinstance(tensor, Constant) and not tensor.data.size and not hasattr(index, "dtype"):
         return constant(tensor.data, "int64")
-    if "int" not in tensor.dtype and (tensor.dtype != "bool" or not tensor.ndim):
+    if "int" not in tensor.dtype and (tensor.dtype != "bool" or not (tensor.ndim or scalar_mask)):
         raise GraphTypeError(
             f"cannot index with {index!r}: use integers, slices, None, ..., or a boolean mask"
         )
@@ -51,8 +52,9 @@ def _items(index: Any) -> list[Any]:
     spread = isinstance(index, tuple) or (
         isinstance(index, list) and any(map(_is_punctuation, index))
     )
+    as_index = functools.partial(index_tensor, scalar_mask=current_dialect() == "native")
     return [
-        item if _is_punctuation(item) or type(item) is int else index_tensor(item)
+        item if _is_punctuation(item) or type(item) is int else as_index(item)
         for item in (index if spread else [index])
     ]
 
@@ -62,11 +64,22 @@ def _is_array(item: Any) -> bool:
 
 
 def _is_mask(item: Any) -> bool:
-    return isinstance(item, Variable) and item.dtype == "bool"
+    return _is_array(item) and item.dtype == "bool"
+
+
+def _adds_an_axis(item: Any) -> bool:
+    return item is None or (isinstance(item, Variable) and item.dtype == "bool" and not item.ndim)
+
+
+def _on_new_axis(item: Variable | None) -> Any:
+    """The subscript of an added axis. A mask with no axes picks its one position, or none."""
+    if item is None:
+        return _EVERYTHING
+    return Iota()(int(item.data) if isinstance(item, Constant) else cast(item, "int64"))
 
 
 def _axes_taken(item: Any) -> int:
-    return 0 if item is None or item is ... else item.ndim if _is_mask(item) else 1
+    return 0 if _adds_an_axis(item) or item is ... else item.ndim if _is_mask(item) else 1
 
 
 def mask_positions(mask: Variable) -> list[Variable]:
@@ -75,7 +88,7 @@ def mask_positions(mask: Variable) -> list[Variable]:
 
 
 def _one_item_per_axis(x: Variable, items: list[Any]) -> list[Any]:
-    """Spell out the ellipsis, and turn masks into positions. None stays."""
+    """Spell out the ellipsis, and turn masks into positions. What adds an axis stays."""
     spare = x.ndim - sum(map(_axes_taken, items))
     ellipses = sum(item is ... for item in items)
     if spare < 0:
@@ -87,7 +100,7 @@ def _one_item_per_axis(x: Variable, items: list[Any]) -> list[Any]:
         if item is ...:
             result += [_EVERYTHING] * spare
         elif _is_mask(item):
-            first = sum(done is not None for done in result)
+            first = sum(not _adds_an_axis(done) for done in result)
             for offset in range(item.ndim):
                 problem = f"it has {{}} entries for axis {first + offset}, whose size is {{}}"
                 check = SizesAgree("index with the mask", problem)
@@ -139,8 +152,8 @@ def _marked(result: Variable, x: Variable, masked: bool = False) -> Variable:
 def _subscript(x: Variable, index: Any) -> Variable:
     given = _items(index)
     items = _one_item_per_axis(x, given)
-    expanded = restore_axes(x, [axis for axis, item in enumerate(items) if item is None])
-    items = [_EVERYTHING if item is None else item for item in items]
+    expanded = restore_axes(x, [axis for axis, item in enumerate(items) if _adds_an_axis(item)])
+    items = [_on_new_axis(item) if _adds_an_axis(item) else item for item in items]
     result = _sliced(expanded, items)
     remaining = [item for item in items if isinstance(item, slice) or _is_array(item)]
     indices = {axis: item for axis, item in enumerate(remaining) if _is_array(item)}
