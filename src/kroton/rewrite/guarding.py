@@ -11,7 +11,7 @@ from kroton.errors import KrotonError, NumericalError, printable
 from kroton.graph.op import Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.shared import SharedVariable
-from kroton.graph.types import FLOATS
+from kroton.graph.types import COMPLEXES, FLOATS, HALF
 from kroton.graph.variable import Constant, Variable
 from kroton.kernel.expr import Expr, literal, scalar
 from kroton.ops.branch import IfElse
@@ -70,7 +70,7 @@ def _only_moves_values(op: object) -> bool:
 
 def guard_for(x: Variable, faults: tuple[str, ...]) -> Sound | None:
     """The test for a variable of the user's graph, if it needs one."""
-    if getattr(x.type, "dtype", None) not in FLOATS or isinstance(x, Constant):
+    if getattr(x.type, "dtype", None) not in (HALF, *FLOATS, *COMPLEXES) or isinstance(x, Constant):
         return None
     named = f" `{printable(x.name)}`" if x.name else ""
     if x.owner is None:
