@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.errors import ArgumentError
+from kroton.errors import ArgumentError, KrotonError
+from kroton.ops.elemwise import Elemwise
 from support import assert_same, python, randn
 
 
@@ -135,3 +136,89 @@ def test_subpackages_are_imported_on_first_use():
         assert bool(1) is True and "io" not in globals()
     """)
     assert run.returncode == 0, run.stderr
+
+
+MASKED = np.ma.masked_equal(np.float32([[1, -9999, 3]]), -9999)
+MASKED_FORMS = {
+    "array": MASKED,
+    "rows": list(MASKED),
+    "elements": [list(MASKED[0])],
+    "among_plain_rows": ([0, 0, 0], np.zeros(3, "float32"), MASKED[0]),
+    "by_protocol": ByArray(MASKED),
+    "rows_by_protocol": [ByArray(MASKED[0])],
+}
+
+
+def called_twice(value):
+    """The second call takes the executor's own path."""
+    x = kt.matrix("x")
+    f = kt.function([x], x.min())
+    f(MASKED.data)
+    f.trust_input = True
+    return f(value)
+
+
+X, STATE = kt.matrix("x"), kt.shared(MASKED.data)
+ROUTES = {
+    "operand": kt.min,
+    "operator": lambda value: X + value,
+    "comparison": X.__eq__,
+    "constant": kt.constant,
+    "cast": lambda value: kt.asarray(value, "float64"),
+    "beside_a_variable": lambda value: kt.asarray([X, value]),
+    "shared": kt.shared,
+    "parameter": kt.nn.Parameter,
+    "set_value": STATE.set_value,
+    "eval": lambda value: X.min().eval({X: value}),
+    "call": called_twice,
+    "default": lambda value: kt.function([kt.In(X, value=value)], X),
+    "given": lambda value: kt.function([], X, givens={X: value}),
+    "update": lambda value: kt.function([], updates={STATE: value}),
+    "written": lambda value: kt.set_subtensor(X[:1], value),
+}
+
+
+@pytest.mark.parametrize("form", MASKED_FORMS)
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_masked_array_never_loses_its_mask(route, form):
+    with pytest.raises(KrotonError, match=r"mask would be lost; use its \.filled"):
+        ROUTES[route](MASKED_FORMS[form])
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: MASKED * X,
+        lambda: X + np.ma.masked,
+        lambda: X[np.ma.masked_equal([0, 1], 1)],
+        lambda: X[:, MASKED[0] > 0],
+        lambda: X.sum(axis=np.ma.masked_equal(1, 1)),
+        lambda: kt.from_dlpack(MASKED),
+        lambda: kt.scan(lambda total, row: (total + row.sum(), None), 0, MASKED),
+    ],
+)
+def test_masked_indices_and_other_operands(build):
+    with pytest.raises(ArgumentError, match="mask would be lost"):
+        build()
+
+
+def test_a_masked_array_that_hides_nothing_is_an_array():
+    whole = np.ma.masked_less(np.float32([[1, 2]]), 0)
+    assert_same((X + whole).eval({X: whole}), np.float32([[2, 4]]))
+
+
+def test_a_binary_function_shows_two_parameters():
+    assert len(inspect.signature(kt.add).parameters) >= 2
+    assert [*inspect.signature(kt.subtract).parameters] == ["x1", "x2"]
+    assert [*inspect.signature(kt.where).parameters] == ["condition", "x1", "x2"]
+    assert "The natural logarithm" in pydoc.render_doc(kt.log)
+
+
+def test_every_elementwise_function_describes_itself():
+    functions = {f for f in vars(kt).values() if isinstance(f, Elemwise)}
+    assert len({f.__doc__ for f in functions} - {None}) == len(functions) > 70
+    for f in functions:
+        assert getattr(kt, f.__name__) is f
+        inspect.signature(f).bind(*range(f.scalar.arity))
+        with pytest.raises(TypeError):
+            inspect.signature(f).bind(*range(f.scalar.arity - 1))

@@ -20,6 +20,11 @@ def current_dialect() -> str:
     return _building.get() or "native"
 
 
+def operators_dialect() -> str:
+    """The dialect that an operator or a method would build in, if it were called now."""
+    return _building.get() or config.dialect
+
+
 def is_building() -> bool:
     """Whether a library call is under way, as opposed to the user's own code."""
     return _building.get() is not None

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+import operator
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TypeVar
 
 from kroton.graph.variable import Apply, Variable
 
 T = TypeVar("T")
+
+
+def are_same(xs: Sequence[Variable], ys: Sequence[Variable]) -> bool:
+    """Whether two lists hold the very same variables. `xs == ys` would make a `Comparison`."""
+    return len(xs) == len(ys) and all(map(operator.is_, xs, ys))
 
 
 def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> list[T]:

@@ -80,7 +80,7 @@ def warn_user(message: str) -> None:
 
 
 class Variable(GraphObject):
-    """A symbolic value. `==` is identity, so that variables can be dictionary keys.
+    """A symbolic value. `==` compares elements, but in a Python condition it tests identity.
 
     `type` is the contract: a dtype, and which axes stretch. `sizes` is all that is known of the
     shape: integers and `UNKNOWN` in a user's graph, expressions in a frozen one.
@@ -186,6 +186,9 @@ class Variable(GraphObject):
         __getitem__: ClassVar[_Operator]
         __iter__: ClassVar[Callable[..., Iterator[Variable]]]
 
+        def __eq__(self, other: object) -> Any: ...
+        def __ne__(self, other: object) -> Any: ...
+        def __hash__(self) -> int: ...
         def __getattr__(self, name: str) -> Any: ...
 
 

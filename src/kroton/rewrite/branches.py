@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kroton.control.owners import decided, find_owners, is_lazy
-from kroton.graph.traversal import ancestors
+from kroton.graph.traversal import ancestors, are_same
 from kroton.graph.variable import Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import copy_node
@@ -28,6 +28,6 @@ def without_decided_choices(results: list[Variable]) -> list[Variable]:
         known = decided(owners[node], node.inputs[2]) if is_lazy(node) else None
         if known is not None:
             copies[x] = with_pattern(inputs[not known], x.broadcastable)
-        elif inputs != node.inputs:
+        elif not are_same(inputs, node.inputs):
             copies.update(zip(node.outputs, copy_node(node, inputs), strict=True))
     return [copies.get(x, x) for x in results]

@@ -198,12 +198,12 @@ class Loops:
             term = pending.pop()
             is_sum = term.producer == add and self._inside(loop, term)
             (pending if is_sum else terms).extend(term.operands if is_sum else [term])
-        if pending or terms.count(carry.current) != 1:
+        if pending or sum(term is carry.current for term in terms) != 1:
             return None
-        terms.remove(carry.current)
+        terms = [term for term in terms if term is not carry.current]
         others = [other.next for other in loop.carries if other is not carry]
         inner = postorder(terms + others, lambda x: x.operands if self._inside(loop, x) else ())
-        totals = {} if carry.current in inner else {t: self._total(loop, t) for t in terms}
+        totals = {} if carry.current in set(inner) else {t: self._total(loop, t) for t in terms}
         products = [total for total in totals.values() if total is not None]
         if not products:
             return None

@@ -11,7 +11,7 @@ from kroton.control.scan_op import Scan
 from kroton.graph.dialect import building_in
 from kroton.graph.op import Op
 from kroton.graph.scopes import Loop
-from kroton.graph.traversal import ancestors
+from kroton.graph.traversal import ancestors, are_same
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Variable, attributed_to, new_tensor
 from kroton.kernel.expr import NATIVE_DTYPES
@@ -87,7 +87,7 @@ class _Opener:
                 inner = self.copy(op.inner_outputs, given, loop)
                 results = list(map(_fitted, inner, node.outputs))
             else:
-                results = node.outputs if inputs == node.inputs else copy_node(node, inputs)
+                results = node.outputs if are_same(inputs, node.inputs) else copy_node(node, inputs)
             for old, new in zip(node.outputs, results, strict=True):
                 copies.setdefault(old, new)
         return [copies[x] for x in outputs]

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from kroton.graph.patterns import Rules, X, Y
+from kroton.graph.traversal import are_same
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Contraction
 from kroton.ops.functions import add, subtract
@@ -18,9 +19,9 @@ rules = Rules()
 
 def _merged(x: Variable, y: Variable, combine: Callable[..., Variable]) -> Variable | None:
     op = x.producer
-    if not isinstance(op, Contraction) or op != y.producer or x.operands[2:] != y.operands[2:]:
+    if not isinstance(op, Contraction) or op != y.producer:
         return None
-    if x is y or not are_read_once(x, y):
+    if x is y or not are_same(x.operands[2:], y.operands[2:]) or not are_read_once(x, y):
         return None
     (a, b, *sizes), (c, d, *_) = x.operands, y.operands
     if a is c and b.sizes == d.sizes:

@@ -6,6 +6,7 @@ A replacement may have size 1 on any axis: the builder stretches it.
 from __future__ import annotations
 
 from kroton.graph.patterns import Rules
+from kroton.graph.traversal import are_same
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Broadcast, Reduce
 from kroton.ops.elemwise import Elemwise
@@ -33,7 +34,7 @@ def _with_axes_of(out: Variable, x: Variable) -> Variable:
 @rules.on(DimShuffle)
 def broadcast_afterwards(out: Variable, *operands: Variable) -> Variable | None:
     small = [unstretched(x) for x in operands]
-    return out.owner.op(*small) if out.owner and small != list(operands) else None
+    return out.owner.op(*small) if out.owner and not are_same(small, operands) else None
 
 
 @rules.on(Elemwise)

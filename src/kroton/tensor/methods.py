@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from kroton.errors import ConfigError, GraphTypeError, UnsupportedError
+from kroton.graph.comparison import compare
 from kroton.graph.dialect import ambient, current_dialect
 from kroton.graph.op import as_tensor
 from kroton.graph.types import TensorType
@@ -102,6 +103,8 @@ _METHODS: dict[str, Any] = {
     "__matmul__": products.matmul,
     "__rmatmul__": lambda x, y: products.matmul(y, x),
     "__array_namespace__": _namespace,
+    "_equal": lambda x, y: functions.equal(x, y),  # What a `Comparison` builds its node with.
+    "_not_equal": lambda x, y: functions.not_equal(x, y),
     "to_device": _to_device,
     "reshape": _reshape,
     "transpose": _transpose,
@@ -131,6 +134,8 @@ _PROPERTIES: dict[str, Any] = {
 }
 
 Variable.device = DEVICE  # type: ignore[attr-defined]
+Variable.__eq__ = lambda self, other: compare(self, other, True)  # type: ignore[method-assign]
+Variable.__ne__ = lambda self, other: compare(self, other, False)  # type: ignore[method-assign]
 for _name, _function in _METHODS.items():
     setattr(Variable, _name, ambient(_function))
 for _name, _function in _PROPERTIES.items():
