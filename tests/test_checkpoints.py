@@ -4,6 +4,8 @@ import itertools
 import json
 import pickle
 import random
+import sys
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -13,9 +15,11 @@ import safetensors.numpy
 import scipy.sparse
 
 import kroton as kt
+import stored_run
 from kroton import io, nn, optim
 from kroton.errors import ArgumentError, DataError
 from resumable import bits, build
+from support import python
 
 FIXTURE = Path(__file__).parent / "fixtures" / "checkpoint_v1.safetensors"
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
@@ -32,12 +36,12 @@ def losses(run, count):
 
 
 def test_a_run_goes_on_with_the_same_bits(path, backend):
-    first, second = build(), build(seed=1)
+    alone, first, second = build(), build(), build(seed=1)
     losses(first, 8)
     io.save(path, **first)
     assert io.load(path, **second) == {}
-    assert losses(first, 7) == losses(second, 7)
-    assert bits(first["step"]) == bits(second["step"])
+    assert losses(alone, 15)[8:] == losses(second, 7)
+    assert bits(alone["step"]) == bits(second["step"])
 
 
 def test_version_1_still_loads():
@@ -48,6 +52,16 @@ def test_version_1_still_loads():
         assert values["notes"] == {"epoch": 2, 3: (None, True, "é", [float("inf")])}
         assert values["waves"].tolist() == [1 + 2j, -3j]
         np.testing.assert_allclose(losses(run, 10), values["next_losses"], rtol=1e-4)
+
+
+def test_version_1_goes_on_in_the_middle_of_an_epoch_with_its_data():
+    with kt.config.change(backend="reference"):
+        run = stored_run.build(seed=1, examples=0 * stored_run.EXAMPLES)
+        objects = {name: run[name] for name in ("model", "step", "data")}
+        values = io.load(FIXTURE.with_name("saved_run_v1.safetensors"), **objects)
+        rows = itertools.islice(itertools.chain(run["data"], run["data"]), 8)
+        found = [run["step"](batch) for batch in rows]
+    np.testing.assert_allclose(found, values["next_losses"], rtol=1e-4)
 
 
 def test_other_programs_can_read_it_and_the_names_say_what_they_are(path):
@@ -187,7 +201,7 @@ def test_a_mismatch_is_named_and_changes_nothing(path, change, message):
 
 
 def newer(path):
-    safetensors.numpy.save_file({}, path, {"kroton": json.dumps({"version": 2})})
+    safetensors.numpy.save_file({}, path, {"kroton": json.dumps({"version": 3})})
 
 
 def archive(path):
@@ -205,7 +219,7 @@ def archive(path):
         (lambda path: path.write_text("<!DOCTYPE html>"), "web page"),
         (lambda path: safetensors.numpy.save_file({"w": np.ones(1)}, path), "load_pytorch"),
         (archive, "torch.save"),
-        (newer, "version 2.*upgrade"),
+        (newer, "version 3.*upgrade"),
     ],
 )
 def test_other_files(path, write, message):
@@ -230,3 +244,57 @@ def test_a_failed_save_leaves_the_old_file(path, objects, message):
     with pytest.raises(ArgumentError, match=message):
         io.save(path, **objects)
     assert io.load(path) == {"epoch": 1} and list(path.parent.iterdir()) == [path]
+
+
+def test_what_is_not_taken_is_still_checked(path):
+    io.save(path, a=kt.shared(1.0), b=kt.shared([2.0, 3.0]))
+    path.write_bytes(path.read_bytes()[:-1] + b"?")
+    with pytest.raises(DataError, match="`b` does not match"):
+        io.load(path, a=kt.shared(0.0))
+
+
+def peak_megabytes(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_saving_copies_nothing_and_loading_holds_only_what_it_takes(path):
+    square = np.arange(4e6, dtype="float32").reshape(2000, 2000)
+    a, b = kt.shared(square), kt.shared(square * 1j)
+    assert peak_megabytes(lambda: io.save(path, x=square.T, y=(square.view("c8").T,))) < 3
+    assert (io.load(path)["y"][0] == square.view("c8").T).all()
+    assert peak_megabytes(lambda: io.save(path, a=a, b=b)) < 3
+    assert peak_megabytes(lambda: io.load(path, a=a)) < 16 + 3
+    assert peak_megabytes(lambda: io.load(path, a=a, b=b)) < 48 + 3
+    assert (a.get_value() == square).all() and (b.get_value().imag == square).all()
+
+
+CAPPED = """
+    import resource, numpy as np, kroton as kt
+    w = [kt.shared(np.ones(12_500_000, "float32")) for _ in range(2)]
+    kt.io.save({path!r}, w=w)
+    w[0].set_value(w[0].get_value() * 2)
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_AS, (used + {spare}_000_000,) * 2)
+    try:
+        kt.io.{action}({path!r}, w=w)
+    except MemoryError:
+        print("refused")
+    print(w[0].get_value(borrow=True)[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    "action, spare, printed",
+    [("save", 10, "2.0"), ("load", 150, "1.0"), ("load", 70, "refused 2.0")],
+)
+def test_a_checkpoint_of_100_megabytes_under_a_memory_cap(path, action, spare, printed):
+    result = python(CAPPED.format(path=str(path), action=action, spare=spare))
+    path.unlink()
+    assert result.stdout.split() == printed.split(), result.stderr[-300:]

@@ -1,6 +1,7 @@
 """The training loop: reports, validation, early stopping, logs and resuming."""
 
 import csv
+import os
 import struct
 
 import numpy as np
@@ -142,14 +143,26 @@ def test_a_loss_that_is_not_finite_does_not_reach_the_checkpoint(tmp_path):
     assert total.get_value() == 1
 
 
-def test_a_parameter_that_is_nan_does_not_reach_the_checkpoint(tmp_path):
-    x, w = kt.scalar("x"), kt.nn.Parameter(1.0, "w")
+@pytest.mark.parametrize("make", [kt.nn.Parameter, kt.shared])
+def test_a_parameter_that_is_nan_does_not_reach_the_checkpoint(tmp_path, make):
+    x, w = kt.scalar("x"), make(1.0, "w")
     loss = kt.sqrt(w * x)
     step = kt.function([x], loss, updates=kt.optim.SGD(0.5).updates(loss, [w]))
     with pytest.raises(NumericalError, match=r"<w.* has become NaN"):
         fit(step, [1.0, 0.0], epochs=1, every=1, checkpoint=tmp_path / "c", state={"w": w})
     io.load(tmp_path / "c", w=w)
     assert w.get_value() == 0.75
+
+
+def test_state_may_not_overflow_but_may_stay_as_it_began(tmp_path):
+    x, total, last = kt.scalar("x"), kt.shared(1.0, "total"), kt.shared(0.0)
+    ring = kt.shared([np.nan] * 9)
+    updates = {total: total * x, last: x * np.inf, ring: kt.roll(ring, 1)}
+    step = kt.function([x], x, updates=updates)
+    with np.errstate(over="ignore"), pytest.raises(NumericalError, match=r"total.* infinite"):
+        fit(step, [1e30] * 2, epochs=1, every=1, checkpoint=tmp_path / "c", state={"t": total})
+    io.load(tmp_path / "c", t=total)
+    assert total.get_value() == np.float32(1e30)
 
 
 def test_an_empty_batch_counts_for_nothing():
@@ -180,19 +193,74 @@ def test_a_csv_log_takes_new_columns_and_any_name(tmp_path):
     assert column(table, "a") == ["1.0", "2.0", "4.0"] and column(table, 'b,"é') == ["", "3.0", ""]
 
 
-def test_tensorboard_shows_each_step_of_a_resumed_run_once(tmp_path):
-    events = pytest.importorskip("tensorboardX.proto.event_pb2")
+def losses_in_tables(folder):
+    tables = {x.name: csv.DictReader(x.read_text().splitlines()) for x in folder.glob("*.csv")}
+    return {name: [float(row["loss"]) for row in table] for name, table in tables.items()}
+
+
+@pytest.mark.parametrize("second", [[1.0], [123.5], [123.5, 2.0, 3.0, 4.0]])
+@pytest.mark.parametrize("reused", [False, True])
+def test_a_second_fit_does_not_erase_the_first_log(tmp_path, second, reused):
+    log = CSVLog(tmp_path / "log.csv")
+    fit(abs, [123.5] * 3, epochs=1, every=1, logs=[log])
+    fit(abs, second, epochs=1, every=1, logs=[log if reused else CSVLog(log.path)])
+    assert losses_in_tables(tmp_path) == {"log.1.csv": [123.5] * 3, "log.csv": second}
+
+
+def test_resuming_keeps_the_log_of_a_run_in_between_and_copies_nothing_else(tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        train(tmp_path, TensorBoardLog(tmp_path / "board"), Crash(12))
-    history, *_ = train(tmp_path, TensorBoardLog(tmp_path / "board"))
-    data, shown = b"".join(x.read_bytes() for x in sorted((tmp_path / "board").iterdir())), []
+        train(tmp_path, Crash(12))
+    history, *_ = train(tmp_path)
+    assert losses_in_tables(tmp_path) == {"log.csv": column(history, "loss")}
+    fit(abs, [7.0], epochs=1, logs=[CSVLog(tmp_path / "log.csv")])
+    history, *_ = train(tmp_path, epochs=4)
+    tables = losses_in_tables(tmp_path)
+    assert tables["log.2.csv"] == [7] and tables["log.csv"] == column(history, "loss")
+
+
+def test_a_csv_log_without_fit_keeps_another_file_too(tmp_path):
+    (tmp_path / "log.csv").write_text("loss\n9\n")
+    log = CSVLog(tmp_path / "log.csv")
+    log.write({"loss": 1}), log.write({"loss": 2}), log.write({"loss": 3, "more": 0})
+    assert losses_in_tables(tmp_path) == {"log.1.csv": [9], "log.csv": [1, 2, 3]}
+
+
+def test_a_csv_log_goes_through_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        fit(abs, [2.0], epochs=2, logs=[CSVLog(pipe)])
+        assert reader.read().split() == ["step,epoch,loss", "1,1,2.0", "2,2,2.0"]
+    assert pipe.is_fifo()
+
+
+def shown_by_tensorboard(folder):
+    events = pytest.importorskip("tensorboardX.proto.event_pb2")
+    data, shown = b"".join(x.read_bytes() for x in sorted(folder.glob("events*"))), []
     while data:
         (length,) = struct.unpack_from("<Q", data)
         event, data = events.Event.FromString(data[12 : 12 + length]), data[16 + length :]
         if event.session_log.status == events.SessionLog.START:
             shown = [pair for pair in shown if pair[0] < event.step]
         shown += [(event.step, x.simple_value) for x in event.summary.value if x.tag == "loss"]
-    assert shown == [(row["step"], np.float32(row["loss"])) for row in history]
+    return shown
+
+
+def test_tensorboard_shows_each_step_of_a_resumed_run_once(tmp_path):
+    pytest.importorskip("tensorboardX")
+    board = tmp_path / "board"
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, TensorBoardLog(board), Crash(12))
+    history, *_ = train(tmp_path, TensorBoardLog(board))
+    assert shown_by_tensorboard(board) == [(x["step"], np.float32(x["loss"])) for x in history]
+    assert all(x.is_file() for x in board.iterdir())
+
+
+def test_tensorboard_still_shows_an_earlier_run(tmp_path):
+    pytest.importorskip("tensorboardX")
+    for second in 2.0, 3.0:
+        fit(abs, [1.0, second], epochs=1, every=1, logs=[TensorBoardLog(tmp_path)])
+    assert shown_by_tensorboard(tmp_path / "earlier.1") == [(1, 1), (2, 2)]
+    assert shown_by_tensorboard(tmp_path) == [(1, 1), (2, 3)]
 
 
 def test_the_bar_on_a_terminal_and_silence_on_request(monkeypatch, capsys):

@@ -132,7 +132,7 @@ def _flush_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def require_writable(path: FilePath) -> None:
+def _require_writable(path: FilePath) -> None:
     """Raise what `open` would. A rename alone would replace a file that is write-protected."""
     final = Path(path).resolve()
     if not final.parent.is_dir():
@@ -157,7 +157,7 @@ def replacing(path: FilePath, *, like: FilePath | None = None) -> Iterator[Path]
             with draft.open("rb") as written, open_stream(path) as stream:
                 shutil.copyfileobj(written, stream)
         return
-    require_writable(path)
+    _require_writable(path)
     final = Path(path).resolve()
     template = Path(like or final)
     with _new_draft(final.parent, suffix, 0o600 if template.exists() else 0o666) as (draft, file):
@@ -170,12 +170,18 @@ def replacing(path: FilePath, *, like: FilePath | None = None) -> Iterator[Path]
 
 
 def keep_copy(path: FilePath) -> None:
-    """Copy a file such as `log.csv`, if it holds anything, to the first free `log.1.csv`."""
+    """Copy a file such as `log.csv` to the first free `log.1.csv`, unless one has its contents."""
     path = Path(path)
-    if path.is_file() and not is_stream(path) and path.stat().st_size:
-        names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
-        with replacing(next(itertools.filterfalse(os.path.lexists, names)), like=path) as draft:
-            shutil.copyfile(path, draft)
+    if not path.is_file() or is_stream(path) or not path.stat().st_size:
+        return
+    for number in itertools.count(1):
+        copy = path.with_name(f"{path.stem}.{number}{path.suffix}")
+        if not os.path.lexists(copy):
+            with replacing(copy, like=path) as draft:
+                shutil.copyfile(path, draft)
+            return
+        if copy.is_file() and copy.read_bytes() == path.read_bytes():
+            return
 
 
 @contextmanager

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from kroton.errors import ArgumentError, DataError
+from kroton.files import FilePath
 from kroton.graph.shared import SharedVariable
+from kroton.host import collector_paused
 from kroton.io.format import Contents, read, write
 from kroton.io.slots import assign, find_slots, is_live
-from kroton.io.tensors import FilePath, listed
+from kroton.io.tensors import listed
 from kroton.optim.base import Optimizer
 
 
@@ -58,7 +60,8 @@ def save(path: FilePath, /, **objects: Any) -> None:
     ...     load(f"{folder}/run.safetensors", weight=weight), weight.get_value()
     ({'epoch': 3}, array([1., 2.], dtype=float32))
     """
-    write(path, snapshot(objects))
+    with collector_paused():
+        write(path, snapshot(objects))
 
 
 def load(path: FilePath, /, **objects: Any) -> dict[str, Any]:
@@ -67,6 +70,7 @@ def load(path: FilePath, /, **objects: Any) -> dict[str, Any]:
     Keywords may be left out, so `load(path, model=model)` takes only the model. No code is run.
     A file that is damaged or does not fit raises `DataError`, and nothing is changed.
     """
-    contents = read(path)
-    restore(path, contents.state, objects)
+    with collector_paused():
+        contents = read(path, objects)
+        restore(path, contents.state, objects)
     return contents.values

@@ -5,21 +5,25 @@ docs/checkpoints.md specifies it. A change needs a new `VERSION`, and a reader f
 
 from __future__ import annotations
 
-import hashlib
+import functools
 import json
-import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors.numpy
 
 from kroton.errors import ArgumentError, DataError
-from kroton.files import replacing
-from kroton.io.tensors import FilePath, read_tensors
+from kroton.files import FilePath, replacing
+from kroton.io.tensors import METADATA, chunks, open_tensors, write_tensors
 
-VERSION = 1
-_KEY = "kroton"  # The only one: safetensors writes several in a random order.
+try:
+    from zlib_ng.zlib_ng import crc32
+except ImportError:  # It has no wheels for some processors. Python's own takes as long as writing.
+    from zlib import crc32
+
+VERSION = 2
+KEY = "kroton"  # The metadata's only one.
 
 
 class Contents(NamedTuple):
@@ -27,20 +31,54 @@ class Contents(NamedTuple):
 
     state: dict[str, Any]
     values: dict[str, Any]
+    version: int = VERSION
 
 
-def _tensor_checksum(array: np.ndarray) -> int:
-    described = json.dumps([array.dtype.name, array.shape]).encode()
-    return zlib.crc32(array.reshape(-1).view("uint8").data, zlib.crc32(described))
+@dataclass(frozen=True)
+class Checksum:
+    """What a file holds in place of a data set."""
+
+    crc: int
 
 
-def _index_checksum(index: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(index).encode())
+def _json_checksum(value: Any) -> int:
+    return crc32(json.dumps(value).encode())
+
+
+@functools.lru_cache(256)
+def _type_checksum(dtype: np.dtype, shape: tuple[int, ...]) -> int:
+    return _json_checksum([dtype.name, shape])
+
+
+def _tensor_checksum(dtype: np.dtype, shape: tuple[int, ...], buffers: Iterable[Any]) -> int:
+    crc = _type_checksum(dtype, shape)
+    for buffer in buffers:
+        crc = crc32(buffer, crc)
+    return crc
+
+
+def _array_checksum(array: np.ndarray) -> int:
+    return _tensor_checksum(array.dtype, array.shape, chunks(array))
+
+
+def _encoded_array(name: str, value: np.ndarray, tensors: dict[str, np.ndarray]) -> Any:
+    array, is_complex = np.asarray(value), value.dtype.kind == "c"
+    if is_complex:
+        array = array[..., None].view(array.real.dtype)
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        raise ArgumentError(f"cannot save `{name}`: safetensors has no dtype for {value.dtype}")
+    if name in tensors or name == METADATA:
+        raise ArgumentError(f"cannot save `{name}`: that name is taken; choose another")
+    tensors[name] = array
+    return {"complex" if is_complex else "tensor": name}
 
 
 def _encoded(name: str, value: Any, tensors: dict[str, np.ndarray]) -> Any:
+    """A tree for JSON. Its arrays go to `tensors`, and are not copied."""
     if isinstance(value, np.generic):
         value = np.asarray(value) if value.dtype.kind in "cmM" else value.item()
+    if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):
+        return _encoded_array(name, value, tensors)
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):
@@ -49,83 +87,96 @@ def _encoded(name: str, value: Any, tensors: dict[str, np.ndarray]) -> Any:
     if isinstance(value, Mapping):
         pairs = [(_encoded(name, key, tensors), value[key]) for key in value]
         return {"dict": [[key, _encoded(f"{name}.{key}", item, tensors)] for key, item in pairs]}
-    if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
-        raise ArgumentError(
-            f"cannot save `{name}`, a {type(value).__name__}: a checkpoint holds no code. "
-            "Give arrays, numbers and text, or an object with get_state and set_state"
-        )
-    is_complex = value.dtype.kind == "c"
-    array = np.stack([value.real, value.imag], -1) if is_complex else value
-    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
-        raise ArgumentError(f"cannot save `{name}`: safetensors has no dtype for {value.dtype}")
-    if name in tensors or name == "__metadata__":
-        raise ArgumentError(f"cannot save `{name}`: that name is taken; choose another")
-    # safetensors copies an array's memory as it lies, whatever its strides.
-    tensors[name] = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
-    return {"complex" if is_complex else "tensor": name}
+    if isinstance(value, Checksum):
+        return {"checksum": value.crc}
+    raise ArgumentError(
+        f"cannot save `{name}`, a {type(value).__name__}: a checkpoint holds no code. "
+        "Give arrays, numbers and text, or an object with get_state and set_state"
+    )
 
 
-def _decoded(value: Any, tensors: dict[str, np.ndarray]) -> Any:
-    match value:
-        case list():
-            return [_decoded(item, tensors) for item in value]
-        case {"tuple": items}:
-            return tuple(_decoded(items, tensors))
-        case {"dict": pairs}:
-            return dict(_decoded(pairs, tensors))
-        case {"tensor": name}:
-            return tensors[name]
-        case {"complex": name}:
-            return tensors[name].view(f"<c{2 * tensors[name].itemsize}")[..., 0]
-    return value
+def _decoded(value: Any, take: Callable[[str, bool], Any]) -> Any:
+    """`take` gives the array of a name, and is told whether it is complex."""
+    if isinstance(value, list):
+        return [_decoded(item, take) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, inner),) = value.items()
+    if kind in ("tensor", "complex"):
+        return take(inner, kind == "complex")
+    if kind == "checksum":
+        return Checksum(inner)
+    return {"tuple": tuple, "dict": dict}[kind](_decoded(inner, take))
 
 
-def fingerprint(name: str, value: Any) -> bytes:
-    """A digest that two values share just if a file would hold the same for them."""
+def require_storable(name: str, value: Any) -> None:
+    _encoded(name, value, {})
+
+
+def checksum(value: Any) -> Checksum:
+    """It is the same for two values if a file would hold the same for them."""
     tensors: dict[str, np.ndarray] = {}
-    encoded = json.dumps(_encoded(name, value, tensors)).encode()
-    return hashlib.sha256(encoded + safetensors.numpy.save(tensors)).digest()
+    tree = _encoded("", value, tensors)
+    checksums = [_array_checksum(array) for array in tensors.values()]
+    return Checksum(_json_checksum([tree, checksums]))
 
 
 def write(path: FilePath, contents: Contents) -> None:
     tensors: dict[str, np.ndarray] = {}
     index: dict[str, Any] = {"version": VERSION}
-    for section, entries in contents._asdict().items():
+    for section, entries in ("state", contents.state), ("values", contents.values):
         index[section] = {name: _encoded(name, value, tensors) for name, value in entries.items()}
-    index["tensors"] = {name: _tensor_checksum(array) for name, array in tensors.items()}
-    index["checksum"] = _index_checksum(index)
-    with replacing(path) as draft:
-        draft.write_bytes(safetensors.numpy.save(tensors, {_KEY: json.dumps(index)}))
+    index["tensors"] = {name: _array_checksum(array) for name, array in tensors.items()}
+    index["checksum"] = _json_checksum(index)
+    with replacing(path) as draft, draft.open("r+b") as file:
+        write_tensors(file, tensors, {KEY: json.dumps(index)})
 
 
 def _checked_index(path: FilePath, metadata: dict[str, str]) -> dict[str, Any]:
-    if _KEY not in metadata:
+    if KEY not in metadata:
         raise DataError(
             f"{path}: a safetensors file, but not a checkpoint of kroton's. "
             "If PyTorch wrote it, use kroton.io.load_pytorch"
         )
     try:
-        index = json.loads(metadata[_KEY])
-        version, checksum = index["version"], index.pop("checksum", None)
+        index = json.loads(metadata[KEY])
+        version, crc = index["version"], index.pop("checksum", None)
     except (ValueError, KeyError, TypeError):
         raise DataError(f"{path}: damaged: its index cannot be read") from None
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         raise DataError(
-            f"{path}: its format is version {version}, and this kroton reads version {VERSION}; "
-            "upgrade kroton"
+            f"{path}: its format is version {version}, and this kroton reads versions up to "
+            f"{VERSION}; upgrade kroton"
         )
-    if checksum != _index_checksum(index):
+    if crc != _json_checksum(index):
         raise DataError(f"{path}: damaged: its index does not match its checksum")
     return index
 
 
-def read(path: FilePath) -> Contents:
-    tensors, metadata = read_tensors(path)
-    index = _checked_index(path, metadata)
-    for name, checksum in index["tensors"].items():
-        if name not in tensors:
-            raise DataError(f"{path}: damaged: the tensor `{name}` is missing")
-        if _tensor_checksum(tensors[name]) != checksum:
-            raise DataError(f"{path}: damaged: the tensor `{name}` does not match its checksum")
-    sections = (index[section].items() for section in Contents._fields)
-    return Contents(*({name: _decoded(x, tensors) for name, x in items} for items in sections))
+def read(path: FilePath, keywords: Collection[str] | None = None) -> Contents:
+    """The whole file is checked, but only the state of `keywords` is kept: the rest is None."""
+    with open_tensors(path) as file:
+        index, arrays = _checked_index(path, file.metadata), {}
+        if missing := [name for name in index["tensors"] if name not in file.entries]:
+            raise DataError(f"{path}: damaged: the tensor `{missing[0]}` is missing")
+
+        def allocate(name: str, is_complex: bool) -> np.ndarray:
+            dtype, shape = file.dtype(name), file.entries[name].shape
+            if not is_complex:
+                array = arrays[name] = np.empty(shape, dtype)
+                return array
+            if dtype.char not in "fd" or shape[-1:] != (2,):
+                raise DataError(f"{path}: damaged: the tensor `{name}` is not complex")
+            array = arrays[name] = np.empty(shape[:-1], f"<c{2 * dtype.itemsize}")
+            return array
+
+        state = dict.fromkeys(index["state"])
+        for name, tree in index["state"].items():
+            if keywords is None or name.partition(".")[0] in keywords:
+                state[name] = _decoded(tree, allocate)
+        values = {name: _decoded(tree, allocate) for name, tree in index["values"].items()}
+        for name, crc in index["tensors"].items():
+            buffers = file.stream(name, arrays.get(name))
+            if _tensor_checksum(file.dtype(name), file.entries[name].shape, buffers) != crc:
+                raise DataError(f"{path}: damaged: the tensor `{name}` does not match its checksum")
+    return Contents(state, values, index["version"])

@@ -14,15 +14,16 @@ import numpy as np
 from kroton.errors import ArgumentError, DataError
 from kroton.function import Function
 from kroton.graph.shared import SharedVariable
-from kroton.graph.trees import flatten
+from kroton.io.format import Checksum, checksum
 from kroton.sparse.types import is_scipy_sparse
 
 
 class Slot(NamedTuple):
-    """A piece of state. `set` takes what `get` gave, and raises if that does not fit."""
+    """A piece of state. `set` takes over what `get` gave, and raises if that does not fit."""
 
     get: Callable[[], Any]
     set: Callable[[Any], Any]
+    variable: SharedVariable | None = None
 
 
 def _described(value: Any) -> str:
@@ -31,6 +32,9 @@ def _described(value: Any) -> str:
 
 
 def _require_alike(saved: Any, present: Any) -> None:
+    arrays = type(saved) is type(present) is np.ndarray
+    if arrays and saved.shape == present.shape and saved.dtype == present.dtype:
+        return  # Printing a dtype takes longer than reading a small tensor.
     if _described(saved) != _described(present):
         raise DataError(f"it is {_described(saved)} in the file, but {_described(present)} here")
 
@@ -48,6 +52,8 @@ def _object_slot(item: Any) -> Slot | None:
 
 def _get_variable(variable: SharedVariable) -> Any:
     value = variable.get_value(borrow=True)
+    if type(value) is np.ndarray:
+        return value
     if is_scipy_sparse(value):
         return value.format, value.shape, (value.data, value.indices, value.indptr)
     inner = _object_slot(value)
@@ -55,7 +61,22 @@ def _get_variable(variable: SharedVariable) -> Any:
 
 
 def _set_variable(variable: SharedVariable, saved: Any) -> None:
+    if isinstance(saved, Checksum):
+        if checksum(_get_variable(variable)) != saved:
+            raise DataError(
+                "it holds other data than the run was trained on. Give it the same data, or start "
+                "a new checkpoint; io.load(path, model=model) takes the model alone"
+            )
+        return
     present = variable.get_value(borrow=True)
+    if type(present) is not np.ndarray:
+        saved = _rebuilt(saved, present)
+    _require_alike(saved, present)
+    variable.set_value(saved, borrow=True)
+
+
+def _rebuilt(saved: Any, present: Any) -> Any:
+    """A sparse matrix or a generator like `present`, from its parts."""
     if is_scipy_sparse(present):
         layout, shape, arrays = saved
         if layout != present.format:
@@ -65,23 +86,27 @@ def _set_variable(variable: SharedVariable, saved: Any) -> None:
     elif _object_slot(present) and (inner := _object_slot(fresh := copy.deepcopy(present))):
         inner.set(saved)
         saved = fresh
-    _require_alike(saved, present)
-    variable.set_value(saved)
+    return saved
 
 
 def variable_slot(variable: SharedVariable) -> Slot:
-    return Slot(partial(_get_variable, variable), partial(_set_variable, variable))
+    return Slot(partial(_get_variable, variable), partial(_set_variable, variable), variable)
 
 
 def is_live(tree: Any) -> bool:
     """Whether `tree` holds objects with state, and is not just a value."""
-    return any(
-        isinstance(x, SharedVariable | Function) or hasattr(x, "named_variables") or _object_slot(x)
-        for x in flatten(tree)[0]
+    if isinstance(tree, Mapping | list | tuple):
+        return any(map(is_live, tree.values() if isinstance(tree, Mapping) else tree))
+    holds_variables = isinstance(tree, SharedVariable | Function) or hasattr(
+        tree, "named_variables"
     )
+    return holds_variables or _object_slot(tree) is not None
 
 
 def _leaves(name: str, item: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(item, SharedVariable):
+        yield name, item
+        return
     if _object_slot(item):
         yield name, item
     children = item.named_variables() if hasattr(item, "named_variables") else item
@@ -90,7 +115,7 @@ def _leaves(name: str, item: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(children, Mapping):
         for key, child in children.items():
             yield from _leaves(f"{name}.{key}", child)
-    elif isinstance(item, SharedVariable | Function):
+    elif isinstance(item, Function):
         yield name, item
     elif not _object_slot(item):
         raise ArgumentError(
@@ -119,12 +144,17 @@ def _unnamed_state(
             uses[label] += 1
 
 
-def find_slots(objects: Mapping[str, Any]) -> dict[str, Slot]:
-    """Each piece of the objects' state, by a dotted name that starts with its object's."""
+def named_leaves(objects: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """The shared variables, functions and other holders of state among the objects."""
     for keyword in objects:
         if not isinstance(keyword, str) or "." in keyword:
             raise ArgumentError(f"{keyword!r} cannot name an object: use text without a dot")
-    leaves = [pair for keyword in sorted(objects) for pair in _leaves(keyword, objects[keyword])]
+    return [pair for keyword in sorted(objects) for pair in _leaves(keyword, objects[keyword])]
+
+
+def find_slots(objects: Mapping[str, Any]) -> dict[str, Slot]:
+    """Each piece of the objects' state, by a dotted name that starts with its object's."""
+    leaves = named_leaves(objects)
     named = {item: name for name, item in reversed(leaves) if isinstance(item, SharedVariable)}
     slots: dict[str, Slot] = {}
     for prefix, leaf in leaves:
@@ -132,21 +162,32 @@ def find_slots(objects: Mapping[str, Any]) -> dict[str, Slot]:
         for name, item in _unnamed_state(prefix, leaf, named) if is_function else [(prefix, leaf)]:
             if name in slots:
                 raise ArgumentError(f"two pieces of state are both called `{name}`; rename one")
-            slots[name] = _object_slot(item) or variable_slot(item)
+            is_variable = isinstance(item, SharedVariable)
+            slots[name] = (None if is_variable else _object_slot(item)) or variable_slot(item)
     return slots
 
 
+def _undoing(slot: Slot) -> Callable[[], Any]:
+    """Setting a variable leaves its old value as it was, so that needs no copy."""
+    if slot.variable is None:
+        return partial(slot.set, copy.deepcopy(slot.get()))
+    return partial(slot.variable.set_value, slot.variable.get_value(borrow=True), borrow=True)
+
+
 def assign(source: object, slots: Mapping[str, Slot], values: Mapping[str, Any]) -> None:
-    """Set every slot to the value of its name, or leave them all as they were."""
+    """Set every slot to the value of its name, or leave them all as they were.
+
+    The slots keep the values themselves, and no copies.
+    """
     undo = []
     try:
         for name, slot in slots.items():
-            undo.append((slot, copy.deepcopy(slot.get())))
+            undo.append(_undoing(slot))
             try:
                 slot.set(values[name])
             except (ValueError, TypeError, LookupError) as error:
                 raise DataError(f"{source}: `{name}` does not fit: {error}") from error
     except BaseException:
-        for slot, before in reversed(undo):
-            slot.set(before)
+        for put_back in reversed(undo):
+            put_back()
         raise

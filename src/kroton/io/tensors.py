@@ -1,26 +1,37 @@
-"""Read any safetensors file into NumPy arrays."""
+"""Read and write safetensors files, one tensor at a time.
+
+The safetensors library copies whole files, and aborts the process when memory runs out.
+"""
 
 from __future__ import annotations
 
+import errno
 import json
+import math
 import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-import safetensors
 
 from kroton.errors import DataError
+from kroton.files import FilePath
 
-FilePath: TypeAlias = "str | os.PathLike[str]"
-
-_DTYPES = {"BOOL": "?", "C64": "<c8"} | {
-    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}"
+METADATA = "__metadata__"
+_CODES = {np.dtype("?"): "BOOL", np.dtype("<c8"): "C64"} | {
+    np.dtype(f"<{kind.lower()}{bits // 8}"): f"{kind}{bits}"
     for kind in "FIU"
     for bits in (8, 16, 32, 64)
     if (kind, bits) != ("F", 8)
 }
+# NumPy lacks bfloat16, so its bits are read as integers.
+_DTYPES = {code: dtype for dtype, code in _CODES.items()} | {"BF16": np.dtype("<u2")}
 _HEADER_START = 8
+_CHUNK_BYTES = 1 << 20
 _IMPOSTORS = {
     b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write",
     b"\x93NUMPY": "a NumPy file",
@@ -33,39 +44,148 @@ _IMPOSTORS = {
 }
 
 
-def _fault(data: bytes, error: Exception) -> str:
-    if not data:
+class Entry(NamedTuple):
+    """A tensor's dtype, by the file's code for it, and its place after the header."""
+
+    start: int
+    stop: int
+    code: str
+    shape: tuple[int, ...]
+
+
+def _entry(name: str, described: Any) -> Entry:
+    (start, stop), code, shape = described["data_offsets"], described["dtype"], described["shape"]
+    if not all(type(n) is int and n >= 0 for n in (start, stop, *shape)) or stop < start:
+        raise ValueError(f"`{name}` has an impossible size")
+    if code in _DTYPES and stop - start != math.prod(shape) * _DTYPES[code].itemsize:
+        raise ValueError(f"the shape of `{name}` does not fit its bytes")
+    return Entry(start, stop, code, tuple(shape))
+
+
+def _parsed(header: bytes, body_size: int) -> tuple[dict[str, Entry], dict[str, str]]:
+    described = json.loads(header.decode())
+    metadata = described.pop(METADATA, None) or {}
+    if not all(isinstance(text, str) for text in metadata.values()):
+        raise ValueError("its metadata is not text")
+    entries, end = {name: _entry(name, item) for name, item in described.items()}, 0
+    for start, stop in sorted(entry[:2] for entry in entries.values()):
+        if start != end:
+            raise ValueError("its tensors overlap or leave a gap")
+        end = stop
+    if end != body_size:
+        raise ValueError(f"its tensors need {end} bytes, and it has {body_size}")
+    return entries, metadata
+
+
+def _fault(start: bytes, error: Exception) -> str:
+    if not start:
         return "the file is empty"
-    if data[_HEADER_START : _HEADER_START + 2] != b'{"':
-        for start, kind in _IMPOSTORS.items():
-            if data[: len(start)].lower() == start.lower():
+    if start[_HEADER_START : _HEADER_START + 2] != b'{"':
+        for magic, kind in _IMPOSTORS.items():
+            if start[: len(magic)].lower() == magic.lower():
                 return f"not a safetensors file: it is {kind}"
     return f"truncated, damaged or not a safetensors file ({error})"
 
 
-def _array(path: FilePath, name: str, stored: dict[str, Any]) -> np.ndarray:
-    kind, data = stored["dtype"], stored["data"]
-    if kind == "BF16":  # NumPy lacks it, but it is the upper half of a float32.
-        flat = (np.frombuffer(data, "<u2").astype("uint32") << 16).view("float32")
-    elif kind in _DTYPES:
-        flat = np.frombuffer(data, _DTYPES[kind])
-    else:
-        raise DataError(f"{path}: the tensor `{name}` is {kind}, which kroton cannot read")
-    return flat.reshape(stored["shape"])
+class TensorFile:
+    """An open file, whose header has been checked."""
+
+    def __init__(self, path: FilePath, file: IO[bytes]) -> None:
+        self.path, self._file = path, file
+        size, start = os.fstat(file.fileno()).st_size, file.read(64)
+        self._body = _HEADER_START + int.from_bytes(start[:_HEADER_START], "little")
+        try:
+            if self._body > size or not start[_HEADER_START:].startswith(b"{"):
+                raise ValueError("it has no whole header")
+            file.seek(_HEADER_START)
+            header = file.read(self._body - _HEADER_START)
+            self.entries, self.metadata = _parsed(header, size - self._body)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise DataError(f"{path}: {_fault(start, error)}") from None
+
+    def dtype(self, name: str) -> np.dtype:
+        """That of the tensor's bytes as they are stored."""
+        if (code := self.entries[name].code) not in _DTYPES:
+            raise DataError(f"{self.path}: the tensor `{name}` is {code}, which kroton cannot read")
+        return _DTYPES[code]
+
+    def stream(self, name: str, into: np.ndarray | None) -> Iterator[memoryview]:
+        """Read a tensor into an array, if there is one, and give each chunk while it is cached."""
+        start, stop, *_ = self.entries[name]
+        size, done = stop - start, 0
+        if not size:
+            return
+        buffer = memoryview(bytearray(min(size, _CHUNK_BYTES)) if into is None else into.data)
+        buffer = buffer.cast("B")
+        while done < size:
+            chunk = buffer[: size - done] if into is None else buffer[done : done + _CHUNK_BYTES]
+            if not (count := os.preadv(self._file.fileno(), [chunk], self._body + start + done)):
+                raise DataError(f"{self.path}: truncated while it was read")
+            done += count
+            yield chunk[:count]
+
+    def mapped(self, name: str) -> np.ndarray:
+        """A tensor as a read-only view of the file, or for bfloat16 as a copy in float32."""
+        (start, stop, code, shape), dtype = self.entries[name], self.dtype(name)
+        if start == stop:
+            array = np.empty(shape, dtype)
+        else:
+            try:
+                array = np.asarray(np.memmap(self._file, dtype, "r", self._body + start, shape))
+            except OSError as error:
+                if error.errno != errno.ENOMEM:
+                    raise
+                raise MemoryError(f"{self.path}: no memory to map `{name}`") from None
+        if code == "BF16":  # It is the upper half of a float32.
+            return np.asarray(np.left_shift(array, 16, dtype="uint32")).view("float32")
+        return array
 
 
-def read_tensors(path: FilePath) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The tensors and the metadata, from one reading, since a writer may replace the file."""
-    try:
-        data = Path(path).read_bytes()
-        stored = safetensors.deserialize(data)
-    except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror})") from None
-    except safetensors.SafetensorError as error:
-        raise DataError(f"{path}: {_fault(data, error)}") from None
-    length = int.from_bytes(data[:_HEADER_START], "little")
-    metadata = json.loads(data[_HEADER_START : _HEADER_START + length]).get("__metadata__")
-    return {name: _array(path, name, item) for name, item in stored}, metadata or {}
+@contextmanager
+def open_tensors(path: FilePath) -> Iterator[TensorFile]:
+    """Everything is read through one descriptor, since a writer may replace the file."""
+    with ExitStack() as stack:
+        try:
+            file: IO[bytes] = stack.enter_context(open(path, "rb"))
+            if Path(path).is_fifo():
+                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(pipe, file)
+                file.seek(0)
+        except OSError as error:
+            raise DataError(f"{path}: cannot be read ({error.strerror})") from None
+        yield TensorFile(path, file)
+
+
+def chunks(array: np.ndarray) -> Iterable[Any]:
+    """Buffers with an array's bytes as a file holds them: little-endian, and in C order."""
+    if array.flags.c_contiguous and array.dtype in _CODES:
+        return [array]
+    return np.nditer(
+        array,
+        ["external_loop", "buffered", "zerosize_ok"],
+        [["readonly", "contig"]],
+        [array.dtype.newbyteorder("<")],
+        order="C",
+        buffersize=_CHUNK_BYTES // array.itemsize,
+    )
+
+
+def write_tensors(
+    file: IO[bytes], tensors: Mapping[str, np.ndarray], metadata: Mapping[str, str]
+) -> None:
+    # The widest come first, so that each is aligned for a reader that maps the file.
+    ordered = sorted(tensors.items(), key=lambda pair: -pair[1].itemsize)
+    described: dict[str, Any] = {METADATA: metadata}
+    end = 0
+    for name, array in ordered:
+        code = _CODES.get(array.dtype) or _CODES[array.dtype.newbyteorder("<")]
+        start, end = end, end + array.nbytes
+        described[name] = {"dtype": code, "shape": array.shape, "data_offsets": (start, end)}
+    header = json.dumps(described, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    file.write(len(header).to_bytes(_HEADER_START, "little") + header)
+    for _, array in ordered:
+        file.writelines(chunks(array))
 
 
 def listed(names: list[str], most: int = 5) -> str:

@@ -22,7 +22,7 @@ from kroton.tensor.arguments import whole_number
 from kroton.train.display import Display
 from kroton.train.logs import Log
 from kroton.train.metrics import Row, Totals, add, as_batches, call, means, metrics_in
-from kroton.train.resuming import resume_run, save_run
+from kroton.train.resuming import Checkpoint
 from kroton.train.stopping import EarlyStopping
 
 _OWN_KEYWORDS = {"step", "data", "run", "stop", "ranks"}
@@ -119,7 +119,7 @@ def fit(
 
     `batches` is `Batches` or any iterable of batches. A tuple or list is passed as arguments, and
     a dict as keywords. `step` returns the loss or a dict of metrics; a loss that is not finite
-    raises `NumericalError`, as does a NaN in a parameter that is about to be saved.
+    raises `NumericalError`, as does state that is about to be saved and is no longer finite.
 
     A report is made after each epoch, or after `every` steps, and at the end. It is a dict of the
     `step`, the `epoch`, the metrics' means since the last, and what `validate()` returns, with
@@ -128,6 +128,7 @@ def fit(
     `checkpoint` is written after each report, or after `save_every` steps, and at the end. If it
     exists, the run resumes from it. It holds `step`, the position in `batches`, the reports,
     `stop`, and the objects in `state` under their keys, as `kroton.io.save` would store them.
+    Of a data set in a shared variable it holds only a checksum, and other data raises `DataError`.
 
     >>> x, w = kt.vector("x"), kt.shared(0.0)
     >>> loss = ((x - w) ** 2).mean()
@@ -145,14 +146,10 @@ def fit(
         raise ArgumentError("`save_every` and `state` need the path of a `checkpoint`")
     _check_kinds(step, validate, stop, logs, state)
     data, run = as_batches(batches), _Run()
+    file = None
     if checkpoint is not None:
         objects = _saved_objects(step, state or {}, data=data, run=run, stop=stop)
-        resume_run(Path(checkpoint), objects)
-    if stop is not None and stop.stopped and not run.steps:
-        raise ArgumentError("`stop` has ended a run already; make a new EarlyStopping for this one")
-    leads, saved = distributed.rank() == 0, (run.steps, run.epochs, len(run.history))
-    display = Display(_total_steps(data, epochs, steps), run.steps) if progress and leads else None
-    writers = [*logs, *filter(None, [display])] if leads else []
+        file = Checkpoint(Path(checkpoint), objects)
 
     def finished() -> bool:
         spent = run.steps >= (steps or math.inf) or run.epochs >= (epochs or math.inf)
@@ -167,8 +164,8 @@ def fit(
                 stop.observe(row)
             save = save or not save_every
         now = run.steps, run.epochs, len(run.history)
-        if save and checkpoint is not None and now != saved:
-            save_run(Path(checkpoint), objects)
+        if save and file is not None and now != saved:
+            file.save()
             saved = now
 
     def take_step(count: int, batch: Any) -> None:
@@ -185,12 +182,23 @@ def fit(
             display.advance(run.epoch, row)
 
     with ExitStack() as stack:
+        if file is not None:
+            file.resume(stack)
+        if stop is not None and stop.stopped and not run.steps:
+            raise ArgumentError("`stop` has ended a run already; make a new EarlyStopping for this")
+        leads, saved = distributed.rank() == 0, (run.steps, run.epochs, len(run.history))
+        total = _total_steps(data, epochs, steps)
+        display = Display(total, run.steps) if progress and leads else None
+        writers = [*logs, *filter(None, [display])] if leads else []
         for log in writers:
             log.open(run.history)
             stack.callback(log.close)
         while not finished():
             from_the_start = data.position == 0
-            for count, batch in rest_of_epoch(data):
+            rest = rest_of_epoch(
+                data
+            )  # While it is open, no loop in `validate` moves the position.
+            for count, batch in rest:
                 take_step(count, batch)
                 pause(*(run.steps % n == 0 if n else False for n in (every, save_every)))
                 if finished():

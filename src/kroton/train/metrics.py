@@ -58,8 +58,8 @@ def evaluate(function: Callable[..., Any], batches: Any) -> Any:
     """The mean over all examples of what `function` gives: a number, or a dict of them.
 
     `function` takes a batch as a step of `fit` does, and returns means over it, or one value for
-    each example. `Batches` give their first epoch, and keep their position. Under MPI every rank
-    must call this, and gets the mean over all ranks.
+    each example. `Batches` give their first epoch, and keep their position. In a distributed job
+    every rank must call this, and gets the mean over all ranks.
 
     >>> x = kt.vector("x")
     >>> evaluate(kt.function([x], x.mean()), kt.data.Batches([1.0, 2.0, 6.0], 2))

@@ -60,7 +60,7 @@ class EarlyStopping:
     def restore(self) -> None:
         """Put back the values from the best report, if there has been one."""
         if self._kept:
-            assign("the best report", self._slots, self._kept)
+            assign("the best report", self._slots, copy.deepcopy(self._kept))
 
     def get_state(self) -> dict[str, Any]:
         """What has been observed, for a checkpoint."""
