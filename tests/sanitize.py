@@ -13,7 +13,7 @@ import numpy as np
 
 ROOT = Path(__file__).parent.parent
 TESTS = ["test_executor.py", "test_inplace.py", "test_process.py", "test_profile.py"]
-TESTS += ["test_control_native.py", "test_random_graphs.py"]
+TESTS += ["test_control_native.py", "test_random_graphs.py", "test_threads.py"]
 SANITIZERS = {
     "address,undefined": ("libasan.so", []),
     # ThreadSanitizer cannot follow threads that start after a fork, and has a thread of its own.

@@ -37,7 +37,7 @@ static PyObject *shortcut(PyObject *object, PyObject *args) {
     PyObject *program;
     if (!PyArg_ParseTuple(args, "O!i", program_type, &program, &self->form)) return NULL;
     object_set(&self->program, Py_NewRef(program));
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static int traverse(PyObject *self, visitproc visit, void *arg) {

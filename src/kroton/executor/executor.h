@@ -2,7 +2,6 @@
 #ifndef KROTON_EXECUTOR_H
 #define KROTON_EXECUTOR_H
 
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,6 +15,17 @@
 #define NO_IMPORT_ARRAY
 #endif
 #include <numpy/arrayobject.h>
+
+/* One build serves every Python from 3.11 on, whichever headers made it. Newer headers take None
+ * and its kin for immortal and return them without a reference, which 3.11 needs. They also drop
+ * PY_SSIZE_T_CLEAN, without which 3.11 refuses a format with `#`, so no format may have one. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#undef Py_RETURN_RICHCOMPARE
+#pragma GCC poison Py_RETURN_NONE Py_RETURN_TRUE Py_RETURN_FALSE Py_RETURN_NOTIMPLEMENTED
+#pragma GCC poison Py_RETURN_RICHCOMPARE
 
 #define MAX_PARTITIONS 1024
 #define MAX_ARGUMENTS 512
@@ -71,6 +81,8 @@ typedef struct Hold {
     const char *uses;
     unsigned long thread;
     struct Hold *next;
+    int64_t in_python_since; /* When the call first ran Python code, or 0. */
+    bool is_committing;      /* Whether it has begun to apply its updates. */
 } Hold;
 
 typedef struct {
@@ -119,6 +131,9 @@ bool array_is_private(PyObject *array);
 /* storage.c */
 int hold_acquire(Hold *hold);
 void hold_release(Hold *hold);
+void hold_commit(Hold *hold);
+PyObject *before_fork(PyObject *module, PyObject *unused);
+PyObject *after_fork_in_parent(PyObject *module, PyObject *unused);
 void holds_after_fork(void);
 int storage_recall(Storage *storage);
 int storage_make_private(Storage *storage);

@@ -17,11 +17,13 @@ static PyObject *limit_memory(PyObject *module, PyObject *args) {
     long long bytes;
     if (!PyArg_ParseTuple(args, "L", &bytes)) return NULL;
     largest_block = bytes;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {
     {"limit_memory", limit_memory, METH_VARARGS, NULL},
+    {"before_fork", before_fork, METH_NOARGS, NULL},
+    {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS, NULL},
     {"holding", holding, METH_VARARGS, NULL},
     {NULL},
 };

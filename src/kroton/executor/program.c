@@ -107,7 +107,7 @@ static void take_gil(PyThreadState **released) {
     *released = NULL;
 }
 
-static PyObject *interpret(Program *program, Frame *frame) {
+static PyObject *interpret(Program *program, Frame *frame, Hold *hold) {
     int64_t *r = frame->registers;
     PyObject **slots = frame->slots, *results = NULL;
     PyThreadState *released = NULL;
@@ -143,7 +143,7 @@ static PyObject *interpret(Program *program, Frame *frame) {
             w += 2;
             break;
         case OP_GUARD:
-            if (r[w[0]] != r[w[1]]) Py_RETURN_NONE;
+            if (r[w[0]] != r[w[1]]) return Py_NewRef(Py_None);
             w += 2;
             break;
         case OP_EQUAL:
@@ -230,6 +230,8 @@ static PyObject *interpret(Program *program, Frame *frame) {
             w += 1 + w[0];
             break;
         case OP_HOST:
+            if (!hold->in_python_since) hold->in_python_since = nanoseconds();
+            hold->is_committing = false; /* Python code may itself be waiting for a fork. */
             if (run_host_step(program, slots, w)) return NULL;
             w += 2 + w[1];
             w += 1 + w[0];
@@ -246,6 +248,7 @@ static PyObject *interpret(Program *program, Frame *frame) {
             if (!(results = PyList_New(w[0]))) return NULL;
             for (int64_t i = 0; i < w[0]; i++)
                 PyList_SetItem(results, i, Py_NewRef(slots[w[1 + i]]));
+            hold_commit(hold);
             w += 1 + w[0];
             break;
         default:
@@ -254,9 +257,9 @@ static PyObject *interpret(Program *program, Frame *frame) {
     }
     take_gil(&released);
     Py_XDECREF(results);
-    return PyObject_CallFunction(program->fail, "LLy#", (long long)fault.failure,
-                                 (long long)fault.reported, (char *)r,
-                                 PyBytes_Size(program->registers));
+    PyObject *registers = PyBytes_FromStringAndSize((char *)r, PyBytes_Size(program->registers));
+    return PyObject_CallFunction(program->fail, "LLN", (long long)fault.failure,
+                                 (long long)fault.reported, registers);
 }
 
 typedef struct {
@@ -295,7 +298,7 @@ static bool can_write_inputs(const Program *program, PyObject *values, PyObject 
 
 /* Unless `converted`, also gives None for values that need Python's conversions. */
 PyObject *program_run(Program *program, PyObject *values, bool converted) {
-    if (PyTuple_Size(values) != program->inputs) Py_RETURN_NONE;
+    if (PyTuple_Size(values) != program->inputs) return Py_NewRef(Py_None);
     Frame *frame = frame_take(program);
     if (!frame) return NULL;
     PyObject *results = NULL;
@@ -314,7 +317,7 @@ PyObject *program_run(Program *program, PyObject *values, bool converted) {
                !can_write_inputs(program, values, frame->slots)) {
         results = Py_NewRef(Py_None);
     } else if (!hold_acquire(&hold)) {
-        results = interpret(program, frame);
+        results = interpret(program, frame, &hold);
         hold_release(&hold);
     }
     frame_return(program, frame);
@@ -323,6 +326,14 @@ PyObject *program_run(Program *program, PyObject *values, bool converted) {
 
 static PyObject *run(PyObject *self, PyObject *values) {
     return program_run((Program *)self, values, true);
+}
+
+/* Gives back the memory that is kept between calls. The next call starts as the first did. */
+static PyObject *release(PyObject *self, PyObject *unused) {
+    Program *program = (Program *)self;
+    frame_free(program, program->spare);
+    program->spare = NULL;
+    return Py_NewRef(Py_None);
 }
 
 #define OBJECTS(X) \
@@ -374,7 +385,8 @@ static void dealloc(PyObject *self) {
     object_free(self, clear);
 }
 
-static PyMethodDef methods[] = {{"run", run, METH_O, NULL}, {NULL}};
+static PyMethodDef methods[] = {
+    {"run", run, METH_O, NULL}, {"release", release, METH_NOARGS, NULL}, {NULL}};
 static PyType_Slot slots[] = {
     {Py_tp_new, new},         {Py_tp_traverse, traverse}, {Py_tp_clear, clear},
     {Py_tp_dealloc, dealloc}, {Py_tp_methods, methods},   {0, NULL},

@@ -1,50 +1,121 @@
 /* The values of shared variables, and the locks that make a call's updates atomic.
  *
  * A call takes all its storages at once or waits holding none, so no order of calls can deadlock.
- * The list of holds is guarded by the GIL.
+ * Calls that conflict go in the order in which they came. The GIL guards the holds and the waiters.
  */
 #include "executor.h"
 
 #include <pythread.h>
 #include <time.h>
 
+#define MICROSECONDS_BETWEEN_POLLS 50000
+#define STALLED_NANOSECONDS 1000000000
+
+typedef struct Waiter {
+    const Hold *hold;
+    uint64_t ticket;
+    PyThread_type_lock wakeup; /* It is held, except to wake the waiter. */
+    bool woken;
+    struct Waiter *next;
+} Waiter;
+
 PyTypeObject *storage_type;
 static Hold *holds;
+static Waiter *waiters;
+static uint64_t tickets;
+static int forking_threads;
+static _Thread_local bool is_forking;
 
 enum { UNWANTED, TO_READ, TO_WRITE };
 enum { FREE, BUSY, REENTERED };
 
-static int find_conflict(const Hold *hold) {
-    int found = FREE;
+/* Whether `hold` writes to a storage that `other` uses, or reads one that another thread writes.
+ * A host step comes before its call has written anything, so it may read what that call holds. */
+static bool conflicts(const Hold *hold, const Hold *other) {
+    bool found = false, is_own = hold->thread == other->thread;
     for (Py_ssize_t i = 0; i < hold->count; i++)
         hold->storages[i]->wanted = hold->uses[i] == USE_READ ? TO_READ : TO_WRITE;
-    for (const Hold *other = holds; other && found != REENTERED; other = other->next)
-        for (Py_ssize_t i = 0; i < other->count; i++) {
-            int wanted = other->storages[i]->wanted;
-            if (other->thread == hold->thread) { /* A host step, so nothing is written yet. */
-                if (wanted == TO_WRITE) found = REENTERED;
-            } else if (wanted == TO_WRITE || (wanted == TO_READ && other->uses[i] != USE_READ)) {
-                found = BUSY;
-            }
-        }
+    for (Py_ssize_t i = 0; i < other->count && !found; i++) {
+        int wanted = other->storages[i]->wanted;
+        found = wanted == TO_WRITE || (wanted == TO_READ && other->uses[i] != USE_READ && !is_own);
+    }
     for (Py_ssize_t i = 0; i < hold->count; i++) hold->storages[i]->wanted = UNWANTED;
     return found;
 }
 
+/* A host step may be waiting for a thread that reads the same storages. Whoever has been behind
+ * such a call for long lets others pass, or the three would wait for one another for ever. */
+static bool is_stalled(const Waiter *waiter) {
+    for (const Hold *other = holds; other; other = other->next)
+        if (other->in_python_since &&
+            nanoseconds() - other->in_python_since > STALLED_NANOSECONDS &&
+            conflicts(waiter->hold, other))
+            return true;
+    return false;
+}
+
+static int find_conflict(const Hold *hold, uint64_t ticket) {
+    bool busy = false, nested = false;
+    for (const Hold *other = holds; other; other = other->next) {
+        bool is_own = other->thread == hold->thread, found = conflicts(hold, other);
+        if (is_own && found) return REENTERED;
+        nested |= is_own;
+        busy |= found;
+    }
+    /* A nested call does not queue: the waiters may be waiting for the call around it. */
+    for (const Waiter *other = waiters; other && !nested && !busy; other = other->next)
+        busy = other->ticket < ticket && conflicts(hold, other->hold) && !is_stalled(other);
+    return busy ? BUSY : FREE;
+}
+
+static void wake_waiters(void) {
+    for (Waiter *waiter = waiters; waiter; waiter = waiter->next) {
+        if (!waiter->woken) PyThread_release_lock(waiter->wakeup);
+        waiter->woken = true;
+    }
+}
+
+/* The waiter is listed only while it sleeps, so nobody waits for one that runs a signal handler. */
+static void sleep_in_line(Waiter *waiter) {
+    PyLockStatus status;
+    waiter->next = waiters;
+    waiters = waiter;
+    Py_BEGIN_ALLOW_THREADS
+    status = PyThread_acquire_lock_timed(waiter->wakeup, MICROSECONDS_BETWEEN_POLLS, 1);
+    Py_END_ALLOW_THREADS
+    if (status == PY_LOCK_ACQUIRED) waiter->woken = false;
+    Waiter **link = &waiters;
+    while (*link != waiter) link = &(*link)->next;
+    *link = waiter->next;
+}
+
+static int wait_for_turn(const Hold *hold) {
+    Waiter waiter = {hold, ++tickets, NULL, false, NULL};
+    int conflict;
+    while ((conflict = find_conflict(hold, waiter.ticket)) == BUSY) {
+        if (!waiter.wakeup) {
+            if (!(waiter.wakeup = PyThread_allocate_lock())) {
+                PyErr_NoMemory();
+                break;
+            }
+            PyThread_acquire_lock(waiter.wakeup, NOWAIT_LOCK);
+        }
+        sleep_in_line(&waiter);
+        if (PyErr_CheckSignals()) break;
+    }
+    if (waiter.wakeup) PyThread_free_lock(waiter.wakeup);
+    if (conflict == FREE) return 0;
+    if (conflict == REENTERED)
+        PyErr_SetString(PyExc_RuntimeError,
+                        "an operation tried to change a shared variable that the running "
+                        "function uses; return the value, and list it in updates");
+    wake_waiters();
+    return -1;
+}
+
 int hold_acquire(Hold *hold) {
     hold->thread = PyThread_get_thread_ident();
-    for (int conflict; holds && (conflict = find_conflict(hold)) != FREE;) {
-        if (conflict == REENTERED) {
-            PyErr_SetString(PyExc_RuntimeError,
-                            "an operation tried to change a shared variable that the running "
-                            "function uses; return the value, and list it in updates");
-            return -1;
-        }
-        Py_BEGIN_ALLOW_THREADS
-        nanosleep(&(struct timespec){0, 20000}, NULL);
-        Py_END_ALLOW_THREADS
-        if (PyErr_CheckSignals()) return -1;
-    }
+    if ((holds || waiters) && wait_for_turn(hold)) return -1;
     for (Py_ssize_t i = 0; i < hold->count; i++)
         hold->storages[i]->version += hold->uses[i] != USE_READ;
     hold->next = holds;
@@ -56,10 +127,46 @@ void hold_release(Hold *hold) {
     Hold **link = &holds;
     while (*link != hold) link = &(*link)->next;
     *link = hold->next;
+    wake_waiters();
+}
+
+static void nap(void) {
+    Py_BEGIN_ALLOW_THREADS
+    nanosleep(&(struct timespec){0, 50000}, NULL);
+    Py_END_ALLOW_THREADS
+}
+
+/* A child has only the thread that forked, so another's updates would stay half done in it. A fork
+ * waits for those that have begun, which run no Python, and no more begin until it is over. */
+void hold_commit(Hold *hold) {
+    while (forking_threads && !is_forking) nap();
+    hold->is_committing = true;
+}
+
+static bool another_thread_commits(void) {
+    for (const Hold *hold = holds; hold; hold = hold->next)
+        if (hold->is_committing && hold->thread != PyThread_get_thread_ident()) return true;
+    return false;
+}
+
+PyObject *before_fork(PyObject *module, PyObject *unused) {
+    forking_threads++;
+    is_forking = true;
+    while (another_thread_commits()) nap();
+    return Py_NewRef(Py_None);
+}
+
+PyObject *after_fork_in_parent(PyObject *module, PyObject *unused) {
+    forking_threads -= is_forking;
+    is_forking = false;
+    return Py_NewRef(Py_None);
 }
 
 void holds_after_fork(void) {
     unsigned long survivor = PyThread_get_thread_ident();
+    waiters = NULL;
+    forking_threads = 0;
+    is_forking = false;
     for (Hold **link = &holds; *link;)
         if ((*link)->thread == survivor) link = &(*link)->next;
         else *link = (*link)->next;
@@ -75,6 +182,7 @@ PyObject *holding(PyObject *module, PyObject *args) {
     for (Py_ssize_t i = 0; i < hold.count; i++)
         hold.storages[i] = (Storage *)PyTuple_GetItem(storages, i);
     if (!hold_acquire(&hold)) {
+        hold.in_python_since = nanoseconds();
         result = PyObject_CallFunctionObjArgs(function, argument, NULL);
         hold_release(&hold);
     }
@@ -130,13 +238,13 @@ static PyObject *get_mirror(PyObject *self, void *only_if_current) {
 static PyObject *put(PyObject *self, PyObject *value) {
     ((Storage *)self)->version++;
     object_set(&((Storage *)self)->value, Py_NewRef(value));
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *put_mirror(PyObject *self, PyObject *mirror) {
     object_set(&((Storage *)self)->mirror, Py_NewRef(mirror));
     object_set(&((Storage *)self)->value, NULL);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static int set_value(PyObject *self, PyObject *value, void *closure) {

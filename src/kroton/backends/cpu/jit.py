@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 import llvmlite.binding as llvm
 
 from kroton import cache
+from kroton._executor import after_fork_in_parent, before_fork
 from kroton.backends.cpu.emitter import Emitter
 from kroton.backends.cpu.helpers import helping
 from kroton.backends.cpu.machine import Machine
@@ -44,6 +45,8 @@ _lock = threading.RLock()
 _loaded: WeakValueDictionary[str, Loaded] = WeakValueDictionary()
 _recent: deque[Loaded] = deque(maxlen=_RECENT_KERNELS)
 
+# A fork waits for any kernels that are being loaded, and then for any that are applying updates.
+os.register_at_fork(before=before_fork, after_in_parent=after_fork_in_parent)
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
