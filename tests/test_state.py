@@ -46,6 +46,7 @@ ONCE = {
     "gradient": lambda layer, x, y: (kt.grad(y.sum(), layer.shift), {}),
     "second order": lambda layer, x, y: (kt.hessian((y**3).sum(), layer.gain), {}),
     "jacobian": lambda layer, x, y: (kt.jacobian(y, layer.gain), {}),
+    "lazy jacobian": lambda layer, x, y: (kt.jacobian(kt.ifelse(x.size > 0, y**3, x), x), {}),
     "Lop": lambda layer, x, y: (kt.Lop(y, layer.gain, x), {}),
     "Rop": lambda layer, x, y: (kt.Rop(y, x, x), {}),
     "mapped Lop": lambda layer, x, y: (kt.vmap(lambda v: kt.Lop(y, x, v))(kt.stack([x, x])), {}),
@@ -239,6 +240,15 @@ def test_each_step_of_a_body_moves_the_statistics(build, seen, backend):
     layer, xs = nn.BatchNorm(2), kt.tensor3("xs")
     trained(layer, [xs], build(layer, xs))(np.stack([A, B, C]))
     assert_saw(layer, *seen)
+
+
+def test_a_loop_that_moves_state_has_test_values():
+    layer, xs = nn.BatchNorm(2), kt.tensor3("xs")
+    xs.tag.test_value = np.stack([A, B, C])
+    with kt.config.change(test_values="raise"):
+        y = scanned(layer, xs)
+    assert_saw(layer)
+    assert_same(y.tag.test_value, y.eval({xs: xs.tag.test_value}), 1e-3)
 
 
 def test_a_loop_that_moves_state_keeps_its_derivatives():

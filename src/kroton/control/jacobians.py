@@ -10,6 +10,7 @@ from kroton.control.batching.graphs import batch_within
 from kroton.control.batching.operands import Operand
 from kroton.control.replay import is_tensor
 from kroton.control.scan_op import Scan
+from kroton.control.state import Follows, Tracking
 from kroton.control.tracing import Trace, conditional_nodes
 from kroton.errors import UnsupportedError
 from kroton.graph.dialect import native
@@ -99,6 +100,8 @@ def jacobian(
     for stack, x in zip(stacks, leaves, strict=True):
         whole = Reshape()(stack, *sizes, *extents(x))
         results.append(with_pattern(whole, (*y.broadcastable, *x.broadcastable)))
+    if Tracking([y]).moves():  # The loop may have taken a branch of `y` in, without its markers.
+        results = [Follows()(result, y) for result in results]
     return structure.rebuild(results)
 
 

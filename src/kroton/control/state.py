@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,6 +30,14 @@ from kroton.ops.promotion import cast
 from kroton.ops.views import Declare
 
 _calls = itertools.count()
+
+
+@contextmanager
+def bookkeeping() -> Iterator[None]:
+    """Build what the user never sees: natively, and with test values only where they exist."""
+    values = "off" if config.test_values == "off" else "ignore"
+    with building_in("native"), config.change(test_values=values):
+        yield
 
 
 class Move(NamedTuple):
@@ -151,7 +160,7 @@ class Tracking:
     def moves(self) -> Moves:
         """The net move of each state when the results are computed."""
         net: Moves = {}
-        with building_in("native"), config.change(test_values="off"):
+        with bookkeeping():
             for marker in self._markers:
                 for state, move in _own_moves(marker):
                     found = self._laziness.chosen(marker, move, standing_still(state), _either)
@@ -181,7 +190,7 @@ class Tracking:
 
 
 def updates_of(moves: Mapping[SharedVariable, Move]) -> dict[SharedVariable, Variable]:
-    with building_in("native"), config.change(test_values="off"):
+    with bookkeeping():
         return {x: conform(move.applied_to(x), x, "update") for x, move in moves.items()}
 
 

@@ -28,7 +28,7 @@ from kroton.config import config
 from kroton.control.body import Body
 from kroton.control.nesting import tracing_a_body
 from kroton.control.scan_op import Scan
-from kroton.control.state import Move, Moves, Tracking, standing_still, tracked
+from kroton.control.state import Move, Moves, Tracking, bookkeeping, standing_still, tracked
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in
 from kroton.graph.op import as_tensor, get_test_value
@@ -224,7 +224,7 @@ class Trace:
         moves, inits = moves if moves_state else {}, [*self.carries.values()]
         inits += [starts.get(x, x) for x in updates]
         for state, move in moves.items():  # The net move so far is carried too.
-            with building_in("native"), config.change(test_values="off"):
+            with bookkeeping():
                 firsts = standing_still(state)
                 so_far = Move(*map(placeholder_like, firsts))
                 following = so_far.then(Move(*map(DisconnectedGrad(), move)))
