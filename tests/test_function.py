@@ -1,6 +1,9 @@
 """`function`, `clone` and `eval`."""
 
+import gc
+import mmap
 from collections import OrderedDict, namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import kroton as kt
 from kroton import errors
 from kroton.graph.traversal import ancestors
+from kroton.host import collector_paused
+from support import randn
 
 Pair = namedtuple("Pair", "first second")
 
@@ -310,3 +315,35 @@ def test_eval_follows_shared_values_and_takes_inputs_in_any_order():
     assert out.eval({x: 3, y: 1}) == 4
     with pytest.raises(errors.ArgumentError, match="dict"):
         out.eval([3, 1])
+
+
+def test_eval_notices_a_changed_setting():
+    x = kt.scalar("x")
+    y = kt.log(x)
+    assert np.isnan(y.eval({x: -1}))
+    with kt.config.change(nan_guard=True), pytest.raises(kt.errors.KrotonError, match="NaN"):
+        y.eval({x: -1})
+    assert np.isnan(y.eval({x: -1}))
+
+
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux")
+@pytest.mark.parametrize("route", ["eval", "function"])
+def test_a_temporary_frees_its_memory(route):
+    x, images = kt.tensor4("x"), randn(4, 3, 256, 256, dtype="float32")
+    model = kt.nn.Sequential(kt.nn.Conv2d(3, 32, 3, rng=0), kt.nn.Conv2d(32, 32, 3, rng=1), kt.sum)
+
+    def run():
+        return model(x).eval({x: images}) if route == "eval" else kt.function([x], model(x))(images)
+
+    run()
+    gc.collect()
+    with collector_paused():
+        before, peak = resident_megabytes(), 0
+        for _ in range(8):
+            run()
+            peak = max(peak, resident_megabytes() - before)
+    assert peak < 150  # One call needs about 65.

@@ -16,11 +16,12 @@ from kroton.config import config
 from kroton.errors import ArgumentError, UnsupportedError, printable
 from kroton.graph.dialect import ambient, current_dialect, native
 from kroton.graph.frozen import FrozenGraph
+from kroton.graph.introspection import OfInstances
 from kroton.graph.variable import Variable, users_line
 from kroton.host import collector_paused, usable_cores
 from kroton.rewrite.freeze import freeze
 from kroton.rewrite.guarding import FAULTS
-from kroton.signature import OfInstances, Signature, Slot, make_signature
+from kroton.signature import Signature, Slot, make_signature
 
 __all__ = ["Function", "function"]
 
@@ -156,7 +157,7 @@ class Function(Callable):
         signature = self._signature.swapped(swap, keep_updates=not delete_updates)
         return type(self)(signature, name or self.name, *self._arguments(), self._settings)
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[str, bool, Any, bool | None]:
         return self.backend, self.rewrite, *self._debugging
 
     def _like(self, signature: Signature) -> Function:
@@ -258,7 +259,7 @@ def _eval(self: Variable, inputs_to_values: Mapping[Variable, Any] | None = None
         # A variable and its node refer to each other, so a temporary waits for the collector.
         # Only one that is evaluated again keeps its working memory.
         if isinstance(evaluator._program, Program):
-            pass
+            evaluator._program.release()
 
 
 Variable.eval = _eval  # type: ignore[attr-defined]

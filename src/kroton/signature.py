@@ -227,19 +227,6 @@ class Signature:
         return replace(self, slots=slots, computation=computation)
 
 
-class OfInstances:
-    """An attribute that is computed for each instance, while the class keeps one of its own.
-
-    `inspect` and `help` read `__signature__` and `__doc__` from both, so a property will not do.
-    """
-
-    def __init__(self, compute: Callable[[Any], Any], of_class: Any = None) -> None:
-        self.compute, self.of_class = compute, of_class
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self.of_class if instance is None else self.compute(instance)
-
-
 def _require_distinct_targets(targets: Sequence[Variable]) -> None:
     for target, count in Counter(targets).items():
         if count > 1:
