@@ -83,7 +83,7 @@ class Pronouncer(nn.Module):
 
     def listen(self, letters):
         """Encode the words. Give the decoder's first carry, and its step over these words."""
-        present = kt.not_equal(letters, END)
+        present = letters != END
         zeros = kt.zeros((letters.shape[1], self.width))
 
         def read(cell, reverse):
@@ -120,7 +120,7 @@ class Pronouncer(nn.Module):
         logs = kt.log_softmax(self.readout(kt.concat(carries, axis=2)))
         wanted = kt.take_along_axis(logs, phones[:, :, None], axis=2)[:, :, 0]
         smoothed = (1 - SMOOTHING) * wanted + SMOOTHING * kt.mean(logs, axis=2)
-        counted = kt.not_equal(phones + previous, END)
+        counted = phones + previous != END
         return -kt.sum(kt.where(counted, smoothed, 0)) / letters.shape[1]
 
     def pronounce(self, letters):
@@ -131,7 +131,7 @@ class Pronouncer(nn.Module):
             carry, previous, ended = state
             carry, attention = attend(carry, self.decoder.drive(previous))
             phone = kt.argmax(self.readout(kt.concat(carry, axis=1)), axis=1)
-            return (carry, phone, ended | kt.equal(phone, END)), (phone, attention)
+            return (carry, phone, ended | (phone == END)), (phone, attention)
 
         start = first, kt.full_like(letters[0], END), kt.zeros(letters.shape[1], "bool")
         longest = 2 * letters.shape[0] + 16  # An abbreviation has several phones for each letter.

@@ -55,7 +55,7 @@ def main():
     images, labels = kt.tensor4("images"), kt.vector("labels", dtype="int64")
     points = model(images)
     # Each image is embedded once, and then paired with every other one of its batch.
-    alike = kt.equal(labels[:, None], labels)
+    alike = labels[:, None] == labels
     loss = kt.contrastive_loss(points[:, None], points[None], alike).mean()
     updates = optim.Adam(optim.one_cycle(3e-3, steps)).updates(loss, model.parameters())
     batches = data.Batches((fashion.train_images, fashion.train_labels), BATCH, shuffle=True)
