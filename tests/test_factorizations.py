@@ -4,7 +4,7 @@ import scipy.linalg
 
 import kroton as kt
 from kroton import linalg
-from kroton.errors import ArgumentError, LinAlgError, ShapeError
+from kroton.errors import ArgumentError, CheckError, LinAlgError, ShapeError
 from support import assert_same, compile_for, evaluate, randn
 
 
@@ -114,3 +114,18 @@ def test_matrices_that_do_not_fit(backend):
         evaluate(linalg.svd, [np.full((3, 3), np.inf)])
     with pytest.raises(ArgumentError, match="order 3"):
         linalg.matrix_norm(np.eye(2), ord=3)
+
+
+ARBITRARY = {
+    "svd_columns": lambda a: linalg.svd(a[:, :2]).U[0, 2],
+    "qr_columns": lambda a: linalg.qr(a[:, :2], "complete").Q[0, 2],
+    "svd_phase": lambda a: linalg.svd(a + 1j * a.T**2).U[1, 0].real,
+    "eigh_phase": lambda a: linalg.eigh(a + 1j * a.T**2).eigenvectors[1, 0].real,
+    "eig_phase": lambda a: linalg.eig(a + 1j * a.T**2).eigenvectors[:, 0].imag.sum(),
+}
+
+
+@pytest.mark.parametrize("cost", ARBITRARY.values(), ids=ARBITRARY)
+def test_a_cost_that_depends_on_an_arbitrary_choice_has_no_gradient(cost):
+    with pytest.raises(CheckError, match="which is arbitrary"):
+        evaluate(lambda a: kt.grad(cost(a), a), [randn(4, 4)])

@@ -180,3 +180,72 @@ MISTAKES = {
 def test_mistakes(draw, error, backend):
     with pytest.raises(error):
         draw(RandomStream(0)).eval()
+
+
+def test_an_infinite_weight_never_gives_a_class_out_of_range(backend):
+    draws = RandomStream(0).categorical, lambda p: RandomStream(0).multinomial(2, p)
+    for draw in draws:
+        with pytest.raises(CheckError, match="infinite"):
+            evaluate(draw, [np.float32([[1, np.inf, 1]])])
+    pool = lambda x: kt.random.stochastic_pool(x, (3,), rng=RandomStream(0))
+    assert evaluate(pool, [np.float32([1, np.inf, 1])]).tolist() == [np.inf]
+
+
+@pytest.mark.parametrize("scale", [1e308, 1e-322])
+@pytest.mark.parametrize("replace", [True, False])
+def test_weights_at_the_ends_of_the_floats(replace, scale, backend):
+    weights = np.tile(np.array([0, 1.5, 0.5, 0]) * scale, (4000, 1))
+    picks = evaluate(lambda p: RandomStream(0).choice(4, (1,), replace, p), [weights])
+    assert set(picks.flat) == {1, 2}
+    assert abs((picks == 1).mean() - 0.75) < 0.03
+
+
+@pytest.mark.parametrize(("low", "third"), [(0, 2**61), (-(2**63), 2**62), (5, 2**31)])
+def test_integers_of_a_very_wide_range_are_even(low, third, backend):
+    drawn = RandomStream(0).integers((50_000,), low, low + 3 * third).eval()
+    assert low <= drawn.min() <= drawn.max() < low + 3 * third
+    assert abs((drawn < low + third).mean() - 1 / 3) < 0.01
+    assert abs((drawn % 3 == 0).mean() - 1 / 3) < 0.01
+
+
+def test_symbolic_bounds_give_the_same_integers(backend):
+    for high in 10, 2**40:
+        drawn = evaluate(lambda n: RandomStream(0).integers((9,), 0, n), [np.array(high)])
+        assert_same(drawn, RandomStream(0).integers((9,), 0, high).eval())
+
+
+@streams
+def test_a_draw_never_wraps_round_its_dtype(stream):
+    assert stream(0).integers((N,), 0, 256, "uint8").eval().max() == 255
+    wrong = [
+        stream(0).integers((3,), 0, 257, "uint8"),
+        stream(0).integers((3,), -1, 9, "uint64"),
+        stream(0).integers((3,), 0, 2**30, "float32"),
+        stream(0).binomial((3,), 300, 0.9, "int8"),
+    ]
+    for draw in wrong:
+        with pytest.raises(CheckError, match="cannot hold"):
+            draw.eval()
+
+
+@streams
+def test_uniform_stays_below_high(stream, backend):
+    low = 2**23  # From here on, every float32 is whole.
+    counts = np.bincount((stream(0).uniform((N,), low, low + 4).eval() - low).astype(int))
+    assert len(counts) == 4
+    assert stats.chisquare(counts).pvalue > UNLIKELY
+    widest = stream(0).uniform((N,), -3e38, 3e38).eval() / 3e38
+    assert stats.kstest(widest, stats.uniform(-1, 2).cdf).pvalue > UNLIKELY
+
+
+@pytest.mark.parametrize("shape", [(), (4,)])
+def test_a_tiny_chance_is_not_rounded_up(shape, backend):
+    class Fixed(RandomStream):
+        def _bits(self, sizes, words=1):
+            return [kt.constant([0, 2**20, 2**39, 2**64 - 1], "uint64")]
+
+    def successes(chance):
+        drawn = evaluate(lambda p: Fixed(0).bernoulli((4,), p), [np.full(shape, chance, "f")])
+        return drawn.sum()
+
+    assert [successes(chance) for chance in (0, 1e-14, 1e-10, 1e-7, 1)] == [0, 1, 2, 3, 4]
