@@ -245,7 +245,10 @@ def test_labels_can_be_ignored():
 @pytest.mark.parametrize("from_logits", [True, False])
 def test_an_ignored_row_may_hold_anything(from_logits, smoothing, label, backend):
     loss = partial(kt.cross_entropy, from_logits=from_logits, smoothing=smoothing)
-    scores, targets = f32([[0.2, 0.8], [np.nan, 1], [0, 0]]), np.array([1, label, label], label.dtype)
+    scores, targets = (
+        f32([[0.2, 0.8], [np.nan, 1], [0, 0]]),
+        np.array([1, label, label], label.dtype),
+    )
     found = evaluate(with_slope(partial(loss, ignore_index=label)), [scores, targets])
     wanted = evaluate(with_slope(loss), [scores[:1], targets[:1]])
     assert_same([part[:1] for part in found], wanted)
