@@ -10,9 +10,12 @@ from kroton.optim import rules
 from support import randn
 
 OPTIMIZERS = {
-    **{name: getattr(optim, name)(0.1) for name in "SGD Nesterov Adagrad Adadelta AdamW".split()},
+    **{
+        name: getattr(optim, name)(0.1)
+        for name in ["SGD", "Nesterov", "Adagrad", "Adadelta", "AdamW"]
+    },
     "RMSprop": optim.RMSprop(centered=True, momentum=0.5),
-    **{name: getattr(rules, name)(0.1) for name in "Lars Lamb Lion Adamax AdaBelief".split()},
+    **{name: getattr(rules, name)(0.1) for name in ["Lars", "Lamb", "Lion", "Adamax", "AdaBelief"]},
     "Clipped": optim.Clipped(optim.SGD(0.1), norm=1, value=0.5),
     "Accumulated": optim.Accumulated(optim.Adam(0.1), 2),
     "RowSparse": optim.RowSparse(optim.Adam(0.1)),

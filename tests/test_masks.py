@@ -37,7 +37,9 @@ def test_only_zeros_and_ones_are_a_mask(name, backend):
 
 
 def test_masks_that_may_hide_everything(backend):
-    attend = lambda x, mask: ATTENTION["function"](x, mask=mask)
+    def attend(x, mask):
+        return kt.dot_product_attention(x, x, x, mask=mask)
+
     for dtype in "bool", "int64":
         assert not evaluate(attend, [X, np.zeros((2, 2), dtype)]).any()
     assert evaluate(attend, [X[:, :0], np.zeros((0, 0), f32)]).shape == (1, 0, 4)

@@ -72,8 +72,8 @@ def test_limiting_the_length_of_zeros_is_the_identity(limit, backend):
 
 
 def test_pairwise_distances_have_a_gradient(backend):
-    distances = lambda x: linalg.norm(x[:, None] - x[None], axis=-1)
-    slope = evaluate(with_slope(distances), [f32([[0, 0], [3, 4]])])[1]
+    distances = with_slope(lambda x: linalg.norm(x[:, None] - x[None], axis=-1))
+    slope = evaluate(distances, [f32([[0, 0], [3, 4]])])[1]
     close(slope, [[-1.2, -1.6], [1.2, 1.6]])
 
 
@@ -130,7 +130,9 @@ def test_slopes_of_a_tiny_or_huge_angle(backend):
 
 
 def test_a_zeroth_power_keeps_its_mixed_derivative(backend):
-    mixed = lambda x, y: kt.grad(kt.grad((x**y).sum(), x).sum(), y)
+    def mixed(x, y):
+        return kt.grad(kt.grad((x**y).sum(), x).sum(), y)
+
     close(evaluate(mixed, [f32([2, 0.25]), f32([0, 0])]), [0.5, 4])
 
 

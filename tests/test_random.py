@@ -187,8 +187,8 @@ def test_an_infinite_weight_never_gives_a_class_out_of_range(backend):
     for draw in draws:
         with pytest.raises(CheckError, match="infinite"):
             evaluate(draw, [np.float32([[1, np.inf, 1]])])
-    pool = lambda x: kt.random.stochastic_pool(x, (3,), rng=RandomStream(0))
-    assert evaluate(pool, [np.float32([1, np.inf, 1])]).tolist() == [np.inf]
+    pooled = kt.random.stochastic_pool(np.float32([1, np.inf, 1]), (3,), rng=RandomStream(0))
+    assert pooled.eval().tolist() == [np.inf]
 
 
 @pytest.mark.parametrize("scale", [1e308, 1e-322])

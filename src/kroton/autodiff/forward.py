@@ -70,7 +70,8 @@ def _elementwise(node: Apply, tangents: Tangents) -> Derivative:
     total: Derivative
     if node.op == where:
         chosen = [0 if tangent is None else tangent for tangent in tangents[1:]]
-        total = where(node.inputs[0], *chosen) if chosen != [0, 0] else ZERO
+        moves = any(tangent is not None for tangent in tangents[1:])
+        total = where(node.inputs[0], *chosen) if moves else ZERO
     else:
         terms = [
             node.op.pullback(tangent, out, *node.inputs)[position]

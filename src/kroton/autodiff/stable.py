@@ -11,7 +11,7 @@ from kroton.autodiff.markers import Marker
 from kroton.config import config
 from kroton.graph.dialect import building_in
 from kroton.graph.patterns import Pattern, Rules, X, Y, matches, uniform_value
-from kroton.graph.traversal import ancestors
+from kroton.graph.traversal import ancestors, are_same
 from kroton.graph.types import FLOATS
 from kroton.graph.variable import Constant, Variable, attributed_to
 from kroton.ops.annotations import Indexed, SizesAgree
@@ -318,7 +318,7 @@ def _stable_graph(
             if isinstance(x.producer, Marker) and not keep_markers:
                 counterparts[x] = operands[0]
                 continue
-            if x.owner and x not in copies and operands != x.operands:
+            if x.owner and x not in copies and not are_same(operands, x.operands):
                 copies.update(zip(x.owner.outputs, copy_node(x.owner, operands), strict=True))
             plain = copies.get(x, x)
             counterparts[x] = _most_stable(plain)
