@@ -266,7 +266,7 @@ MASKED = np.ma.masked_equal(np.float32([[1, -9999, 3]]), -9999)
     ],
 )
 def test_examples_never_lose_their_masks(source, padding):
-    with pytest.raises(ArgumentError, match="lose the mask"):
+    with pytest.raises(ArgumentError, match="mask would be lost"):
         list(Batches(source, 3, pad=padding))
 
 
@@ -375,7 +375,7 @@ def test_ranks_share_the_global_batch(source, padding, monkeypatch):
         (lambda: list(Batches([(1, 2), (1,)], 2)), ArgumentError, "fields"),
         (lambda: list(Batches([(1, 2)], 2, pad=(0,))), ArgumentError, "pad has the fields"),
         (lambda: pad([np.uint8([1]), np.uint8([1, 2])], -1), ArgumentError, "cannot hold"),
-        (lambda: pad([[1.0], []], np.ma.masked), ArgumentError, "no mask"),
+        (lambda: pad([[1.0], []], np.ma.masked), ArgumentError, "mask would be lost"),
         (lambda: pad([[1], [[1]]]), ShapeError, "ranks"),
         (lambda: prefetch([], 0), ArgumentError, "at least 1"),
     ],

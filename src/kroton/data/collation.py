@@ -8,22 +8,16 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import ArgumentError, ShapeError
+from kroton.graph.types import host_array, refuse_mask
 
+_PYTHON_NUMBERS = {bool, int, float}
 _FOR_PYTHON_NUMBERS = {"f": "float32", "c": "complex64"}
-LOST_MASK = "a batch would lose the mask of a masked array; use its .filled()"
-
-
-def _is_masked(item: Any) -> bool:
-    """Readers such as netCDF's give masked arrays in which nothing is masked. Those pass."""
-    if not isinstance(item, list | tuple):
-        return isinstance(item, np.ma.MaskedArray) and bool(np.ma.is_masked(item))
-    return not set(map(type, item)) <= {int, float} and any(map(_is_masked, item))
 
 
 def _as_array(item: Any) -> np.ndarray:
-    if _is_masked(item):
-        raise ArgumentError(LOST_MASK)
-    array, first = np.asarray(item), item
+    # The search for masks would take longer than converting a short list of numbers does.
+    is_plain = _PYTHON_NUMBERS.issuperset(map(type, item if type(item) is list else [item]))
+    array, first = np.asarray(item) if is_plain else host_array(item), item
     while isinstance(first, list | tuple) and first:
         first = first[0]
     if hasattr(first, "dtype"):
@@ -46,8 +40,7 @@ def pad(sequences: Iterable[Any], value: Any = 0) -> np.ndarray:
     [[1, 2, 3], [4, -1, -1]]
     """
     arrays = [_as_array(sequence) for sequence in sequences]
-    if _is_masked(value):
-        raise ArgumentError("a batch holds no mask; pad with a number")
+    refuse_mask(value)
     if not arrays:
         raise ArgumentError("there are no sequences to pad")
     telling = [x for x in arrays if x.shape != (0,)]  # An empty list has no dtype or rank.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.data.collation import LOST_MASK, collate, fields, padding_of, rebuilt
+from kroton.data.collation import collate, fields, padding_of, rebuilt
 from kroton.errors import ArgumentError, ShapeError
 from kroton.sparse.types import is_scipy_sparse
 
@@ -27,7 +27,7 @@ def _columns(source: Any, lengths: set[int]) -> Any:
             f"a column of examples must be an array or a list, not a {type(source).__name__}"
         )
     if isinstance(source, np.ma.MaskedArray):
-        raise ArgumentError(LOST_MASK)
+        raise ArgumentError("a batch would lose the mask of a masked array; use its .filled()")
     lengths.add(len(source))
     if isinstance(source, list) and {type(x) for x in source} == {int, float}:
         return np.array(source, "float32")  # Or a batch without a float would be of integers.
