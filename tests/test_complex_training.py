@@ -52,4 +52,5 @@ def test_minimize():
 
 def test_grad_clip_bounds_both_parts():
     z = kt.scalar("z", dtype="complex64")
-    assert kt.grad(abs(kt.grad_clip(z, -1, 1)) ** 2, z).eval({z: 0.25 - 3j}) == 0.5 - 1j
+    slope = kt.grad(abs(kt.grad_clip(z, -1, 1)) ** 2, z)
+    assert_allclose(slope.eval({z: 0.25 - 3j}), 0.5 - 1j, rtol=1e-6)

@@ -1,5 +1,7 @@
 import itertools
+import pickle
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -271,3 +273,16 @@ def test_a_column_of_labels_is_not_a_distribution(loss, dtype, backend):
         evaluate(loss, [scores, column])
     with pytest.raises(ShapeError, match="3 classes, and the scores have 1"):
         loss(scores[:, :1], scores)
+
+
+@pytest.mark.parametrize("loss", [kt.binary_cross_entropy, binary_of_probabilities])
+def test_a_missing_target_that_is_masked_out_leaves_no_nan(loss, backend):
+    masked = with_slope(lambda x, t: kt.where(kt.isnan(t), 0, loss(x, t)))
+    value, slope = evaluate(masked, [f32([0.5]), f32([np.nan])])
+    assert_same([value, slope], [f32([0]), f32([0])])
+
+
+def test_a_stored_index_check_keeps_counting_from_the_end():
+    """The file holds `one_hot(x, 3)`, from before a check could be one of labels."""
+    one_hot = pickle.loads((Path(__file__).parent / "fixtures/one_hot_v1.pkl").read_bytes())
+    assert one_hot([0, -1]).tolist() == [[1, 0, 0], [0, 0, 1]]

@@ -24,13 +24,13 @@ ADDITIVE = [[0, -np.inf], [0, -1e4], [0, LOWEST], [0, 0], [1, 0.5], [1, np.nan]]
 @pytest.mark.parametrize("name", MASKED)
 def test_only_zeros_and_ones_are_a_mask(name, backend):
     def slope(x, mask):
-        return kt.grad(MASKED[name](x, mask=mask).sum(), x)
+        return kt.grad(MASKED[name](x, mask=mask[None]).sum(), x)
 
-    compiled = compile_for(slope, [X, f32([[1, 0]])])
-    assert_same(compiled(X, f32([[1, 0]])), evaluate(slope, [X, np.array([[True, False]])]))
+    compiled = compile_for(slope, [X, f32([1, 0])])
+    assert_same(compiled(X, f32([1, 0])), evaluate(slope, [X, np.array([True, False])]))
     for mask in ADDITIVE:
         with pytest.raises(CheckError, match="a mask is true or 1") as caught:
-            compiled(X, f32([mask]))
+            compiled(X, f32(mask))
         assert ("bias=" in str(caught.value)) == (name in ATTENTION)
         with pytest.raises(ArgumentError, match="a mask is true or 1"):
             MASKED[name](kt.asarray(X), mask=f32([mask]))

@@ -242,7 +242,7 @@ def test_uniform_stays_below_high(stream, backend):
 def test_a_tiny_chance_is_not_rounded_up(shape, backend):
     class Fixed(RandomStream):
         def _bits(self, sizes, words=1):
-            return [kt.constant([0, 2**20, 2**39, 2**64 - 1], "uint64")]
+            return [kt.constant(np.array([0, 2**20, 2**39, 2**64 - 1], "uint64"))]
 
     def successes(chance):
         drawn = evaluate(lambda p: Fixed(0).bernoulli((4,), p), [np.full(shape, chance, "f")])

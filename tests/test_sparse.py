@@ -161,3 +161,9 @@ def test_values_that_do_not_fit():
             x.T.eval({x: value})
     with pytest.raises(GraphTypeError, match="not a tensor"):
         kt.exp(x)
+
+
+def test_equality_compares_elements():
+    x, y = sparse.matrix("x", dtype="float64"), sparse.matrix("y", dtype="float64")
+    same, different = kt.function([x, y], [x == y, x != y])(*map(scipy.sparse.csr_array, (A, -A)))
+    assert_same([same.toarray(), different.toarray()], [MASK == 0, MASK == 1])

@@ -12,7 +12,7 @@ import numpy as np
 from kroton.autodiff.absent import ZERO, Zero, classified
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.broadcast import sum_to
-from kroton.ops.composite import LogSumExp
+from kroton.ops.composite import LogSumExp, Weighted
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import (
     add,
@@ -118,7 +118,7 @@ def masked_vjp(
 ) -> Sequence[Flow | Zero | None] | None:
     """The flows into the inputs of a node that keeps masks; None for any other node."""
     op, out = node.op, node.outputs[0]
-    if isinstance(op, Elemwise):
+    if isinstance(op, Elemwise | Weighted):
         return _elementwise(node, flow, wanted)
     if type(op) in (Cast, Identity):
         return [flow._replace(value=op.vjp(flow.value, out, *node.inputs)[0])]

@@ -155,9 +155,13 @@ class Weighted(Primitive):
     def reference(self, weight: np.ndarray, term: np.ndarray) -> np.ndarray:
         return np.where(weight == 0, 0, weight * term)
 
-    def vjp(self, g: Variable, out: Variable, weight: Variable, term: Variable) -> list[Variable]:
-        slope = where(equal(weight, 0) & (isinf(term) | isnan(term)), 0, term)
-        return [sum_to(g * slope, weight), sum_to(g * weight, term)]
+    def pullback(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
+        """As that of an `Elemwise`, it does not sum over stretched axes."""
+        weight, term = inputs
+        return [g * where(equal(weight, 0) & (isinf(term) | isnan(term)), 0, term), g * weight]
+
+    def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
+        return list(map(sum_to, self.pullback(g, out, *inputs), inputs))
 
     def expand(self, weight: Variable, term: Variable) -> Variable:
         return where(equal(weight, 0), 0, weight * term)

@@ -47,6 +47,8 @@ for _name, _function in {
     _BINARY |= {f"__{_name}__": _function, f"__r{_name}__": _reflected(_function)}
 for _name in ("__lt__", "__le__", "__gt__", "__ge__"):
     _BINARY[_name] = functools.partial(compare, getattr(operator, _name))
+_BINARY["_equal"] = functools.partial(compare, kt.equal)
+_BINARY["_not_equal"] = functools.partial(compare, kt.not_equal)
 
 _UNARY: dict[str, Method] = {
     "__abs__": functools.partial(sparse.map_values, kt.absolute),
