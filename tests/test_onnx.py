@@ -21,6 +21,7 @@ from kroton.errors import (
     UnsupportedError,
 )
 from kroton.io import export_onnx
+from kroton.ops.composite import SafeSoftmax
 from support import assert_same, randn
 
 OLD_MODELS = """
@@ -417,3 +418,25 @@ def test_a_matrix_that_cannot_be_factored_is_an_error(build, cause):
     model = check(build, [np.eye(2)[None] + 1])
     with pytest.raises(Exception, match=cause):
         model(np.array([np.eye(2), [[1, 0], [0, 0]]]))
+
+
+def test_a_negative_label_is_an_error_unless_it_is_ignored():
+    scores = randn(2, 3)
+    model = check(
+        lambda x, y: kt.cross_entropy(x, y, ignore_index=-100), [scores, np.array([2, -100])]
+    )
+    with pytest.raises(Exception, match="out of data bounds"):
+        model(scores, np.array([2, -1]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_norms_keep_their_range_in_a_float32_file(dtype):
+    x = kt.matrix(dtype=dtype)
+    rows = np.float32([[3, 4], [3e30, 4e30], [3e-30, 4e-30], [0, 0], [np.inf, 1], [np.nan, 1]])
+    (found,) = exported([x], kt.norm(x, 2, 1), float32=True)(rows)
+    np.testing.assert_allclose(found, [5, 5e30, 5e-30, 0, np.inf, np.nan], 1e-6)
+
+
+def test_a_masked_softmax_is_one_kernel_and_zero_where_all_is_hidden():
+    scores = np.float32([[1, 2], [3, -np.inf], [-np.inf, -np.inf], [-np.inf, np.nan]])
+    assert "Softmax" in check(SafeSoftmax((1,)), [scores]).operators

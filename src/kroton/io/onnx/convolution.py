@@ -98,9 +98,15 @@ def _transposed(op: Conv, result: Value, filters: Value, shape: Geometry) -> Val
     reach = [(count - 1) * stride + span for count, stride, span in axes]
     beyond = [r - b - n for r, b, n in zip(reach, shape.before, shape.image, strict=True)]
     attributes = {"strides": op.strides, "dilations": op.dilations, "group": op.groups}
+    # ONNX Runtime fails where `pads` leave nothing, as they may of a single window.
+    least = zip(shape.image, op.spans(shape.kernel), shape.before, beyond, strict=True)
+    never_empty = all(
+        sz.is_nonnegative(length - 1) or sz.is_nonnegative(span - before - after - 1)
+        for length, span, before, after in least
+    )
     if result.dtype != "float32":
         full = _spread(op, result, filters, shape)
-    elif _are_fixed([*shape.before, *beyond]):
+    elif never_empty and _are_fixed([*shape.before, *beyond]):
         pads, extra = (*shape.before, *(max(n, 0) for n in beyond)), [max(-n, 0) for n in beyond]
         return result.apply(
             "ConvTranspose", filters, pads=pads, output_padding=(*extra,), **attributes

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,9 +64,7 @@ class _Writer:
 def make_model(
     onnx: Any, g: Builder, inputs: Sequence[tuple[str, Value]], outputs: Sequence[tuple[str, Value]]
 ) -> Any:
-    """The `ModelProto` for named inputs and outputs."""
-    if g.graph.checks:
-        outputs = [(name, replace(g.output(y), sizes=y.sizes)) for name, y in outputs]
+    """The `ModelProto` for named inputs and outputs. An output's wire is one of its own."""
     live = postorder([y.wire for _, y in outputs], lambda wire: wire.needs)
     writer = _Writer(onnx, live)
     for wire in g.failures:

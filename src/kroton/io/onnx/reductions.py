@@ -13,7 +13,8 @@ from kroton.io.onnx.convolution import pooled
 from kroton.io.onnx.graph import Builder, Value
 from kroton.io.onnx.rules import Sizes, ordered, rule, signed
 from kroton.ops.broadcast import Sum
-from kroton.ops.composite import LogSoftmax, Peak, Softmax
+from kroton.ops.composite import LogSoftmax, Peak, SafeSoftmax, Softmax
+from kroton.ops.norms import EuclideanNorm
 from kroton.ops.reduce import ArgExtremum, CumProd, CumSum, Extremum, Logical, Product, Recurrence
 from kroton.ops.search import ArgSort, Nonzero, SearchSorted, SliceRanks
 
@@ -115,6 +116,25 @@ def _softmax(g: Builder, op: Softmax | LogSoftmax, sizes: Sizes, x: Value) -> Va
     if len(op.axes) != 1 or x.dtype != "float32":
         return None
     return x.apply("Softmax" if isinstance(op, Softmax) else "LogSoftmax", axis=op.axes[0])
+
+
+@rule(SafeSoftmax)
+def _safe_softmax(g: Builder, op: SafeSoftmax, sizes: Sizes, x: Value) -> Value | None:
+    if len(op.axes) != 1 or x.dtype != "float32":
+        return None
+    hidden = ~_any(~x.equals(-np.inf), op.axes)
+    return hidden.along("Unsqueeze", op.axes).where(0, x.apply("Softmax", axis=op.axes[0]))
+
+
+@rule(EuclideanNorm)
+def _length(g: Builder, op: EuclideanNorm, sizes: Sizes, x: Value) -> Value | None:
+    """The expansion needs the range of float64. Without that, the largest element is the unit."""
+    if not g.float32:
+        return None
+    largest = _reduced(abs(x), "ReduceMax", op.axes)
+    unit = (largest.equals(0) | largest.apply("IsInf")).where(1, largest)
+    shares = x / unit.along("Unsqueeze", op.axes)
+    return unit * _reduced(shares * shares, "ReduceSum", op.axes).apply("Sqrt")
 
 
 @rule(CumSum, linear=True)

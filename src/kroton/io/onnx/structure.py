@@ -129,6 +129,8 @@ def _position(g: Builder, index: Value, size: Size) -> Value:
 
 @rule(WrapIndex)
 def _wrap_index(g: Builder, op: WrapIndex, sizes: Sizes, index: Value, size: Size) -> Value:
+    if op.labels:
+        index = (index.cast("int64") < 0).where(_LAST, index.cast("int64"))
     return _position(g, index, size)
 
 
