@@ -134,3 +134,17 @@ def test_check_grad_refuses_a_check_that_could_not_fail():
     ]:
         with pytest.raises(errors.ArgumentError):
             kt.check_grad(fn, args, **options)
+
+
+def test_check_grad_moves_complex_arguments_and_reads_complex_results():
+    z = np.array([1 + 2j, -0.5j])
+    kt.check_grad(lambda z, x: kt.exp(z) * x, [z, 2.0], order=2)
+    with pytest.raises(errors.GradientError, match="real part of argument 1"):
+        kt.check_grad(lambda x, z: x * kt.disconnected_grad(z), [2.0, z])
+    with pytest.raises(errors.GradientError, match="for argument 0"):
+        kt.check_grad(lambda x: [x, kt.grad_scale(x, 2) * 1j], [2.0])
+
+
+def test_check_grad_refuses_a_masked_array():
+    with pytest.raises(errors.ArgumentError, match="mask"):
+        kt.check_grad(kt.sin, [np.ma.masked_equal([1.0, 9.0], 9)])

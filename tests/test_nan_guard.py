@@ -67,3 +67,12 @@ def test_the_setting_and_a_bad_choice():
         kt.function([x], 1 / x)(0)
     with pytest.raises(ArgumentError, match="nan_guard is"):
         kt.function([x], x, nan_guard="huge")
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "float16"])
+def test_values_that_the_host_computes_are_guarded(dtype):
+    x, calls = kt.vector("x", dtype=dtype), kt.shared(0)
+    f = kt.function([x], abs(x / x) > 0, updates={calls: calls + 1}, nan_guard=True)
+    with pytest.raises(NumericalError, match=r"^divide made a NaN"):
+        f(np.zeros(2, dtype))
+    assert f(np.ones(2, dtype)).all() and calls.get_value() == 1

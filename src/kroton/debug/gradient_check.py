@@ -13,16 +13,21 @@ from kroton.errors import ArgumentError, GradientError
 from kroton.function import function
 from kroton.graph.dialect import building_in, native
 from kroton.graph.trees import flatten
-from kroton.graph.types import FLOATS
+from kroton.graph.types import COMPLEXES, FLOATS, host_array
 from kroton.graph.variable import Variable, type_for
 from kroton.ops.broadcast import Sum
 from kroton.ops.cloning import require_variables
-from kroton.ops.functions import absolute, sin
+from kroton.ops.functions import absolute, complex, imag, real, sin
 from kroton.ops.promotion import cast
 from kroton.ops.views import iota_along
 
 _STEP = {"float32": 3e-3, "float64": 1e-6}
 _TOLERANCE = {"float32": 1e-2, "float64": 1e-5}
+
+
+def _float_parts(y: Variable) -> list[Variable]:
+    dtype = getattr(y.type, "dtype", None)
+    return [real(y), imag(y)] if dtype in COMPLEXES else [y] if dtype in FLOATS else []
 
 
 def _projected(outputs: Sequence[Variable], rng: np.random.Generator) -> tuple[Variable, Variable]:
@@ -77,10 +82,10 @@ def check_grad(
     """Raise `GradientError` unless the derivatives of `fn` at `args` match finite differences.
 
     `fn` gets a variable for each array in `args`, and may return nested variables. Each float
-    argument is moved by `eps` along `trials` random directions, and the change is compared with
-    `grad` and `Rop`. Each higher order checks the gradient of the one before. The defaults of `eps`
-    and `rtol` suit the least precise dtype, and the rounding error of the differences is allowed
-    for. Only one function is compiled.
+    argument, and each part of a complex one, is moved by `eps` along `trials` random directions,
+    and the change is compared with `grad` and `Rop`. Each higher order checks the gradient of the
+    one before. The defaults of `eps` and `rtol` suit the least precise dtype, and the rounding
+    error of the differences is allowed for. Only one function is compiled.
 
     >>> check_grad(lambda x, y: kt.tanh(x @ y), [np.eye(2), np.ones((2, 3))], order=2)
     >>> check_grad(lambda x: kt.grad_scale(x, 2), [1.0])  # doctest: +ELLIPSIS
@@ -91,12 +96,21 @@ def check_grad(
         raise ArgumentError(
             "check_grad needs an order and trials of at least 1, and modes from reverse and forward"
         )
-    values = [np.array(arg) for arg in args]
-    inputs = [type_for(v.dtype.name, v.shape)(f"argument {i}") for i, v in enumerate(values)]
+    values: list[np.ndarray] = []
+    inputs, arguments = [], []
+    for i, array in enumerate(map(host_array, args)):
+        parts = {f"argument {i}": array}
+        if array.dtype.kind == "c":
+            parts = {f"the real part of argument {i}": array.real}
+            parts[f"the imaginary part of argument {i}"] = array.imag
+        own = [type_for(part.dtype.name, part.shape)(name) for name, part in parts.items()]
+        arguments.append(complex(*own) if len(own) == 2 else own[0])
+        inputs += own
+        values += map(np.array, parts.values())
     with building_in(None):
-        results, _ = flatten(fn(*inputs))
+        results, _ = flatten(fn(*arguments))
     require_variables(results, "the results of the function to check")
-    outputs = [y for y in results if getattr(y.type, "dtype", None) in FLOATS]
+    outputs = [part for y in results for part in _float_parts(y)]
     moving = [i for i, x in enumerate(inputs) if x.dtype in FLOATS]
     if not outputs or not moving:
         raise ArgumentError("check_grad needs at least one float argument and one float result")
@@ -116,7 +130,7 @@ def check_grad(
         directions = [np.zeros_like(values[i]) for i in moving]
         directions[slot] = np.asarray((ends[0] - ends[1]) / (2 * step), value.dtype)
         if not directions[slot].all():
-            raise ArgumentError(f"a step of {step} is lost in argument {position}; raise eps")
+            raise ArgumentError(f"a step of {step} is lost in {inputs[position].name}; raise eps")
         runs = [
             run([*values[:position], point, *values[position + 1 :]], directions)
             for point in (value, *ends)
@@ -130,7 +144,7 @@ def check_grad(
                 symbolic = terms.sum() if mode == "reverse" else here["forward"]
                 if not abs(symbolic - numeric) <= allowed < np.inf:
                     raise GradientError(
-                        f"the {mode}-mode derivative of order {level} for argument {position} is "
-                        f"wrong: along a random direction it is {symbolic:.8g}, and finite "
+                        f"the {mode}-mode derivative of order {level} for {inputs[position].name} "
+                        f"is wrong: along a random direction it is {symbolic:.8g}, and finite "
                         f"differences give {numeric:.8g} (a gap of {allowed:.2g} is allowed)"
                     )
