@@ -151,3 +151,25 @@ def test_numpys_seed_governs_draws_on_the_numpy_back_end_only():
 
     assert (draws() == draws()) == (ca._backend == "numpy")
     assert not np.intersect1d(ca.random.normal(size=50), ca.random.normal(size=50)).size
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        ca.array, ca.asarray, ca.sum, ca.exp, ca.transpose, ca.nnet.softmax,
+        lambda m: ca.array(list(m)),
+        lambda m: ca.reshape(m, (4,)),
+        lambda m: ca.dot(m, m),
+        lambda m: ca.add(ca.ones((2, 2)), m),
+        lambda m: ca.add(ca.ones((2, 2)), 1, out=m),
+        lambda m: ca.copyto(ca.ones((2, 2)), m),
+        lambda m: ca.ones((2, 2)).__iadd__(m),
+        lambda m: ca.extra.split(m, 1),
+        lambda m: ca.nnet.PoolB01((2, 2), (0, 0), (1, 1)).fprop(m[None, None]),
+    ],
+)  # fmt: skip
+def test_a_mask_is_never_dropped(call):
+    masked = np.ma.masked_equal([[1.0, -9999], [3, 4]], -9999)
+    with pytest.raises(TypeError, match="mask"):
+        call(masked)
+    assert (ca.ones((2, 2)) + masked).min() == 2

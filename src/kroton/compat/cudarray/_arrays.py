@@ -13,6 +13,7 @@ import numpy as np
 from kroton.compat._gpu import find_gpu
 from kroton.config import config
 from kroton.errors import ConfigError, DeviceError, ShapeError
+from kroton.graph.types import host_array
 
 BACKEND = os.environ.get("CUDARRAY_BACKEND", "numpy").lower()
 if BACKEND not in ("numpy", "cuda"):
@@ -48,7 +49,7 @@ def _own(values: np.ndarray) -> ndarray:
 
 
 def array(object: Any, dtype: Any = None, copy: bool = True, **options: Any) -> ndarray:
-    values = np.asarray(object, dtype)
+    values = np.asarray(host_array(object), dtype)
     options = {"order": "C", **options}
     return _own(np.array(values, stored(values.dtype), copy=copy or None, **options))
 
@@ -77,16 +78,16 @@ ones, ones_like = _makers(np.ones)
 
 
 def reshape(a: Any, newshape: Any) -> ndarray:
-    return np.asarray(a).reshape(newshape).view(ndarray)
+    return host_array(a).reshape(newshape).view(ndarray)
 
 
 def transpose(a: Any, axes: Any = None) -> ndarray:
-    return np.transpose(a, axes).view(ndarray)
+    return np.transpose(host_array(a), axes).view(ndarray)
 
 
 def copyto(dst: np.ndarray, src: Any) -> None:
     try:
-        np.copyto(dst, src)
+        np.copyto(dst, host_array(src) if np.ndim(src) else src)
     except ValueError as error:
         raise ShapeError(f"cannot copy shape {np.shape(src)} to {dst.shape}: {error}") from None
 

@@ -12,6 +12,7 @@ import kroton as kt
 from kroton.config import config
 from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import building_in
+from kroton.graph.types import host_array
 from kroton.inplace import InPlace, in_place
 
 from ._arrays import LIKE_CUDA, ndarray, stored
@@ -24,11 +25,13 @@ Form = tuple[np.dtype, tuple[int | None, ...], bool]
 
 def plain(x: Any) -> Any:
     """A Python number or an exact NumPy array, which is what the executor takes by itself."""
+    if type(x) is ndarray:
+        return np.asarray(x)
     if type(x) in (float, int):
         return x
     if isinstance(x, np.number | np.bool_):
         return x.item() + 0
-    return np.asarray(x)
+    return host_array(x)
 
 
 @functools.lru_cache(_REMEMBERED)
@@ -68,7 +71,7 @@ def wrapped(result: np.ndarray) -> Any:
 def target(out: Any) -> np.ndarray:
     if not (isinstance(out, np.ndarray) and out.flags.writeable):
         raise ArgumentError(f"a result goes into a writable array, not this {type(out).__name__}")
-    return np.asarray(out)
+    return plain(out)
 
 
 def run(build: Callable[..., Any], operands: Sequence[Any], *options: Any, out: Any = None) -> Any:

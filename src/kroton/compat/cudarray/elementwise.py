@@ -11,6 +11,7 @@ import numpy as np
 import kroton as kt
 from kroton.config import config
 from kroton.errors import ShapeError
+from kroton.graph.types import host_array
 
 from ._arrays import LIKE_CUDA, float_, ndarray, stored
 from ._plans import Form, plain, plan, target, wrapped
@@ -129,12 +130,19 @@ def _computable(x: Any) -> bool:
     return isinstance(x, _NUMBERS)
 
 
-def _attach(name: str, call: Callable[[Any, Any], Any]) -> None:
-    """Give arrays an operator. Masked arrays, strings and the like are left to NumPy's."""
+def _attach(name: str, call: Callable[[Any, Any], Any], check: Any = None) -> None:
+    """Give arrays an operator. Masked arrays, strings and the like are left to NumPy's.
+
+    `check` sees such an operand first, since an operator that works in place cannot keep a mask.
+    """
     inherited = getattr(np.ndarray, name)
 
     def method(self: Any, other: Any) -> Any:
-        return (call if _computable(other) and _computable(self) else inherited)(self, other)
+        if _computable(other) and _computable(self):
+            return call(self, other)
+        if check:
+            check(other)
+        return inherited(self, other)
 
     setattr(ndarray, name, method)
 
@@ -142,7 +150,7 @@ def _attach(name: str, call: Callable[[Any, Any], Any]) -> None:
 def _attach_arithmetic(name: str, function: Callable[..., Any]) -> None:
     _attach(f"__{name}__", function)
     _attach(f"__r{name}__", lambda self, other: function(other, self))
-    _attach(f"__i{name}__", lambda self, other: function(self, other, self))
+    _attach(f"__i{name}__", lambda self, other: function(self, other, self), host_array)
 
 
 _ARITHMETIC = {"add": add, "sub": subtract, "mul": multiply, "truediv": divide, "pow": power}

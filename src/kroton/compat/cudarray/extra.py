@@ -10,7 +10,7 @@ import kroton as kt
 from kroton.errors import ShapeError
 
 from ._arrays import empty
-from ._plans import run
+from ._plans import plain, run
 
 __all__ = ["concatenate", "split"]
 
@@ -28,7 +28,7 @@ def split(
 ) -> tuple[Any, Any]:
     if not 0 <= a_size <= arr.shape[axis]:
         raise ShapeError(f"cannot split {a_size} off axis {axis} of shape {arr.shape}")
-    parts = np.split(arr, [a_size], axis)
+    parts = np.split(plain(arr), [a_size], axis)
     pairs = [
         (empty(part.shape, arr.dtype) if out is None else out, part)
         for part, out in zip(parts, (out_a, out_b), strict=True)

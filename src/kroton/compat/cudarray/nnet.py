@@ -14,7 +14,7 @@ from kroton.errors import ShapeError
 from kroton.tensor.competition import local_response_norm
 
 from ._arrays import float_
-from ._plans import run
+from ._plans import plain, run
 from .elementwise import unary
 from .reduction import argmax
 
@@ -162,7 +162,7 @@ class PoolB01:
     def fprop(self, imgs: np.ndarray, poolout: Any = None) -> Any:
         if self.method == "avg":
             return run(kt.avg_pool, [imgs], *self._geometry(), out=poolout)
-        kept = np.array(imgs, order="C")  # The caller may overwrite its own before `bprop`.
+        kept = np.array(plain(imgs), order="C")  # The caller may overwrite its own before `bprop`.
         result = run(kt.max_pool, [kept], *self._geometry(), out=poolout)
         self._last_imgs = kept
         return result

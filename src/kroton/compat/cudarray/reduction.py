@@ -10,7 +10,7 @@ import numpy as np
 import kroton as kt
 
 from ._arrays import float_
-from ._plans import run
+from ._plans import plain, run
 
 __all__ = ["amax", "amin", "argmax", "argmin", "max", "mean", "min", "sum"]
 
@@ -30,7 +30,7 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
         a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
     ) -> Any:
         axis = tuple(axis) if isinstance(axis, list) else axis
-        return run(_reduced, [np.asarray(a)], function, axis, dtype, keepdims, out=out)
+        return run(_reduced, [np.asarray(plain(a))], function, axis, dtype, keepdims, out=out)
 
     return reduce
 
