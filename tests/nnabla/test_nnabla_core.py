@@ -269,3 +269,65 @@ def test_a_changed_setting_reaches_plans_that_have_run(work):
     with kt.config.change(nan_guard=True), pytest.raises(FloatingPointError):
         run()
     run()
+
+
+def test_what_a_pass_discarded_is_never_read_as_zeros():
+    x = var(3)
+    hidden = F.exp(x)
+    loss, elsewhere = F.sum(F.sin(hidden)), hidden.get_unlinked_variable() * 2
+    loss.forward(clear_buffer=True)
+    for read in (lambda: hidden.d, elsewhere.forward, lambda: hidden.data + 1):
+        with pytest.raises(RuntimeError, match="persistent = True"):
+            read()
+    x.grad.zero()
+    loss.backward(clear_buffer=True)
+    assert_allclose(x.g, np.cos(np.exp(x.d)) * np.exp(x.d), rtol=1e-5)
+    with pytest.raises(RuntimeError, match="persistent = True"):
+        hidden.grad.get_data("r")
+    hidden.data.get_data("w")[...] = 2
+    assert hidden.d.tolist() == [2, 2, 2]
+    hidden.data.clear()
+    assert not hidden.d.any()
+
+
+def test_a_python_function_may_fill_arrays_that_were_discarded():
+    class Double(nn.function.PythonFunction):
+        name = "Double"
+
+        def min_outputs(self):
+            return 1
+
+        def setup_impl(self, inputs, outputs):
+            outputs[0].reset_shape(inputs[0].shape, True)
+
+        def forward_impl(self, inputs, outputs):
+            outputs[0].d[...] = 2 * inputs[0].d
+
+        def backward_impl(self, inputs, outputs, propagate_down, accum):
+            inputs[0].g += 2 * outputs[0].g
+
+    x = var(3)
+    loss = F.sum(Double()(x * 3))
+    for _ in range(2):
+        x.grad.zero()
+        loss.forward(clear_no_need_grad=True)
+        loss.backward(clear_buffer=True)
+        assert x.g.tolist() == [6, 6, 6]
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        nn.Variable.from_numpy_array,
+        nn.NdArray.from_numpy_array,
+        lambda m: nn.Variable((3,)).apply(d=m),
+        lambda m: nn.Variable((2, 3)).apply(g=[m, m]),
+        lambda m: F.add2(var(3), m),
+        lambda m: var(3)[m],
+        lambda m: F.gather_nd(var(3), m[None]),
+        lambda m: nn.parameter.get_parameter_or_create("masked", (3,), m),
+    ],
+)
+def test_a_mask_is_never_dropped(take):
+    with pytest.raises(TypeError, match="mask"):
+        take(np.ma.masked_equal([0, 2, 1], 2))

@@ -232,3 +232,61 @@ def test_progress_goes_to_a_file_and_a_callback(tmp_path):
 )
 def test_schedules(scheduler, rates):
     assert_allclose([scheduler.get_learning_rate(i) for i in (0, 2, 4)], rates, atol=1e-12)
+
+
+def cached(directory, load):
+    options = {"use_thread": False, "with_file_cache": True, "cache_dir": directory}
+    return D.data_iterator_simple(lambda i: (np.array(load(i)),), 8, 8, **options)
+
+
+@pytest.mark.usefixtures("small_cache_files")
+def test_a_source_that_fails_leaves_the_earlier_cache_whole(tmp_path):
+    cached(tmp_path, lambda i: i)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ZeroDivisionError):
+        cached(tmp_path, lambda i: 100 // int(i - 6))
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.usefixtures("small_cache_files")
+def test_an_iterator_never_gives_the_examples_of_another(tmp_path):
+    first, twin = cached(tmp_path, lambda i: i), cached(tmp_path, lambda i: i)
+    assert drawn(first, 1) == "01234567"
+    cached(tmp_path, lambda i: -i)
+    with pytest.raises(DataError, match="a cache_dir of its own"):
+        twin.next()
+
+
+def test_no_row_or_column_of_a_table_is_dropped(tmp_path):
+    path = tmp_path / "set.csv"
+    path.write_text("x,y\n1,2\n\n3,4\n,\n")
+    assert CsvDataSource(str(path)).size == 2
+    for text, cause in (("x,y\n,\n3,4\n", "neither a number"), ("x,x\n1,2\n", "several columns")):
+        path.write_text(text)
+        with pytest.raises(DataError, match=cause):
+            CsvDataSource(str(path)).next()
+
+
+@pytest.mark.parametrize("pixels", [np.float32([[0.5, 300]]), np.int32([[1, 70000]])])
+def test_pixels_that_do_not_fit_are_refused(tmp_path, pixels):
+    pytest.importorskip("PIL.Image").fromarray(pixels).save(tmp_path / "a.tif")
+    with pytest.raises(DataError, match="cannot hold"):
+        images.imread(tmp_path / "a.tif", as_uint16=True)
+
+
+def test_a_mask_is_never_dropped(tmp_path):
+    masked = np.ma.masked_equal(PICTURE, PICTURE[0, 0, 0])
+    for take in (
+        lambda: D.data_iterator_simple(lambda i: (masked,), 2, 2).next(),
+        lambda: M.MonitorSeries("loss").add(0, masked),
+        lambda: images.imsave(tmp_path / "a.png", masked),
+    ):
+        with pytest.raises(TypeError, match="mask"):
+            take()
+
+
+def test_a_second_run_starts_its_log_afresh_and_keeps_the_first(tmp_path):
+    for loss in (5, 7):
+        M.MonitorSeries("loss", M.Monitor(tmp_path)).add(0, loss)
+    logs = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert logs == {"loss.series.txt": "0 7\n", "loss.series.1.txt": "0 5\n"}

@@ -307,3 +307,40 @@ def test_what_is_not_provided_says_so():
 
 def test_a_single_process_has_no_communicator():
     assert create_communicator() is None and single_or_rankzero()
+
+
+def test_every_cut_and_changed_value_of_a_protobuf_file_is_found(tmp_path):
+    path, solver = tmp_path / "a.protobuf", S.Adam()
+    PF.affine(given(2, 2), 2)
+    solver.set_parameters(nn.get_parameters())
+    before = held()
+    for store, restore in (
+        (nn.save_parameters, nn.load_parameters),
+        (solver.save_states, solver.load_states),
+    ):
+        store(path)
+        restore(path)
+        whole = path.read_bytes()
+        changed = whole[:-4] + bytes([whole[-4] ^ 1]) + whole[-3:]
+        for damaged in (changed, *(whole[:length] for length in range(len(whole)))):
+            path.write_bytes(damaged)
+            with pytest.raises(DataError, match=r"a\.protobuf"):
+                restore(path)
+    assert held() == before
+
+
+def test_a_name_that_is_taken_by_an_empty_scope_loads_nothing(tmp_path):
+    nn.save_parameters(tmp_path / "a.h5", {"first": given(2), "second": given(2)})
+    with nn.parameter_scope("second"):
+        pass
+    with pytest.raises(DataError, match="second"):
+        nn.load_parameters(tmp_path / "a.h5")
+    assert held() == {}
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".protobuf"])
+def test_saving_keeps_the_permissions_of_the_file(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
+    path.touch(0o600)
+    nn.save_parameters(path, {"w": given(2)})
+    assert path.stat().st_mode & 0o777 == 0o600

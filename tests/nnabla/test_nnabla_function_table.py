@@ -9,6 +9,7 @@ from nnabla_support import check, close, const, rand, softmax, value, var
 from scipy import signal, special
 
 import nnabla as nn
+from kroton.errors import CheckError
 
 pytestmark = pytest.mark.usefixtures("clean_state")
 
@@ -288,3 +289,84 @@ def test_attention_ignores_padded_keys():
     y, _ = PF.multi_head_attention(const(q), const(k), const(k), 2, key_padding_mask=const([MASK]))
     p = {name.split("/")[1]: w for name, w in parameters().items()}
     close(value(y)[:, 0], np.tile(k[1] @ p["v_weight"] @ p["out_weight"], (2, 1)))
+
+
+@pytest.mark.parametrize(
+    ("build", "first", "same_size", "other_size"),
+    [
+        (lambda m: F.bool_gather(const(X), m), [1, 0, 1], [0, 1, 1], [1, 1, 1]),
+        (lambda m: F.bool_gather(const(X), m), [0, 0, 0], [0, 0, 0], [1, 0, 0]),
+        (F.nonzero, [1, 0, 1], [0, 1, 1], [0, 0, 1]),
+        (lambda n: F.pack_padded_sequence(const(X.T), n)[0], [3, 1, 1], [2, 2, 1], [3, 2, 1]),
+        (lambda n: F.pad_packed_sequence(const(X.T), n)[0], [2, 1, 1], [2, 2, 0], [3, 1, 0]),
+    ],
+)
+def test_a_shape_that_was_fixed_by_values_is_checked(build, first, same_size, other_size):
+    given = const(first)
+    y = build(given)
+    given.d = same_size
+    close(value(y), value(build(const(same_size))))
+    given.d = other_size
+    with pytest.raises(CheckError, match="auto_forward"):
+        y.forward()
+
+
+def test_sequences_are_packed_longest_first():
+    with pytest.raises(CheckError, match="descending"):
+        F.pack_padded_sequence(const(X.T), const([1, 3, 2]))[0].forward()
+
+
+def test_integer_functions_follow_the_dtype_that_they_are_run_on():
+    a, b = nn.Variable((2,)), nn.Variable((2,))
+    floored, truncated = F.mod2(a, b), F.mod2(a, b, True)
+    shifted = F.bit_shift(F.bit_shift(a, b), b, "RIGHT")
+    a.d, b.d = np.int32([-7, 2**24 + 1]), np.int32([3, 2])
+    assert (value(floored).tolist(), value(truncated).tolist()) == ([2, 1], [-1, 1])
+    a.d = np.float32([-7, 2.5])
+    assert value(floored).tolist() == [-1, 0.5]
+    a.d, b.d = np.uint8([200, 3]), np.uint8([1, 2])
+    assert value(shifted).tolist() == [72, 3]
+
+
+@pytest.mark.parametrize("index", [-1, 3, np.nan])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda i: F.embed(i, const(X)),
+        lambda i: F.gather(const(X), i),
+        lambda i: F.gather(const(X.T[:1]), F.reshape(i, (1, 1)), 1, 1),
+        lambda i: F.scatter_add(const(X[:, 0]), i, const([1])),
+    ],
+)
+def test_an_index_outside_the_rows_reads_no_other_row(build, index):
+    with pytest.raises(RuntimeError if np.isnan(index) else IndexError):
+        build(const([index])).forward()
+
+
+@pytest.mark.parametrize("loss", [F.softmax_cross_entropy, F.categorical_cross_entropy])
+def test_a_negative_label_is_left_out_and_a_large_one_refused(loss):
+    x, labels = var(softmax(X)), const([[-1], [2], [-100]])
+    y = loss(x, labels)
+    assert (value(y) != 0).ravel().tolist() == [False, True, False]
+    y.backward()
+    assert x.g.any(1).tolist() == [False, True, False]
+    labels.d = [[0], [4], [0]]
+    with pytest.raises(IndexError):
+        y.forward()
+
+
+@pytest.mark.parametrize(
+    ("build", "slope"),
+    [
+        (F.norm, 0),
+        (lambda x: F.atan2(x, x), 0),
+        (lambda x: F.clip_by_norm(x, 1.0), 1),
+        (lambda x: F.clip_grad_by_norm(x) * 0, 0),
+    ],
+)
+def test_gradients_are_finite_at_zero(build, slope):
+    x = var([0, 0])
+    y = build(x)
+    assert not value(y).any()
+    y.backward()
+    close(x.g, [slope, slope])

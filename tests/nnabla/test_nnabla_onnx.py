@@ -41,3 +41,29 @@ def test_what_is_refused(tmp_path):
         export_onnx(tmp_path / "model.onnx", x, F.sink(x))
     with pytest.raises(TypeError, match="must be Variables"):
         export_onnx(tmp_path / "model.onnx", np.ones(2), x)
+
+
+@pytest.mark.parametrize(
+    ("layer", "switch"),
+    [
+        (PF.batch_normalization, "batch_stat"),
+        (PF.fused_batch_normalization, "batch_stat"),
+        (PF.mean_subtraction, "update_running_mean"),
+    ],
+)
+def test_statistics_are_exported_for_inference_only(tmp_path, layer, switch):
+    x = nn.Variable.from_numpy_array(randn(4, 3).astype("float32"))
+    training, inference = layer(x), layer(x, **{switch: False})
+    nn.forward_all([training, inference])
+    with pytest.raises(UnsupportedError, match=f"{switch}=False"):
+        export_onnx(tmp_path / "model.onnx", x, training)
+    export_onnx(tmp_path / "model.onnx", x, inference)
+    assert_same(Exported(tmp_path / "model.onnx")(x.d), [inference.d])
+
+
+def test_a_normalisation_without_running_statistics_is_exported(tmp_path):
+    x = nn.Variable.from_numpy_array(randn(4, 3).astype("float32"))
+    y = F.batch_normalization(x, None, None, None, None)
+    y.forward()
+    export_onnx(tmp_path / "model.onnx", x, y)
+    assert_same(Exported(tmp_path / "model.onnx")(x.d), [y.d])

@@ -8,8 +8,9 @@ from typing import Any
 from . import random
 from ._function import Function, Work
 from ._nd_array import array_over
+from ._passes import perform
 from ._plans import Step, run_alone
-from ._storage import Buffer, Shape, form_of
+from ._storage import FLOAT, Buffer, form_of
 from ._templates import Template, filled
 from ._variable import Cell
 
@@ -34,7 +35,7 @@ class Compiled(Function):
         self,
         type_name: str,
         args: dict[str, Any],
-        trace: Callable[[tuple[Shape, ...], int], Template],
+        trace: Callable[..., Template],
         held: list[Buffer],
     ) -> None:
         super().__init__(type_name, args)
@@ -78,8 +79,11 @@ class Compiled(Function):
         return self._statistics() if self.need_grad else self._saved or []
 
     def _forward(self, saving: bool) -> Work:
+        return self._steps(saving), None
+
+    def _steps(self, saving: bool) -> list[Step]:
         if self._is_view:
-            return [], None
+            return []
         template = self._template
         sources = [x._cell.data._buffer for x in self._inputs] + self._held
         writes = [cell.data._buffer for cell in self._cells]
@@ -90,7 +94,7 @@ class Compiled(Function):
         if saving and template.derivative.saves:
             graph = template.derivative.saving
             writes += self._statistics()
-        return [Step(graph, [sources[i] for i in graph.used], writes, (False,) * len(writes))], None
+        return [Step(graph, [sources[i] for i in graph.used], writes, (False,) * len(writes))]
 
     def _offered(self) -> list[Buffer]:
         """The buffers for `Derivative.offered`, and those of the saved statistics."""
@@ -124,7 +128,7 @@ class Compiled(Function):
 
     def _recompute(self) -> None:
         """Fill what was cleared. State does not move, and a random draw is the last one."""
-        for graph, _, writes, adds in self._forward(True)[0]:
+        for graph, _, writes, adds in self._steps(True):
             sources, products = self._offered(), self._products()
             writes = [b if b.form is None and b in products else Buffer() for b in writes]
             run_alone(Step(graph, [sources[i] for i in graph.used], writes, adds))
@@ -141,3 +145,17 @@ class Compiled(Function):
         kept = [sources[i] for i in self._template.derivative.reads]
         kept += sources[: len(self._inputs)] if self.name in _KEEP_INPUTS else []
         return kept + (self._products() if self.name in _KEEP_OUTPUTS else [])
+
+
+class Typed(Compiled):
+    """A function that computes in whatever dtype its first input holds when it runs."""
+
+    def _forward(self, saving: bool) -> Work:
+        return [], lambda: perform(self._steps(saving), None)
+
+    def _steps(self, saving: bool) -> list[Step]:
+        buffer = self._inputs[0]._cell.data._buffer
+        held = buffer.form or buffer.former
+        dtype = FLOAT if held is None or held.dtype.kind not in "iu" else held.dtype
+        self._template = self._trace(tuple(self._shapes), len(self._cells), dtype.name)
+        return super()._steps(saving)

@@ -15,7 +15,7 @@ from kroton.errors import BoundsError, GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in
 
 from . import random
-from ._compiled import KEY, Compiled
+from ._compiled import KEY, Compiled, Typed
 from ._errors import NNablaError, require
 from ._function import Function, Sink
 from ._modes import modes
@@ -54,8 +54,10 @@ class Declaration:
         indices: str = "",
         random: bool = False,
         view: Callable[[dict[str, Any]], bool] | bool = False,
+        typed: bool = False,
     ) -> None:
         self.type_name, self.build, self.random, self.view = type_name, build, random, view
+        self.kind = Typed if typed else Compiled
         self.numbers, self.indices = numbers.split(), indices.split()
         parameters = dict(inspect.signature(build).parameters)
         self.counts_outputs = parameters.pop("n_outputs", None) is not None
@@ -128,7 +130,7 @@ class Declaration:
             found = ", ".join(f"{name}={arguments[name]!r}" for name in self.numbers)
             raise TypeError(f"{self.type_name} takes plain numbers, not {found}") from None
         trace = functools.partial(_template, self, fixed, absent)
-        made = Compiled(self.type_name, arguments, trace, held)
+        made = self.kind(self.type_name, arguments, trace, held)
         if self.view:
             made._is_view = self.view is True or bool(self.view(arguments))
         if self.random:
@@ -146,9 +148,10 @@ def _template(
     absent: tuple[int, ...] | None,
     shapes: tuple[Shape, ...],
     count: int,
+    dtype: str = "float32",
 ) -> Template:
     names = [name for i, name in enumerate(declared.tensors) if i not in (absent or ())]
-    kinds = ["int64" if name in declared.indices else "float32" for name in names]
+    kinds = ["int64" if name in declared.indices else dtype for name in names]
     tensors = list(map(placeholder, shapes, kinds + ["float32"] * len(shapes)))
     held = [placeholder(()) for _ in declared.numbers]
     arguments = dict(zip([*declared.fixed, *declared.numbers], [*fixed, *held], strict=True))
@@ -186,6 +189,7 @@ def function(type_name: str, *, name: str | None = None, **options: Any) -> Call
     The builder's first `inputs` parameters, or its `*x`, are tensors; those named in `indices`
     arrive as integers. The arguments named in `numbers` arrive as scalars at run time. If it is
     `random`, it also gets a stream `rng`. The output of a `view` shares its input's storage.
+    The tensors of a `typed` one arrive as integers if the first holds integers.
     """
 
     def declare(build: Callable[..., Any]) -> Any:

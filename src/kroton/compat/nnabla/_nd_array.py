@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kroton.graph.types import host_array
+
 from ._errors import NNablaError, require
 from ._storage import FLOAT, Buffer, Shape, form_of
 
@@ -59,7 +61,7 @@ class NdArray(Tensor):
     @staticmethod
     def from_numpy_array(nparr: np.ndarray) -> NdArray:
         """An array that holds a copy of `nparr`, in its dtype."""
-        values = np.array(nparr, order="C")
+        values = np.array(host_array(nparr), order="C")
         if values.dtype.kind not in "biuf":
             raise NNablaError(f"an array holds real numbers, not {values.dtype}")
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
@@ -83,7 +85,7 @@ class NdArray(Tensor):
         if (whole and value <= 2**53) or isinstance(value, float | np.floating):
             self.fill(value)
             return
-        values, buffer = np.asarray(value), self._buffer
+        values, buffer = host_array(value), self._buffer
         if values.dtype.kind not in "biuf":
             raise NNablaError(f"an array holds real numbers, not {values.dtype}")
         form = form_of(self.shape, values.dtype.newbyteorder("="))
@@ -99,6 +101,8 @@ class NdArray(Tensor):
         if mode not in ("r", "w", "rw"):
             raise NNablaError(f'the mode is "r", "w" or "rw", not {mode!r}')
         buffer, held, pending = self._buffer, self._buffer.form, self._buffer.pending
+        if mode == "w":
+            buffer.discarded = False
         if mode != "r":
             return buffer.lend(self.shape, dtype)
         if dtype is None or held is None or held.dtype == dtype:
@@ -113,7 +117,7 @@ class NdArray(Tensor):
         return values if ctx is None else None
 
     def data_ptr(self, dtype: Any, ctx: Any = None, write_only: bool = False) -> int:
-        return self._buffer.lend(self.shape, dtype).ctypes.data
+        return self.get_data("w" if write_only else "rw", dtype).ctypes.data
 
     def view(self, shape: Any) -> NdArray:
         shape = as_shape(shape)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import UnsupportedError
+from kroton.graph.types import host_array
 
 from . import functions as F
 from ._modes import modes
@@ -96,12 +97,12 @@ def _basic(shape: Shape, items: tuple[Any, ...]) -> tuple[list[slice], Shape]:
 def _values(item: Any) -> np.ndarray:
     if isinstance(item, Tensor):
         return (item.data if isinstance(item, Variable) else item).get_data("r")
-    return np.asarray(item)
+    return host_array(item)
 
 
 def _is_mask(item: Any) -> bool:
     if not isinstance(item, Tensor):
-        return np.asarray(item).dtype == bool
+        return host_array(item).dtype == bool
     form = (item.data if isinstance(item, Variable) else item)._buffer.form
     return form is not None and form.dtype == bool
 
@@ -117,7 +118,7 @@ def _advanced(shape: Shape, items: tuple[Any, ...]) -> tuple[Any, Shape]:
     elif isinstance(given[0], Tensor):
         indices = F.stack(*given)
     else:
-        indices = np.array(np.broadcast_arrays(*given))
+        indices = np.array(np.broadcast_arrays(*map(host_array, given)))
     leading = next(i for i, item in enumerate(items) if item is not None)
     later = len(items) - len(given) - leading
     return indices, (1,) * leading + indices.shape[1:] + (1,) * later + shape[indices.shape[0] :]

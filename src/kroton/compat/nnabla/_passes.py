@@ -39,7 +39,7 @@ def perform(steps: Iterable[Step], python: Callable[[], None] | None) -> None:
 def _clear(buffers: Iterable[Buffer]) -> None:
     for buffer in buffers:
         if not (buffer.cleared or buffer.pinned):
-            buffer.clear()
+            buffer.clear(discarded=True)
 
 
 class Pass:

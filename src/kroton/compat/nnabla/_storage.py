@@ -17,6 +17,10 @@ from ._errors import require
 
 Shape = tuple[int, ...]
 FLOAT = np.dtype("float32")
+_DISCARDED = (
+    "these values were discarded by clear_buffer, clear_no_need_grad or recompute; "
+    "set persistent = True on their variable before the pass"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +65,14 @@ class Buffer:
     `array` holds them in the form `form`. If they all equal `pending`, or are unset and so read
     as zeros, `form` may be None. Once the user holds `array`, it is `lent`, and results
     are copied into it instead of replacing it. A `pinned` one is also part of another buffer.
+    One that a pass has `discarded` refuses to be read while it is `cleared`.
     """
 
     __slots__ = (
         "array",
         "cleared",
         "copy",
+        "discarded",
         "form",
         "former",
         "lent",
@@ -81,12 +87,13 @@ class Buffer:
         self.former: Form | None = None  # Before it was filled, which keeps the dtype.
         self.pending = pending
         self.copy: tuple[Form, np.ndarray] | None = None
-        self.lent = self.cleared = self.pinned = False
+        self.lent = self.cleared = self.discarded = self.pinned = False
         self.writes = 0
 
     def _settle(self, form: Form) -> Form:
         """Make sure that there is an array, which if it is new has this form."""
         if self.form is None:
+            require(not (self.cleared and self.discarded), _DISCARDED)
             if self.lent and self.array.dtype == form.dtype:
                 self.array[...] = self.pending or 0
                 self.form = form_of(self.array.shape, form.dtype)
@@ -107,6 +114,8 @@ class Buffer:
         held = self._settle(form)
         if held is form:
             return self.array
+        if held.dtype.kind == "f" and form.dtype.kind in "iu":
+            require(np.isfinite(self.array).all(), "an index or a label is NaN or infinite")
         values = _converted(self.array, held, form)
         # As in NNabla, a write through an array that was lent earlier does not reach a float copy.
         if not self.lent or (held.dtype != form.dtype == FLOAT and not self.pinned):
@@ -160,7 +169,7 @@ class Buffer:
         if not self.lent:
             self.array = None
 
-    def clear(self) -> None:
+    def clear(self, discarded: bool = False) -> None:
         require(not self.pinned, "a narrowed array cannot be cleared")
         self.array = self.form = self.former = self.pending = self.copy = None
-        self.lent, self.cleared, self.writes = False, True, 0
+        self.lent, self.cleared, self.discarded, self.writes = False, True, discarded, 0

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from kroton.graph.types import host_array
+
 from . import functions as _functions  # noqa: F401  Declares every type.
 from ._declare import DECLARED
 from ._function import Function, Sink, Work
@@ -64,7 +66,7 @@ def _written_in_place(name: str) -> Any:
     """As an argument of a `PythonFunction`, a variable keeps its dtype when it is assigned to."""
 
     def assign(self: Variable, value: Any) -> None:
-        getattr(self._cell, name).data[...] = value
+        getattr(self._cell, name).data[...] = host_array(value)
 
     return property(lambda self: getattr(self._cell, name).data, assign)
 
@@ -96,7 +98,12 @@ class _Callback(Function):
         return cells
 
     def _forward(self, saving: bool) -> Work:
-        return [], functools.partial(self._call, self._user.forward_impl, self._cells)
+        def run() -> None:
+            for cell in self._cells:  # It may fill them through their live arrays.
+                cell.data._buffer.discarded = False
+            self._call(self._user.forward_impl, self._cells)
+
+        return [], run
 
     def _backward(self, wanted: tuple[bool, ...], adds: Sequence[bool], saved: bool = True) -> Work:
         def run() -> None:
@@ -104,6 +111,7 @@ class _Callback(Function):
             for x, want, add in flags:
                 if want and not add:
                     x.grad.zero()
+                x.grad._buffer.discarded = False
             accum = [want and add for _, want, add in flags]
             self._call(self._user.backward_impl, self._cells, list(wanted), accum)
 

@@ -13,6 +13,8 @@ import numpy as np
 
 from kroton.errors import DataError, ShapeError
 from kroton.extras import import_extra
+from kroton.files import keep_copy
+from kroton.graph.types import host_array
 
 from .logger import logger
 from .utils.image_utils import imsave
@@ -49,7 +51,7 @@ def _place(monitor: Monitor, name: str) -> str:
 
 def _values(x: Any) -> np.ndarray:
     """A copy of what a variable, an `NdArray`, an array or a number holds."""
-    return np.array(x.d if hasattr(x, "d") else x.data if hasattr(x, "get_data") else x)
+    return np.array(x.d if hasattr(x, "d") else x.data if hasattr(x, "get_data") else host_array(x))
 
 
 class _Log:
@@ -59,6 +61,7 @@ class _Log:
         self.name, self.interval, self.verbose, self.flush_at = name, interval, verbose, -1
         self.sp = None if monitor is None else _place(monitor, name) + suffix
         if self.sp:
+            keep_copy(self.sp)
             Path(self.sp).write_bytes(b"")
 
     def _flush(self, index: int, shown: str, columns: str) -> None:

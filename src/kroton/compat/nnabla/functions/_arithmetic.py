@@ -12,7 +12,7 @@ import numpy as np
 import kroton as kt
 
 from .._declare import require, with_gradient
-from ._common import Tensor, chosen, declare, same_rank, same_shape, straight_through, values_of
+from ._common import Tensor, chosen, declare, same_rank, same_shape, straight_through
 
 Rule = Callable[..., Any]
 
@@ -133,32 +133,24 @@ def mul_n(*x: Tensor) -> Tensor:
     return functools.reduce(operator.mul, x)
 
 
-@declare("Mod2", name="mod2", inputs=2)
-def _mod2(x0: Tensor, x1: Tensor, fmod: bool = False) -> Tensor:
-    same_rank(x0, x1)
-    return kt.disconnected_grad(kt.copysign(kt.abs(x0) % kt.abs(x1), x0) if fmod else x0 % x1)
-
-
-def mod2(x0: Any, x1: Any, fmod: bool = False, n_outputs: int = -1, outputs: Any = None) -> Any:
+@declare("Mod2", inputs=2, typed=True)
+def mod2(x0: Tensor, x1: Tensor, fmod: bool = False) -> Tensor:
     """The remainder, with the sign of `x0`; for integers without `fmod`, that of `x1`."""
-    return _mod2(x0, x1, fmod or values_of(x0).dtype.kind == "f", n_outputs, outputs)
+    rest = _paired(kt.remainder, x0, x1)
+    if x0.dtype == "float32":
+        rest = kt.copysign(kt.abs(x0) % kt.abs(x1), x0)
+    elif fmod:
+        rest = kt.where(kt.not_equal(rest, 0) & ((x0 < 0) ^ (x1 < 0)), rest - x1, rest)
+    return kt.disconnected_grad(rest)
 
 
-@declare("BitShift", name="bit_shift", inputs=2, indices="x shift")
-def _bit_shift(x: Tensor, shift: Tensor, direction: str = "LEFT", dtype: str = "int64") -> Tensor:
+@declare("BitShift", inputs=2, indices="shift", typed=True)
+def bit_shift(x: Tensor, shift: Tensor, direction: str = "LEFT") -> Tensor:
+    """Shift within the width of the integers that `x` holds."""
     rule = chosen({"LEFT": kt.left_shift, "RIGHT": kt.right_shift}, direction, "direction")
+    dtype = "int64" if x.dtype == "float32" else x.dtype
     moved = _paired(rule, kt.astype(x, dtype), kt.astype(shift, dtype))
     return kt.where((shift >= 0) & (shift < 8 * np.dtype(dtype).itemsize), moved, 0)
-
-
-def bit_shift(
-    x: Any, shift: Any, direction: str = "LEFT", n_outputs: int = -1, outputs: Any = None
-) -> Any:
-    """Shift within the width of the integers that `x` holds."""
-    dtype = values_of(x).dtype
-    return _bit_shift(
-        x, shift, direction, "int64" if dtype.kind == "f" else dtype.name, n_outputs, outputs
-    )
 
 
 @declare("Where", inputs=3)

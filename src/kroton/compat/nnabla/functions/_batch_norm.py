@@ -181,6 +181,10 @@ def fused_convolution(
     return Effects(_activated(y, z, nonlinearity, *nonlinearity_args), updates)
 
 
+class StandIn(Variable):
+    """Takes the place of a running statistic that the caller does not keep."""
+
+
 def _completed(
     x: Any, beta: Any, gamma: Any, mean: Any, variance: Any, axes: Any, batch_stat: bool
 ) -> tuple[Any, Any]:
@@ -192,9 +196,8 @@ def _completed(
         raise ValueError(f"beta and gamma must have the shape {shape}")
     if batch_stat and any(getattr(s, "parent", None) is not None for s in (mean, variance)):
         raise ValueError("with batch_stat, the mean and the variance must not have a parent")
-    return Variable(shape) if mean is None else mean, Variable(
-        shape
-    ) if variance is None else variance
+    mean, variance = (StandIn(shape) if s is None else s for s in (mean, variance))
+    return mean, variance
 
 
 def batch_normalization(

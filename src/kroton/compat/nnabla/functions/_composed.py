@@ -12,7 +12,7 @@ from ._activations import softmax
 from ._arithmetic import maximum2, maximum_scalar, minimum2, minimum_scalar
 from ._arrays import broadcast, concatenate, pad, reshape, transpose
 from ._matrices import affine, batch_matmul
-from ._reductions import sum
+from ._reductions import norm
 from ._selection import bool_fill
 from ._stochastic import dropout as drop
 
@@ -31,8 +31,7 @@ def clip_by_norm(x: Any, clip_norm: Any, axis: Any = None) -> Any:
     """`x`, scaled down wherever its norm along `axis` is above `clip_norm`."""
     if np.isscalar(clip_norm) and not np.greater(clip_norm, 0):
         raise ValueError(f"clip_norm must be positive, not {clip_norm!r}")
-    norm = sum(x**2.0, axis, True) ** 0.5
-    return x * clip_norm / _bounded(norm, clip_norm, maximum2, maximum_scalar)
+    return x * clip_norm / _bounded(norm(x, 2.0, axis, True), clip_norm, maximum2, maximum_scalar)
 
 
 def multi_head_attention(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
+from kroton.tensor.losses import unchecked_binary_cross_entropy
 
 from .._declare import require, with_gradient
 from ._arithmetic import binary, magnitude
@@ -45,7 +46,7 @@ def epsilon_insensitive_loss(x0: Tensor, x1: Tensor, epsilon: Any) -> Tensor:
 def sigmoid_cross_entropy(x: Tensor, target: Tensor) -> Tensor:
     """The targets are truncated to integers."""
     same_shape(x, target)
-    return kt.binary_cross_entropy(x, target)
+    return unchecked_binary_cross_entropy(x, target)
 
 
 def _floored_log(p: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 import kroton as kt
 from kroton.nn import weights
+from kroton.ops.functions import over_length
 
 from .._declare import Effects, require, with_gradient
 from ._common import (
@@ -249,4 +250,8 @@ def clip_grad_by_value(x: Tensor, min: Tensor, max: Tensor) -> Tensor:
 @declare("ClipGradByNorm", unset={"clip_norm": 1.0, **ALL_AXES})
 def clip_grad_by_norm(x: Tensor, clip_norm: Any = None, axes: Any = None) -> Tensor:
     """`x`, whose gradient is scaled, up or down, to have the norm `clip_norm`."""
-    return with_gradient(x, [x], lambda g, y, x: [clip_norm * weights.unit_length(g, axes, 0)])
+
+    def scaled(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
+        return [clip_norm * over_length(g, kt.norm(g, 2, axes, keepdims=True))]
+
+    return with_gradient(x, [x], scaled)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,24 @@ from .._declare import require
 from ._common import Tensor, declare, has_shape, shape_of, values_of
 
 
-def _first_hits(mask: Tensor, count: int) -> Tensor:
-    """The flat positions of the first `count` elements that are not zero."""
-    return kt.argsort(kt.equal(mask, 0), None)[:count]
+def _if_sizes_hold(y: Tensor, condition: Tensor) -> Tensor:
+    return kt.require(
+        y,
+        condition,
+        "the shape of this result was fixed by the values that its inputs held when it was built, "
+        "and these need another; call the function again on them, or use nn.auto_forward()",
+    )
+
+
+def _at_hits(pick: Callable[[Tensor], Tensor], mask: Tensor, count: int) -> Tensor:
+    """`pick` of the flat positions where `mask` is not zero, of which there must be `count`."""
+    places = kt.argsort(kt.equal(mask, 0), None)[:count]
+    return _if_sizes_hold(pick(places), kt.equal(kt.sum(kt.not_equal(mask, 0)), places.size))
+
+
+def _descending(sizes: Tensor, what: str) -> Tensor:
+    message = f"{what} must be in descending order; sort the sequences, longest first"
+    return kt.require(sizes, kt.all(sizes[:-1] >= sizes[1:]), message)
 
 
 @declare("BoolGather", name="bool_gather", inputs=2)
@@ -24,7 +40,7 @@ def _bool_gather(input: Tensor, mask: Tensor, count: int = 0) -> Tensor:
     leading, rest = shape_of(input)[: mask.ndim], shape_of(input)[mask.ndim :]
     has_shape(mask, leading, "the mask")
     lines = kt.reshape(input, (math.prod(leading), *([math.prod(rest)] if rest else [])))
-    return lines[_first_hits(mask, count)]
+    return _at_hits(lines.__getitem__, mask, count)
 
 
 def bool_gather(input: Any, mask: Any, n_outputs: int = -1, outputs: Any = None) -> Any:
@@ -34,7 +50,7 @@ def bool_gather(input: Any, mask: Any, n_outputs: int = -1, outputs: Any = None)
 
 @declare("NonZero", name="nonzero")
 def _nonzero(x: Tensor, count: int = 0) -> Tensor:
-    return kt.stack(kt.unravel_index(_first_hits(x, count), shape_of(x)))
+    return _at_hits(lambda places: kt.stack(kt.unravel_index(places, shape_of(x))), x, count)
 
 
 def nonzero(x: Any, n_outputs: int = -1, outputs: Any = None) -> Any:
@@ -48,8 +64,9 @@ def _pack(
     x = kt.swapaxes(padded_sequence, 0, 1) if batch_first else padded_sequence
     has_shape(lengths, shape_of(x)[1:2], "the lengths")
     require(steps <= shape_of(x)[0], f"a length of {steps} does not fit")
+    lengths = _if_sizes_hold(_descending(lengths, "the lengths"), kt.max(lengths) <= steps)
     running = kt.arange(steps)[:, None] < lengths
-    packed = kt.reshape(x, (-1, *shape_of(x)[2:]))[_first_hits(running, count)]
+    packed = _at_hits(kt.reshape(x, (-1, *shape_of(x)[2:])).__getitem__, running, count)
     return packed, kt.sum(running, 1, "int32")
 
 
@@ -82,6 +99,8 @@ def _unpack(
     total_length: int,
     batch: int,
 ) -> tuple[Tensor, Tensor]:
+    fits = (kt.max(batch_sizes) <= batch) & (kt.sum(batch_sizes) <= shape_of(packed_sequence)[0])
+    batch_sizes = _if_sizes_hold(_descending(batch_sizes, "the batch sizes"), fits)
     sizes = kt.pad(batch_sizes, (0, max(total_length - shape_of(batch_sizes)[0], 0)))[:, None]
     running = kt.arange(batch) < sizes
     steps = kt.take(packed_sequence, kt.cumsum(sizes, 0) - sizes + kt.arange(batch), 0, "clip")

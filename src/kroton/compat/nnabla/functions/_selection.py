@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 import kroton as kt
+from kroton.graph.types import host_array
+from kroton.ops.gather import WrapIndex
 
 from .._declare import Effects, require
 from .._nd_array import NdArray
@@ -18,10 +18,15 @@ def _grid(shape: tuple[int, ...]) -> list[Tensor]:
     return list(kt.meshgrid(*map(kt.arange, shape), indexing="ij", sparse=True))
 
 
+def _from_zero(indices: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Positions on an axis of `x`, among which a negative one is an error."""
+    return WrapIndex(labels=True)(indices, x.shape[axis])
+
+
 def _as_variable(indices: Any) -> Any:
     if isinstance(indices, Variable | NdArray):
         return indices
-    return Variable.from_numpy_array(np.asarray(indices, int))
+    return Variable.from_numpy_array(host_array(indices).astype(int))
 
 
 def _per_axis(indices: Tensor) -> tuple[Tensor, ...]:
@@ -31,13 +36,14 @@ def _per_axis(indices: Tensor) -> tuple[Tensor, ...]:
 
 @declare("Embed", inputs=2, indices="x0")
 def embed(x0: Tensor, w: Tensor) -> Tensor:
-    return kt.embedding(w, x0)
+    return kt.take(w, _from_zero(x0, w, 0), 0)
 
 
 @declare("Gather", inputs=2, indices="Indices", unset={"axis": 0, "batch_dims": 0})
 def gather(x: Tensor, Indices: Tensor, axis: Any = None, batch_dims: Any = None) -> Tensor:
     """`take` along `axis`, with separate indices for each place on the first `batch_dims` axes."""
     axis = axis_of(x, axis)
+    Indices = _from_zero(Indices, x, axis)
     if not batch_dims:
         return kt.take(x, Indices, axis)
     batch = shape_of(x)[:batch_dims]
@@ -85,7 +91,7 @@ def scatter_add(x0: Tensor, indices: Tensor, x1: Tensor, axis: Any = None) -> Te
     """`x0` with each element of `x1` added at its index along `axis`."""
     same_rank(x0, indices, x1)
     places = _grid(shape_of(indices))
-    places[axis_of(x0, axis)] = indices
+    places[axis_of(x0, axis)] = _from_zero(indices, x0, axis)
     return kt.inc_subtensor(x0[tuple(places)], x1[tuple(map(slice, shape_of(indices)))])
 
 

@@ -9,27 +9,30 @@ from __future__ import annotations
 import csv
 import io
 import os
-from collections.abc import Iterable, Sequence
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kroton.errors import DataError, ShapeError
 from kroton.extras import import_extra
-from kroton.files import replacing
+from kroton.graph.types import host_array
 
 from ..config import nnabla_config
-from ._io import parsing, write
+from ._io import parsing, read, write
 from .data_source_loader import FileReader, csv_rows
 from .progress import progress
 
 _INDEX, _VARIABLES = "cache_index.csv", "cache_info.csv"
 
 
-def _write_rows(path: str, rows: Iterable[Sequence[Any]]) -> None:
+def _table(rows: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
-    write(path, text.getvalue().encode())
+    return text.getvalue().encode()
 
 
 def stacked(examples: Sequence[Any], variables: Sequence[str]) -> tuple[np.ndarray, ...]:
@@ -37,18 +40,29 @@ def stacked(examples: Sequence[Any], variables: Sequence[str]) -> tuple[np.ndarr
     columns = []
     for i, name in enumerate(variables):
         try:
-            columns.append(np.array([example[i] for example in examples]))
+            columns.append(host_array([example[i] for example in examples]))
         except ValueError:
             shapes = sorted({np.shape(example[i]) for example in examples})
             raise ShapeError(f"the examples of {name!r} differ in shape: {shapes}") from None
     return tuple(columns)
 
 
-def write_cache(source: Any, directory: Any, prefix: str) -> None:
-    """Write every example of a data source. The index comes last, and marks the cache complete."""
+def _encoded(columns: Sequence[np.ndarray], variables: Sequence[str], extension: str) -> bytes:
+    file = io.BytesIO()
+    if extension == ".h5":
+        with import_extra("h5py").File(file, "w", track_order=True) as h5:
+            for name, column in zip(variables, columns, strict=True):
+                h5.create_dataset(name, data=column, track_times=False)
+    else:
+        for column in columns:
+            np.save(file, column, allow_pickle=False)
+    return file.getvalue()
+
+
+def _cache_files(source: Any, prefix: str) -> Iterator[tuple[str, bytes]]:
+    """The name and the contents of each file. The index comes last."""
     settings = nnabla_config["DATA_ITERATOR"]
     length, extension = int(settings["data_source_file_cache_size"]), settings["cache_file_format"]
-    os.makedirs(directory, exist_ok=True)
     index = []
     for start in range(0, source.size, length):
         progress("Create cache", start / source.size)
@@ -57,32 +71,51 @@ def write_cache(source: Any, directory: Any, prefix: str) -> None:
             [x if isinstance(x, np.ndarray) else np.float32(x) for x in source._get_data(position)]
             for position in positions
         ]
-        columns = stacked(examples, source.variables)
         name = f"{prefix}_{start:08d}_{positions[-1]:08d}{extension}"
-        with replacing(os.path.join(directory, name)) as draft, open(draft, "wb+") as file:
-            if extension == ".h5":
-                with import_extra("h5py").File(file, "w", track_order=True) as h5:
-                    h5.update(zip(source.variables, columns, strict=True))
-            else:
-                for column in columns:
-                    np.save(file, column, allow_pickle=False)
+        yield name, _encoded(stacked(examples, source.variables), source.variables, extension)
         index.append((name, len(positions)))
     progress(None)
     if source._original_source_uri is not None:
         with FileReader(source._original_source_uri).open() as original:
-            write(os.path.join(directory, "original.csv"), original.read())
+            yield "original.csv", original.read()
     if source._order is not None and source._original_order is not None:
-        orders = zip(source._original_order, source._order, strict=True)
-        _write_rows(os.path.join(directory, "order.csv"), orders)
+        yield "order.csv", _table(zip(source._original_order, source._order, strict=True))
     if extension != ".h5":
-        _write_rows(os.path.join(directory, _VARIABLES), [[name] for name in source.variables])
-    _write_rows(os.path.join(directory, _INDEX), index)
+        yield _VARIABLES, _table([name] for name in source.variables)
+    yield _INDEX, _table(index)
+
+
+def write_cache(source: Any, directory: Any, prefix: str) -> dict[str, int]:
+    """Write every example of a data source, and give the checksum of each file.
+
+    No file takes its place until the whole source has been read, so a source that fails leaves an
+    earlier cache as it was.
+    """
+    os.makedirs(directory, exist_ok=True)
+    checksums = {}
+    with tempfile.TemporaryDirectory(prefix=".", dir=directory) as staging:
+        for name, contents in _cache_files(source, prefix):
+            Path(staging, name).write_bytes(contents)
+            checksums[name] = zlib.crc32(contents)
+        for name in checksums:
+            write(Path(directory, name), Path(staging, name).read_bytes())
+            Path(staging, name).unlink()
+    return checksums
 
 
 class CacheFiles:
-    """Reads the examples of a cache, and keeps the file that it read last."""
+    """Reads the examples of a cache, and keeps the file that it read last.
 
-    def __init__(self, directory: Any, variables: Sequence[str] | None = None) -> None:
+    `checksums` are those that `write_cache` gave, if this is to be the cache that it wrote.
+    """
+
+    def __init__(
+        self,
+        directory: Any,
+        variables: Sequence[str] | None = None,
+        checksums: Mapping[str, int] | None = None,
+    ) -> None:
+        self._checksums = checksums
         self.directory, self.variables = os.fspath(directory), list(variables or [])
         self._last: tuple[str, list[np.ndarray]] = ("", [])
         index, info = (os.path.join(directory, name) for name in (_INDEX, _VARIABLES))
@@ -101,13 +134,19 @@ class CacheFiles:
         last, columns = self._last
         if name != last:
             path = os.path.join(self.directory, name)
-            with open(path, "rb") as file, parsing(path, "a cache file"):
+            contents = read(path)
+            if self._checksums and self._checksums.get(name) != zlib.crc32(contents):
+                raise DataError(
+                    f"{path} has changed since this iterator wrote it; "
+                    "give each iterator, in each process, a cache_dir of its own"
+                )
+            with io.BytesIO(contents) as file, parsing(path, "a cache file"):
                 if name.lower().endswith(".h5"):
                     with import_extra("h5py").File(file) as h5:
                         self.variables = self.variables or list(h5)
                         columns = [h5[variable][()] for variable in self.variables]
                 elif self.variables:
-                    columns = [np.load(file) for _ in self.variables]
+                    columns = [np.load(file, allow_pickle=False) for _ in self.variables]
                 else:
                     raise DataError(f"{self.directory} lacks {_VARIABLES}, which names the data")
             self._last = name, columns

@@ -5,7 +5,9 @@ from __future__ import annotations
 import io
 import math
 import os
+import struct
 import zipfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +25,10 @@ States = dict[str, tuple[int, dict[str, np.ndarray]]]  # With the count of steps
 TEXT = (".nntxt", ".prototxt")
 _ARRAYS = (".h5", ".protobuf")
 _NNP_VERSION = "0.1"
+
+# Protobuf has no end marker and no checksum, so a file opens with the length and the CRC of the
+# rest. To NNabla they are 12 bytes in field 2**29 - 1, which it skips as unknown.
+_SEAL_TAG, _SEAL = b"\xfa\xff\xff\xff\x0f\x0c", struct.Struct("<QI")
 
 
 @dataclass
@@ -49,12 +55,27 @@ def format_of(file: Any, default: str | None, known: tuple[str, ...] = _ARRAYS) 
     return extension
 
 
+def as_binary(proto: Any) -> bytes:
+    body = proto.SerializeToString()
+    return _SEAL_TAG + _SEAL.pack(len(body), zlib.crc32(body)) + body
+
+
+def _check_seal(data: bytes) -> None:
+    """More may follow what is sealed, since protobuf merges files that are concatenated."""
+    if data.startswith(_SEAL_TAG):
+        length, checksum = _SEAL.unpack_from(data, len(_SEAL_TAG))
+        body = memoryview(data)[len(_SEAL_TAG) + _SEAL.size :][:length]
+        if len(body) < length or zlib.crc32(body) != checksum:
+            raise ValueError("it is cut short" if len(body) < length else "its checksum is wrong")
+
+
 def _parsed(kind: str, data: bytes, name: str, text: bool = False) -> Any:
     proto = _schema.message(kind)()
     with _io.parsing(name, "NNabla's text format" if text else "one of NNabla's protobuf files"):
         if text:
             import_extra("google.protobuf.text_format").Merge(data.decode("utf-8-sig"), proto)
         else:
+            _check_seal(data)
             proto.ParseFromString(data)
     proto.DiscardUnknownFields()
     return proto
@@ -153,7 +174,7 @@ def encode_parameters(parameters: Parameters, extension: str) -> bytes:
         proto = Contents().message()
         proto.version = "" if parameters else _NNP_VERSION  # An empty file counts as damaged.
         add_parameters(proto, parameters)
-        return proto.SerializeToString()
+        return as_binary(proto)
     encoded = io.BytesIO()
     with import_extra("h5py").File(encoded, "w") as file:
         for i, (name, (values, need_grad)) in enumerate(parameters.items()):
@@ -166,7 +187,7 @@ def encode_states(states: States, extension: str) -> bytes:
         optimizer = _schema.message("Optimizer")()
         optimizer.solver.SetInParent()
         add_states(optimizer, states)
-        return optimizer.SerializeToString()
+        return as_binary(optimizer)
     encoded = io.BytesIO()
     with import_extra("h5py").File(encoded, "w") as file:
         for i, (name, (steps, arrays)) in enumerate(states.items()):

@@ -10,6 +10,7 @@ import numpy as np
 from kroton.errors import DataError, ShapeError
 
 from .. import parameter
+from .._variable import Variable
 from ..logger import logger
 from . import _files, _io
 
@@ -19,19 +20,26 @@ def arrays_of(params: Mapping[str, Any] | None) -> _files.Parameters:
     return {name: (np.asarray(v.data.get_data("r")), v.need_grad) for name, v in params.items()}
 
 
+def _copied(scope: parameter.Scope) -> parameter.Scope:
+    return {name: _copied(item) if isinstance(item, dict) else item for name, item in scope.items()}
+
+
 def check(parameters: _files.Parameters, source: str) -> None:
     """Fail if any of these could not be put into the current scope."""
-    existing = parameter.get_parameters(grad_only=False)
-    names = {*existing, *parameters}
-    for name in names:
-        parts = name.split("/")
-        clash = names.intersection("/".join(parts[:i]) for i in range(1, len(parts)))
-        if clash or not parts[-1]:
-            raise DataError(f"cannot load {source}: {name!r} does not lie in a scope")
+    trial = _copied(parameter.get_current_parameter_scope())
     for name, (values, _) in parameters.items():
-        if name in existing and existing[name].shape != values.shape:
+        try:
+            with parameter.parameter_scope("", trial):
+                held = parameter.get_parameter(name)
+                parameter.set_parameter(name, Variable(values.shape))
+            fits = bool(name.rpartition("/")[2])
+        except AssertionError:
+            fits = False
+        if not fits:
+            raise DataError(f"cannot load {source}: {name!r} does not lie in a scope")
+        if held is not None and held.shape != values.shape:
             raise ShapeError(
-                f"{name} has shape {values.shape} in {source}, and {existing[name].shape} here. "
+                f"{name} has shape {values.shape} in {source}, and {held.shape} here. "
                 "Nothing was loaded; nn.clear_parameters() removes the present parameters"
             )
 

@@ -16,9 +16,21 @@ from kroton.ops.views import Identity
 from .._compiled import Compiled
 from .._storage import Buffer, Form, form_of
 from .._variable import Variable
+from ..functions._batch_norm import StandIn
 from ..parameter import get_parameters
 
 __all__ = ["export_onnx"]
+
+_TRAINING_SWITCHES = ("batch_stat", "update_running_mean")
+
+
+def _require_inference(function: Compiled) -> None:
+    """A file would normalise by each batch, and ignore the statistics that training gathered."""
+    if any(not isinstance(function.inputs[i], StandIn) for i in function._template.updates):
+        for switch in filter(function.args.get, _TRAINING_SWITCHES):
+            raise UnsupportedError(
+                f"cannot export {function.name} in training mode; build it with {switch}=False"
+            )
 
 
 class _Symbols:
@@ -40,7 +52,8 @@ class _Symbols:
     def run(self, function: Any) -> None:
         if not isinstance(function, Compiled):
             raise UnsupportedError(f"cannot export {function.name}: it runs in Python")
-        for graph, reads, writes, _ in function._forward(False)[0]:
+        _require_inference(function)
+        for graph, reads, writes, _ in function._steps(False):
             results = graph(list(map(self.read, reads, graph.reads)))
             self.values.update(zip(writes, results, strict=True))
 

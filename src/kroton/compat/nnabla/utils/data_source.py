@@ -104,8 +104,8 @@ class DataSourceWithFileCache(_Wrapper):
             parent = nnabla_config["DATA_ITERATOR"]["data_source_file_cache_location"]
             self._temporary = tempfile.TemporaryDirectory(dir=parent or None)
             cache_dir = self._temporary.name
-        write_cache(data_source, cache_dir, cache_file_name_prefix)
-        self._cache_dir, self._files = cache_dir, CacheFiles(cache_dir, self._variables)
+        checksums = write_cache(data_source, cache_dir, cache_file_name_prefix)
+        self._cache_dir, self._files = cache_dir, CacheFiles(cache_dir, self._variables, checksums)
         self._places = self._files.places()
         self._runs = np.split(
             np.arange(self._size), np.cumsum([*self._files.lengths.values()])[:-1]

@@ -112,6 +112,11 @@ class CsvDataSource(DataSource):
         kept = [i for i, heading in enumerate(headings) if heading and heading[0] != "#"]
         self._rows = [[row[i].strip() for i in kept] for row in rows[1:]]
         self._columns = [headings[i].partition(":")[0].partition("__")[:2] for i in kept]
+        for name, indexed in self._columns:
+            if not indexed and sum(name == other for other, _ in self._columns) > 1:
+                raise DataError(
+                    f"{filename} has several columns of {name!r}; number them {name}__0, ..."
+                )
         self._variables = tuple(dict.fromkeys(name for name, _ in self._columns))
         self._size = len(self._rows)
         self._original_order = list(range(self._size))

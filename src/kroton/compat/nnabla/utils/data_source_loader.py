@@ -65,10 +65,13 @@ class FileReader:
 
 
 def csv_rows(source: Any) -> list[list[str]]:
-    """The rows of a CSV file in UTF-8, without the blank ones."""
+    """The rows of a CSV file in UTF-8, without blank lines or final rows of empty cells."""
     with parsing(label(source), "a CSV file in UTF-8"):
         text = io.StringIO(read(source).decode("utf-8-sig"), newline="")
-        return [row for row in csv.reader(text, strict=True) if any(map(str.strip, row))]
+        rows = [row for row in csv.reader(text, strict=True) if ",".join(row).strip()]
+    while rows and not "".join(rows[-1]).strip():
+        rows.pop()
+    return rows
 
 
 def _shaped(values: np.ndarray, shape: Any) -> np.ndarray:
@@ -96,7 +99,7 @@ def load_csv(file: Any, shape: Any = None, normalize: bool = False) -> np.ndarra
 
 def load_npy(path: Any, shape: Any = None, normalize: bool = False) -> np.ndarray:
     with parsing(label(path), "a NumPy array of numbers"):
-        return _shaped(np.load(path), shape)
+        return _shaped(np.load(path, allow_pickle=False), shape)
 
 
 def load_wav(path: Any, shape: Any = None, normalize: bool = False) -> np.ndarray:

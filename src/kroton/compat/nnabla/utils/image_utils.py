@@ -10,6 +10,7 @@ import numpy as np
 
 from kroton.errors import DataError, ShapeError
 from kroton.extras import import_extra
+from kroton.graph.types import host_array
 
 from ._io import extension_of, label, parsing, write
 
@@ -67,12 +68,23 @@ def minmax_auto_scale(img: np.ndarray, as_uint16: bool) -> np.ndarray:
 def _channels_last(img: Any, channel_first: bool) -> np.ndarray:
     if not isinstance(img, np.ndarray) or img.ndim not in (2, 3):
         raise ShapeError(f"an image is an array of 2 or 3 axes, not of shape {np.shape(img)}")
+    img = host_array(img)
     img = img if img.dtype in _INTEGERS else img.astype(np.float32)
     return np.moveaxis(img, 0, 2) if channel_first and img.ndim == 3 else img
 
 
 def _in_layout(img: np.ndarray, channel_first: bool) -> np.ndarray:
     return np.moveaxis(img, 2, 0) if channel_first and img.ndim == 3 else img
+
+
+def _stored(image: Any, dtype: Any, name: str) -> np.ndarray:
+    """Pillow also reads 32-bit integers and floats, which a cast would wrap or truncate."""
+    pixels = np.array(image)
+    with np.errstate(invalid="ignore"):
+        stored = pixels.astype(dtype)
+    if not np.can_cast(pixels.dtype, dtype) and not np.array_equal(stored, pixels):
+        raise DataError(f"{name} has values that {stored.dtype} cannot hold; read it with Pillow")
+    return stored
 
 
 def _pixels(image: Any, mode: str | None, as_uint16: bool, name: str) -> np.ndarray:
@@ -83,10 +95,11 @@ def _pixels(image: Any, mode: str | None, as_uint16: bool, name: str) -> np.ndar
     if deep and not image.mode.startswith("I"):
         raise DataError(f"{name} has 16-bit colour, which Pillow cannot read")
     if deep:
-        gray = np.array(image).astype(np.uint16)
+        gray = _stored(image, np.uint16, name)
         alpha = [np.full_like(gray, 65535)] if mode == "RGBA" else []
         return gray if mode in (None, "L") else np.dstack([gray] * 3 + alpha)
-    pixels = np.array(image.convert(mode) if mode else image).astype(np.uint8)
+    pixels = _stored(image, np.uint8, name)
+    pixels = np.array(image.convert(mode)) if mode else pixels
     return pixels.astype(np.uint16) * 256 if as_uint16 else pixels
 
 

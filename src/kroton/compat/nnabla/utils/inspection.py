@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from kroton.errors import DataError
+from kroton.files import replacing
 
 from .. import parameter
 
@@ -172,7 +173,8 @@ class TimeProfiler:
                 row.update({f"{column}_{scope}": value for column, value in mean.items()})
         Path(out_dir).mkdir(parents=True, exist_ok=True)
         for kind, table in (("summary", summary), ("detail", list(detail.values()))):
-            with open(Path(out_dir, f"profile_{kind}.csv"), "w", newline="") as file:
+            path = Path(out_dir, f"profile_{kind}.csv")
+            with replacing(path) as draft, open(draft, "w", newline="") as file:
                 writer = csv.DictWriter(file, list({c: None for row in table for c in row}))
                 writer.writeheader()
                 writer.writerows(table)

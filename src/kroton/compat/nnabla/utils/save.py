@@ -169,7 +169,7 @@ def save(
     inline = extension != ".nnp"
     with_params, with_states = inline and include_params, inline and include_solver_state
     whole = create_proto(contents, with_params, variable_batch_size, with_states, parameters)
-    data = whole.SerializeToString() if extension == ".protobuf" else _files.as_text(whole)
+    data = _files.as_binary(whole) if extension == ".protobuf" else _files.as_text(whole)
     if not inline:
         kind = _files.format_of(f"parameter{parameter_format}", None)
         encoded = _files.encode_parameters(arrays_of(parameters), kind)
