@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 import sys
+import threading
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -251,6 +252,25 @@ def test_what_is_not_taken_is_still_checked(path):
     path.write_bytes(path.read_bytes()[:-1] + b"?")
     with pytest.raises(DataError, match="`b` does not match"):
         io.load(path, a=kt.shared(0.0))
+
+
+def test_a_save_beside_a_training_thread_is_of_one_step(path):
+    counts, done = [kt.shared(np.zeros(5000, "int64")) for _ in range(20)], threading.Event()
+    step = kt.function([], updates={x: x + 1 for x in counts})
+    step()
+
+    def train():
+        while not done.is_set():
+            step()
+
+    (trainer := threading.Thread(target=train)).start()
+    try:
+        for _ in range(10):
+            io.save(path, counts=counts)
+            assert np.ptp(list(safetensors.numpy.load_file(path).values())) == 0
+    finally:
+        done.set()
+        trainer.join()
 
 
 def peak_megabytes(action):

@@ -10,7 +10,7 @@ from kroton.files import FilePath
 from kroton.graph.shared import SharedVariable
 from kroton.host import collector_paused
 from kroton.io.format import Contents, read, write
-from kroton.io.slots import assign, find_slots, is_live
+from kroton.io.slots import assign, current_state, find_slots, is_live
 from kroton.io.tensors import listed
 from kroton.optim.base import Optimizer
 
@@ -25,10 +25,10 @@ def refuse_optimizers(objects: Mapping[str, Any]) -> None:
             )
 
 
-def snapshot(objects: Mapping[str, Any]) -> Contents:
+def _snapshot(objects: Mapping[str, Any]) -> Contents:
     refuse_optimizers(objects)
     live = {keyword: item for keyword, item in objects.items() if is_live(item)}
-    state = {name: slot.get() for name, slot in find_slots(live).items()}
+    state = current_state(find_slots(live))
     return Contents(state, {key: objects[key] for key in sorted(objects) if key not in live})
 
 
@@ -61,7 +61,7 @@ def save(path: FilePath, /, **objects: Any) -> None:
     ({'epoch': 3}, array([1., 2.], dtype=float32))
     """
     with collector_paused():
-        write(path, snapshot(objects))
+        write(path, _snapshot(objects))
 
 
 def load(path: FilePath, /, **objects: Any) -> dict[str, Any]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kroton._executor import USE_READ, holding
 from kroton.errors import ArgumentError, DataError
 from kroton.function import Function
 from kroton.graph.shared import SharedVariable
@@ -165,6 +166,19 @@ def find_slots(objects: Mapping[str, Any]) -> dict[str, Slot]:
             is_variable = isinstance(item, SharedVariable)
             slots[name] = (None if is_variable else _object_slot(item)) or variable_slot(item)
     return slots
+
+
+def current_state(slots: Mapping[str, Slot]) -> dict[str, Any]:
+    """Each slot's value. The variables are all read between the same two steps of any thread."""
+    storages = {
+        name: slot.variable.storage for name, slot in slots.items() if slot.variable is not None
+    }
+
+    def get_all(names: Iterable[str]) -> dict[str, Any]:
+        return {name: slots[name].get() for name in names}
+
+    held = holding(tuple(storages.values()), bytes([USE_READ]) * len(storages), get_all, storages)
+    return {name: held[name] if name in held else slot.get() for name, slot in slots.items()}
 
 
 def _undoing(slot: Slot) -> Callable[[], Any]:

@@ -160,14 +160,14 @@ def chunks(array: np.ndarray) -> Iterable[Any]:
     """Buffers with an array's bytes as a file holds them: little-endian, and in C order."""
     if array.flags.c_contiguous and array.dtype in _CODES:
         return [array]
-    return np.nditer(
+    pieces: Any = np.nditer(
         array,
         ["external_loop", "buffered", "zerosize_ok"],
-        [["readonly", "contig"]],
-        [array.dtype.newbyteorder("<")],
+        op_dtypes=array.dtype.newbyteorder("<"),
         order="C",
         buffersize=_CHUNK_BYTES // array.itemsize,
     )
+    return map(np.ascontiguousarray, pieces)
 
 
 def write_tensors(

@@ -53,14 +53,15 @@ class CSVLog(Log):
     ['step,epoch,loss', '1,1,2.0']
     """
 
+    _held = ExitStack()  # Empty. `open` puts its own in its place.
+    _stream: BinaryIO | None = None
+    _found = b""  # What the file held, until this run has written it all again.
+    _size = 0  # That of this run's table.
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self._held = ExitStack()
-        self._stream: BinaryIO | None = None
         self._rows: list[Mapping[str, float]] = []
         self._columns: list[str] = []
-        self._found = b""  # What the file held, until this run has written it all again.
-        self._size = 0  # That of this run's table.
 
     def _text(self, rows: Sequence[Mapping[str, float]], header: bool) -> bytes:
         text = io.StringIO()

@@ -146,7 +146,7 @@ def fit(
         raise ArgumentError("`save_every` and `state` need the path of a `checkpoint`")
     _check_kinds(step, validate, stop, logs, state)
     data, run = as_batches(batches), _Run()
-    file = None
+    file, saved = None, (0, 0, 0)
     if checkpoint is not None:
         objects = _saved_objects(step, state or {}, data=data, run=run, stop=stop)
         file = Checkpoint(Path(checkpoint), objects)

@@ -18,7 +18,7 @@ from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import graph_inputs
 from kroton.io.checkpoints import restore
 from kroton.io.format import Checksum, Contents, checksum, read, require_storable, write
-from kroton.io.slots import find_slots, named_leaves
+from kroton.io.slots import current_state, find_slots, named_leaves
 from kroton.sparse.types import is_scipy_sparse
 
 _FAULTS = ("finite", "infinite", "NaN")  # From better to worse.
@@ -99,7 +99,7 @@ class Checkpoint:
     def save(self) -> None:
         self._refuse_lost_state()
         slots = find_slots(self._objects)
-        state = {name: slot.get() for name, slot in slots.items()}
+        state = current_state(slots)
         for name, began in list(self._data.items()):
             x = slots[name].variable if name in slots else None
             # A borrowed array may be written in place, which only its checksum shows.
