@@ -54,3 +54,9 @@ def test_grad_clip_bounds_both_parts():
     z = kt.scalar("z", dtype="complex64")
     slope = kt.grad(abs(kt.grad_clip(z, -1, 1)) ** 2, z)
     assert_allclose(slope.eval({z: 0.25 - 3j}), 0.5 - 1j, rtol=1e-6)
+
+
+def test_errors_are_distances():
+    z, zero = np.complex64([3 + 4j]), np.complex64([0])
+    losses = kt.squared_error(z, zero), kt.huber(z, zero), kt.contrastive_loss(z, zero, True)
+    assert [loss.eval().item() for loss in losses] == [25, 4.5, 25]

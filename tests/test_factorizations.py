@@ -117,8 +117,8 @@ def test_matrices_that_do_not_fit(backend):
 
 
 ARBITRARY = {
-    "svd_columns": lambda a: linalg.svd(a[:, :2]).U[0, 2],
-    "qr_columns": lambda a: linalg.qr(a[:, :2], "complete").Q[0, 2],
+    "svd_columns": lambda a: linalg.svd(a[:, :2]).U[3, 2],
+    "qr_columns": lambda a: linalg.qr(a[:, :2], "complete").Q[3, 2],
     "svd_phase": lambda a: linalg.svd(a + 1j * a.T**2).U[1, 0].real,
     "eigh_phase": lambda a: linalg.eigh(a + 1j * a.T**2).eigenvectors[1, 0].real,
     "eig_phase": lambda a: linalg.eig(a + 1j * a.T**2).eigenvectors[:, 0].imag.sum(),

@@ -30,7 +30,7 @@ AT_ZERO = {
     "symbolic_order": lambda x: kt.norm(x, kt.shared(f32(2.5))),
     "linalg": linalg.norm,
     "squared": lambda x: linalg.norm(x) ** 2,
-    "frobenius": linalg.matrix_norm,
+    **{f"matrix_{p}": partial(linalg.matrix_norm, ord=p) for p in ("fro", "nuc", 1, 2)},
     "complex": lambda x: kt.norm(as_complex(x)),
     "absolute": lambda x: abs(as_complex(x)),
     "angle": lambda x: kt.angle(as_complex(x)),

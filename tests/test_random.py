@@ -249,3 +249,15 @@ def test_a_tiny_chance_is_not_rounded_up(shape, backend):
         return drawn.sum()
 
     assert [successes(chance) for chance in (0, 1e-14, 1e-10, 1e-7, 1)] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("p", [-0.5, 1.5, np.nan])
+def test_a_chance_must_be_a_probability(p, backend):
+    draws = [
+        lambda p: RandomStream(0).bernoulli(p=p),
+        lambda p: RandomStream(0).binomial(n=3, p=p),
+        lambda p: RandomStream(0).dropout(kt.ones(2), p[1]),
+    ]
+    for draw in draws:
+        with pytest.raises(CheckError, match="must lie in"):
+            evaluate(draw, [np.float32([0.5, p])])

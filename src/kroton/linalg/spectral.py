@@ -208,6 +208,8 @@ def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Variable
         result = (kt.max if ord > 0 else kt.min)(sizes, -1)
     else:
         raise ArgumentError(f"a matrix has no norm of order {ord!r}")
+    if ord in ("nuc", 2, -2):  # At 0, the singular vectors would give an arbitrary slope.
+        result = kt.where(kt.equal(result, 0), 0, result)
     return result[..., None, None] if keepdims else result
 
 

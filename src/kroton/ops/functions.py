@@ -276,6 +276,11 @@ def each_part(function: Callable[[Variable], Variable], x: Variable) -> Variable
     return complex(function(real(x)), function(imag(x))) if x.dtype in COMPLEXES else function(x)
 
 
+def signed_size(x: Variable) -> Variable:
+    """Real numbers with the squares of `abs(x)`, which unlike it are smooth if `x` is real."""
+    return absolute(x) if x.dtype in COMPLEXES else x
+
+
 def safe_sqrt(total: Variable) -> Variable:
     """The root of a sum of squares, with a slope of 0 where that is 0."""
     is_zero = equal(total, 0)

@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
-from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable, constant
-from kroton.ops.functions import absolute, add, each_part, hypot, maximum, safe_sqrt, square
+from kroton.ops.functions import add, each_part, hypot, maximum, safe_sqrt, signed_size, square
 from kroton.ops.promotion import cast
 from kroton.tensor import clip, reductions
 
@@ -28,7 +27,7 @@ def global_norm(tensors: Iterable[Variable]) -> Variable:
     >>> float(kt.optim.global_norm([kt.constant([3.0]), kt.constant(4.0)]).eval())
     5.0
     """
-    sizes = [absolute(x) if x.dtype in COMPLEXES else x for x in map(as_tensor, tensors)]
+    sizes = [signed_size(as_tensor(x)) for x in tensors]
     # Squares of float32 overflow long before the gradients that most need clipping do. In float64
     # they never do, so all the narrower tensors share one root.
     squares = [square(cast(x, "float64")).sum() for x in sizes if x.dtype != "float64"]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.dialect import native
+from kroton.graph.dialect import current_dialect, native
 from kroton.graph.op import as_tensor
 from kroton.graph.shared import SharedVariable
 from kroton.graph.types import TensorType
@@ -34,6 +34,7 @@ from kroton.tensor.indexing import take
 from kroton.tensor.searching import argsort
 
 _NARROW = 2**32  # The remainder of 64 bits is even, to one part in 2**32, up to this divisor.
+_SLACK = 1e-4  # Rounding can take a computed probability this far outside [0, 1].
 
 
 def _word(number: int) -> Variable:
@@ -68,6 +69,14 @@ def _share_of(count: Variable, high: Variable, low: Variable) -> Variable:
     """The whole part of `count` times a fraction of 128 bits."""
     carry = _high_word(low, count)
     return _high_word(high, count) + cast(high * count + carry < carry, "uint64")
+
+
+def _chances(p: Any) -> Variable:
+    chances = cast(p, float_dtype(None, p))
+    if current_dialect() == "theano":
+        return chances
+    valid = reductions.all((chances >= -_SLACK) & (chances <= 1 + _SLACK))
+    return require(chances, valid, "a probability must lie in [0, 1]; give logits to sigmoid")
 
 
 def _weights(p: Any) -> Variable:
@@ -148,7 +157,7 @@ class RandomStream(Stream):
 
     def _successes(self, sizes: Sequence[Extent], p: Any) -> Variable:
         """A float32 draw would not do: it rounds every chance up to a multiple of 2**-24."""
-        (bits,), chance = self._bits(sizes), fitted(p, sizes, float_dtype(None, p))
+        (bits,), chance = self._bits(sizes), fitted(_chances(p), sizes, float_dtype(None, p))
         if not chance.ndim:  # One threshold serves all the draws, so none is converted.
             share = where(chance > 0, minimum(chance, 1), 0) * number_like(2.0**62, chance)
             return cast(bits >> _word(2), "int64") < cast(share, "int64")

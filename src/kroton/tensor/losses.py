@@ -12,7 +12,17 @@ from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import Weighted
-from kroton.ops.functions import equal, expm1, isinf, log, safe_sqrt, softplus, square, where
+from kroton.ops.functions import (
+    equal,
+    expm1,
+    isinf,
+    log,
+    safe_sqrt,
+    signed_size,
+    softplus,
+    square,
+    where,
+)
 from kroton.ops.gather import Gather, WrapIndex
 from kroton.ops.promotion import cast, promote
 from kroton.ops.views import Dim, Iota, restore_axes, shuffle
@@ -199,7 +209,7 @@ def contrastive_loss(a: Any, b: Any, same: Any, margin: Any = 1.0) -> Variable:
     array([25.,  4.], dtype=float32)
     """
     a, b = _alike(a, b)
-    power, same = _alike(Sum((as_axis(-1, a.ndim),))(square(a - b)), same)
+    power, same = _alike(Sum((as_axis(-1, a.ndim),))(square(signed_size(a - b))), same)
     same = _probabilities(same, "`same` must be 1 or true for a like pair, and 0 for any other")
     shortfall = relu(cast(margin, power.dtype) - safe_sqrt(power))
     return Weighted()(same, power) + (1 - same) * square(shortfall)
@@ -244,13 +254,14 @@ def unchecked_binary_cross_entropy(
 def squared_error(predictions: Any, targets: Any) -> Variable:
     """The squared difference, whose mean is the mean squared error."""
     predictions, targets = _alike(predictions, targets)
-    return square(predictions - targets)
+    return square(signed_size(predictions - targets))
 
 
 @native
 def huber(predictions: Any, targets: Any, delta: Any = 1.0) -> Variable:
     """Half the squared difference up to `delta`, and a straight line from there on."""
     predictions, targets = _alike(predictions, targets)
-    error, limit = predictions - targets, cast(delta, predictions.dtype)
+    error = signed_size(predictions - targets)
+    limit = cast(delta, error.dtype)
     near = clip(error, -limit, limit)
     return near * (error - 0.5 * near)

@@ -23,6 +23,7 @@ from kroton.ops.functions import (
     maximum,
     multiply,
     not_equal,
+    signed_size,
     sqrt,
     square,
     subtract,
@@ -109,13 +110,8 @@ def mean(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -
     return cast(_reduce(Sum, x, axis, keepdims) / cast(_count(x, axis), x.dtype), dtype)
 
 
-def _signed_size(x: Variable) -> Variable:
-    """Real numbers with the squares of `abs(x)`, which unlike it are smooth if `x` is real."""
-    return absolute(x) if x.dtype in COMPLEXES else x
-
-
 def _deviations(x: Variable, axis: Axes) -> Variable:
-    return _signed_size(x - mean(x, axis, keepdims=True))
+    return signed_size(x - mean(x, axis, keepdims=True))
 
 
 def _degrees_of_freedom(x: Variable, axis: Axes, ddof: float, correction: float) -> Extent:
@@ -235,7 +231,7 @@ def norm(x: Any, ord: Any = 2, axis: Axes = None, keepdims: bool = False) -> Var
     >>> float(kt.norm([3.0, 1.0], 100).eval())
     3.0
     """
-    x = _signed_size(promote([x], "float")[0])
+    x = signed_size(promote([x], "float")[0])
     axes = as_axes(axis, x.ndim)
     if isinstance(ord, Variable):
         if ord.ndim:
