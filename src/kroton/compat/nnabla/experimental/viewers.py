@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from kroton.extras import import_extra
 
 from .. import parameter
+from ..utils._io import write
 
 __all__ = ["SimpleGraph"]
 
@@ -73,7 +75,12 @@ class SimpleGraph:
     def save(
         self, vleaf: Any, fpath: Any, cleanup: bool = False, format: str | None = None
     ) -> None:
-        self.create_graphviz_digraph(vleaf, format=format).render(fpath, cleanup=cleanup)
+        """Write `fpath` plus the format's extension, and without `cleanup` the source too."""
+        graph = self.create_graphviz_digraph(vleaf, format=format)
+        os.makedirs(os.path.dirname(fpath) or ".", exist_ok=True)
+        if not cleanup:
+            write(fpath, graph.source.encode())
+        write(f"{os.fspath(fpath)}.{graph.format}", graph.pipe())
 
     def view(
         self,
