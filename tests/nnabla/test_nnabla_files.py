@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -298,6 +299,14 @@ def test_the_viewer_keeps_names_as_text():
     x = given(2, 3).apply(name='<b>"\\N>')
     source = SimpleGraph().create_graphviz_digraph(F.relu(PF.affine(x, 2))).source
     assert source.count("->") == 6 and r'label="<b>\"\\N>"' in source
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
+def test_the_viewer_saves_a_picture_beside_its_source(tmp_path):
+    pytest.importorskip("graphviz")
+    SimpleGraph().save(F.relu(given(2)), tmp_path / "new" / "graph", format="svg")
+    assert "digraph" in (tmp_path / "new" / "graph").read_text()
+    assert "<svg" in (tmp_path / "new" / "graph.svg").read_text()
 
 
 def test_what_is_not_provided_says_so():

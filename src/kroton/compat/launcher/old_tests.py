@@ -18,6 +18,7 @@ from kroton.compat.launcher.array_syntax import add_imports, call
 from kroton.compat.launcher.sources import parse
 
 _TEST_FILE = re.compile(r"test_.*|.*_test\.py|conftest\.py")
+_OPERANDS = ("__left__", "__right__")
 _SIGNS = {
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
     **{ast.In: "in", ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not"},
@@ -36,15 +37,23 @@ def describe(left: Any, sign: str, right: Any) -> str:
     return f"assert {left!r} {sign} {right!r}"
 
 
-def _explain_comparisons(tree: ast.Module) -> None:
-    """Make a failing `assert a == b` show both values, as pytest's own rewriting would."""
-    for node in ast.walk(tree):
+class _Explainer(ast.NodeTransformer):
+    def visit_Assert(self, node: ast.Assert) -> Any:
         match node:
             case ast.Assert(test=ast.Compare(left, [relation], [right]) as test, msg=None):
-                test.left = ast.NamedExpr(ast.Name("__left__", ast.Store()), left)
-                test.comparators = [ast.NamedExpr(ast.Name("__right__", ast.Store()), right)]
-                first, second = (ast.Name(name, ast.Load()) for name in ("__left__", "__right__"))
+                targets = [ast.Name(name, ast.Store()) for name in _OPERANDS]
+                test.left = ast.NamedExpr(targets[0], left)
+                test.comparators = [ast.NamedExpr(targets[1], right)]
+                first, second = (ast.Name(name, ast.Load()) for name in _OPERANDS)
                 sign = ast.Constant(_SIGNS[type(relation)])
                 node.msg = call("__describe__", first, sign, second, at=node)
+                # The operands are let go, because a test may go on to check that they are freed.
+                return [node, ast.copy_location(ast.Assign([*targets], ast.Constant(None)), node)]
+        return node
+
+
+def _explain_comparisons(tree: ast.Module) -> None:
+    """Make a failing `assert a == b` show both values, as pytest's own rewriting would."""
+    _Explainer().visit(tree)
     add_imports(tree, __name__, {"describe": "__describe__"})
     ast.fix_missing_locations(tree)
