@@ -30,7 +30,7 @@ AT_ZERO = {
     "symbolic_order": lambda x: kt.norm(x, kt.shared(f32(2.5))),
     "linalg": linalg.norm,
     "squared": lambda x: linalg.norm(x) ** 2,
-    **{f"matrix_{p}": partial(linalg.matrix_norm, ord=p) for p in ("fro", "nuc", 1, 2)},
+    **{f"matrix_{p}": partial(linalg.matrix_norm, ord=p) for p in ("fro", 1)},
     "complex": lambda x: kt.norm(as_complex(x)),
     "absolute": lambda x: abs(as_complex(x)),
     "angle": lambda x: kt.angle(as_complex(x)),
@@ -150,3 +150,9 @@ def test_global_norm_counts_imaginary_parts():
     close(evaluate(lambda z: optim.global_norm([z]), [np.complex64([3 + 4j])]), 5)
     mixed = [np.complex128([2j]), f32([1]), np.array([2])]
     assert_same(evaluate(lambda *xs: optim.global_norm(xs), mixed), np.float64(3))
+
+
+@pytest.mark.parametrize("order", ["nuc", 2, -2])
+def test_spectral_norms_of_zeros_have_a_zero_gradient(order):
+    norm = with_slope(partial(linalg.matrix_norm, ord=order))
+    close(evaluate(norm, [np.zeros((2, 3))])[1], 0)
