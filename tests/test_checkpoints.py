@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import pickle
 import random
 import sys
@@ -273,6 +274,15 @@ def test_a_save_beside_a_training_thread_is_of_one_step(path):
         trainer.join()
 
 
+def test_many_small_tensors_and_writes_that_stop_short(path, monkeypatch):
+    write = os.write
+    monkeypatch.setattr(os, "write", lambda file, data: write(file, data[:1000]))
+    monkeypatch.setattr(os, "writev", lambda file, parts: write(file, b"".join(parts)[:-2501]))
+    arrays = [np.full((n % 3, 2), n) for n in range(2500)] + [np.array(True), np.array(7.0)]
+    io.save(path, arrays=arrays)
+    assert all(map(np.array_equal, io.load(path)["arrays"], arrays))
+
+
 def peak_megabytes(action):
     tracemalloc.start()
     try:
@@ -285,7 +295,7 @@ def peak_megabytes(action):
 def test_saving_copies_nothing_and_loading_holds_only_what_it_takes(path):
     square = np.arange(4e6, dtype="float32").reshape(2000, 2000)
     a, b = kt.shared(square), kt.shared(square * 1j)
-    assert peak_megabytes(lambda: io.save(path, x=square.T, y=(square.view("c8").T,))) < 3
+    assert peak_megabytes(lambda: io.save(path, x=square.T, y=(square.view("c8").T,))) < 8
     assert (io.load(path)["y"][0] == square.view("c8").T).all()
     assert peak_megabytes(lambda: io.save(path, a=a, b=b)) < 3
     assert peak_megabytes(lambda: io.load(path, a=a)) < 16 + 3

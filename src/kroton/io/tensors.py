@@ -32,6 +32,8 @@ _CODES = {np.dtype("?"): "BOOL", np.dtype("<c8"): "C64"} | {
 _DTYPES = {code: dtype for dtype, code in _CODES.items()} | {"BF16": np.dtype("<u2")}
 _HEADER_START = 8
 _CHUNK_BYTES = 1 << 20
+_BATCH_BYTES = 1 << 22
+_BATCH_BUFFERS = 1024  # The most that `writev` takes on Linux and macOS.
 _IMPOSTORS = {
     b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write",
     b"\x93NUMPY": "a NumPy file",
@@ -156,7 +158,7 @@ def open_tensors(path: FilePath) -> Iterator[TensorFile]:
         yield TensorFile(path, file)
 
 
-def chunks(array: np.ndarray) -> Iterable[Any]:
+def chunks(array: np.ndarray) -> Iterable[np.ndarray]:
     """Buffers with an array's bytes as a file holds them: little-endian, and in C order."""
     if array.flags.c_contiguous and array.dtype in _CODES:
         return [array]
@@ -167,7 +169,16 @@ def chunks(array: np.ndarray) -> Iterable[Any]:
         order="C",
         buffersize=_CHUNK_BYTES // array.itemsize,
     )
-    return map(np.ascontiguousarray, pieces)
+    return map(np.array, pieces)  # Copies, since the iterator reuses its buffer.
+
+
+def _write_buffers(file: IO[bytes], buffers: list[memoryview]) -> None:
+    """In one system call if it can, which is much faster than one for each small tensor."""
+    written = os.writev(file.fileno(), buffers)
+    for buffer in buffers:
+        while written < buffer.nbytes:
+            written += os.write(file.fileno(), buffer.cast("B")[written:])
+        written -= buffer.nbytes
 
 
 def write_tensors(
@@ -183,9 +194,16 @@ def write_tensors(
         described[name] = {"dtype": code, "shape": array.shape, "data_offsets": (start, end)}
     header = json.dumps(described, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
-    file.write(len(header).to_bytes(_HEADER_START, "little") + header)
+    batch, size = [memoryview(len(header).to_bytes(_HEADER_START, "little") + header)], 0
     for _, array in ordered:
-        file.writelines(chunks(array))
+        for chunk in chunks(array):
+            batch.append(chunk.data)
+            size += chunk.nbytes
+            if size >= _BATCH_BYTES or len(batch) == _BATCH_BUFFERS:
+                _write_buffers(file, batch)
+                batch, size = [], 0
+    if batch:
+        _write_buffers(file, batch)
 
 
 def listed(names: list[str], most: int = 5) -> str:
