@@ -208,3 +208,18 @@ def test_the_emulator_catches_a_race_that_changes_no_result(count, machine):
     machine.edit = lambda source: source.replace("atomicAdd(place, value)", "*place += value")
     with pytest.raises(AssertionError, match="a race"):
         check(build, call)
+
+
+def test_losses_and_norms_at_singular_points(compile_all):
+    def build(scores, targets, labels, x):
+        results = [
+            (kt.cross_entropy(scores, targets), scores),
+            (kt.cross_entropy(scores, labels, ignore_index=-100), scores),
+            (kt.binary_cross_entropy(scores, targets), scores),
+            *((kt.norm(x, order, 1), x) for order in (2, 3)),
+        ]
+        return [part for y, wrt in results for part in (y, kt.grad(y.sum(), wrt))]
+
+    scores, targets = np.float32([[-np.inf, 1], [0, 2]]), np.float32([[0, 1], [0.5, 0.5]])
+    check(build, [scores, targets, np.array([1, -100]), np.array([[0, 0], [3e200, 4e200]])])
+    compile_all()
