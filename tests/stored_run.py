@@ -46,3 +46,13 @@ def train(run, path, steps):
         state={"model": run["model"]},
         progress=False,
     )
+
+
+def train_without_module_updates(path, epochs):
+    """`fit_bare_v1` is its first epoch: a file with no running statistics or left vectors."""
+    layers = [nn.SpectralNorm(nn.Linear(4, 4, rng=seed), rng=seed) for seed in (0, 1)]
+    model, x = nn.Sequential(layers[0], nn.BatchNorm(4), layers[1]), kt.matrix("x")
+    loss = kt.mean(kt.square(model(x) - 1))
+    step = kt.function([x], loss, updates=optim.Adam(0.1).updates(loss, model.parameters()))
+    history = fit(step, Batches(EXAMPLES, 8), epochs=epochs, checkpoint=path, progress=False)
+    return model, history

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import scipy.sparse
 
 import kroton as kt
@@ -165,6 +166,16 @@ def test_load_takes_the_data_of_a_version_1_run(path):
     io.load(path, step=run["step"], model=run["model"])
     assert (run["table"].get_value() == stored_run.EXAMPLES).all()
     assert len(stored_run.train(run, path, steps=12)) == 3
+
+
+def test_a_version_1_run_that_never_moved_its_layers_state_resumes(path):
+    shutil.copy(FIXTURES / "fit_bare_v1.safetensors", path)
+    model, _ = stored_run.train_without_module_updates(path, 1)
+    stored = safetensors.numpy.load_file(path)
+    assert (model.layers[2].layer.weight.get_value() == stored["step.weight#1"]).all()
+    assert not model.layers[1].mean.get_value().any()
+    model, history = stored_run.train_without_module_updates(path, 2)
+    assert history[1]["loss"] < history[0]["loss"] and model.layers[1].mean.get_value().all()
 
 
 def test_an_independent_run_does_not_resume_another_ranks(path, monkeypatch):

@@ -7,11 +7,13 @@ from typing import Any
 
 from kroton.errors import ArgumentError, DataError
 from kroton.files import FilePath
+from kroton.function import Function
 from kroton.graph.shared import SharedVariable
 from kroton.host import collector_paused
 from kroton.io.format import Contents, read, write
-from kroton.io.slots import assign, current_state, find_slots, is_live
+from kroton.io.slots import assign, current_state, find_slots, is_live, named_leaves
 from kroton.io.tensors import listed
+from kroton.nn.module import Parameter
 from kroton.optim.base import Optimizer
 
 
@@ -32,8 +34,21 @@ def _snapshot(objects: Mapping[str, Any]) -> Contents:
     return Contents(state, {key: objects[key] for key in sorted(objects) if key not in live})
 
 
-def restore(path: FilePath, state: Mapping[str, Any], objects: Mapping[str, Any]) -> None:
-    slots = find_slots(objects)
+def _moved_layer_state(objects: Mapping[str, Any]) -> set[SharedVariable]:
+    """Running statistics and the like that the functions update, of modules that are not listed."""
+    leaves = [leaf for _, leaf in named_leaves(objects)]
+    updated = {x for f in leaves if isinstance(f, Function) for x, _ in f.computation.updates}
+    updated -= {leaf for leaf in leaves if isinstance(leaf, SharedVariable)}
+    owned = (x for x in updated if isinstance(x, SharedVariable) and x.is_owned)
+    return {x for x in owned if not isinstance(x, Parameter) and not hasattr(x.tag, "state_of")}
+
+
+def restore(path: FilePath, contents: Contents, objects: Mapping[str, Any]) -> None:
+    slots, state = find_slots(objects), contents.state
+    if contents.version == 1:
+        # A step that was built without `Module.updates` neither moved nor stored a layer's state.
+        unmoved = _moved_layer_state(objects)
+        slots = {name: x for name, x in slots.items() if name in state or x.variable not in unmoved}
     missing = [name for name in slots if name not in state]
     unexpected = [name for name in state if name.partition(".")[0] in objects and name not in slots]
     if missing or unexpected:
@@ -72,5 +87,5 @@ def load(path: FilePath, /, **objects: Any) -> dict[str, Any]:
     """
     with collector_paused():
         contents = read(path, objects)
-        restore(path, contents.state, objects)
+        restore(path, contents, objects)
     return contents.values

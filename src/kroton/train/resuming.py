@@ -150,5 +150,5 @@ class Checkpoint:
         )
         if contents.version == 1:
             self._require_same_data(state)
-        restore(self._path, state, self._objects)
+        restore(self._path, contents._replace(state=state), self._objects)
         self._faults = {x: max(fault, _fault(x)) for x, fault in self._faults.items()}
