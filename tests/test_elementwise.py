@@ -219,3 +219,11 @@ def test_functions_stay_native_when_operators_follow_theano():
     with kt.config.change(dialect="theano"):
         assert (x * 0.1).dtype == vector("int32").mean().dtype == "float64"
         assert kt.multiply(x, 0.1).dtype == kt.mean(vector("int32")).dtype == "float32"
+
+
+def test_the_gradient_of_logaddexp_beside_an_infinity(backend):
+    def build(a, b):
+        return [kt.logaddexp(a, b), *kt.grad(kt.logaddexp(a, b).sum(), [a, b])]
+
+    found = evaluate(build, [np.array([np.inf, -np.inf, 1]), np.array([1, 1, np.inf])])
+    assert_same(found, list(np.array([[np.inf, 1, np.inf], [1, 0, 0], [0, 1, 1]])))

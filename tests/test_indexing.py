@@ -212,3 +212,10 @@ MISTAKES = {
 def test_mistakes(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+def test_a_negative_label_does_not_count_from_the_end(backend):
+    f = compile_for(lambda labels: kt.one_hot(labels, 3), [np.array([0])])
+    assert f([2]).tolist() == [[0, 0, 1]]
+    with pytest.raises(BoundsError, match="-1 is out of range"):
+        f([0, -1])

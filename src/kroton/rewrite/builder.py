@@ -23,7 +23,7 @@ from kroton.ops.broadcast import Broadcast
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.gather import After
 from kroton.ops.lowering import Guard
-from kroton.ops.views import SizeValue
+from kroton.ops.views import Identity, SizeValue
 from kroton.rewrite.frozen_ops import size_variable, stretched, with_sizes
 from kroton.rewrite.loops import Loops
 from kroton.rewrite.sizing import is_modest
@@ -144,7 +144,7 @@ class Builder:
         if size is not UNKNOWN and (is_modest(size) or not isinstance(op, Elemwise)):
             return size_variable(size)
         checks = isinstance(op, After | Guard) or not getattr(op, "checked", True)
-        if 0 in out.sizes and not checks and not isinstance(op, Broadcast):
+        if 0 in out.sizes and not checks and not isinstance(op, Broadcast | Identity):
             return constant(np.zeros((1,) * out.ndim, out.dtype))
         if self._rules is not None:
             folded = _folded(op, out, inputs)

@@ -10,7 +10,7 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
 from kroton.graph import variable
-from kroton.graph.dialect import default_float, native
+from kroton.graph.dialect import current_dialect, default_float, native
 from kroton.graph.op import as_tensor
 from kroton.graph.types import COMPLEXES, DISCRETE, TensorType, dtype_name, refuse_mask
 from kroton.graph.variable import Constant, Variable
@@ -309,7 +309,8 @@ def one_hot(labels: Any, classes: Any, dtype: Any = None) -> Variable:
     labels, classes = as_tensor(labels), as_extent(classes)
     if not np.issubdtype(labels.dtype, np.integer):
         raise GraphTypeError(f"labels must be integers, not {labels!r}")
-    positions = restore_axes(WrapIndex()(labels, classes), [labels.ndim])
+    check = WrapIndex(labels=current_dialect() == "native")  # Theano counts from the end.
+    positions = restore_axes(check(labels, classes), [labels.ndim])
     return cast(equal(positions, Iota()(classes)), _dtype(dtype))
 
 

@@ -120,7 +120,7 @@ def logaddexp(a: Any, b: Any) -> Variable:
     a, b = promote([a, b], "float")
     first = a >= b
     high, low = where(first, a, b), where(first, b, a)
-    return high + softplus(low - where(isinf(high), 0, high))
+    return high + softplus(where(isinf(high) & equal(low, high), 0, low - high))
 
 
 @native
