@@ -296,3 +296,21 @@ def test_a_mapped_branch_after_another_sees_only_its_own_examples(backend):
     values, slopes = f([[1, 2], [-3, -2], [1, 2], [-3, -2]], [9, 9, 1, 0])
     assert_allclose(values, [20, 2, 64, 1])
     assert_allclose(slopes, [[8, 16], [0, 0], [0, 96], [0, 0]])
+
+
+def test_conditions_that_are_written_alike_keep_shared_work_lazy(backend):
+    def build(x, i):
+        item = x[i]
+        total = kt.ifelse(i < x.shape[0], item, 0) + kt.ifelse(i < x.shape[0], item**2, 0)
+        return [total + kt.ifelse(i <= x.shape[0], 10, 20), kt.grad(total, x)]
+
+    f = compile_for(build, [randn(1), np.array(0)])
+    assert_same(f([3], 0), [22.0, np.array([7.0])])
+    assert_same(f([3], 1), [10.0, np.array([0.0])])
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "float16"])
+def test_a_branch_of_a_dtype_with_no_kernels_is_lazy(dtype, backend):
+    values = np.array([complex(np.inf, -2) if dtype == "complex64" else 0.1], dtype)
+    f = compile_for(lambda x: kt.ifelse(x.shape[0] > 0, x[0], 7), [values])
+    assert f(values) == values[0] and f(values[:0]) == 7

@@ -210,3 +210,18 @@ def test_a_wildcard_beside_an_empty_axis_and_a_computed_one(backend):
     assert flat.eval({x: np.zeros((0, 1, 5, 3), "float32")}).shape == (0, 4, 15)
     assert x[..., :1, :1].reshape((x.shape[1], x.shape[3], -1)).static_shape == (None,) * 3
     assert kt.matrix(shape=(None, 3)).reshape((x.shape[0], -1)).static_shape == (None, None)
+
+
+def test_products_of_sizes_wrap_as_integers_do():
+    def build(x):
+        n = x.shape[0]
+        products = [n * n * n, 1103515245 * n * n, n * 2**62]
+        return [y for p in products for y in (p, p % 7, p // n, kt.maximum(p, 0))]
+
+    assert_back_ends_agree(build, [[np.zeros((n, 0))] for n in (3, 2_500_000, 3_000_000)])
+
+
+def test_a_list_of_integers_beyond_int64_keeps_its_digits():
+    numbers, x = [1, 2**63 + 1, 2**64 - 1], kt.vector("x", dtype="uint64")
+    assert kt.constant(numbers, "uint64").data.tolist() == numbers
+    assert x.eval({x: numbers}).tolist() == numbers

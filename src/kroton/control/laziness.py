@@ -11,6 +11,7 @@ from kroton.graph.traversal import postorder
 from kroton.graph.variable import Constant, Variable
 from kroton.ops.branch import IfElse, as_condition
 from kroton.ops.functions import where
+from kroton.ops.loop import Skipped
 from kroton.ops.views import Dim, DimShuffle
 
 Values = Sequence[Variable]
@@ -32,7 +33,7 @@ def _branch(x: Variable, switches: bool) -> list[Variable]:
 def _needs(x: Variable, switches: bool) -> list[Variable]:
     """The operands whose values count. A gradient's seed stands for computing its cost."""
     op = x.producer
-    if isinstance(op, Dim) or (isinstance(op, Fill) and op.number == 0):
+    if isinstance(op, Dim | Skipped) or (isinstance(op, Fill) and op.number == 0):
         return []
     branch = _branch(x, switches)
     if branch and isinstance(branch[2], Constant):

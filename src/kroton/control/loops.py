@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from kroton.control.skipping import Skipping
 from kroton.control.tracing import Loop, Trace
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in, native
 from kroton.graph.op import as_size, as_tensor
 from kroton.graph.shared import SharedVariable
+from kroton.graph.traversal import are_same
 from kroton.graph.trees import flatten
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Constant, Variable, constant, users_line
@@ -163,7 +165,7 @@ def scan(
             )
         nexts = state.matching(result[0])
         adopted = list(map(_adopted, inits, state.leaves, nexts))
-        if adopted == inits:
+        if are_same(adopted, inits):
             break
         inits = adopted
     outputs = _Tree(result[1], "y")
@@ -171,7 +173,10 @@ def scan(
     if until is not None:
         stop = as_condition(trace.call(until, state.holding(list(map(_as_variable, nexts)))))
     ys = [as_tensor(y) for y in outputs.leaves]
-    loop = close_with_draws(trace, n, nexts, ys, stop, reverse and not flipped)
+    skipping = Skipping(trace, n, [stop, *nexts, *ys])
+    stop, *results = skipping.with_safe_lookups()
+    nexts, ys = results[: len(nexts)], results[len(nexts) :]
+    loop = skipping.guarded(close_with_draws(trace, n, nexts, ys, stop, reverse and not flipped))
     stacks = [flip(stack, [0]) for stack in loop.stacks] if flipped else loop.stacks
     return state.holding(loop.finals), outputs.holding(stacks)
 

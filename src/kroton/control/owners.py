@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from kroton.graph.variable import Apply, Variable
 from kroton.kernel.expr import NATIVE_DTYPES
 from kroton.ops.branch import IfElse
+from kroton.ops.loop import Skipped
 
 
 @dataclass(eq=False)
@@ -91,6 +92,9 @@ def find_owners(
                     uses.append((x, branches.within(owner, condition, side)))
                 elif known == side:
                     uses.append((x, owner))
+        elif isinstance(node.op, Skipped):
+            stack, runs = node.inputs
+            uses = [(runs, owner), (stack, branches.within(owner, runs, True))]
         for x, branch in uses:
             if x.owner:
                 owners[x.owner] = branches.common(owners.get(x.owner, branch), branch)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -14,13 +13,12 @@ from kroton.autodiff.routes import dependencies
 from kroton.control.body import Body
 from kroton.control.nesting import depth_around
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
-from kroton.graph.evaluation import evaluate
-from kroton.graph.op import Op, Primitive, as_size, run_node
-from kroton.graph.requirements import Needs
+from kroton.graph.evaluation import Repetition, evaluate, trial
+from kroton.graph.op import Op, as_size
 from kroton.graph.sizes import UNKNOWN
-from kroton.graph.traversal import postorder, toposort
+from kroton.graph.traversal import postorder
 from kroton.graph.types import TensorType
-from kroton.graph.variable import Apply, Constant, Variable, new_tensor
+from kroton.graph.variable import Apply, Variable, new_tensor
 from kroton.ops.cloning import conform
 from kroton.ops.promotion import Cast
 from kroton.ops.views import with_pattern
@@ -52,7 +50,7 @@ def _sequence_for(row: Variable, x: Variable) -> Variable:
 
 
 @dataclass(eq=False)
-class Scan(Op):
+class Scan(Op, Repetition):
     """`Scan(body, ys)(n, *inits, *xs, *consts)` gives `(*finals, *stacks, steps)`.
 
     The body runs `n` times, or until it stops, on the first `n` rows of each of `xs`. `ys` are
@@ -135,6 +133,10 @@ class Scan(Op):
         """An output depends on whatever reaches it in any number of steps, but not on `n`."""
         return self._pattern
 
+    @property
+    def may_never_stop(self) -> bool:
+        return self.body.stop is not None
+
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
         body = self.body
         n, state, xs, consts = self.split_inputs(inputs)
@@ -169,7 +171,7 @@ class Scan(Op):
         else:
             given.update(zip(body.carries, state, strict=True))
             given.update(zip(body.rows, (np.zeros(x.shape[1:], x.dtype) for x in xs), strict=True))
-            stacks = [np.empty((0, *row.shape), row.dtype) for row in _trial(self.ys, given)]
+            stacks = [np.empty((0, *row.shape), row.dtype) for row in trial(self.ys, given)]
         for cell, value in zip(output_storage, [*state, *stacks, steps], strict=True):
             cell[0] = value
 
@@ -181,38 +183,3 @@ def _failure(node: Apply, problem: str) -> ShapeError:
 def _require_same_shape(node: Apply, what: str, old: np.ndarray, new: np.ndarray) -> None:
     if old.shape != new.shape:
         raise _failure(node, f"{what} changes shape from {old.shape} to {new.shape} in a loop")
-
-
-def _trial(ys: Sequence[Variable], given: Mapping[Variable, Any]) -> list[np.ndarray]:
-    """Arrays shaped as `ys` would be, from a step that is not taken and so must never fail."""
-    values = dict(given)
-
-    def value(x: Variable) -> Any:
-        return x.data if isinstance(x, Constant) else values[x]
-
-    for node in toposort(ys):
-        operands = [value(x) for x in node.inputs]
-        if isinstance(node.op, Scan) and node.op.body.stop is not None:
-            operands[0] = np.int64(0)  # Only real rows could tell where it stops.
-        try:
-            results = run_node(node, operands)
-        except Exception:  # A user's operation may raise anything.
-            results = [_guess(y, operands) for y in node.outputs]
-        values.update(zip(node.outputs, results, strict=True))
-    return [value(y) for y in ys]
-
-
-def _guess(y: Variable, operands: Sequence[Any]) -> np.ndarray | None:
-    """Zeros in place of a result that could not be computed, with whatever sizes can be told."""
-    if not isinstance(y.type, TensorType):
-        return None
-    op, sizes = y.producer, list(y.sizes)
-    if isinstance(op, Primitive):
-        tensors = [Variable(x.type) for x in y.operands[: op.tensors]]
-        for tensor, value in zip(tensors, operands, strict=False):
-            tensor.sizes = value.shape
-        with contextlib.suppress(ArithmeticError, ValueError):
-            sizes = list(op.infer(Needs(), *tensors, *map(int, operands[len(tensors) :]))[1])
-    known = [max(size, 0) if isinstance(size, int) else 0 for size in sizes]
-    pairs = zip(known, y.broadcastable, strict=True)
-    return np.zeros([1 if stretches else size for size, stretches in pairs], y.dtype)

@@ -20,7 +20,7 @@ from kroton.graph.dialect import building_in
 from kroton.graph.op import Inferred
 from kroton.graph.requirements import Needs
 from kroton.graph.shared import SharedVariable
-from kroton.graph.traversal import ancestors
+from kroton.graph.traversal import ancestors, are_same
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Variable, constant
 from kroton.ops.broadcast import filled_like
@@ -183,7 +183,12 @@ class Tracking:
             operands = [copies.get(operand, operand) for operand in x.operands]
             if x in markers:
                 copies[x] = operands[0]
-            elif x.owner and x not in copies and x not in self._blockers and operands != x.operands:
+            elif (
+                x.owner
+                and x not in copies
+                and x not in self._blockers
+                and not are_same(operands, x.operands)
+            ):
                 copies.update(zip(x.owner.outputs, copy_node(x.owner, operands), strict=True))
         plain = {state: Move(*(copies.get(x, x) for x in move)) for state, move in moves.items()}
         return [copies.get(x, x) for x in self._results], plain

@@ -138,6 +138,18 @@ def is_nonnegative(size: Size) -> bool:
     return size.nonnegative if isinstance(size, Expression) else size >= 0
 
 
+def may_overflow(size: Size) -> bool:
+    """Whether tensors that fit in memory could plausibly take `size` beyond 64 bits.
+
+    That is so of a cube, and of a large multiple of a product. Neither is usual in a shape.
+    """
+    return any(
+        abs(coefficient) >= 2**16 or any(monomial.count(atom) > 2 for atom in monomial)
+        for monomial, coefficient in terms_of(size)
+        if len(monomial) > 1
+    )
+
+
 def product(sizes: Iterable[Size]) -> Size:
     total: Size = 1
     for size in sizes:

@@ -65,6 +65,14 @@ def _refuse_masked_items(items: Sequence[Any]) -> None:
         items = list(itertools.chain.from_iterable(x for x in items if type(x) in nested))
 
 
+def _with_exact_integers(array: np.ndarray, items: Sequence[Any]) -> np.ndarray:
+    """NumPy rounds a list of integers to float64 if only some of them are beyond int64."""
+    if array.dtype != "float64" or array.max(initial=0) < 2**63 or not array.min() >= 0:
+        return array
+    exact = np.array(items, object)
+    return exact.astype("uint64") if all(type(n) is int for n in exact.flat) else array
+
+
 def host_array(value: Any) -> np.ndarray:
     """`value` as a NumPy array, over the same memory if it is an array of any library.
 
@@ -80,6 +88,7 @@ def host_array(value: Any) -> np.ndarray:
         return np.from_dlpack(value)
     elif isinstance(value, Sequence):
         _refuse_masked_items(value)
+        return _with_exact_integers(np.asarray(value), value)
     return np.asarray(value)
 
 

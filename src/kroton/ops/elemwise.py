@@ -29,15 +29,22 @@ from kroton.ops.views import pad_rank, stretched_sizes
 SCALARS: dict[str, Scalar] = {}
 _REAL_VALUED = ("absolute", "real", "imag", "angle")
 _OWN_COMPLEX_RULE = (*_REAL_VALUED, "conj", "sign", "add", "subtract", "negative", "where")
-SIZE_ARITHMETIC: dict[str, Callable[..., Size]] = {
+
+
+def _unless_overflowing(function: Callable[[Size, Size], Size]) -> Callable[..., Size | None]:
+    """Integers wrap and sizes do not, which shows once a product is divided or bounded."""
+    return lambda a, b: None if sz.may_overflow(a) or sz.may_overflow(b) else function(a, b)
+
+
+SIZE_ARITHMETIC: dict[str, Callable[..., Size | None]] = {
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
     "negative": lambda a: -a,
-    "floor_divide": sz.quotient,
-    "remainder": sz.remainder,
-    "minimum": sz.minimum,
-    "maximum": sz.maximum,
+    "floor_divide": _unless_overflowing(sz.quotient),
+    "remainder": _unless_overflowing(sz.remainder),
+    "minimum": _unless_overflowing(sz.minimum),
+    "maximum": _unless_overflowing(sz.maximum),
 }
 
 
@@ -183,7 +190,8 @@ class Elemwise(Map):
         known = [UNKNOWN if isinstance(x.producer, Elemwise) else size_of(x) for x in inputs]
         if self.scalar.name == "remainder" and not (isinstance(known[1], int) and known[1]):
             return UNKNOWN  # The divisor may be 0, and then so is the result.
-        return arithmetic(*known)
+        value = arithmetic(*known)
+        return UNKNOWN if value is None else value
 
     def element(self, k: Reader, at: At, out: Variable, *operands: Variable) -> Expr:
         return scalar(self.scalar.name, *[k.read(x, at) for x in operands])

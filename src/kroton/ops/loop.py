@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kroton.graph.evaluation import ShapeOnly
 from kroton.graph.op import Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Expr, Index
+from kroton.ops.broadcast import filled_like
 from kroton.ops.lowering import At, Map, Reader
 
 
@@ -57,3 +59,28 @@ class NextState(Primitive):
 
     def expand(self, current: Variable, following: Variable) -> Variable:
         return following
+
+
+@dataclass(frozen=True)
+class Skipped(Primitive, ShapeOnly):
+    """`Skipped()(stack, runs)` is a loop's stack for the calls in which `runs` is false.
+
+    It has no rows then, so it is made from the sizes of `stack`, which it does not compute.
+    """
+
+    tensors = 1
+
+    def prepare(self, stack: Variable, runs: Variable) -> list[Variable]:
+        return [stack, runs]
+
+    def infer(self, need: Needs, stack: Variable, runs: Size) -> Inferred:
+        return stack.dtype, stack.sizes
+
+    def reference(self, stack: np.ndarray, runs: int) -> np.ndarray:
+        return np.zeros_like(stack)
+
+    def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
+        return []
+
+    def expand(self, stack: Variable, runs: Variable) -> Variable:
+        return filled_like(stack, 0)

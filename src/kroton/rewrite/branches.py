@@ -1,13 +1,49 @@
-"""Drop the choices that a branch around them has already made."""
+"""Merge conditions that are written alike, and drop the choices that are already made."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from kroton.control.owners import decided, find_owners, is_lazy
 from kroton.graph.traversal import ancestors, are_same
-from kroton.graph.variable import Variable
+from kroton.graph.types import TensorType
+from kroton.graph.variable import Constant, Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import copy_node
-from kroton.ops.views import with_pattern
+from kroton.ops.elemwise import Elemwise
+from kroton.ops.loop import Skipped
+from kroton.ops.promotion import Cast
+from kroton.ops.views import Dim, with_pattern
+
+
+def with_merged_conditions(results: list[Variable]) -> list[Variable]:
+    """The same values, with one variable for conditions such as `x.shape[0] > 0` that recur.
+
+    Work that their sides share then stays lazy. Only arithmetic on the scalars and sizes of roots
+    is merged, since it cannot fail wherever it is moved.
+    """
+    order = ancestors(results)
+    if not any(isinstance(x.producer, IfElse) for x in order):
+        return results
+    by_form: dict[Hashable, Variable] = {}
+    firsts: dict[Variable, Variable] = {}  # The earliest variable of the same form as each.
+    copies: dict[Variable, Variable] = {}
+    for x in order:
+        node, op = x.owner, x.producer
+        if node is None:
+            is_number = isinstance(x, Constant) and isinstance(x.type, TensorType) and not x.ndim
+            firsts[x] = by_form.setdefault((x.dtype, x.data.tobytes()), x) if is_number else x
+        elif (
+            isinstance(op, Dim | Elemwise | Cast) and not x.ndim and firsts.keys() >= {*x.operands}
+        ):
+            firsts[x] = by_form.setdefault((op, *map(firsts.get, x.operands)), x)
+        elif x not in copies:
+            inputs = [copies.get(operand, operand) for operand in node.inputs]
+            if isinstance(op, IfElse | Skipped):
+                inputs[-1] = firsts.get(inputs[-1], inputs[-1])
+            if not are_same(inputs, node.inputs):
+                copies.update(zip(node.outputs, copy_node(node, inputs), strict=True))
+    return [copies.get(x, x) for x in results]
 
 
 def without_decided_choices(results: list[Variable]) -> list[Variable]:

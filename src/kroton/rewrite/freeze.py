@@ -16,10 +16,11 @@ from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import Atom, Size, symbols_of
 from kroton.graph.variable import Apply, Constant, Variable, constant
 from kroton.ops.functions import minimum
+from kroton.ops.loop import Skipped
 from kroton.ops.promotion import cast
-from kroton.rewrite.branches import without_decided_choices
+from kroton.rewrite.branches import with_merged_conditions, without_decided_choices
 from kroton.rewrite.builder import NOWHERE, Builder
-from kroton.rewrite.frozen_ops import like, size_variable, with_sizes
+from kroton.rewrite.frozen_ops import like, size_variable, stretched, with_sizes
 from kroton.rewrite.guarding import guard_for
 from kroton.rewrite.opening import Begin, Carried, End, open_bodies
 from kroton.rewrite.rules import RULES
@@ -86,6 +87,9 @@ class _Freezer:
             return [builder.loops.current(op.loop, op.number, self._sized(node.inputs[1]))]
         if isinstance(op, End):
             return self._end(op, node)
+        if isinstance(op, Skipped):
+            (out,) = node.outputs
+            return [stretched(constant(0, out.dtype), self._like(out).sizes)]
         if not isinstance(op, Primitive):
             inputs = [self.copies[x] for x in node.inputs]
         elif self.sizing.is_size(node.outputs[0]):
@@ -142,7 +146,7 @@ def freeze(
     """The frozen graph, and the values that its symbols have for `values`. See `Sizing`."""
     targets = [target for target, _ in computation.updates]
     with config.change(test_values="off"):
-        results = without_decided_choices(open_bodies(computation.results))
+        results = without_decided_choices(with_merged_conditions(open_bodies(computation.results)))
         results = stabilize(results) if rewrite else results
         sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
     freezer = _Freezer(sizing, rewrite, faults)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,14 @@ from kroton.graph.dialect import building_in
 from kroton.graph.op import Op
 from kroton.graph.scopes import Loop
 from kroton.graph.traversal import ancestors, are_same
-from kroton.graph.types import TensorType
+from kroton.graph.types import COMPLEXES, TensorType
 from kroton.graph.variable import Apply, Variable, attributed_to, new_tensor
 from kroton.kernel.expr import NATIVE_DTYPES
+from kroton.ops import functions
+from kroton.ops.branch import IfElse
 from kroton.ops.cloning import blank_like, copy_node
 from kroton.ops.loop import NextState, Row
+from kroton.ops.promotion import cast
 from kroton.ops.views import with_pattern
 
 
@@ -67,6 +70,17 @@ def _can_open(op: Scan) -> bool:
     return all(_is_tensor(x) and x.dtype in NATIVE_DTYPES for x in kept)
 
 
+def _chosen_natively(then: Variable, otherwise: Variable, condition: Variable) -> Variable:
+    """A choice between complex or float16 values. On the host it would need both sides."""
+
+    def chosen(part: Callable[[Variable], Variable]) -> Variable:
+        return IfElse()(part(then), part(otherwise), condition)
+
+    if then.dtype in COMPLEXES:
+        return functions.complex(chosen(functions.real), chosen(functions.imag))
+    return cast(chosen(lambda x: cast(x, "float32")), then.dtype)
+
+
 class _Opener:
     def __init__(self) -> None:
         self._open: dict[Any, tuple[Apply, dict[Variable, Variable]]] = {}
@@ -86,6 +100,9 @@ class _Opener:
                 given = {a: _fitted(b, a) for a, b in zip(op.inner_inputs, inputs, strict=True)}
                 inner = self.copy(op.inner_outputs, given, loop)
                 results = list(map(_fitted, inner, node.outputs))
+            elif isinstance(op, IfElse) and x.dtype not in NATIVE_DTYPES:
+                with attributed_to(node.origin):
+                    results = [_fitted(_chosen_natively(*inputs), x)]
             else:
                 results = node.outputs if are_same(inputs, node.inputs) else copy_node(node, inputs)
             for old, new in zip(node.outputs, results, strict=True):

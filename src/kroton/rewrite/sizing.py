@@ -14,12 +14,22 @@ from kroton.graph.frozen import Binding, Check
 from kroton.graph.op import Primitive, as_size
 from kroton.graph.requirements import Needs, Requirement
 from kroton.graph.scopes import Loop, innermost, narrowed
-from kroton.graph.sizes import UNKNOWN, Atom, Size, Substitution, as_symbol, new_symbol, symbols_of
+from kroton.graph.sizes import (
+    UNKNOWN,
+    Atom,
+    Size,
+    Substitution,
+    as_symbol,
+    maximum,
+    new_symbol,
+    symbols_of,
+)
 from kroton.graph.traversal import postorder
 from kroton.graph.types import INTEGERS, MAX_RANK, TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.broadcast import Sum
 from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
+from kroton.ops.loop import Skipped
 from kroton.ops.promotion import Cast
 from kroton.ops.reduce import Product
 from kroton.ops.views import Dim, dims
@@ -63,6 +73,7 @@ class Sizing:
         self._branch_guards: dict[Branch | None, Size] = {None: 1}
         self._loops: dict[Variable, Loop | None] = {}
         self._symbol_loops: dict[Atom, Loop | None] = {}
+        self._set_by_loops: dict[Atom, Loop] = {}
 
         self.variables = postorder([*inputs, *outputs], self._needs)
         self._owners = find_owners(self.variables, outputs, self._needs)
@@ -101,7 +112,7 @@ class Sizing:
 
     def _needs(self, x: Variable) -> list[Variable]:
         node = x.owner
-        if node is not None and is_lazy(node):
+        if node is not None and (is_lazy(node) or isinstance(node.op, Skipped)):
             return node.inputs[::-1]  # The condition must be known before either side.
         if node is None or not hasattr(node.op, "infer_shape"):
             return x.operands
@@ -151,12 +162,12 @@ class Sizing:
         for requirement in need.requirements:
             self._require(Check(requirement, node, [], loop.guard))
         loop.steps = self._symbol_after(loop).size if loop.stops else loop.count
-        self._loops[position] = self._symbol_loops[loop.done] = loop
+        self._loops[position] = self._symbol_loops[loop.done] = self._set_by_loops[loop.done] = loop
         self.sizes[position], self._entries[position] = (), _objects(loop.position)
 
     def _symbol_after(self, loop: Loop) -> Atom:
         symbol = new_symbol()
-        self._symbol_loops[symbol] = loop.parent
+        self._symbol_loops[symbol], self._set_by_loops[symbol] = loop.parent, loop
         return symbol
 
     def _visit_end(self, op: End, node: Apply) -> None:
@@ -183,10 +194,32 @@ class Sizing:
             self.sizes[node.outputs[0]] = self.sizes[node.inputs[1]]
         elif isinstance(node.op, End):
             self._visit_end(node.op, node)
+        elif isinstance(node.op, Skipped):
+            sizes = self.sizes[node.inputs[0]]
+            self.sizes[node.outputs[0]] = tuple(self._as_known_under(guard, n) for n in sizes)
         elif isinstance(node.op, Primitive):
             self._visit_primitive(node.op, node)
         else:
             self._visit_users(node)
+
+    def _as_known_under(self, guard: Size | None, size: Size) -> Size:
+        """`size`, from work that is skipped under `guard`; 0 if only that work could tell it."""
+        around = set()
+        while guard is not None:
+            around.add(guard)
+            guard = self.enclosing.get(guard)
+
+        def guard_of(symbol: Atom) -> Size:
+            if symbol in self._set_by_loops:
+                return self._set_by_loops[symbol].guard
+            node = self.bindings[symbol].variable.owner
+            return self.guards[node] if node else 1
+
+        if not around.issuperset(map(guard_of, symbols_of([size]))):
+            return 0
+        # A size that is left as it is equals the other side's, so the choice has that size too.
+        is_count = any(size == loop.count for loop in self._set_by_loops.values())
+        return size if is_count else maximum(size, 0)
 
     def _visit_users(self, node: Apply) -> None:
         declared = self._declared.get(node) or [None] * len(node.outputs)
@@ -210,7 +243,7 @@ class Sizing:
         self.sizes[out] = self._with_symbols(out, sizes)
         if out.dtype in INTEGERS:
             entries = self._compute_entries(op, out, tensors, given)
-            if entries is not None and all(is_modest(size) for size in entries.flat):
+            if entries is not None and all(n is not None and is_modest(n) for n in entries.flat):
                 self._entries[out] = entries
 
     def _compute_entries(

@@ -20,6 +20,7 @@ from kroton.ops.choice import Chosen
 from kroton.ops.composite import Normalize, Relu, Weighted, _OverAxes
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.gather import Require, WrapIndex
+from kroton.ops.loop import Skipped
 from kroton.ops.lowering import Sweep
 from kroton.ops.promotion import Cast
 from kroton.ops.reduce import ArgExtremum, Logical
@@ -51,7 +52,7 @@ def _shifted(op: Any) -> Primitive:
 
 
 @rule.register(Elemwise | Cast | Relu | Identity | Window | Unwindow | _OnMatrices)
-@rule.register(Weighted | WrapIndex)
+@rule.register(Skipped | Weighted | WrapIndex)
 def ignoring_first_axes(op: Primitive, size: Extent, *operands: Operand) -> Variable:
     return _applied(op, [x.lifted for x in operands[: op.tensors]], operands)
 
