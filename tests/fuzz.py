@@ -130,6 +130,7 @@ def compare(seed, scale=None):
 
 def run_batch(seeds, scale):
     faulthandler.enable()
+    kt.config.verify = True
     failures = []
     for seed in seeds:
         try:

@@ -447,7 +447,7 @@ def eager_threads():
         mock.patch("kroton.plan.splits._SHORTEST_ROW", 4),
         mock.patch("kroton.plan.nests._WORK_PER_PARTITION", 16),
         mock.patch("kroton.plan.nests._SHORTEST_OWNED_ROW", 2),
-        mock.patch("kroton.plan.schedule.CACHED_BYTES", 256),
+        mock.patch("kroton.plan.tiling.CACHED_BYTES", 256),
         mock.patch("kroton.plan.strips.CACHED_BYTES", 64),
         mock.patch.multiple("kroton.plan.fetching", _COLD_BYTES=0, _BUSY_COST=8),
         mock.patch("kroton.backends.cpu.matmul.LEAST_ROWS", 1),

@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 
 import kroton as kt
-from kroton.backends.cpu import assembler, matmul
+from kroton.backends.cpu import loop_kernel, matmul, reuse
 from kroton.graph.scopes import Exit, Stack
 from kroton.ops.contraction import MatMul
 from support import assert_same, randn
@@ -100,8 +100,8 @@ def test_a_small_body_is_one_kernel_that_resumes():
     xs = kt.vector(dtype="float64")
     _, totals = kt.scan(lambda h, x: (0.5 * h + x,) * 2, 0, xs, reverse=True)
     with (
-        mock.patch.object(assembler, "loop_kernel", wraps=assembler.loop_kernel) as fusing,
-        mock.patch.object(assembler, "_WORK_BETWEEN_POLLS", 64),
+        mock.patch.object(reuse, "loop_kernel", wraps=reuse.loop_kernel) as fusing,
+        mock.patch.object(loop_kernel, "_WORK_BETWEEN_POLLS", 64),
     ):
         compiled([xs], totals, np.arange(100.0))
     assert fusing.call_count == 1

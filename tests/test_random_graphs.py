@@ -10,13 +10,14 @@ import pytest
 
 import kroton as kt
 from fuzz import compare, needs_no_bad_index
-from kroton.backends.cpu import arenas, screening
+from kroton.backends.cpu import screening
 from kroton.backends.cpu.emitter import Emitter
 from kroton.backends.cpu.toom import Toom
 from kroton.backends.cpu.winograd import PatchStep
 from kroton.graph.evaluation import evaluate
 from kroton.graph.patterns import Rules, X
 from kroton.ops.broadcast import filled_like
+from kroton.plan import memory
 from kroton.rewrite.rules import RULES
 from random_graphs import IMAGES
 from support import python
@@ -61,12 +62,12 @@ def short_vector_tail():
 
 
 def early_reuse():
-    sound = arenas.share_blocks
+    sound = memory.share_blocks
 
-    def without_last_use(tenants):
-        return sound([t._replace(last=max(t.first, t.last - 1)) for t in tenants])
+    def without_last_use(intervals, estimate):
+        return sound([i._replace(last=max(i.first, i.last - 1)) for i in intervals], estimate)
 
-    return mock.patch.object(arenas, "share_blocks", without_last_use)
+    return mock.patch.object(memory, "share_blocks", without_last_use)
 
 
 @pytest.mark.parametrize("fault", [unsound_rewrite, short_vector_tail, early_reuse])

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kroton as kt
-from kroton.backends.cpu import compiler
 from kroton.plan.steps import NestStep
 from random_graphs import eager_threads
 from support import assert_same, randn
@@ -14,18 +13,10 @@ from support import assert_same, randn
 
 def planned(inputs, outputs, *calls):
     """The regions of a function, once its values have been checked on each call's arguments."""
-    plans, make_plan = [], compiler.make_plan
-
-    def recorded(*arguments):
-        plans.append(make_plan(*arguments))
-        return plans[-1]
-
     native, reference = (kt.function(inputs, outputs, backend=b) for b in ("cpu", "reference"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiler, "make_plan", recorded)
-        for arguments in calls:
-            assert_same(native(*arguments), reference(*arguments), 1e-9)
-    return [region for stage in plans[0].stages for region in stage.regions]
+    for arguments in calls:
+        assert_same(native(*arguments), reference(*arguments), 1e-9)
+    return native._levels().plan.regions
 
 
 def nests_in(regions):
@@ -42,7 +33,9 @@ def classifier(classes):
 def test_nests_between_products_take_strips():
     with kt.config.change(num_threads=2):
         regions = planned(*classifier(900), [randn(400, 5)])
-    (run,) = (run for r in regions for run in r.runs if run.strip != r.tile and len(run.steps) > 1)
+    (run,) = (
+        run for r in regions for run in r.groups if run.strip != r.tile and len(run.steps) > 1
+    )
     assert run.local
 
 

@@ -30,6 +30,7 @@ _COMPILE_SETTINGS = (
     "profile",
     "nan_guard",
     "check_memory",
+    "verify",
     "vectors",
     "theano_float",
 )
@@ -136,6 +137,7 @@ class Config:
     profile = _switch()
     nan_guard = _switch()
     check_memory = _choice("off", "end", "start")
+    verify = _switch()
     vectors = _choice("host", "avx512", "avx2", "neon")
     dialect = _choice("native", "theano")
     theano_float = _choice("float64", "float32")

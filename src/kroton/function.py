@@ -5,15 +5,17 @@ from __future__ import annotations
 import copy
 import functools
 import importlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from kroton._executor import Callable, Program
 from kroton.backends import reference
+from kroton.backends.compiler import Levels
 from kroton.backends.options import Options
 from kroton.backends.profile import Profile
 from kroton.config import config
 from kroton.errors import ArgumentError, UnsupportedError, printable
+from kroton.explain import explanation
 from kroton.graph.dialect import ambient, current_dialect, native
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.introspection import OfInstances
@@ -31,6 +33,7 @@ _KEPT_SETTINGS = (
     "vectors",
     "winograd",
     "check_memory",
+    "verify",
     "nan_guard",
     "profile",
     "tf32",
@@ -89,6 +92,7 @@ class Function(Callable):
             "cpu" if self.backend == "reference" else kept["device"],
             kept["tf32"],
             kept["device_results"],
+            kept["verify"],
         )
         self.profile: Profile | None = None
         if profile or (profile is None and kept["profile"]):
@@ -143,6 +147,18 @@ class Function(Callable):
     def graph(self) -> FrozenGraph:
         """The graph after rewriting, to look at."""
         return freeze(self.computation, {}, {}, rewrite=self.rewrite)[0]
+
+    def _levels(self, arguments: Sequence[Any] | None = None) -> Levels:
+        return (self._compiler or self._new_compiler()).preview(arguments)
+
+    def explain(self, *args: Any, **kwargs: Any) -> None:
+        """Print the rewritten graph, the plan and the program, with the lines that built them.
+
+        Sizes steer the plan. They are those of the arguments, if any are given, or else of the call
+        that compiled the function, or else a guess. Nothing is run.
+        """
+        arguments = self._convert(args, kwargs) if args or kwargs else None
+        print(explanation(self._levels(arguments), self.computation.inputs), end="")
 
     def __getitem__(self, key: Variable | str | int) -> Any:
         return self._signature.state(key).get_value()

@@ -16,8 +16,7 @@ import pytest
 from gpu_support import check, check_together
 
 import kroton as kt
-from kroton.backends.cpu.host import RunNode
-from kroton.backends.cuda import cublas, program, routines, target, walk
+from kroton.backends.cuda import cublas, replay, routines, target, walk
 from kroton.errors import (
     ArgumentError,
     BoundsError,
@@ -27,6 +26,7 @@ from kroton.errors import (
     UnsupportedError,
 )
 from kroton.inplace import in_place
+from kroton.program.host import RunNode
 from kroton.random.host import NumPyStream
 from support import assert_same, compile_for, randn
 
@@ -59,7 +59,7 @@ def test_a_step_replays_one_graph_and_moves_only_its_arguments(machine):
     wanted = {"graphs": 1, "waits": 1, "captures": 0, **moved}
     assert {name: machine.events[name] for name in wanted} == wanted
     assert_same(values(state), values(expected_state))
-    assert sum(step.commits for step in f._program._compiled.launches.steps) == 1
+    assert sum(step.commits for step in f._program._compiled.kernels) == 1
 
 
 def test_a_bad_index_changes_nothing(gpu):
@@ -196,7 +196,7 @@ def test_each_minibatch_index_has_its_graph_up_to_a_limit(machine):
     expected = list(np.arange(40.0).reshape(10, 4).sum(1))
     assert [f(i) for i in [*range(10)] * 2] == expected * 2
     assert machine.events["captures"] == 1 + 10  # The first finds the slice's bounds.
-    with mock.patch.object(program, "_MOST_RECORDED", 9):
+    with mock.patch.object(replay, "_MOST_RECORDED", 9):
         assert [f(i) for i in range(10)] == expected
         assert f._program._spare[0].recorded < 20
 
@@ -339,3 +339,11 @@ def test_what_a_gpu_cannot_do_is_refused(gpu):
         kt.function([], kt.constant(1), profile=True)
     with pytest.raises(UnsupportedError, match="at most 3 axes"):
         check(kt.conv, [np.ones((1, 1, 2, 2, 2, 2))] * 2)
+
+
+def test_weights_that_cublas_cannot_read_as_they_lie_are_laid_out():
+    x, w = kt.matrix(dtype="float64"), kt.shared(randn(8, 12))
+    f = kt.function([x], x @ w[::2, ::3])
+    for _ in range(2):
+        w.set_value(w.get_value() + 1)
+        assert_same(f(randn(5, 4)), randn(5, 4) @ w.get_value()[::2, ::3])

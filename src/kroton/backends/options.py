@@ -13,3 +13,4 @@ class Options(NamedTuple):
     device: str = "cpu"
     tf32: bool = False
     device_results: bool = False
+    verify: bool = False

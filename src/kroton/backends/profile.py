@@ -6,8 +6,8 @@ import atexit
 import os
 import sys
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -117,13 +117,6 @@ class Profile:
 
     def __repr__(self) -> str:
         return self.table()
-
-
-def summarised(names: Iterable[str], most: int = 6) -> str:
-    """Such as "2 multiply, exp"."""
-    counts = Counter(names)
-    shown = [name if n == 1 else f"{n} {name}" for name, n in list(counts.items())[:most]]
-    return ", ".join(shown + ["..."] * (len(counts) > most))
 
 
 def _show_all(process: int) -> None:

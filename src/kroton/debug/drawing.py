@@ -9,11 +9,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kroton.backends.describing import describe, lines_of
 from kroton.control.call import OpFromGraph
 from kroton.control.scan_op import Scan
-from kroton.debug.printing import literal_text, type_text
 from kroton.errors import ArgumentError, LimitError, UnsupportedError, printable
+from kroton.explain.labels import literal_text, type_text
 from kroton.extras import import_extra
 from kroton.files import replacing
 from kroton.function import Function, function
@@ -22,7 +21,8 @@ from kroton.graph.traversal import ancestors, graph_inputs
 from kroton.graph.trees import flatten
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.cloning import require_variables
-from kroton.plan.steps import HostStep, Step
+from kroton.plan.describing import describe, lines_of
+from kroton.plan.steps import Step
 
 MOST_BOXES = 3000  # Graphviz takes minutes to lay out more.
 _FORMATS = ("svg", "png", "pdf", "dot")
@@ -160,13 +160,13 @@ def _as_built(outputs: Sequence[Variable], updates: Sequence[tuple[Variable, Var
     return canvas.picture()
 
 
-def _step_lines(step: Step | HostStep) -> list[str]:
+def _step_lines(step: Step | Apply) -> list[str]:
     places = (f"{os.path.basename(file)}:{line}" for file, line in lines_of(step))
     return [describe(step), " ".join(places)]
 
 
 def _as_fused(compiled: Function) -> Picture:
-    graph, plan, _ = compiled._new_compiler().plan(getattr(compiled._compiler, "examples", ()))
+    graph, plan, *_ = compiled._levels()
     canvas = _Canvas()
     makers: dict[Hashable, Hashable] = {}  # Of each buffer or object, as far as the plan has come.
     declared = {**graph.shared, **dict(zip(graph.inputs, compiled.computation.inputs, strict=True))}
@@ -193,7 +193,7 @@ def _as_fused(compiled: Function) -> Picture:
                 reads(step, [*step.reads, *(b for b in step.writes if b.role != "given")])
                 makers.update(dict.fromkeys(step.writes, step))
         for host in stage.host_steps:
-            canvas.box(host.node, "host", _step_lines(host), stage.loop)
+            canvas.box(host.node, "host", _step_lines(host.node), stage.loop)
             reads(host.node, host.operands)
             for x in host.node.outputs:
                 gives(host.node, x)

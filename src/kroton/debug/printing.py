@@ -2,62 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TextIO
 
 from kroton.errors import printable
+from kroton.explain.labels import INFIX, distinct_labels, literal_text, type_text
 from kroton.function import Function
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors
 from kroton.graph.trees import flatten
-from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.cloning import require_variables
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.views import Dim, DimShuffle
 
-_INFIX = {
-    "add": "+",
-    "subtract": "-",
-    "multiply": "*",
-    "divide": "/",
-    "floor_divide": "//",
-    "remainder": "%",
-    "power": "**",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "bitwise_and": "&",
-    "bitwise_or": "|",
-    "bitwise_xor": "^",
-    "left_shift": "<<",
-    "right_shift": ">>",
-}
 _PREFIX = {"negative": "-", "invert": "~"}
-
-
-def literal_text(x: Constant) -> str:
-    single = isinstance(x.type, TensorType) and x.data.size == 1 and not x.name
-    return str(x.data.flat[0]) if single else printable(x)
-
-
-def type_text(x: Variable) -> str:
-    if not isinstance(x.type, TensorType):
-        return printable(x.type)
-    return f"{x.dtype}[{', '.join(map(str, x.sizes)).replace('None', '?')}]"
-
-
-def _labels(variables: Sequence[Variable]) -> dict[Variable, str]:
-    """A distinct label for each variable: its name, a number, or both."""
-    counts = Counter(x.name for x in variables)
-    numbers = itertools.count()
-    return {
-        x: printable(x.name or "") + ("" if x.name and counts[x.name] == 1 else f"%{next(numbers)}")
-        for x in variables
-    }
 
 
 def _printed_variables(thing: Any) -> tuple[list[Variable], set[Variable]]:
@@ -77,7 +37,7 @@ def _printed_variables(thing: Any) -> tuple[list[Variable], set[Variable]]:
 def _listing(outputs: Sequence[Variable], stored: set[Variable]) -> Iterator[str]:
     order = ancestors(outputs)
     with_siblings = (y for x in order for y in (x.owner.outputs if x.owner else [x]))
-    labels = _labels([x for x in dict.fromkeys(with_siblings) if not isinstance(x, Constant)])
+    labels = distinct_labels({x: x.name for x in with_siblings if not isinstance(x, Constant)})
     labels.update((x, literal_text(x)) for x in order if isinstance(x, Constant))
     listed = set()
     for x in order:
@@ -117,8 +77,8 @@ def _parts(x: Variable) -> list[Variable | str]:
     """One level of the formula of `x`."""
     op, operands = x.producer, x.operands
     name = op.scalar.name if isinstance(op, Elemwise) else None
-    if name in _INFIX:
-        return ["(", operands[0], f" {_INFIX[name]} ", operands[1], ")"]
+    if name in INFIX:
+        return ["(", operands[0], f" {INFIX[name]} ", operands[1], ")"]
     if name in _PREFIX:
         return [f"({_PREFIX[name]}", operands[0], ")"]
     if isinstance(op, Dim):
@@ -156,7 +116,7 @@ def pprint(x: Variable) -> str:
     order = ancestors([x])
     uses = Counter(operand for y in order for operand in y.operands)
     labelled = [y for y in order if not isinstance(y, Constant) and (not y.owner or uses[y] > 1)]
-    labels = _labels(labelled)
+    labels = distinct_labels({y: y.name for y in labelled})
     labels.update((y, literal_text(y)) for y in order if isinstance(y, Constant))
     parts = [f"  where {labels[y]} = {_formula(y, labels)}" for y in labelled if y.owner]
     return "\n".join([_formula(x, labels) if x.owner else labels[x], *parts])

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kroton.errors import KrotonError
 from kroton.graph.op import Primitive, size_of
-from kroton.graph.requirements import Requirement, failure
+from kroton.graph.requirements import Failure, Requirement
 from kroton.graph.scopes import TOP, Current, Entry, Exit, Loop, Scope, Stack, innermost
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import Atom, Size, symbols_of
@@ -30,12 +29,10 @@ class Check(NamedTuple):
     def sizes(self) -> tuple[Size, ...]:
         return self.requirement.left, self.requirement.right, self.guard
 
-    def error(self, evaluate: Callable[[Size], Size]) -> KrotonError:
-        broken, node = self.requirement, self.node
-        shapes = ([evaluate(size) for size in shape] for shape in self.shapes)
-        operands = list(zip(node.inputs, shapes, strict=False))
-        problem = broken.problem.format(*map(evaluate, broken.shown))
-        return failure(broken.error, node.op.verb, operands, problem, node.origin)
+    @property
+    def failure(self) -> Failure:
+        operands = zip(self.node.inputs, self.shapes, strict=False)
+        return self.requirement.failure(self.node.op.verb, operands, self.node.origin)
 
 
 class Binding(NamedTuple):

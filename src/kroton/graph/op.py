@@ -13,7 +13,7 @@ import numpy as np
 from kroton.config import config
 from kroton.errors import GraphTypeError, MissingInputError, UnsupportedError
 from kroton.graph import thunks
-from kroton.graph.requirements import Needs, failure
+from kroton.graph.requirements import Needs
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.types import TensorType, Type
@@ -295,8 +295,7 @@ class Primitive(Op):
             if broken.is_broken:
                 pairs = zip(inputs[: self.tensors], arguments, strict=False)
                 operands = [(x, known.sizes) for x, known in pairs]
-                problem = broken.problem.format(*broken.shown)
-                raise failure(broken.error, self.verb, operands, problem, at)
+                raise broken.failure(self.verb, operands, at).error()
         return inferred
 
     def make_node(self, *operands: Any) -> Apply:

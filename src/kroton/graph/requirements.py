@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from kroton.errors import KrotonError, ShapeError
 from kroton.graph.sizes import UNKNOWN, Size, is_nonnegative
 from kroton.graph.variable import Origin, Variable
+
+Evaluate = Callable[[Size], Size]
 
 
 class Requirement(NamedTuple):
@@ -23,6 +25,12 @@ class Requirement(NamedTuple):
         """True only if it is certain."""
         gap = self.right - self.left
         return isinstance(gap, int) and (gap != 0 if self.exact else gap < 0)
+
+    def failure(
+        self, verb: str, operands: Iterable[tuple[Variable, Sequence[Size]]], origin: Origin
+    ) -> Failure:
+        named = [(x.name, sizes) for x, sizes in operands]
+        return Failure(self.error, verb, named, self.problem, self.shown, origin)
 
 
 class Needs:
@@ -51,18 +59,23 @@ class Needs:
             self.requirements.append(Requirement(left, right, False, problem, shown, error))
 
 
-def failure(
-    error: type[KrotonError],
-    verb: str,
-    operands: Sequence[tuple[Variable, Sequence[Size]]],
-    problem: str,
-    origin: Origin,
-) -> KrotonError:
-    """Say what was tried on which shapes, where, and (after a newline in `problem`) the remedy."""
-    shown = [
-        (f"`{x.name}` " if x.name else "shape ") + str(tuple(sizes)) for x, sizes in operands[:6]
-    ]
-    subject = " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
-    cause, _, remedy = problem.partition("\n")
-    lines = [f"cannot {verb} {subject}".rstrip() + f": {cause}.", f"built at {origin}", remedy]
-    return error("\n  ".join(filter(None, lines)))
+class Failure(NamedTuple):
+    """An error as data. It says what was tried on which shapes, where, and what to do."""
+
+    kind: type[KrotonError]
+    verb: str
+    operands: Sequence[tuple[str | None, Sequence[Size]]]  # Their names and shapes.
+    problem: str  # A template over the values of `shown`, with the remedy after a newline.
+    shown: Sequence[Size]
+    origin: Origin
+
+    def error(self, evaluate: Evaluate = lambda size: size) -> KrotonError:
+        listed = [
+            (f"`{name}` " if name else "shape ") + str(tuple(map(evaluate, sizes)))
+            for name, sizes in self.operands[:6]
+        ]
+        subject = " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
+        cause, _, remedy = self.problem.format(*map(evaluate, self.shown)).partition("\n")
+        attempt = f"cannot {self.verb} {subject}".rstrip()
+        lines = [f"{attempt}: {cause}.", f"built at {self.origin}", remedy]
+        return self.kind("\n  ".join(filter(None, lines)))

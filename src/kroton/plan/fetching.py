@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kroton.graph import sizes as sz
-from kroton.graph.sizes import Size
 from kroton.kernel.expr import Access, Buffer
 from kroton.kernel.nest import Nest
 from kroton.plan.splits import cost
-from kroton.plan.steps import NestStep, Region, Run, touched_by
+from kroton.plan.steps import Estimate, NestStep, Region, StripGroup, touched_by
 
 _COLD_BYTES = 256 << 10  # A smaller buffer is likely to be in L2 already.
 _BYTES_AHEAD = 1536
@@ -36,7 +35,7 @@ def _fetch(step: NestStep, access: Access) -> None:
 
 
 def _hand_over(
-    access: Access, step: NestStep, busy: Sequence[NestStep], run: Run, axes: int
+    access: Access, step: NestStep, busy: Sequence[NestStep], group: StripGroup, axes: int
 ) -> bool:
     """Let a busy nest fetch for a light one: in the same strip, or else in the one before."""
     sizes = step.nest.sizes
@@ -44,27 +43,27 @@ def _hand_over(
     hosts = [host for host in hosts if host.nest.lane_axis == step.nest.lane_axis]
     if step in busy or not hosts:
         return False
-    earlier = [host for host in hosts if run.steps.index(host) < run.steps.index(step)]
-    lead = 0 if earlier else run.strip * sz.product(sizes[axes:])
+    earlier = [host for host in hosts if group.steps.index(host) < group.steps.index(step)]
+    lead = 0 if earlier else group.strip * sz.product(sizes[axes:])
     _fetch(earlier[-1] if earlier else hosts[0], Access(access.buffer, access.address + lead))
     return True
 
 
-def fetch_ahead(region: Region, estimate: Callable[[Size], int]) -> None:
+def fetch_ahead(region: Region, estimate: Estimate) -> None:
     """The first nest to touch a large buffer has it fetched."""
     warm: set[Buffer] = set(region.local)
     own: list[tuple[NestStep, Access]] = []
-    for run in region.runs:
-        nests = [step for step in run.steps if isinstance(step, NestStep)]
+    for group in region.groups:
+        nests = [step for step in group.steps if isinstance(step, NestStep)]
         busy = [step for step in nests if cost(step.nest) >= _BUSY_COST and _streams(step.nest)]
         for step in nests:
             for access in _streams(step.nest):
                 buffer = access.buffer
                 if buffer in warm or estimate(buffer.elements) * buffer.itemsize < _COLD_BYTES:
                     continue
-                if not _hand_over(access, step, busy, run, step.splits[region.rows].axes):
+                if not _hand_over(access, step, busy, group, step.splits[region.rows].axes):
                     own.append((step, access))
             warm.update(touched_by([step]))
-        warm.update(touched_by(run.steps))
+        warm.update(touched_by(group.steps))
     for step, (buffer, address) in own:
         _fetch(step, Access(buffer, address + _BYTES_AHEAD // buffer.itemsize))

@@ -1,20 +1,39 @@
-"""Decide which values get memory. Every other value is computed inside the nests that read it."""
+"""Decide which values get memory. Every other value is computed inside the nests that read it.
+
+Takes the graph, and how each node reads its operands. Gives a reason for each value to be stored.
+
+    t = exp(x); s = sum(t, 1); y = t / s     ->     t: several readers; s: a reduction
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from kroton.graph.scopes import Loop, Scope
+from kroton.graph.scopes import Current, Final, Loop, Scope, Stack
 from kroton.graph.variable import Variable
-from kroton.ops.lowering import Fold, Guard, Layout, Map
+from kroton.ops.branch import IfElse
+from kroton.ops.contraction import Contraction
+from kroton.ops.lowering import Assembly, Fold, Guard, Layout, Map, Sweep
 from kroton.ops.views import DimShuffle
 from kroton.plan.layouts import Use, is_pointwise, loop_sizes
+from kroton.plan.reasons import Reason
 
 MAX_NEST_NODES = 48  # Bounds the compile time of a kernel, and the depth of lowering it.
 MAX_RECOMPUTED_COST = 7  # About what it costs to write a value out and read it back.
 MAX_RECOMPUTATIONS = 12
+_OWN_REASONS = {
+    Contraction: Reason.PRODUCT,
+    Fold: Reason.REDUCTION,
+    Sweep: Reason.RUNNING_TOTAL,
+    Assembly: Reason.PIECES,
+    Guard: Reason.CHECKED,
+    IfElse: Reason.BRANCH,
+    Current: Reason.CARRY,
+    Final: Reason.CARRY,
+    Stack: Reason.STACK,
+}
 
 
 class Reading(NamedTuple):
@@ -66,18 +85,35 @@ def _cheap_values(order: Sequence[Variable], readings: Mapping[Variable, Reading
     return set(cones)
 
 
+def _reason_to_store(
+    x: Variable, contexts: Collection[Context], loop: Loop | None, is_cheap: bool, is_operand: bool
+) -> Reason | None:
+    """None if the readers can compute it. `is_operand` says that a product needs it in memory."""
+    if not is_inlinable(x):
+        return next(why for kind, why in _OWN_REASONS.items() if isinstance(x.producer, kind))
+    if is_cheap and len(contexts) <= MAX_RECOMPUTATIONS and not (is_operand and _cost(x)):
+        return None
+    if any(context.loop is not loop for context in contexts):
+        return Reason.LOOP_INVARIANT
+    if any(context.repeated for context in contexts):
+        return Reason.BROADCAST
+    if len(contexts) != 1:
+        return Reason.ALSO_AN_OPERAND if is_operand else Reason.MANY_READERS
+    return None
+
+
 def choose_stored(
     order: Sequence[Variable],
     readings: Mapping[Variable, Reading],
     wanted: Sequence[tuple[Variable, Layout]],
     scope: Callable[[Variable], Scope],
-) -> set[Variable]:
+) -> dict[Variable, Reason]:
     """The computed values that get a nest and a buffer of their own."""
     cheap = _cheap_values(order, readings)
     contexts: dict[Variable, set[Context]] = defaultdict(set)
     nest_nodes: Counter[Hashable] = Counter()
     paths: dict[Hashable, int] = {}
-    stored = set()
+    stored = {}
     needs_memory: set[Variable] = set()  # In any layout, so every reader can share one copy.
     for x, layout in wanted:
         contexts[x].add(Context((x, layout), scope(x).loop))
@@ -86,12 +122,11 @@ def choose_stored(
         if x not in readings:
             continue
         op, (uses, demands, pieces, loop) = x.producer, readings[x]
-        repeated = any(place.repeated or place.loop is not loop for place in places)
-        single, few = len(places) == 1 and not repeated, len(places) <= MAX_RECOMPUTATIONS
-        room = all(nest_nodes[place.nest] < MAX_NEST_NODES for place in places)
-        recomputed = x in cheap and few and not (x in needs_memory and _cost(x))
-        if not (is_inlinable(x) and room and (single or recomputed)):
-            stored.add(x)
+        reason = _reason_to_store(x, places, loop, x in cheap, x in needs_memory)
+        if not reason and any(nest_nodes[place.nest] >= MAX_NEST_NODES for place in places):
+            reason = Reason.NEST_IS_FULL
+        if reason:
+            stored[x] = reason
             places = {Context(x, loop)}
         nest_nodes.update(place.nest for place in places)
         in_memory = {x.operands[position]: layout for position, layout in demands.items()}

@@ -1,4 +1,8 @@
-"""Merge the nests of a region that walk the same axes, so that values stay in registers."""
+"""Merge the nests of a region that walk the same axes, so that values stay in registers.
+
+for i: t[i] = exp(x[i])
+for i: y[i] = t[i] * 2     ->     for i: y[i] = exp(x[i]) * 2
+"""
 
 from __future__ import annotations
 

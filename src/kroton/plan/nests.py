@@ -1,21 +1,28 @@
-"""Turn stored values into loop nests, inlining all that has no memory of its own."""
+"""Turn stored values into loop nests, inlining all that has no memory of its own.
+
+Takes a value and the views of what is stored already. Gives the steps that write it.
+
+    y = exp(x.T) * 2     ->     for i, j: y[n * i + j] = exp(x[m * j + i]) * 2
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from kroton.graph import sizes as sz
+from kroton.graph.scopes import TOP
 from kroton.graph.sizes import Atom, Size
 from kroton.graph.variable import Apply, Constant, Variable, new_tensor
 from kroton.kernel.expr import Access, Buffer, Expr, Index, all_of, convert, literal, scalar
 from kroton.kernel.nest import Nest, Store, Trap
 from kroton.ops.lowering import At, Fold, Guard, Layout, Map, Sweep, Write
 from kroton.plan.layouts import Order, loop_sizes
+from kroton.plan.reasons import Reason
 from kroton.plan.splits import SMALL_WORK, is_small, nest_step
-from kroton.plan.steps import Place, Step, Upkeep, View
+from kroton.plan.steps import Allocation, Estimate, Place, Prepacked, Step, View
 
 _SHORT_REDUCTION = 4  # Not worth the lanes of a vector.
 _PARTIAL_ALIGNMENT = 16  # Elements; keeps two threads' partial results off one cache line.
@@ -72,18 +79,16 @@ class _Reader:
 class Nests:
     """Collects steps. `views` says where each stored value lies."""
 
-    def __init__(
-        self, threads: int, estimate: Callable[[Size], int], places: dict[Variable, Place]
-    ) -> None:
+    def __init__(self, threads: int, estimate: Estimate, places: dict[Variable, Place]) -> None:
         self.threads, self.estimate = threads, estimate
         self.places, self.place = places, Place()  # The latter is that of the steps being added.
-        self.homes: dict[Buffer, Place] = {}
+        self.allocations: dict[Buffer, Allocation] = {}
         self.steps: list[Step] = []
         self.views: dict[Variable, View] = {}
         self.orders: dict[Variable, Order] = {}
         self.partials: dict[Buffer, Atom] = {}
         self.prepared: dict[Hashable, View] = {}  # For the target, by whatever it likes.
-        self.upkeep = Upkeep()
+        self.prepacked = Prepacked()
         self.subject: Variable | None = None  # What the next steps are made for.
         self._noted: dict[Apply, None] = {}
         self._arguments: dict[Variable, list[Any]] = {}
@@ -104,10 +109,20 @@ class Nests:
     def _add_nest(self, nest: Nest, points: Size | None = None) -> Step:
         return self.add(nest_step(nest, self.estimate, points))
 
-    def allocate(self, dtype: str, sizes: Sequence[Size], order: Order | None = None) -> View:
+    def allocate(
+        self,
+        dtype: str,
+        sizes: Sequence[Size],
+        reason: Reason,
+        value: Variable | None = None,
+        order: Order | None = None,
+    ) -> View:
         buffer = Buffer(dtype, sz.product(sizes))
-        self.homes[buffer] = self.place
+        self.allocations[buffer] = Allocation(self.place, reason, value)
         return View.dense(buffer, sizes, order)
+
+    def allocate_for(self, x: Variable, reason: Reason, order: Order | None = None) -> View:
+        return self.allocate(x.dtype, x.sizes, reason, x, order)
 
     def arguments(self, x: Variable) -> list[Any]:
         if x not in self._arguments:
@@ -129,28 +144,32 @@ class Nests:
 
     def can_keep(self, x: Variable, view: View) -> bool:
         known = all(isinstance(n, int) for n in (*view.sizes, *view.strides, view.offset))
-        steady = view.buffer in self.upkeep.sources or view.buffer.role == "lasting"
-        return known and steady and self.places[x][1:] == Place()[1:]
+        read_only = view.buffer in self.prepacked.read_only or view.buffer.role == "lasting"
+        return known and read_only and self.places[x].scope == TOP
 
     @contextmanager
     def preparing(self, x: Variable, view: View, *, optional: bool = False) -> Iterator[None]:
-        """Add steps that read only `view`, where `x` lies. If it is steady, their work is kept.
+        """Add steps that read only `view`, where `x` lies. If it is read-only, their work is kept.
 
         `optional` work waits for a call that finds the weights unchanged.
         """
-        upkeep, first = self.upkeep, len(self.steps)
+        prepacked, first = self.prepacked, len(self.steps)
         with self.beside(x):
             if not self.can_keep(x, view):
                 yield
                 return
-            due = upkeep.unchanged * upkeep.unsettled.size if optional else upkeep.changed.size
+            due = (
+                prepacked.unchanged * prepacked.unsettled.size
+                if optional
+                else prepacked.changed.size
+            )
             self.place = Place(guard=due)
             yield
         for buffer in (buffer for step in self.steps[first:] for buffer in step.writes):
             buffer.role = "lasting"
-            upkeep.buffers.append(buffer)
-            if view.buffer in upkeep.sources:
-                upkeep.watched[upkeep.sources[view.buffer]] = None
+            prepacked.buffers.append(buffer)
+            if view.buffer in prepacked.read_only:
+                prepacked.watched[prepacked.read_only[view.buffer]] = None
 
     def existing_view(self, x: Variable) -> View | None:
         """Where `x` lies already, if it is stored or is only a view of something stored."""
@@ -164,15 +183,16 @@ class Nests:
         strides = tuple(address.stride(i.terms[0][0]) if i.terms else 0 for i in at)
         return View(buffer, x.sizes, strides, address.offset)
 
-    def in_memory(self, x: Variable, layout: Layout) -> View:
+    def in_memory(self, x: Variable, layout: Layout, reason: Reason) -> View:
         """`x` with this layout, copied or computed only if it does not lie so already."""
         if (x, layout) not in self._copies:
             view = self.existing_view(x)
             if view is None or not _satisfies(view, layout):
+                reason = Reason.LAYOUT if view and reason is Reason.OPERAND else reason
                 with self.beside(x):
-                    view = self.allocate(x.dtype, x.sizes, layout.order or self.orders.get(x))
+                    view = self.allocate_for(x, reason, layout.order or self.orders.get(x))
                     if not _satisfies(view, layout):
-                        view = self.allocate(x.dtype, x.sizes)
+                        view = View.dense(view.buffer, x.sizes)
                     self.copy(x, view)
             self._copies[x, layout] = view
         return self._copies[x, layout]
@@ -180,10 +200,14 @@ class Nests:
     def arranged(self, x: Variable, view: View, order: Order) -> View:
         """`x`, which lies in `view`, with its axes in this order."""
         if (x, Layout(order)) not in self._copies:
-            with self.preparing(x, view):
-                self._copies[x, Layout(order)] = self.in_memory(
-                    self.standing_for(view), Layout(order)
-                )
+            if not _satisfies(view, Layout(order)):
+                with self.preparing(x, view):
+                    source, view = (
+                        self.standing_for(view),
+                        self.allocate_for(x, Reason.LAYOUT, order),
+                    )
+                    self.copy(source, view)
+            self._copies[x, Layout(order)] = view
         return self._copies[x, Layout(order)]
 
     def copy(self, x: Variable, target: View) -> Step:
@@ -255,7 +279,8 @@ class Nests:
         """Room for one result for each partition of the step that writes it."""
         elements = sz.ceiling(sz.product(sizes), _PARTIAL_ALIGNMENT) * _PARTIAL_ALIGNMENT
         buffer = Buffer(dtype, elements, "partial")
-        self.partials[buffer], self.homes[buffer] = sz.new_symbol(), self.place
+        self.partials[buffer] = sz.new_symbol()
+        self.allocations[buffer] = Allocation(self.place, Reason.PARTIAL, self.subject)
         return View.dense(buffer, sizes, order)
 
     def combine(self, partial: View, order: Sequence[int], combiner: str, target: View) -> None:

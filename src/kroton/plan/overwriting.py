@@ -1,4 +1,7 @@
-"""Update values where they lie: shared variables at the end of a call, carries after a step."""
+"""Update values where they lie: shared variables at the end of a call, carries after a step.
+
+w <- set_subtensor(w[i], v)     ->     w[i] = v, with no copy of the other rows
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from collections.abc import Mapping
 from kroton.graph.variable import Variable
 from kroton.ops.lowering import Assembly, Layout
 from kroton.plan.nests import Nests
+from kroton.plan.reasons import Reason
 from kroton.plan.steps import Place, Step, View
 
 
@@ -32,7 +36,7 @@ def overwrite(
         source = nests.standing_for(view)
         if view.buffer not in at_risk:
             return source
-        copy = nests.allocate(view.buffer.dtype, view.sizes)
+        copy = nests.allocate(view.buffer.dtype, view.sizes, Reason.SNAPSHOT, nests.subject)
         nests.copy(source, copy)
         return nests.standing_for(copy)
 
@@ -43,7 +47,8 @@ def overwrite(
         for x in chains[old]:
             nests.arguments(x)[1] = detached(nests.views[nests.arguments(x)[1]])
         if not chains[old]:
-            sources[old] = detached(nests.in_memory(new, Layout(tuple(range(new.ndim)))))
+            view = nests.in_memory(new, Layout(tuple(range(new.ndim))), Reason.UPDATE)
+            sources[old] = detached(view)
     steps = []
     for old, source in sources.items():
         nests.subject = changes[old]

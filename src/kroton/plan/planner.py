@@ -1,15 +1,14 @@
-"""Make the plan of a frozen graph."""
+"""Make the plan of a frozen graph. `make_plan` lists the passes."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
 from typing import Protocol
 
 from kroton.graph import sizes as sz
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.scopes import Boundary, Current, Exit, Final, Loop, Stack, narrowed
-from kroton.graph.sizes import Size
+from kroton.graph.sizes import Atom
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.kernel.expr import NATIVE_DTYPES, Buffer
@@ -19,11 +18,15 @@ from kroton.ops.elemwise import Elemwise
 from kroton.ops.lowering import Assembly, Fold, Guard, Layout, Lowered, Map, Sweep
 from kroton.plan.fusion import Reading, choose_stored, is_inlinable
 from kroton.plan.layouts import Order, Use, loop_order, uses_of
+from kroton.plan.merging import drop_unread_stores, merge_nests
 from kroton.plan.nests import Nests
 from kroton.plan.overwriting import overwrite, patches
-from kroton.plan.schedule import schedule
+from kroton.plan.reasons import Reason
+from kroton.plan.schedule import group_into_regions
 from kroton.plan.staging import Staging
-from kroton.plan.steps import HostStep, LoopPlan, Plan, Stage, Step, View
+from kroton.plan.steps import Estimate, HostStep, LoopPlan, Plan, Stage, View
+from kroton.plan.tiling import choose_tiles
+from kroton.plan.verifier import verify_grouping, verify_schedule, verify_steps
 
 
 class Target(Protocol):
@@ -36,6 +39,9 @@ class Target(Protocol):
 
     def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
         """Add the steps that compute a contraction."""
+
+    def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
+        """Regroup a scheduled plan into what this target launches."""
 
 
 def _lives_in_python(x: Variable) -> bool:
@@ -53,8 +59,10 @@ def _c_order(x: Variable) -> Layout:
     return Layout(tuple(range(x.ndim)))
 
 
-class _Planner:
-    def __init__(self, graph: FrozenGraph, target: Target, estimate: Callable[[Size], int]) -> None:
+class _Lowering:
+    """Turns a graph into steps: `choose_stored`, then `add_steps`, then `add_results`."""
+
+    def __init__(self, graph: FrozenGraph, target: Target, estimate: Estimate) -> None:
         self.graph, self.live, self.target, self.estimate = graph, graph.live, target, estimate
         self.staging = Staging(graph, _is_native)
         places = {x: self.staging.place(x) for x in self.live.variables}
@@ -65,9 +73,9 @@ class _Planner:
             symbol_stages={
                 s: self.staging.symbol_stage(s) for s in (*entry, *self.staging.symbols)
             },
-            upkeep=self.nests.upkeep,
+            prepacked=self.nests.prepacked,
             partials=self.nests.partials,
-            homes=self.nests.homes,
+            allocations=self.nests.allocations,
         )
         self.readings: dict[Variable, Reading] = {}  # Of all that native code computes.
         self.loop_orders: dict[Variable, Order] = {}
@@ -76,60 +84,57 @@ class _Planner:
         self.host_steps: set[Apply] = set()
         self.host_operands: dict[Variable, Buffer | Variable] = {}
         self.readers: Counter[Variable] = Counter()
-
-    def run(self) -> Plan:
-        graph, plan, nests = self.graph, self.plan, self.nests
-        loaded = {
-            s: graph.bindings[s].variable
-            for s in plan.symbol_stages
-            if graph.bindings[s].axis is None
+        self.size_values = {
+            symbol: graph.bindings[symbol].variable
+            for symbol in self.plan.symbol_stages
+            if graph.bindings[symbol].axis is None
         }
-        updates = {old: new for old, new in graph.updates.items() if old is not new}
-        in_place = {
+        self.updates = {old: new for old, new in graph.updates.items() if old is not new}
+        self.in_place = {
             old: new
-            for old, new in updates.items()
+            for old, new in self.updates.items()
             if old.sizes == new.sizes and not _lives_in_python(old)
         }
-        self._want([*graph.outputs, *loaded.values(), *updates.values()])
+
+    def choose_stored(self) -> dict[Variable, Reason]:
+        graph = self.graph
+        self._want([*graph.outputs, *self.size_values.values(), *self.updates.values()])
         for x in self.live.variables:
             self._analyse(x)
         carried = [self._carried(loop).items() for loop in list(self.live.carries)]
-        for old, new in (*in_place.items(), *(pair for pairs in carried for pair in pairs)):
+        for old, new in (*self.in_place.items(), *(pair for pairs in carried for pair in pairs)):
             chain = patches(old, new, self.readers)
             self.chains[old] = (
                 chain if all(graph.scope(x) == graph.scope(old) for x in chain) else []
             )
-        deferred = {x for chain in self.chains.values() for x in chain}
-        for x in deferred:
+        # A patch gets no buffer. It is written into the old value at the end, from memory.
+        patched = {x for chain in self.chains.values() for x in chain}
+        for x in patched:
             self.readings[x].demands[1] = Layout()
         wanted = [(x, _c_order(x)) for x in self.wanted if not _lives_in_python(x)]
-        stored = choose_stored(self.live.variables, self.readings, wanted, graph.scope) - deferred
-        sizes = set(loaded.values())
-        for x in self.live.variables:
-            self._lower(x, x in stored)
-            if x in sizes:  # Now, since a loop's steps are planned in order.
-                nests.in_memory(x, _c_order(x))
-        plan.loaded = {symbol: nests.in_memory(x, _c_order(x)) for symbol, x in loaded.items()}
-        plan.results = [self._own_array(x) for x in graph.outputs]
-        plan.replaced = {
-            old: self._own_array(new) for old, new in updates.items() if old not in in_place
-        }
-        plan.overwritten = set(in_place)
-        for step in overwrite(nests, in_place, self.chains, self.staging.last(None)):
-            step.commits = True
-        plan.symbol_stages.update({plan.upkeep.changed: 0, plan.upkeep.unsettled: 0})
-        self._schedule()
-        return plan
+        stored = choose_stored(self.live.variables, self.readings, wanted, graph.scope)
+        return {x: reason for x, reason in stored.items() if x not in patched}
 
-    def _schedule(self) -> None:
+    def add_steps(self, stored: dict[Variable, Reason]) -> None:
+        symbols: dict[Variable, list[Atom]] = defaultdict(list)
+        for symbol, x in self.size_values.items():
+            symbols[x].append(symbol)
+        for x in self.live.variables:
+            self._lower(x, stored.get(x))
+            for symbol in symbols.get(x, ()):  # Now, since a loop's steps are planned in order.
+                self.plan.loaded[symbol] = self.nests.in_memory(x, _c_order(x), Reason.SIZE)
+
+    def add_results(self) -> None:
+        """The steps that overwrite shared variables come last, so all others read old values."""
         plan = self.plan
-        flags = [loop.stop for loop in plan.loops.values() if loop.stop]
-        kept = {view.buffer for view in (*plan.loaded.values(), *flags)}
-        by_stage: list[list[Step]] = [[] for _ in plan.stages]
-        for step in self.nests.steps:
-            by_stage[step.place.stage].append(step)
-        for region in schedule(by_stage, kept, self.target.threads, self.estimate):
-            plan.stages[region.place.stage].regions.append(region)
+        plan.results = [self._own_array(x, Reason.RESULT) for x in self.graph.outputs]
+        for old, new in self.updates.items():
+            if old not in self.in_place:
+                plan.replaced[old] = self._own_array(new, Reason.UPDATE)
+        plan.overwritten = set(self.in_place)
+        for step in overwrite(self.nests, self.in_place, self.chains, self.staging.last(None)):
+            step.commits = True
+        plan.symbol_stages.update({plan.prepacked.changed: 0, plan.prepacked.unsettled: 0})
 
     def _want(self, variables: list[Variable]) -> None:
         self.wanted += variables
@@ -180,16 +185,16 @@ class _Planner:
             return Reading([Use(y, (), False) for y in node.inputs], demands, [], loop)
         return Reading([], demands, node.inputs[: op.tensors], loop)
 
-    def _own_array(self, x: Variable) -> Buffer | Variable:
+    def _own_array(self, x: Variable, reason: Reason) -> Buffer | Variable:
         """`x` as a new array that nothing else will hold."""
         if _lives_in_python(x):
             return x
         nests = self.nests
         nests.subject = x
-        view, nests.place = nests.in_memory(x, _c_order(x)), nests.places[x]
+        view, nests.place = nests.in_memory(x, _c_order(x), reason), nests.places[x]
         fresh = view.buffer.role == "temporary" and view.is_whole
-        if not fresh or nests.homes[view.buffer][1:] != nests.place[1:]:
-            source, view = view, nests.allocate(x.dtype, x.sizes)
+        if not fresh or nests.allocations[view.buffer].place.scope != nests.place.scope:
+            source, view = view, nests.allocate_for(x, reason)
             nests.copy(nests.standing_for(source), view)
         view.buffer.role = "array"
         self.plan.arrays[view.buffer] = x.sizes
@@ -197,22 +202,23 @@ class _Planner:
 
     def _host_operand(self, x: Variable) -> Buffer | Variable:
         if x not in self.host_operands:
-            self.host_operands[x] = self._own_array(x) if x in self.readings else x
+            is_native = x in self.readings
+            self.host_operands[x] = self._own_array(x, Reason.HOST_OPERAND) if is_native else x
         return self.host_operands[x]
 
-    def _lower(self, x: Variable, stored: bool) -> None:
+    def _lower(self, x: Variable, reason: Reason | None) -> None:
         nests, node, op = self.nests, x.owner, x.producer
         nests.subject = x
         if isinstance(op, Boundary):
             self._lower_boundary(x, op)
         elif x in self.readings:
             demands = self.readings[x].demands
-            views = [nests.in_memory(x.operands[i], layout) for i, layout in demands.items()]
+            views = [nests.in_memory(x.operands[i], demands[i], Reason.OPERAND) for i in demands]
             for position, view in zip(demands, views, strict=True):
                 nests.arguments(x)[position] = nests.standing_for(view)
-            if stored:
+            if reason:
                 nests.place = nests.places[x]
-                nests.views[x] = self._compute(x, views)
+                nests.views[x] = self._compute(x, views, reason)
         else:
             if node is not None and node not in self.host_steps:
                 self.host_steps.add(node)
@@ -224,15 +230,15 @@ class _Planner:
                 nests.views[x] = View.dense(self.plan.given[x], x.sizes)
                 is_read = x in self.graph.shared and self.graph.updates.get(x, x) is x
                 if is_read or isinstance(x, Constant):
-                    nests.upkeep.sources[self.plan.given[x]] = x
+                    nests.prepacked.read_only[self.plan.given[x]] = x
 
-    def _compute(self, x: Variable, operands: list[View]) -> View:
+    def _compute(self, x: Variable, operands: list[View], reason: Reason) -> View:
         nests, op = self.nests, x.producer
         if is_inlinable(x) and (view := nests.existing_view(x)):
             return view
         if isinstance(op, Assembly):
             return self._assemble(x, op)
-        out = nests.allocate(x.dtype, x.sizes, nests.orders[x])
+        out = nests.allocate_for(x, reason, nests.orders[x])
         if is_inlinable(x):
             nests.copy(x, out)
         elif isinstance(op, Contraction):
@@ -258,7 +264,7 @@ class _Planner:
         if op.has_base and own and alongside and not isinstance(base.producer, Boundary):
             out = nests.views[base]
         else:
-            out = nests.allocate(x.dtype, x.sizes, nests.orders[x])
+            out = nests.allocate_for(x, Reason.PIECES, nests.orders[x])
             if op.has_base:
                 nests.copy(base, out)
         for write in op.writes(x, *nests.arguments(x)):
@@ -269,28 +275,28 @@ class _Planner:
     def _lower_boundary(self, x: Variable, op: Boundary) -> None:
         nests, loop = self.nests, op.loop
         if isinstance(op, Exit):
-            self._close(loop, nests.places[x].stage)
+            self._close(loop)
         elif isinstance(op, Final) and _lives_in_python(x):
             self.plan.aliases[x] = x.operands[1]
         elif isinstance(op, Final):
             nests.views[x] = nests.views[x.operands[1]]
         elif isinstance(op, Current) and not _lives_in_python(x):
             nests.place = self.staging.before(loop)
-            view = nests.views[x] = nests.allocate(x.dtype, x.sizes)
+            view = nests.views[x] = nests.allocate_for(x, Reason.CARRY)
             view.buffer.role = "state"
             nests.copy(x.operands[1], view)
 
-    def _close(self, loop: Loop, after: int) -> None:
+    def _close(self, loop: Loop) -> None:
         """Add what ends a step: its rows are stacked, and then the carries move on."""
         nests, last = self.nests, self.staging.last(loop)
         carries = [loop.carries[number] for number in self.live.carries[loop]]
         objects = [carry for carry in carries if _lives_in_python(carry.current)]
         plan = self.plan.loops[loop] = LoopPlan(
-            self.staging.first(loop), last.stage, after, objects
+            self.staging.first(loop), last.stage, loop.done.size + 1, objects
         )
         for stack in self.live.stacks[loop]:
             y, nests.place = stack.operands[1], self.staging.before(loop)
-            view = nests.views[stack] = nests.allocate(y.dtype, stack.sizes)
+            view = nests.views[stack] = nests.allocate_for(stack, Reason.STACK)
             row = sz.product(y.sizes)
             if loop.stops or stack.sizes[1:] != y.sizes:
                 view.buffer.role = "growing"
@@ -300,12 +306,35 @@ class _Planner:
             nests.place = last
             nests.copy(y, View.dense(view.buffer, y.sizes)._replace(offset=loop.position * row))
         if loop.stop is not None:
-            flag, nests.place = nests.in_memory(loop.stop, _c_order(loop.stop)), last
-            plan.stop = nests.allocate("int64", ())
+            flag, nests.place = nests.in_memory(loop.stop, _c_order(loop.stop), Reason.STOP), last
+            plan.stop = nests.allocate("int64", (), Reason.STOP, loop.stop)
             nests.copy(nests.standing_for(flag), plan.stop)
         overwrite(nests, self._carried(loop), self.chains, last)
 
 
-def make_plan(graph: FrozenGraph, target: Target, estimate: Callable[[Size], int]) -> Plan:
-    """`estimate` gives a likely value for a size. It steers choices and never affects results."""
-    return _Planner(graph, target, estimate).run()
+def make_plan(
+    graph: FrozenGraph, target: Target, estimate: Estimate, *, verify: bool = False
+) -> Plan:
+    lowering = _Lowering(graph, target, estimate)
+    lowering.add_steps(lowering.choose_stored())
+    lowering.add_results()
+    plan, steps = lowering.plan, lowering.nests.steps
+    if verify:
+        verify_steps(plan, steps, "lowering")
+
+    regions = group_into_regions(steps, target.threads, estimate)
+    if verify:
+        verify_grouping(steps, regions)
+
+    for region in regions:
+        region.steps = merge_nests(region)
+    drop_unread_stores(regions, plan.read_by_the_executor)
+    regions = [region for region in regions if region.steps]
+    choose_tiles(regions, plan.read_by_the_executor, target.threads, estimate)
+    for region in regions:
+        plan.stages[region.place.stage].regions.append(region)
+    if verify:
+        verify_schedule(plan)
+
+    target.finish(graph, plan, estimate)
+    return plan

@@ -1,21 +1,27 @@
-"""Order the steps, and group them into regions that share tiles of rows."""
+"""Order the steps, and group them into regions that share tiles of rows.
+
+Takes steps, each with the ways in which it can be cut into rows. Gives regions, whose steps meet
+only within the same rows, so that a thread can take some rows through them all.
+
+    t = x @ w; u = relu(t); s = u.T @ u     ->     region: t, u     region: s
+"""
 
 from __future__ import annotations
 
 import heapq
-import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 
-from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
 from kroton.kernel.expr import Buffer
-from kroton.plan.fetching import fetch_ahead
-from kroton.plan.merging import drop_unread_stores, merge_nests
-from kroton.plan.nests import partitions_for
 from kroton.plan.splits import is_small
-from kroton.plan.steps import UNSPLIT, NestStep, Region, Run, Step, touched_by
-from kroton.plan.strips import CACHED_BYTES, runs_of
+from kroton.plan.steps import (
+    UNSPLIT,
+    Estimate,
+    Region,
+    Step,
+    can_fail,
+)
 
 MAX_REGION_STEPS = 48
 
@@ -33,10 +39,6 @@ def _dependencies(steps: Sequence[Step]) -> dict[Step, set[Step]]:
             readers[buffer].append(step)
         before[step] = earlier
     return before
-
-
-def _can_fail(step: Step) -> bool:
-    return isinstance(step, NestStep) and step.nest.trap is not None
 
 
 class _Growing:
@@ -72,11 +74,11 @@ class _Growing:
         self.touched.update(step.reads, step.writes)
 
 
-def _group(steps: Sequence[Step], threads: int, estimate: Callable[[Size], int]) -> list[Region]:
+def _group(steps: Sequence[Step], threads: int, estimate: Estimate) -> list[Region]:
     """Work backwards from the results, so that a value is made just before its first reader."""
     before = _dependencies(steps)
     commit_point = Step(reads=[], writes=[], splits={}, work=0)
-    before[commit_point] = set(filter(_can_fail, steps))
+    before[commit_point] = set(filter(can_fail, steps))
     commits = [step for step in steps if step.commits]
     for step in commits:
         before[step].add(commit_point)
@@ -141,53 +143,9 @@ def _group(steps: Sequence[Step], threads: int, estimate: Callable[[Size], int])
     return regions[::-1]
 
 
-def _size(
-    region: Region, private: Collection[Buffer], threads: int, estimate: Callable[[Size], int]
-) -> None:
-    """Choose partitions and tiles, and keep as local only the buffers that are `private`."""
-    splits = [step.splits[region.rows] for step in region.steps]
-    touched = touched_by(region.steps)
-    row_bytes = sum(pitch * b.itemsize for b, pitch in region.local.items() if b in touched)
-    pitches = region.local
-    region.local = {b: p for b, p in region.local.items() if b in touched and b in private}
-    region.work = sum(step.work for step in region.steps)
-    if region.rows == UNSPLIT:
-        region.runs = [Run(region.steps, 1)]
-        return
-    grain = math.lcm(*(split.grain for split in splits))
-    if estimate(region.rows) < 8 * threads * grain and all(split.grain < grain for split in splits):
-        grain &= -grain
-    region.grain = grain
-    grains = sz.maximum(sz.ceiling(region.rows, grain), 1)
-    region.partitions = sz.minimum(partitions_for(region.work, threads), grains)
-    tile = CACHED_BYTES // sz.maximum(row_bytes, 1) if row_bytes != 0 else 1
-    if all(split.least_tile == 1 for split in splits) and row_bytes == 0:
-        tile = region.rows
-    for split in splits:
-        tile = sz.maximum(tile, split.least_tile)
-    region.tile = sz.maximum(sz.minimum(sz.ceiling(tile, grain), grains), 1) * grain
-    region.runs = runs_of(region, pitches, estimate)
-    fetch_ahead(region, estimate)
-
-
-def schedule(
-    stages: Sequence[Sequence[Step]],
-    kept: Collection[Buffer],
-    threads: int,
-    estimate: Callable[[Size], int],
-) -> list[Region]:
-    """The regions in running order. Temporaries in `kept` are read from outside the steps."""
-    regions = [region for steps in stages for region in _group(steps, threads, estimate)]
-    for region in regions:
-        region.steps = merge_nests(region)
-    drop_unread_stores(regions, kept)
-    regions = [region for region in regions if region.steps]
-    homes: dict[Buffer, set[Region]] = defaultdict(set)
-    for region in regions:
-        for buffer in touched_by(region.steps):
-            homes[buffer].add(region)
-    private = {b for b, home in homes.items() if len(home) == 1 and b.role == "temporary"}
-    private.difference_update(kept)
-    for region in regions:
-        _size(region, private, threads, estimate)
-    return regions
+def group_into_regions(steps: Sequence[Step], threads: int, estimate: Estimate) -> list[Region]:
+    """The regions in running order."""
+    by_stage: dict[int, list[Step]] = defaultdict(list)
+    for step in steps:
+        by_stage[step.place.stage].append(step)
+    return [r for stage in sorted(by_stage) for r in _group(by_stage[stage], threads, estimate)]

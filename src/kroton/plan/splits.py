@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
 from kroton.kernel.expr import Access, Buffer
 from kroton.kernel.nest import Nest
 from kroton.ops.elemwise import SCALARS
-from kroton.plan.steps import UNSPLIT, NestStep, Split
+from kroton.plan.steps import UNSPLIT, Estimate, NestStep, Split
 
 SMALL_WORK = 50_000  # Too little to share between threads, or to fall out of the cache.
 _SHORTEST_ROW = 64  # Finding a row by division must cost little beside the row.
@@ -56,7 +54,7 @@ def _pitches(nest: Nest, axes: int, rows: Size) -> dict[Buffer, Size]:
     return {buffer: pitch for buffer, pitch in pitches.items() if pitch is not None}
 
 
-def _splits(nest: Nest, estimate: Callable[[Size], int]) -> dict[Size, Split]:
+def _splits(nest: Nest, estimate: Estimate) -> dict[Size, Split]:
     if nest.ordered:
         return {nest.sizes[0]: Split({}, 1)} if nest.only_if else {}
     partial = any(store.access.buffer.role == "partial" for store in nest.stores)
@@ -74,7 +72,7 @@ def _splits(nest: Nest, estimate: Callable[[Size], int]) -> dict[Size, Split]:
     return splits
 
 
-def nest_step(nest: Nest, estimate: Callable[[Size], int], points: Size | None = None) -> NestStep:
+def nest_step(nest: Nest, estimate: Estimate, points: Size | None = None) -> NestStep:
     each = cost(nest) + _STRIDED_COST * _strided_accesses(nest)
     work = each * (sz.product(nest.sizes) if points is None else points)
     splits = _splits(nest, estimate)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kroton.graph import sizes as sz
-from kroton.graph.scopes import Carry, Loop
+from kroton.graph.scopes import Carry, Loop, Scope
 from kroton.graph.sizes import Atom, Size
 from kroton.graph.variable import Apply, Variable
 from kroton.kernel.expr import Access, Buffer, Index
 from kroton.kernel.nest import Nest
+from kroton.plan.reasons import Reason
+
+Estimate = Callable[[Size], int]  # A likely value. It steers choices, and never affects results.
 
 
 class Place(NamedTuple):
@@ -20,6 +23,18 @@ class Place(NamedTuple):
     stage: int = 0
     guard: Size = 1
     loop: Loop | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.loop, self.guard)
+
+
+class Allocation(NamedTuple):
+    """Where a buffer comes into being, why, and for which value of the graph."""
+
+    place: Place
+    reason: Reason
+    value: Variable | None = None
 
 
 class View(NamedTuple):
@@ -106,15 +121,21 @@ class NestStep(Step):
 class LoopStep(Step):
     """Takes several steps of a loop at once."""
 
-    body: list[Step]
-    repeats: Size
+    loop: Loop
+    body: list[NestStep]
+    until: Size  # The steps that are done afterwards.
+    inner: Collection[Buffer]  # They last for one step only.
+
+
+def can_fail(step: Step) -> bool:
+    return isinstance(step, NestStep) and step.nest.trap is not None
 
 
 def touched_by(steps: Iterable[Step]) -> dict[Buffer, None]:
     return dict.fromkeys(buffer for step in steps for buffer in (*step.reads, *step.writes))
 
 
-class Run(NamedTuple):
+class StripGroup(NamedTuple):
     """Consecutive steps of a region, which go through a tile a strip of rows at a time."""
 
     steps: list[Step]
@@ -133,7 +154,8 @@ class Region:
     grain: int = 1
     work: Size = 0
     local: dict[Buffer, Size] = field(default_factory=dict)  # Only a tile exists; with pitches.
-    runs: list[Run] = field(default_factory=list)
+    groups: list[StripGroup] = field(default_factory=list)
+    scratch: Buffer | None = None  # What its kernels work in, with a copy for each partition.
 
     @property
     def place(self) -> Place:
@@ -160,21 +182,21 @@ class Stage:
 
 @dataclass
 class LoopPlan:
-    """The stages from `first` to `last` are repeated. Stage `after` has the loop's results."""
+    """The stages from `first` to `last` are repeated."""
 
     first: int
     last: int
-    after: int
+    advanced: Size  # The steps that are done after a pass through the stages.
     objects: list[Carry]  # The carries that are Python objects.
     growing: dict[Buffer, Size] = field(default_factory=dict)  # With the elements a step needs.
     stop: View | None = None
 
 
 @dataclass
-class Upkeep:
+class Prepacked:
     """What is made from weights that the function only reads lasts from one call to the next."""
 
-    sources: dict[Buffer, Variable] = field(default_factory=dict)  # All that could serve.
+    read_only: dict[Buffer, Variable] = field(default_factory=dict)  # All that could serve.
     watched: dict[Variable, None] = field(default_factory=dict)
     buffers: list[Buffer] = field(default_factory=list)
     # Each is 1 or 0: whether the weights may have changed since the last call, and since the
@@ -192,8 +214,9 @@ class Plan:
     stages: list[Stage]
     symbol_stages: dict[Atom, int]
     partials: dict[Buffer, Atom]  # With the symbol that counts their partitions.
-    homes: dict[Buffer, Place]  # Where each buffer that the plan makes comes into being.
-    upkeep: Upkeep
+    allocations: dict[Buffer, Allocation]  # Of every buffer that is not given.
+    prepacked: Prepacked
+    partition_counts: dict[Buffer, Size] = field(default_factory=dict)  # If not their regions'.
     loops: dict[Loop, LoopPlan] = field(default_factory=dict)
     given: dict[Variable, Buffer] = field(default_factory=dict)
     aliases: dict[Variable, Variable] = field(default_factory=dict)  # Two names for one object.
@@ -203,6 +226,16 @@ class Plan:
     # Shared variables that get a new array, and those that are updated where they lie.
     replaced: dict[Variable, Buffer | Variable] = field(default_factory=dict)
     overwritten: set[Variable] = field(default_factory=set)
+
+    @property
+    def regions(self) -> list[Region]:
+        return [region for stage in self.stages for region in stage.regions]
+
+    @property
+    def read_by_the_executor(self) -> set[Buffer]:
+        """The buffers of computed sizes, and of the flags that stop loops."""
+        flags = [loop.stop for loop in self.loops.values() if loop.stop]
+        return {view.buffer for view in (*self.loaded.values(), *flags)}
 
     def stage_of(self, sizes: Iterable[Size]) -> int:
         """The first stage in which these sizes are known."""

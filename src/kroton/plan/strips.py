@@ -4,30 +4,30 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
 from kroton.kernel.expr import Buffer
-from kroton.plan.steps import NestStep, Region, Run, touched_by
+from kroton.plan.steps import Estimate, NestStep, Region, StripGroup, touched_by
 
 CACHED_BYTES = 128 << 10  # Of all the buffers of a tile or a strip: a fraction of any L2 cache.
 
 
-def runs_of(
-    region: Region, pitches: Mapping[Buffer, Size], estimate: Callable[[Size], int]
-) -> list[Run]:
+def strip_groups(
+    region: Region, pitches: Mapping[Buffer, Size], estimate: Estimate
+) -> list[StripGroup]:
     """`pitches` has the elements in a row of each buffer that is cut into the region's rows."""
     kinds = itertools.groupby(region.steps, lambda step: isinstance(step, NestStep))
     groups = [list(steps) for _, steps in kinds]
     users = Counter(buffer for steps in groups for buffer in touched_by(steps))
-    runs = []
+    found = []
     for steps in groups:
         nests = [step for step in steps if isinstance(step, NestStep)]
         buffers = [buffer for buffer in touched_by(steps) if buffer in pitches]
         row_bytes = sum(pitches[buffer] * buffer.itemsize for buffer in buffers)
         if len(nests) < 2 or estimate(row_bytes * region.tile) <= 2 * CACHED_BYTES:
-            runs.append(Run(steps, region.tile))
+            found.append(StripGroup(steps, region.tile))
             continue
         # A nest with one point for each row does too little to hold long rows at its grain.
         splits = [(step.splits[region.rows], len(step.nest.sizes)) for step in nests]
@@ -36,5 +36,5 @@ def runs_of(
             grain = max((split.grain for split, axes in splits if split.axes < axes), default=grain)
         strip = sz.maximum(CACHED_BYTES // sz.maximum(row_bytes * grain, 1), 1) * grain
         local = {buffer for buffer in buffers if buffer in region.local and users[buffer] == 1}
-        runs.append(Run(steps, sz.minimum(strip, region.tile), local))
-    return runs
+        found.append(StripGroup(steps, sz.minimum(strip, region.tile), local))
+    return found

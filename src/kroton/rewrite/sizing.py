@@ -281,7 +281,7 @@ class Sizing:
             return
         example = Requirement(self._example(left), self._example(right), *check.requirement[2:])
         if check.requirement.is_broken or example.is_broken:
-            raise check.error(self._example)
+            raise check.failure.error(self._example)
         if exact:
             self._unite(left, right)
 

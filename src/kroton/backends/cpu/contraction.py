@@ -12,7 +12,6 @@ from kroton.backends.cpu.machine import Vectors
 from kroton.plan.steps import Step
 
 LEAST_ROWS = 96  # Packing B costs about as much as a few rows of the product.
-CONV_LABELS = {"result": "conv", "images": "conv image gradient", "filters": "conv filter gradient"}
 
 
 def channels_last(ndim: int) -> tuple[int, ...]:

@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from kroton.backends.cpu.contraction import (
-    CONV_LABELS,
     LEAST_ROWS,
     ContractionStep,
     Driver,
@@ -27,6 +26,7 @@ from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv, Geometry
+from kroton.plan.describing import CONV_LABELS
 from kroton.plan.nests import Nests
 from kroton.plan.steps import Split, View
 

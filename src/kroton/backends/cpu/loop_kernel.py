@@ -2,43 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-
 from kroton.backends.cpu.emitter import Pointer, Value
 from kroton.backends.cpu.kernel import Kernel, KernelEmitter
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.nest_kernel import emit_nest
 from kroton.graph import sizes as sz
+from kroton.graph.frozen import FrozenGraph
 from kroton.graph.scopes import Loop
 from kroton.graph.sizes import Atom, Size
 from kroton.kernel.expr import Buffer
-from kroton.kernel.nest import Nest
+from kroton.plan.loop_fusion import buffers_of, can_fuse
+from kroton.plan.steps import UNSPLIT, LoopStep, NestStep, Plan, Region, StripGroup
 
 _LARGEST_LOCAL = 64  # Elements of a buffer that is kept on the stack, and so perhaps in registers.
-_MOST_EXPRESSIONS = 600
-_MOST_BUFFERS = 64
+_WORK_BETWEEN_POLLS = 1 << 22
 
 
-def _is_polynomial_in(symbol: Atom, size: Size) -> bool:
-    atoms = (atom for monomial, _ in sz.terms_of(size) for atom in monomial)
-    return all(atom is symbol or symbol not in atom.symbols for atom in atoms)
-
-
-def _buffers(nests: Sequence[Nest]) -> list[Buffer]:
-    loads = [load.payload.buffer for nest in nests for load in nest.loads]
-    return list(dict.fromkeys([*loads, *(s.access.buffer for nest in nests for s in nest.stores)]))
-
-
-def can_fuse(loop: Loop, nests: Sequence[Nest]) -> bool:
-    """Whether a kernel can work out by itself all that changes from step to step."""
-    indices = [index for nest in nests for index in nest.indices]
-    sizes = [size for index in indices for size in (index.offset, *(n for _, n in index.terms))]
-    return (
-        all(nest.trap is None and loop.done not in sz.symbols_of(nest.sizes) for nest in nests)
-        and all(_is_polynomial_in(loop.done, size) for size in sizes)
-        and sum(len(nest.expressions) for nest in nests) <= _MOST_EXPRESSIONS
-        and len(_buffers(nests)) <= _MOST_BUFFERS
+def fuse_if_small(graph: FrozenGraph, plan: Plan, loop: Loop) -> None:
+    """Make the body one step, which takes as many of the loop's as fit between two polls."""
+    stage = plan.stages[plan.loops[loop].first]
+    steps = [step for region in stage.regions for step in region.steps]
+    body = [step for step in steps if isinstance(step, NestStep)]
+    if len(body) < len(steps) or any(region.rows != UNSPLIT for region in stage.regions):
+        return
+    if not can_fuse(graph, plan, loop, [step.nest for step in body]):
+        return
+    work = sum(step.work for step in body)
+    stride = sz.maximum(_WORK_BETWEEN_POLLS // sz.maximum(work, 1), 1)
+    until = plan.loops[loop].advanced = sz.minimum(loop.done.size + stride, loop.count)
+    writes = list(dict.fromkeys(buffer for step in body for buffer in step.writes))
+    fused = LoopStep(
+        reads=list(dict.fromkeys(buffer for step in body for buffer in step.reads)),
+        writes=writes,
+        splits={},
+        work=work * (until - loop.done.size),
+        place=body[0].place,
+        nodes=tuple(node for step in reversed(body) for node in step.nodes),
+        loop=loop,
+        body=body,
+        until=until,
+        inner={buffer for buffer in writes if plan.allocations[buffer].place.loop is loop},
     )
+    stage.regions = [Region([fused], UNSPLIT, work=fused.work, groups=[StripGroup([fused], 1)])]
 
 
 class _LoopEmitter(KernelEmitter):
@@ -63,24 +68,22 @@ class _LoopEmitter(KernelEmitter):
         return self.locals.get(buffer) or super().buffer(buffer)
 
 
-def loop_kernel(
-    loop: Loop, nests: Sequence[Nest], inner: Collection[Buffer], until: Size, vectors: Vectors
-) -> Kernel:
-    """Take the steps from `loop.done` to `until`. The `inner` buffers last for one step only."""
-    e = _LoopEmitter(loop.done)
+def loop_kernel(step: LoopStep, vectors: Vectors) -> Kernel:
+    done, nests = step.loop.done, [inner.nest for inner in step.body]
+    e = _LoopEmitter(done)
     kept = []
-    for buffer in _buffers(nests):
+    for buffer in buffers_of(nests):
         count = buffer.elements
         if isinstance(count, int) and 0 < count <= _LARGEST_LOCAL:
             if buffer.role == "state":
                 kept.append((e.buffer(buffer), buffer, e.constant(count)))
-            if buffer.role == "state" or buffer in inner:
+            if buffer.role == "state" or buffer in step.inner:
                 e.locals[buffer] = e.array(
                     "uint8" if buffer.dtype == "bool" else buffer.dtype, count
                 ).to(buffer.dtype)
     for home, buffer, elements in kept:
         e.locals[buffer].copy_from(home, elements)
-    with e.loop(e.argument(loop.done.size), e.argument(until)) as e.done:
+    with e.loop(e.argument(done.size), e.argument(step.until)) as e.done:
         for nest in nests:
             emit_nest(e, nest, 0, vectors)
     for home, buffer, elements in kept:

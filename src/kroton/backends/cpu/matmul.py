@@ -25,6 +25,7 @@ from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Buffer
 from kroton.plan.nests import Nests
+from kroton.plan.reasons import Reason
 from kroton.plan.splits import is_small
 from kroton.plan.steps import UNSPLIT, Split, View
 
@@ -141,7 +142,8 @@ def _packed(nests: Nests, x: Variable, b: View, optional: bool, panel: int) -> B
         depth, columns = b.sizes
         with nests.preparing(x, b, optional=optional):
             room = depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL
-            packed = nests.prepared[PackStep, x, optional] = nests.allocate(x.dtype, [room])
+            packed = nests.allocate(x.dtype, [room], Reason.PREPACKED, x)
+            nests.prepared[PackStep, x, optional] = packed
             splits = {columns: Split({}, least_tile=4 * WIDEST_PANEL, grain=panel)}
             reads, writes = [b.buffer], [packed.buffer]
             nests.add(
@@ -162,7 +164,7 @@ def _is_worth_keeping(nests: Nests, b: View, rows: int, work: Size) -> bool:
     """Whether to spend memory on packed weights. With many rows, packing costs little anyway."""
     if is_small(work) or not _THIN_ROWS < rows <= _ROWS_AT_ONCE:
         return False
-    kept = sum(buffer.elements * buffer.itemsize for buffer in nests.upkeep.buffers)
+    kept = sum(buffer.elements * buffer.itemsize for buffer in nests.prepacked.buffers)
     return nests.estimate(kept + sz.product(b.sizes) * b.buffer.itemsize) <= _MOST_KEPT_BYTES
 
 
@@ -192,8 +194,8 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel
     work = sz.product(out.sizes) * (depth // 2 + 1)
     height = nests.estimate(out.sizes[-2])
     is_packed = right.ndim == 2 and nests.places[right].loop is not nests.place.loop
-    is_steady = right.ndim == 2 and not is_packed and nests.can_keep(right, b)
-    is_kept = is_steady and _is_worth_keeping(nests, b, height, work)
+    is_read_only = right.ndim == 2 and not is_packed and nests.can_keep(right, b)
+    is_kept = is_read_only and _is_worth_keeping(nests, b, height, work)
     is_thin = height <= _THIN_ROWS and not is_packed
     packed = _packed(nests, right, b, is_kept, panel) if is_packed or is_kept else None
     by = _choose(nests, out, depth, work, is_packed)
@@ -231,7 +233,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel
             out=target,
             by=by,
             packed=packed,
-            is_packed=nests.upkeep.unchanged if is_kept else int(is_packed),
+            is_packed=nests.prepacked.unchanged if is_kept else int(is_packed),
             row_groups=row_groups,
             is_thin=is_thin,
         )

@@ -1,19 +1,24 @@
-"""Assemble a program that times its kernels and counts their work."""
+"""Link a program that times its kernels and counts their work."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 import kroton._executor as op
-from kroton.backends.cpu.assembler import Assembler
-from kroton.backends.describing import describe, flops, lines_of, moved_bytes
+from kroton.backends.cpu.jit import Loaded
+from kroton.backends.cpu.kernel import Kernel
+from kroton.backends.cpu.linker import Linker
 from kroton.backends.profile import KernelTime, Profile
 from kroton.graph.sizes import Size
-from kroton.plan.steps import HostStep, Region, Step
+from kroton.graph.variable import Apply
+from kroton.plan.describing import describe, flops, lines_of, moved_bytes
+from kroton.plan.steps import Region, Step
+from kroton.program.host import RunNode
+from kroton.program.instructions import CallPython, Instruction, Program, Repeat, Run, flattened
 
 # The columns of the counters. A region's time and runs are in the row of its first kernel.
 _SERIAL, _PARALLEL, _RUNS, _THREAD_TIME, _FLOPS, _BYTES, _COLUMNS = range(7)
@@ -38,19 +43,32 @@ def _read(counters: np.ndarray, groups: Sequence[_Group]) -> tuple[int, list[Ker
     return int(counters[_EXECUTOR, _RUNS]), found
 
 
-class ProfilingAssembler(Assembler):
-    def report_to(self, profile: Profile) -> None:
-        """Call before `assemble`."""
-        steps = sum(len(region.steps) for region in self.regions)
-        steps += sum(len(stage.host_steps) for stage in self.plan.stages)
+class ProfilingLinker(Linker):
+    def __init__(
+        self,
+        program: Program,
+        kernels: Mapping[Step, Kernel],
+        loaded: Mapping[str, Loaded],
+        profile: Profile,
+    ) -> None:
+        super().__init__(program, kernels, loaded)
+        steps = len(kernels) + sum(isinstance(x, CallPython) for x in flattened(program.code))
+        self._open_loops = 0
         self._counters = counters = np.zeros((_EXECUTOR + 1 + steps, _COLUMNS), "int64")
         self._groups = [_Group(_EXECUTOR, [KernelTime("sizes, checks and memory", (), 0, 0, 0)])]
         self._rows: dict[Step, int] = {}
         self.kept.append(counters)
-        self.r.preludes[0][:0] = [op.CLOCK, self._counter(_EXECUTOR, _SERIAL)]
-        self.binder.ending += self._clock(_EXECUTOR) + self._tally(_EXECUTOR, _RUNS, 1)
+        self.r.chunks[0] += [op.CLOCK, self._counter(_EXECUTOR, _SERIAL)]
         read = functools.partial(_read, counters, self._groups)
         profile._watch(read, functools.partial(counters.fill, 0))
+
+    def ending(self) -> list[int]:
+        return self._clock(_EXECUTOR) + self._tally(_EXECUTOR, _RUNS, 1)
+
+    def repeat(self, loop: Repeat) -> None:
+        self._open_loops += 1
+        super().repeat(loop)
+        self._open_loops -= 1
 
     def _address(self, row: int, column: int) -> int:
         return self._counters[row, column:].ctypes.data
@@ -78,21 +96,20 @@ class ProfilingAssembler(Assembler):
     def timer(self, step: Step, region: Region) -> int:
         return self._address(self._rows[step], _THREAD_TIME) if len(region.steps) > 1 else 0
 
-    def region(self, region: Region) -> list[int]:
-        in_loop = region.place.loop is not None
-        kernels = [
-            KernelTime(describe(step), lines_of(step), 0, 0, 0, in_loop=in_loop)
-            for step in region.steps
-        ]
-        first, tallies = self._add_group(kernels), []
-        self._rows.update((step, row) for row, step in enumerate(region.steps, first))
-        words = super().region(region)
-        for step in region.steps:
-            tallies += self._tally(self._rows[step], _FLOPS, flops(step))
-            tallies += self._tally(self._rows[step], _BYTES, moved_bytes(step, region))
-        return self._timed(words, first, region.partitions) + tallies
+    def _untimed(self, work: Step | Apply) -> KernelTime:
+        return KernelTime(describe(work), lines_of(work), 0, 0, 0, in_loop=self._open_loops > 0)
 
-    def host_step(self, step: HostStep) -> list[int]:
-        in_loop = self.graph.scope(step.node.outputs[0]).loop is not None
-        kernel = KernelTime(describe(step), lines_of(step), 0, 0, 0, in_loop=in_loop)
-        return self._timed(super().host_step(step), self._add_group([kernel]))
+    def words(self, instruction: Instruction) -> list[int]:
+        match instruction:
+            case Run(region):
+                first, tallies = self._add_group(list(map(self._untimed, region.steps))), []
+                self._rows.update((step, row) for row, step in enumerate(region.steps, first))
+                words = super().words(instruction)
+                for step in region.steps:
+                    tallies += self._tally(self._rows[step], _FLOPS, flops(step))
+                    tallies += self._tally(self._rows[step], _BYTES, moved_bytes(step, region))
+                return self._timed(words, first, region.partitions) + tallies
+            case CallPython(RunNode(node)):
+                row = self._add_group([self._untimed(node)])
+                return self._timed(super().words(instruction), row)
+        return super().words(instruction)

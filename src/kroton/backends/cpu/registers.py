@@ -1,8 +1,7 @@
-"""The executor's registers, and the instructions that compute sizes and addresses in them."""
+"""The executor's registers, and the words that compute sizes and addresses in them."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 
 import kroton._executor as op
@@ -17,44 +16,49 @@ _OPCODES = {
 
 
 class Registers:
-    """An instruction joins the prelude of the first stage in which its operands are known."""
+    """Code is written in chunks. Arithmetic joins the first chunk in which its operands are known.
+
+    So what does not change between the steps of a loop is computed before it.
+    """
 
     def __init__(self) -> None:
         self.initial: list[int] = []
-        self.stages: list[int] = []
-        self.preludes: dict[int, list[int]] = defaultdict(list)
+        self.chunks: list[list[int]] = [[]]
         self.symbols: dict[Atom, int] = {}
+        self._known_in: list[int] = []  # For each register, a chunk.
         self._sizes: dict[Atom | Size, int] = {}
         self._computed: dict[tuple[int, ...], int] = {}
 
-    def new(self, stage: int, initial: int = 0) -> int:
+    def _new(self, chunk: int, initial: int = 0) -> int:
         self.initial.append(initial)
-        self.stages.append(stage)
+        self._known_in.append(chunk)
         return len(self.initial) - 1
+
+    def variable(self, initial: int = 0) -> int:
+        """A register for the words of the next chunk to set."""
+        return self._new(len(self.chunks), initial)
+
+    def set_again(self, register: int) -> int:
+        self._known_in[register] = len(self.chunks)
+        return register
 
     def bind(self, symbol: Atom, register: int) -> None:
         self.symbols[symbol] = self._sizes[symbol] = register
 
-    def stage_of(self, registers: Iterable[int]) -> int:
-        return max((self.stages[register] for register in registers), default=0)
-
     def compute(self, opcode: int, *operands: int) -> int:
         key = (opcode, *operands)
         if key not in self._computed:
-            stage = self.stage_of(operands)
-            self._computed[key] = self.new(stage)
-            self.preludes[stage] += [opcode, self._computed[key], *operands]
+            chunk = max(self._known_in[register] for register in operands)
+            self._computed[key] = self._new(chunk)
+            self.chunks[chunk] += [opcode, self._computed[key], *operands]
         return self._computed[key]
-
-    def guarded(self, guard: Size, words: list[int]) -> list[int]:
-        return words if guard == 1 else [op.SKIP_UNLESS, self.of(guard), len(words), *words]
 
     def copy(self, target: int, source: int) -> list[int]:
         return [op.ADD, target, source, self.of(0)]
 
-    def fold(self, opcode: int, operands: list[int]) -> int:
-        total = operands[0]
-        for operand in operands[1:]:
+    def fold(self, opcode: int, operands: Iterable[int]) -> int:
+        total, *others = operands
+        for operand in others:
             total = self.compute(opcode, total, operand)
         return total
 
@@ -63,7 +67,7 @@ class Registers:
             if isinstance(size, int):
                 if not -(2**63) <= size < 2**63:
                     raise MemoryError(f"a size of {size} does not fit 64 bits; use smaller sizes")
-                self._sizes[size] = self.new(0, size)
+                self._sizes[size] = self._new(0, size)
                 return self._sizes[size]
             for atom in atoms_in_order(size, self._sizes):
                 arguments = [self.of(argument) for argument in atom.arguments]

@@ -7,11 +7,12 @@ from collections.abc import Callable, Hashable
 
 from kroton.backends.cpu.contraction import ContractionStep
 from kroton.backends.cpu.kernel import Kernel, KernelEmitter
+from kroton.backends.cpu.loop_kernel import loop_kernel
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.nest_kernel import emit_nest
 from kroton.kernel.expr import Access, Buffer, Expr, Index
 from kroton.kernel.nest import Nest
-from kroton.plan.steps import Step
+from kroton.plan.steps import UNSPLIT, LoopStep, NestStep, Region, Step
 
 Structure = tuple[Hashable, list[Buffer]]  # All but which buffers are used, and those in order.
 _FOR_THE_SCHEDULER = frozenset(field.name for field in dataclasses.fields(Step))
@@ -64,17 +65,22 @@ class Kernels:
         self._vectors = vectors
         self._emitted: dict[Hashable, tuple[Kernel, list[Buffer]]] = {}
 
-    def of_nest(self, nest: Nest, row_axes: int) -> Kernel:
+    def of(self, step: Step, region: Region) -> Kernel:
+        vectors = self._vectors
+        if isinstance(step, LoopStep):
+            return loop_kernel(step, vectors)
+        if isinstance(step, ContractionStep):
+            split, structure = region.rows != UNSPLIT, _contraction_structure(step)
+            return self._reused(*structure, split, lambda: step.kernel(vectors, split))
+        assert isinstance(step, NestStep)
+        row_axes = step.splits[region.rows].axes
+
         def emit() -> Kernel:
             e = KernelEmitter()
-            emit_nest(e, nest, row_axes, self._vectors)
+            emit_nest(e, step.nest, row_axes, vectors)
             return e.finish()
 
-        return self._reused(*_nest_structure(nest), row_axes, emit)
-
-    def of_contraction(self, step: ContractionStep, split: bool) -> Kernel:
-        structure = _contraction_structure(step)
-        return self._reused(*structure, split, lambda: step.kernel(self._vectors, split))
+        return self._reused(*_nest_structure(step.nest), row_axes, emit)
 
     def _reused(
         self, structure: Hashable, buffers: list[Buffer], rows: int, emit: Callable[[], Kernel]

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from kroton.backends.cpu.contraction import channels_last, filters_last
 from kroton.backends.cpu.conv import direct_step
 from kroton.backends.cpu.gemm import panel_width
+from kroton.backends.cpu.loop_kernel import fuse_if_small
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.matmul import add_matmul
 from kroton.backends.cpu.winograd import choose_method, winograd_step
+from kroton.graph.frozen import FrozenGraph
 from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv
 from kroton.ops.lowering import Layout
 from kroton.plan.layouts import Order
 from kroton.plan.nests import Nests
-from kroton.plan.steps import View
+from kroton.plan.steps import Estimate, Plan, View
 
 
 @dataclass
@@ -47,3 +49,7 @@ class CpuTarget:
         nests.add(winograd_step(*convolution, method) if method else direct_step(*convolution))
         if target is not out:
             nests.combine(target, order, "add", out)
+
+    def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
+        for loop in plan.loops:
+            fuse_if_small(graph, plan, loop)

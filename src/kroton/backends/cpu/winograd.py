@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from kroton.backends.cpu import screening
 from kroton.backends.cpu.contraction import (
-    CONV_LABELS,
     ContractionStep,
     channels_last,
     filters_last,
@@ -37,7 +36,9 @@ from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv, Geometry
+from kroton.plan.describing import CONV_LABELS
 from kroton.plan.nests import Nests
+from kroton.plan.reasons import Reason
 from kroton.plan.steps import UNSPLIT, Split, View
 
 # Costs count multiply-adds of the direct method.
@@ -206,7 +207,8 @@ def _screened_filters(nests: Nests, weights: Variable, filters: View, backwards:
     if key not in nests.prepared:
         sources, targets = filters.sizes[:2] if backwards else filters.sizes[1::-1]
         with nests.preparing(weights, filters):
-            screened = nests.prepared[key] = nests.allocate(weights.dtype, [sources + 1])
+            screened = nests.allocate(weights.dtype, [sources + 1], Reason.PREPACKED, weights)
+            nests.prepared[key] = screened
             step = ScreenStep(
                 reads=[filters.buffer],
                 writes=[screened.buffer],
@@ -231,7 +233,8 @@ def _transformed_filters(
         depth, columns = (count, images.padded) if backwards else (phased, count)
         room = toom.inputs**2 * (depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL + SLACK)
         with nests.preparing(weights, filters):
-            packed = nests.prepared[key] = nests.allocate(weights.dtype, [room])
+            packed = nests.allocate(weights.dtype, [room], Reason.PREPACKED, weights)
+            nests.prepared[key] = packed
             step = FilterStep(
                 reads=[filters.buffer],
                 writes=[packed.buffer],

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from kroton.backends.cpu import compiler as cpu
+from kroton.backends import compiler
 from kroton.backends.cuda.compiled import Compiled
 from kroton.backends.cuda.device import open_device
-from kroton.backends.cuda.program import Program
+from kroton.backends.cuda.replay import Replayer
 from kroton.backends.cuda.target import CudaTarget
 from kroton.backends.options import Options
 from kroton.backends.profile import Profile
@@ -18,11 +18,10 @@ from kroton.errors import UnsupportedError
 from kroton.graph.computation import Computation
 from kroton.graph.shared import is_on_a_gpu
 from kroton.graph.types import TensorType
+from kroton.program.instructions import Program
 
 
-class Compiler(cpu.Compiler):
-    """Rewriting and planning are the CPU's, with another target."""
-
+class Compiler(compiler.Compiler):
     def __init__(self, computation: Computation, options: Options, profile: Profile | None) -> None:
         if profile:
             raise UnsupportedError("the profiler needs device='cpu'; on a GPU, use Nsight Systems")
@@ -40,5 +39,5 @@ class Compiler(cpu.Compiler):
             self._device.imported(value, slot.accept) if is_on_a_gpu(value) else slot.accept(value)
         )
 
-    def compile(self, arguments: Sequence[Any]) -> Any:
-        return Program(Compiled(*self.plan(arguments), self._device, self.options))
+    def load(self, program: Program, storages: Sequence[Any]) -> Replayer:
+        return Replayer(Compiled(program, storages, self._device, self.options))

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kroton.backends.cpu.arenas import Arenas
-from kroton.backends.cpu.loop_kernel import can_fuse
 from kroton.backends.cuda.parts import Divider, Part
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.scopes import Loop
-from kroton.graph.sizes import Size
 from kroton.kernel.expr import Buffer
-from kroton.plan.steps import UNSPLIT, NestStep, Plan, Region, Step
+from kroton.plan.loop_fusion import can_fuse
+from kroton.plan.steps import UNSPLIT, Estimate, NestStep, Plan, Region, Step
 
 _MOST_BUFFERS = 400  # Of one kernel. Its parameters may take 32 kB.
 _MOST_EXPRESSIONS = 6000  # Bounds its compile time.
@@ -98,46 +96,30 @@ def _packed(items: Sequence[Part | Step]) -> list[Step]:
     return steps[::-1]
 
 
-class Launches(Arenas):
-    """Rewrites the plan so that each region is one launch or library call, and lays out memory."""
+def _divided(divider: Divider, region: Region) -> Iterator[Part | Step]:
+    if part := divider.by_rows(region):
+        yield part
+        return
+    for step in region.steps:
+        yield from divider.alone(step) if isinstance(step, NestStep) else [step]
 
-    def __init__(self, graph: FrozenGraph, plan: Plan, estimate: Callable[[Size], int]) -> None:
-        self._graph, self._plan, self._divider = graph, plan, Divider(plan, estimate)
-        self.fused_loops: set[Loop] = set()
-        for stage in plan.stages:
-            items = [item for region in stage.regions for item in self._divided(region)]
-            if stage.loop and (whole := self._whole_loop(stage.loop, items)):
-                self.fused_loops.add(stage.loop)
-                items = [whole]
-            stage.regions = [Region([step], UNSPLIT) for step in _packed(items)]
-        self.steps = [region.steps[0] for stage in plan.stages for region in stage.regions]
-        super().__init__(plan, estimate)
 
-    def _divided(self, region: Region) -> Iterator[Part | Step]:
-        if part := self._divider.by_rows(region):
-            yield part
-            return
-        for step in region.steps:
-            yield from self._divider.alone(step) if isinstance(step, NestStep) else [step]
+def _whole_loop(
+    graph: FrozenGraph, plan: Plan, loop: Loop, items: Sequence[Part | Step]
+) -> Part | None:
+    """If the body is tiny, one block takes all the steps."""
+    parts = [item for item in items if isinstance(item, Part) and item.is_tiny]
+    shares = [share for part in parts for share in part.shares]
+    if len(parts) < len(items) or not can_fuse(graph, plan, loop, [s.nest for s in shares]):
+        return None
+    return Part(shares, 1, parts[0].place, loop=loop)
 
-    def _whole_loop(self, loop: Loop, items: Sequence[Part | Step]) -> Part | None:
-        """If the body is tiny, one block takes all the steps."""
-        graph, stages = self._graph, self._plan.loops[loop]
-        parts = [
-            item
-            for item in items
-            if isinstance(item, Part) and item.is_tiny and item.place.guard == loop.guard
-        ]
-        shares = [share for part in parts for share in part.shares]
-        varies = stages.objects or stages.growing or stages.stop or loop.settled
-        if varies or stages.first != stages.last or not 0 < len(parts) == len(items):
-            return None
-        checked = any(graph.loop_of(check.sizes) is loop for check in graph.live.checks)
-        if checked or not can_fuse(loop, [share.nest for share in shares]):
-            return None
-        return Part(shares, 1, parts[0].place, loop=loop)
 
-    def _bytes(self, buffer: Buffer, region: Region) -> Size:
-        partial = buffer.role == "partial"
-        copies = self._divider.partitions[self._plan.partials[buffer]] if partial else 1
-        return buffer.elements * buffer.itemsize * copies
+def gather_launches(graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
+    """Rewrite the plan so that each region is one launch or library call."""
+    divider = Divider(plan, estimate)
+    for stage in plan.stages:
+        items = [item for region in stage.regions for item in _divided(divider, region)]
+        if stage.loop and (whole := _whole_loop(graph, plan, stage.loop, items)):
+            plan.loops[stage.loop].advanced, items = stage.loop.count, [whole]
+        stage.regions = [Region([step], UNSPLIT) for step in _packed(items)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +12,8 @@ from kroton.graph.scopes import Loop
 from kroton.graph.sizes import Atom, Size
 from kroton.kernel.expr import Access, Buffer, Index, all_of, literal, scalar
 from kroton.kernel.nest import Nest, Store
-from kroton.plan.steps import UNSPLIT, NestStep, Place, Plan, Region
+from kroton.plan.reasons import Reason
+from kroton.plan.steps import UNSPLIT, Allocation, Estimate, NestStep, Place, Plan, Region
 
 BLOCK = 256  # Threads.
 _TINY = 4 * BLOCK  # Points that one block does in about the time of a launch.
@@ -90,7 +91,7 @@ def _clamped(size: Size, low: Size, high: Size) -> Size:
 class Divider:
     """Turns steps into parts, in the order of the plan. `partitions` counts partial results."""
 
-    def __init__(self, plan: Plan, estimate: Callable[[Size], int]) -> None:
+    def __init__(self, plan: Plan, estimate: Estimate) -> None:
         self._plan, self._estimate = plan, estimate
         self.partitions: dict[Atom, Size] = {}
         self._resolved = sz.Substitution(lambda s: self.partitions.get(s, s.size))
@@ -101,7 +102,9 @@ class Divider:
         return replace(nest, sizes=sizes, reduced=nest.reduced if has_totals(nest) else 0)
 
     def _count(self, nest: Nest, partitions: Size) -> None:
-        self.partitions.update({self._plan.partials[b]: partitions for b in partials_of(nest)})
+        for buffer in partials_of(nest):
+            self.partitions[self._plan.partials[buffer]] = partitions
+            self._plan.partition_counts[buffer] = partitions
 
     def _is_large(self, nest: Nest) -> bool:
         return self._estimate(sz.product(nest.sizes)) >= _LARGE
@@ -179,7 +182,8 @@ class Divider:
             if store.combiner
         }
         for partial in partials.values():
-            self._plan.partials[partial], self._plan.homes[partial] = sz.new_symbol(), place
+            self._plan.partials[partial] = sz.new_symbol()
+            self._plan.allocations[partial] = Allocation(place, Reason.PARTIAL)
         stores = (
             s._replace(access=Access(partials[s], s.access.address)) if s.combiner else s
             for s in nest.stores
@@ -195,7 +199,7 @@ class Divider:
         """Each place first learns which point is the last to write there, and only that does."""
         (store,) = nest.stores
         winners = Buffer("int64", store.access.buffer.elements)
-        self._plan.homes[winners] = place
+        self._plan.allocations[winners] = Allocation(place, Reason.SCRATCH)
         winner, turn = Access(winners, store.access.address), Index()
         for axis, size in enumerate(nest.sizes):
             turn = turn * size + Index.of(axis)

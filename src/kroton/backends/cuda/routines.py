@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from kroton import fft
-from kroton.backends.cpu.host import RunNode
 from kroton.backends.cuda.device import Device, DeviceArray
 from kroton.graph.variable import Constant
 from kroton.linalg import factorizations, primitives
 from kroton.ops import search
+from kroton.program.host import RunNode
 
 Routine = Callable[..., Any]  # Of CuPy, the op, and the operands.
 

@@ -7,20 +7,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from kroton.backends.cpu.contraction import CONV_LABELS
 from kroton.backends.cuda.cublas import Matrices, Product, blas_for
 from kroton.backends.cuda.cudnn import Convolution, dnn_for
 from kroton.backends.cuda.device import Device
+from kroton.backends.cuda.launches import gather_launches
 from kroton.errors import UnsupportedError
 from kroton.graph import sizes as sz
+from kroton.graph.frozen import FrozenGraph
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable, constant
 from kroton.ops.contraction import Conv
 from kroton.ops.lowering import Layout
+from kroton.plan.describing import CONV_LABELS
 from kroton.plan.layouts import Order
 from kroton.plan.nests import Nests
-from kroton.plan.steps import UNSPLIT, Split, Step, View
+from kroton.plan.reasons import Reason
+from kroton.plan.steps import UNSPLIT, Estimate, Plan, Split, Step, View
 
 
 class Bound(Protocol):
@@ -128,10 +131,14 @@ class CudaTarget:
             if not _as_matrices(view, stack):
                 view = nests.arranged(operand, view, tuple(range(x.ndim)))
             if not _as_matrices(view, stack):  # It stretches along only some of the stack's axes.
-                source, view = view, nests.allocate(x.dtype, (*stack, *view.sizes[-2:]))
+                source, sizes = view, (*stack, *view.sizes[-2:])
+                view = nests.allocate(x.dtype, sizes, Reason.LAYOUT, operand)
                 nests.copy(nests.standing_for(source), view)
             views.append(view)
         nests.add(MatMulStep(**self._fields(views[0], views[1], out, a.sizes[-1]), label="matmul"))
+
+    def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
+        gather_launches(graph, plan, estimate)
 
     def _fields(self, a: View, b: View, out: View, depth: Size) -> dict[str, Any]:
         work = 2 * sz.product(out.sizes) * depth
@@ -150,7 +157,7 @@ class CudaTarget:
         padding, target, inside = g.before, out, None
         if g.before != g.after:  # cuDNN pads both ends alike.
             lengths = map(sum, zip(g.before, g.image, g.after, strict=True))
-            padded = nests.allocate(x.dtype, (g.batch, g.channels, *lengths))
+            padded = nests.allocate(x.dtype, (g.batch, g.channels, *lengths), Reason.LAYOUT)
             offset = sum(n * step for n, step in zip(g.before, padded.strides[2:], strict=True))
             inside = padded._replace(sizes=(g.batch, g.channels, *g.image), offset=offset)
             padding = (0,) * len(padding)

@@ -19,7 +19,7 @@ from kroton.debug.watch import Print
 from kroton.errors import KrotonError, UnsupportedError
 from kroton.graph import sizes as sz
 from kroton.graph.op import Primitive, run_node
-from kroton.graph.requirements import Needs, failure
+from kroton.graph.requirements import Needs
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.traversal import ancestors
@@ -174,8 +174,7 @@ class Translation:
         sizes = tuple(op.infer(need, *stand_ins, *given)[1])
         if broken := next((each for each in need.requirements if each.is_broken), None):
             shapes = [(x, value.sizes) for x, value in zip(node.inputs, tensors, strict=False)]
-            problem = broken.problem.format(*broken.shown)
-            error = failure(broken.error, op.verb, shapes, problem, node.origin)
+            error = broken.failure(op.verb, shapes, node.origin).error()
             return self.described(self._failed(y, error, operands), y)
 
         self.g.require(need)

@@ -1,4 +1,4 @@
-"""Run a compiled plan: replay the graphs of earlier calls that were alike, and capture the rest."""
+"""Run a program: replay the graphs of earlier calls that were alike, and capture the rest."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 import kroton._executor as executor
-from kroton.backends.cpu.host import Explain
 from kroton.backends.cuda.compiled import Compiled
 from kroton.backends.cuda.device import DeviceArray
 from kroton.backends.cuda.walk import Frame, Segment, Segments, StaleError, Walk
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Variable
+from kroton.backends.uses import use_codes
+from kroton.program.failures import trapped
+from kroton.program.instructions import Slot
 
 _MOST_RECORDED = 1 << 16  # Calls in all the graphs that one function keeps.
 _resident = operator.attrgetter("resident")
 
-Slots = dict[Hashable, Any]
+Slots = dict[Slot, Any]
 
 
 @contextmanager
@@ -42,33 +42,28 @@ def _uninterrupted() -> Iterator[None]:
             signal.raise_signal(signal.SIGINT)
 
 
-class Program:
+class Replayer:
     def __init__(self, compiled: Compiled) -> None:
         self._compiled, self._device = compiled, compiled.device
-        graph, plan = compiled.graph, compiled.plan
-        uses = dict.fromkeys(plan.replaced, executor.USE_REPLACE)
-        uses.update(dict.fromkeys(plan.overwritten, executor.USE_OVERWRITE))
-        self._uses = bytes(uses.get(x, executor.USE_READ) for x in graph.shared)
-        self._storages = tuple(x.storage for x in graph.shared.values())
-        self._replaced = [graph.shared[x].storage for x in plan.replaced]
-        self._overwritten = [x for x in compiled.resident if x in plan.overwritten]
+        self._uses, self._storages = use_codes(compiled.program.shared), tuple(compiled.storages)
+        self._replaced = [self._storages[new.shared] for new in compiled.replaced]
         self._settled: tuple[list[Any] | None, Hashable] = None, None
         self._spare: list[Frame] = []
 
     def run(self, values: tuple[Any, ...]) -> list[Any] | None:
-        """A stale plan gives None, and has changed nothing."""
+        """A stale program gives None, and has changed nothing."""
         return executor.holding(self._storages, self._uses, self._run, values)
 
     def _run(self, values: tuple[Any, ...]) -> list[Any] | None:
         compiled = self._compiled
         residents, places = self._settle()
-        slots: Slots = dict(zip(compiled.graph.inputs, values, strict=True))
+        slots: Slots = dict(enumerate(values))
         slots.update(zip(compiled.resident, residents, strict=True))
         for x, storage in compiled.passed.items():
             there = storage.resident
             slots[x] = there if there and there.device is self._device else storage.value
         shapes = [slots[x].shape for x in compiled.passed_tensors]
-        key = (places, *shapes, *[int(slots[x]) for x in compiled.size_inputs.values()])
+        key = (places, *shapes, *[int(slots[x]) for x in compiled.size_arguments.values()])
         frame = self._spare.pop() if self._spare else Frame(self._device)
         try:
             results = self._follow(frame, key, slots)
@@ -108,7 +103,7 @@ class Program:
                     known[key] = segment
             if segment.is_last:
                 # A host step may have fetched a variable that the device is about to overwrite.
-                for x in self._overwritten if told else ():
+                for x in self._compiled.overwritten if told else ():
                     self._compiled.resident[x].put_mirror(slots[x])
                 return self._finish(frame, segment, slots)
             told.append(key if told else None)
@@ -127,8 +122,8 @@ class Program:
         if segment.action is None:
             return tuple(map(int, values))
         slots.update(zip(segment.results, segment.action(*values), strict=True))
-        made = (x for x in segment.results if isinstance(x, Variable))
-        return tuple(slots[x].shape for x in made if isinstance(x.type, TensorType))
+        made = (slots[slot] for slot in segment.results)
+        return tuple(x.shape if isinstance(x, np.ndarray | DeviceArray) else None for x in made)
 
     def _execute(self, frame: Frame, segment: Segment, slots: Slots) -> list[Any]:
         """Give the operands. All that can run out of memory comes before the launch."""
@@ -149,11 +144,11 @@ class Program:
             if copies or segment.staged:
                 device.fetch(copies)
         if segment.traps and fault[0]:
-            Explain(segment.traps, {}, None)(int(fault[0]), int(fault[1]), b"")
+            raise trapped(segment.traps[fault[0] - 1], int(fault[1]), lambda size: size)
         return values
 
     def _finish(self, frame: Frame, segment: Segment, slots: Slots) -> list[Any]:
-        count, written = len(self._compiled.results), self._compiled.written_inputs
+        count, written = len(self._compiled.results), self._compiled.written_arguments
         with _uninterrupted() if self._replaced or written else nullcontext():
             values = self._execute(frame, segment, slots)
             for storage, value in zip(self._replaced, values[count:], strict=False):
@@ -162,5 +157,5 @@ class Program:
                 else:
                     storage.put(value)
             for x, value in zip(written, values[count + len(self._replaced) :], strict=True):
-                slots[x][...] = value
+                slots[x.slot][...] = value
         return [x.owner if isinstance(x, DeviceArray) else x for x in values[:count]]

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from kroton.backends.profile import summarised
+from collections import Counter
+from collections.abc import Iterable
+
 from kroton.graph import sizes as sz
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Apply, Origin
 from kroton.kernel.expr import Buffer
 from kroton.ops.elemwise import SCALARS, Elemwise
 from kroton.ops.lowering import Guard, Map
-from kroton.plan.steps import HostStep, LoopStep, NestStep, Region, Step
+from kroton.plan.steps import LoopStep, NestStep, Region, Step
+
+CONV_LABELS = {"result": "conv", "images": "conv image gradient", "filters": "conv filter gradient"}
+
+
+def summarised(names: Iterable[str], most: int = 6) -> str:
+    """Such as "2 multiply, exp"."""
+    counts = Counter(names)
+    shown = [name if n == 1 else f"{n} {name}" for name, n in list(counts.items())[:most]]
+    return ", ".join(shown + ["..."] * (len(counts) > most))
 
 
 def _computes(node: Apply) -> bool:
@@ -20,25 +31,30 @@ def _name(node: Apply) -> str:
     return str(node.op) if isinstance(node.op, Elemwise) else type(node.op).__name__.lower()
 
 
-def describe(step: Step | HostStep) -> str:
-    if isinstance(step, HostStep):
-        return f"{step.node.op} on the host"
+def describe(step: Step | Apply) -> str:
+    """A node stands for the host step that runs it."""
+    if isinstance(step, Apply):
+        return f"{step.op} on the host"
     names = [_name(node) for node in step.nodes if _computes(node)]
     return step.label or summarised(names[::-1]) or "copy"
 
 
-def lines_of(step: Step | HostStep) -> tuple[Origin, ...]:
+def lines_of(step: Step | Apply) -> tuple[Origin, ...]:
     """Those that computed something or, if none did, those that made the views that it copies."""
-    if isinstance(step, HostStep):
-        return (step.node.origin,)
+    if isinstance(step, Apply):
+        return (step.origin,)
     nodes = [*filter(_computes, step.nodes)] or step.nodes or [*filter(None, [step.subject])]
     return tuple(dict.fromkeys(node.origin for node in reversed(nodes) if node.origin.line))
+
+
+def _repeats(step: LoopStep) -> Size:
+    return step.until - step.loop.done.size
 
 
 def flops(step: Step) -> Size:
     """A function such as `exp` counts as one operation."""
     if isinstance(step, LoopStep):
-        return step.repeats * sum(map(flops, step.body))
+        return _repeats(step) * sum(map(flops, step.body))
     if not isinstance(step, NestStep):
         return step.flops
     nest = step.nest
@@ -49,7 +65,7 @@ def flops(step: Step) -> Size:
 
 def moved_bytes(step: Step, region: Region) -> Size:
     if isinstance(step, LoopStep):
-        return step.repeats * sum(moved_bytes(inner, region) for inner in step.body)
+        return _repeats(step) * sum(moved_bytes(inner, region) for inner in step.body)
 
     def touched(buffer: Buffer) -> Size:
         if not isinstance(step, NestStep):

@@ -1,0 +1,1 @@
+"""A plan as instructions, in one form that every target runs."""

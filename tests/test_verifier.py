@@ -1,0 +1,92 @@
+"""The verifier catches a planted fault in each pass of the planner."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import kroton as kt
+from kroton.plan import memory, planner, schedule, tiling
+from kroton.plan.verifier import InvalidPlanError
+from support import randn
+
+
+def train():
+    x, rows = kt.matrix(dtype="float64"), kt.vector(dtype="int64")
+    w, count = kt.shared(randn(300, 300)), kt.shared(0.0)
+    hidden = kt.tanh(kt.tanh(x @ w)[::-1] @ w)
+    loss = (hidden.T @ hidden)[rows].sum()
+    f = kt.function([x, rows], loss, updates={w: w - kt.grad(loss, w), count: count + 1})
+    return f(randn(400, 300), np.arange(3))
+
+
+def forgetful_lowering():
+    sound = planner._Lowering.add_results
+
+    def without_a_step(lowering):
+        sound(lowering)
+        del lowering.nests.steps[0]
+
+    return mock.patch.object(planner._Lowering, "add_results", without_a_step)
+
+
+def reversed_regions():
+    sound = planner.group_into_regions
+    return mock.patch.object(planner, "group_into_regions", lambda *given: sound(*given)[::-1])
+
+
+def careless_grouping():
+    def any_common_rows(region, step):
+        return [rows for rows in region.pitches if rows in step.splits]
+
+    return mock.patch.object(schedule._Growing, "options", any_common_rows)
+
+
+def early_commit():
+    sound = planner.group_into_regions
+
+    def counting_first(*given):
+        def only_counts(region):
+            return all(b.elements == 1 for step in region.steps for b in step.reads + step.writes)
+
+        with mock.patch.object(schedule, "can_fail", lambda step: False):
+            return sorted(sound(*given), key=lambda r: not (only_counts(r) and r.steps[-1].commits))
+
+    return mock.patch.object(planner, "group_into_regions", counting_first)
+
+
+def everything_in_tiles():
+    sound = tiling._tile
+    return mock.patch.object(
+        tiling, "_tile", lambda region, private, *rest: sound(region, region.local, *rest)
+    )
+
+
+def early_reuse():
+    sound = memory.share_blocks
+
+    def without_last_use(intervals, estimate):
+        return sound([i._replace(last=max(i.first, i.last - 1)) for i in intervals], estimate)
+
+    return mock.patch.object(memory, "share_blocks", without_last_use)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (forgetful_lowering, "after lowering.*nothing has written"),
+        (reversed_regions, "after grouping.*runs before"),
+        (careless_grouping, "after grouping.*outside their own rows"),
+        (early_commit, "after scheduling.*can still fail"),
+        (everything_in_tiles, "after scheduling.*another's tile"),
+        (early_reuse, "after memory planning"),
+    ],
+)
+def test_it_catches(fault, message):
+    with kt.config.change(verify=True), fault(), pytest.raises(InvalidPlanError, match=message):
+        train()
+
+
+def test_it_accepts_the_sound_planner():
+    with kt.config.change(verify=True):
+        assert np.isfinite(train())
