@@ -165,7 +165,7 @@ OF_A_MATRIX = {
         kt.unique(x[:, :2] > 0, axis=0),
         *kt.nonzero(x > 1),
     ],
-    "one_hot": lambda x: kt.one_hot(kt.argmax(x, 1) - 2, x.shape[1]),
+    "one_hot": lambda x: kt.one_hot(kt.argmax(x, 1), x.shape[1]),
     "vmap": kt.vmap(lambda row: kt.grad(kt.grad_clip(kt.sin(row), -1, 1).max() ** 2, row)),
     "cumprod": with_gradients(lambda x: kt.cumprod(x, 1)),
     "fft": lambda x: [
