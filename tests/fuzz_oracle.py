@@ -18,7 +18,7 @@ from kroton.graph.evaluation import run_node
 from kroton.graph.op import Primitive
 from kroton.graph.types import FLOATS
 from kroton.ops.broadcast import Sum
-from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, Softmax
+from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, SafeSoftmax, Softmax
 from kroton.ops.contraction import Contraction, Conv, MatMul
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import add, exp, log, sigmoid, softplus, subtract
@@ -31,8 +31,9 @@ WINDOW_ULPS = 24
 CHAOTIC_RUNS = 10 * RUNS
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 EXACT = {"where", "maximum", "minimum", "negative", "absolute", "sign", "floor", "ceil", "rint"}
+SOFTMAXES = (Softmax, SafeSoftmax)
 SUMS = (Sum, Contraction, Unwindow)
-COMBINING = (*SUMS, Product, CumSum, CumProd, Recurrence, Softmax, LogSoftmax, LogSumExp, Normalize)
+COMBINING = (*SUMS, Product, CumSum, CumProd, Recurrence, *SOFTMAXES, LogSoftmax, LogSumExp, Normalize)
 
 
 def is_float(value):
@@ -110,7 +111,7 @@ class Rounding:
             self.logarithms[out] = tensors[0]
         elif op == sigmoid:
             self.logarithms[out] = -np.logaddexp(0, -tensors[0])
-        elif isinstance(op, Softmax) and result.size:
+        elif isinstance(op, SOFTMAXES) and result.size:
             self.logarithms[out] = special.log_softmax(tensors[0], op.axes)
         return self.logarithms.get(node.inputs[0], result) if op == log else result
 
@@ -140,7 +141,7 @@ class Rounding:
             result = self.normalised(op, dtype, *tensors)
         if self.stabilises:
             result = self.stable(node, result, tensors)
-        if self.doubts and (isinstance(op, Softmax) or op in (exp, sigmoid)):
+        if self.doubts and (isinstance(op, SOFTMAXES) or op in (exp, sigmoid)):
             # Past every precision's range, a stable form may still give the right value.
             lost = np.isfinite(tensors[0]) & ((result == 0) | np.isinf(result))
             stand_in = np.nan if self.rng.random() < 0.2 else np.exp(-7 * self.rng.random())

@@ -12,15 +12,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from kroton.errors import ArgumentError, DataError
 from kroton.files import FilePath, replacing
 from kroton.io.tensors import METADATA, chunks, open_tensors, write_tensors
-
-try:
-    from zlib_ng.zlib_ng import crc32
-except ImportError:  # It has no wheels for some processors. Python's own takes as long as writing.
-    from zlib import crc32
 
 VERSION = 2
 KEY = "kroton"  # The metadata's only one.

@@ -19,7 +19,7 @@ from kroton.graph.traversal import graph_inputs
 from kroton.io.checkpoints import restore
 from kroton.io.format import Checksum, Contents, checksum, read, require_storable, write
 from kroton.io.slots import current_state, find_slots, named_leaves
-from kroton.sparse.types import is_scipy_sparse
+from kroton.train.data_sets import computations, possible_data_sets
 
 _FAULTS = ("finite", "infinite", "NaN")  # From better to worse.
 
@@ -39,11 +39,6 @@ def _fault(variable: SharedVariable) -> int:
     parts = (value.real, value.imag) if value.dtype.kind == "c" else (value,)
     extremes = [end(initial=0) for part in parts for end in (part.min, part.max)]
     return 2 if np.isnan(extremes).any() else int(np.isinf(extremes).any())
-
-
-def _is_array(variable: SharedVariable) -> bool:
-    value = variable.get_value(borrow=True)
-    return is_scipy_sparse(value) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def _differences(state: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -72,16 +67,14 @@ class Checkpoint:
         if is_stream(path):
             raise ArgumentError(f"a run cannot resume from {path}; give the path of a file")
         self._path, self._objects = path, objects
-        leaves, slots = [leaf for _, leaf in named_leaves(objects)], find_slots(objects)
-        graphs = [leaf.computation for leaf in leaves if isinstance(leaf, Function)]
-        updated = {x: None for graph in graphs for x, _ in graph.updates}
-        state = updated.keys() | {leaf for leaf in leaves if isinstance(leaf, SharedVariable)}
-        self._data: dict[str, _DataSet] = {}
+        slots, graphs = find_slots(objects), computations(objects)
         for name, slot in slots.items():
-            value, x = slot.get(), slot.variable
-            require_storable(name, value)  # Now, and not after an epoch.
-            if x is not None and x not in state and not x.is_owned and _is_array(x):
-                self._data[name] = _DataSet(x.times_set, checksum(value))
+            require_storable(name, slot.get())  # Now, and not after an epoch.
+        self._data = {
+            name: _DataSet(x.times_set, checksum(slots[name].get()))
+            for name, x in possible_data_sets(objects).items()
+        }
+        updated = {x: None for graph in graphs for x, _ in graph.updates}
         # What a step only writes, such as the norm of its last gradient, does the run no harm.
         is_read = {x for graph in graphs for x in graph_inputs(graph.results)}
         shared = [x for x in updated if isinstance(x, SharedVariable)]

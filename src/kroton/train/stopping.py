@@ -10,6 +10,7 @@ from typing import Any
 from kroton.errors import ArgumentError, DataError
 from kroton.io.slots import assign, find_slots
 from kroton.tensor.arguments import whole_number
+from kroton.train.data_sets import possible_data_sets
 
 
 class EarlyStopping:
@@ -37,7 +38,9 @@ class EarlyStopping:
         self.metric, self.patience = metric, whole_number("patience", patience, 1)
         self.maximize, self.min_change = bool(maximize), min_change
         self.best, self._waited = -math.inf if maximize else math.inf, 0
-        self._slots = {} if restore is None else find_slots({"best": restore})
+        objects = {} if restore is None else {"best": restore}
+        self._slots = find_slots(objects)
+        self._data = {name: (x, x.times_set) for name, x in possible_data_sets(objects).items()}
         self._kept: dict[str, Any] = {}
 
     @property
@@ -63,12 +66,18 @@ class EarlyStopping:
             assign("the best report", self._slots, copy.deepcopy(self._kept))
 
     def get_state(self) -> dict[str, Any]:
-        """What has been observed, for a checkpoint."""
-        goal = [self.metric, self.maximize, list(self._slots)]
-        return {"goal": goal, "best": self.best, "waited": self._waited, "kept": self._kept}
+        """What has been observed, for a checkpoint. A data set is left out."""
+        goal, data = [self.metric, self.maximize, list(self._slots)], self._data_sets()
+        kept = {name: value for name, value in self._kept.items() if name not in data}
+        return {"goal": goal, "best": self.best, "waited": self._waited, "kept": kept}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Take up what `get_state` gave."""
         if state["goal"] != self.get_state()["goal"]:
             raise DataError("early stopping had another `metric`, `maximize` or `restore`")
-        self.best, self._waited, self._kept = state["best"], state["waited"], state["kept"]
+        self.best, self._waited, self._kept = state["best"], state["waited"], dict(state["kept"])
+        for name in self._data_sets() if self._kept else ():
+            self._kept.setdefault(name, copy.deepcopy(self._slots[name].get()))
+
+    def _data_sets(self) -> set[str]:
+        return {name for name, (x, times_set) in self._data.items() if x.times_set == times_set}
