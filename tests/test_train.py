@@ -299,3 +299,17 @@ def test_the_bar_on_a_terminal_and_silence_on_request(monkeypatch, capsys):
 def test_mistakes(options, message):
     with pytest.raises(ArgumentError, match=message):
         fit(**{"step": np.mean, "batches": [FIVE], "epochs": 1} | options)
+
+
+def test_early_stopping_on_a_function_saves_no_data_set(tmp_path):
+    private, path = np.float32([123.25, 456.5, 789.75]), tmp_path / "run.safetensors"
+
+    def run(epochs):
+        data, w, scale = kt.shared(private, "data"), kt.shared(0.0, "w"), kt.scalar()
+        step = kt.function([scale], w * scale + 0 * data.sum(), updates={w: w + 1})
+        stop = EarlyStopping("loss", patience=9, restore=step)
+        fit(step, [1.0], epochs=epochs, stop=stop, checkpoint=path, progress=False)
+        return w.get_value(), data.get_value().tolist()
+
+    assert run(2) == run(4) == (1, private.tolist())
+    assert private.tobytes() not in path.read_bytes()

@@ -311,5 +311,5 @@ def choose(a: Any, choices: Any, mode: str = "raise") -> Variable:
 
 @native
 def embedding(table: Any, ids: Any) -> Variable:
-    """The rows of `table` at `ids`. The gradient is a scatter that touches only those rows."""
+    """`table[ids]`, so -1 is the last row. The gradient touches only the rows that are read."""
     return take(table, ids, 0)
