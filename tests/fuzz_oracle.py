@@ -33,7 +33,17 @@ WIDER = {"float32": np.float64, "float64": np.longdouble}
 EXACT = {"where", "maximum", "minimum", "negative", "absolute", "sign", "floor", "ceil", "rint"}
 SOFTMAXES = (Softmax, SafeSoftmax)
 SUMS = (Sum, Contraction, Unwindow)
-COMBINING = (*SUMS, Product, CumSum, CumProd, Recurrence, *SOFTMAXES, LogSoftmax, LogSumExp, Normalize)
+COMBINING = (
+    *SUMS,
+    Product,
+    CumSum,
+    CumProd,
+    Recurrence,
+    *SOFTMAXES,
+    LogSoftmax,
+    LogSumExp,
+    Normalize,
+)
 
 
 def is_float(value):

@@ -13,12 +13,11 @@ from kroton import distributed
 from kroton.distributed.launch import launched_rank
 from kroton.errors import ArgumentError, DataError, NumericalError
 from kroton.files import is_stream, sole_writer
-from kroton.function import Function
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import graph_inputs
 from kroton.io.checkpoints import restore
 from kroton.io.format import Checksum, Contents, checksum, read, require_storable, write
-from kroton.io.slots import current_state, find_slots, named_leaves
+from kroton.io.slots import current_state, find_slots
 from kroton.train.data_sets import computations, possible_data_sets
 
 _FAULTS = ("finite", "infinite", "NaN")  # From better to worse.
