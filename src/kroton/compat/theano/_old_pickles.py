@@ -237,7 +237,10 @@ for _path, _names in INERT.items():
 for _kind in (Elemwise, _named("tensor.elemwise", "DimShuffle"), Subtensor):
     _allow_shells(_kind)
 _accept_old_state(Apply, lambda state: "origin" not in state, _set_node_state)
-_accept_old_state(Variable, lambda state: "sizes" not in state, _set_variable_state)
+# A comparison of kroton's has neither entry until its node is built.
+_accept_old_state(
+    Variable, lambda state: "type" in state and "sizes" not in state, _set_variable_state
+)
 _accept_old_state(Elemwise, lambda state: "scalar_op" in state, _set_elemwise_state)
 _accept_old_state(
     Scalar, lambda state: "shape" not in state, lambda t, state: t.__init__(state["dtype"])
