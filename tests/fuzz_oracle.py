@@ -108,10 +108,11 @@ class Rounding:
         return self.shaken(result, dtype, WINDOW_ULPS / ULPS * scale, keeps_sign=False)
 
     def normalised(self, op, dtype, x, gain, shift, epsilon):
-        """Unlike the reference, this rounds the mean, and lets the variance overflow."""
+        """Unlike the reference, this rounds the mean, and gives NaN if the variance overflows."""
         count = x.dtype.type(np.prod([x.shape[axis] for axis in op.axes]))
         centred = x - self.shaken(x.sum(op.axes, keepdims=True) / count, dtype)
         variance = np.square(centred).sum(op.axes, keepdims=True) / count
+        variance = np.where(np.isinf(variance), np.nan, variance)
         return centred / np.sqrt(variance + epsilon) * gain + shift
 
     def stable(self, node, result, tensors):
