@@ -67,7 +67,9 @@ def entry(path, name, value):
 def topic(value):
     if isinstance(value, Elemwise):
         return "elementwise"
-    return value.__module__.rpartition(".")[2] if callable(value) else "constants"
+    if not callable(value):
+        return "constants"
+    return inspect.getmodulename(inspect.getfile(inspect.unwrap(value)))
 
 
 class Public(SphinxDirective):

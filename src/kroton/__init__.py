@@ -21,7 +21,10 @@ from kroton.config import config
 from kroton.control import OpFromGraph, cond, hessian, ifelse, jacobian, scan, vmap, while_loop
 from kroton.debug import Print, check_grad, debugprint, draw, pprint
 from kroton.function import Function, function
+from kroton.graph import migration as _migration
+from kroton.graph import serial as _serial
 from kroton.graph.op import Op
+from kroton.graph.serial import _unpickle as _unpickle
 from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
@@ -110,3 +113,8 @@ __all__ = [
     "zero_grad",
 ]
 __all__ += tensor.__all__
+
+_serial.registered("Config")(type(config))
+_serial.publish(errors.__name__, __name__)
+_serial.publish(*(x.__name__ for x in (fft, linalg, nn, nn.init, optim, random, sparse)))
+_migration.keep_old_paths(__name__)

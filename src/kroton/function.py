@@ -19,6 +19,7 @@ from kroton.explain import explanation
 from kroton.graph.dialect import ambient, current_dialect, native
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.introspection import OfInstances
+from kroton.graph.serial import loader, reduction
 from kroton.graph.variable import Variable, users_line
 from kroton.host import collector_paused, usable_cores
 from kroton.rewrite.freeze import freeze
@@ -193,12 +194,29 @@ class Function(Callable):
         if self._settings["num_threads"] == usable_cores():
             local.add("num_threads")
         settings = {name: value for name, value in self._settings.items() if name not in local}
-        arguments = (self._signature, self.name, *self._arguments(), settings)
-        return type(self), arguments, (None, {"trust_input": self.trust_input})
+        nan_guard, profile = self._debugging
+        fields = {
+            "signature": self._signature,
+            "name": self.name,
+            "backend": self.backend,
+            "rewrite": self.rewrite,
+            "nan_guard": nan_guard,
+            "profile": profile,
+            "settings": settings,
+            "trust_input": self.trust_input,
+        }
+        return reduction("function", type(self), fields)
 
     def __repr__(self) -> str:
         inputs = ", ".join(parameter.name or "_" for parameter in self._signature.parameters)
         return printable(f"<function {self.name or ''}({inputs})>")
+
+
+@loader("function")
+def _loaded(kind: type[Function], fields: dict[str, Any]) -> Function:
+    made = kind(**{name: value for name, value in fields.items() if name != "trust_input"})
+    made.trust_input = fields["trust_input"]
+    return made
 
 
 @native

@@ -27,6 +27,7 @@ from kroton.graph.computation import Computation
 from kroton.graph.dialect import building_in, current_dialect
 from kroton.graph.evaluation import evaluate
 from kroton.graph.op import Primitive
+from kroton.graph.serial import registered
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors, graph_inputs, toposort
 from kroton.graph.trees import Structure, flatten
@@ -77,6 +78,7 @@ def _is_python_data(value: Any, ndim: int) -> bool:
     return all(type(item) in (bool, int, float, complex) for item in level)
 
 
+@registered("signature.Slot")
 @dataclass(frozen=True)
 class Slot:
     """How one input of the computation gets its value."""
@@ -97,6 +99,7 @@ class Slot:
             raise ArgumentError(f"bad value for {self.label}: {error}") from None
 
 
+@registered("signature.Parameter")
 @dataclass(frozen=True)
 class Parameter:
     """One argument of a call, which fills the slots from `first` on."""
@@ -106,6 +109,7 @@ class Parameter:
     first: int
 
 
+@registered("Signature")
 @dataclass(frozen=True)
 class Signature:
     parameters: list[Parameter]

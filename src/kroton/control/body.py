@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from kroton.graph.serial import registered
 from kroton.graph.variable import Variable
 
 
+@registered("Body")
 @dataclass(eq=False)
 class Body:
     """A closed graph: its only roots are `carries`, `rows`, `consts` and constants.

@@ -19,6 +19,7 @@ from kroton.control.laziness import Laziness
 from kroton.graph.dialect import building_in
 from kroton.graph.op import Inferred
 from kroton.graph.requirements import Needs
+from kroton.graph.serial import registered
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors, are_same
 from kroton.graph.types import TensorType
@@ -40,6 +41,7 @@ def bookkeeping() -> Iterator[None]:
         yield
 
 
+@registered("Move")
 class Move(NamedTuple):
     """A state becomes `keep * state + added`. `keep` is a scalar, and both have its dtype."""
 

@@ -6,5 +6,9 @@ from kroton.data.dataset import ImageDataset
 from kroton.data.digits import load_digits
 from kroton.data.idx import load_mnist_format
 from kroton.data.prefetching import prefetch
+from kroton.graph import migration, serial
 
 __all__ = ["Batches", "ImageDataset", "load_digits", "load_mnist_format", "pad", "prefetch"]
+
+serial.publish(__name__)
+migration.keep_old_paths(__name__)

@@ -17,6 +17,7 @@ from kroton.data.prefetching import prefetch
 from kroton.data.progress import Progress
 from kroton.data.sources import Stream, Table, open_source
 from kroton.errors import ArgumentError, DataError
+from kroton.graph.serial import registered
 from kroton.graph.trees import flatten
 from kroton.tensor.arguments import whole_number
 
@@ -40,6 +41,7 @@ def _one_at_a_time(made: Counted, lock: threading.Lock) -> Counted:
         yield counted
 
 
+@registered("kroton.data:Recipe")
 @dataclass(frozen=True)
 class _Recipe:
     """It is apart from the position, so that a prefetching thread keeps no `Batches` alive."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from kroton.data.collation import collate, fields, padding_of, rebuilt
 from kroton.errors import ArgumentError, ShapeError
+from kroton.graph.serial import registered
 from kroton.sparse.types import is_scipy_sparse
 
 
@@ -53,6 +54,7 @@ def _batch(columns: Any, rows: Any, padding: Any, label: str) -> Any:
     return collate([columns[int(row)] for row in rows], padding, label)
 
 
+@registered("kroton.data:Table")
 class Table:
     """Its items are the numbers of its rows, so that only those in a batch are ever read."""
 
@@ -70,6 +72,7 @@ class Table:
         return _batch(self.columns, items, padding, "examples")
 
 
+@registered("kroton.data:Stream")
 class Stream:
     """Its items are the examples themselves."""
 

@@ -13,6 +13,7 @@ from kroton.distributed.job import (
     size,
     synchronize,
 )
+from kroton.graph import serial
 
 __all__ = [
     "alone",
@@ -30,3 +31,5 @@ __all__ = [
     "sum",
     "synchronize",
 ]
+
+serial.publish(__name__)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kroton.graph.serial import registered
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import graph_inputs
 from kroton.graph.variable import Variable
 
 
+@registered("Computation")
 @dataclass(frozen=True)
 class Computation:
     """A private graph whose only roots are `inputs`, constants and shared variables.

@@ -14,6 +14,7 @@ from kroton.config import config
 from kroton.errors import GraphTypeError, MissingInputError, UnsupportedError
 from kroton.graph import thunks
 from kroton.graph.requirements import Needs
+from kroton.graph.serial import Registered
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.types import TensorType, Type
@@ -47,7 +48,7 @@ class _NodeMaker:
         return outputs[0] if len(outputs) == 1 and not return_list else outputs
 
 
-class Op(_NodeMaker):
+class Op(_NodeMaker, Registered):
     """An operation on variables. Subclass it to add your own.
 
     Define `make_node` (or list `itypes` and `otypes`), `perform` and, to differentiate through it,

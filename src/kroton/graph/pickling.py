@@ -12,14 +12,12 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from kroton.errors import DataError
-
-FORMAT = 1
+from kroton.graph.serial import Reduction, Registered, loader, name_of, reduction
 
 _local = threading.local()
 
 
-class GraphObject:
+class GraphObject(Registered):
     """The base of variables and applications."""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -28,14 +26,15 @@ class GraphObject:
     def __copy__(self) -> Self:
         return _filled(_shell(type(self)), self.__getstate__())
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: Any) -> Reduction:
         writer = _current_writer()
         if id(self) in writer.awaited:
             writer.awaited.remove(id(self))
-            return _shell, (type(self),)
+            name = name_of(type(self))
+            return reduction(name) if name else reduction("shell", type(self))
         batch: list[GraphObject] = []
         shells = _Later(lambda: writer.collect(self, batch))
-        return _restore, (writer, shells, _Later(lambda: writer.states(batch)))
+        return reduction("graph", writer, shells, _Later(lambda: writer.states(batch)))
 
 
 class _Writer:
@@ -45,10 +44,10 @@ class _Writer:
         self.written: set[int] = set()
         self.awaited: set[int] = set()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduction:
         # A pickler asks this once, so being asked again means that another has started.
         self.written.clear()
-        return _check_format, (FORMAT,)
+        return reduction("start")
 
     def collect(self, root: GraphObject, batch: list[GraphObject]) -> list[GraphObject]:
         batch.append(root)
@@ -88,7 +87,7 @@ class _Later:
     def __init__(self, produce: Callable[[], list[Any]]) -> None:
         self._produce = produce
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduction:
         return list, (self._produce(),)
 
 
@@ -100,22 +99,18 @@ def _filled(shell: Any, state: Any) -> Any:
     return shell
 
 
-# Pickles name the functions below, so they must keep their names and module.
+@loader("start")
+def _start() -> None:
+    """A writer leaves nothing behind."""
 
 
-def _check_format(version: int) -> None:
-    if version != FORMAT:
-        raise DataError(
-            f"this graph was pickled in format {version}, and this kroton reads format {FORMAT}; "
-            "load it with the version that saved it"
-        )
-
-
+@loader("shell")
 def _shell(kind: type) -> Any:
     return object.__new__(kind)
 
 
-def _restore(checked: None, shells: list[Any], states: list[Any]) -> Any:
+@loader("graph")
+def restore(started: None, shells: list[Any], states: list[Any]) -> Any:
     for shell, state in zip(shells, states, strict=True):
         if state is not None:
             _filled(shell, state)

@@ -12,6 +12,7 @@ from kroton._executor import Storage
 from kroton.config import config
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import current_dialect
+from kroton.graph.serial import loader, reduction
 from kroton.graph.types import OpaqueType, TensorType, Type, host_array, is_array
 from kroton.graph.variable import Variable, constant
 
@@ -35,8 +36,9 @@ def _on_host(value: Any) -> Any:
     return np.from_dlpack(value, device="cpu") if foreign else value
 
 
+@loader("storage")
 def _stored(value: Any) -> Storage:
-    """Pickles name this function, and hold only the value of a storage."""
+    """A pickle holds only the value of a storage."""
     return Storage(
         np.require(value, requirements=["C", "A", "W"]) if type(value) is np.ndarray else value
     )
@@ -48,7 +50,7 @@ def _contents(storage: Storage) -> Any:
     return storage.value if resident is None else resident.get()
 
 
-copyreg.pickle(Storage, lambda storage: (_stored, (_contents(storage),)))
+copyreg.pickle(Storage, lambda storage: reduction("storage", _contents(storage)))
 
 
 class SharedVariable(Variable):

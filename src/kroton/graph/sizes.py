@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
+from kroton.graph.serial import Reduction, loader, reduction
+
 Size: TypeAlias = "int | Expression"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
@@ -104,12 +106,16 @@ class _Unknown(Expression):
     def __repr__(self) -> str:
         return "None"
 
-    def __reduce__(self) -> str:
-        return "UNKNOWN"
+    def __reduce__(self) -> Reduction:
+        return reduction("unknown size")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Unknown:
+        return self
 
 
 UNKNOWN = _Unknown(())
 UNKNOWN.nonnegative = False
+loader("unknown size")(lambda: UNKNOWN)
 
 
 def new_symbol(*, nonnegative: bool = True) -> Atom:

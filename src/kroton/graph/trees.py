@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from kroton.errors import ArgumentError
+from kroton.graph.serial import registered
 
 
+@registered("Structure")
 @dataclass(frozen=True)
 class Structure:
     """The nesting of a tree without its leaves. `kind` is None for a leaf."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError
+from kroton.graph.serial import Registered
 
 if TYPE_CHECKING:
     from kroton.graph.variable import Variable
@@ -92,7 +93,7 @@ def host_array(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
-class Type:
+class Type(Registered):
     """The type of a variable that holds any Python object. Calling a type makes a variable."""
 
     variable_class: ClassVar[Callable[..., Variable]]

@@ -19,6 +19,7 @@ from kroton.config import config
 from kroton.errors import GraphTypeError, printable
 from kroton.graph.dialect import current_dialect, is_building
 from kroton.graph.pickling import GraphObject
+from kroton.graph.serial import registered
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.types import TensorType, Type, dtype_name, host_array, is_array
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
+@registered("Origin")
 class Origin(NamedTuple):
     """The line of the user's program that built something."""
 

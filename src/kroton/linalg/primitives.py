@@ -163,11 +163,6 @@ class Solve(_Solver):
 
 
 @dataclass(frozen=True)
-class ComplexSolve(Solve):
-    """`Solve`, under the name that old pickles have for it."""
-
-
-@dataclass(frozen=True)
 class SolveTriangular(_Solver):
     """Reads one triangle of `a`. With `unit`, its diagonal is taken to hold ones."""
 

@@ -13,7 +13,6 @@ from kroton.linalg.functions import inv, solve
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.views import pad_rank
 from kroton.tensor.arguments import axis_list, extents, known_integer, product
-from kroton.tensor.products import vecdot as vecdot  # Pickles may name it here.
 
 
 @native

@@ -16,6 +16,7 @@ from kroton.graph.introspection import OfInstances
 from kroton.graph.op import Inferred, active_builder, size_of
 from kroton.graph.patterns import Pattern
 from kroton.graph.requirements import Needs
+from kroton.graph.serial import loader, reduction
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.types import COMPLEXES, DISCRETE
 from kroton.graph.variable import Variable
@@ -68,7 +69,7 @@ class Scalar:
         SCALARS.setdefault(self.name, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _scalar_named, (self.name,)
+        return reduction("scalar function", self.name)
 
     @property
     def is_variadic(self) -> bool:
@@ -84,6 +85,7 @@ class Scalar:
         return descriptions.docstring(self.name, self.arity, self.is_variadic, self.domain)
 
 
+@loader("scalar function")
 def _scalar_named(name: str) -> Scalar:
     return SCALARS[name]
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.op import Op
+from kroton.graph.serial import loader, reduction
 from kroton.graph.types import Type
 from kroton.graph.variable import Apply
 
@@ -45,12 +46,12 @@ class FromFunctionOp(Op):
         # Used as a decorator, the operation has taken the name by which its function would pickle.
         module, name = getattr(self.fn, "__module__", ""), getattr(self.fn, "__name__", "")
         if getattr(sys.modules.get(module), name, None) is self:
-            return _named, (module, name)
+            return reduction("decorated function", module, name)
         return super().__reduce_ex__(protocol)
 
 
+@loader("decorated function")
 def _named(module: str, name: str) -> FromFunctionOp:
-    """Pickles name this function."""
     return getattr(importlib.import_module(module), name)
 
 

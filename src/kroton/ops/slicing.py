@@ -13,6 +13,7 @@ from kroton.errors import BoundsError, GraphTypeError, ShapeError
 from kroton.graph import sizes as sz
 from kroton.graph.op import Inferred, as_tensor, conversions
 from kroton.graph.requirements import Needs
+from kroton.graph.serial import registered
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable, constant
 from kroton.kernel.expr import Expr, Index, all_of, literal, scalar
@@ -24,6 +25,7 @@ from kroton.ops.views import Dim, pad_rank, require_fit, require_sizes, shuffle
 _FAR = 1 << 31  # Bounds beyond this are clamped first, so that addresses cannot overflow.
 
 
+@registered("Cut")
 class Cut(NamedTuple):
     """What a slice does to one axis, and so which size operands it takes.
 

@@ -13,8 +13,8 @@ from kroton import tensor
 from kroton.distributed import collectives
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
+from kroton.graph.migration import mark_step_counters
 from kroton.graph.shared import SharedVariable, shared
-from kroton.graph.traversal import graph_inputs
 from kroton.graph.types import COMPLEXES, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.promotion import cast
@@ -80,13 +80,11 @@ class Optimizer(ABC):
     """
 
     def __setstate__(self, state: Any) -> None:
-        """A schedule's counter in an older pickle does not say that only steps advance it."""
         fields, slots = state if isinstance(state, tuple) else (state, {})
-        for name, value in {**(fields or {}), **slots}.items():
+        settings = {**(fields or {}), **slots}
+        for name, value in settings.items():
             object.__setattr__(self, name, value)
-            for x in graph_inputs([value] if isinstance(value, Variable) else []):
-                if isinstance(x, SharedVariable) and x.name == "step":
-                    vars(x).setdefault("counts_steps", x.default_update is not None)
+        mark_step_counters(settings.values())
 
     @abstractmethod
     def step(self, param: SharedVariable, grad: Variable) -> Updates:

@@ -16,10 +16,6 @@ from kroton.ops.promotion import cast
 from kroton.optim import rules
 from kroton.optim.base import Next, Rule, Updates, require_number, require_within
 
-# Pickles and imports may name these here.
-from kroton.optim.base import Optimizer, shared_zeros_like  # isort: skip  # noqa: F401
-from kroton.optim.clipping import clip_by_global_norm  # isort: skip  # noqa: F401
-
 _NOT_A_RATE = "; call a schedule, take a Plateau's `rate`, and give parameters to `updates`"
 
 

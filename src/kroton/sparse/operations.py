@@ -291,7 +291,7 @@ class Take(_Linear):
 
 
 @dataclass(frozen=True)
-class Stack(_Linear):
+class Stack(_Linear, serial_name="sparse.Stack"):
     axis: int
     format: str
     linear = None
@@ -356,7 +356,7 @@ class Multiply(Add):
 
 
 @dataclass(frozen=True)
-class Product(_Linear):
+class Product(_Linear, serial_name="sparse.Product"):
     """A matrix product, which is sparse if both factors are.
 
     The factor at position `structured` gets a gradient only where it stores an entry.

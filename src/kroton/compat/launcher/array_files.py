@@ -13,10 +13,7 @@ from kroton.compat.launcher.trusted import UntrustedName, find_trusted
 
 class _GuardedUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        try:
-            return find_trusted(module, name)
-        except UntrustedName as error:
-            raise ValueError(f"{error}. If you trust it, pass allow_pickle=True") from None
+        return find_trusted(module, name)
 
 
 def _read_objects(file: IO[bytes], encoding: str) -> Any:
@@ -29,6 +26,8 @@ def _read_objects(file: IO[bytes], encoding: str) -> Any:
         file.seek(start)
     try:
         return _GuardedUnpickler(file, encoding=encoding).load()
+    except UntrustedName as error:
+        raise ValueError(f"{error}. If you trust it, pass allow_pickle=True") from None
     except (EOFError, pickle.UnpicklingError) as error:
         raise ValueError(f"the file holds no whole array or pickle: {error}") from None
 

@@ -46,6 +46,7 @@ _DATA = {
     r"scipy\.sparse(\._?(bsr|coo|csc|csr|dia|dok|lil))?": _SPARSE,
     "types": "SimpleNamespace",
     # Shared variables, as kroton and as Theano wrote them.
+    "kroton": "SharedVariable TensorType",
     r"kroton\.graph\.(pickling|shared|sizes|types)": """_check_format _restore _shell _stored
         SharedVariable TensorType UNKNOWN""",
     r"theano\.(gof\.(link|utils)|tensor\.(sharedvar|type))": """Container ScalarSharedVariable
@@ -53,6 +54,16 @@ _DATA = {
     r"theano\.sandbox\.cuda\.(type|var)": """CudaNdarray_unpickler CudaNdarraySharedVariable
         CudaNdarrayType""",
 }
+# What a file may ask of kroton's one loading function, which can also build operations.
+_SHARED_VARIABLE_PARTS = (
+    "SharedVariable",
+    "TensorType",
+    "graph",
+    "shell",
+    "start",
+    "storage",
+    "unknown size",
+)
 _MOVED_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _MOVED_NAMES = {
     ("builtins", "long"): ("builtins", "int"),
@@ -73,6 +84,8 @@ def find_trusted(module: str, name: str) -> Any:
     """The object that a file calls `module.name`. Nothing is imported unless it is trusted."""
     module = _MOVED_MODULES.get(module, module)
     module, name = _MOVED_NAMES.get((module, name), (module, name))
+    if (module, name) == ("kroton", "_unpickle"):
+        return _unpickle_shared
     if _is_data(module, name):
         return getattr(importlib.import_module(module), name)
     if module not in sys.modules and _defines_class(module, name.partition(".")[0]):
@@ -84,6 +97,15 @@ def find_trusted(module: str, name: str) -> Any:
         f"the file names {module}.{name}, which is neither plain data nor a class of this program, "
         "so loading it could run any code"
     )
+
+
+def _unpickle_shared(version: int, name: str, *arguments: Any) -> Any:
+    if type(name) is not str or name not in _SHARED_VARIABLE_PARTS:
+        raise UntrustedName(
+            f"the file holds kroton's {name}, which is no part of a shared variable, "
+            "so loading it could run any code"
+        )
+    return importlib.import_module("kroton")._unpickle(version, name, *arguments)
 
 
 def _is_data(module: str, name: str) -> bool:

@@ -3,6 +3,8 @@
 import importlib
 import sys
 
+from kroton.graph import migration as _migration
+
 from . import (
     _door,
     compat,
@@ -88,3 +90,4 @@ if config.device != "cpu":
     importlib.import_module("theano.sandbox.cuda")
     importlib.import_module("theano.gpuarray")
 importlib.import_module("._old_pickles", __name__)  # Last, since it fills in missing classes.
+_migration.keep_old_paths(__name__)

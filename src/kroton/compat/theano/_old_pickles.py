@@ -139,7 +139,8 @@ class scratchpad(ABC):  # noqa: B024
 def _set_node_state(node: Apply, state: dict[str, Any]) -> None:
     op = state["op"]
     runs = isinstance(op, Op) and type(op).perform not in (Op.perform, Composed.perform)
-    if not runs or type(op).__module__.startswith("kroton.") or type(op) in _translations:
+    is_engines = type(op).__module__.partition(".")[0] == "kroton"
+    if not runs or is_engines or type(op) in _translations:
         op = _OldOp(op, node)
     origin = Origin("a graph that Theano pickled", 0)
     vars(node).update(op=op, inputs=state["inputs"], outputs=state["outputs"], origin=origin)
