@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kroton as kt
 from kroton import errors
-from kroton.graph import pickling
+from kroton.graph import serial
 from kroton.graph.traversal import ancestors
 from kroton.host import usable_cores
 
@@ -180,13 +180,55 @@ def test_a_copy_of_the_settings_records_those_in_force(duplicate):
     assert stored_run()["config"].winograd is False
 
 
-def test_a_function_that_moved_loads_by_its_old_name():
-    assert pickle.loads(b"ckroton.linalg.products\nvecdot\n.") is kt.vecdot
+class Doubled(kt.Op):
+    __props__ = ("label",)
+
+    def __init__(self, label):
+        self.label = label
+
+    def make_node(self, x):
+        return kt.Apply(self, [x], [Noted(x.type)])
+
+    def perform(self, node, inputs, output_storage):
+        output_storage[0][0] = 2 * inputs[0]
+
+
+class Noted(kt.Variable):
+    pass
+
+
+class Quiet(kt.Print):
+    def __reduce__(self):
+        return Quiet, ("rebuilt", ())
+
+
+@kt.as_op([kt.TensorType("float32", ())], [kt.TensorType("float32", ())])
+def halved(x):
+    return x / 2
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_users_classes_and_attributes_are_kept(protocol):
+    x = kt.scalar("x")
+    y = Doubled("twice")(Quiet()(halved(x)))
+    y.unit, y.owner.tag.seen, y.owner.op.notes = "metre", True, [y]
+    x2, y2 = pickle.loads(pickle.dumps((x, y), protocol))
+    assert (type(y2), y2.unit, y2.owner.tag.seen) == (Noted, "metre", True)
+    assert y2.producer == Doubled("twice") and y2.producer.notes[0] is y2
+    (printed,) = y2.operands
+    assert printed.producer == Quiet("rebuilt", ()) and printed.operands[0].producer is halved
+    assert y2.eval({x2: 3}) == 3
 
 
 def test_an_unknown_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(pickling, "FORMAT", 99)
+        patch.setattr(serial, "FORMAT", 99)
         data = pickle.dumps(kt.scalar("x"))
     with pytest.raises(errors.DataError, match="format 99"):
+        pickle.loads(data)
+
+
+def test_an_unknown_name_is_refused():
+    data = pickle.dumps(kt.vector("x").sum(), 0).replace(b"VSum\n", b"VNewer\n")
+    with pytest.raises(errors.DataError, match="holds a Newer"):
         pickle.loads(data)

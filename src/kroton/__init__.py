@@ -24,7 +24,7 @@ from kroton.function import Function, function
 from kroton.graph import migration as _migration
 from kroton.graph import serial as _serial
 from kroton.graph.op import Op
-from kroton.graph.serial import _unpickle as _unpickle
+from kroton.graph.serial import _unpickle as _unpickle  # Every pickle names it here, for good.
 from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable

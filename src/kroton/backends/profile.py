@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from kroton.errors import printable
+from kroton.graph.serial import registered
 from kroton.graph.variable import Origin
 
 __all__ = ["KernelTime", "Profile"]
@@ -20,6 +21,7 @@ _LINES_SHOWN = 3
 _shown_at_exit: list[Profile] = []
 
 
+@registered("KernelTime")
 class KernelTime(NamedTuple):
     """Totals over all calls. A parallel region's time is shared out among its kernels."""
 

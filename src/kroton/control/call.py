@@ -74,6 +74,8 @@ class OpFromGraph(Op):
     _moves: Moves | None = None
     _by_batch = False
 
+    unhashed_fields = ("name",)
+
     def __init__(
         self,
         inputs: Sequence[Variable],

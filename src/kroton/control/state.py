@@ -107,6 +107,8 @@ class Tracked(Follows):
     order: int
     by_batch: bool
 
+    ranked_fields = ("order",)
+
 
 def tracked(results: Sequence[Variable], moves: Moves, by_batch: bool) -> list[Variable]:
     """`results`, marked so that a function of any of them makes `moves` once."""

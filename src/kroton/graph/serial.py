@@ -75,6 +75,14 @@ def loader(name: str) -> Callable[[_F], _F]:
     return register
 
 
+def loader_call(item: Any) -> tuple[Any, ...] | None:
+    """The name and arguments, if a class of kroton's stores `item` by a `reduction` of its own."""
+    if not type(item).__module__.startswith("kroton.") or "__reduce__" not in vars(type(item)):
+        return None
+    function, arguments = item.__reduce__()[:2]
+    return arguments[1:] if function is _unpickle else None
+
+
 def name_of(kind: type) -> str | None:
     """The registered name of this very class. A user's subclass has none."""
     return _names.get(kind)
@@ -128,6 +136,22 @@ def registered(name: str) -> Callable[[_C], _C]:
         return kind
 
     return register
+
+
+class _ClassReference:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __reduce__(self) -> Reduction:
+        return reduction("class", self.name)
+
+
+loader("class")(CLASSES.__getitem__)
+
+
+def class_reference(kind: Any) -> Any:
+    """What to store for a field that holds a class, which Python would store by its module."""
+    return _ClassReference(_names[kind]) if kind in _names else kind
 
 
 def default_name(module: str, name: str) -> str | None:

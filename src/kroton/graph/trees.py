@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kroton.errors import ArgumentError
-from kroton.graph.serial import registered
+from kroton.graph.serial import class_reference, registered
 
 
 @registered("Structure")
@@ -19,6 +19,9 @@ class Structure:
     kind: Any = None
     keys: tuple[Any, ...] = ()
     children: tuple[Structure, ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"kind": class_reference(self.kind)}
 
     @property
     def is_leaf(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
 from kroton.graph.op import Primitive, as_tensor
+from kroton.graph.serial import registered
 from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable
 from kroton.linalg.primitives import (
@@ -21,6 +22,7 @@ from kroton.linalg.primitives import (
 from kroton.tensor import matrix_transpose
 
 
+@registered("SignAndLog")
 class SignAndLog(NamedTuple):
     sign: Variable
     logabsdet: Variable

@@ -11,6 +11,7 @@ import kroton.tensor as kt
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
+from kroton.graph.serial import registered
 from kroton.graph.variable import Variable
 from kroton.linalg.factorizations import QR, SVD, Eig, Eigh, Exponential, PseudoInverse
 from kroton.linalg.primitives import float_matrices
@@ -18,22 +19,26 @@ from kroton.tensor.arguments import Axes, axis_list
 from kroton.tensor.elementwise import as_float
 
 
+@registered("Eigen")
 class Eigen(NamedTuple):
     eigenvalues: Variable
     eigenvectors: Variable
 
 
+@registered("SVDResult")
 class SVDResult(NamedTuple):
     U: Variable
     S: Variable
     Vh: Variable
 
 
+@registered("QRResult")
 class QRResult(NamedTuple):
     Q: Variable
     R: Variable
 
 
+@registered("LeastSquares")
 class LeastSquares(NamedTuple):
     solution: Variable
     residuals: Variable

@@ -33,6 +33,7 @@ class SizesAgree(Identity):
 
     action: str
     problem: str
+    unhashed_fields = ("action", "problem")  # They quote the names of variables.
 
     @property
     def verb(self) -> str:

@@ -109,7 +109,7 @@ class RandomStream(Stream):
     >>> noise = kt.RandomStream(seed=0).normal((3,))
     >>> f = kt.function([], [noise, noise - noise])
     >>> (first, nothing), (second, _) = f(), f()
-    >>> bool((first != second).all()), nothing
+    >>> (first != second).all().item(), nothing
     (True, array([0., 0., 0.], dtype=float32))
     """
 

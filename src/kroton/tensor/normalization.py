@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from kroton.errors import ShapeError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
+from kroton.graph.serial import registered
 from kroton.graph.variable import Variable
 from kroton.ops.composite import Normalize, moments
 from kroton.ops.functions import isinf, maximum, reciprocal, sqrt, square, where
@@ -19,6 +20,7 @@ from kroton.tensor.reductions import norm
 from kroton.tensor.shapes import reshape
 
 
+@registered("Normalized")
 class Normalized(NamedTuple):
     """A batch normalised by its own statistics, which lack the axes they were taken over."""
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
 from kroton.graph.op import as_tensor
+from kroton.graph.serial import registered
 from kroton.graph.types import DISCRETE, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
@@ -34,6 +35,7 @@ from kroton.tensor.indexing import index_tensor, mask_positions, take, take_alon
 from kroton.tensor.shapes import along, flatten
 
 
+@registered("UniqueAll")
 class UniqueAll(NamedTuple):
     values: Variable
     indices: Variable
@@ -41,11 +43,13 @@ class UniqueAll(NamedTuple):
     counts: Variable
 
 
+@registered("UniqueCounts")
 class UniqueCounts(NamedTuple):
     values: Variable
     counts: Variable
 
 
+@registered("UniqueInverse")
 class UniqueInverse(NamedTuple):
     values: Variable
     inverse_indices: Variable

@@ -53,6 +53,7 @@ class _Record:
 class _Signature(tuple[Any, ...]):
     """A constant's type and array, which Theano's optimiser used as a key."""
 
+    __module__, __qualname__ = "theano.tensor.var", "TensorConstantSignature"
     __hash__ = object.__hash__
 
 
@@ -131,6 +132,8 @@ class _OldOp(OpFromGraph):
 
 class scratchpad(ABC):  # noqa: B024
     """A tag. The protocols before 2 cannot make a `SimpleNamespace` from Theano's pickle."""
+
+    __module__ = "theano.gof.utils"
 
     def __init__(self, **notes: Any) -> None:
         vars(self).update(notes)

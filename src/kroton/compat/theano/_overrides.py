@@ -110,8 +110,9 @@ def _call_redefined(op: Primitive, *inputs: Any) -> Variable:
     return Redefined(op)(_plain(op)(*operands), *operands)
 
 
-def _notice_derivatives(cls: Any) -> None:
+def _notice_derivatives(cls: Any, **options: Any) -> None:
     """Users subclass `ViewOp` and its kin to give the identity other derivatives."""
+    super(Primitive, cls).__init_subclass__(**options)
     is_users = cls.__module__.partition(".")[0] not in ("kroton", "theano")
     if is_users and vars(cls).keys() & {"grad", "L_op", "R_op"} and "__call__" not in vars(cls):
         cls.__call__ = _call_redefined

@@ -6,6 +6,7 @@ import copy
 from typing import Any, Self
 
 from kroton.errors import ConfigError
+from kroton.graph.serial import Reduction, loader, reduction
 
 from ..configdefaults import config
 from ..gof.link import Linker, PerformLinker
@@ -46,6 +47,12 @@ class _LinkerName(str):
     """Takes attributes such as `allow_gc`, as the linker itself did."""
 
     allow_gc = True
+
+    def __reduce__(self) -> Reduction:
+        return *reduction("theano:linker name", str(self)), vars(self)
+
+
+loader("theano:linker name")(_LinkerName)
 
 
 def _look_up(given: Any, kinds: Any, table: dict[Any, Any], what: str) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import kroton.tensor as kt
 from kroton.errors import ArgumentError
 from kroton.graph.op import as_tensor
+from kroton.graph.serial import registered
 from kroton.graph.variable import Variable
 from kroton.random import RandomStream
 from kroton.random.stream import float_dtype
@@ -22,6 +23,7 @@ _STEP = 1327217885
 _TRUNCATED_STD = 0.8796256610342398  # Of a standard normal variable that is cut off at 2.
 
 
+@registered("theano.sandbox.rng_mrg:_ResumableStream")
 class _ResumableStream(RandomStream):
     """Its position is six words: five of its entropy, and one for the draws made so far."""
 

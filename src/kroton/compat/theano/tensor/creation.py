@@ -10,6 +10,7 @@ import numpy as np
 import kroton.tensor as kt
 from kroton.errors import ShapeError
 from kroton.graph import op, variable
+from kroton.graph.serial import registered
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.views import pad_rank
 from kroton.tensor.folding import known_scalar
@@ -144,6 +145,7 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
     return kt.tri(N, M, k, dtype_or(dtype))
 
 
+@registered("theano.tensor:_Grid")
 @dataclass(frozen=True)
 class _Grid:
     sparse: bool
