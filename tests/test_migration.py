@@ -64,7 +64,7 @@ def test_a_module_that_moved_leaves_its_package_as_it_is():
 def test_merged_ops_load_with_every_protocol(format):
     run(f"""
         import pickle, sys, types, numpy as np, kroton as kt
-        from kroton.graph import migration, pickling, serial
+        from kroton.graph import migration, serial
 
         old = sys.modules["kroton.old"] = types.ModuleType("kroton.old")
         for name in ("SumOver", "SumOfRows"):
@@ -75,7 +75,7 @@ def test_merged_ops_load_with_every_protocol(format):
         ys = [kt.Apply(op, [x], [kt.vector()]).outputs[0] for op in (over, old.SumOfRows())]
         if {format} == 1:
             old.SumOver.__reduce_ex__ = old.SumOfRows.__reduce_ex__ = object.__reduce_ex__
-            serial.LOADERS["graph"] = pickling._restore
+            serial.LOADERS["graph"] = migration._restore_format_1
         files = [pickle.dumps((x, ys), n) for n in range(pickle.HIGHEST_PROTOCOL + 1)]
         del sys.modules["kroton.old"], serial.LOADERS["SumOver"], serial.LOADERS["SumOfRows"]
 

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import io
 import pickle
+import typing
 
 import numpy as np
 import pytest
@@ -71,6 +72,11 @@ def test_public_functions_and_classes_go_by_their_public_paths(path):
     package = importlib.import_module(path)
     values = [x for name in package.__all__ if not inspect.ismodule(x := getattr(package, name))]
     assert not private_globals_in(values)
+
+
+def test_a_published_class_keeps_its_type_hints():
+    assert typing.get_type_hints(kt.In)["variable"] is kt.Variable
+    assert typing.get_type_hints(kt.optim.SGD)["rate"] == float | kt.Variable
 
 
 def test_results_of_functions_name_nothing_private():

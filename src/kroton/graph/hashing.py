@@ -46,6 +46,10 @@ def _bytes_digest(array: np.ndarray) -> str:
     return f"{array.dtype.str}{array.shape}{content.hexdigest()}"
 
 
+def _equals_only_itself(kind: Any) -> bool:
+    return kind.__eq__ is object.__eq__
+
+
 class _Walk:
     def __init__(self) -> None:
         self.met: list[Any] = []
@@ -75,7 +79,7 @@ class _Walk:
             return f"{kind.__name__}({self._joined(item)})"
         if isinstance(item, Constant):
             return f"constant({self._joined([item.type, item.weak, item.data])})"
-        if isinstance(item, Variable | Apply) or (name_of(kind) and kind.__eq__ is object.__eq__):
+        if isinstance(item, Variable | Apply) or (name_of(kind) and _equals_only_itself(kind)):
             self.met.append(item)
             return f"#{len(self.met)}"
         if kind is OpaqueType:  # Its class is only tested for, and never called.

@@ -99,7 +99,8 @@ def fields_of(item: Any) -> Any:
     if isinstance(item, tuple):
         return item._asdict()  # type: ignore[attr-defined]
     state = item.__getstate__() or {}
-    if cached := _cached_properties(type(item)):
+    kind: type = type(item)
+    if cached := _cached_properties(kind):
         return {name: value for name, value in state.items() if name not in cached}
     return state
 
@@ -177,6 +178,15 @@ class Registered:
         return _reduce(self) if type(self) in _names else super().__reduce_ex__(protocol)
 
 
+def _publish_members(kind: type, package: str) -> None:
+    """Annotations are looked up in the class's module, so they are resolved before it changes."""
+    if annotations := inspect.get_annotations(kind, eval_str=True):
+        kind.__annotations__ = annotations
+    for method in (getattr(member, "__func__", member) for member in vars(kind).values()):
+        if inspect.isfunction(method) and method.__qualname__.startswith(f"{kind.__name__}."):
+            method.__module__ = package
+
+
 def publish(*packages: str) -> None:
     """Let the functions and classes in each `__all__` go by that path, which pickles then hold.
 
@@ -190,9 +200,7 @@ def publish(*packages: str) -> None:
                 continue
             if not item.__module__.startswith("kroton.") or item in _published:
                 continue
-            members = vars(item).values() if inspect.isclass(item) else ()
-            for method in (getattr(member, "__func__", member) for member in members):
-                if inspect.isfunction(method) and method.__qualname__.startswith(f"{name}."):
-                    method.__module__ = package
+            if inspect.isclass(item):
+                _publish_members(item, package)
             item.__module__, item.__qualname__ = package, name
             _published.add(item)

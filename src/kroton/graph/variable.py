@@ -41,6 +41,7 @@ class Origin(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {source}" if source else "")
 
 
+_origin_at = functools.lru_cache(1024)(Origin)  # A line's nodes share one, which is pickled once.
 _assumed_origin: ContextVar[Origin | None] = ContextVar("assumed_origin", default=None)
 
 
@@ -73,7 +74,7 @@ def users_line() -> Origin:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith((_LIBRARY, "<frozen ")):
         frame = frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno)
+    return _origin_at(frame.f_code.co_filename, frame.f_lineno)
 
 
 def warn_user(message: str) -> None:
