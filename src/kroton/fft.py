@@ -14,25 +14,19 @@ import numpy as np
 import kroton.tensor as kt
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.graph.dialect import native
-from kroton.graph.op import Inferred, Primitive, as_tensor
+from kroton.graph.op import Extent, Inferred, Primitive, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size, quotient
 from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable
+from kroton.ops.batching import (
+    along_shifted_axes,
+)
+from kroton.ops.extents import extent, extents, larger, product
 from kroton.ops.functions import conjugated
 from kroton.ops.slicing import spans
 from kroton.ops.views import iota_along
-from kroton.tensor.arguments import (
-    Axes,
-    Extent,
-    as_shape,
-    axis_list,
-    check_device,
-    extent,
-    extents,
-    larger,
-    product,
-)
+from kroton.tensor.arguments import Axes, as_shape, axis_list, check_device
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.structure import pad_axes
 
@@ -72,6 +66,7 @@ class _Transform(Primitive):
 
     axes: tuple[int, ...]
     tensors = 1
+    batch = along_shifted_axes
 
     @property
     def verb(self) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from kroton.errors import ArgumentError, UnsupportedError
 from kroton.graph.dialect import default_float
-from kroton.graph.op import Inferred, Primitive
+from kroton.graph.op import Batched, Extent, Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.types import DISCRETE, TensorType, Type
 from kroton.graph.variable import Apply, Constant, Variable
@@ -109,6 +109,9 @@ class Fill(Primitive):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[False] for _ in node.inputs]
+
+    def batch(self, size: Extent, *operands: Batched) -> Variable:
+        return self(*(x.value for x in operands))
 
     def expand(self, x: Variable, *others: Variable) -> Variable:
         return filled_like(x, self.number, self.dtype)

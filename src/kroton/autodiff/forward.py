@@ -1,13 +1,9 @@
-"""Forward mode.
-
-A primitive may give its own rule, `jvp(tangents, out, *inputs)`, where absent tangents are None.
-"""
+"""Forward mode. A primitive that has no `jvp` and is not `linear` gets it from its VJP."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from kroton.autodiff.absent import ZERO, Derivative, NullType, classified, is_discrete, zeros_for
@@ -32,37 +28,20 @@ from kroton.graph.op import Primitive
 from kroton.graph.trees import flatten
 from kroton.graph.types import COMPLEXES, TensorType
 from kroton.graph.variable import Apply, Variable, attributed_to
-from kroton.ops.broadcast import Broadcast, Sum, broadcast_like, filled_like
+from kroton.ops.broadcast import broadcast_like, filled_like
 from kroton.ops.cloning import require_variables
-from kroton.ops.contraction import Contraction
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import where
-from kroton.ops.gather import Gather, Scatter
-from kroton.ops.promotion import Cast
-from kroton.ops.reduce import CumSum
-from kroton.ops.slicing import Concat, Pad, Slice, SliceUpdate
-from kroton.ops.views import DimShuffle, Identity, Reshape
-from kroton.ops.window import Unwindow, Window
 
 Tangents = Sequence[Variable | None]
 
-_VIEWS = (Broadcast, DimShuffle, Gather, Pad, Reshape, Slice, Window)
-_LINEAR = (*_VIEWS, Concat, CumSum, Scatter, SliceUpdate, Sum, Unwindow)
-
 
 def _linear(node: Apply, tangents: Tangents) -> Variable:
-    op = replace(node.op, fill=0) if isinstance(node.op, Pad) else node.op
     operands = [
         x if is_discrete(x) else filled_like(x, 0) if tangent is None else tangent
         for x, tangent in zip(node.inputs, tangents, strict=True)
     ]
-    return op(*operands)
-
-
-def _bilinear(node: Apply, tangents: Tangents) -> Derivative:
-    (a, b, *sizes), (da, db) = node.inputs, tangents[:2]
-    pairs = [(da, b), (a, db)]
-    return added([node.op(x, y, *sizes) for x, y in pairs if x is not None and y is not None])
+    return node.op(*operands)
 
 
 def _elementwise(node: Apply, tangents: Tangents) -> Derivative:
@@ -112,12 +91,8 @@ def _primitive_jvp(hop: Hop, tangents: Tangents) -> Derivative:
     is_real = not any(x.dtype in COMPLEXES for x in node.inputs + node.outputs)
     if isinstance(op, Elemwise) and is_real:
         return _elementwise(node, tangents)
-    if isinstance(op, Cast) or type(op).vjp is Identity.vjp:
-        return tangents[0]
-    if isinstance(op, _LINEAR):
+    if op.linear:
         return _linear(node, tangents)
-    if isinstance(op, Contraction):
-        return _bilinear(node, tangents)
     return _transposed_vjp(hop, tangents)[0]
 
 

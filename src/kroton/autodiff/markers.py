@@ -17,8 +17,7 @@ from kroton.ops.views import Identity
 class Marker(Identity):
     """Unless it overrides `jvp`, a marker affects only reverse mode."""
 
-    def jvp(self, tangents: list[Any], out: Variable, x: Variable) -> Variable:
-        return tangents[0]
+    is_view = False  # No stable form may bypass it.
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from kroton.autodiff.markers import Marker
 from kroton.config import config
 from kroton.graph.dialect import building_in
+from kroton.graph.op import Primitive
 from kroton.graph.patterns import Pattern, Rules, X, Y, matches, uniform_value
 from kroton.graph.traversal import ancestors, are_same
 from kroton.graph.types import FLOATS
 from kroton.graph.variable import Constant, Variable, attributed_to
-from kroton.ops.annotations import Indexed, SizesAgree
 from kroton.ops.broadcast import Broadcast, Sum
 from kroton.ops.cloning import blank_like, copy_node
 from kroton.ops.composite import LogSoftmax, LogSumExp, Softmax
@@ -34,16 +34,12 @@ from kroton.ops.functions import (
     subtract,
     where,
 )
-from kroton.ops.gather import Gather
 from kroton.ops.norms import EuclideanNorm
 from kroton.ops.reduce import Extremum
-from kroton.ops.slicing import Slice
-from kroton.ops.views import Declare, Dim, DimShuffle, Identity, Reshape, with_pattern
+from kroton.ops.views import Dim, DimShuffle, Identity, with_pattern
 from kroton.tensor.elementwise import logaddexp
 
 _REACH = 16  # No rule looks further down than this, so a pass takes linear time.
-_WHOLE_VIEWS = (DimShuffle, Reshape, Broadcast, Declare, Indexed, SizesAgree)
-_VIEWS = (*_WHOLE_VIEWS, Slice, Gather)
 
 ONE = Pattern(name="one")
 rules = Rules()
@@ -55,18 +51,21 @@ def _is_number(x: Variable, number: int, beside: Variable) -> bool:
         sizes = enumerate(x.operands[1:])
         if all(size.producer == Dim(a) and size.operands[0] is beside for a, size in sizes):
             x = x.operands[0]
-    return all(x.broadcastable) and _uniform(x) == number
+    return all(x.broadcastable) and uniform_value(x) == number
 
 
-def _uniform(x: Variable) -> Any:
-    base, _ = _under(x, _WHOLE_VIEWS)
-    return uniform_value(base) if isinstance(base, Constant) else None
+def _is_view(op: Any) -> bool:
+    return isinstance(op, Primitive) and op.is_view
 
 
-def _under(x: Variable, kinds: tuple[type, ...]) -> tuple[Variable, list[Variable]]:
+def _passes_on(op: Any) -> bool:
+    return isinstance(op, Identity)
+
+
+def _under(x: Variable, kind: Callable[[Any], bool] = _is_view) -> tuple[Variable, list[Variable]]:
     """What `x` is a view of, and the views between them, innermost first."""
     views: list[Variable] = []
-    while isinstance(x.producer, kinds) and len(views) < _REACH:
+    while kind(x.producer) and len(views) < _REACH:
         views.insert(0, x)
         x = x.operands[0]
     return x, views
@@ -169,7 +168,7 @@ def log_one_minus_erf(x: Variable) -> Variable:
 def log_erfc(x: Variable) -> Variable | None:
     """The asymptotic series takes over shortly before `erfc` underflows."""
     edge = 25 if x.dtype == "float64" else 8
-    if x.producer == where and _uniform(x.operands[1]) == edge:  # This rule's own result.
+    if x.producer == where and uniform_value(x.operands[1]) == edge:  # This rule's own result.
         return None
     is_far = x > edge
     near, far = where(is_far, edge, x), where(is_far, x, edge)
@@ -183,7 +182,7 @@ def log_of_added_exps(x: Variable, y: Variable) -> Variable | None:
     exponents, pending = [], [y, x]
     for _ in range(_REACH):
         term = pending.pop()
-        base, views = _under(term, _VIEWS)
+        base, views = _under(term)
         if term.producer == add:
             pending += term.operands[::-1]
         elif base.producer == exp:
@@ -206,16 +205,18 @@ def _is_shifted(x: Variable, axes: tuple[int, ...]) -> bool:
     """Whether `x` already has its maximum over `axes` taken off."""
     if x.producer != subtract:
         return False
-    peak, _ = _under(x.operands[1], (*_WHOLE_VIEWS, Slice, Identity))
+    peak, _ = _under(x.operands[1], lambda op: _passes_on(op) or (_is_view(op) and op.rearranges))
     op = peak.producer
     if not isinstance(op, Extremum) or (op.which, op.axes) != ("maximum", axes):
         return False
-    return _under(peak.operands[0], (Identity,))[0] is _under(x.operands[0], (Identity,))[0]
+    return _under(peak.operands[0], _passes_on)[0] is _under(x.operands[0], _passes_on)[0]
 
 
 def _normalised_axes(x: Variable, divisor: Variable) -> tuple[int, ...] | None:
     """The axes, if `exp(x) / divisor` is a softmax over them."""
-    total, views = _under(divisor, (DimShuffle, Declare, Indexed))
+    total, views = _under(
+        divisor, lambda op: _is_view(op) and isinstance(op, DimShuffle | Identity)
+    )
     summed = _summed_exponent(total)
     if summed is None or summed[0] is not x:
         return None
@@ -235,7 +236,7 @@ def softmax(x: Variable, y: Variable) -> Variable | None:
 
 @rules.on(log(Y))
 def log_softmax(y: Variable) -> Variable | None:
-    base, views = _under(y, _VIEWS)
+    base, views = _under(y)
     if isinstance(base.producer, Softmax):
         return _viewed(LogSoftmax(base.producer.axes)(base.operands[0]), views)
     for bound in matches(exp(X) / Y, base, {}):
@@ -246,7 +247,7 @@ def log_softmax(y: Variable) -> Variable | None:
 
 @rules.on(log(Y))
 def log_sum_exp(y: Variable) -> Variable | None:
-    base, views = _under(y, _VIEWS)
+    base, views = _under(y)
     summed = _summed_exponent(base)
     if summed is None or _is_shifted(*summed):
         return None
@@ -262,7 +263,7 @@ def second_power(x: Variable, y: Variable) -> Variable | None:
 @rules.on(square(X))
 def squared_norm(x: Variable) -> Variable | None:
     """Unlike the norm, its square has a curvature at zero."""
-    base, views = _under(x, _VIEWS)
+    base, views = _under(x)
     if not isinstance(base.producer, EuclideanNorm):
         return None
     return _viewed(Sum(base.producer.axes)(square(base.operands[0])), views)
@@ -270,7 +271,7 @@ def squared_norm(x: Variable) -> Variable | None:
 
 def _views_moved_inwards(x: Variable, outer: Sequence[Variable] = (), depth: int = 3) -> Variable:
     """`x` seen through `outer`, with the functions that the rules look for outside every view."""
-    base, views = _under(x, _VIEWS)
+    base, views = _under(x)
     views += outer
     if depth and base.producer in (sigmoid, exp, negative):
         assert base.owner is not None

@@ -14,16 +14,16 @@ from kroton.control.state import Follows, Tracking
 from kroton.control.tracing import Trace, conditional_nodes
 from kroton.errors import UnsupportedError
 from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.trees import flatten, map_leaves
 from kroton.graph.variable import Apply, Variable, recording_nodes
 from kroton.ops.broadcast import filled_like
 from kroton.ops.cloning import require_variables
+from kroton.ops.extents import extent, extents, larger, product, smaller
 from kroton.ops.functions import equal, minimum, where
 from kroton.ops.lowering import Map
 from kroton.ops.slicing import spans
 from kroton.ops.views import Iota, Reshape, with_pattern
-from kroton.tensor.arguments import Extent, extent, extents, larger, product, smaller
 
 _MOST_ROWS = 32
 _MOST_ELEMENTS = 2**22  # In the cotangents of a batch of rows, unless one row has more.

@@ -10,22 +10,24 @@ from typing import Any
 import numpy as np
 
 from kroton.control.batching.graphs import batch
-from kroton.control.batching.operands import NeedsLoop, Operand, batched_like, moved, varying_shape
+from kroton.control.batching.operands import NeedsLoop, Operand, batched_like
 from kroton.control.loops import close_with_draws
 from kroton.control.state import Move, tracked
 from kroton.control.tracing import Trace
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.trees import Structure, flatten
 from kroton.graph.variable import Variable, constant, users_line
 from kroton.ops.annotations import SizesAgree
+from kroton.ops.batching import varying_shape
+from kroton.ops.extents import extent, is_number
 from kroton.ops.functions import where
 from kroton.ops.promotion import cast
-from kroton.ops.views import Declare, Iota, with_pattern
+from kroton.ops.views import Declare, Iota, moved, with_pattern
 from kroton.random.counter import CounterState
 from kroton.tensor import reductions
-from kroton.tensor.arguments import Extent, as_extent, extent, is_number
+from kroton.tensor.arguments import as_extent
 
 
 def _where_built() -> str:

@@ -26,9 +26,8 @@ from kroton.ops.branch import IfElse
 from kroton.ops.cloning import conform, copy_node
 from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
 from kroton.ops.functions import not_equal, where
-from kroton.ops.gather import Gather, Require, Scatter, WrapIndex
+from kroton.ops.gather import Gather, Require
 from kroton.ops.loop import Skipped
-from kroton.ops.lowering import Lowered
 from kroton.ops.views import Dim
 
 
@@ -39,16 +38,6 @@ class _Known(NamedTuple):
     from_values: bool  # It comes from the elements of a variable, and not only from sizes.
     sizes: tuple[Size, ...]
     value: Size | None = None  # Of an integer scalar.
-
-
-def _runs_on_the_host(op: Primitive) -> bool:
-    return not isinstance(op, Lowered | Dim) and type(op).expand is Primitive.expand
-
-
-def _indices(node: Apply) -> list[Variable]:
-    if isinstance(node.op, Gather | Scatter):
-        return node.inputs[1 + isinstance(node.op, Scatter) :]
-    return node.inputs[:1] if isinstance(node.op, WrapIndex) else []
 
 
 def _is_lookup(node: Apply) -> bool:
@@ -130,10 +119,10 @@ class _Hoisting:
     def _checks_values_early(self, op: Primitive, node: Apply, varies: bool) -> bool:
         if isinstance(op, Require):
             return not self._of(node.inputs[1]).varies
-        indices = list(map(self._of, _indices(node)))
+        indices = list(map(self._of, op.indices(node.inputs)))
         if varies:
             return any(index.from_values and not index.varies for index in indices)
-        return bool(indices) or _runs_on_the_host(op)
+        return bool(indices) or op.runs_on_host
 
     def _visit_primitive(self, op: Primitive, node: Apply) -> None:
         (out,), operands = node.outputs, list(map(self._of, node.inputs))

@@ -17,7 +17,7 @@ from kroton.autodiff.markers import Marker
 from kroton.config import config
 from kroton.control.laziness import Laziness
 from kroton.graph.dialect import building_in
-from kroton.graph.op import Inferred
+from kroton.graph.op import Batched, Extent, Inferred
 from kroton.graph.requirements import Needs
 from kroton.graph.serial import registered
 from kroton.graph.shared import SharedVariable
@@ -91,6 +91,10 @@ class Follows(Marker):
 
     def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
         return [Follows()(g, out)]
+
+    def batch(self, size: Extent, *operands: Batched) -> Variable:
+        """This is a derivative's copy, since `vmap` has taken out the markers that it built."""
+        return Follows()(*(x.value for x in operands))
 
     def jvp(self, tangents: list[Any], out: Variable, *inputs: Variable) -> Variable:
         return Follows()(tangents[0], out)

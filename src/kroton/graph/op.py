@@ -6,7 +6,7 @@ import copy
 import warnings
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from kroton.graph.variable import (
 )
 
 Inferred = tuple[str, Sequence[Size]]
+Extent: TypeAlias = "int | Variable"  # A size as a graph is built: a number, or an int64 scalar.
 
 
 class _NodeMaker:
@@ -239,16 +240,63 @@ def size_of(x: Variable) -> Size:
     return x.owner.op.size_value(*x.owner.inputs) if isinstance(x.producer, Primitive) else UNKNOWN  # type: ignore[union-attr]
 
 
+class Batched(Protocol):
+    """An operand as a batching rule sees it: what stands for one example's variable."""
+
+    @property
+    def value(self) -> Variable: ...
+
+    @property
+    def mapped(self) -> bool:
+        """Whether `value` has a first axis of examples. Otherwise they all share it."""
+
+    @property
+    def lifted(self) -> Variable:
+        """The value with a first axis, which may be broadcast."""
+
+    def stretched(self, size: Extent) -> Variable:
+        """The value with a first axis of `size` examples."""
+
+
 class Primitive(Op):
     """An operation of the engine, with one output. Subclasses are frozen dataclasses.
 
     The first `tensors` operands (all, if None) are tensors. The rest are sizes: integer scalars,
     which `infer` and the lowerings get as `Size`s and `reference` gets as Python integers.
     A primitive that neither expands nor has a lowering runs on the host, through `reference`.
+
+    Passes learn what a primitive is from the traits and rules below, and keep no lists of classes.
+    Every default is safe, so leaving one out costs only speed. Forward mode uses the method
+    `jvp(tangents, out, *inputs)` if there is one, in which absent tangents are None.
     """
 
     tensors: ClassVar[int | None] = None
     rearranges: ClassVar[bool] = False  # Every element of the result is one of its tensors'.
+    # It picks elements of its first operand, and their derivatives too, as the others say. So an
+    # elementwise function may be applied before it or after it.
+    is_view: ClassVar[bool] = False
+    # It is linear in all its operands that are not integers, taken together.
+    linear: ClassVar[bool] = False
+
+    @property
+    def only_copies(self) -> bool:
+        """Whether it does no arithmetic on elements, and so cannot make a NaN."""
+        return self.rearranges or self.is_view
+
+    @property
+    def has_lowering(self) -> bool:
+        """Whether the planner can make native code of it, for the dtypes that have such code."""
+        return False
+
+    @property
+    def runs_on_host(self) -> bool:
+        """Whether it is a host step in every function."""
+        return not self.has_lowering and type(self).expand is Primitive.expand
+
+    @property
+    def checks_values(self) -> bool:
+        """Whether it may refuse its operands' values, so that it counts even with no elements."""
+        return False
 
     @property
     def verb(self) -> str:
@@ -275,6 +323,22 @@ class Primitive(Op):
     def expand(self, *inputs: Any) -> Variable | None:
         """The same value from simpler primitives, asked for once the graph is frozen."""
         return None
+
+    def batch(self, size: Extent, *operands: Any) -> Any:
+        """The result for `size` examples, from `Batched` operands of which some tensor is mapped.
+
+        A result that lacks the new first axis is shared by all the examples. With None, `vmap`
+        batches the expansion, or else loops over the examples. `ops/batching.py` has common rules.
+        """
+        return None
+
+    def batches_steps(self, varying: Sequence[bool], *inputs: Any) -> bool:
+        """Whether it pays to `batch` it over all a loop's steps, given which operands vary."""
+        return False
+
+    def indices(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        """The operands that hold positions, which may be out of range."""
+        return ()
 
     def size_value(self, *inputs: Any) -> Size:
         """The result's value, if it is a size that is known without running anything."""

@@ -11,13 +11,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton.errors import GraphTypeError, LinAlgError, ShapeError
-from kroton.graph.op import Inferred, Primitive, as_tensor
+from kroton.graph.op import Batched, Extent, Inferred, Primitive, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.types import COMPLEXES, FLOATS
 from kroton.graph.variable import Variable
+from kroton.ops.batching import (
+    over_leading_axes,
+)
 from kroton.ops.broadcast import Sum, sum_to
-from kroton.ops.contraction import MatMul
+from kroton.ops.contraction import MatMul, side_by_side
 from kroton.ops.functions import complex, conjugated, imag, real
 from kroton.ops.promotion import promote
 from kroton.ops.views import pad_rank, stretched_sizes
@@ -82,6 +85,7 @@ class _OnMatrices(Primitive):
 
     action: ClassVar[str]
     each: ClassVar[Callable[..., Any]]
+    batch = over_leading_axes
 
     @property
     def verb(self) -> str:
@@ -152,6 +156,13 @@ class _Solver(_OnMatrices):
         pulled = self.transposed()(matrix_transpose(a), g)
         for_a = self.part_read(-MatMul()(pulled, matrix_transpose(out)))
         return [sum_to(for_a, a), sum_to(pulled, b)]
+
+    def batch(self, size: Extent, a: Batched, b: Batched) -> Variable:
+        """A matrix that the examples share is factored once."""
+        if a.mapped:
+            return super().batch(size, a, b)
+        columns = (a.value.ndim - 1, 1)
+        return side_by_side(lambda wide: self(a.value, wide), b.value, size, columns, columns)
 
 
 @dataclass(frozen=True)

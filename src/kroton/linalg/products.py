@@ -11,8 +11,9 @@ from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
 from kroton.linalg.functions import inv, solve
 from kroton.ops.annotations import SizesAgree
+from kroton.ops.extents import extents, product
 from kroton.ops.views import pad_rank
-from kroton.tensor.arguments import axis_list, extents, known_integer, product
+from kroton.tensor.arguments import axis_list, known_integer
 
 
 @native

@@ -11,14 +11,16 @@ from kroton import tensor as kt
 from kroton.control import scan
 from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import native
+from kroton.graph.op import Extent
 from kroton.graph.variable import Variable
 from kroton.nn.init import Initializer, glorot_uniform
 from kroton.nn.layers import Dropout, Linear, Seed
 from kroton.nn.masks import as_bias, as_mask, attention_weights, require_layout
 from kroton.nn.module import Module
 from kroton.ops.annotations import SizesAgree
+from kroton.ops.extents import extent, extents, larger, smaller
 from kroton.ops.slicing import spans
-from kroton.tensor.arguments import Extent, as_extent, extent, extents, larger, smaller
+from kroton.tensor.arguments import as_extent
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.structure import pad_axes
 

@@ -16,7 +16,7 @@ from kroton.nn.init import Initializer, glorot_uniform, orthogonal
 from kroton.nn.layers import Dropout, Seed, filled
 from kroton.nn.masks import as_mask
 from kroton.nn.module import Module, Parameter, TorchTensor
-from kroton.tensor.arguments import extent, extents
+from kroton.ops.extents import extent, extents
 from kroton.tensor.elementwise import as_float
 
 States = tuple[Variable, ...]

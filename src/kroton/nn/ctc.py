@@ -10,9 +10,11 @@ from kroton import tensor as kt
 from kroton.control import scan
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import native
+from kroton.graph.op import Extent
 from kroton.graph.types import INTEGERS
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import Extent, extents, known_integer
+from kroton.ops.extents import extents
+from kroton.tensor.arguments import known_integer
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.structure import pad_axes
 

@@ -19,9 +19,10 @@ from kroton.graph.variable import Variable
 from kroton.nn.init import Initializer, glorot_uniform, he_uniform, normal
 from kroton.nn.module import Module, Parameter, TorchTensor, Updates
 from kroton.ops.composite import Normalize
+from kroton.ops.extents import extents
 from kroton.ops.promotion import cast
 from kroton.random import RandomStream
-from kroton.tensor.arguments import as_axes, extents, known_integer, per_axis
+from kroton.tensor.arguments import as_axes, known_integer, per_axis
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.normalization import Normalized
 

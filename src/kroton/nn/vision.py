@@ -8,7 +8,7 @@ from typing import Any
 from kroton import tensor as kt
 from kroton.control import scan
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import extent, extents
+from kroton.ops.extents import extent, extents
 from kroton.tensor.resampling import sample_at
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kroton.graph.op import Inferred
+from kroton.graph.op import Batched, Extent, Inferred
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
@@ -22,6 +22,9 @@ class Indexed(Identity):
 
     steps: int
     masked: bool = False
+
+    def batch(self, size: Extent, x: Batched) -> Variable:
+        return x.value  # The steps that it counts are no longer those that lead to `x`.
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,10 @@ class IfElse(Lowered, Choice):
 
     tensors = 2
 
+    @property
+    def only_copies(self) -> bool:
+        return True
+
     def prepare(self, then: Any, otherwise: Any, condition: Any) -> list[Variable]:
         then, otherwise, condition = map(as_tensor, (then, otherwise, condition))
         if condition.ndim or condition.dtype != "bool":

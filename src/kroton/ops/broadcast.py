@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph.op import Inferred, as_tensor
+from kroton.graph.op import Batched, Extent, Inferred, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable, constant
 from kroton.kernel.expr import Expr
+from kroton.ops.batching import (
+    along_shifted_axes,
+    always,
+)
 from kroton.ops.lowering import At, Fold, Map, Reader
 from kroton.ops.views import dims, pad_rank, require_fit, require_sizes, restore_axes
 
@@ -23,6 +27,8 @@ class Broadcast(Map):
 
     tensors = 1
     rearranges = True
+    is_view = True
+    linear = True
 
     @property
     def verb(self) -> str:
@@ -45,6 +51,9 @@ class Broadcast(Map):
     def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
         return [sum_to(g, x)]
 
+    def batch(self, size: Extent, x: Batched, *sizes: Batched) -> Variable:
+        return self(x.value, size, *(n.value for n in sizes))
+
     def element(self, k: Reader, at: At, out: Variable, x: Variable, *sizes: Size) -> Expr:
         return k.read(x, at)
 
@@ -62,6 +71,8 @@ class Reduce(Fold):
     """Combine the elements along `axes` (ascending), which the result lacks. The dtype is kept."""
 
     axes: tuple[int, ...]
+    batch = along_shifted_axes
+    batches_steps = always
 
     def infer(self, need: Needs, x: Variable) -> Inferred:
         return x.dtype, [size for axis, size in enumerate(x.sizes) if axis not in self.axes]
@@ -80,6 +91,8 @@ class Reduce(Fold):
 @dataclass(frozen=True)
 class Sum(Reduce):
     """float32 is summed in float64, so that a long sum keeps its digits."""
+
+    linear = True
 
     def accumulator(self, dtype: str) -> str:
         return "float64" if dtype == "float32" else dtype

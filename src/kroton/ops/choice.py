@@ -10,6 +10,9 @@ import numpy as np
 from kroton.graph.op import Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
+from kroton.ops.batching import (
+    along_shifted_axes,
+)
 from kroton.ops.broadcast import Sum
 from kroton.ops.functions import equal, where
 from kroton.ops.reduce import Extremum, flat_position
@@ -24,6 +27,7 @@ class Chosen(Primitive):
     """
 
     axes: tuple[int, ...]
+    batch = along_shifted_axes
 
     @property
     def verb(self) -> str:

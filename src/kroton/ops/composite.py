@@ -9,10 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kroton.errors import GraphTypeError
-from kroton.graph.op import Inferred, Primitive, as_tensor
+from kroton.graph.op import Batched, Extent, Inferred, Primitive, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.types import FLOATS
 from kroton.graph.variable import Variable, constant
+from kroton.ops.batching import (
+    along_shifted_axes,
+    over_leading_axes,
+    with_shifted_axes,
+)
 from kroton.ops.broadcast import Reduce, Sum, sum_to
 from kroton.ops.functions import (
     equal,
@@ -48,6 +53,7 @@ class _OverAxes(Primitive):
     """A function of the floats along `axes` (ascending)."""
 
     axes: tuple[int, ...]
+    batch = along_shifted_axes
 
     def prepare(self, x: Any) -> list[Variable]:
         (x,) = promote([x], "float")
@@ -145,6 +151,8 @@ class Weighted(Primitive):
 
     Its derivative for the term is the product's, which unlike that of `where` needs no mask.
     """
+
+    batch = over_leading_axes
 
     def prepare(self, *operands: Any) -> list[Variable]:
         return multiply.prepare(*operands)
@@ -246,6 +254,11 @@ class Normalize(_OverAxes):
             sum_to(scale * tilt * -0.5, epsilon),
         ]
 
+    def batch(self, size: Extent, x: Batched, *others: Batched) -> Variable:
+        """Only the expansion takes an epsilon for each example."""
+        shifted, tensors = with_shifted_axes(self), [x.stretched(size), *(y.lifted for y in others)]
+        return shifted.expand(*tensors) if others[-1].mapped else shifted(*tensors)
+
     def expand(self, x: Variable, gain: Variable, shift: Variable, epsilon: Variable) -> Variable:
         stats = moments(x, self.axes)
         centred, inverse = stats.centred, stats.inverse_std(epsilon)
@@ -259,6 +272,7 @@ class Relu(Primitive):
     """`maximum(x, 0)`, whose slope at zero is 0 or, if `halfway`, one half."""
 
     halfway: bool = False
+    batch = over_leading_axes
 
     def infer(self, need: Needs, x: Variable) -> Inferred:
         return x.dtype, x.sizes

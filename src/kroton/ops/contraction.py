@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -11,21 +13,67 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph import sizes as sz
-from kroton.graph.op import Inferred
+from kroton.graph.op import Batched, Extent, Inferred
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Sum, sum_to
+from kroton.ops.extents import extent, extents, product
 from kroton.ops.functions import multiply
 from kroton.ops.lowering import Lowered
 from kroton.ops.promotion import promote
-from kroton.ops.views import DimShuffle, dims, require_sizes, restore_axes, shuffle, stretched_sizes
+from kroton.ops.views import (
+    DimShuffle,
+    Reshape,
+    dims,
+    moved,
+    require_sizes,
+    restore_axes,
+    shuffle,
+    stretched_sizes,
+)
 from kroton.ops.window import count_windows
+
+Place = tuple[int, int]  # An axis of one example, and the number of groups that it holds.
+
+
+def resized(x: Variable, start: int, stop: int, sizes: Sequence[Extent]) -> Variable:
+    """`x` with the axes from `start` up to `stop` reshaped to `sizes`."""
+    old = extents(x)
+    return Reshape(exact=True)(x, *old[:start], *sizes, *old[stop:])
+
+
+def side_by_side(
+    apply: Callable[[Variable], Variable], x: Variable, size: Extent, source: Place, target: Place
+) -> Variable:
+    """Put the examples side by side within each group at `source`, and part them at `target`.
+
+    This batches a product in which only `x` is mapped, and the batch is still one product.
+    """
+    axis, groups = source
+    each = extent(x, axis + 1)
+    if groups > 1:
+        each = each // groups
+        x = moved(resized(x, axis + 1, axis + 2, [groups, each]), 0, axis + 1)
+        y = apply(resized(x, axis, axis + 3, [product([groups, size, each])]))
+    else:
+        y = apply(resized(moved(x, 0, axis), axis, axis + 2, [product([size, each])]))
+    axis, groups = target
+    if groups == 1:
+        return moved(resized(y, axis, axis + 1, [size, each]), axis, 0)
+    y = moved(resized(y, axis, axis + 1, [groups, size, each]), axis + 1, 0)
+    return resized(y, axis + 1, axis + 3, [groups * each])
 
 
 class Contraction(Lowered):
     """A sum of products of two operands."""
+
+    def jvp(self, tangents: list[Any], out: Variable, *inputs: Variable) -> Variable:
+        (a, b, *sizes), (da, db) = inputs, tangents[:2]
+        pairs = [(da, b), (a, db)]
+        terms = [self(x, y, *sizes) for x, y in pairs if x is not None and y is not None]
+        return functools.reduce(operator.add, terms)
 
 
 def transposed(x: Variable) -> Variable:
@@ -65,6 +113,21 @@ class MatMul(Contraction):
             return sum_to(transposed(self(transposed(right), transposed(left))), like)
 
         return [product(g, transposed(b), a), product(transposed(a), g, b)]
+
+    def batch(self, size: Extent, a: Batched, b: Batched) -> Variable:
+        if a.mapped and b.mapped:
+            return self(a.value, b.value)
+        if a.mapped:
+            return self._by_rows(size, a.value, b.value)
+        return transposed(self._by_rows(size, transposed(b.value), transposed(a.value)))
+
+    def _by_rows(self, size: Extent, mapped: Variable, shared: Variable) -> Variable:
+        rows = (shared.ndim - 2, 1)
+        return side_by_side(lambda tall: self(tall, shared), mapped, size, rows, rows)
+
+    def batches_steps(self, varying: Sequence[bool], a: Variable, b: Variable) -> bool:
+        """The rows of all the steps make one tall product."""
+        return a.ndim == 2 and not varying[1]
 
     def expand(self, a: Variable, b: Variable) -> Variable | None:
         """With a vector on either side no element is used twice, so a fused sum is as fast."""
@@ -216,3 +279,18 @@ class Conv(Contraction):
         if self.role == "images":
             return [result(g, b), filters(g, a, b)]
         return [images(b, g, a), result(a, g)]
+
+    def batch(self, size: Extent, a: Batched, b: Batched, *operands: Batched) -> Variable | None:
+        """With both operands mapped it is no convolution: see `control/batching/patches.py`."""
+        sizes, groups = [n.value for n in operands], self.groups
+        if a.mapped and b.mapped:
+            return None
+        if a.mapped:
+            places = ((1, groups), (1, 1)) if self.role == "filters" else ((0, 1), (0, 1))
+            return side_by_side(lambda x: self(x, b.value, *sizes), a.value, size, *places)
+        places = {
+            "result": ((0, groups), (1, groups)),
+            "images": ((1, 1), (1, groups)),
+            "filters": ((1, groups), (0, groups)),
+        }[self.role]
+        return side_by_side(lambda x: self(a.value, x, *sizes), b.value, size, *places)

@@ -22,6 +22,10 @@ from kroton.graph.types import COMPLEXES, DISCRETE
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import PREDICATES, Expr, scalar
 from kroton.ops import descriptions
+from kroton.ops.batching import (
+    always,
+    over_leading_axes,
+)
 from kroton.ops.broadcast import sum_to
 from kroton.ops.lowering import At, Map, Reader
 from kroton.ops.promotion import all_weak, cast, promote, weakened
@@ -95,6 +99,8 @@ class Elemwise(Map):
     """Apply a scalar function to operands that broadcast together."""
 
     scalar: Scalar
+    batch = over_leading_axes
+    batches_steps = always
 
     __name__ = OfInstances(lambda op: op.scalar.name)
     __signature__ = OfInstances(lambda op: op.scalar.signature)
@@ -118,6 +124,14 @@ class Elemwise(Map):
     @property
     def cost(self) -> int:
         return self.scalar.cost or 0
+
+    @property
+    def has_lowering(self) -> bool:
+        return self.scalar.cost is not None
+
+    @property
+    def only_copies(self) -> bool:
+        return self.scalar.name == "where"
 
     @property
     def commutes(self) -> bool:

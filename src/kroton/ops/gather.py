@@ -10,24 +10,30 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import BoundsError, CheckError, GraphTypeError, KrotonError
-from kroton.graph.op import Inferred, as_tensor
+from kroton.graph.op import Batched, Extent, Inferred, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable, constant
 from kroton.kernel.expr import Expr, Index, convert, literal, scalar
+from kroton.ops.batching import (
+    always,
+    over_leading_axes,
+)
 from kroton.ops.broadcast import Broadcast, filled_like, sum_to
 from kroton.ops.functions import equal, where
 from kroton.ops.lowering import Assembly, At, Guard, Map, Reader, Write
 from kroton.ops.promotion import cast
-from kroton.ops.reduce import flat_position
+from kroton.ops.reduce import Logical, flat_position
 from kroton.ops.slicing import require_same_dtype
 from kroton.ops.views import (
     Dim,
+    Iota,
     dims,
     pad_rank,
     require_fit,
     restore_axes,
     shuffle,
+    spread,
     stretched_sizes,
 )
 
@@ -41,6 +47,8 @@ class WrapIndex(Guard):
     labels: bool = False  # They name classes, so a negative one does not count from the end.
     remedy: str = ""  # What the error about a label ends with.
     tensors = 1
+    batch = over_leading_axes
+    batches_steps = always
 
     def infer(self, need: Needs, index: Variable, size: Size) -> Inferred:
         return "int64", index.sizes
@@ -59,6 +67,9 @@ class WrapIndex(Guard):
 
     def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
         return []
+
+    def indices(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        return inputs[:1]
 
     def _position(self, k: Reader, at: At, index: Variable, size: Size) -> tuple[Expr, Index]:
         given = k.read(index, at)
@@ -108,6 +119,9 @@ class Require(Guard):
     def vjp(self, g: Variable, out: Variable, x: Variable, condition: Variable) -> list[Variable]:
         return [g]
 
+    def batch(self, size: Extent, x: Batched, holds: Batched) -> Variable:
+        return self(x.value, Logical((0,), "all")(holds.value) if holds.mapped else holds.value)
+
     def expand(self, x: Variable, condition: Variable) -> Variable | None:
         """The test is made once, on a scalar, so that it also runs when `x` is empty."""
         return None if x is condition else After()(x, self(condition, condition))
@@ -127,6 +141,10 @@ class Require(Guard):
 @dataclass(frozen=True)
 class After(Map):
     """`After()(x, guard)` is `x`. It keeps `guard` in the graph."""
+
+    @property
+    def checks_values(self) -> bool:
+        return True
 
     def infer(self, need: Needs, x: Variable, guard: Variable) -> Inferred:
         return x.dtype, x.sizes
@@ -159,6 +177,11 @@ def _still_checking(result: Variable, positions: Sequence[Variable]) -> Variable
     return functools.reduce(After(), positions, result) if 0 in result.sizes else result
 
 
+def _with_examples(size: Extent, indices: Sequence[Batched]) -> list[Variable]:
+    lifted = [index.lifted for index in indices]
+    return [spread(Iota()(size), lifted[0].ndim), *lifted]
+
+
 def _numpy_index(x: np.ndarray, indices: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
     return tuple(map(WrapIndex().reference, indices, x.shape))
 
@@ -174,6 +197,8 @@ class Gather(Map):
 
     checked: bool = False  # The indices are known to lie in range, and not to be negative.
     rereads = True
+    is_view = True
+    linear = True
 
     @property
     def verb(self) -> str:
@@ -182,6 +207,10 @@ class Gather(Map):
     @property
     def cost(self) -> int:
         return 1
+
+    @property
+    def checks_values(self) -> bool:
+        return not self.checked
 
     def prepare(self, x: Any, *indices: Any) -> list[Variable]:
         return [as_tensor(x), *_prepared(indices)]
@@ -194,6 +223,17 @@ class Gather(Map):
 
     def vjp(self, g: Variable, out: Variable, x: Variable, *indices: Variable) -> list[Variable]:
         return [Scatter(accumulate=True)(filled_like(x, 0, g.dtype), g, *indices)]
+
+    def batch(self, size: Extent, x: Batched, *indices: Batched) -> Variable:
+        if x.mapped:
+            return self(x.value, *_with_examples(size, indices))
+        return self(x.value, *(index.lifted for index in indices))
+
+    def batches_steps(self, varying: Sequence[bool], *inputs: Variable) -> bool:
+        return not varying[0]
+
+    def indices(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        return inputs[1:]
 
     def expand(self, x: Variable, *indices: Variable) -> Variable | None:
         if self.checked:
@@ -211,10 +251,19 @@ class Scatter(Assembly):
 
     accumulate: bool
     checked: bool = False
+    linear = True
 
     @property
     def verb(self) -> str:
         return "update at indices, given"
+
+    @property
+    def checks_values(self) -> bool:
+        return not self.checked
+
+    @property
+    def only_copies(self) -> bool:
+        return not self.accumulate
 
     def prepare(self, x: Any, update: Any, *indices: Any) -> list[Variable]:
         x, prepared = as_tensor(x), _prepared(indices)
@@ -250,6 +299,12 @@ class Scatter(Assembly):
         )
         seen = restore_axes(equal(Gather()(last, *indices), turn), range(rank, picked.ndim))
         return [self(g, constant(0, g.dtype), *indices), sum_to(where(seen, picked, 0), update)]
+
+    def batch(self, size: Extent, x: Batched, update: Batched, *indices: Batched) -> Variable:
+        return self(x.stretched(size), update.lifted, *_with_examples(size, indices))
+
+    def indices(self, inputs: Sequence[Variable]) -> Sequence[Variable]:
+        return inputs[2:]
 
     def expand(self, x: Variable, update: Variable, *indices: Variable) -> Variable | None:
         if self.checked:

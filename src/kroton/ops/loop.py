@@ -12,6 +12,9 @@ from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Expr, Index
+from kroton.ops.batching import (
+    over_leading_axes,
+)
 from kroton.ops.broadcast import filled_like
 from kroton.ops.lowering import At, Map, Reader
 
@@ -69,6 +72,7 @@ class Skipped(Primitive, ShapeOnly):
     """
 
     tensors = 1
+    batch = over_leading_axes
 
     def prepare(self, stack: Variable, runs: Variable) -> list[Variable]:
         return [stack, runs]

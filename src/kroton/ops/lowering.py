@@ -11,6 +11,9 @@ from kroton.graph.op import Primitive
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Expr, Index
+from kroton.ops.batching import (
+    along_shifted_axes,
+)
 
 At = Sequence[Index]
 
@@ -30,6 +33,10 @@ class Layout:
 
 class Lowered(Primitive):
     """A primitive that the planner turns into native code."""
+
+    @property
+    def has_lowering(self) -> bool:
+        return True
 
     def layouts(self, out: Variable, *operands: Any) -> dict[int, Layout]:
         """The operands, by position, that must be in memory, and how."""
@@ -52,6 +59,10 @@ class Map(Lowered):
 
 class Guard(Map):
     """A map that can fail. It always runs before any shared variable changes."""
+
+    @property
+    def checks_values(self) -> bool:
+        return True
 
     def fault(self, k: Reader, at: At, out: Variable, *operands: Any) -> tuple[Expr, Expr]:
         """Whether this element is at fault, and an int64 to report."""
@@ -83,6 +94,7 @@ class Sweep(Lowered):
     """Each element follows from the one before it along `axis`."""
 
     axis: int
+    batch = along_shifted_axes
 
     @property
     def start(self) -> float:

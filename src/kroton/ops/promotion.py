@@ -17,6 +17,10 @@ from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.types import COMPLEXES, DISCRETE, dtype_name
 from kroton.graph.variable import Constant, Variable, constant
 from kroton.kernel.expr import Expr, convert
+from kroton.ops.batching import (
+    always,
+    over_leading_axes,
+)
 from kroton.ops.lowering import At, Map, Reader
 
 _NUMBERS = (bool, int, float, complex)
@@ -26,6 +30,8 @@ _NUMBERS = (bool, int, float, complex)
 class Cast(Map):
     dtype: str
     weak: bool = field(default=False, compare=False, kw_only=True)
+    batch = over_leading_axes
+    batches_steps = always
 
     @property
     def cost(self) -> int:
@@ -40,6 +46,9 @@ class Cast(Map):
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
         return [g if x.dtype in DISCRETE else cast(g, x.dtype)]
+
+    def jvp(self, tangents: list[Any], out: Variable, x: Variable) -> Variable:
+        return tangents[0]  # Forward mode gives every tangent the dtype of its value.
 
     def size_value(self, x: Variable) -> Size:
         return size_of(x) if self.dtype == "int64" and "int" in x.dtype else UNKNOWN

@@ -12,6 +12,9 @@ from kroton.graph.op import Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Expr, scalar
+from kroton.ops.batching import (
+    along_shifted_axes,
+)
 from kroton.ops.broadcast import Reduce, filled_like
 from kroton.ops.functions import equal, isnan, where
 from kroton.ops.lowering import At, Reader, Sweep
@@ -78,6 +81,7 @@ class ArgExtremum(Primitive):
 
     axes: tuple[int, ...]
     which: Literal["maximum", "minimum"]
+    batch = along_shifted_axes
 
     @property
     def verb(self) -> str:
@@ -144,6 +148,7 @@ class Product(Reduce):
 @dataclass(frozen=True)
 class CumSum(Sweep):
     axis: int
+    linear = True
 
     def infer(self, need: Needs, x: Variable) -> Inferred:
         return x.dtype, x.sizes

@@ -7,10 +7,14 @@ from typing import Literal
 
 import numpy as np
 
-from kroton.graph.op import Inferred, Primitive
+from kroton.graph.op import Batched, Extent, Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN
 from kroton.graph.variable import Variable
+from kroton.ops.batching import (
+    along_shifted_axes,
+    varying_shape,
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class ArgSort(Primitive):
     """The positions that sort `x` along `axis`. Equal elements keep their order."""
 
     axis: int
+    batch = along_shifted_axes
 
     def infer(self, need: Needs, x: Variable) -> Inferred:
         return "int64", x.sizes
@@ -42,6 +47,9 @@ class Nonzero(Primitive):
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
         return []
 
+    def batch(self, size: Extent, x: Batched) -> Variable:
+        raise varying_shape("nonzero, a boolean subscript or a function that is made of them")
+
 
 @dataclass(frozen=True)
 class SearchSorted(Primitive):
@@ -57,6 +65,9 @@ class SearchSorted(Primitive):
 
     def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
         return []
+
+    def batch(self, size: Extent, ordered: Batched, values: Batched) -> Variable | None:
+        return None if ordered.mapped else self(ordered.value, values.value)
 
 
 @dataclass(frozen=True)

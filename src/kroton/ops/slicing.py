@@ -11,12 +11,16 @@ import numpy as np
 
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
 from kroton.graph import sizes as sz
-from kroton.graph.op import Inferred, as_tensor, conversions
+from kroton.graph.op import Batched, Extent, Inferred, as_tensor, conversions
 from kroton.graph.requirements import Needs
 from kroton.graph.serial import registered
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable, constant
 from kroton.kernel.expr import Expr, Index, all_of, literal, scalar
+from kroton.ops.batching import (
+    along_shifted_axes,
+    always,
+)
 from kroton.ops.broadcast import filled_like, sum_to
 from kroton.ops.lowering import Assembly, At, Map, Reader, Write
 from kroton.ops.promotion import promote
@@ -134,6 +138,9 @@ class Slice(Map):
     cuts: tuple[Cut, ...]
     tensors = 1
     rearranges = True
+    is_view = True
+    linear = True
+    batches_steps = always
 
     @property
     def verb(self) -> str:
@@ -147,6 +154,9 @@ class Slice(Map):
 
     def vjp(self, g: Variable, out: Variable, x: Variable, *bounds: Variable) -> list[Variable]:
         return [SliceUpdate(self.cuts, accumulate=True)(filled_like(x, 0, g.dtype), g, *bounds)]
+
+    def batch(self, size: Extent, x: Batched, *bounds: Batched) -> Variable:
+        return Slice((WHOLE, *self.cuts))(x.value, *(bound.value for bound in bounds))
 
     def element(self, k: Reader, at: At, out: Variable, x: Variable, *bounds: Size) -> Expr:
         return k.read(x, _place(_ranges(Needs(), self.cuts, x, bounds), at))
@@ -175,10 +185,15 @@ class SliceUpdate(Assembly):
     cuts: tuple[Cut, ...]
     accumulate: bool
     tensors = 2
+    linear = True
 
     @property
     def verb(self) -> str:
         return "update a slice, given"
+
+    @property
+    def only_copies(self) -> bool:
+        return not self.accumulate
 
     def prepare(self, x: Any, update: Any, *bounds: Any) -> list[Variable]:
         rank = sum(cut != INDEX for cut in self.cuts)
@@ -200,6 +215,10 @@ class SliceUpdate(Assembly):
         kept = g if self.accumulate else self(g, constant(0, g.dtype), *bounds)
         return [kept, sum_to(Slice(self.cuts)(g, *bounds), update)]
 
+    def batch(self, size: Extent, x: Batched, update: Batched, *bounds: Batched) -> Variable:
+        write = SliceUpdate((WHOLE, *self.cuts), self.accumulate)
+        return write(x.stretched(size), update.lifted, *(bound.value for bound in bounds))
+
     def writes(self, out: Variable, x: Variable, update: Variable, *bounds: Size) -> list[Write]:
         ranges = _ranges(Needs(), self.cuts, x, bounds)
         return [Write(update, _counts(ranges), lambda k, at: _place(ranges, at), self.accumulate)]
@@ -212,6 +231,7 @@ class Pad(Map):
     axes: tuple[int, ...]
     fill: float = 0
     tensors = 1
+    batch = along_shifted_axes
 
     @property
     def verb(self) -> str:
@@ -220,6 +240,11 @@ class Pad(Map):
     @property
     def cost(self) -> int:
         return 1
+
+    @property
+    def only_copies(self) -> bool:
+        """A `fill` that is not finite is a mask, and no fault."""
+        return True
 
     def _margins(self, margins: Sequence[Any]) -> dict[int, tuple[Any, Any]]:
         return dict(zip(self.axes, zip(margins[::2], margins[1::2], strict=True), strict=True))
@@ -237,6 +262,9 @@ class Pad(Map):
         around = self._margins(margins)
         return [spans(g, {axis: (before, Dim(axis)(x)) for axis, (before, _) in around.items()})]
 
+    def jvp(self, tangents: list[Any], out: Variable, x: Variable, *margins: Variable) -> Variable:
+        return Pad(self.axes)(tangents[0], *margins)
+
     def element(self, k: Reader, at: At, out: Variable, x: Variable, *margins: Size) -> Expr:
         around = {axis: pair for axis, pair in self._margins(margins).items() if pair != (0, 0)}
         source = [i - around[axis][0] if axis in around else i for axis, i in enumerate(at)]
@@ -250,6 +278,8 @@ class Concat(Assembly):
     axis: int
     has_base = False
     rearranges = True
+    linear = True
+    batch = along_shifted_axes
 
     @property
     def verb(self) -> str:

@@ -15,11 +15,15 @@ import numpy as np
 
 from kroton.errors import ShapeError
 from kroton.graph import sizes as sz
-from kroton.graph.op import Inferred, Primitive
+from kroton.graph.op import Batched, Extent, Inferred, Primitive, size_of
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.variable import Apply, Constant, Variable, constant, type_for
 from kroton.kernel.expr import Expr, Index, scalar
+from kroton.ops.batching import (
+    always,
+    over_leading_axes,
+)
 from kroton.ops.lowering import At, Layout, Map, Reader
 
 STRETCH_HINT = "\nAn axis stretches only if it is declared with size 1."
@@ -56,6 +60,11 @@ class Dim(Primitive):
 
     axis: int
 
+    @property
+    def runs_on_host(self) -> bool:
+        """It becomes a size expression when the graph is frozen."""
+        return False
+
     def infer(self, need: Needs, x: Variable) -> Inferred:
         return "int64", ()
 
@@ -64,6 +73,9 @@ class Dim(Primitive):
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
         return []
+
+    def batch(self, size: Extent, x: Batched) -> Variable:
+        return Dim(self.axis + 1)(x.value)
 
     def size_value(self, x: Variable) -> Size:
         return x.sizes[self.axis]
@@ -81,6 +93,8 @@ class Identity(Map):
 
     tensors = 1
     rearranges = True
+    is_view = True
+    batch = over_leading_axes
 
     def infer(self, need: Needs, x: Variable) -> Inferred:
         return x.dtype, x.sizes
@@ -90,6 +104,9 @@ class Identity(Map):
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> Sequence[Variable | None]:
         return [g]
+
+    def jvp(self, tangents: list[Any], out: Variable, *inputs: Any) -> Variable:
+        return tangents[0]
 
     def expand(self, x: Variable) -> Variable | None:
         return x
@@ -122,6 +139,9 @@ class Declare(Identity):
         out.type = type_for(out.dtype, out.sizes)
         return node
 
+    def batch(self, size: Extent, x: Batched) -> Variable:
+        return Declare((None, *self.shape))(x.value)
+
 
 def with_pattern(x: Variable, broadcastable: Sequence[bool]) -> Variable:
     """`x`, with exactly these axes stretching."""
@@ -137,6 +157,9 @@ class DimShuffle(Map):
     order: tuple[int | None, ...]
     tensors = 1
     rearranges = True
+    is_view = True
+    linear = True
+    batches_steps = always
 
     @property
     def verb(self) -> str:
@@ -158,6 +181,9 @@ class DimShuffle(Map):
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
         order = self.order
         return [shuffle(g, [order.index(a) if a in order else None for a in range(x.ndim)])]
+
+    def batch(self, size: Extent, x: Batched) -> Variable:
+        return shuffle(x.value, [0, *(None if axis is None else axis + 1 for axis in self.order)])
 
     def element(self, k: Reader, at: At, out: Variable, x: Variable) -> Expr:
         places = dict(zip(self.order, at, strict=True))
@@ -182,6 +208,16 @@ def restore_axes(x: Variable, axes: Sequence[int]) -> Variable:
     """Insert axes of size 1 where a reduction over `axes` removed them."""
     kept = iter(range(x.ndim))
     return shuffle(x, [None if a in axes else next(kept) for a in range(x.ndim + len(axes))])
+
+
+def moved(x: Variable, source: int, target: int) -> Variable:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    return shuffle(x, [*order[:target], source, *order[target:]])
+
+
+def spread(vector: Variable, ndim: int) -> Variable:
+    """One number for each example, shaped to broadcast against a batch with `ndim` axes."""
+    return restore_axes(vector, range(1, ndim))
 
 
 def stretched_sizes(need: Needs, operands: Sequence[Variable], axes: int) -> list[Size]:
@@ -227,6 +263,9 @@ class Reshape(Map):
     exact: bool = False
     tensors = 1
     rearranges = True
+    is_view = True
+    linear = True
+    batches_steps = always
 
     @property
     def verb(self) -> str:
@@ -259,6 +298,11 @@ class Reshape(Map):
 
     def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
         return [Reshape()(g, *dims(x))]
+
+    def batch(self, size: Extent, x: Batched, *sizes: Batched) -> Variable:
+        wanted = [n.value for n in sizes]
+        may_be_inferred = any(n is UNKNOWN or _may_be_wildcard(n) for n in map(size_of, wanted))
+        return Reshape(self.exact or not may_be_inferred)(x.value, size, *wanted)
 
     @staticmethod
     def groups(x: Variable, out: Variable) -> list[tuple[list[int], list[int]]]:

@@ -14,6 +14,9 @@ from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Expr, all_of, literal, scalar
+from kroton.ops.batching import (
+    over_leading_axes,
+)
 from kroton.ops.lowering import At, Fold, Map, Reader
 from kroton.ops.views import dims
 
@@ -42,6 +45,9 @@ class Window(Map):
     tensors = 1
     rearranges = True
     rereads = True
+    is_view = True
+    linear = True
+    batch = over_leading_axes
 
     @property
     def verb(self) -> str:
@@ -79,6 +85,8 @@ class Unwindow(Fold):
     rank: int
     allow_empty: bool = False
     tensors = 1
+    linear = True
+    batch = over_leading_axes
 
     @property
     def verb(self) -> str:

@@ -14,7 +14,6 @@ from kroton.graph.variable import Apply, Constant, Variable
 from kroton.kernel.expr import NATIVE_DTYPES, Buffer
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
-from kroton.ops.elemwise import Elemwise
 from kroton.ops.lowering import Assembly, Fold, Guard, Layout, Lowered, Map, Sweep
 from kroton.plan.fusion import Reading, choose_stored, is_inlinable
 from kroton.plan.layouts import Order, Use, loop_order, uses_of
@@ -50,7 +49,7 @@ def _lives_in_python(x: Variable) -> bool:
 
 def _is_native(node: Apply) -> bool:
     op = node.op
-    if not isinstance(op, Lowered) or (isinstance(op, Elemwise) and op.scalar.cost is None):
+    if not (isinstance(op, Lowered) and op.has_lowering):
         return False
     return not any(map(_lives_in_python, (*node.inputs, *node.outputs)))
 

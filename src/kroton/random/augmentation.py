@@ -8,9 +8,11 @@ from typing import Any
 
 from kroton import tensor as kt
 from kroton.errors import ShapeError
+from kroton.graph.op import Extent
 from kroton.graph.variable import Variable
+from kroton.ops.extents import extents
 from kroton.random.counter import RandomStream
-from kroton.tensor.arguments import Extent, as_axes, extents
+from kroton.tensor.arguments import as_axes
 from kroton.tensor.resampling import sample_at, warp
 
 Range = Sequence[float]

@@ -10,10 +10,11 @@ import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import current_dialect, native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.shared import SharedVariable
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable, constant
+from kroton.ops.extents import extent, extents, is_number, product
 from kroton.ops.functions import cos, equal, erf, erfinv, isinf, log, minimum, philox, sqrt, where
 from kroton.ops.promotion import cast
 from kroton.ops.slicing import spans
@@ -28,7 +29,7 @@ from kroton.random.stream import (
     whole_numbers,
 )
 from kroton.tensor import reductions
-from kroton.tensor.arguments import Extent, as_extent, as_shape, extent, extents, is_number, product
+from kroton.tensor.arguments import as_extent, as_shape
 from kroton.tensor.elementwise import as_float, clip, number_like, require
 from kroton.tensor.indexing import take
 from kroton.tensor.searching import argsort

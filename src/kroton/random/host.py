@@ -11,13 +11,14 @@ import numpy as np
 from numpy.random import RandomState
 
 from kroton.graph.dialect import native
-from kroton.graph.op import Op, as_size, as_tensor, size_of
+from kroton.graph.op import Extent, Op, as_size, as_tensor, size_of
 from kroton.graph.shared import shared
 from kroton.graph.types import host_array
 from kroton.graph.variable import Apply, Variable, new_tensor
+from kroton.ops.extents import extent
 from kroton.ops.promotion import cast
 from kroton.random.stream import Stream, population, sizes_of_draw, whole_numbers
-from kroton.tensor.arguments import Extent, as_shape, extent
+from kroton.tensor.arguments import as_shape
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.indexing import take
 

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from kroton.graph.dialect import native
+from kroton.graph.op import Extent
 from kroton.graph.variable import Variable, constant
 from kroton.ops.choice import Chosen
+from kroton.ops.extents import extents, product
 from kroton.ops.functions import equal, maximum, philox, where
 from kroton.ops.promotion import cast
 from kroton.ops.views import Iota
 from kroton.random.counter import RandomStream, _flat_positions
 from kroton.random.stream import Stream
 from kroton.tensor import reductions
-from kroton.tensor.arguments import Extent, extents, product
 from kroton.tensor.competition import pooling_windows
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.shapes import reshape

@@ -10,15 +10,16 @@ import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import current_dialect, default_float, native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.shared import SharedVariable
 from kroton.graph.types import FLOATS, INTEGERS, dtype_name
 from kroton.graph.variable import Variable, constant
 from kroton.ops.broadcast import Broadcast
+from kroton.ops.extents import extent, extents, is_number
 from kroton.ops.functions import equal, not_equal, where
 from kroton.ops.promotion import cast, promote
 from kroton.tensor import reductions
-from kroton.tensor.arguments import Extent, as_extent, as_shape, extent, extents, is_number
+from kroton.tensor.arguments import as_extent, as_shape
 from kroton.tensor.elementwise import require
 from kroton.tensor.shapes import broadcast_arrays
 

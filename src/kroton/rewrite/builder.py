@@ -21,8 +21,6 @@ from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Origin, Variable, constant, new_tensor, type_for
 from kroton.ops.broadcast import Broadcast
 from kroton.ops.elemwise import Elemwise
-from kroton.ops.gather import After
-from kroton.ops.lowering import Guard
 from kroton.ops.views import Identity, SizeValue
 from kroton.rewrite.frozen_ops import size_variable, stretched, with_sizes
 from kroton.rewrite.loops import Loops
@@ -143,8 +141,7 @@ class Builder:
         size = UNKNOWN if out.ndim else op.size_value(*inputs)
         if size is not UNKNOWN and (is_modest(size) or not isinstance(op, Elemwise)):
             return size_variable(size)
-        checks = isinstance(op, After | Guard) or not getattr(op, "checked", True)
-        if 0 in out.sizes and not checks and not isinstance(op, Broadcast | Identity):
+        if 0 in out.sizes and not op.checks_values and not isinstance(op, Broadcast | Identity):
             return constant(np.zeros((1,) * out.ndim, out.dtype))
         if self._rules is not None:
             folded = _folded(op, out, inputs)

@@ -14,11 +14,7 @@ from kroton.graph.shared import SharedVariable
 from kroton.graph.types import COMPLEXES, FLOATS, HALF
 from kroton.graph.variable import Constant, Variable
 from kroton.kernel.expr import Expr, literal, scalar
-from kroton.ops.branch import IfElse
-from kroton.ops.functions import where
-from kroton.ops.gather import Gather
-from kroton.ops.lowering import Assembly, At, Guard, Reader
-from kroton.ops.slicing import Pad
+from kroton.ops.lowering import At, Guard, Reader
 from kroton.rewrite.opening import Begin, Carried, End
 
 BIG = 1e10
@@ -59,15 +55,6 @@ class Sound(Guard):
         return NumericalError(f"{self.culprit} {FAULTS[self.faults[reported]]}")
 
 
-def _only_moves_values(op: object) -> bool:
-    """Such an operation passes on only what was tested before, or a constant such as a mask."""
-    if isinstance(op, Begin | Carried | End | IfElse | Pad | Gather) or op == where:
-        return True
-    if isinstance(op, Assembly):
-        return not getattr(op, "accumulate", False)
-    return isinstance(op, Primitive) and op.rearranges
-
-
 def guard_for(x: Variable, faults: tuple[str, ...]) -> Sound | None:
     """The test for a variable of the user's graph, if it needs one."""
     if getattr(x.type, "dtype", None) not in (HALF, *FLOATS, *COMPLEXES) or isinstance(x, Constant):
@@ -76,6 +63,8 @@ def guard_for(x: Variable, faults: tuple[str, ...]) -> Sound | None:
     if x.owner is None:
         kind = "shared variable" if isinstance(x, SharedVariable) else "input"
         return Sound(faults, f"the {kind}{named} holds")
-    if _only_moves_values(x.producer):
+    # What is only copied was tested before, or is a constant such as a mask.
+    op = x.producer
+    if op.only_copies if isinstance(op, Primitive) else isinstance(op, Begin | Carried | End):
         return None
     return Sound(faults, f"{printable(x.producer)}{named and f', giving{named},'} made")

@@ -5,25 +5,28 @@ Hoisting needs no rule, and nor does dropping what is dead: see `graph.scopes`.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from kroton.graph.op import size_of
+from kroton.control.batching.operands import Operand
+from kroton.graph.op import Primitive, size_of
 from kroton.graph.scopes import Carry, Current, Entry, Exit, Final, Loop, Scope, Stack
 from kroton.graph.sizes import Size
 from kroton.graph.traversal import postorder
 from kroton.graph.variable import Variable, constant, new_tensor
 from kroton.ops.broadcast import Reduce
 from kroton.ops.contraction import Contraction, MatMul, transposed
-from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import add, multiply
-from kroton.ops.gather import Gather, WrapIndex
 from kroton.ops.loop import Row
-from kroton.ops.promotion import Cast
-from kroton.ops.slicing import INDEX, WHOLE, Slice, spans
-from kroton.ops.views import DimShuffle, Reshape, restore_axes, shuffle
-from kroton.rewrite.frozen_ops import like, long_axes, reshaped, size_variable, stretched
+from kroton.ops.slicing import INDEX, Slice, spans
+from kroton.ops.views import DimShuffle, Reshape, shuffle
+from kroton.rewrite.frozen_ops import (
+    like,
+    long_axes,
+    reshaped,
+    size_variable,
+    stretched,
+    with_sizes,
+)
 
 if TYPE_CHECKING:
     from kroton.rewrite.builder import Builder
@@ -136,28 +139,33 @@ class Loops:
         return Slice(op.cuts[1:])(self._final(loop, current), *bounds[1:])
 
     def _can_batch(self, loop: Loop, x: Variable) -> bool:
-        op = x.producer
-        if isinstance(op, MatMul):
-            return x.ndim == 2 and not self._inside(loop, x.operands[1])
-        if isinstance(op, Gather):
-            return not self._inside(loop, x.operands[0])
-        return isinstance(op, Elemwise | Cast | DimShuffle | Reduce | Reshape | Slice | WrapIndex)
+        op, varying = x.producer, [self._inside(loop, y) for y in x.operands]
+        return isinstance(op, Primitive) and op.batches_steps(varying, *x.operands)
 
     def _all_steps(self, loop: Loop, x: Variable) -> Variable:
-        """`x` for every step at once, along a new first axis that may stretch."""
+        """`x` for every step at once, along a new first axis that may stretch.
 
-        def whole(y: Variable) -> Variable:
-            return self._batched[y] if self._inside(loop, y) else restore_axes(y, [0])
+        The steps are the examples of a batch, so this takes the rules that `vmap` does.
+        """
+
+        def operand(y: Variable) -> Operand:
+            return Operand(self._batched[y], True) if self._inside(loop, y) else Operand(y, False)
 
         def pending(y: Variable) -> list[Variable]:
             done = y in self._batched or isinstance(y.producer, Row)
             return [] if done else [z for z in y.operands if self._inside(loop, z)]
 
+        def batched(op: Any, y: Variable) -> Variable:
+            count = size_variable(loop.count)
+            if isinstance(op, Row):
+                return spans(y.operands[0], {0: (0, count)})
+            return with_sizes(op.batch(count, *map(operand, y.operands)), [loop.count, *y.sizes])
+
         with self._builder.guarded_as(loop):
             for y in postorder([x], pending) if self._inside(loop, x) else ():
                 if y not in self._batched:
-                    self._batched[y] = _batch(loop, y, whole)
-            return whole(x)
+                    self._batched[y] = batched(y.producer, y)
+            return operand(x).lifted
 
     def _saved(self, loop: Loop, out: Variable) -> Variable | None:
         """If a backward loop is recomputing `out`, the stack of what the forward loop computed."""
@@ -245,24 +253,3 @@ class Loops:
             return reshaped(steps, [*x.sizes[:-2], loop.steps * a.sizes[-2], x.sizes[-1]])
 
         return MatMul()(transposed(tall(a)), tall(b))
-
-
-def _batch(loop: Loop, x: Variable, whole: Callable[[Variable], Variable]) -> Variable:
-    op, (first, *rest) = x.producer, x.operands
-    if isinstance(op, Row):
-        return spans(first, {0: (0, size_variable(loop.count))})
-    if isinstance(op, MatMul):
-        tall = reshaped(whole(first), [loop.count * first.sizes[0], first.sizes[1]])
-        return reshaped(op(tall, *rest), [loop.count, *x.sizes])
-    if isinstance(op, Gather):
-        return op(first, *map(whole, rest))
-    if isinstance(op, DimShuffle):
-        return shuffle(whole(first), [0, *(None if a is None else a + 1 for a in op.order)])
-    if isinstance(op, Reduce):
-        return replace(op, axes=tuple(axis + 1 for axis in op.axes))(whole(first))
-    if isinstance(op, Reshape):
-        return reshaped(whole(first), [loop.count, *x.sizes])
-    if isinstance(op, Slice):
-        return Slice((WHOLE, *op.cuts))(whole(first), *rest)
-    assert op is not None
-    return op(whole(first), *rest) if isinstance(op, WrapIndex) else op(*map(whole, x.operands))

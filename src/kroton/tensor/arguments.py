@@ -9,17 +9,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError, UnsupportedError
-from kroton.graph.op import as_size, as_tensor
+from kroton.graph.op import Extent, as_size, as_tensor
 from kroton.graph.types import refuse_mask
 from kroton.graph.variable import Constant, Variable, constant
 from kroton.ops.elemwise import Elemwise
-from kroton.ops.functions import maximum, minimum
 from kroton.ops.promotion import Cast
 from kroton.ops.slicing import INDEX, Concat, Slice
-from kroton.ops.views import Declare, Dim, DimShuffle
+from kroton.ops.views import Declare, DimShuffle
 
 Axes: TypeAlias = "int | Iterable[int] | None"
-Extent: TypeAlias = "int | Variable"
 
 # A variable is on no device. This is where arguments and results are by default.
 DEVICE = "cpu"
@@ -89,35 +87,6 @@ def as_extent(value: Any) -> Extent:
     if isinstance(size, Constant):
         return int(size.data)
     return size if size.dtype == "int64" else Cast("int64")(size)
-
-
-def extent(x: Variable, axis: int) -> Extent:
-    """The size of an axis, as a Python integer if that is known."""
-    size = x.sizes[axis]
-    return size if isinstance(size, int) else Dim(axis % x.ndim)(x)
-
-
-def extents(x: Variable, axes: Iterable[int] | None = None) -> list[Extent]:
-    return [extent(x, axis) for axis in (range(x.ndim) if axes is None else axes)]
-
-
-def is_number(value: Any, number: float) -> bool:
-    return isinstance(value, int | float) and value == number
-
-
-def product(sizes: Iterable[Extent]) -> Extent:
-    total: Extent = 1
-    for size in sizes:
-        total = size if is_number(total, 1) else total if is_number(size, 1) else total * size
-    return total
-
-
-def larger(a: Extent, b: Extent) -> Extent:
-    return max(a, b) if isinstance(a, int) and isinstance(b, int) else maximum(a, b)
-
-
-def smaller(a: Extent, b: Extent) -> Extent:
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else minimum(a, b)
 
 
 def vector_items(vector: Variable, depth: int = _LOOK_THROUGH) -> list[Variable]:

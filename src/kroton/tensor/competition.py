@@ -10,11 +10,12 @@ from kroton.errors import ShapeError
 from kroton.graph.dialect import native
 from kroton.graph.variable import Variable
 from kroton.ops.choice import Chosen
+from kroton.ops.extents import extent, extents
 from kroton.ops.functions import equal, exp, maximum, where
 from kroton.ops.promotion import cast
 from kroton.ops.views import restore_axes
 from kroton.tensor import reductions
-from kroton.tensor.arguments import as_axis, extent, extents, known_integer
+from kroton.tensor.arguments import as_axis, known_integer
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.pooling import _slides, _windows, fold_patches, sum_pool, upsample
 from kroton.tensor.shapes import between, moveaxis, specify_shape

@@ -9,22 +9,14 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv, MatMul
+from kroton.ops.extents import extent, extents, is_number, larger, product
 from kroton.ops.slicing import reverse
 from kroton.ops.views import restore_axes, shuffle
 from kroton.ops.window import Unwindow, Window
-from kroton.tensor.arguments import (
-    Extent,
-    extent,
-    extents,
-    is_number,
-    known_integer,
-    larger,
-    per_axis,
-    product,
-)
+from kroton.tensor.arguments import known_integer, per_axis
 from kroton.tensor.shapes import reshape, specify_shape
 from kroton.tensor.structure import pad_axes
 

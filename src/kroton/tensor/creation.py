@@ -11,15 +11,16 @@ import numpy as np
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
 from kroton.graph import variable
 from kroton.graph.dialect import current_dialect, default_float, native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.types import COMPLEXES, DISCRETE, TensorType, dtype_name, refuse_mask
 from kroton.graph.variable import Constant, Variable
 from kroton.ops.broadcast import Broadcast, broadcast_like
+from kroton.ops.extents import is_number, larger
 from kroton.ops.functions import ceil, equal, maximum, not_equal, where
 from kroton.ops.gather import Require, WrapIndex
 from kroton.ops.promotion import cast, promote
 from kroton.ops.views import Dim, Iota, dims, iota_along, restore_axes, shuffle
-from kroton.tensor.arguments import Extent, as_extent, as_shape, check_device, is_number, larger
+from kroton.tensor.arguments import as_extent, as_shape, check_device
 
 Shape = Sequence[int | None]
 

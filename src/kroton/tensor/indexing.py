@@ -16,13 +16,14 @@ from kroton.graph.op import as_tensor
 from kroton.graph.variable import Constant, Variable, constant
 from kroton.ops.annotations import Indexed, SizesAgree
 from kroton.ops.broadcast import broadcast_like
+from kroton.ops.extents import extent, is_number, larger, smaller
 from kroton.ops.functions import where
 from kroton.ops.gather import Gather, Scatter
 from kroton.ops.promotion import cast
 from kroton.ops.search import Nonzero
 from kroton.ops.slicing import INDEX, WHOLE, Concat, Cut, Slice, SliceUpdate
 from kroton.ops.views import Dim, DimShuffle, Iota, iota_along, pad_rank, restore_axes, shuffle
-from kroton.tensor.arguments import as_extent, extent, is_number, larger, smaller, vector_items
+from kroton.tensor.arguments import as_extent, vector_items
 from kroton.tensor.shapes import along, broadcast_arrays, size_vector, stack
 
 _EVERYTHING = slice(None)

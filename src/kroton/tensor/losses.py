@@ -12,6 +12,7 @@ from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import Weighted
+from kroton.ops.extents import is_number
 from kroton.ops.functions import (
     equal,
     expm1,
@@ -27,7 +28,7 @@ from kroton.ops.gather import Gather, WrapIndex
 from kroton.ops.promotion import cast, promote
 from kroton.ops.views import Dim, Iota, restore_axes, shuffle
 from kroton.tensor.activations import log_softmax, relu
-from kroton.tensor.arguments import as_axis, is_number, known_integer
+from kroton.tensor.arguments import as_axis, known_integer
 from kroton.tensor.elementwise import as_float, clip, require
 from kroton.tensor.reductions import any as some
 from kroton.tensor.reductions import mean as average

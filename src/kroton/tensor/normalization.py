@@ -11,10 +11,11 @@ from kroton.graph.op import as_tensor
 from kroton.graph.serial import registered
 from kroton.graph.variable import Variable
 from kroton.ops.composite import Normalize, moments
+from kroton.ops.extents import extents, product
 from kroton.ops.functions import isinf, maximum, reciprocal, sqrt, square, where
 from kroton.ops.promotion import cast, promote
 from kroton.ops.views import pad_rank, restore_axes, shuffle
-from kroton.tensor.arguments import Axes, as_axes, extents, known_integer, product
+from kroton.tensor.arguments import Axes, as_axes, known_integer
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.reductions import norm
 from kroton.tensor.shapes import reshape

@@ -8,26 +8,16 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.types import INTEGERS
 from kroton.graph.variable import Variable
+from kroton.ops.extents import extent, extents, is_number, larger, product, smaller
 from kroton.ops.functions import floor, maximum, minimum
 from kroton.ops.promotion import cast
 from kroton.ops.views import Iota, restore_axes
 from kroton.ops.window import Unwindow, Window
 from kroton.tensor import reductions
-from kroton.tensor.arguments import (
-    Extent,
-    as_axis,
-    as_shape,
-    extent,
-    extents,
-    is_number,
-    larger,
-    per_axis,
-    product,
-    smaller,
-)
+from kroton.tensor.arguments import as_axis, as_shape, per_axis
 from kroton.tensor.convolution import as_padding
 from kroton.tensor.elementwise import as_float, clip
 from kroton.tensor.indexing import take

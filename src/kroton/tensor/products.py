@@ -15,11 +15,12 @@ from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
 from kroton.ops.contraction import MatMul
+from kroton.ops.extents import extents, product
 from kroton.ops.functions import conjugated
 from kroton.ops.promotion import cast, promote
 from kroton.ops.reduce import Logical
 from kroton.ops.views import Dim, Reshape, pad_rank, restore_axes, shuffle
-from kroton.tensor.arguments import axis_list, extents, known_integer, product
+from kroton.tensor.arguments import axis_list, known_integer
 from kroton.tensor.shapes import concatenate, flatten, moveaxis, squeeze
 from kroton.tensor.structure import diagonal
 

@@ -7,9 +7,9 @@ from typing import Any
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
 from kroton.graph.variable import Variable
+from kroton.ops.extents import extent
 from kroton.ops.functions import absolute, exp2, floor, log2, round_away, where
 from kroton.ops.promotion import cast
-from kroton.tensor.arguments import extent
 from kroton.tensor.elementwise import as_float, clip
 from kroton.tensor.searching import sort
 

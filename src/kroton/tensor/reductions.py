@@ -11,11 +11,12 @@ import numpy as np
 
 from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import current_dialect, default_float, native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.types import COMPLEXES, DISCRETE, dtype_name
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Broadcast, Sum, filled_like
 from kroton.ops.composite import LogSumExp
+from kroton.ops.extents import extents, product
 from kroton.ops.functions import (
     absolute,
     add,
@@ -34,16 +35,7 @@ from kroton.ops.promotion import cast, promote
 from kroton.ops.reduce import ArgExtremum, CumProd, CumSum, Extremum, Logical, Product
 from kroton.ops.slicing import Pad
 from kroton.ops.views import restore_axes
-from kroton.tensor.arguments import (
-    Axes,
-    Extent,
-    as_axes,
-    as_axis,
-    extents,
-    known_integer,
-    product,
-    vector_items,
-)
+from kroton.tensor.arguments import Axes, as_axes, as_axis, known_integer, vector_items
 from kroton.tensor.shapes import along, between, concatenate
 
 Which = Literal["maximum", "minimum"]

@@ -10,14 +10,15 @@ from typing import Any
 
 from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Variable
+from kroton.ops.extents import extent, extents, larger
 from kroton.ops.functions import floor, maximum, minimum, where
 from kroton.ops.gather import Gather
 from kroton.ops.promotion import cast
 from kroton.ops.views import Iota, iota_along, pad_rank, restore_axes
-from kroton.tensor.arguments import Extent, as_axis, as_shape, extent, extents, larger
+from kroton.tensor.arguments import as_axis, as_shape
 from kroton.tensor.elementwise import as_float, clip
 from kroton.tensor.indexing import take
 from kroton.tensor.pooling import interpolate, upsample

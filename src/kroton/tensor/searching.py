@@ -13,6 +13,7 @@ from kroton.graph.serial import registered
 from kroton.graph.types import DISCRETE, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
+from kroton.ops.extents import extent, larger, product, smaller
 from kroton.ops.functions import equal, isnan, not_equal
 from kroton.ops.gather import Gather, Require, Scatter
 from kroton.ops.promotion import cast, promote
@@ -20,16 +21,7 @@ from kroton.ops.search import ArgSort, SearchSorted, SliceRanks
 from kroton.ops.slicing import Pad, reverse, spans
 from kroton.ops.views import Dim, Reshape, dims, iota_along
 from kroton.tensor import reductions
-from kroton.tensor.arguments import (
-    as_axis,
-    as_extent,
-    as_shape,
-    as_vector,
-    extent,
-    larger,
-    product,
-    smaller,
-)
+from kroton.tensor.arguments import as_axis, as_extent, as_shape, as_vector
 from kroton.tensor.creation import zeros, zeros_like
 from kroton.tensor.indexing import index_tensor, mask_positions, take, take_along_axis
 from kroton.tensor.shapes import along, flatten

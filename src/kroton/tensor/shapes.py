@@ -10,29 +10,24 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor, size_of
+from kroton.graph.op import Extent, as_tensor, size_of
 from kroton.graph.variable import Variable, constant
 from kroton.ops import slicing
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Broadcast
+from kroton.ops.extents import extent, extents, is_number, larger, product
 from kroton.ops.promotion import promote
 from kroton.ops.slicing import INDEX, WHOLE, Concat, Cut, Slice, reverse, spans
 from kroton.ops.views import Declare, Dim, Reshape, dims, pad_rank, restore_axes, shuffle
 from kroton.tensor.arguments import (
     Axes,
-    Extent,
     as_axes,
     as_axis,
     as_extent,
     as_shape,
     axis_list,
-    extent,
-    extents,
-    is_number,
     known_integer,
-    larger,
     per_axis,
-    product,
 )
 
 

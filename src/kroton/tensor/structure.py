@@ -8,9 +8,10 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.variable import Variable, constant
 from kroton.ops.broadcast import Broadcast, Sum
+from kroton.ops.extents import extent, is_number, larger, smaller
 from kroton.ops.functions import equal, where
 from kroton.ops.gather import Gather, Require
 from kroton.ops.promotion import cast
@@ -19,17 +20,7 @@ from kroton.ops.search import SearchSorted
 from kroton.ops.slicing import Pad, spans
 from kroton.ops.views import Iota, iota_along, restore_axes, shuffle
 from kroton.tensor import reductions
-from kroton.tensor.arguments import (
-    Extent,
-    as_extent,
-    axis_list,
-    extent,
-    is_number,
-    known_integer,
-    larger,
-    per_axis,
-    smaller,
-)
+from kroton.tensor.arguments import as_extent, axis_list, known_integer, per_axis
 from kroton.tensor.creation import full
 from kroton.tensor.indexing import set_subtensor, take
 from kroton.tensor.shapes import along, repeat_axes

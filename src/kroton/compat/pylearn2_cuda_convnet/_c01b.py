@@ -12,12 +12,12 @@ import kroton as kt
 from kroton.autodiff.absent import DisconnectedType
 from kroton.errors import GraphTypeError
 from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.cloning import blank_like
+from kroton.ops.extents import smaller
 from kroton.ops.views import Identity
-from kroton.tensor.arguments import Extent, smaller
 
 
 def batch_first(c01b: Any) -> Variable:

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
+from kroton.graph.op import Extent
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import Extent, extents
+from kroton.ops.extents import extents
 
 from ._c01b import C01BOp, at_least
 

@@ -7,8 +7,9 @@ from typing import Any
 import kroton as kt
 from kroton.errors import ShapeError
 from kroton.graph.variable import warn_user
+from kroton.ops.extents import extents
 from kroton.ops.views import Identity
-from kroton.tensor.arguments import extents, known_integer
+from kroton.tensor.arguments import known_integer
 from kroton.tensor.competition import tied_max_pool
 
 from ._c01b import C01BOp, at_least, batch_first, batch_last

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Generic, TypeVar
 
+from kroton.graph.op import Extent
 from kroton.graph.shared import SharedVariable
 from kroton.graph.variable import Variable
+from kroton.ops.extents import is_number
 from kroton.random import NumPyStream
 from kroton.random.stream import Stream, sizes_of_draw
-from kroton.tensor.arguments import Extent, as_shape, is_number
+from kroton.tensor.arguments import as_shape
 
 S = TypeVar("S", bound=Stream)
 

@@ -8,21 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from kroton.config import config
-from kroton.control.batching.operands import (
-    NeedsLoop,
-    Operand,
-    batched_like,
-    spread,
-    stand_ins,
-    varying_shape,
-)
-from kroton.control.batching.rules import rule
+from kroton.control.batching.operands import NeedsLoop, Operand, batched_like, stand_ins
 from kroton.control.owners import Branch, decided, find_owners, lies_in
 from kroton.control.replay import is_tensor
 from kroton.control.scan_op import Scan
 from kroton.control.tracing import Trace, placeholder_like
 from kroton.graph.dialect import building_in
-from kroton.graph.op import Primitive, compute_test_values
+from kroton.graph.op import Extent, Primitive, compute_test_values
 from kroton.graph.sizes import UNKNOWN
 from kroton.graph.traversal import postorder, toposort
 from kroton.graph.variable import (
@@ -33,16 +25,17 @@ from kroton.graph.variable import (
     new_tensor,
     recording_nodes,
 )
+from kroton.linalg.factorizations import _Factorization
 from kroton.ops.annotations import SizesAgree
+from kroton.ops.batching import varying_shape
 from kroton.ops.branch import IfElse
 from kroton.ops.broadcast import Broadcast
 from kroton.ops.cloning import Cloner, copy_node
+from kroton.ops.extents import extent
 from kroton.ops.functions import equal, maximum, where
 from kroton.ops.gather import Gather
 from kroton.ops.reduce import Logical
-from kroton.ops.slicing import Slice, SliceUpdate
-from kroton.ops.views import Dim, with_pattern
-from kroton.tensor.arguments import Extent, extent
+from kroton.ops.views import Dim, spread, with_pattern
 
 Given = Mapping[Variable, Operand]
 
@@ -95,8 +88,17 @@ def example_of(node: Apply) -> Apply:
 
 
 @functools.singledispatch
+def with_mapped_sizes(op: Primitive, size: Extent, *operands: Operand) -> Variable:
+    """The result of a primitive to which the examples give different sizes or positions."""
+    raise varying_shape(type(op).__name__)
+
+
+@functools.singledispatch
 def without_rule(op: Any, batcher: Batcher, node: Apply, operands: list[Operand]) -> list[Operand]:
-    """The results of an operation that has no `rule`. One that holds a graph registers its own."""
+    """The results of an operation that has no batching rule.
+
+    One that holds a graph registers its own.
+    """
     example = example_of(node)
     return loop(example.outputs, dict(zip(example.inputs, operands, strict=True)), batcher.size)
 
@@ -166,13 +168,16 @@ class Batcher:
             results = self._choice(node, branch, *operands)
         elif not any(x.mapped or x.padded for x in operands):
             results = copy_node(node, [x.value for x in operands])
+        elif isinstance(op, _Factorization) and not any(x.mapped for x in operands[1:]):
+            results = op(*(x.value for x in operands))
+        elif not isinstance(op, Primitive):
+            results = None
+        elif op.tensors is not None and any(x.mapped for x in operands[op.tensors :]):
+            results = with_mapped_sizes(op, self.size, *operands)
         else:
-            takes_sizes = isinstance(op, Primitive) and op.tensors is not None
-            sizes = operands[op.tensors :] if takes_sizes else []
-            if any(x.mapped for x in sizes) and not isinstance(op, Slice | SliceUpdate):
-                raise varying_shape(type(op).__name__)
-            if (results := rule(op, self.size, *operands)) is None:
-                return without_rule(op, self, node, operands)
+            results = op.batch(self.size, *operands)
+        if results is None:
+            return without_rule(op, self, node, operands)
         pairs = zip(results if isinstance(results, list) else [results], node.outputs, strict=True)
         return [as_operand(new, old) for new, old in pairs]
 

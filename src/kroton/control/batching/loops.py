@@ -13,25 +13,18 @@ from kroton.control.batching.graphs import (
     size_among,
     without_rule,
 )
-from kroton.control.batching.operands import (
-    NeedsLoop,
-    Operand,
-    batched_like,
-    largest,
-    moved,
-    spread,
-    stand_ins,
-)
+from kroton.control.batching.operands import NeedsLoop, Operand, batched_like, largest, stand_ins
 from kroton.control.body import Body
 from kroton.control.replay import is_tensor
 from kroton.control.scan_op import Scan
+from kroton.graph.op import Extent
 from kroton.graph.sizes import UNKNOWN
 from kroton.graph.variable import Apply, Variable, constant, new_tensor
 from kroton.ops.broadcast import filled_like
 from kroton.ops.functions import where
 from kroton.ops.gather import Gather, Require
 from kroton.ops.reduce import Logical
-from kroton.tensor.arguments import Extent
+from kroton.ops.views import moved, spread
 
 
 class _Progress:

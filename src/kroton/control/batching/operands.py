@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from kroton.errors import UnsupportedError
-from kroton.graph.variable import Variable, users_line
+from kroton.graph.op import Extent
+from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Broadcast
 from kroton.ops.functions import where
 from kroton.ops.reduce import ArgExtremum, Extremum
 from kroton.ops.slicing import Pad
-from kroton.ops.views import Declare, dims, iota_along, restore_axes, shuffle
-from kroton.tensor.arguments import Extent
+from kroton.ops.views import Declare, dims, iota_along, restore_axes
 
 
 class NeedsLoop(UnsupportedError):
@@ -51,16 +51,6 @@ def batched_like(batch: Variable, example: Variable) -> Variable:
     return Declare((None, *example.static_shape))(batch)
 
 
-def moved(x: Variable, source: int, target: int) -> Variable:
-    order = [axis for axis in range(x.ndim) if axis != source]
-    return shuffle(x, [*order[:target], source, *order[target:]])
-
-
-def spread(vector: Variable, ndim: int) -> Variable:
-    """One number for each example, shaped to broadcast against a batch with `ndim` axes."""
-    return restore_axes(vector, range(1, ndim))
-
-
 def largest(counts: Variable) -> Variable:
     """The largest in a vector that is not negative, and 0 if it is empty."""
     return Extremum((0,), "maximum")(Pad((0,))(counts, 0, 1))
@@ -73,11 +63,3 @@ def stand_ins(taking_part: Variable) -> Variable:
     """
     first = ArgExtremum((0,), "maximum")(Pad((0,))(taking_part, 0, 1))
     return where(taking_part, iota_along(taking_part, 0), first)
-
-
-def varying_shape(culprit: object) -> UnsupportedError:
-    return UnsupportedError(
-        f"cannot vmap over {culprit}: its shape depends on the values of each example."
-        f"\n  built at {users_line()}"
-        "\n  Keep the shape fixed and mask with where, or loop over the examples with scan."
-    )

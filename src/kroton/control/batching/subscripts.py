@@ -1,12 +1,13 @@
-"""Reading and writing parts of a batch. A slice whose bounds are mapped becomes a gather."""
+"""A slice whose bounds differ between the examples becomes a gather, and its update a scatter."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kroton.control.batching.operands import Operand, largest, spread
-from kroton.control.batching.rules import rule
+from kroton.control.batching.graphs import with_mapped_sizes
+from kroton.control.batching.operands import Operand, largest
+from kroton.graph.op import Extent
 from kroton.graph.variable import Variable, constant
 from kroton.ops.functions import equal, maximum, minimum, not_equal, where
 from kroton.ops.gather import Gather, Require, Scatter
@@ -14,29 +15,11 @@ from kroton.ops.promotion import cast
 from kroton.ops.reduce import Logical
 from kroton.ops.slicing import INDEX, SPAN, WHOLE, Cut, Slice, SliceUpdate
 from kroton.ops.views import Dim, Iota, shuffle
-from kroton.tensor.arguments import Extent
 
 _UNEVEN = (
     "cannot vmap over a slice whose length differs between the examples; "
     "keep its length fixed, or mask with where"
 )
-
-
-def _with_examples(size: Extent, indices: Sequence[Operand]) -> list[Variable]:
-    lifted = [index.lifted for index in indices]
-    return [spread(Iota()(size), lifted[0].ndim), *lifted]
-
-
-@rule.register
-def _gather(op: Gather, size: Extent, x: Operand, *indices: Operand) -> Variable:
-    if x.mapped:
-        return op(x.value, *_with_examples(size, indices))
-    return op(x.value, *(index.lifted for index in indices))
-
-
-@rule.register
-def _scatter(op: Scatter, size: Extent, x: Operand, update: Operand, *at: Operand) -> Variable:
-    return op(x.stretched(size), update.lifted, *_with_examples(size, at))
 
 
 def _required(x: Variable, holds: Variable, message: str) -> Variable:
@@ -88,16 +71,11 @@ def _as_indices(x: Operand, cuts: Sequence[Cut], bounds: Sequence[Operand]) -> l
     return indices
 
 
-@rule.register
+@with_mapped_sizes.register
 def _slice(op: Slice, size: Extent, x: Operand, *bounds: Operand) -> Variable:
-    if any(bound.mapped for bound in bounds):
-        return _gather(Gather(), size, x, *_as_indices(x, op.cuts, bounds))
-    return Slice((WHOLE, *op.cuts))(x.value, *(bound.value for bound in bounds))
+    return Gather().batch(size, x, *_as_indices(x, op.cuts, bounds))
 
 
-@rule.register
+@with_mapped_sizes.register
 def _update(op: SliceUpdate, size: Extent, x: Operand, new: Operand, *bounds: Operand) -> Variable:
-    if any(bound.mapped for bound in bounds):
-        return _scatter(Scatter(op.accumulate), size, x, new, *_as_indices(x, op.cuts, bounds))
-    write = SliceUpdate((WHOLE, *op.cuts), op.accumulate)
-    return write(x.stretched(size), new.lifted, *(bound.value for bound in bounds))
+    return Scatter(op.accumulate).batch(size, x, new, *_as_indices(x, op.cuts, bounds))

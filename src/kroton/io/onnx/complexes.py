@@ -88,7 +88,7 @@ def write_complex(g: Builder, op: Any, sizes: Sizes, *arguments: Any) -> Value |
         return _joined(ac - bd, ad + bc)
     if entry.write in (_fft, _inverse_real_fft):
         return entry.write(g, op, sizes, *arguments)
-    if not entry.linear:
+    if not (op.linear or isinstance(op, Pad)):
         return None
     pairs = [_parts(x) if isinstance(x, Value) and x.imag else (x, x) for x in arguments]
     ops = [replace(op, fill=f(op.fill)) if isinstance(op, Pad) else op for f in (np.real, np.imag)]

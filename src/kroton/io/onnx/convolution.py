@@ -141,7 +141,7 @@ def _places(g: Builder, count: Size, span: Size, stride: Size) -> Value:
     return (g.count(count) * g.size(stride)).along("Unsqueeze", [1]) + g.count(span)
 
 
-@rule(Window, widens=False, linear=True)
+@rule(Window, widens=False)
 def _window(g: Builder, op: Window, sizes: Sizes, x: Value, *given: Size) -> Value:
     n, lead = op.rank, x.ndim - op.rank
     for i in reversed(range(n)):
@@ -149,7 +149,7 @@ def _window(g: Builder, op: Window, sizes: Sizes, x: Value, *given: Size) -> Val
     return x.transpose([*range(lead), *range(lead, len(sizes), 2), *range(lead + 1, len(sizes), 2)])
 
 
-@rule(Unwindow, linear=True)
+@rule(Unwindow)
 def _unwindow(g: Builder, op: Unwindow, sizes: Sizes, windows: Value, *given: Size) -> Value:
     n, lead = op.rank, len(sizes) - op.rank
     places = g.size(0)

@@ -54,7 +54,7 @@ def _sweep(
     return last, stack.transpose([*range(1, axis + 1), 0, *range(axis + 1, len(sizes))])
 
 
-@rule(Sum, linear=True)
+@rule(Sum)
 def _sum(g: Builder, op: Sum, sizes: Sizes, x: Value) -> Value:
     if x.is_float:
         terms = sz.product(x.sizes[axis] for axis in op.axes)
@@ -137,7 +137,7 @@ def _length(g: Builder, op: EuclideanNorm, sizes: Sizes, x: Value) -> Value | No
     return unit * _reduced(shares * shares, "ReduceSum", op.axes).apply("Sqrt")
 
 
-@rule(CumSum, linear=True)
+@rule(CumSum)
 def _cumsum(g: Builder, op: CumSum, sizes: Sizes, x: Value) -> Value:
     return signed(x).apply("CumSum", g.size(op.axis))
 

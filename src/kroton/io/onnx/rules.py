@@ -18,21 +18,20 @@ Sizes = tuple[Size, ...]
 class Entry(NamedTuple):
     write: Callable[..., Value | None]
     widens: bool
-    linear: bool
 
 
 RULES: dict[type, Entry] = {}
 
 
-def rule(*kinds: type, widens: bool = True, linear: bool = False) -> Callable[[Rule], Rule]:
+def rule(*kinds: type, widens: bool = True) -> Callable[[Rule], Rule]:
     """Register a rule.
 
     ONNX Runtime has few kernels for narrow dtypes, so one that `widens` gets its operands as int64,
-    uint64, float32 or float64. A `linear` one serves complex tensors too, one part at a time.
+    uint64, float32 or float64. That of a linear op serves complex tensors too, one part at a time.
     """
 
     def register(write: Rule) -> Rule:
-        RULES.update(dict.fromkeys(kinds, Entry(write, widens, linear)))
+        RULES.update(dict.fromkeys(kinds, Entry(write, widens)))
         return write
 
     return register

@@ -26,7 +26,7 @@ def _iota(g: Builder, op: Iota, sizes: Sizes, length: Size) -> Value:
     return g.count(length)
 
 
-@rule(DimShuffle, widens=False, linear=True)
+@rule(DimShuffle, widens=False)
 def _shuffle(g: Builder, op: DimShuffle, sizes: Sizes, x: Value) -> Value:
     kept = [axis for axis in op.order if axis is not None]
     x = x.along("Squeeze", [axis for axis in range(x.ndim) if axis not in kept])
@@ -34,17 +34,17 @@ def _shuffle(g: Builder, op: DimShuffle, sizes: Sizes, x: Value) -> Value:
     return x.along("Unsqueeze", [i for i, axis in enumerate(op.order) if axis is None])
 
 
-@rule(Reshape, widens=False, linear=True)
+@rule(Reshape, widens=False)
 def _reshape(g: Builder, op: Reshape, sizes: Sizes, x: Value, *wanted: Size) -> Value:
     return x if sizes == x.sizes else x.reshape(sizes)
 
 
-@rule(Broadcast, widens=False, linear=True)
+@rule(Broadcast, widens=False)
 def _broadcast(g: Builder, op: Broadcast, sizes: Sizes, x: Value, *wanted: Size) -> Value:
     return x if sizes == x.sizes else x.expand(sizes)
 
 
-@rule(Concat, widens=False, linear=True)
+@rule(Concat, widens=False)
 def _concat(g: Builder, op: Concat, sizes: Sizes, *pieces: Value) -> Value:
     return g.op("Concat", *pieces, axis=op.axis)
 
@@ -54,7 +54,7 @@ def margins_of(op: Pad, ndim: int, amounts: Sequence[Size]) -> list[tuple[Size, 
     return [around.get(axis, (0, 0)) for axis in range(ndim)]
 
 
-@rule(Pad, linear=True)
+@rule(Pad)
 def _pad(g: Builder, op: Pad, sizes: Sizes, x: Value, *amounts: Size) -> Value:
     return x.pad(margins_of(op, x.ndim, amounts), op.fill)
 
@@ -94,7 +94,7 @@ def _sliced(x: Value, sizes: Sizes, cuts: Sequence[Cut], operands: Sequence[Size
     return x
 
 
-@rule(Slice, widens=False, linear=True)
+@rule(Slice, widens=False)
 def _slice(g: Builder, op: Slice, sizes: Sizes, x: Value, *bounds: Size) -> Value:
     return _sliced(x, x.sizes, op.cuts, bounds)
 
@@ -105,7 +105,7 @@ def scattered(x: Value, places: Value, update: Value, accumulate: bool) -> Value
     return signed(x).apply("ScatterElements", places, signed(update), axis=0, reduction=reduction)
 
 
-@rule(SliceUpdate, linear=True)
+@rule(SliceUpdate)
 def _update_slice(
     g: Builder, op: SliceUpdate, sizes: Sizes, x: Value, update: Value, *bounds: Size
 ) -> Value:
@@ -142,7 +142,7 @@ def _rows(g: Builder, x: Value, indices: Sequence[Value]) -> Value:
     return rows
 
 
-@rule(Gather, widens=False, linear=True)
+@rule(Gather, widens=False)
 def _gather(g: Builder, op: Gather, sizes: Sizes, x: Value, *indices: Value) -> Value:
     count = len(indices)
     if count == 1:
@@ -151,7 +151,7 @@ def _gather(g: Builder, op: Gather, sizes: Sizes, x: Value, *indices: Value) -> 
     return table.apply("Gather", _rows(g, x, indices))
 
 
-@rule(Scatter, linear=True)
+@rule(Scatter)
 def _scatter(
     g: Builder, op: Scatter, sizes: Sizes, x: Value, update: Value, *indices: Value
 ) -> Value:

@@ -10,13 +10,14 @@ from typing import Any
 from kroton import tensor as kt
 from kroton.control.tracing import Trace, next_value
 from kroton.errors import BoundsError, GraphTypeError, MissingInputError
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors, postorder
 from kroton.graph.variable import Variable, users_line
 from kroton.ops.cloning import conform
+from kroton.ops.extents import extent, smaller
 from kroton.ops.slicing import Concat
-from kroton.tensor.arguments import Extent, as_extent, extent, known_integer, smaller
+from kroton.tensor.arguments import as_extent, known_integer
 
 from .._door import door, only_default
 from .._history import AfterInitial

@@ -7,9 +7,10 @@ from typing import Any
 
 from kroton import tensor as kt
 from kroton.errors import UnsupportedError
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import Extent, extents, known_integer
+from kroton.ops.extents import extents
+from kroton.tensor.arguments import known_integer
 
 from .._door import door
 from ..updates import OrderedUpdates

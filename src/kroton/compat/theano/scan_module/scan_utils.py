@@ -15,7 +15,7 @@ from kroton.graph.op import as_tensor
 from kroton.graph.traversal import ancestors
 from kroton.graph.variable import Constant, Variable, constant
 from kroton.ops.cloning import blank_like, conform, pairs_of, rebuild_node
-from kroton.tensor.arguments import extents
+from kroton.ops.extents import extents
 
 from .._door import door
 from ..gof.graph import clone_output as clone

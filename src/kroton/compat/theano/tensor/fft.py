@@ -10,7 +10,8 @@ from kroton import fft
 from kroton.errors import GraphTypeError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import as_shape, extents
+from kroton.ops.extents import extents
+from kroton.tensor.arguments import as_shape
 
 from .._door import door
 from ._composed import Composed

@@ -13,8 +13,9 @@ from kroton.errors import NullGradientError, ShapeError
 from kroton.graph.op import Op, as_tensor
 from kroton.graph.types import OpaqueType
 from kroton.graph.variable import Apply, Variable
+from kroton.ops.extents import extents
 from kroton.random.host import StateStream
-from kroton.tensor.arguments import as_shape, extents
+from kroton.tensor.arguments import as_shape
 
 from .._door import door, dtype_or
 from .._streams import sizes_for

@@ -13,8 +13,9 @@ from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.graph.op import as_tensor as _tensor
 from kroton.graph.trees import flatten as flatten_tree
 from kroton.graph.variable import Variable
+from kroton.ops.extents import extents
 from kroton.ops.views import pad_rank, with_pattern
-from kroton.tensor.arguments import as_axes, as_shape, extents
+from kroton.tensor.arguments import as_axes, as_shape
 from kroton.tensor.folding import known_value
 
 from .._door import door, only_default

@@ -11,7 +11,7 @@ from kroton.graph.op import as_tensor
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable
 from kroton.linalg import primitives
-from kroton.tensor.arguments import extents
+from kroton.ops.extents import extents
 
 from .._door import door
 from ._composed import Composed

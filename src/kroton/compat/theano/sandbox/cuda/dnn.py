@@ -11,7 +11,8 @@ from kroton.graph.dialect import building_in
 from kroton.graph.op import Op, as_tensor
 from kroton.graph.types import Type
 from kroton.graph.variable import Apply, Variable
-from kroton.tensor.arguments import as_shape, extents
+from kroton.ops.extents import extents
+from kroton.tensor.arguments import as_shape
 
 from ..._door import door
 from ...tensor.nnet import abstract_conv, bn

@@ -6,9 +6,10 @@ from typing import Any
 
 import kroton.tensor as kt
 from kroton.errors import GraphTypeError
-from kroton.graph.op import as_tensor
+from kroton.graph.op import Extent, as_tensor
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import Extent, as_shape, extents
+from kroton.ops.extents import extents
+from kroton.tensor.arguments import as_shape
 
 from ._composed import Composed
 

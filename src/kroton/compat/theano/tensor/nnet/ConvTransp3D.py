@@ -6,7 +6,8 @@ from typing import Any
 
 import kroton.tensor as kt
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import as_shape, extents
+from kroton.ops.extents import extents
+from kroton.tensor.arguments import as_shape
 
 from ._composed import Composed
 from .Conv3D import channels_first, covered

@@ -14,7 +14,8 @@ from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import default_float
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import as_extent, as_shape, extent, extents
+from kroton.ops.extents import extent, extents
+from kroton.tensor.arguments import as_extent, as_shape
 from kroton.tensor.convolution import as_padding, local_conv
 
 from ..._door import door

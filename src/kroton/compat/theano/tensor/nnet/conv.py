@@ -10,8 +10,8 @@ import kroton.tensor as kt
 from kroton.errors import UnsupportedError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
+from kroton.ops.extents import extents
 from kroton.ops.views import Identity
-from kroton.tensor.arguments import extents
 
 from ..._door import door
 from ._composed import Composed

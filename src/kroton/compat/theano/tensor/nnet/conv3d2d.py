@@ -6,7 +6,7 @@ from typing import Any
 
 import kroton.tensor as kt
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import extent
+from kroton.ops.extents import extent
 from kroton.tensor.convolution import as_padding
 
 from ..._door import door

@@ -7,7 +7,7 @@ from typing import Any
 from kroton.errors import ShapeError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import extents
+from kroton.ops.extents import extents
 
 from . import abstract_conv
 from .abstract_conv import AbstractConv, AbstractConv_gradInputs, AbstractConv_gradWeights

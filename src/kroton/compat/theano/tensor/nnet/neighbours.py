@@ -8,7 +8,8 @@ import kroton.tensor as kt
 from kroton.errors import GraphTypeError, UnsupportedError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
-from kroton.tensor.arguments import as_shape, extent, extents, product
+from kroton.ops.extents import extent, extents, product
+from kroton.tensor.arguments import as_shape
 from kroton.tensor.convolution import as_padding
 
 from ..._door import door

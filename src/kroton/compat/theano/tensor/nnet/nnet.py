@@ -11,8 +11,8 @@ from kroton.errors import ShapeError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
 from kroton.ops import composite
+from kroton.ops.extents import extent, is_number
 from kroton.ops.views import pad_rank
-from kroton.tensor.arguments import extent, is_number
 from kroton.tensor.elementwise import as_float
 
 from ..._door import StandIn, door

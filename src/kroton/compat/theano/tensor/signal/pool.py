@@ -14,7 +14,8 @@ from kroton.errors import UnsupportedError
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Variable
 from kroton.ops.cloning import clone
-from kroton.tensor.arguments import as_shape, larger
+from kroton.ops.extents import larger
+from kroton.tensor.arguments import as_shape
 
 from ..._door import door
 from ..nnet._composed import Composed
