@@ -6,27 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from kroton.errors import OpProtocolError
 from kroton.graph.dialect import native
-from kroton.graph.op import Inferred, Primitive
-from kroton.graph.requirements import Needs
 from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Apply, Variable
+from kroton.ops.pass_through import PassThrough
 
 Rule = Callable[..., Sequence[Variable | None]]
 
 
 @dataclass(frozen=True)
-class WithGradient(Primitive):
+class WithGradient(PassThrough):
     rule: Rule = field(compare=False)  # Values are equal whatever their rules are.
-
-    def infer(self, need: Needs, value: Variable, *inputs: Variable) -> Inferred:
-        return value.dtype, value.sizes
-
-    def reference(self, value: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
-        return value
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[False], *([x.dtype not in DISCRETE] for x in node.inputs[1:])]
@@ -38,9 +29,6 @@ class WithGradient(Primitive):
         if not isinstance(terms, list | tuple) or len(terms) != len(inputs):
             raise OpProtocolError(f"a gradient rule must return a list of {len(inputs)}: {terms!r}")
         return [None, *terms]
-
-    def expand(self, value: Variable, *inputs: Variable) -> Variable:
-        return value
 
 
 @native

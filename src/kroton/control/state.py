@@ -17,8 +17,7 @@ from kroton.autodiff.markers import Marker
 from kroton.config import config
 from kroton.control.laziness import Laziness
 from kroton.graph.dialect import building_in
-from kroton.graph.op import Batched, Extent, Inferred
-from kroton.graph.requirements import Needs
+from kroton.graph.op import Batched, Extent
 from kroton.graph.serial import registered
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors, are_same
@@ -73,15 +72,6 @@ class Follows(Marker):
     """`Follows()(x, *others)` is `x`, and a function of it counts as computing `others` too."""
 
     tensors = None  # type: ignore[assignment]
-
-    def infer(self, need: Needs, x: Variable, *others: Variable) -> Inferred:
-        return x.dtype, x.sizes
-
-    def reference(self, x: Any, *others: Any) -> Any:
-        return x
-
-    def expand(self, x: Variable, *others: Variable) -> Variable:
-        return x
 
     def is_weak(self, inputs: Sequence[Variable]) -> bool:
         return inputs[0].weak

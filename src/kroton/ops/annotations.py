@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from kroton.graph.op import Batched, Extent, Inferred
+from kroton.graph.op import Batched, Extent
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
@@ -42,15 +40,5 @@ class SizesAgree(Identity):
     def verb(self) -> str:
         return self.action
 
-    def infer(self, need: Needs, x: Variable, *sizes: Size) -> Inferred:
-        need.equal(sizes[0], sizes[1], self.problem)
-        return x.dtype, x.sizes
-
-    def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
-        return x
-
-    def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
-        return [g]
-
-    def expand(self, x: Variable, *sizes: Variable) -> Variable:
-        return x
+    def check(self, need: Needs, x: Variable, a: Size, b: Size) -> None:
+        need.equal(a, b, self.problem)

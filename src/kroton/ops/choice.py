@@ -5,9 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from kroton.graph.op import Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.ops.batching import (
@@ -15,12 +12,13 @@ from kroton.ops.batching import (
 )
 from kroton.ops.broadcast import Sum
 from kroton.ops.functions import equal, where
+from kroton.ops.pass_through import PassThrough
 from kroton.ops.reduce import Extremum, flat_position
 from kroton.ops.views import restore_axes
 
 
 @dataclass(frozen=True)
-class Chosen(Primitive):
+class Chosen(PassThrough):
     """`Chosen(axes)(x, choice)` is `choice`, which holds one element of `x` from among `axes`.
 
     Every element that equals the choice gets its whole gradient; a tangent is that of the last.
@@ -28,22 +26,16 @@ class Chosen(Primitive):
 
     axes: tuple[int, ...]
     batch = along_shifted_axes
+    passed = 1
 
     @property
     def verb(self) -> str:
         return "match windows with their results in"
 
-    def infer(self, need: Needs, x: Variable, choice: Variable) -> Inferred:
+    def check(self, need: Needs, x: Variable, choice: Variable) -> None:
         kept = [size for axis, size in enumerate(x.sizes) if axis not in self.axes]
         for size, found in zip(kept, choice.sizes, strict=True):
             need.equal(found, size, "an axis has {} results where {} fit")
-        return choice.dtype, choice.sizes
-
-    def reference(self, x: np.ndarray, choice: np.ndarray) -> np.ndarray:
-        return choice
-
-    def expand(self, x: Variable, choice: Variable) -> Variable:
-        return choice
 
     def vjp(self, g: Variable, out: Variable, x: Variable, choice: Variable) -> list[Variable]:
         return [where(equal(x, restore_axes(out, self.axes)), restore_axes(g, self.axes), 0)]

@@ -22,6 +22,7 @@ from kroton.ops.batching import (
 from kroton.ops.broadcast import Broadcast, filled_like, sum_to
 from kroton.ops.functions import equal, where
 from kroton.ops.lowering import Assembly, At, Guard, Map, Reader, Write
+from kroton.ops.pass_through import PassThrough
 from kroton.ops.promotion import cast
 from kroton.ops.reduce import Logical, flat_position
 from kroton.ops.slicing import require_same_dtype
@@ -139,21 +140,15 @@ class Require(Guard):
 
 
 @dataclass(frozen=True)
-class After(Map):
+class After(PassThrough):
     """`After()(x, guard)` is `x`. It keeps `guard` in the graph."""
 
     @property
     def checks_values(self) -> bool:
         return True
 
-    def infer(self, need: Needs, x: Variable, guard: Variable) -> Inferred:
-        return x.dtype, x.sizes
-
-    def reference(self, x: np.ndarray, guard: np.ndarray) -> np.ndarray:
-        return x
-
-    def element(self, k: Reader, at: At, out: Variable, x: Variable, guard: Variable) -> Expr:
-        return k.read(x, at)
+    def expand(self, x: Variable, guard: Variable) -> None:
+        """Unlike its kin it stays, since a plan runs only the guards that a result reaches."""
 
 
 def _prepared(indices: Sequence[Any]) -> list[Variable]:

@@ -17,6 +17,7 @@ from kroton.ops.batching import (
 )
 from kroton.ops.broadcast import filled_like
 from kroton.ops.lowering import At, Map, Reader
+from kroton.ops.pass_through import PassThrough
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,10 @@ class Row(Map):
 
 
 @dataclass(frozen=True)
-class NextState(Primitive):
+class NextState(PassThrough):
     """`NextState()(current, next)` is `next`, which must have the shape of `current`."""
+
+    passed = 1
 
     @property
     def verb(self) -> str:
@@ -56,12 +59,6 @@ class NextState(Primitive):
             problem = f"axis {axis} is {{}} before a step and {{}} after it"
             need.equal(*sizes, f"{problem}\nA state must keep its shape.")
         return current.dtype, current.sizes
-
-    def reference(self, current: np.ndarray, following: np.ndarray) -> np.ndarray:
-        return following
-
-    def expand(self, current: Variable, following: Variable) -> Variable:
-        return following
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from kroton.ops.batching import (
     over_leading_axes,
 )
 from kroton.ops.lowering import At, Layout, Map, Reader
+from kroton.ops.pass_through import PassThrough
 
 STRETCH_HINT = "\nAn axis stretches only if it is declared with size 1."
 
@@ -88,31 +89,16 @@ def dims(x: Variable) -> list[Variable]:
     return [Dim(axis)(x) for axis in range(x.ndim)]
 
 
-class Identity(Map):
-    """Passes its operand on, and leaves no trace in a compiled graph."""
+class Identity(PassThrough):
+    """A variable of its own for the same value. Any further operands are sizes."""
 
     tensors = 1
     rearranges = True
     is_view = True
     batch = over_leading_axes
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
-        return x.dtype, x.sizes
-
-    def reference(self, x: np.ndarray) -> np.ndarray:
-        return x
-
-    def vjp(self, g: Variable, out: Variable, x: Variable) -> Sequence[Variable | None]:
-        return [g]
-
     def jvp(self, tangents: list[Any], out: Variable, *inputs: Any) -> Variable:
         return tangents[0]
-
-    def expand(self, x: Variable) -> Variable | None:
-        return x
-
-    def element(self, k: Reader, at: At, out: Variable, x: Variable) -> Expr:
-        return k.read(x, at)
 
 
 @dataclass(frozen=True)

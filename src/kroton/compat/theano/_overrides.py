@@ -7,17 +7,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from kroton.autodiff import Lop, Rop
 from kroton.autodiff.absent import DisconnectedType
 from kroton.autodiff.routes import returned
 from kroton.graph.dialect import building_in
-from kroton.graph.op import Inferred, Primitive
-from kroton.graph.requirements import Needs
+from kroton.graph.op import Primitive
 from kroton.graph.types import DISCRETE, FLOATS
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.broadcast import filled_like
+from kroton.ops.pass_through import PassThrough
 from kroton.ops.views import Identity
 
 from ._door import door, extend
@@ -56,22 +54,13 @@ def tangents(build: Build, inputs: Sequence[Any], eval_points: Any) -> list[Any]
 
 
 @dataclass(frozen=True)
-class Redefined(Primitive):
+class Redefined(PassThrough):
     """Its first operand, differentiated as `op` says of the others, from which it was built."""
 
     op: Any = field(compare=False)  # Values are equal whatever their derivatives are.
 
     def __str__(self) -> str:
         return type(self.op).__name__
-
-    def infer(self, need: Needs, value: Variable, *inputs: Variable) -> Inferred:
-        return value.dtype, value.sizes
-
-    def reference(self, value: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
-        return value
-
-    def expand(self, value: Variable, *inputs: Variable) -> Variable:
-        return value
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         inputs = node.inputs[1:]
