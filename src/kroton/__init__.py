@@ -20,10 +20,11 @@ from kroton.backends.profile import Profile
 from kroton.config import config
 from kroton.control import OpFromGraph, cond, hessian, ifelse, jacobian, scan, vmap, while_loop
 from kroton.debug import Print, check_grad, debugprint, draw, pprint
+from kroton.extend.from_function import as_op
+from kroton.extend.op import Op
 from kroton.function import Function, function
 from kroton.graph import migration as _migration
 from kroton.graph import serial as _serial
-from kroton.graph.op import Op
 from kroton.graph.serial import _unpickle as _unpickle  # Every pickle names it here, for good.
 from kroton.graph.shared import SharedVariable, shared
 from kroton.graph.types import TensorType
@@ -31,7 +32,6 @@ from kroton.graph.variable import Apply, Constant, Variable
 from kroton.nn.attention import dot_product_attention, rotary
 from kroton.nn.ctc import ctc_loss
 from kroton.ops.cloning import clone
-from kroton.ops.from_function import as_op
 from kroton.random import RandomStream
 from kroton.signature import In, Out
 from kroton.tensor import *  # noqa: F403

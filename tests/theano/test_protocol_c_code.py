@@ -10,7 +10,7 @@ from theano.compile.debugmode import BadThunkOutput
 
 import theano
 from kroton import config
-from kroton.graph import c_build
+from kroton.extend import c_build
 from theano import gof, scalar
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")

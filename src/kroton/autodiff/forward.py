@@ -36,12 +36,13 @@ from kroton.ops.functions import where
 Tangents = Sequence[Variable | None]
 
 
-def _linear(node: Apply, tangents: Tangents) -> Variable:
+def _linear(node: Apply, tangents: Tangents) -> list[Variable]:
     operands = [
         x if is_discrete(x) else filled_like(x, 0) if tangent is None else tangent
         for x, tangent in zip(node.inputs, tangents, strict=True)
     ]
-    return node.op(*operands)
+    results = node.op(*operands)
+    return results if len(node.outputs) > 1 else [results]
 
 
 def _elementwise(node: Apply, tangents: Tangents) -> Derivative:
@@ -84,16 +85,15 @@ def _transposed_vjp(hop: Hop, tangents: Tangents) -> list[Derivative]:
     return [by_output.get(y) for y in node.outputs]
 
 
-def _primitive_jvp(hop: Hop, tangents: Tangents) -> Derivative:
+def _primitive_jvp(hop: Hop, tangents: Tangents) -> Sequence[Derivative]:
     node, op = hop.node, hop.node.op
     if hasattr(op, "jvp"):
-        return classified(op.jvp(list(tangents), node.outputs[0], *node.inputs))
+        out = node.outputs if op.multiple_results else node.outputs[0]
+        return list(map(classified, op.listed(op.jvp(list(tangents), out, *node.inputs))))
     is_real = not any(x.dtype in COMPLEXES for x in node.inputs + node.outputs)
     if isinstance(op, Elemwise) and is_real:
-        return _elementwise(node, tangents)
-    if op.linear:
-        return _linear(node, tangents)
-    return _transposed_vjp(hop, tangents)[0]
+        return [_elementwise(node, tangents)]
+    return _linear(node, tangents) if op.linear else _transposed_vjp(hop, tangents)
 
 
 @functools.singledispatch
@@ -124,15 +124,17 @@ def _push(hop: Hop, arrived: Sequence[Derivative]) -> list[Derivative]:
         return kinds
     pairs = zip(arrived, links, strict=True)
     tangents = [t if isinstance(t, Variable) and any(row) else None for t, row in pairs]
-    if not isinstance(node.op, Primitive):
-        terms = zip(own_jvp(node.op, hop, tangents), kinds, strict=True)
-        return [term if isinstance(kind, Variable) else kind for term, kind in terms]
-    with building_in("native"), attributed_to(node.origin):
-        try:
-            term = _primitive_jvp(hop, tangents)
-        except UnsupportedError as error:
-            return [null_at(node, error)]
-        return [fitted(term, node.outputs[0]) if isinstance(term, Variable) else term]
+    if isinstance(node.op, Primitive):
+        with building_in("native"), attributed_to(node.origin):
+            try:
+                pushed = zip(_primitive_jvp(hop, tangents), node.outputs, strict=True)
+            except UnsupportedError as error:
+                return [null_at(node, error)] * len(node.outputs)
+            terms = [fitted(t, y) if isinstance(t, Variable) else t for t, y in pushed]
+    else:
+        terms = own_jvp(node.op, hop, tangents)
+    found = zip(terms, kinds, strict=True)
+    return [term if isinstance(kind, Variable) else kind for term, kind in found]
 
 
 def push_forward(

@@ -81,7 +81,7 @@ def _pull_branch(hop: Hop, flow: Flow, side: Side) -> list[Term]:
 
 def _pull(hop: Hop, cotangents: list[Cotangent]) -> Sequence[Cotangent]:
     node, flow = hop.node, cotangents[0]
-    if isinstance(node.op, Primitive) and isinstance(flow, Flow):
+    if isinstance(node.op, Primitive) and len(node.outputs) == 1 and isinstance(flow, Flow):
         wanted = [row[0] for row in hop.links]
         with building_in("native"), attributed_to(node.origin):
             try:

@@ -59,8 +59,12 @@ def connections(node: Apply) -> list[list[bool]]:
     if not isinstance(op, Primitive) or isinstance(op, Elemwise | Cast):
         return [[True] * len(node.outputs) for _ in node.inputs]
     tensors = 0 if isinstance(op, Dim) else len(node.inputs[: op.tensors])
-    integral = is_discrete(node.outputs[0])  # Otherwise an integer operand holds positions.
-    return [[i < tensors and (integral or not is_discrete(x))] for i, x in enumerate(node.inputs)]
+    # An integer operand of a result that is no integer holds positions.
+    integral = list(map(is_discrete, node.outputs))
+    return [
+        [i < tensors and (is_integral or not is_discrete(x)) for is_integral in integral]
+        for i, x in enumerate(node.inputs)
+    ]
 
 
 def dependencies(roots: Sequence[Variable], outputs: Sequence[Variable]) -> list[set[int]]:
@@ -213,11 +217,13 @@ def node_vjp(hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
     terms: list[Any]
     if isinstance(node.op, Primitive):
         # A complex cotangent is dL/dRe + i dL/dIm, and most rules are plain transposes.
-        as_it_is = node.op.rearranges or isinstance(node.op, Elemwise)
-        flip: Any = (lambda x: x) if as_it_is else conjugated
+        op = node.op
+        flip: Any = (lambda x: x) if op.vjp_is_adjoint else conjugated
         with building_in("native"), attributed_to(node.origin):
             try:
-                raw = node.op.vjp(flip(cotangents[0]), node.outputs[0], *node.inputs)
+                gs = [flip(g) if isinstance(g, Variable) else None for g in cotangents]
+                given = (gs, node.outputs) if op.multiple_results else (gs[0], node.outputs[0])
+                raw = op.vjp(*given, *node.inputs)
             except UnsupportedError as error:
                 raw = [null_at(node, error)()] * len(node.inputs)
             terms = [None] * len(node.inputs)

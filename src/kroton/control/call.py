@@ -14,9 +14,10 @@ from kroton.control.nesting import depth_around
 from kroton.control.state import Move, Moves, Tracking, tracked
 from kroton.control.tracing import placeholder_like
 from kroton.errors import ArgumentError, GraphTypeError, MissingInputError, OpProtocolError
+from kroton.extend.op import Op
 from kroton.graph.dialect import building_in
 from kroton.graph.evaluation import evaluate
-from kroton.graph.op import Op
+from kroton.graph.op import Operation
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN
 from kroton.graph.traversal import graph_inputs
@@ -185,7 +186,7 @@ def _spread(overrides: Any, count: int) -> list[Any]:
 
 def _ask(rule: Callable[..., Any], arguments: list[list[Variable]]) -> Any:
     with building_in(None):
-        if isinstance(rule, Op):
+        if isinstance(rule, Operation):
             return rule(*(x for group in arguments for x in group), return_list=True)
         return rule(*(list(group) for group in arguments))
 
@@ -207,7 +208,7 @@ def _overridden(
             found[position] = null_at(node, f"{option}: {rule.type.why_null}") if is_null else None
         elif callable(rule):
             term = _ask(rule, arguments)
-            terms = term if isinstance(rule, Op) else [term]
+            terms = term if isinstance(rule, Operation) else [term]
             (found[position],) = returned(terms, [likes[position]], node, option)
     return found
 

@@ -11,7 +11,7 @@ from kroton.config import config
 from kroton.control.body import Body
 from kroton.control.scan_op import Scan
 from kroton.control.tracing import placeholder_like
-from kroton.graph.op import Op
+from kroton.extend.op import Op
 from kroton.graph.traversal import toposort
 from kroton.graph.types import OpaqueType, TensorType, Type
 from kroton.graph.variable import Apply, Constant, Variable, constant, new_tensor

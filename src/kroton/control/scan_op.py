@@ -13,8 +13,9 @@ from kroton.autodiff.routes import dependencies
 from kroton.control.body import Body
 from kroton.control.nesting import depth_around
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
+from kroton.extend.op import Op
 from kroton.graph.evaluation import Repetition, evaluate, trial
-from kroton.graph.op import Op, as_size
+from kroton.graph.op import as_size
 from kroton.graph.sizes import UNKNOWN
 from kroton.graph.traversal import postorder
 from kroton.graph.types import TensorType

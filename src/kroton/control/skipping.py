@@ -125,22 +125,23 @@ class _Hoisting:
         return bool(indices) or op.runs_on_host
 
     def _visit_primitive(self, op: Primitive, node: Apply) -> None:
-        (out,), operands = node.outputs, list(map(self._of, node.inputs))
+        out, operands = node.outputs[0], list(map(self._of, node.inputs))
         if isinstance(op, Dim):
             self.known[out] = _Known(False, False, (), operands[0].sizes[op.axis])
             return
         tensors = [new_tensor(x.dtype, self._of(x).sizes) for x in node.inputs[: op.tensors]]
         need, varies = Needs(), any(x.varies for x in operands)
-        _, sizes = op.infer(need, *tensors, *map(self._value, node.inputs[len(tensors) :]))
+        inferred = op.infer(need, *tensors, *map(self._value, node.inputs[len(tensors) :]))
         checked = symbols_of(size for each in need.requirements for size in each[:2])
         self.can_fail |= bool(checked & self._from_values if varies else need.requirements)
-        known = self.fresh(out, varies, sizes)
         value = None
         is_size = isinstance(op, Elemwise) and out.dtype == "int64" and not out.ndim
         if is_size and str(op) in SIZE_ARITHMETIC:
             value = SIZE_ARITHMETIC[str(op)](*map(self._value, node.inputs))
         from_values = any(x.from_values for x in operands)
-        self.known[out] = known._replace(from_values=from_values, value=value)
+        for y, (_, sizes) in zip(node.outputs, op.listed(inferred), strict=True):
+            known = self.fresh(y, varies, sizes)
+            self.known[y] = known._replace(from_values=from_values, value=value)
 
 
 class Skipping:

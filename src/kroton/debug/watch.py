@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kroton.graph.op import Op, as_tensor
+from kroton.extend.op import Op
+from kroton.graph.op import as_tensor
 from kroton.graph.variable import Apply, Variable
 
 

@@ -12,8 +12,9 @@ from kroton.autodiff.absent import DisconnectedType
 from kroton.autodiff.rows import from_rows, large_rows
 from kroton.distributed.job import size, synchronize, world
 from kroton.errors import GraphTypeError, ShapeError
+from kroton.extend.op import Op
 from kroton.graph.dialect import native
-from kroton.graph.op import Op, as_tensor
+from kroton.graph.op import as_tensor
 from kroton.graph.patterns import uniform_value
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN

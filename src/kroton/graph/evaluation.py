@@ -102,7 +102,8 @@ def _guess(y: Variable, operands: Sequence[Any]) -> np.ndarray | None:
         for tensor, value in zip(tensors, operands, strict=False):
             tensor.sizes = value.shape
         with contextlib.suppress(ArithmeticError, ValueError):
-            sizes = list(op.infer(Needs(), *tensors, *map(int, operands[len(tensors) :]))[1])
+            inferred = op.infer(Needs(), *tensors, *map(int, operands[len(tensors) :]))
+            sizes = list(op.listed(inferred)[y.index or 0][1])
     known = [max(size, 0) if isinstance(size, int) else 0 for size in sizes]
     pairs = zip(known, y.broadcastable, strict=True)
     return np.zeros([1 if stretches else size for size, stretches in pairs], y.dtype)

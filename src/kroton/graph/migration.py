@@ -24,9 +24,12 @@ from kroton.graph.variable import Apply, Variable
 
 # "module" to "module", or "module:name" to "module:name". A name's row overrides its module's.
 MOVED: dict[str, str] = {
+    "kroton.graph.c_types": "kroton.extend.c_types",
+    "kroton.graph.op:Op": "kroton:Op",
     "kroton.graph.pickling:_check_format": f"{__name__}:_check_format_1",
     "kroton.graph.pickling:_restore": f"{__name__}:_restore_format_1",
     "kroton.linalg.products:vecdot": "kroton:vecdot",
+    "kroton.ops.from_function": "kroton.extend.from_function",
     "kroton.optim.optimizers:Optimizer": "kroton.optim:Optimizer",
     "kroton.optim.optimizers:clip_by_global_norm": "kroton.optim:clip_by_global_norm",
     "kroton.optim.optimizers:shared_zeros_like": "kroton.optim.base:shared_zeros_like",

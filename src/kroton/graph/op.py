@@ -1,8 +1,7 @@
-"""Operations: the protocol that users implement, and the primitives that the engine knows."""
+"""What a node can apply: any operation, and the primitives that the compiler looks into."""
 
 from __future__ import annotations
 
-import copy
 import warnings
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -12,12 +11,11 @@ import numpy as np
 
 from kroton.config import config
 from kroton.errors import GraphTypeError, MissingInputError, UnsupportedError
-from kroton.graph import thunks
 from kroton.graph.requirements import Needs
 from kroton.graph.serial import Registered
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.types import TensorType, Type
+from kroton.graph.types import TensorType
 from kroton.graph.variable import (
     Apply,
     Constant,
@@ -32,13 +30,16 @@ Inferred = tuple[str, Sequence[Size]]
 Extent: TypeAlias = "int | Variable"  # A size as a graph is built: a number, or an int64 scalar.
 
 
-class _NodeMaker:
-    """Holds `__call__` above `Op`, where Theano's clients reach for it by `super(Op, self)`."""
+class Operation(Registered):
+    """What a node applies: a `Primitive`, a part of a loop, or a user's `extend.op.Op`."""
 
-    default_output: int | None = None
+    default_output: int | None = None  # The only output that a call returns.
+
+    def make_node(self, *inputs: Any) -> Apply:
+        raise NotImplementedError
 
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
-        node = self.make_node(*inputs, **options)  # type: ignore[attr-defined]
+        node = self.make_node(*inputs, **options)
         if not isinstance(self, Primitive):  # Blame the caller, and not a user's own `make_node`.
             node.origin = users_line()
         if config.test_values != "off":
@@ -48,113 +49,24 @@ class _NodeMaker:
             outputs = [outputs[self.default_output]]
         return outputs[0] if len(outputs) == 1 and not return_list else outputs
 
+    def run_on_host(self, node: Apply, values: Sequence[Any], impl: str | None) -> Sequence[Any]:
+        """A value for each output of `node`. See `run_node`."""
+        raise UnsupportedError(f"{self} cannot run by itself")
 
-class Op(_NodeMaker, Registered):
-    """An operation on variables. Subclass it to add your own.
-
-    Define `make_node` (or list `itypes` and `otypes`), `perform` and, to differentiate through it,
-    `grad(inputs, output_grads)`. `__props__` names the attributes that make two instances equal,
-    so that their duplicate uses merge. With `infer_shape(node, shapes)`, asking for the shape of
-    the result does not run the operation.
-
-    In place of `perform` there may be `c_code(node, name, inputs, outputs, sub)`, which gives C++
-    over NumPy's C API and is built by the system's compiler, or `make_thunk`. An operation that
-    writes to its input `i` for its output `o` says so by `destroy_map = {o: [i]}`, and gets a copy.
-    """
-
-    __props__: ClassVar[tuple[str, ...] | None] = None
-    itypes: Sequence[Type] | None = None
-    otypes: Sequence[Type] | None = None
-
-    def make_node(self, *inputs: Any) -> Apply:
-        if self.itypes is None or self.otypes is None:
-            raise UnsupportedError(f"{self} needs a make_node method, or itypes and otypes")
-        found = [getattr(x, "type", type(x)) for x in inputs]
-        if found != list(self.itypes):
-            raise GraphTypeError(f"{self} takes {list(self.itypes)}, not {found}")
-        return Apply(self, inputs, [kind() for kind in self.otypes])
-
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        """Compute with NumPy, storing result `i` in `output_storage[i][0]`."""
-        raise UnsupportedError(f"{self} cannot run: it has no perform method")
-
-    def prepare_node(self, node: Apply, storage_map: Any, compute_map: Any, impl: Any) -> None:
-        """Called once, before `node` first runs."""
-
-    def get_params(self, node: Apply) -> Any:
-        """With a `params_type`: a last argument for `perform`, and `sub["params"]` in C code."""
-        if not hasattr(getattr(self, "params_type", None), "get_params"):
-            raise UnsupportedError(f"{self} has no get_params method")
-        return self.params_type.get_params(self)  # type: ignore[attr-defined]
-
-    def make_thunk(
-        self, node: Apply, storage_map: Any, compute_map: Any, no_recycling: Any, impl: Any = None
-    ) -> Callable[[], Any]:
-        """A function that computes `storage_map[y][0]` for each output `y`, from the inputs'."""
-        self.prepare_node(node, storage_map, compute_map, impl or "py")
-        return thunks.as_thunk(thunks.best_runner(node, impl), node, storage_map, compute_map)
-
-    def _runs_in_python(self) -> bool:
-        return getattr(self.perform, "__func__", None) is not Op.perform
-
-    def _c_body(self, *arguments: Any) -> str:
-        return self.c_code(*arguments)  # type: ignore[attr-defined]
-
-    def do_constant_folding(self, node: Apply) -> bool:
-        """Whether `function` may run a node whose inputs are constant once, and keep its result."""
-        return True
-
-    def _properties(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in self.__props__ or ())
-
-    def __eq__(self, other: Any) -> bool:
-        if self.__props__ is None or type(other) is not type(self):
-            return self is other
-        return self._properties() == other._properties()
-
-    def __hash__(self) -> int:
-        return id(self) if self.__props__ is None else hash((type(self), self._properties()))
-
-    def __str__(self) -> str:
-        names = self.__props__ or getattr(self, "__match_args__", ())
-        details = ", ".join(f"{name}={getattr(self, name)}" for name in names)
+    def _described(self, fields: Sequence[str]) -> str:
+        details = ", ".join(f"{name}={getattr(self, name)}" for name in fields)
         return type(self).__name__ + (f"{{{details}}}" if details else "")
 
-
-def _runner(node: Apply, impl: str | None) -> thunks.Runner:
-    runners = vars(node).setdefault("_evaluators", {})  # Pickles and copies leave this out.
-    if impl not in runners:
-        if type(node.op).make_thunk is Op.make_thunk:
-            node.op.prepare_node(node, None, None, impl or "py")
-            runners[impl] = thunks.best_runner(node, impl)
-        else:
-            runners[impl] = thunks.thunk_runner(node, impl)
-    return runners[impl]
-
-
-def _private(node: Apply, values: Sequence[Any]) -> list[Any]:
-    """`values`, with copies of those that the node writes to, or could keep inside an object."""
-    values = list(values)
-    if not all(isinstance(y.type, TensorType) for y in node.outputs):
-        values = [np.array(x) if isinstance(x, np.ndarray) else x for x in values]
-    for positions in getattr(node.op, "destroy_map", {}).values():
-        for position in positions:
-            values[position] = copy.deepcopy(values[position])
-    return values
+    def __str__(self) -> str:
+        return self._described(getattr(self, "__match_args__", ()))
 
 
 def run_node(node: Apply, values: Sequence[Any], impl: str | None = None) -> list[Any]:
     """Run a node, and hold its results to the declared types. `values` are never written.
 
-    With `impl="py"`, an operation that has both `perform` and C code runs the former.
+    With `impl="py"`, a user's operation that has both Python and C code runs the former.
     """
-    if isinstance(node.op, Primitive):
-        cells: list[list[Any]] = [[None]]
-        node.op.perform(node, list(values), cells)
-        found: Sequence[Any] = cells[0]
-    else:
-        found = _runner(node, impl)(*_private(node, values))
-    results = []
+    found, results = node.op.run_on_host(node, values, impl), []
     for index, (output, value) in enumerate(zip(node.outputs, found, strict=True)):
         try:
             results.append(output.type.filter(value, allow_downcast=True))
@@ -192,7 +104,7 @@ def compute_test_values(node: Apply) -> None:
 
 
 class GraphBuilder(Protocol):
-    def apply(self, op: Primitive, inputs: Sequence[Variable]) -> Variable: ...
+    def apply(self, op: Primitive, inputs: Sequence[Variable]) -> list[Variable]: ...
 
 
 active_builder: ContextVar[GraphBuilder | None] = ContextVar("active_builder", default=None)
@@ -258,12 +170,15 @@ class Batched(Protocol):
         """The value with a first axis of `size` examples."""
 
 
-class Primitive(Op):
-    """An operation of the engine, with one output. Subclasses are frozen dataclasses.
+class Primitive(Operation):
+    """An operation that the compiler looks into. Subclasses are frozen dataclasses.
 
     The first `tensors` operands (all, if None) are tensors. The rest are sizes: integer scalars,
     which `infer` and the lowerings get as `Size`s and `reference` gets as Python integers.
     A primitive that neither expands nor has a lowering runs on the host, through `reference`.
+
+    With `multiple_results`, each rule takes and gives a list wherever it would have one result, and
+    `vjp` gets None for a result that has no cotangent. Such a primitive cannot have a lowering.
 
     Passes learn what a primitive is from the traits and rules below, and keep no lists of classes.
     Every default is safe, so leaving one out costs only speed. Forward mode uses the method
@@ -271,6 +186,7 @@ class Primitive(Op):
     """
 
     tensors: ClassVar[int | None] = None
+    multiple_results: ClassVar[bool] = False
     rearranges: ClassVar[bool] = False  # Every element of the result is one of its tensors'.
     # It picks elements of its first operand, and their derivatives too, as the others say. So an
     # elementwise function may be applied before it or after it.
@@ -282,6 +198,11 @@ class Primitive(Op):
     def only_copies(self) -> bool:
         """Whether it does no arithmetic on elements, and so cannot make a NaN."""
         return self.rearranges or self.is_view
+
+    @property
+    def vjp_is_adjoint(self) -> bool:
+        """Whether `vjp` is right for complex numbers as it is, and not a plain transpose."""
+        return self.rearranges
 
     @property
     def has_lowering(self) -> bool:
@@ -303,25 +224,29 @@ class Primitive(Op):
         """Completes "cannot ..." in an error, before the operands."""
         return f"apply {self} to"
 
+    def listed(self, results: Any) -> list[Any]:
+        """What a rule gave, with one item for each result."""
+        return list(results) if self.multiple_results else [results]
+
     def prepare(self, *operands: Any) -> list[Variable]:
         """Turn what the user passed into operands. Doing so twice changes nothing."""
         count = len(operands) if self.tensors is None else self.tensors
         return [*map(as_tensor, operands[:count]), *map(as_size, operands[count:])]
 
-    def infer(self, need: Needs, *operands: Any) -> Inferred:
-        """The result's dtype and sizes. What must hold of the operands' sizes goes to `need`."""
+    def infer(self, need: Needs, *operands: Any) -> Any:
+        """The result's `Inferred` dtype and sizes. What must hold of sizes goes to `need`."""
         raise NotImplementedError
 
     def reference(self, *values: Any) -> Any:
         """The result, by NumPy. The operands are known to fit."""
         raise NotImplementedError
 
-    def vjp(self, g: Variable, out: Variable, *inputs: Any) -> Sequence[Variable | None]:
+    def vjp(self, g: Any, out: Any, *inputs: Any) -> Sequence[Variable | None]:
         """The cotangents of the inputs. None, or leaving one off the end, means disconnected."""
         raise UnsupportedError(f"{self} has no derivative")
 
-    def expand(self, *inputs: Any) -> Variable | None:
-        """The same value from simpler primitives, asked for once the graph is frozen."""
+    def expand(self, *inputs: Any) -> Any:
+        """The same value from simpler primitives, or None. It is asked for as a graph freezes."""
         return None
 
     def batch(self, size: Extent, *operands: Any) -> Any:
@@ -353,7 +278,9 @@ class Primitive(Op):
             return list(inputs)
         return [*inputs[: self.tensors], *map(size_of, inputs[self.tensors :])]
 
-    def _checked(self, inputs: Sequence[Variable], arguments: list[Any], at: Origin) -> Inferred:
+    def _checked(
+        self, inputs: Sequence[Variable], arguments: list[Any], at: Origin
+    ) -> list[Inferred]:
         need = Needs()
         inferred = self.infer(need, *arguments)
         for broken in need.requirements:
@@ -361,31 +288,37 @@ class Primitive(Op):
                 pairs = zip(inputs[: self.tensors], arguments, strict=False)
                 operands = [(x, known.sizes) for x, known in pairs]
                 raise broken.failure(self.verb, operands, at).error()
-        return inferred
+        return self.listed(inferred)
 
     def make_node(self, *operands: Any) -> Apply:
         inputs, origin = self.prepare(*operands), users_line()
-        output = new_tensor(*self._checked(inputs, self.arguments(inputs), origin))
+        inferred = self._checked(inputs, self.arguments(inputs), origin)
+        outputs = [new_tensor(dtype, sizes) for dtype, sizes in inferred]
         if self.is_weak(inputs):
-            output.weak = True
-        return Apply(self, inputs, [output], origin)
+            outputs[0].weak = True
+        return Apply(self, inputs, outputs, origin)
 
     def __call__(self, *operands: Any) -> Variable:  # type: ignore[override]
+        """The result, or a list if there are several."""
         builder = active_builder.get()
         if builder is None:
             return super().__call__(*operands)
-        return builder.apply(self, self.prepare(*operands))
+        results: Any = builder.apply(self, self.prepare(*operands))
+        return results[0] if len(results) == 1 else list(results)
 
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        count = len(inputs) if self.tensors is None else self.tensors
-        sizes = [int(size) for size in inputs[count:]]
+    def run_on_host(self, node: Apply, values: Sequence[Any], impl: str | None) -> list[Any]:
+        count = len(values) if self.tensors is None else self.tensors
+        sizes = [int(size) for size in values[count:]]
         stand_ins = [Variable(x.type) for x in node.inputs[:count]]
-        for stand_in, value in zip(stand_ins, inputs, strict=False):
+        for stand_in, value in zip(stand_ins, values, strict=False):
             stand_in.sizes = value.shape
-        dtype, _ = self._checked(node.inputs, [*stand_ins, *sizes], node.origin)
+        inferred = self._checked(node.inputs, [*stand_ins, *sizes], node.origin)
         try:
             with np.errstate(all="ignore"):
-                output_storage[0][0] = np.asarray(self.reference(*inputs[:count], *sizes), dtype)
+                pairs = zip(
+                    self.listed(self.reference(*values[:count], *sizes)), inferred, strict=True
+                )
+                return [np.asarray(result, dtype) for result, (dtype, _) in pairs]
         except (IndexError, ValueError, AssertionError) as error:
             error.args = (f"{error}\n  built at {node.origin}",)
             raise

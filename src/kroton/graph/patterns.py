@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from kroton.graph.op import Op, Primitive
+from kroton.graph.op import Operation, Primitive
 from kroton.graph.variable import Constant, Variable
 
 Replace = TypeVar("Replace", bound=Callable[..., "Variable | None"])
@@ -19,7 +19,7 @@ class Pattern:
     """Matches `op(*operands)`, or with a `name`, anything. A number matches a uniform constant."""
 
     def __init__(
-        self, op: Op | None = None, operands: tuple[Any, ...] = (), name: str = ""
+        self, op: Operation | None = None, operands: tuple[Any, ...] = (), name: str = ""
     ) -> None:
         self.op, self.operands, self.name = op, operands, name
 

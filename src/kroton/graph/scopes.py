@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kroton.graph import sizes as sz
-from kroton.graph.op import Op
+from kroton.graph.op import Operation
 from kroton.graph.sizes import Atom, Size
 from kroton.graph.variable import Origin, Variable
 
@@ -69,7 +69,7 @@ TOP = Scope()
 
 
 @dataclass(frozen=True)
-class Boundary(Op):
+class Boundary(Operation):
     """A place where values enter or leave a loop."""
 
     loop: Loop

@@ -24,7 +24,7 @@ from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.types import TensorType, Type, dtype_name, host_array, is_array
 
 if TYPE_CHECKING:
-    from kroton.graph.op import Op
+    from kroton.graph.op import Operation
 
 _LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -129,7 +129,7 @@ class Variable(GraphObject):
         return tuple(size if isinstance(size, int) else None for size in self.sizes)
 
     @property
-    def producer(self) -> Op | None:
+    def producer(self) -> Operation | None:
         return self.owner.op if self.owner else None
 
     @property
@@ -270,7 +270,7 @@ class Apply(GraphObject):
 
     def __init__(
         self,
-        op: Op,
+        op: Operation,
         inputs: Sequence[Variable],
         outputs: Sequence[Variable],
         origin: Origin | None = None,

@@ -5,16 +5,17 @@ from __future__ import annotations
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 import kroton.tensor as kt
-from kroton.errors import LinAlgError, ShapeError
-from kroton.graph.dialect import building_in
-from kroton.graph.op import Op
-from kroton.graph.types import COMPLEXES, TensorType
-from kroton.graph.variable import Apply, Variable
+from kroton.errors import LinAlgError
+from kroton.graph.op import Batched, Extent, Inferred, Primitive
+from kroton.graph.requirements import Needs
+from kroton.graph.sizes import minimum
+from kroton.graph.types import COMPLEXES
+from kroton.graph.variable import Variable
 from kroton.linalg.primitives import Solve, SolveTriangular, adjoint, float_matrices, hermitian
 from kroton.ops.functions import conjugated
 
@@ -22,11 +23,20 @@ Cotangents = Sequence[Any]  # None stands for a result that the cost does not de
 _ROUNDING = 1e-2  # A slope below this share of the whole cotangent may be only rounding error.
 
 
-class _Factorization(Op):
+class _Factorization(Primitive):
     """`layout` names the last axes of each result: "m" rows, "n" columns, or "k" the fewer."""
 
     action: ClassVar[str]
     square: ClassVar[bool] = False
+    multiple_results = True
+
+    @property
+    def verb(self) -> str:
+        return self.action
+
+    @property
+    def vjp_is_adjoint(self) -> bool:
+        return True
 
     @property
     def layout(self) -> Sequence[str]:
@@ -41,38 +51,39 @@ class _Factorization(Op):
     def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
         raise NotImplementedError
 
-    def make_node(self, a: Any, *settings: Variable) -> Apply:
-        (a,) = float_matrices([a], self.action)
-        *batch, rows, columns = a.broadcastable
-        single = {"m": rows, "n": columns, "k": rows and columns}
-        results = [
-            TensorType(self.result_dtype(a, axes), [*batch, *map(single.get, axes)])()
+    def prepare(self, a: Any, *settings: Any) -> list[Variable]:
+        return super().prepare(*float_matrices([a], self.action), *settings)
+
+    def infer(self, need: Needs, a: Variable, *settings: Variable) -> list[Inferred]:
+        *batch, rows, columns = a.sizes
+        if self.square:
+            rows = columns = need.equal(rows, columns, "the matrix is {} by {}, not square")
+        sizes = {"m": rows, "n": columns, "k": minimum(rows, columns)}
+        return [
+            (self.result_dtype(a, axes), [*batch, *(sizes[axis] for axis in axes)])
             for axes in self.layout
         ]
-        return Apply(self, [a, *settings], results)
 
-    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
-        *batch, rows, columns = shapes[0]
-        sizes = {"m": rows, "n": columns, "k": kt.minimum(rows, columns)}
-        return [[*batch, *map(sizes.get, axes)] for axes in self.layout]
-
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        shape = inputs[0].shape
-        failure = f"cannot {self.action} a matrix of shape {shape}: {{}}.\n  built at "
-        if self.square and shape[-2] != shape[-1]:
-            raise ShapeError(failure.format("it is not square") + str(node.origin))
+    def reference(self, a: np.ndarray, *settings: np.ndarray) -> Sequence[np.ndarray]:
         try:
-            with np.errstate(all="ignore"):
-                results = self.compute(*inputs)
+            return self.compute(a, *settings)
         except np.linalg.LinAlgError as error:
-            raise LinAlgError(failure.format(error) + str(node.origin)) from None
-        for cell, result in zip(output_storage, results, strict=True):
-            cell[0] = result
+            problem = f"cannot {self.action} a matrix of shape {a.shape}: {error}."
+            raise LinAlgError(problem) from None
 
-    def L_op(self, inputs: list[Variable], results: list[Variable], gs: list[Variable]) -> Any:
-        given = [g if isinstance(g.type, TensorType) else None for g in gs]
-        with building_in("native"):
-            return [self.pullback(given, results, inputs[0]), *map(kt.zeros_like, inputs[1:])]
+    def vjp(
+        self, gs: Cotangents, results: Sequence[Variable], a: Variable, *settings: Variable
+    ) -> list[Variable]:
+        return [self.pullback(gs, results, a), *map(kt.zeros_like, settings)]
+
+    def batch(self, size: Extent, a: Batched, *settings: Batched) -> Any:
+        if any(x.mapped for x in settings):
+            return None
+        return self(a.value, *(x.value for x in settings))
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *operands: Any) -> Any: ...  # type: ignore[override]
 
 
 def _or_zeros(gs: Cotangents, results: Sequence[Variable]) -> list[Variable]:

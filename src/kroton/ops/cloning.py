@@ -91,10 +91,9 @@ def rebuild_node(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
     """Like `copy_node`, but what is known of the sizes is worked out afresh."""
     if not isinstance(node.op, Primitive):
         return copy_node(node, inputs)
-    (old,) = node.outputs
     with attributed_to(node.origin), config.change(test_values="off"):
-        (new,) = node.op.make_node(*inputs).outputs
-        return [_inherit(with_pattern(new, old.broadcastable), old)]
+        pairs = zip(node.op.make_node(*inputs).outputs, node.outputs, strict=True)
+        return [_inherit(with_pattern(new, old.broadcastable), old) for new, old in pairs]
 
 
 class Cloner:

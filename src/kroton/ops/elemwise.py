@@ -134,6 +134,10 @@ class Elemwise(Map):
         return self.scalar.name == "where"
 
     @property
+    def vjp_is_adjoint(self) -> bool:
+        return True
+
+    @property
     def commutes(self) -> bool:
         return self.scalar.commutes
 

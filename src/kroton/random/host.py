@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.random import RandomState
 
+from kroton.extend.op import Op
 from kroton.graph.dialect import native
-from kroton.graph.op import Extent, Op, as_size, as_tensor, size_of
+from kroton.graph.op import Extent, as_size, as_tensor, size_of
 from kroton.graph.shared import shared
 from kroton.graph.types import host_array
 from kroton.graph.variable import Apply, Variable, new_tensor

@@ -12,7 +12,7 @@ from kroton.config import config
 from kroton.errors import KrotonError
 from kroton.graph.dialect import building_in
 from kroton.graph.frozen import sizes_used
-from kroton.graph.op import Op, Primitive, active_builder
+from kroton.graph.op import Operation, Primitive, active_builder
 from kroton.graph.patterns import Rules, uniform_value
 from kroton.graph.requirements import Needs
 from kroton.graph.scopes import TOP, Loop, Scope, innermost
@@ -85,7 +85,7 @@ class Builder:
         return self._known[key]
 
     def find(self, op: Any, inputs: Sequence[Variable | None]) -> Any:
-        """What was made for this operation under the current guard or a weaker one, or None."""
+        """The results of this operation under the current guard or a weaker one, or None."""
         key = (
             op if isinstance(op, Hashable) else id(op),
             *(None if x is None else self.intern(x) for x in inputs),
@@ -103,23 +103,24 @@ class Builder:
         if scope is not None:
             self.scopes.update(dict.fromkeys(node.outputs, scope))
 
-    def apply(self, op: Primitive, inputs: Sequence[Variable]) -> Variable:
+    def apply(self, op: Primitive, inputs: Sequence[Variable]) -> list[Variable]:
         inputs = [self.intern(x) for x in inputs]
-        result = self.find(op, inputs)
-        if result is None:
-            dtype, sizes = op.infer(Needs(), *op.arguments(inputs))
-            out = new_tensor(dtype, [self._numbers.get(size, size) for size in sizes])
-            self._place(Apply(op, inputs, [out], self.origin))
-            better = self._improved(op, out, inputs)
-            if better is None and self.symbol_loops:
-                better = self.loops.improved(out)
-            result = out if better is None else with_sizes(self.intern(better), out.sizes)
-            self._known[self.guard, (op, *inputs)] = result
-        return result
+        results = self.find(op, inputs)
+        if results is None:
+            results = outputs = [
+                new_tensor(dtype, [self._numbers.get(size, size) for size in sizes])
+                for dtype, sizes in op.listed(op.infer(Needs(), *op.arguments(inputs)))
+            ]
+            self._place(Apply(op, inputs, outputs, self.origin))
+            if better := self._replacements(op, outputs, inputs):
+                pairs = zip(better, outputs, strict=True)
+                results = [with_sizes(self.intern(new), old.sizes) for new, old in pairs]
+            self._known[self.guard, (op, *inputs)] = results
+        return results
 
     def add(
         self,
-        op: Op,
+        op: Operation,
         inputs: Sequence[Variable],
         outputs: Sequence[Variable],
         scope: Scope | None = None,
@@ -135,6 +136,18 @@ class Builder:
                 found = self._known[self.guard, key] = node.outputs
         return found
 
+    def _replacements(
+        self, op: Primitive, outputs: list[Variable], inputs: list[Variable]
+    ) -> list[Variable] | None:
+        """Rules match one result, so a node with several can only be folded or expanded."""
+        if op.multiple_results:
+            folded = None if self._rules is None else _folded(op, outputs, inputs)
+            return folded or op.expand(*inputs)
+        better = self._improved(op, outputs[0], inputs)
+        if better is None and self.symbol_loops:
+            better = self.loops.improved(outputs[0])
+        return None if better is None else [better]
+
     def _improved(self, op: Primitive, out: Variable, inputs: list[Variable]) -> Variable | None:
         if isinstance(op, SizeValue):
             return None
@@ -144,25 +157,25 @@ class Builder:
         if 0 in out.sizes and not op.checks_values and not isinstance(op, Broadcast | Identity):
             return constant(np.zeros((1,) * out.ndim, out.dtype))
         if self._rules is not None:
-            folded = _folded(op, out, inputs)
-            better = folded if folded is not None else next(self._rules.replacements(out), None)
+            folded = _folded(op, [out], inputs)
+            better = folded[0] if folded else next(self._rules.replacements(out), None)
             if better is not None:
                 return better
         return op.expand(*inputs)
 
 
-def _folded(op: Primitive, out: Variable, inputs: list[Variable]) -> Variable | None:
-    """The value of an operation on constants, unless it is larger than they are, or fails."""
+def _folded(op: Primitive, outputs: list[Variable], inputs: list[Variable]) -> list[Variable]:
+    """The results of an operation on constants; none, if one is larger than they are, or fails."""
     constants = [x for x in inputs if isinstance(x, Constant)]
     if len(constants) < len(inputs) or op.tensors == 0 or isinstance(op, Broadcast):
-        return None
-    elements = product(out.sizes)
-    if not isinstance(elements, int) or elements > sum(x.data.size for x in constants):
-        return None
+        return []
+    stored = sum(x.data.size for x in constants)
+    if not all(isinstance(n, int) and n <= stored for n in (product(y.sizes) for y in outputs)):
+        return []
     tensors = [x.data for x in constants[: op.tensors]]
     try:
         with np.errstate(all="ignore"):
-            value = op.reference(*tensors, *op.arguments(inputs)[len(tensors) :])
+            values = op.listed(op.reference(*tensors, *op.arguments(inputs)[len(tensors) :]))
     except (KrotonError, IndexError, ValueError):
-        return None
-    return constant(value, out.dtype)
+        return []
+    return [constant(value, y.dtype) for value, y in zip(values, outputs, strict=True)]

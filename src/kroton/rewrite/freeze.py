@@ -63,7 +63,7 @@ class _Freezer:
 
     def _keep(self, old: Variable, new: Variable) -> None:
         guard = guard_for(old, self.faults) if self.faults else None
-        self.copies[old] = self.builder.apply(guard, [new]) if guard else new
+        self.copies[old] = self.builder.apply(guard, [new])[0] if guard else new
         for symbol, axis in self._bound_to.get(old, ()):
             self._bind(symbol, self.builder.intern(_as_int64(new)) if axis is None else new, axis)
 
@@ -97,8 +97,8 @@ class _Freezer:
         else:
             tensors = [self.copies[x] for x in node.inputs[: op.tensors]]
             inputs = [*tensors, *map(self._size, node.inputs[len(tensors) :])]
-            if node.outputs[0] not in self.sizing.measured:
-                return [builder.apply(op, inputs)]
+            if self.sizing.measured.isdisjoint(node.outputs):
+                return builder.apply(op, inputs)
         return builder.add(op, inputs, [self._like(x) for x in node.outputs])
 
     def _sized(self, x: Variable) -> Variable:

@@ -192,7 +192,8 @@ class Loops:
                     continue
                 if isinstance(op, Row):
                     operands[1:] = map(size_variable, (forward.position, forward.count))
-                originals[x] = self._builder.find(op, operands)
+                found = self._builder.find(op, operands)
+                originals[x] = found and found[0]
             original = originals[out]
             if original is None or not self._is_steady(forward, original):
                 return None

@@ -9,7 +9,7 @@ from typing import Any
 from kroton.control.call import OpFromGraph
 from kroton.control.scan_op import Scan
 from kroton.graph.dialect import building_in
-from kroton.graph.op import Op
+from kroton.graph.op import Operation
 from kroton.graph.scopes import Loop
 from kroton.graph.traversal import ancestors, are_same
 from kroton.graph.types import COMPLEXES, TensorType
@@ -24,7 +24,7 @@ from kroton.ops.views import with_pattern
 
 
 @dataclass(eq=False)
-class Begin(Op):
+class Begin(Operation):
     """`Begin(loop)(count, *operands)` is the position of the current step.
 
     Listing the loop's operands keeps them outside it, even if only a branch of its body reads them.
@@ -35,7 +35,7 @@ class Begin(Op):
 
 
 @dataclass(eq=False)
-class Carried(Op):
+class Carried(Operation):
     """`Carried(loop, number)(position, init)` is a carry as a step finds it."""
 
     loop: Loop
@@ -43,7 +43,7 @@ class Carried(Op):
 
 
 @dataclass(eq=False)
-class End(Op):
+class End(Operation):
     """From (position, *currents, *nexts, the stop if any, *ys) to (*finals, steps, *stacks)."""
 
     loop: Loop

@@ -231,17 +231,18 @@ class Sizing:
             self.sizes[out] = self._with_symbols(out, sizes)
 
     def _visit_primitive(self, op: Primitive, node: Apply) -> None:
-        (out,), tensors = node.outputs, node.inputs[: op.tensors]
+        out, tensors = node.outputs[0], node.inputs[: op.tensors]
         stand_ins = [Variable(x.type, name=x.name) for x in tensors]
         for stand_in, x in zip(stand_ins, tensors, strict=True):
             stand_in.sizes = self.sizes[x]
         given = [self.value(x) for x in node.inputs[len(tensors) :]]
         need = Needs()
-        _, sizes = op.infer(need, *stand_ins, *given)
+        inferred = op.listed(op.infer(need, *stand_ins, *given))
         for requirement in need.requirements:
             self._require(Check(requirement, node, [x.sizes for x in stand_ins], self.guards[node]))
-        self.sizes[out] = self._with_symbols(out, sizes)
-        if out.dtype in INTEGERS:
+        for y, (_, sizes) in zip(node.outputs, inferred, strict=True):
+            self.sizes[y] = self._with_symbols(y, sizes)
+        if out.dtype in INTEGERS and not op.multiple_results:
             entries = self._compute_entries(op, out, tensors, given)
             if entries is not None and all(n is not None and is_modest(n) for n in entries.flat):
                 self._entries[out] = entries

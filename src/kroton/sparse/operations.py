@@ -16,8 +16,8 @@ import numpy as np
 import kroton.tensor as kt
 from kroton.autodiff.absent import DisconnectedType
 from kroton.errors import BoundsError, ShapeError
+from kroton.extend.op import Op
 from kroton.graph.dialect import building_in
-from kroton.graph.op import Op
 from kroton.graph.types import DISCRETE, TensorType, Type
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.functions import conjugated

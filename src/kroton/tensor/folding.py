@@ -26,7 +26,8 @@ def known_value(x: Variable) -> np.ndarray | None:
                 return None
             values[item] = np.asarray(size, "int64")
         elif item.owner and isinstance(op, Primitive):
-            (values[item],) = run_node(item.owner, [values[y] for y in item.operands])
+            results = run_node(item.owner, [values[y] for y in item.operands])
+            values.update(zip(item.owner.outputs, results, strict=True))
         else:
             return None
     return values[x]

@@ -9,7 +9,7 @@ from typing import Any
 from kroton.config import config
 from kroton.errors import UnsupportedError
 from kroton.graph.dialect import theano as door
-from kroton.graph.op import Op, as_tensor
+from kroton.graph.op import Operation, as_tensor
 from kroton.graph.types import dtype_name
 from kroton.graph.variable import Apply
 from kroton.ops.elemwise import Elemwise
@@ -76,7 +76,7 @@ class StandIn(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         doors = [kind for kind in cls.__mro__ if isinstance(kind, StandIn)]
-        if len(doors) > 1 and issubclass(cls, Op) and "__new__" in vars(doors[-1]):
+        if len(doors) > 1 and issubclass(cls, Operation) and "__new__" in vars(doors[-1]):
             fixed = getattr(doors[-1], "fixed_methods", _CALLED)  # It gives one of the engine's.
             refuse_overrides(object.__new__(cls), doors[-1], fixed)
         return super().__call__(*args, **kwargs)

@@ -16,7 +16,8 @@ from typing import Any
 from kroton.config import config
 from kroton.control.call import OpFromGraph
 from kroton.errors import UnsupportedError
-from kroton.graph.op import Op, Primitive
+from kroton.extend.op import Op
+from kroton.graph.op import Primitive
 from kroton.graph.shared import SharedVariable
 from kroton.graph.variable import Apply, Constant, Origin, Variable
 from kroton.ops.cloning import blank_like

@@ -8,7 +8,7 @@ from typing import Any
 
 from kroton.compat._gpu import use_gpu
 from kroton.config import config as settings
-from kroton.graph.c_build import toolchain
+from kroton.extend.c_build import toolchain
 from kroton.graph.variable import warn_user
 
 from .configparser import (

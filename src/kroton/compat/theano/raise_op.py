@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.graph.op import Op
+from kroton.extend.op import Op
 from kroton.graph.variable import Apply, Variable
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.op import Op, as_size, as_tensor
+from kroton.extend.op import Op
+from kroton.graph.op import as_size, as_tensor
 from kroton.graph.types import TensorType, Type
 from kroton.graph.variable import Apply, Constant, Variable
 

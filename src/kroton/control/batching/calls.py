@@ -24,7 +24,7 @@ from kroton.control.call import OpFromGraph
 from kroton.control.replay import is_tensor, row_like
 from kroton.control.tracing import placeholder_like
 from kroton.graph.dialect import building_in
-from kroton.graph.op import Op, Primitive
+from kroton.graph.op import Operation, Primitive
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.broadcast import Sum
 from kroton.ops.cloning import Cloner
@@ -115,5 +115,5 @@ def _expanded(
     example = example_of(node)
     value = op.expand(*example.inputs)
     if value is None:
-        return without_rule.dispatch(Op)(op, batcher, node, operands)
-    return _mapped(example, [value], operands)
+        return without_rule.dispatch(Operation)(op, batcher, node, operands)
+    return _mapped(example, op.listed(value), operands)

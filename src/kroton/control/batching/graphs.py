@@ -25,7 +25,6 @@ from kroton.graph.variable import (
     new_tensor,
     recording_nodes,
 )
-from kroton.linalg.factorizations import _Factorization
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.batching import varying_shape
 from kroton.ops.branch import IfElse
@@ -168,8 +167,6 @@ class Batcher:
             results = self._choice(node, branch, *operands)
         elif not any(x.mapped or x.padded for x in operands):
             results = copy_node(node, [x.value for x in operands])
-        elif isinstance(op, _Factorization) and not any(x.mapped for x in operands[1:]):
-            results = op(*(x.value for x in operands))
         elif not isinstance(op, Primitive):
             results = None
         elif op.tensors is not None and any(x.mapped for x in operands[op.tensors :]):

@@ -42,7 +42,7 @@ def rule_for(op: Any) -> Entry | None:
     for kind in type(op).__mro__:
         if kind in RULES:
             return RULES[kind]
-        if "reference" in vars(kind) or "perform" in vars(kind):
+        if "reference" in vars(kind):
             break
     return None
 

@@ -142,7 +142,12 @@ class Translation:
     def _node(self, node: Apply, operands: list[Value]) -> list[Value]:
         op = node.op
         if isinstance(op, Primitive):
-            return [self._primitive(node, operands)]
+            if not op.multiple_results:
+                return [self._primitive(node, operands)]
+            with attributed_to(node.origin):  # An export rule gives one value.
+                simpler = op.expand(*node.inputs)
+            if simpler is not None:
+                return self.values(simpler)
         if isinstance(op, Scan):
             return self._scan(node, operands)
         if isinstance(op, OpFromGraph):
@@ -156,9 +161,10 @@ class Translation:
 
     def _contents(self, node: Apply, operands: Sequence[Value]) -> list[np.ndarray]:
         """The results of a node whose operands are known; none, if they cannot be had now."""
-        foldable = node.op != philox and node.op.do_constant_folding(node) and node.inputs
+        op = node.op
+        foldable = op != philox if isinstance(op, Primitive) else op.do_constant_folding(node)
         tensors = all(map(_is_tensor, node.outputs))
-        if foldable and tensors and all(x.data is not None for x in operands):
+        if foldable and operands and tensors and all(x.data is not None for x in operands):
             with contextlib.suppress(Exception):  # It may lie in a branch that is never taken.
                 return run_node(node, [x.data for x in operands], "py")
         return []
@@ -191,7 +197,7 @@ class Translation:
         value = self._by_rule(node, sizes, [*tensors, *given])
         if value is None:
             with attributed_to(node.origin):
-                simpler = op.expand(*node.inputs) if type(op).perform is Primitive.perform else None
+                simpler = op.expand(*node.inputs)
             if simpler is not None:
                 return replace(self.values([simpler])[0], **_narrowed(sizes))
             if data is not None:

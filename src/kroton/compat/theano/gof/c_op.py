@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import OpProtocolError
-from kroton.graph.c_types import c_name
-from kroton.graph.op import Op
+from kroton.extend.c_types import c_name
+from kroton.extend.op import Op
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kroton.extend.op import Op
+from kroton.extend.thunks import as_thunk
 from kroton.graph.evaluation import Choice
-from kroton.graph.op import Op, run_node
-from kroton.graph.thunks import as_thunk
+from kroton.graph.op import run_node
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.cloning import copy_node
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from kroton.config import config
-from kroton.graph import op, thunks
-from kroton.graph.op import Op, as_tensor
+from kroton.extend import thunks
+from kroton.extend.op import Op
+from kroton.graph import op
+from kroton.graph.op import Primitive, as_tensor
 from kroton.graph.variable import Apply, Variable, warn_user
 
 from .._door import door, extend
@@ -85,9 +87,13 @@ def _thunk_maker(make_runner: Any) -> Any:
     return make
 
 
+def _perform(primitive: Primitive, node: Apply, inputs: Any, output_storage: Any) -> None:
+    for cell, value in zip(output_storage, primitive.run_on_host(node, inputs, "py"), strict=True):
+        cell[0] = value
+
+
 _LISTS = "c_compile_args c_header_dirs c_headers c_init_code c_lib_dirs c_libraries"
-extend(
-    Op,
+_THEANOS: dict[str, Any] = dict(
     _get_test_value=staticmethod(get_test_value),
     _props=Op._properties,
     _props_dict=lambda op: {name: getattr(op, name) for name in op.__props__ or ()},
@@ -97,3 +103,8 @@ extend(
     make_py_thunk=_thunk_maker(thunks.python_runner),
     **dict.fromkeys(_LISTS.split(), lambda op: []),
 )
+extend(Op, **_THEANOS)
+
+# Clients treat the operation of any node as an `Op`.
+_SHARED = "__props__ _properties do_constant_folding get_params make_thunk prepare_node"
+extend(Primitive, perform=_perform, **_THEANOS, **{n: getattr(Op, n) for n in _SHARED.split()})

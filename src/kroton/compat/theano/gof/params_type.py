@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.c_types import c_form
+from kroton.extend.c_types import c_form
 from kroton.graph.types import Type
 
 from .type import EnumType

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.c_types import CNumber
+from kroton.extend.c_types import CNumber
 from kroton.graph.types import OpaqueType, TensorType, Type
 from kroton.graph.variable import Constant, Variable
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from kroton.compat._gpu import use_gpu
 from kroton.errors import ConfigError, UnsupportedError
-from kroton.graph.op import Op
+from kroton.extend.op import Op
 
 from ..configdefaults import config
 from ..tensor._composed import Composed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 
 import kroton.tensor as kt
 from kroton.errors import GraphTypeError, UnsupportedError
-from kroton.graph.c_source import elementwise_loop
-from kroton.graph.op import Op, as_tensor
+from kroton.extend.c_source import elementwise_loop
+from kroton.extend.op import Op
+from kroton.graph.op import as_tensor
 from kroton.graph.traversal import toposort
 from kroton.graph.variable import Apply, Variable, type_for
 from kroton.ops import functions, promotion
@@ -143,7 +145,7 @@ class _Retyped(Elemwise):
         return kt.astype(result, wanted.dtype)
 
 
-class _Builtin(type):
+class _Builtin(ABCMeta):
     """The class of one of the engine's functions. Its subclasses are users' own operations."""
 
     function: Elemwise

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import GraphTypeError
+from kroton.extend.c_types import CNumber
+from kroton.extend.op import Op
 from kroton.graph import types as _types
-from kroton.graph.c_types import CNumber
-from kroton.graph.op import Op, as_tensor
+from kroton.graph.op import as_tensor
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.graph.variable import constant as _constant

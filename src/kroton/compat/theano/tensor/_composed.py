@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from kroton.config import config
 from kroton.errors import UnsupportedError
+from kroton.extend.op import Op
 from kroton.function import function as compiled
-from kroton.graph.op import Op, as_tensor
+from kroton.graph.op import as_tensor
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 
@@ -18,7 +20,7 @@ from .._door import RUNNING, door, overridden
 from .._overrides import Redefined, gradients, listed, tangents
 
 
-class _CountsEngineOps(type):
+class _CountsEngineOps(ABCMeta):
     stands_for: tuple[type, ...]
 
     def __instancecheck__(cls, op: Any) -> bool:

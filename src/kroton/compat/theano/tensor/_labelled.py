@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kroton.config import config
-from kroton.graph.op import Inferred, Op, Primitive, as_tensor
+from kroton.graph.op import Inferred, Operation, Primitive, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.ops import views
@@ -77,7 +77,9 @@ def reshaped(y: Variable, x: Any) -> Variable:
 
 
 def _slice_name(op: Slice) -> str:
-    return Op.__str__(op).replace("Slice", "Subtensor" if config.dialect == "theano" else "Slice")
+    return Operation.__str__(op).replace(
+        "Slice", "Subtensor" if config.dialect == "theano" else "Slice"
+    )
 
 
 extend(Slice, __str__=_slice_name)

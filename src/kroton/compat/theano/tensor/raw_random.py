@@ -10,7 +10,8 @@ import numpy as np
 
 import kroton.tensor as kt
 from kroton.errors import NullGradientError, ShapeError
-from kroton.graph.op import Op, as_tensor
+from kroton.extend.op import Op
+from kroton.graph.op import as_tensor
 from kroton.graph.types import OpaqueType
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.extents import extents

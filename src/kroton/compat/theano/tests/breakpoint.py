@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph.op import Op, as_tensor
+from kroton.extend.op import Op
+from kroton.graph.op import as_tensor
 from kroton.graph.variable import Apply, Variable
 
 from ..gradient import disconnected_type

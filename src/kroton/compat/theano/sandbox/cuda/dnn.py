@@ -7,8 +7,9 @@ from typing import Any
 
 import kroton.tensor as kt
 from kroton.errors import GraphTypeError, UnsupportedError
+from kroton.extend.op import Op
 from kroton.graph.dialect import building_in
-from kroton.graph.op import Op, as_tensor
+from kroton.graph.op import as_tensor
 from kroton.graph.types import Type
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.extents import extents

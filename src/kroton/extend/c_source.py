@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from kroton.graph.c_build import MODULE, build
-from kroton.graph.c_types import PRELUDE, CObject, c_form, c_name
+from kroton.extend.c_build import MODULE, build
+from kroton.extend.c_types import PRELUDE, CObject, c_form, c_name
 from kroton.graph.variable import Apply
 
 _NODE, _PARAMS = "node_0", "params_0"

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.op import Op
+from kroton.extend.op import Op
 from kroton.graph.serial import loader, reduction
 from kroton.graph.types import Type
 from kroton.graph.variable import Apply

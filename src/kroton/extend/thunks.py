@@ -39,7 +39,7 @@ def python_runner(node: Apply) -> Runner:
 
 
 def c_runner(node: Apply) -> Runner:
-    source = importlib.import_module("kroton.graph.c_source")  # Few programs need a compiler.
+    source = importlib.import_module("kroton.extend.c_source")  # Few programs need a compiler.
     return source.compiled(node, node.op._c_body, params_of(node))
 
 
