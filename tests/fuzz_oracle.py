@@ -14,9 +14,9 @@ from unittest import mock
 import numpy as np
 from scipy import special
 
+from kroton.graph.dtypes import FLOATS
 from kroton.graph.evaluation import run_node
 from kroton.graph.op import Primitive
-from kroton.graph.types import FLOATS
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, SafeSoftmax, Softmax
 from kroton.ops.contraction import Contraction, Conv, MatMul

@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 import kroton as kt
-from kroton.graph.types import DISCRETE, FLOATS
+from kroton.graph.dtypes import DISCRETE, FLOATS
 
 LENGTHS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 20, 33)
 NAMES = "abcpq"

@@ -13,9 +13,9 @@ import test_shapes
 from exporting import check, exported
 from fuzz_oracle import assert_right
 from kroton.errors import BoundsError, ShapeError, UnsupportedError
+from kroton.graph.dtypes import DISCRETE, FLOATS
 from kroton.graph.evaluation import evaluate
 from kroton.graph.traversal import ancestors
-from kroton.graph.types import DISCRETE, FLOATS
 from kroton.ops.composite import LogSoftmax, Softmax
 from kroton.ops.elemwise import SCALARS, Elemwise
 from random_graphs import Program, extremes

@@ -176,3 +176,9 @@ def test_a_running_sum_keeps_a_leading_negative_zero(axis, dtype, backend):
     x = np.array([[-0.0, -0.0, 0.0], [-0.0, 0.0, -0.0]], dtype)
     got = evaluate(lambda x: kt.cumsum(x, axis), [x], backend)
     assert_same(np.signbit(got), np.signbit(np.cumsum(x, axis)))
+
+
+def test_float16_is_summed_in_float32():
+    """In float16 itself, a running total stops growing at 2048."""
+    total = evaluate(lambda x: kt.sum(x, 0), [np.ones((4096, 2), "float16")])
+    np.testing.assert_array_equal(total, np.full(2, 4096, "float16"), strict=True)

@@ -14,10 +14,10 @@ import numpy as np
 import kroton.tensor as kt
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import COMPLEXES, complex_dtype, real_dtype
 from kroton.graph.op import Extent, Inferred, Primitive, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size, quotient
-from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable
 from kroton.ops.batching import (
     along_shifted_axes,
@@ -52,14 +52,6 @@ __all__ = [
 ]
 
 
-def _complex_dtype(x: Variable) -> str:
-    return np.result_type(x.dtype, "complex64").name
-
-
-def _real_dtype(x: Variable) -> str:
-    return np.finfo(x.dtype).dtype.name
-
-
 @dataclass(frozen=True)
 class _Transform(Primitive):
     """A sum over `axes` that is not scaled, in either direction."""
@@ -80,7 +72,7 @@ class _Transform(Primitive):
     def multiplicity(self, half: Variable, length: Extent) -> Variable:
         """How many frequencies of the whole spectrum each one in its half stands for."""
         frequency = iota_along(half, self.axes[-1])
-        return kt.astype(1 + ((frequency > 0) & (2 * frequency < length)), _real_dtype(half))
+        return kt.astype(1 + ((frequency > 0) & (2 * frequency < length)), real_dtype(half.dtype))
 
 
 @dataclass(frozen=True)
@@ -88,7 +80,7 @@ class ComplexFFT(_Transform):
     inverse: bool
 
     def infer(self, need: Needs, x: Variable) -> Inferred:
-        return _complex_dtype(x), self.sizes(need, x, x.sizes[self.axes[-1]])
+        return complex_dtype(x.dtype), self.sizes(need, x, x.sizes[self.axes[-1]])
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         if self.inverse:
@@ -102,7 +94,7 @@ class ComplexFFT(_Transform):
 @dataclass(frozen=True)
 class RealFFT(_Transform):
     def infer(self, need: Needs, x: Variable) -> Inferred:
-        return _complex_dtype(x), self.sizes(need, x, quotient(x.sizes[self.axes[-1]], 2) + 1)
+        return complex_dtype(x.dtype), self.sizes(need, x, quotient(x.sizes[self.axes[-1]], 2) + 1)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         return np.fft.rfftn(x, axes=self.axes)
@@ -118,7 +110,7 @@ class InverseRealFFT(_Transform):
 
     def infer(self, need: Needs, x: Variable, length: Size) -> Inferred:
         need.at_most(1, length, "the result would have {1} points")
-        return _real_dtype(x), self.sizes(need, x, length)
+        return real_dtype(x.dtype), self.sizes(need, x, length)
 
     def reference(self, x: np.ndarray, length: int) -> np.ndarray:
         sizes = [*(x.shape[axis] for axis in self.axes[:-1]), length]
@@ -151,7 +143,7 @@ def _resized(x: Variable, axes: Sequence[int], sizes: Sequence[Extent] | None) -
 def _scaled(y: Variable, sizes: Sequence[Extent], norm: str | None, divided_if: str) -> Variable:
     if norm not in (None, "backward", "ortho", "forward"):
         raise ArgumentError(f'norm is "backward", "ortho" or "forward", not {norm!r}')
-    count = kt.astype(product(sizes), _real_dtype(y))
+    count = kt.astype(product(sizes), real_dtype(y.dtype))
     if norm == "ortho":
         return y / kt.sqrt(count)
     return y / count if (norm or "backward") == divided_if else y

@@ -14,8 +14,8 @@ from kroton.errors import ArgumentError, GraphTypeError
 from kroton.function import Function
 from kroton.graph.computation import Computation
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import NATIVE_DTYPES
 from kroton.graph.variable import Variable
-from kroton.kernel.expr import NATIVE_DTYPES
 from kroton.ops.broadcast import broadcast_like
 from kroton.ops.promotion import cast
 from kroton.signature import make_signature

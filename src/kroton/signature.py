@@ -25,13 +25,14 @@ from kroton.errors import (
 )
 from kroton.graph.computation import Computation
 from kroton.graph.dialect import building_in, current_dialect
+from kroton.graph.dtypes import DISCRETE
 from kroton.graph.evaluation import evaluate
 from kroton.graph.op import Primitive
 from kroton.graph.serial import registered
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors, graph_inputs, toposort
 from kroton.graph.trees import Structure, flatten
-from kroton.graph.types import DISCRETE, TensorType, Type
+from kroton.graph.types import TensorType, Type
 from kroton.graph.variable import Constant, Variable, constant, warn_user
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import Cloner, blank_like, conform, pairs_of, require_variables

@@ -10,9 +10,10 @@ import numpy as np
 
 from kroton.errors import ArgumentError, UnsupportedError
 from kroton.graph.dialect import default_float
+from kroton.graph.dtypes import DISCRETE
 from kroton.graph.op import Batched, Extent, Inferred, Primitive
 from kroton.graph.requirements import Needs
-from kroton.graph.types import DISCRETE, TensorType, Type
+from kroton.graph.types import TensorType, Type
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.broadcast import Broadcast, filled_like
 

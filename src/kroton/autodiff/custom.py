@@ -8,7 +8,7 @@ from typing import Any
 
 from kroton.errors import OpProtocolError
 from kroton.graph.dialect import native
-from kroton.graph.types import DISCRETE
+from kroton.graph.dtypes import DISCRETE
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.pass_through import PassThrough
 

@@ -24,9 +24,10 @@ from kroton.autodiff.routes import (
 )
 from kroton.errors import NullGradientError, UnsupportedError
 from kroton.graph.dialect import building_in, native
+from kroton.graph.dtypes import COMPLEXES
 from kroton.graph.op import Primitive
 from kroton.graph.trees import flatten
-from kroton.graph.types import COMPLEXES, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Variable, attributed_to
 from kroton.ops.broadcast import broadcast_like, filled_like
 from kroton.ops.cloning import require_variables

@@ -23,9 +23,10 @@ from kroton.autodiff.routes import (
 from kroton.autodiff.sides import Side, closed, meeting
 from kroton.errors import ArgumentError, GraphTypeError, NullGradientError, UnsupportedError
 from kroton.graph.dialect import building_in, native
+from kroton.graph.dtypes import COMPLEXES
 from kroton.graph.op import Primitive
 from kroton.graph.trees import flatten
-from kroton.graph.types import COMPLEXES, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable, attributed_to
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import pairs_of, require_variables

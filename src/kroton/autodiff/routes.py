@@ -27,9 +27,10 @@ from kroton.errors import (
     UnsupportedError,
 )
 from kroton.graph.dialect import building_in, default_float
+from kroton.graph.dtypes import DISCRETE
 from kroton.graph.op import Primitive, as_tensor
 from kroton.graph.traversal import postorder, toposort
-from kroton.graph.types import DISCRETE, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Variable, attributed_to, constant, warn_user
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import conjugated

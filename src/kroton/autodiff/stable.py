@@ -10,10 +10,10 @@ from typing import Any
 from kroton.autodiff.markers import Marker
 from kroton.config import config
 from kroton.graph.dialect import building_in
+from kroton.graph.dtypes import FLOATS
 from kroton.graph.op import Primitive
 from kroton.graph.patterns import Pattern, Rules, X, Y, matches, uniform_value
 from kroton.graph.traversal import ancestors, are_same
-from kroton.graph.types import FLOATS
 from kroton.graph.variable import Constant, Variable, attributed_to
 from kroton.ops.broadcast import Broadcast, Sum
 from kroton.ops.cloning import blank_like, copy_node

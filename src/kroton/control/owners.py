@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from kroton.graph.dtypes import NATIVE_DTYPES
 from kroton.graph.variable import Apply, Variable
-from kroton.kernel.expr import NATIVE_DTYPES
 from kroton.ops.branch import IfElse
 from kroton.ops.loop import Skipped
 

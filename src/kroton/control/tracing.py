@@ -31,10 +31,11 @@ from kroton.control.scan_op import Scan
 from kroton.control.state import Move, Moves, Tracking, bookkeeping, standing_still, tracked
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in
+from kroton.graph.dtypes import DISCRETE
 from kroton.graph.op import as_tensor, get_test_value
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors, postorder, toposort
-from kroton.graph.types import DISCRETE, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import (
     Apply,
     Constant,

@@ -12,8 +12,9 @@ from kroton.autodiff import Rop, grad
 from kroton.errors import ArgumentError, GradientError
 from kroton.function import function
 from kroton.graph.dialect import building_in, native
+from kroton.graph.dtypes import COMPLEXES, FLOATS
 from kroton.graph.trees import flatten
-from kroton.graph.types import COMPLEXES, FLOATS, host_array
+from kroton.graph.types import host_array
 from kroton.graph.variable import Variable, type_for
 from kroton.ops.broadcast import Sum
 from kroton.ops.cloning import require_variables

@@ -14,6 +14,7 @@ from kroton.distributed.job import size, synchronize, world
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.extend.op import Op
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import NARROW_FLOATS
 from kroton.graph.op import as_tensor
 from kroton.graph.patterns import uniform_value
 from kroton.graph.shared import SharedVariable
@@ -45,7 +46,7 @@ class AllReduce(Op):
     def make_node(self, *operands: Any) -> Apply:
         inputs = list(map(as_tensor, operands))
         for x in inputs:
-            if x.dtype in ("bool", "float16"):
+            if x.dtype in ("bool", *NARROW_FLOATS):
                 raise GraphTypeError(f"cannot add {x!r} over the ranks; cast it to a wider type")
         joined = inputs[self.summed :]
         outputs = [x.type() for x in inputs[: self.summed]]

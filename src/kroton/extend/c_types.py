@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from kroton.graph.dtypes import COMPLEXES
 from kroton.graph.types import TensorType, Type
 
 _ERA_FLAGS = """C_CONTIGUOUS F_CONTIGUOUS ALIGNED WRITEABLE OWNDATA FORCECAST ENSURECOPY ENSUREARRAY
@@ -46,7 +47,7 @@ PRELUDE = "\n".join(
 
 
 def c_name(dtype: str) -> str:
-    return f"theano_{dtype}" if "complex" in dtype else f"npy_{dtype}"
+    return f"theano_{dtype}" if dtype in COMPLEXES else f"npy_{dtype}"
 
 
 class CObject:

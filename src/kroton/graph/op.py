@@ -11,6 +11,7 @@ import numpy as np
 
 from kroton.config import config
 from kroton.errors import GraphTypeError, MissingInputError, UnsupportedError
+from kroton.graph.dtypes import INTEGERS
 from kroton.graph.requirements import Needs
 from kroton.graph.serial import Registered
 from kroton.graph.shared import SharedVariable
@@ -140,7 +141,7 @@ def as_size(value: Any) -> Variable:
     if isinstance(value, int | np.integer):
         return constant(max(-(2**63), min(int(value), 2**63 - 1)), "int64")
     size = as_tensor(value)
-    if size.ndim or "int" not in size.dtype:
+    if size.ndim or size.dtype not in INTEGERS:
         raise GraphTypeError(f"a size or position must be an integer scalar, not {size!r}")
     return size
 

@@ -12,6 +12,7 @@ from kroton._executor import Storage
 from kroton.config import config
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import current_dialect
+from kroton.graph.dtypes import ALL_FLOATS
 from kroton.graph.serial import loader, reduction
 from kroton.graph.types import OpaqueType, TensorType, Type, host_array, is_array
 from kroton.graph.variable import Variable, constant
@@ -94,7 +95,7 @@ class SharedVariable(Variable):
 
     def _accept(self, value: Any, borrow: bool) -> Any:
         number = type(value) is float and not hasattr(value, "dtype")
-        lenient = number and getattr(self.type, "dtype", "").startswith("float")
+        lenient = number and getattr(self.type, "dtype", "") in ALL_FLOATS
         value = _on_host(value) if isinstance(self.type, TensorType) else value
         try:
             value = self.type.filter(value, self._strict, self._allow_downcast or lenient)

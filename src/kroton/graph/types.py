@@ -10,30 +10,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError
+from kroton.graph.dtypes import COMPLEXES, dtype_name
 from kroton.graph.serial import Registered
 
 if TYPE_CHECKING:
     from kroton.graph.variable import Variable
 
-INTEGERS = tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))
-FLOATS = ("float32", "float64")
-COMPLEXES = ("complex64", "complex128")
-DISCRETE = ("bool", *INTEGERS)
-DTYPES = (*DISCRETE, *FLOATS, *COMPLEXES)
-HALF = "float16"  # Has no native code: operations on it run on the host.
 MAX_RANK = 32
-
-
-def dtype_name(dtype: Any) -> str:
-    if isinstance(dtype, str) and dtype in DTYPES:
-        return dtype
-    try:
-        name = np.dtype(dtype).name
-    except TypeError:
-        name = repr(dtype)
-    if name not in DTYPES and name != HALF:
-        raise GraphTypeError(f"{name} is not a tensor dtype; use one of {', '.join(DTYPES)}")
-    return name
 
 
 def is_array(value: Any) -> bool:

@@ -18,10 +18,11 @@ import numpy as np
 from kroton.config import config
 from kroton.errors import GraphTypeError, printable
 from kroton.graph.dialect import current_dialect, is_building
+from kroton.graph.dtypes import dtype_name
 from kroton.graph.pickling import GraphObject
 from kroton.graph.serial import registered
 from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.types import TensorType, Type, dtype_name, host_array, is_array
+from kroton.graph.types import TensorType, Type, host_array, is_array
 
 if TYPE_CHECKING:
     from kroton.graph.op import Operation

@@ -9,10 +9,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from kroton.graph.dtypes import TABLE
 from kroton.graph.sizes import Size
-from kroton.graph.types import DISCRETE, FLOATS
 
-NATIVE_DTYPES = frozenset([*DISCRETE, *FLOATS])  # The others are computed on the host.
 PREDICATES = frozenset(
     ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "isinf"]
 )
@@ -34,7 +33,7 @@ class Buffer:
 
     @property
     def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return TABLE[self.dtype].storage.itemsize
 
 
 class Expr:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kroton.errors import KrotonError
+from kroton.graph.dtypes import ALL_FLOATS
 from kroton.graph.sizes import Size
 from kroton.graph.traversal import postorder
 from kroton.graph.variable import Origin
@@ -19,7 +20,7 @@ from kroton.kernel.expr import Access, Expr, Index
 def identity(combiner: str, dtype: str) -> int | float:
     if combiner in ("add", "bitwise_or", "multiply", "bitwise_and"):
         return int(combiner in ("multiply", "bitwise_and"))
-    if dtype.startswith("float"):
+    if dtype in ALL_FLOATS:
         return -np.inf if combiner == "maximum" else np.inf
     limits = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return limits[combiner == "minimum"]

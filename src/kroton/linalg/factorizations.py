@@ -11,10 +11,10 @@ import numpy as np
 
 import kroton.tensor as kt
 from kroton.errors import LinAlgError
+from kroton.graph.dtypes import COMPLEXES, complex_dtype, real_dtype
 from kroton.graph.op import Batched, Extent, Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import minimum
-from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable
 from kroton.linalg.primitives import Solve, SolveTriangular, adjoint, float_matrices, hermitian
 from kroton.ops.functions import conjugated
@@ -43,7 +43,7 @@ class _Factorization(Primitive):
         raise NotImplementedError
 
     def result_dtype(self, a: Variable, axes: str) -> str:
-        return a.dtype if len(axes) == 2 else np.finfo(a.dtype).dtype.name
+        return a.dtype if len(axes) == 2 else real_dtype(a.dtype)
 
     def compute(self, *values: np.ndarray) -> Sequence[np.ndarray]:
         raise NotImplementedError
@@ -172,7 +172,7 @@ class Eig(_Factorization):
     layout = ("m", "mm")
 
     def result_dtype(self, a: Variable, axes: str) -> str:
-        return np.result_type(a.dtype, "complex64").name
+        return complex_dtype(a.dtype)
 
     def compute(self, a: np.ndarray) -> Sequence[np.ndarray]:  # type: ignore[override]
         return np.linalg.eig(a)

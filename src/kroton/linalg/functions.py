@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import COMPLEXES
 from kroton.graph.op import Primitive, as_tensor
 from kroton.graph.serial import registered
-from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable
 from kroton.linalg.primitives import (
     Cholesky,

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton.errors import GraphTypeError, LinAlgError, ShapeError
+from kroton.graph.dtypes import COMPLEXES, FLOATS
 from kroton.graph.op import Batched, Extent, Inferred, Primitive, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
-from kroton.graph.types import COMPLEXES, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.batching import (
     over_leading_axes,

@@ -10,8 +10,8 @@ from kroton import tensor as kt
 from kroton.control import scan
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import INTEGERS
 from kroton.graph.op import Extent
-from kroton.graph.types import INTEGERS
 from kroton.graph.variable import Variable
 from kroton.ops.extents import extents
 from kroton.tensor.arguments import known_integer

@@ -12,9 +12,9 @@ from kroton import distributed, tensor
 from kroton.control.state import Moves, towards, tracked
 from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import dtype_name
 from kroton.graph.op import as_tensor
 from kroton.graph.shared import shared
-from kroton.graph.types import dtype_name
 from kroton.graph.variable import Variable
 from kroton.nn.init import Initializer, glorot_uniform, he_uniform, normal
 from kroton.nn.module import Module, Parameter, TorchTensor, Updates

@@ -8,7 +8,7 @@ import numpy as np
 
 from kroton import tensor as kt
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.types import DISCRETE
+from kroton.graph.dtypes import DISCRETE
 from kroton.graph.variable import Constant, Variable
 from kroton.ops.composite import SafeSoftmax
 

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
 from kroton.control.state import state_updates
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import is_building
+from kroton.graph.dtypes import COMPLEXES, FLOATS
 from kroton.graph.shared import FOREIGN_ATTRIBUTES, SharedVariable
 from kroton.graph.traversal import ancestors, graph_inputs
-from kroton.graph.types import COMPLEXES, FLOATS, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Constant, Variable
 from kroton.nn.assignment import by_own_method, check_new_name
 from kroton.tensor.creation import constant

@@ -13,9 +13,9 @@ from kroton.autodiff import disconnected_grad
 from kroton.control.state import Moves, towards, tracked, updates_of
 from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import COMPLEXES
 from kroton.graph.shared import shared
 from kroton.graph.traversal import graph_inputs
-from kroton.graph.types import COMPLEXES
 from kroton.graph.variable import Variable
 from kroton.nn.layers import ConvTranspose, Linear, Norm, Seed, filled
 from kroton.nn.module import Module, Parameter, TorchTensor, Updates

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kroton.graph.dtypes import TABLE
 from kroton.graph.op import Batched, Extent, Inferred, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
@@ -90,15 +91,16 @@ class Reduce(Fold):
 
 @dataclass(frozen=True)
 class Sum(Reduce):
-    """float32 is summed in float64, so that a long sum keeps its digits."""
+    """Narrow floats are summed in a wider one, so that a long sum keeps its digits."""
 
     linear = True
 
     def accumulator(self, dtype: str) -> str:
-        return "float64" if dtype == "float32" else dtype
+        return TABLE[dtype].accumulator
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        return x.sum(self.axes, dtype=self.accumulator(x.dtype.name))
+        dtype = x.dtype.name  # An oracle may pass long doubles, which have no row.
+        return x.sum(self.axes, dtype=self.accumulator(dtype) if dtype in TABLE else dtype)
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
         return [broadcast_like(restore_axes(g, self.axes), x)]

@@ -11,10 +11,11 @@ import numpy as np
 from kroton.config import config
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import ALL_FLOATS, DISCRETE
 from kroton.graph.op import Primitive
 from kroton.graph.traversal import ancestors
 from kroton.graph.trees import flatten
-from kroton.graph.types import DISCRETE, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable, attributed_to, constant
 from kroton.ops.promotion import cast
 from kroton.ops.views import Declare, with_pattern
@@ -31,7 +32,7 @@ def pairs_of(given: Any, what: str) -> list[tuple[Any, Any]]:
 
 
 def _as_constant(value: Any, like: Variable, role: str) -> Variable:
-    rounds = type(value) is float and getattr(like.type, "dtype", "").startswith("float")
+    rounds = type(value) is float and getattr(like.type, "dtype", "") in ALL_FLOATS
     try:
         data = like.type.filter(value, allow_downcast=rounds or None)
     except TypeError as error:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kroton.errors import GraphTypeError
+from kroton.graph.dtypes import FLOATS
 from kroton.graph.op import Batched, Extent, Inferred, Primitive, as_tensor
 from kroton.graph.requirements import Needs
-from kroton.graph.types import FLOATS
 from kroton.graph.variable import Variable, constant
 from kroton.ops.batching import (
     along_shifted_axes,

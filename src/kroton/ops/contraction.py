@@ -13,10 +13,10 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph import sizes as sz
+from kroton.graph.dtypes import DISCRETE
 from kroton.graph.op import Batched, Extent, Inferred
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
-from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Sum, sum_to
 from kroton.ops.extents import extent, extents, product

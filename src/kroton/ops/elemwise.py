@@ -12,13 +12,13 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, UnsupportedError
 from kroton.graph import sizes as sz
+from kroton.graph.dtypes import COMPLEXES, DISCRETE, complex_dtype, real_dtype
 from kroton.graph.introspection import OfInstances
 from kroton.graph.op import Inferred, active_builder, size_of
 from kroton.graph.patterns import Pattern
 from kroton.graph.requirements import Needs
 from kroton.graph.serial import loader, reduction
 from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.types import COMPLEXES, DISCRETE
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import PREDICATES, Expr, scalar
 from kroton.ops import descriptions
@@ -176,9 +176,9 @@ class Elemwise(Map):
         if name in PREDICATES:
             dtype = "bool"
         elif dtype in COMPLEXES and name in _REAL_VALUED:
-            dtype = np.finfo(dtype).dtype.name
+            dtype = real_dtype(dtype)
         elif name == "complex":
-            dtype = np.result_type(dtype, "complex64").name
+            dtype = complex_dtype(dtype)
         return dtype, stretched_sizes(need, operands, operands[0].ndim)
 
     def reference(self, *values: np.ndarray) -> Any:

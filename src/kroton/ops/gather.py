@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import BoundsError, CheckError, GraphTypeError, KrotonError
+from kroton.graph.dtypes import INTEGERS
 from kroton.graph.op import Batched, Extent, Inferred, as_tensor
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
@@ -154,7 +155,7 @@ class After(PassThrough):
 def _prepared(indices: Sequence[Any]) -> list[Variable]:
     tensors = [as_tensor(index) for index in indices]
     for index in tensors:
-        if "int" not in index.dtype:
+        if index.dtype not in INTEGERS:
             raise GraphTypeError(f"an index must hold integers, not {index!r}")
     return [pad_rank(index, max(x.ndim for x in tensors)) for index in tensors]
 

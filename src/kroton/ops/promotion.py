@@ -11,10 +11,10 @@ import numpy as np
 
 from kroton.errors import GraphTypeError
 from kroton.graph.dialect import current_dialect, default_float
+from kroton.graph.dtypes import COMPLEXES, DISCRETE, INTEGERS, TABLE, complex_dtype, dtype_name
 from kroton.graph.op import Inferred, as_tensor, size_of
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.types import COMPLEXES, DISCRETE, dtype_name
 from kroton.graph.variable import Constant, Variable, constant
 from kroton.kernel.expr import Expr, convert
 from kroton.ops.batching import (
@@ -51,7 +51,7 @@ class Cast(Map):
         return tangents[0]  # Forward mode gives every tangent the dtype of its value.
 
     def size_value(self, x: Variable) -> Size:
-        return size_of(x) if self.dtype == "int64" and "int" in x.dtype else UNKNOWN
+        return size_of(x) if self.dtype == "int64" and x.dtype in INTEGERS else UNKNOWN
 
     def is_weak(self, inputs: Sequence[Variable]) -> bool:
         return self.weak
@@ -94,7 +94,7 @@ def _native_dtype(operands: Sequence[Any]) -> str:
     dtype = strong.pop() if len(strong) == 1 else np.result_type(*strong).name
     kinds = {kind.kind for kind in weak}
     if "c" in kinds:
-        return np.result_type("float32" if dtype in DISCRETE else dtype, "complex64").name
+        return complex_dtype("float32" if dtype in DISCRETE else dtype)
     if dtype not in DISCRETE:
         return dtype
     if "f" in kinds:
@@ -110,7 +110,7 @@ def _float_for(dtype: str) -> str:
 
 
 def _fits(x: Any, dtype: str) -> bool:
-    if type(x) is not int or "int" not in dtype:
+    if type(x) is not int or dtype not in INTEGERS:
         return True
     return np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
 
@@ -151,7 +151,7 @@ def promote(operands: Sequence[Any], domain: str = "any") -> list[Variable]:
         elif domain == "number" and dtype == "bool":
             dtype = "int8"
         elif domain == "comparison" and not all(_fits(x, dtype) for x in operands):
-            dtype = "float64" if "64" in dtype else "int64"
+            dtype = "float64" if TABLE[dtype].bits == 64 else "int64"
     return [_converted(x, dtype) for x in operands]
 
 

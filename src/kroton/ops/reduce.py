@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from kroton.graph.dtypes import ALL_FLOATS
 from kroton.graph.op import Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
@@ -39,7 +40,7 @@ def flat_position(x: Variable, axes: Sequence[int]) -> Variable:
 
 def _first_position(x: Variable, best: Variable, axes: tuple[int, ...]) -> Variable:
     wins = equal(x, restore_axes(best, axes))
-    if x.dtype.startswith("float"):
+    if x.dtype in ALL_FLOATS:
         wins = wins | isnan(x)
     return Extremum(axes, "minimum")(where(wins, flat_position(x, axes), _NOWHERE))
 

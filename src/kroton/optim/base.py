@@ -13,9 +13,9 @@ from kroton import tensor
 from kroton.distributed import collectives
 from kroton.errors import ArgumentError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import COMPLEXES, FLOATS
 from kroton.graph.migration import mark_step_counters
 from kroton.graph.shared import SharedVariable, shared
-from kroton.graph.types import COMPLEXES, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.promotion import cast
 

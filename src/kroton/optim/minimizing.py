@@ -14,8 +14,9 @@ from kroton.control.state import Tracking
 from kroton.errors import ArgumentError, ShapeError
 from kroton.function import Function, function
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import COMPLEXES
 from kroton.graph.shared import SharedVariable
-from kroton.graph.types import COMPLEXES, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable
 from kroton.ops.functions import where
 from kroton.optim.base import trainable

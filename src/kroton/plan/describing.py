@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from kroton.graph import sizes as sz
+from kroton.graph.dtypes import ALL_FLOATS
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Apply, Origin
 from kroton.kernel.expr import Buffer
@@ -60,7 +61,7 @@ def flops(step: Step) -> Size:
     nest = step.nest
     counted = [e for e in nest.expressions if e.op in SCALARS and e.axes]
     counted += [store.value for store in nest.stores if store.combiner or store.accumulate]
-    return sum(e.dtype.startswith("float") for e in counted) * sz.product(nest.sizes)
+    return sum(e.dtype in ALL_FLOATS for e in counted) * sz.product(nest.sizes)
 
 
 def moved_bytes(step: Step, region: Region) -> Size:

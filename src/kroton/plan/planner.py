@@ -6,12 +6,13 @@ from collections import Counter, defaultdict
 from typing import Protocol
 
 from kroton.graph import sizes as sz
+from kroton.graph.dtypes import NATIVE_DTYPES
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.scopes import Boundary, Current, Exit, Final, Loop, Stack, narrowed
 from kroton.graph.sizes import Atom
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
-from kroton.kernel.expr import NATIVE_DTYPES, Buffer
+from kroton.kernel.expr import Buffer
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
 from kroton.ops.lowering import Assembly, Fold, Guard, Layout, Lowered, Map, Sweep

@@ -10,6 +10,7 @@ import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import current_dialect, native
+from kroton.graph.dtypes import INTEGERS
 from kroton.graph.op import Extent, as_tensor
 from kroton.graph.shared import SharedVariable
 from kroton.graph.types import TensorType
@@ -187,7 +188,7 @@ class RandomStream(Stream):
     @staticmethod
     def _trials(n: Any, sizes: Sequence[Extent]) -> tuple[Extent, Variable]:
         """The most trials that any element has, and along a new first axis which are held."""
-        if "int" not in as_tensor(n).dtype:
+        if as_tensor(n).dtype not in INTEGERS:
             raise GraphTypeError(f"the number of trials must be an integer, not {n!r}")
         counts = fitted(n, sizes, "int64")
         counts = require(counts, reductions.all(counts >= 0), "there cannot be fewer than 0 trials")
@@ -199,7 +200,7 @@ class RandomStream(Stream):
         self, shape: Any = None, low: Any = 0, high: Any = 2, dtype: Any = "int64"
     ) -> Variable:
         """Integers spread evenly from `low` up to, but not including, `high`."""
-        if any("int" not in as_tensor(bound).dtype for bound in (low, high)):
+        if any(as_tensor(bound).dtype not in INTEGERS for bound in (low, high)):
             raise GraphTypeError(f"the bounds must be integers, not {low!r} and {high!r}")
         sizes = sizes_of_draw(shape, low, high)
         is_narrow = isinstance(low, int) and isinstance(high, int) and high - low <= _NARROW

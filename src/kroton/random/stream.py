@@ -10,9 +10,9 @@ import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import current_dialect, default_float, native
+from kroton.graph.dtypes import FLOATS, INTEGERS, dtype_name
 from kroton.graph.op import Extent, as_tensor
 from kroton.graph.shared import SharedVariable
-from kroton.graph.types import FLOATS, INTEGERS, dtype_name
 from kroton.graph.variable import Variable, constant
 from kroton.ops.broadcast import Broadcast
 from kroton.ops.extents import extent, extents, is_number

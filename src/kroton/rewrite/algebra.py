@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from kroton.graph.dtypes import DISCRETE, FLOATS
 from kroton.graph.patterns import Rules, X, Y, Z, uniform_value
-from kroton.graph.types import DISCRETE, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import filled_like
 from kroton.ops.functions import absolute, equal, reciprocal, sqrt, square, where

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from kroton.errors import KrotonError, NumericalError, printable
+from kroton.graph.dtypes import INEXACT
 from kroton.graph.op import Inferred, Primitive
 from kroton.graph.requirements import Needs
 from kroton.graph.shared import SharedVariable
-from kroton.graph.types import COMPLEXES, FLOATS, HALF
 from kroton.graph.variable import Constant, Variable
 from kroton.kernel.expr import Expr, literal, scalar
 from kroton.ops.lowering import At, Guard, Reader
@@ -57,7 +57,7 @@ class Sound(Guard):
 
 def guard_for(x: Variable, faults: tuple[str, ...]) -> Sound | None:
     """The test for a variable of the user's graph, if it needs one."""
-    if getattr(x.type, "dtype", None) not in (HALF, *FLOATS, *COMPLEXES) or isinstance(x, Constant):
+    if getattr(x.type, "dtype", None) not in INEXACT or isinstance(x, Constant):
         return None
     named = f" `{printable(x.name)}`" if x.name else ""
     if x.owner is None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from kroton.control.batching.operands import Operand
+from kroton.graph.dtypes import ALL_FLOATS
 from kroton.graph.op import Primitive, size_of
 from kroton.graph.scopes import Carry, Current, Entry, Exit, Final, Loop, Scope, Stack
 from kroton.graph.sizes import Size
@@ -237,7 +238,7 @@ class Loops:
         # Stacks of deeper products, as in attention by blocks, have operands too large to keep.
         if isinstance(op, MatMul) and (term.ndim == 2 or term.operands[0].sizes[-1] == 1):
             return self._deep_product(loop, transposed(term.operands[0]), term.operands[1])
-        if op != multiply or not term.dtype.startswith("float"):
+        if op != multiply or term.dtype not in ALL_FLOATS:
             return None
         a, b = sorted(term.operands, key=long_axes)
         stack = [axis for axis in long_axes(a) if axis in long_axes(b)]

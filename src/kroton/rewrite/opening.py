@@ -9,12 +9,12 @@ from typing import Any
 from kroton.control.call import OpFromGraph
 from kroton.control.scan_op import Scan
 from kroton.graph.dialect import building_in
+from kroton.graph.dtypes import COMPLEXES, NATIVE_DTYPES
 from kroton.graph.op import Operation
 from kroton.graph.scopes import Loop
 from kroton.graph.traversal import ancestors, are_same
-from kroton.graph.types import COMPLEXES, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Variable, attributed_to, new_tensor
-from kroton.kernel.expr import NATIVE_DTYPES
 from kroton.ops import functions
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import blank_like, copy_node

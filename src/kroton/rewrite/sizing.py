@@ -10,6 +10,7 @@ import numpy as np
 from kroton.control.owners import Branch, find_owners, is_lazy
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in
+from kroton.graph.dtypes import INTEGERS
 from kroton.graph.frozen import Binding, Check
 from kroton.graph.op import Primitive, as_size
 from kroton.graph.requirements import Needs, Requirement
@@ -25,7 +26,7 @@ from kroton.graph.sizes import (
     symbols_of,
 )
 from kroton.graph.traversal import postorder
-from kroton.graph.types import INTEGERS, MAX_RANK, TensorType
+from kroton.graph.types import MAX_RANK, TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.broadcast import Sum
 from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise

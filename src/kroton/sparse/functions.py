@@ -8,8 +8,8 @@ from typing import Any
 import kroton.tensor as kt
 from kroton.errors import GraphTypeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import DISCRETE, INTEGERS, dtype_name
 from kroton.graph.op import as_tensor
-from kroton.graph.types import dtype_name
 from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.promotion import promote
@@ -21,7 +21,7 @@ from kroton.tensor.arguments import as_axes, as_axis, as_shape, as_vector
 
 def _positions(x: Any, what: str = "an index") -> Variable:
     x = as_vector(x, what)
-    if "int" not in x.dtype and x.static_shape != (0,):
+    if x.dtype not in INTEGERS and x.static_shape != (0,):
         raise GraphTypeError(f"{what} must hold integers, not {x!r}")
     return kt.astype(x, "int64")
 
@@ -223,7 +223,7 @@ def sum(x: Any, axis: Any = None, *, structured: bool = False) -> Variable:
     x, axes = as_sparse(x), as_axes(axis, 2)
     if not axes:
         return to_dense(x, structured=structured)
-    if x.dtype == "bool" or "int" in x.dtype:
+    if x.dtype in DISCRETE:
         x = astype(x, kt.sum(kt.zeros((), x.dtype)).dtype)
     return kt.sum(ops.summed(x, axes[0], structured), axes)
 

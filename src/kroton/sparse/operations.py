@@ -18,7 +18,8 @@ from kroton.autodiff.absent import DisconnectedType
 from kroton.errors import BoundsError, ShapeError
 from kroton.extend.op import Op
 from kroton.graph.dialect import building_in
-from kroton.graph.types import DISCRETE, TensorType, Type
+from kroton.graph.dtypes import COMPLEXES, DISCRETE
+from kroton.graph.types import TensorType, Type
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.functions import conjugated
 from kroton.sparse.types import SparseType, is_scipy_sparse, issparse, scipy_sparse
@@ -228,7 +229,7 @@ class Convert(_Linear):
         return [SparseType(self.format, self.dtype)]
 
     def compute(self, x: Any) -> Any:
-        x = x.real if x.dtype.kind == "c" and "complex" not in self.dtype else x
+        x = x.real if x.dtype.kind == "c" and self.dtype not in COMPLEXES else x
         x = getattr(scipy_sparse(), f"{self.format}_matrix")(x, copy=True).astype(self.dtype)
         x.sum_duplicates()
         if self.prune:
@@ -398,7 +399,7 @@ def zeros_like(x: Variable) -> Variable:
 def _conjugate(x: Variable) -> Variable:
     if not issparse(x):
         return conjugated(x)
-    if "complex" not in x.dtype:
+    if x.dtype not in COMPLEXES:
         return x
     values, *at = Entries()(x)
     return FromEntries(x.type.format)(conjugated(values), *at, Shape()(x))

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError
+from kroton.graph.dtypes import COMPLEXES, dtype_name
 from kroton.graph.op import as_tensor
 from kroton.graph.shared import SharedVariable
-from kroton.graph.types import COMPLEXES, Type, dtype_name, host_array
+from kroton.graph.types import Type, host_array
 from kroton.graph.variable import Constant, Variable
 
 FORMATS = ("csr", "csc")

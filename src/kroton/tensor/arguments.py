@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError, UnsupportedError
+from kroton.graph.dtypes import INTEGERS
 from kroton.graph.op import Extent, as_size, as_tensor
 from kroton.graph.types import refuse_mask
 from kroton.graph.variable import Constant, Variable, constant
@@ -103,7 +104,7 @@ def vector_items(vector: Variable, depth: int = _LOOK_THROUGH) -> list[Variable]
     if depth and all(x.ndim == 1 and isinstance(x.sizes[0], int) for x in vector.operands):
         if isinstance(op, Concat):
             return [item for piece in vector.operands for item in vector_items(piece, depth - 1)]
-        if isinstance(op, Elemwise | Cast) and all("int" in x.dtype for x in vector.operands):
+        if isinstance(op, Elemwise | Cast) and all(x.dtype in INTEGERS for x in vector.operands):
             columns = [vector_items(x, depth - 1) for x in vector.operands]
             return [op(*(items[i % len(items)] for items in columns)) for i in range(length)]
     return [Slice((INDEX,))(vector, i) for i in range(length)]

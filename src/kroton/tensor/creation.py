@@ -11,8 +11,9 @@ import numpy as np
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
 from kroton.graph import variable
 from kroton.graph.dialect import current_dialect, default_float, native
+from kroton.graph.dtypes import COMPLEXES, DISCRETE, dtype_name
 from kroton.graph.op import Extent, as_tensor
-from kroton.graph.types import COMPLEXES, DISCRETE, TensorType, dtype_name, refuse_mask
+from kroton.graph.types import TensorType, refuse_mask
 from kroton.graph.variable import Constant, Variable
 from kroton.ops.broadcast import Broadcast, broadcast_like
 from kroton.ops.extents import is_number, larger

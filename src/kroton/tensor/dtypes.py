@@ -9,8 +9,9 @@ import numpy as np
 
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import DTYPES, INTEGERS, dtype_name
 from kroton.graph.op import as_tensor
-from kroton.graph.types import DTYPES, INTEGERS, MAX_RANK, TensorType, dtype_name
+from kroton.graph.types import MAX_RANK, TensorType
 from kroton.graph.variable import Variable
 from kroton.ops.promotion import promote
 from kroton.tensor.arguments import DEVICE, check_device

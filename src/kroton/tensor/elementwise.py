@@ -7,8 +7,8 @@ from typing import Any
 
 from kroton.errors import GraphTypeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import COMPLEXES, DISCRETE
 from kroton.graph.op import as_tensor
-from kroton.graph.types import COMPLEXES, DISCRETE
 from kroton.graph.variable import Variable, constant
 from kroton.ops.functions import (
     absolute,

@@ -12,6 +12,7 @@ import numpy as np
 
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
 from kroton.graph.dialect import current_dialect, native
+from kroton.graph.dtypes import INTEGERS
 from kroton.graph.op import as_tensor
 from kroton.graph.variable import Constant, Variable, constant
 from kroton.ops.annotations import Indexed, SizesAgree
@@ -38,7 +39,9 @@ def index_tensor(index: Any, *, scalar_mask: bool = False) -> Variable:
     tensor = as_tensor(index)
     if isinstance(tensor, Constant) and not tensor.data.size and not hasattr(index, "dtype"):
         return constant(tensor.data, "int64")
-    if "int" not in tensor.dtype and (tensor.dtype != "bool" or not (tensor.ndim or scalar_mask)):
+    if tensor.dtype not in INTEGERS and (
+        tensor.dtype != "bool" or not (tensor.ndim or scalar_mask)
+    ):
         raise GraphTypeError(
             f"cannot index with {index!r}: use integers, slices, None, ..., or a boolean mask"
         )

@@ -6,8 +6,8 @@ from typing import Any
 
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.graph.dialect import current_dialect, native
+from kroton.graph.dtypes import DISCRETE, INTEGERS
 from kroton.graph.op import as_tensor
-from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
@@ -122,7 +122,7 @@ def cross_entropy(
     axis = as_axis(axis, scores.ndim)
     if not isinstance(smoothing, Variable) and not 0 <= smoothing <= 1:
         raise ArgumentError(f"label smoothing must lie in [0, 1], not {smoothing}")
-    are_labels = targets.ndim == scores.ndim - 1 and "int" in targets.dtype
+    are_labels = targets.ndim == scores.ndim - 1 and targets.dtype in INTEGERS
     if not are_labels and targets.ndim != scores.ndim:
         raise GraphTypeError(
             f"the targets for {scores!r} must be integer labels with {scores.ndim - 1} axes, "

@@ -8,8 +8,8 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import INTEGERS
 from kroton.graph.op import Extent, as_tensor
-from kroton.graph.types import INTEGERS
 from kroton.graph.variable import Variable
 from kroton.ops.extents import extent, extents, is_number, larger, product, smaller
 from kroton.ops.functions import floor, maximum, minimum

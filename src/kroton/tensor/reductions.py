@@ -11,8 +11,8 @@ import numpy as np
 
 from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import current_dialect, default_float, native
+from kroton.graph.dtypes import COMPLEXES, DISCRETE, UNSIGNED, dtype_name
 from kroton.graph.op import Extent, as_tensor
-from kroton.graph.types import COMPLEXES, DISCRETE, dtype_name
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Broadcast, Sum, filled_like
 from kroton.ops.composite import LogSumExp
@@ -53,7 +53,7 @@ def _widened(x: Any, dtype: Any) -> Variable:
     """`x` in the dtype of its total: integers take 64 bits."""
     x = as_tensor(x)
     if dtype is None and x.dtype in DISCRETE:
-        dtype = "uint64" if x.dtype.startswith("u") else "int64"
+        dtype = "uint64" if x.dtype in UNSIGNED else "int64"
     return x if dtype is None or dtype_name(dtype) == x.dtype else cast(x, dtype)
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from kroton.errors import ArgumentError, ShapeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import DISCRETE
 from kroton.graph.op import Extent, as_tensor
-from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Variable
 from kroton.ops.extents import extent, extents, larger
 from kroton.ops.functions import floor, maximum, minimum, where

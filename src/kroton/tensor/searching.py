@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import DISCRETE, FLOATS
 from kroton.graph.op import as_tensor
 from kroton.graph.serial import registered
-from kroton.graph.types import DISCRETE, FLOATS
 from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.extents import extent, larger, product, smaller

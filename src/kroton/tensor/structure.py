@@ -8,6 +8,7 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import INTEGERS
 from kroton.graph.op import Extent, as_tensor
 from kroton.graph.variable import Variable, constant
 from kroton.ops.broadcast import Broadcast, Sum
@@ -91,7 +92,7 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
     """Repeat each element along `axis`: all equally often, or each by its entry in a vector."""
     x, axis = along(x, axis)
     counts = as_tensor(repeats)
-    if counts.ndim > 1 or "int" not in counts.dtype:
+    if counts.ndim > 1 or counts.dtype not in INTEGERS:
         raise GraphTypeError(f"repeats must be an integer or a vector of them, not {counts!r}")
     if not counts.ndim:
         return repeat_axes(x, {axis: as_extent(counts)}, whole=False)

@@ -9,14 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from kroton.graph.dtypes import NATIVE_DTYPES, SIGNED, TABLE
+
 Operand: TypeAlias = "Value | int | float"
 
-BITS = {
-    "bool": 1,
-    **{f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
-    "float32": 32,
-    "float64": 64,
-}
+BITS = {name: TABLE[name].bits for name in NATIVE_DTYPES}
 _FLOATS = {"float32": "float", "float64": "double"}
 _ZERO_BYTES = 1024  # More than the widest vector.
 
@@ -68,14 +65,14 @@ class Value:
 
     @property
     def is_signed(self) -> bool:
-        return self.dtype.startswith("int")
+        return self.dtype in SIGNED
 
     @property
     def is_ragged(self) -> bool:
         return self.lanes.bit_count() > 1
 
     def _pick(self, floating: str, signed: str, unsigned: str) -> str:
-        return floating if self.dtype in _FLOATS else signed if self.dtype[0] == "i" else unsigned
+        return floating if self.dtype in _FLOATS else signed if self.is_signed else unsigned
 
     def _binary(self, opcode: str, left: Operand, right: Operand, dtype: str = "") -> Value:
         e, a, b = self.emitter, left, right

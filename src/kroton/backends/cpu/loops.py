@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kroton.backends.cpu.emitter import BITS
 from kroton.backends.cpu.machine import Vectors
 from kroton.graph import sizes as sz
+from kroton.graph.dtypes import ALL_FLOATS
 from kroton.graph.sizes import Size
 from kroton.kernel.expr import Access, Index
 from kroton.kernel.nest import Nest
@@ -98,7 +99,7 @@ def _choose_lanes(nest: Nest, vectors: Vectors) -> tuple[int, int]:
         return 1, 1
     varying = [expr for expr in nest.expressions if expr.axes >> axis & 1]
     summed = {store.value for store in nest.stores if store.combiner and store.value.op == "cast"}
-    floats = [e.dtype for e in varying if e.dtype.startswith("float") and e not in summed]
+    floats = [e.dtype for e in varying if e.dtype in ALL_FLOATS and e not in summed]
     widest = max(
         floats or [store.value.dtype for store in nest.stores] or ["int64"], key=BITS.__getitem__
     )

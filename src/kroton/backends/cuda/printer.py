@@ -12,8 +12,8 @@ import numpy as np
 from kroton.backends.cuda.launches import Launch
 from kroton.backends.cuda.parts import BLOCK, Part, Share, extent, has_totals, partials_of, team_of
 from kroton.graph import sizes as sz
+from kroton.graph.dtypes import FLOATS
 from kroton.graph.sizes import Atom, Size
-from kroton.graph.types import FLOATS
 from kroton.kernel.expr import Access, Buffer, Expr, Index
 from kroton.kernel.nest import Nest, Trap, identity
 

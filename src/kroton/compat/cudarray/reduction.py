@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
+from kroton.graph.dtypes import ALL_FLOATS
 
 from ._arrays import float_
 from ._plans import plain, run
@@ -18,7 +19,7 @@ __all__ = ["amax", "amin", "argmax", "argmin", "max", "mean", "min", "sum"]
 def _reduced(
     x: kt.Variable, function: Callable[..., Any], axis: Any, dtype: Any, keepdims: bool
 ) -> kt.Variable:
-    if dtype is None and function is kt.mean and not x.dtype.startswith("float"):
+    if dtype is None and function is kt.mean and x.dtype not in ALL_FLOATS:
         dtype = float_
     if dtype is None or function in (kt.argmax, kt.argmin):
         return function(x, axis, keepdims=keepdims)

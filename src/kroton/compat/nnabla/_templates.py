@@ -15,8 +15,9 @@ from kroton.autodiff.absent import Fill, NullType
 from kroton.autodiff.reverse import backpropagate
 from kroton.errors import UnsupportedError
 from kroton.graph.dialect import native
+from kroton.graph.dtypes import FLOATS, INTEGERS
 from kroton.graph.traversal import ancestors, toposort
-from kroton.graph.types import FLOATS, INTEGERS, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.broadcast import Reduce
 from kroton.ops.cloning import copy_node

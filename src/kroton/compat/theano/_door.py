@@ -9,8 +9,8 @@ from typing import Any
 from kroton.config import config
 from kroton.errors import UnsupportedError
 from kroton.graph.dialect import theano as door
+from kroton.graph.dtypes import dtype_name
 from kroton.graph.op import Operation, as_tensor
-from kroton.graph.types import dtype_name
 from kroton.graph.variable import Apply
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import promote

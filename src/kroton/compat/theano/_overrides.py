@@ -11,8 +11,8 @@ from kroton.autodiff import Lop, Rop
 from kroton.autodiff.absent import DisconnectedType
 from kroton.autodiff.routes import returned
 from kroton.graph.dialect import building_in
+from kroton.graph.dtypes import DISCRETE, FLOATS
 from kroton.graph.op import Primitive
-from kroton.graph.types import DISCRETE, FLOATS
 from kroton.graph.variable import Apply, Variable
 from kroton.ops.broadcast import filled_like
 from kroton.ops.pass_through import PassThrough

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kroton.fft import ComplexFFT, InverseRealFFT, RealFFT
+from kroton.graph.dtypes import COMPLEXES
 from kroton.graph.sizes import Size
 from kroton.io.onnx import special
 from kroton.io.onnx.graph import Builder, Value
@@ -81,7 +82,7 @@ def write_complex(g: Builder, op: Any, sizes: Sizes, *arguments: Any) -> Value |
         real, imag = _parts(arguments[0])
         if op.dtype == "bool":
             return real.cast("bool") | imag.cast("bool")
-        return _joined(real, imag) if op.dtype.startswith("complex") else real
+        return _joined(real, imag) if op.dtype in COMPLEXES else real
     if isinstance(op, MatMul):
         (a, b), (c, d) = map(_parts, arguments)
         ac, bd, ad, bc = (x.apply("MatMul", y) for x, y in ((a, c), (b, d), (a, d), (b, c)))

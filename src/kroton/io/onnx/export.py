@@ -14,8 +14,9 @@ from kroton.errors import ArgumentError, UnsupportedError
 from kroton.extras import import_extra
 from kroton.files import replacing
 from kroton.graph.dialect import building_in
+from kroton.graph.dtypes import COMPLEXES
 from kroton.graph.trees import flatten
-from kroton.graph.types import COMPLEXES, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable
 from kroton.io.onnx.graph import Builder
 from kroton.io.onnx.model import make_model

@@ -15,6 +15,7 @@ import numpy as np
 
 from kroton.errors import KrotonError, LimitError
 from kroton.graph import sizes as sz
+from kroton.graph.dtypes import ALL_FLOATS, real_dtype
 from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN, Atom, Size
 from kroton.graph.traversal import postorder
@@ -98,7 +99,7 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.startswith("float")
+        return self.dtype in ALL_FLOATS
 
     @property
     def uniform(self) -> Any:
@@ -208,7 +209,7 @@ class Builder:
 
     def stored(self, dtype: str) -> str:
         """The dtype that the file has for it; for a complex one, that of each part."""
-        dtype = np.finfo(dtype).dtype.name if dtype.startswith("complex") else dtype
+        dtype = real_dtype(dtype)
         return "float32" if self.float32 and dtype == "float64" else dtype
 
     def value(self, dtype: str, needs: Sequence[Value] = (), **known: Any) -> Value:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from kroton.graph.dtypes import TABLE
 from kroton.graph.sizes import Size
 from kroton.io.onnx.graph import Value
 
@@ -50,7 +51,7 @@ def rule_for(op: Any) -> Entry | None:
 def widened(x: Value) -> Value:
     if x.dtype in ("float32", "float64", "int64", "uint64"):
         return x
-    return replace(x, wire=x.cast("float32" if x.is_float else "int64").wire)
+    return replace(x, wire=x.cast(TABLE[x.dtype].arithmetic if x.is_float else "int64").wire)
 
 
 def signed(x: Value) -> Value:

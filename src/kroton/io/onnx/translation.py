@@ -18,12 +18,13 @@ from kroton.control.scan_op import Scan
 from kroton.debug.watch import Print
 from kroton.errors import KrotonError, UnsupportedError
 from kroton.graph import sizes as sz
+from kroton.graph.dtypes import COMPLEXES, INTEGERS
 from kroton.graph.op import Primitive, run_node
 from kroton.graph.requirements import Needs
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.traversal import ancestors
-from kroton.graph.types import COMPLEXES, TensorType
+from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable, attributed_to
 from kroton.io.onnx import convolution, elementwise, linalg, reductions, structure  # noqa: F401
 from kroton.io.onnx.complexes import write_complex
@@ -118,7 +119,7 @@ class Translation:
     def _literal(self, data: np.ndarray, x: Variable, name: str | None = None) -> Value:
         dtype = self.g.stored(x.dtype)
         imag = self.g.literal(data.imag, dtype, name) if _is_complex(x) else None
-        size = int(data) if not data.ndim and "int" in x.dtype else None
+        size = int(data) if not data.ndim and x.dtype in INTEGERS else None
         real = self.g.literal(data.real, dtype, name)
         return replace(real, sizes=data.shape, data=data, size=size, imag=imag)
 
@@ -130,7 +131,7 @@ class Translation:
         imag, value = value.imag and value.imag.cast(dtype), Value(g, value.cast(dtype).wire)
         given = enumerate(x.sizes if sizes is None else sizes)
         named = tuple(g.symbol(value, axis) if size is UNKNOWN else size for axis, size in given)
-        size = g.symbol(value) if not named and "int" in dtype else None
+        size = g.symbol(value) if not named and dtype in INTEGERS else None
         return replace(value, sizes=named, size=size, imag=imag)
 
     def _failed(self, y: Variable, error: KrotonError, operands: Sequence[Value]) -> Value:

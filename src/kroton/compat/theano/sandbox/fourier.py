@@ -10,6 +10,7 @@ import numpy as np
 import kroton.fft
 import kroton.tensor as kt
 from kroton.errors import GraphTypeError
+from kroton.graph.dtypes import COMPLEXES
 from kroton.graph.variable import Variable
 from kroton.tensor.arguments import known_integer
 
@@ -24,7 +25,7 @@ class FFT(Composed):
 
     def build(self, frames: Any, n: Any, axis: Any) -> Variable:
         frames, axis = as_tensor_variable(frames, ndim=2), known_integer(axis, "axis")
-        if self.half and "complex" in frames.dtype:
+        if self.half and frames.dtype in COMPLEXES:
             raise GraphTypeError(f"half of a transform needs real frames, not {frames!r}")
         transform = kroton.fft.ifft if self.inverse else kroton.fft.fft
         whole = transform(kt.astype(frames, "complex128"), n, axis)

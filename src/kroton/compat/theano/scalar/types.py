@@ -10,7 +10,7 @@ import numpy as np
 from kroton.errors import GraphTypeError
 from kroton.extend.c_types import CNumber
 from kroton.extend.op import Op
-from kroton.graph import types as _types
+from kroton.graph import dtypes as _dtypes
 from kroton.graph.op import as_tensor
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
@@ -45,12 +45,12 @@ class _Family(list[Scalar]):
 int_types, uint_types, float_types, complex_types, discrete_types, all_types = (
     _Family(map(Scalar, dtypes))
     for dtypes in (
-        _types.INTEGERS[:4],
-        _types.INTEGERS[4:],
-        _types.FLOATS,
-        _types.COMPLEXES,
-        _types.DISCRETE,
-        _types.DTYPES,
+        _dtypes.SIGNED,
+        _dtypes.UNSIGNED,
+        _dtypes.FLOATS,
+        _dtypes.COMPLEXES,
+        _dtypes.DISCRETE,
+        _dtypes.DTYPES,
     )
 )
 integer_types, continuous_types = int_types + uint_types, float_types + complex_types

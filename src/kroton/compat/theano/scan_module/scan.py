@@ -10,6 +10,7 @@ from typing import Any
 from kroton import tensor as kt
 from kroton.control.tracing import Trace, next_value
 from kroton.errors import BoundsError, GraphTypeError, MissingInputError
+from kroton.graph.dtypes import INTEGERS
 from kroton.graph.op import Extent, as_tensor
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors, postorder
@@ -127,7 +128,7 @@ def step_count(n_steps: Any, sequences: Iterable[Variable]) -> Extent:
             raise _mistake("nothing says how many steps to take; give n_steps or a sequence")
         return functools.reduce(smaller, lengths)
     count = as_tensor(n_steps)
-    if count.ndim or "int" not in count.dtype:
+    if count.ndim or count.dtype not in INTEGERS:
         raise _mistake(f"n_steps must be an integer scalar, not {count!r}")
     steps = as_extent(count)
     if isinstance(steps, int) and steps < 0:

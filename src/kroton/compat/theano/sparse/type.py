@@ -7,8 +7,8 @@ from typing import Any
 import scipy.sparse
 
 from kroton import sparse
+from kroton.graph.dtypes import DTYPES
 from kroton.graph.shared import SharedVariable
-from kroton.graph.types import DTYPES
 from kroton.graph.variable import Constant, Variable
 from kroton.sparse.types import is_scipy_sparse as _is_sparse
 

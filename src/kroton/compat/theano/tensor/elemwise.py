@@ -9,8 +9,8 @@ import numpy as np
 
 import kroton.tensor as kt
 from kroton.errors import GraphTypeError
+from kroton.graph.dtypes import COMPLEXES, DISCRETE
 from kroton.graph.op import as_tensor
-from kroton.graph.types import DISCRETE
 from kroton.graph.variable import Apply, Variable
 from kroton.ops import elemwise, functions, views
 from kroton.tensor.folding import known_value
@@ -129,7 +129,7 @@ extend(
 @door
 def cast(x: Any, dtype: Any) -> Variable:
     x, dtype = as_tensor(x), dtype_or(dtype, None)
-    if "complex" in x.dtype and "complex" not in dtype:
+    if x.dtype in COMPLEXES and dtype not in COMPLEXES:
         raise GraphTypeError(f"cannot cast {x!r} to {dtype}; take real, imag, angle or abs")
     return x if x.dtype == dtype else kt.astype(x, dtype)
 

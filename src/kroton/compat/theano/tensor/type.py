@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph import types
+from kroton.graph import dtypes, types
 from kroton.graph.variable import Variable
 from kroton.ops.cloning import conform
 
 from .._door import StandIn, door, dtype_or, only_default
 
-int_dtypes = [name for name in types.INTEGERS if name.startswith("int")]
-uint_dtypes = [name for name in types.INTEGERS if name.startswith("uint")]
-integer_dtypes = list(types.INTEGERS)
-discrete_dtypes = list(types.DISCRETE)
-float_dtypes = list(types.FLOATS)
-complex_dtypes = list(types.COMPLEXES)
+int_dtypes = list(dtypes.SIGNED)
+uint_dtypes = list(dtypes.UNSIGNED)
+integer_dtypes = list(dtypes.INTEGERS)
+discrete_dtypes = list(dtypes.DISCRETE)
+float_dtypes = list(dtypes.FLOATS)
+complex_dtypes = list(dtypes.COMPLEXES)
 continuous_dtypes = float_dtypes + complex_dtypes
-all_dtypes = list(types.DTYPES)
+all_dtypes = list(dtypes.DTYPES)
 
 
 class TensorType(types.TensorType, metaclass=StandIn):

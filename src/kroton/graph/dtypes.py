@@ -1,0 +1,79 @@
+"""The table of dtypes. Every question about one is answered from its row, never from its name."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from kroton.errors import GraphTypeError
+
+Kind = Literal["bool", "signed", "unsigned", "float", "complex"]
+
+
+class DType(NamedTuple):
+    kind: Kind
+    storage: np.dtype  # How an element lies in memory.
+    arithmetic: str  # What it is computed in: itself, a wider float, or a complex number's parts.
+    accumulator: str  # What a sum of many is kept in.
+
+    @property
+    def bits(self) -> int:
+        """The bits that hold its value."""
+        return 1 if self.kind == "bool" else 8 * self.storage.itemsize
+
+
+def _exact(kind: Kind, *names: str) -> dict[str, DType]:
+    return {name: DType(kind, np.dtype(name), name, name) for name in names}
+
+
+TABLE: dict[str, DType] = {
+    **_exact("bool", "bool"),
+    **_exact("signed", "int8", "int16", "int32", "int64"),
+    **_exact("unsigned", "uint8", "uint16", "uint32", "uint64"),
+    "float16": DType("float", np.dtype("float16"), "float32", "float32"),
+    "float32": DType("float", np.dtype("float32"), "float32", "float64"),
+    "float64": DType("float", np.dtype("float64"), "float64", "float64"),
+    "complex64": DType("complex", np.dtype("complex64"), "float32", "complex64"),
+    "complex128": DType("complex", np.dtype("complex128"), "float64", "complex128"),
+}
+
+
+def _of_kind(*kinds: Kind) -> tuple[str, ...]:
+    return tuple(name for name, row in TABLE.items() if row.kind in kinds)
+
+
+# Kernels compute only in the dtype that they store. Work on the others is done on the host.
+NATIVE_DTYPES = frozenset(name for name, row in TABLE.items() if row.arithmetic == name)
+
+SIGNED, UNSIGNED = _of_kind("signed"), _of_kind("unsigned")
+INTEGERS = _of_kind("signed", "unsigned")
+DISCRETE = _of_kind("bool", "signed", "unsigned")
+ALL_FLOATS = _of_kind("float")
+FLOATS = tuple(name for name in ALL_FLOATS if name in NATIVE_DTYPES)
+NARROW_FLOATS = tuple(name for name in ALL_FLOATS if name not in FLOATS)
+COMPLEXES = _of_kind("complex")
+INEXACT = _of_kind("float", "complex")
+DTYPES = (*DISCRETE, *FLOATS, *COMPLEXES)  # Those that every function takes.
+
+
+def dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, str) and dtype in TABLE:
+        return dtype
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = repr(dtype)
+    if name not in TABLE:
+        raise GraphTypeError(f"{name} is not a tensor dtype; use one of {', '.join(DTYPES)}")
+    return name
+
+
+def real_dtype(dtype: str) -> str:
+    """That of a complex dtype's parts. Any other is its own."""
+    return TABLE[dtype].arithmetic if dtype in COMPLEXES else dtype
+
+
+def complex_dtype(dtype: str) -> str:
+    """The narrowest complex dtype that holds the values of `dtype`."""
+    return np.promote_types(TABLE[dtype].storage, "complex64").name
