@@ -304,8 +304,8 @@ class Primitive(Operation):
         builder = active_builder.get()
         if builder is None:
             return super().__call__(*operands)
-        results: Any = builder.apply(self, self.prepare(*operands))
-        return results[0] if len(results) == 1 else list(results)
+        results: Any = list(builder.apply(self, self.prepare(*operands)))
+        return results[0] if len(results) == 1 else results
 
     def run_on_host(self, node: Apply, values: Sequence[Any], impl: str | None) -> list[Any]:
         count = len(values) if self.tensors is None else self.tensors

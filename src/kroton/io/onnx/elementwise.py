@@ -170,9 +170,8 @@ def _where(sizes: Sizes, condition: Value, then: Value, otherwise: Value) -> Val
     return chosen if chosen.sizes == sizes else chosen.expand(sizes)
 
 
-@rule(Elemwise, widens=False)
-def _elementwise(g: Builder, op: Elemwise, sizes: Sizes, *operands: Value) -> Value | None:
-    name = op.scalar.name
+def elementwise(name: str, sizes: Sizes, *operands: Value) -> Value | None:
+    """None if ONNX has nothing for the function of that name."""
     if name == "where":
         condition, *sides = operands
         return _where(sizes, condition, *(widened(x) if x.is_float else x for x in sides))
@@ -186,6 +185,11 @@ def _elementwise(g: Builder, op: Elemwise, sizes: Sizes, *operands: Value) -> Va
         return _integer_power(operands[0], operands[1], sizes)
     function = (_FLOATS if operands[0].is_float else _INTEGERS).get(name)
     return function(*operands) if function else None
+
+
+@rule(Elemwise, widens=False)
+def _elementwise(g: Builder, op: Elemwise, sizes: Sizes, *operands: Value) -> Value | None:
+    return elementwise(op.scalar.name, sizes, *operands)
 
 
 @rule(Cast, widens=False)

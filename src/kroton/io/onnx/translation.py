@@ -29,11 +29,13 @@ from kroton.graph.variable import Apply, Constant, Variable, attributed_to
 from kroton.io.onnx import convolution, elementwise, linalg, reductions, structure  # noqa: F401
 from kroton.io.onnx.complexes import write_complex
 from kroton.io.onnx.control import Step, branch, loop
+from kroton.io.onnx.elements import write_elements
 from kroton.io.onnx.graph import Builder, Source, Value
-from kroton.io.onnx.rules import rule_for, widened
+from kroton.io.onnx.rules import Sizes, rule_for, widened
 from kroton.ops.branch import IfElse
 from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
 from kroton.ops.functions import philox
+from kroton.ops.lowering import Map
 from kroton.ops.promotion import Cast
 from kroton.ops.views import Dim
 
@@ -203,6 +205,8 @@ class Translation:
                 return replace(self.values([simpler])[0], **_narrowed(sizes))
             if data is not None:
                 return self._literal(data, y)
+            value = self._by_elements(node, sizes, [*tensors, *given])
+        if value is None:
             value = self._failed(y, _refusal(node), operands)
         value = self.described(value, y, sizes)
         if data is not None and value.size is not None:
@@ -223,6 +227,13 @@ class Translation:
         if entry.widens:
             arguments = [widened(x) if isinstance(x, Value) else x for x in arguments]
         return entry.write(self.g, op, sizes, *arguments)
+
+    def _by_elements(self, node: Apply, sizes: Sizes, arguments: list[Any]) -> Value | None:
+        op, (y,) = node.op, node.outputs
+        is_real = not any(map(_is_complex, [*node.inputs, y]))
+        if isinstance(op, Map) and is_real and not op.checks_values:
+            return write_elements(self.g, op, y, sizes, *arguments)
+        return None
 
     def _real(self, node: Apply, value: Value) -> Value:
         """What a loop carries or stacks, or a branch gives, must be one tensor."""

@@ -1,0 +1,100 @@
+"""Every primitive and elementwise function has each rule, or is listed here as going without."""
+
+import dataclasses
+import re
+from importlib import resources
+
+import kroton.io.onnx.translation  # noqa: F401 (it registers the export rules)
+from kroton.backends.cpu import scalars
+from kroton.backends.cuda import printer
+from kroton.graph.op import Primitive
+from kroton.graph.serial import CLASSES
+from kroton.io.onnx import complexes, elementwise
+from kroton.io.onnx.rules import rule_for
+from kroton.ops.broadcast import Reduce
+from kroton.ops.elemwise import SCALARS
+from kroton.ops.lowering import Assembly, Fold, Guard, Lowered, Map, Sweep
+
+PRIMITIVES = {
+    name: kind
+    for name, kind in CLASSES.items()
+    if issubclass(kind, Primitive) and kind.__module__.startswith("kroton.")
+    if dataclasses.is_dataclass(kind) and not name.startswith("_") and kind is not Reduce
+}
+LOWERINGS = {Map: "element", Guard: "fault", Fold: "term", Sweep: "step", Assembly: "writes"}
+ONLY_IN_FROZEN_GRAPHS = {"After", "NextState", "Row", "SizeValue", "Sound"}
+FACTORIZATIONS = {"Eig", "Eigh", "Exponential", "PseudoInverse", "QR", "SVD"}
+
+
+def defines(kind, method, base=Primitive):
+    return getattr(kind, method) is not getattr(base, method)
+
+
+def lacking(has_rule):
+    return {name for name, kind in PRIMITIVES.items() if not has_rule(kind)}
+
+
+def test_every_primitive_has_a_shape_rule_and_a_reference():
+    assert lacking(lambda kind: defines(kind, "infer")) == set()
+    assert lacking(lambda kind: defines(kind, "reference")) == {"SizeValue"}
+
+
+def test_every_primitive_has_a_derivative():
+    not_by_vjp = {"Fill", "IfElse", "Peak"}  # Disconnected; by its sides; only in expansions.
+    assert lacking(lambda kind: defines(kind, "vjp")) - ONLY_IN_FROZEN_GRAPHS == not_by_vjp
+
+
+def test_every_lowering_is_complete():
+    def is_complete(kind):
+        pairs = LOWERINGS.items()
+        return all(defines(kind, name, base) for base, name in pairs if issubclass(kind, base))
+
+    assert lacking(is_complete) == set()
+    assert lacking(lambda kind: not (issubclass(kind, Lowered) and kind.multiple_results)) == set()
+
+
+def test_only_these_primitives_are_host_steps():
+    def is_native(kind):
+        return issubclass(kind, Lowered) or not object.__new__(kind).runs_on_host
+
+    assert lacking(is_native) == {
+        *("ArgSort", "Nonzero", "SearchSorted", "SliceRanks"),
+        *("ComplexFFT", "InverseRealFFT", "RealFFT"),
+        *("Cholesky", "Cofactors", "Determinant", "Inverse", "LogDeterminant"),
+        *("Solve", "SolveTriangular"),
+        *FACTORIZATIONS,
+    }
+
+
+def test_every_primitive_batches():
+    """`vmap` treats a branch itself, `Iota` has no tensor, and `SliceRanks` takes a loop."""
+    missing = lacking(lambda kind: defines(kind, "batch") or defines(kind, "expand"))
+    assert missing - ONLY_IN_FROZEN_GRAPHS == {"IfElse", "Iota", "SliceRanks"}
+    assert (
+        lacking(lambda kind: defines(kind, "batch") or not defines(kind, "batches_steps")) == set()
+    )
+
+
+def test_every_primitive_exports():
+    def exports(kind):
+        by_elements = issubclass(kind, Map) and not issubclass(kind, Guard)
+        return rule_for(object.__new__(kind)) or defines(kind, "expand") or by_elements
+
+    refused = {"Cofactors", *FACTORIZATIONS}
+    assert lacking(exports) - ONLY_IN_FROZEN_GRAPHS == {"IfElse", *refused}  # That is an `If`.
+
+
+def test_every_native_function_has_code_on_each_target():
+    native = {name for name, function in SCALARS.items() if function.cost is not None}
+    prelude = (resources.files("kroton.backends.cuda") / "prelude.cuh").read_text()
+    on_cuda = {*printer._FORMS, *printer._LIBRARY, *re.findall(r"\bop_(\w+)\(", prelude)}
+    assert native - scalars.SCALARS.keys() == set()
+    assert native - on_cuda == set()
+
+
+def test_every_function_exports():
+    tables = (elementwise._FLOATS, elementwise._INTEGERS, complexes._FUNCTIONS)
+    assert SCALARS.keys() - {"where", "complex"}.union(*tables) == {
+        *("bessel_i", "bessel_j", "erfcinv", "erfinv", "gammainc", "gammaincc"),
+        *("gammainc_slope", "nextafter", "philox", "polygamma"),
+    }
