@@ -13,10 +13,10 @@ import numpy as np
 
 import kroton.tensor as kt
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dialect import native
 from kroton.graph.dtypes import COMPLEXES, complex_dtype, real_dtype
 from kroton.graph.op import Extent, Inferred, Primitive, as_tensor
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size, quotient
 from kroton.graph.variable import Variable
 from kroton.ops.batching import (
@@ -64,7 +64,7 @@ class _Transform(Primitive):
     def verb(self) -> str:
         return "take a Fourier transform of"
 
-    def sizes(self, need: Needs, x: Variable, last: Size) -> list[Size]:
+    def sizes(self, need: ShapeConstraints, x: Variable, last: Size) -> list[Size]:
         for axis in self.axes:
             need.at_most(1, x.sizes[axis], "it needs a point on each axis, and has {1}")
         return [last if axis == self.axes[-1] else size for axis, size in enumerate(x.sizes)]
@@ -79,7 +79,7 @@ class _Transform(Primitive):
 class ComplexFFT(_Transform):
     inverse: bool
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return complex_dtype(x.dtype), self.sizes(need, x, x.sizes[self.axes[-1]])
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -93,7 +93,7 @@ class ComplexFFT(_Transform):
 
 @dataclass(frozen=True)
 class RealFFT(_Transform):
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return complex_dtype(x.dtype), self.sizes(need, x, quotient(x.sizes[self.axes[-1]], 2) + 1)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ class RealFFT(_Transform):
 class InverseRealFFT(_Transform):
     """`InverseRealFFT(axes)(half, length)`, where `half` has `length // 2 + 1` frequencies."""
 
-    def infer(self, need: Needs, x: Variable, length: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, length: Size) -> Inferred:
         need.at_most(1, length, "the result would have {1} points")
         return real_dtype(x.dtype), self.sizes(need, x, length)
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import ArgumentError, UnsupportedError
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dialect import default_float
 from kroton.graph.dtypes import DISCRETE
 from kroton.graph.op import Batched, Extent, Inferred, Primitive
-from kroton.graph.requirements import Needs
 from kroton.graph.types import TensorType, Type
 from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.broadcast import Broadcast, filled_like
@@ -102,7 +102,7 @@ class Fill(Primitive):
     number: int
     dtype: str
 
-    def infer(self, need: Needs, x: Variable, *others: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, *others: Variable) -> Inferred:
         return self.dtype, x.sizes
 
     def reference(self, x: np.ndarray, *others: np.ndarray) -> np.ndarray:

@@ -9,16 +9,16 @@ from typing import Any
 from kroton.autodiff.absent import ZERO, Derivative, NullType, classified, is_discrete, zeros_for
 from kroton.autodiff.markers import DisconnectedGrad
 from kroton.autodiff.reverse import backpropagate
-from kroton.autodiff.routes import (
+from kroton.autodiff.tape import (
     Disconnection,
-    Hop,
+    TapeEntry,
     accepted,
+    active_nodes,
     added,
     fitted,
     node_vjp,
     null_at,
     returned,
-    route,
     strongest,
     with_type_of,
 )
@@ -65,16 +65,16 @@ def _elementwise(node: Apply, tangents: Tangents) -> Derivative:
     return total
 
 
-def _transposed_vjp(hop: Hop, tangents: Tangents) -> list[Derivative]:
+def _transposed_vjp(entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
     """A node's VJP is linear in its cotangents, and its own VJP for them is the node's JVP."""
-    node = hop.node
+    node = entry.node
     # Only the shape of a probe can be left in the result, and that is the output's own.
     probes = {
         y: DisconnectedGrad()(y)
         for y in node.outputs
         if isinstance(y.type, TensorType) and not is_discrete(y)
     }
-    terms = node_vjp(hop, [probes.get(y) for y in node.outputs])
+    terms = node_vjp(entry, [probes.get(y) for y in node.outputs])
     moving = [(term, t) for term, t in zip(terms, tangents, strict=True) if t is not None]
     kind = strongest([term for term, _ in moving])
     if not isinstance(kind, Variable):
@@ -86,21 +86,21 @@ def _transposed_vjp(hop: Hop, tangents: Tangents) -> list[Derivative]:
     return [by_output.get(y) for y in node.outputs]
 
 
-def _primitive_jvp(hop: Hop, tangents: Tangents) -> Sequence[Derivative]:
-    node, op = hop.node, hop.node.op
+def _primitive_jvp(entry: TapeEntry, tangents: Tangents) -> Sequence[Derivative]:
+    node, op = entry.node, entry.node.op
     if hasattr(op, "jvp"):
         out = node.outputs if op.multiple_results else node.outputs[0]
         return list(map(classified, op.listed(op.jvp(list(tangents), out, *node.inputs))))
     is_real = not any(x.dtype in COMPLEXES for x in node.inputs + node.outputs)
     if isinstance(op, Elemwise) and is_real:
         return [_elementwise(node, tangents)]
-    return _linear(node, tangents) if op.linear else _transposed_vjp(hop, tangents)
+    return _linear(node, tangents) if op.linear else _transposed_vjp(entry, tangents)
 
 
 @functools.singledispatch
-def own_jvp(op: Any, hop: Hop, tangents: Tangents) -> list[Derivative]:
+def own_jvp(op: Any, entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
     """The JVP of an operation that is no primitive. One that holds a graph registers a rule."""
-    node = hop.node
+    node = entry.node
     if hasattr(op, "R_op"):
         points = [
             filled_like(x, 0) if t is None and isinstance(x.type, TensorType) else t
@@ -110,30 +110,30 @@ def own_jvp(op: Any, hop: Hop, tangents: Tangents) -> list[Derivative]:
             with building_in(None):
                 terms = op.R_op(list(node.inputs), points)
         except NotImplementedError:
-            return _transposed_vjp(hop, tangents)
+            return _transposed_vjp(entry, tangents)
         return returned(terms, node.outputs, node, "R_op")
-    return _transposed_vjp(hop, tangents)
+    return _transposed_vjp(entry, tangents)
 
 
-def _push(hop: Hop, arrived: Sequence[Derivative]) -> list[Derivative]:
-    node, links = hop
+def _push(entry: TapeEntry, arrived: Sequence[Derivative]) -> list[Derivative]:
+    node, connected = entry
     kinds: list[Derivative] = []
     for index, y in enumerate(node.outputs):
-        kind = strongest([t for t, row in zip(arrived, links, strict=True) if row[index]])
+        kind = strongest([t for t, row in zip(arrived, connected, strict=True) if row[index]])
         kinds.append(ZERO if kind is not None and is_discrete(y) else kind)
     if not any(isinstance(kind, Variable) for kind in kinds):
         return kinds
-    pairs = zip(arrived, links, strict=True)
+    pairs = zip(arrived, connected, strict=True)
     tangents = [t if isinstance(t, Variable) and any(row) else None for t, row in pairs]
     if isinstance(node.op, Primitive):
         with building_in("native"), attributed_to(node.origin):
             try:
-                pushed = zip(_primitive_jvp(hop, tangents), node.outputs, strict=True)
+                pushed = zip(_primitive_jvp(entry, tangents), node.outputs, strict=True)
             except UnsupportedError as error:
                 return [null_at(node, error)] * len(node.outputs)
             terms = [fitted(t, y) if isinstance(t, Variable) else t for t, y in pushed]
     else:
-        terms = own_jvp(node.op, hop, tangents)
+        terms = own_jvp(node.op, entry, tangents)
     found = zip(terms, kinds, strict=True)
     return [term if isinstance(kind, Variable) else kind for term, kind in found]
 
@@ -143,9 +143,9 @@ def push_forward(
 ) -> list[Derivative]:
     """The tangents of `outputs`, given those of `sources`."""
     tangents = dict(sources)
-    for hop in route(sources, outputs):
-        pushed = _push(hop, [tangents.get(x) for x in hop.node.inputs])
-        for y, term in zip(hop.node.outputs, pushed, strict=True):
+    for entry in active_nodes(sources, outputs):
+        pushed = _push(entry, [tangents.get(x) for x in entry.node.inputs])
+        for y, term in zip(entry.node.outputs, pushed, strict=True):
             tangents[y] = added([tangents[y], term]) if y in tangents else term
     return [tangents.get(y) for y in outputs]
 

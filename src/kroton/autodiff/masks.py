@@ -61,25 +61,29 @@ def _union(a: Mask | None, b: Mask | None) -> Mask | None:
     return Mask(a.kept | b.kept, True)
 
 
-class Flow(NamedTuple):
-    """A cotangent that is zero outside `mask`. If `spoilt`, `value` may hold NaN there instead."""
+class MaskedCotangent(NamedTuple):
+    """A cotangent that is zero outside `mask`, though `value` itself may hold NaN there."""
 
     value: Variable
     mask: Mask | None = None
-    spoilt: bool = False
+    may_hold_nan: bool = False
 
     def cleaned(self) -> Variable:
-        return self.mask.apply(self.value) if self.mask and self.spoilt else self.value
+        return self.mask.apply(self.value) if self.mask and self.may_hold_nan else self.value
 
 
-def merged(flows: Sequence[Flow]) -> Flow:
-    if len(flows) == 1:
-        return flows[0]
-    mask = functools.reduce(_union, [flow.mask for flow in flows])
-    if all(flow.mask is mask for flow in flows):
-        spoilt = any(flow.spoilt for flow in flows)
-        return Flow(functools.reduce(operator.add, [flow.value for flow in flows]), mask, spoilt)
-    return Flow(functools.reduce(operator.add, [flow.cleaned() for flow in flows]), mask)
+def merged(parts: Sequence[MaskedCotangent]) -> MaskedCotangent:
+    if len(parts) == 1:
+        return parts[0]
+    mask = functools.reduce(_union, [masked.mask for masked in parts])
+    if all(masked.mask is mask for masked in parts):
+        may_hold_nan = any(masked.may_hold_nan for masked in parts)
+        return MaskedCotangent(
+            functools.reduce(operator.add, [masked.value for masked in parts]), mask, may_hold_nan
+        )
+    return MaskedCotangent(
+        functools.reduce(operator.add, [masked.cleaned() for masked in parts]), mask
+    )
 
 
 def _preserves_zero(node: Apply, position: int) -> bool:
@@ -93,39 +97,45 @@ def _preserves_zero(node: Apply, position: int) -> bool:
     return bool(np.isfinite(factor.data).all() and (node.op == multiply or factor.data.all()))
 
 
-def _elementwise(node: Apply, flow: Flow, wanted: Sequence[bool]) -> list[Flow | Zero | None]:
-    terms = node.op.pullback(flow.value, node.outputs[0], *node.inputs)
-    results: list[Flow | Zero | None] = [None] * len(terms)
+def _elementwise(
+    node: Apply, masked: MaskedCotangent, wanted: Sequence[bool]
+) -> list[MaskedCotangent | Zero | None]:
+    terms = node.op.pullback(masked.value, node.outputs[0], *node.inputs)
+    results: list[MaskedCotangent | Zero | None] = [None] * len(terms)
     for position, (term, x) in enumerate(zip(terms, node.inputs, strict=True)):
         if not wanted[position] or (term is None and node.op != where):
             continue
         if term is None or classified(term) is ZERO:
             results[position] = ZERO
             continue
-        mask = flow.mask
-        spoilt = mask is not None and (flow.spoilt or not _preserves_zero(node, position))
+        mask = masked.mask
+        may_hold_nan = mask is not None and (
+            masked.may_hold_nan or not _preserves_zero(node, position)
+        )
         if node.op == where:
             mask = Mask(node.inputs[0], position == 1, mask)
-        result = Flow(term, mask, spoilt)
+        result = MaskedCotangent(term, mask, may_hold_nan)
         if term.broadcastable != x.broadcastable:
-            result = Flow(sum_to(result.cleaned(), x), mask and mask.summed_to(x))
+            result = MaskedCotangent(sum_to(result.cleaned(), x), mask and mask.summed_to(x))
         results[position] = result
     return results
 
 
 def masked_vjp(
-    node: Apply, flow: Flow, wanted: Sequence[bool]
-) -> Sequence[Flow | Zero | None] | None:
-    """The flows into the inputs of a node that keeps masks; None for any other node."""
+    node: Apply, masked: MaskedCotangent, wanted: Sequence[bool]
+) -> Sequence[MaskedCotangent | Zero | None] | None:
+    """The cotangents of the inputs of a node that keeps masks; None for any other node."""
     op, out = node.op, node.outputs[0]
     if isinstance(op, Elemwise | Weighted):
-        return _elementwise(node, flow, wanted)
+        return _elementwise(node, masked, wanted)
     if type(op) in (Cast, Identity):
-        return [flow._replace(value=op.vjp(flow.value, out, *node.inputs)[0])]
-    if isinstance(op, DimShuffle) and None in op.order and flow.mask:  # It is about to stretch.
-        value, kept = (op.vjp(x, out, *node.inputs)[0] for x in (flow.value, flow.mask.kept))
-        return [Flow(value, Mask(kept, True), flow.spoilt)]
-    if isinstance(op, LogSumExp) and flow.mask:
-        mask = Mask(restore_axes(flow.mask.kept, op.axes), True)
-        return [Flow(op.vjp(flow.value, out, *node.inputs)[0], mask, spoilt=True)]
+        return [masked._replace(value=op.vjp(masked.value, out, *node.inputs)[0])]
+    if isinstance(op, DimShuffle) and None in op.order and masked.mask:  # It is about to stretch.
+        value, kept = (op.vjp(x, out, *node.inputs)[0] for x in (masked.value, masked.mask.kept))
+        return [MaskedCotangent(value, Mask(kept, True), masked.may_hold_nan)]
+    if isinstance(op, LogSumExp) and masked.mask:
+        mask = Mask(restore_axes(masked.mask.kept, op.axes), True)
+        return [
+            MaskedCotangent(op.vjp(masked.value, out, *node.inputs)[0], mask, may_hold_nan=True)
+        ]
     return None

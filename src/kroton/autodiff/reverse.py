@@ -7,20 +7,20 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from kroton.autodiff.absent import ZERO, Derivative, Fill, NullType, Zero, is_discrete, zeros_for
-from kroton.autodiff.masks import Flow, masked_vjp
-from kroton.autodiff.routes import (
+from kroton.autodiff.masks import MaskedCotangent, masked_vjp
+from kroton.autodiff.sides import Side, closed, meeting
+from kroton.autodiff.tape import (
     Disconnection,
-    Hop,
+    TapeEntry,
     accepted,
+    active_nodes,
     added,
     fitted,
     node_vjp,
     null_at,
-    route,
     strongest,
     with_type_of,
 )
-from kroton.autodiff.sides import Side, closed, meeting
 from kroton.errors import ArgumentError, GraphTypeError, NullGradientError, UnsupportedError
 from kroton.graph.dialect import building_in, native
 from kroton.graph.dtypes import COMPLEXES
@@ -31,17 +31,17 @@ from kroton.graph.variable import Variable, attributed_to
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import pairs_of, require_variables
 
-Cotangent = Flow | Zero | NullType | None
+Cotangent = MaskedCotangent | Zero | NullType | None
 Term = tuple[Cotangent, Side]  # A cotangent, which may be computed only if that side is taken.
 Seeds = Sequence[tuple[Variable, Derivative]]
 
 
-def _flowing(term: Derivative) -> Cotangent:
-    return Flow(term) if isinstance(term, Variable) else term
+def _with_mask(term: Derivative) -> Cotangent:
+    return MaskedCotangent(term) if isinstance(term, Variable) else term
 
 
 def _settled(cotangent: Cotangent) -> Derivative:
-    if not isinstance(cotangent, Flow):
+    if not isinstance(cotangent, MaskedCotangent):
         return cotangent
     with building_in("native"):
         return cotangent.cleaned()
@@ -50,17 +50,17 @@ def _settled(cotangent: Cotangent) -> Derivative:
 def _total(terms: Sequence[Term], x: Variable, goal: Side | None = None) -> Term:
     """The sum of the cotangents of `x`, on the side `goal` or else wherever any of them exists."""
     best = strongest([cotangent for cotangent, _ in terms])
-    flows = [(g, side) for g, side in terms if isinstance(g, Flow)]
-    if not isinstance(best, Flow):
+    parts = [(g, side) for g, side in terms if isinstance(g, MaskedCotangent)]
+    if not isinstance(best, MaskedCotangent):
         return best, terms[0][1]
     with building_in("native"):
-        holder, taken = (goal, goal) if goal else meeting([side for _, side in flows])
-        return closed(flows, x, holder), taken
+        holder, taken = (goal, goal) if goal else meeting([side for _, side in parts])
+        return closed(parts, x, holder), taken
 
 
 def _together(terms: Sequence[Term], outputs: Sequence[Variable]) -> tuple[list[Cotangent], Side]:
     """The cotangents of a node's outputs, brought to one side."""
-    sides = [side for g, side in terms if isinstance(g, Flow)]
+    sides = [side for g, side in terms if isinstance(g, MaskedCotangent)]
     if len(set(sides)) < 2:
         return [g for g, _ in terms], sides[0] if sides else terms[0][1]
     with building_in("native"):
@@ -68,33 +68,41 @@ def _together(terms: Sequence[Term], outputs: Sequence[Variable]) -> tuple[list[
     return [_total([term], y, holder)[0] for term, y in zip(terms, outputs, strict=True)], taken
 
 
-def _pull_branch(hop: Hop, flow: Flow, side: Side) -> list[Term]:
-    *branches, condition = hop.node.inputs
+def _pull_branch(entry: TapeEntry, masked: MaskedCotangent, side: Side) -> list[Term]:
+    *branches, condition = entry.node.inputs
     terms: list[Term] = []
-    for x, part, (linked,) in zip(branches, side.split(condition), hop.links, strict=False):
-        if linked and x.broadcastable != flow.value.broadcastable:
+    for x, part, (is_connected,) in zip(
+        branches, side.split(condition), entry.connected, strict=False
+    ):
+        if is_connected and x.broadcastable != masked.value.broadcastable:
             with building_in("native"):
-                terms.append((Flow(fitted(flow.cleaned(), x)), part))
+                terms.append((MaskedCotangent(fitted(masked.cleaned(), x)), part))
         else:
-            terms.append((flow if linked else None, part))
+            terms.append((masked if is_connected else None, part))
     return [*terms, (None, side)]
 
 
-def _pull(hop: Hop, cotangents: list[Cotangent]) -> Sequence[Cotangent]:
-    node, flow = hop.node, cotangents[0]
-    if isinstance(node.op, Primitive) and len(node.outputs) == 1 and isinstance(flow, Flow):
-        wanted = [row[0] for row in hop.links]
+def _pull(entry: TapeEntry, cotangents: list[Cotangent]) -> Sequence[Cotangent]:
+    node, masked = entry.node, cotangents[0]
+    if (
+        isinstance(node.op, Primitive)
+        and len(node.outputs) == 1
+        and isinstance(masked, MaskedCotangent)
+    ):
+        wanted = [row[0] for row in entry.connected]
         with building_in("native"), attributed_to(node.origin):
             try:
-                flows = masked_vjp(node, flow, wanted)
+                parts = masked_vjp(node, masked, wanted)
             except UnsupportedError as error:
-                return [null_at(node, error) if link else None for link in wanted]
-            if flows is not None:
+                return [null_at(node, error) if is_connected else None for is_connected in wanted]
+            if parts is not None:
                 return [
-                    term._replace(value=fitted(term.value, x)) if isinstance(term, Flow) else term
-                    for term, x in zip(flows, node.inputs, strict=True)
+                    term._replace(value=fitted(term.value, x))
+                    if isinstance(term, MaskedCotangent)
+                    else term
+                    for term, x in zip(parts, node.inputs, strict=True)
                 ]
-    return [_flowing(term) for term in node_vjp(hop, [_settled(g) for g in cotangents])]
+    return [_with_mask(term) for term in node_vjp(entry, [_settled(g) for g in cotangents])]
 
 
 def backpropagate(
@@ -109,7 +117,7 @@ def backpropagate(
     always = Side()
     terms: dict[Variable, list[Term]] = defaultdict(lambda: [(None, always)])
     for x, seed in seeds:
-        terms[x].append((_flowing(seed), always))
+        terms[x].append((_with_mask(seed), always))
 
     def arriving(y: Variable) -> Term:
         if y in constants:
@@ -118,14 +126,14 @@ def backpropagate(
         g, side = terms[y][0]
         return ZERO if g is not None and is_discrete(y) else g, side
 
-    for hop in reversed(route(wrt, list(terms), constants, known=known, stable=stable)):
-        node = hop.node
+    for entry in reversed(active_nodes(wrt, list(terms), constants, known=known, stable=stable)):
+        node = entry.node
         with attributed_to(node.origin):
             cotangents, side = _together([arriving(y) for y in node.outputs], node.outputs)
-        if isinstance(node.op, IfElse) and isinstance(cotangents[0], Flow):
-            pulled = _pull_branch(hop, cotangents[0], side)
+        if isinstance(node.op, IfElse) and isinstance(cotangents[0], MaskedCotangent):
+            pulled = _pull_branch(entry, cotangents[0], side)
         else:
-            pulled = [(g, side) for g in _pull(hop, cotangents)]
+            pulled = [(g, side) for g in _pull(entry, cotangents)]
         for x, term in zip(node.inputs, pulled, strict=True):
             if term[0] is not None and x not in known:
                 terms[x].append(term)

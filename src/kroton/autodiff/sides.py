@@ -9,8 +9,8 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from kroton.autodiff.masks import Flow, merged
-from kroton.autodiff.routes import fitted
+from kroton.autodiff.masks import MaskedCotangent, merged
+from kroton.autodiff.tape import fitted
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Variable, constant
 from kroton.ops.branch import IfElse
@@ -90,15 +90,19 @@ def meeting(sides: Sequence[Side]) -> tuple[Side, Side]:
     return holder, holder.split(taken)[0] if isinstance(taken, Variable) else holder
 
 
-def closed(flows: Sequence[tuple[Flow, Side]], x: Variable, goal: Side) -> Flow:
+def closed(
+    parts: Sequence[tuple[MaskedCotangent, Side]], x: Variable, goal: Side
+) -> MaskedCotangent:
     """The sum of some cotangents of `x`, each zero unless its side, within `goal`, is taken."""
-    if all(side is goal for _, side in flows) or not isinstance(x.type, TensorType):
-        return merged([flow for flow, _ in flows])
+    if all(side is goal for _, side in parts) or not isinstance(x.type, TensorType):
+        return merged([masked for masked, _ in parts])
 
-    def choose(condition: Variable, then: Flow | None, otherwise: Flow | None) -> Flow:
-        terms = promote([flow.cleaned() for flow in (then, otherwise) if flow is not None])
+    def choose(
+        condition: Variable, then: MaskedCotangent | None, otherwise: MaskedCotangent | None
+    ) -> MaskedCotangent:
+        terms = promote([masked.cleaned() for masked in (then, otherwise) if masked is not None])
         if len(terms) == 1:
             terms.insert(0 if then is None else 1, filled_like(x, 0, terms[0].dtype))
-        return Flow(fitted(IfElse()(*terms, condition), x))
+        return MaskedCotangent(fitted(IfElse()(*terms, condition), x))
 
-    return _climb(flows, goal, merged, choose)[0]
+    return _climb(parts, goal, merged, choose)[0]

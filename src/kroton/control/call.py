@@ -8,7 +8,7 @@ from typing import Any
 from kroton.autodiff.absent import ZERO, Derivative, DisconnectedType, NullType, zeros_for
 from kroton.autodiff.forward import Tangents, own_jvp, push_forward
 from kroton.autodiff.reverse import backpropagate
-from kroton.autodiff.routes import Hop, dependencies, null_at, own_vjp, returned
+from kroton.autodiff.tape import TapeEntry, dependencies, null_at, own_vjp, returned
 from kroton.config import config
 from kroton.control.nesting import depth_around
 from kroton.control.state import Move, Moves, Tracking, tracked
@@ -140,7 +140,10 @@ class OpFromGraph(Op):
                 f"connection_pattern needs {counts[0]} rows, one for each input, "
                 f"of {width} booleans, not {given}"
             )
-        return [*([bool(link) for link in row] for row in given), *pattern[len(given) :]]
+        return [
+            *([bool(is_connected) for is_connected in row] for row in given),
+            *pattern[len(given) :],
+        ]
 
     @property
     def has_own_derivatives(self) -> bool:
@@ -239,27 +242,29 @@ def _outside(
 
 
 @own_vjp.register(OpFromGraph)
-def _call_vjp(op: OpFromGraph, hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
+def _call_vjp(
+    op: OpFromGraph, entry: TapeEntry, cotangents: Sequence[Derivative]
+) -> list[Derivative]:
     inputs, outputs, grads = op.inner_inputs, op.inner_outputs, _stand_ins(cotangents)
     with config.change(test_values="off"):
         arguments = [inputs, *([outputs] if op._sees_outputs else []), _dense(grads, outputs)]
-        terms = _overridden(hop.node, op._option, op._reverse, arguments, inputs)
-        rest = [i for i, row in enumerate(hop.links) if any(row) and i not in terms]
+        terms = _overridden(entry.node, op._option, op._reverse, arguments, inputs)
+        rest = [i for i, row in enumerate(entry.connected) if any(row) and i not in terms]
         seeds = [(y, g) for y, g in zip(outputs, grads, strict=True) if g is not None]
         terms.update(zip(rest, backpropagate(seeds, [inputs[i] for i in rest]), strict=True))
-    return _outside([terms.get(i) for i in range(len(inputs))], hop.node, grads, cotangents)
+    return _outside([terms.get(i) for i in range(len(inputs))], entry.node, grads, cotangents)
 
 
 @own_jvp.register(OpFromGraph)
-def _call_jvp(op: OpFromGraph, hop: Hop, tangents: Tangents) -> list[Derivative]:
+def _call_jvp(op: OpFromGraph, entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
     inputs, outputs, points = op.inner_inputs, op.inner_outputs, _stand_ins(tangents)
     with config.change(test_values="off"):
         arguments = [inputs, _dense(points, inputs)]
-        given = _overridden(hop.node, "rop_overrides", op._forward, arguments, outputs)
+        given = _overridden(entry.node, "rop_overrides", op._forward, arguments, outputs)
         terms: dict[int, Derivative] = {
             o: ZERO if term is None else term for o, term in given.items()
         }
         rest = [o for o in range(len(outputs)) if o not in terms]
         moving = {x: t for x, t in zip(inputs, points, strict=True) if t is not None}
         terms.update(zip(rest, push_forward(moving, [outputs[o] for o in rest]), strict=True))
-    return _outside([terms[o] for o in range(len(outputs))], hop.node, points, tangents)
+    return _outside([terms[o] for o in range(len(outputs))], entry.node, points, tangents)

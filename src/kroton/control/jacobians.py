@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kroton.autodiff.reverse import Lop, grad
-from kroton.autodiff.routes import route
+from kroton.autodiff.tape import active_nodes
 from kroton.control.batching.graphs import batch_within
 from kroton.control.batching.operands import Operand
 from kroton.control.replay import is_tensor
@@ -33,11 +33,11 @@ def _rows_at_once(y: Variable, wrt: list[Variable], lazy: set[Apply]) -> Extent:
     """Fewer, the larger the values are for which a backward pass from `y` keeps cotangents."""
     values = [y, *wrt]
     total: Extent = 0
-    for node, links in route(wrt, [y], stable=False):
+    for node, connected in active_nodes(wrt, [y], stable=False):
         if node in lazy or isinstance(node.op, Map):
             continue  # The former must not run for its size, and the latter is fused.
-        linked = [x for x, row in zip(node.inputs, links, strict=True) if any(row)]
-        values += [x for x in [*linked, *node.outputs] if x.owner not in lazy]
+        operands = [x for x, row in zip(node.inputs, connected, strict=True) if any(row)]
+        values += [x for x in [*operands, *node.outputs] if x.owner not in lazy]
         if isinstance(node.op, Scan):
             _, inits, xs, _ = node.op.split_inputs(node.inputs)
             steps = extent(xs[0], 0) if xs else 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kroton.control.skipping import Skipping
-from kroton.control.tracing import Loop, Trace
+from kroton.control.tracing import LoopResults, Trace
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.graph.dialect import building_in, native
 from kroton.graph.op import as_size, as_tensor
@@ -106,7 +106,7 @@ def _common_length(xs: _Tree, length: Any) -> tuple[Variable, list[Variable]]:
 
 def close_with_draws(
     trace: Trace, n: Variable, nexts: list[Any], ys: list[Variable], stop: Any, reverse: bool
-) -> Loop:
+) -> LoopResults:
     """Close a loop, in which each random state that the step made advances at every step."""
     results = [x for x in [*nexts, *ys, stop] if isinstance(x, Variable)]
     updates = trace.default_updates(results, made_inside=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kroton.autodiff.routes import connections
+from kroton.autodiff.tape import connections
 from kroton.config import config
 from kroton.control.body import Body
 from kroton.control.scan_op import Scan

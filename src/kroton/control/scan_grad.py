@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kroton.autodiff.absent import ZERO, Derivative, NullType, is_discrete
 from kroton.autodiff.forward import Tangents, own_jvp, push_forward
 from kroton.autodiff.reverse import Seeds, backpropagate
-from kroton.autodiff.routes import Hop, null_at, own_vjp
+from kroton.autodiff.tape import TapeEntry, null_at, own_vjp
 from kroton.config import config
 from kroton.control.body import Body
 from kroton.control.replay import Replay, is_tensor, row_like
@@ -85,10 +85,10 @@ def _pull_step(
             return terms
 
 
-def _pull_loop(op: Scan, hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
-    node, pattern = hop.node, op.connection_pattern(hop.node)
+def _pull_loop(op: Scan, entry: TapeEntry, cotangents: Sequence[Derivative]) -> list[Derivative]:
+    node, pattern = entry.node, op.connection_pattern(entry.node)
     live = [o for o, g in enumerate(cotangents) if isinstance(g, Variable)]
-    wanted = [any(row[o] for o in live) for row in hop.links]
+    wanted = [any(row[o] for o in live) for row in entry.connected]
     moved = [
         any(row[o] for row, w in zip(pattern, wanted, strict=True) if w)
         for o in range(len(cotangents))
@@ -146,10 +146,10 @@ def _pull_loop(op: Scan, hop: Hop, cotangents: Sequence[Derivative]) -> list[Der
 
 
 @own_vjp.register(Scan)
-def _scan_vjp(op: Scan, hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
+def _scan_vjp(op: Scan, entry: TapeEntry, cotangents: Sequence[Derivative]) -> list[Derivative]:
     """A loop in the opposite direction, which recomputes each step to pull back through it."""
-    with building_in("native"), attributed_to(hop.node.origin):
-        return _pull_loop(op, hop, cotangents)
+    with building_in("native"), attributed_to(entry.node.origin):
+        return _pull_loop(op, entry, cotangents)
 
 
 def _push_loop(op: Scan, node: Apply, tangents: Tangents) -> list[Derivative]:
@@ -191,7 +191,7 @@ def _push_loop(op: Scan, node: Apply, tangents: Tangents) -> list[Derivative]:
 
 
 @own_jvp.register(Scan)
-def _scan_jvp(op: Scan, hop: Hop, tangents: Tangents) -> list[Derivative]:
+def _scan_jvp(op: Scan, entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
     """The same loop, carrying a tangent beside each state that moves."""
-    with building_in("native"), attributed_to(hop.node.origin):
-        return _push_loop(op, hop.node, tangents)
+    with building_in("native"), attributed_to(entry.node.origin):
+        return _push_loop(op, entry.node, tangents)

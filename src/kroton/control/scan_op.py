@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from kroton.autodiff.routes import dependencies
+from kroton.autodiff.tape import dependencies
 from kroton.control.body import Body
 from kroton.control.nesting import depth_around
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError

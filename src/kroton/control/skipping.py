@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from kroton.control.call import OpFromGraph
 from kroton.control.scan_op import Scan
 from kroton.control.state import bookkeeping
-from kroton.control.tracing import Loop, Trace
+from kroton.control.tracing import LoopResults, Trace
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.op import Primitive, size_of
-from kroton.graph.requirements import Needs
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN, Atom, Size, new_symbol, symbols_of
 from kroton.graph.traversal import are_same, postorder
@@ -130,10 +130,10 @@ class _Hoisting:
             self.known[out] = _Known(False, False, (), operands[0].sizes[op.axis])
             return
         tensors = [new_tensor(x.dtype, self._of(x).sizes) for x in node.inputs[: op.tensors]]
-        need, varies = Needs(), any(x.varies for x in operands)
+        need, varies = ShapeConstraints(), any(x.varies for x in operands)
         inferred = op.infer(need, *tensors, *map(self._value, node.inputs[len(tensors) :]))
-        checked = symbols_of(size for each in need.requirements for size in each[:2])
-        self.can_fail |= bool(checked & self._from_values if varies else need.requirements)
+        checked = symbols_of(size for each in need.constraints for size in each[:2])
+        self.can_fail |= bool(checked & self._from_values if varies else need.constraints)
         value = None
         is_size = isinstance(op, Elemwise) and out.dtype == "int64" and not out.ndim
         if is_size and str(op) in SIZE_ARITHMETIC:
@@ -184,7 +184,7 @@ class Skipping:
                         copies.update(zip(node.outputs, copy_node(node, inputs), strict=True))
         return [copies.get(x, x) if isinstance(x, Variable) else x for x in self._given]
 
-    def guarded(self, loop: Loop) -> Loop:
+    def guarded(self, loop: LoopResults) -> LoopResults:
         """The loop's results, which are computed only if it takes a step, if that is needed."""
         if not self._hoisting.can_fail:
             return loop

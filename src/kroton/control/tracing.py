@@ -51,7 +51,7 @@ from kroton.ops.promotion import cast
 from kroton.ops.views import Dim, with_pattern
 
 
-class Loop(NamedTuple):
+class LoopResults(NamedTuple):
     """The outer results of a loop."""
 
     finals: list[Variable]  # One for each call of `Trace.carry`.
@@ -206,12 +206,12 @@ class Trace:
         reverse: bool = False,
         truncate: int | None = None,
         moves_state: bool = True,
-    ) -> Loop:
+    ) -> LoopResults:
         """Build the loop of at most `n` steps. `nexts` follow the order of the calls of `carry`.
 
         `stop` is any scalar. Each shared variable in `updates` becomes one more state, which
         starts as itself or as `starts` says, and everything computed from it is computed at each
-        step. Nothing is stored in it, and its `default_update` is left alone: `Loop.updates` has
+        step. Nothing is stored in it, and its `default_update` is left alone: the results have
         its last value. For `reverse` and `truncate`, see `Scan`. The state of a layer that the step
         calls moves at each step, unless `moves_state` is false.
         """
@@ -254,7 +254,7 @@ class Trace:
         net = dict(zip(moves, map(Move, finals[own::2], finals[own + 1 :: 2]), strict=True))
         steps, *outer = tracked([steps, *finals[:own], *stacks], net, by_batch)
         last = dict(zip(updates, outer[count:own], strict=True))
-        return Loop(outer[:count], outer[own:], steps, last, captured)
+        return LoopResults(outer[:count], outer[own:], steps, last, captured)
 
     def _captured(self, results: Sequence[Variable], roots: Collection[Variable]) -> list[Variable]:
         """The outer variables at which the body is cut from the graph around it."""

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.op import Primitive, run_node
-from kroton.graph.requirements import Needs
 from kroton.graph.traversal import toposort
 from kroton.graph.types import TensorType
 from kroton.graph.variable import Apply, Constant, Variable
@@ -102,7 +102,7 @@ def _guess(y: Variable, operands: Sequence[Any]) -> np.ndarray | None:
         for tensor, value in zip(tensors, operands, strict=False):
             tensor.sizes = value.shape
         with contextlib.suppress(ArithmeticError, ValueError):
-            inferred = op.infer(Needs(), *tensors, *map(int, operands[len(tensors) :]))
+            inferred = op.infer(ShapeConstraints(), *tensors, *map(int, operands[len(tensors) :]))
             sizes = list(op.listed(inferred)[y.index or 0][1])
     known = [max(size, 0) if isinstance(size, int) else 0 for size in sizes]
     pairs = zip(known, y.broadcastable, strict=True)

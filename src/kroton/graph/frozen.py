@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kroton.graph.constraints import Failure, ShapeConstraint
 from kroton.graph.op import Primitive, size_of
-from kroton.graph.requirements import Failure, Requirement
 from kroton.graph.scopes import TOP, Current, Entry, Exit, Loop, Scope, Stack, innermost
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import Atom, Size, symbols_of
@@ -18,21 +18,21 @@ from kroton.graph.variable import Apply, Variable
 
 
 class Check(NamedTuple):
-    """A requirement that only a call can settle, with the user's node that it came from."""
+    """A constraint that only a call can settle, with the user's node that it came from."""
 
-    requirement: Requirement
+    constraint: ShapeConstraint
     node: Apply
     shapes: Sequence[Sequence[Size]]
     guard: Size = 1
 
     @property
     def sizes(self) -> tuple[Size, ...]:
-        return self.requirement.left, self.requirement.right, self.guard
+        return self.constraint.left, self.constraint.right, self.guard
 
     @property
     def failure(self) -> Failure:
         operands = zip(self.node.inputs, self.shapes, strict=False)
-        return self.requirement.failure(self.node.op.verb, operands, self.node.origin)
+        return self.constraint.failure(self.node.op.verb, operands, self.node.origin)
 
 
 class Binding(NamedTuple):

@@ -11,8 +11,8 @@ import numpy as np
 
 from kroton.config import config
 from kroton.errors import GraphTypeError, MissingInputError, UnsupportedError
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import INTEGERS
-from kroton.graph.requirements import Needs
 from kroton.graph.serial import Registered
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN, Size
@@ -234,7 +234,7 @@ class Primitive(Operation):
         count = len(operands) if self.tensors is None else self.tensors
         return [*map(as_tensor, operands[:count]), *map(as_size, operands[count:])]
 
-    def infer(self, need: Needs, *operands: Any) -> Any:
+    def infer(self, need: ShapeConstraints, *operands: Any) -> Any:
         """The result's `Inferred` dtype and sizes. What must hold of sizes goes to `need`."""
         raise NotImplementedError
 
@@ -282,9 +282,9 @@ class Primitive(Operation):
     def _checked(
         self, inputs: Sequence[Variable], arguments: list[Any], at: Origin
     ) -> list[Inferred]:
-        need = Needs()
+        need = ShapeConstraints()
         inferred = self.infer(need, *arguments)
-        for broken in need.requirements:
+        for broken in need.constraints:
             if broken.is_broken:
                 pairs = zip(inputs[: self.tensors], arguments, strict=False)
                 operands = [(x, known.sizes) for x, known in pairs]

@@ -11,9 +11,9 @@ import numpy as np
 
 import kroton.tensor as kt
 from kroton.errors import LinAlgError
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import COMPLEXES, complex_dtype, real_dtype
 from kroton.graph.op import Batched, Extent, Inferred, Primitive
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import minimum
 from kroton.graph.variable import Variable
 from kroton.linalg.primitives import Solve, SolveTriangular, adjoint, float_matrices, hermitian
@@ -54,7 +54,7 @@ class _Factorization(Primitive):
     def prepare(self, a: Any, *settings: Any) -> list[Variable]:
         return super().prepare(*float_matrices([a], self.action), *settings)
 
-    def infer(self, need: Needs, a: Variable, *settings: Variable) -> list[Inferred]:
+    def infer(self, need: ShapeConstraints, a: Variable, *settings: Variable) -> list[Inferred]:
         *batch, rows, columns = a.sizes
         if self.square:
             rows = columns = need.equal(rows, columns, "the matrix is {} by {}, not square")

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton.errors import GraphTypeError, LinAlgError, ShapeError
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import COMPLEXES, FLOATS
 from kroton.graph.op import Batched, Extent, Inferred, Primitive, as_tensor
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.ops.batching import (
@@ -94,7 +94,7 @@ class _OnMatrices(Primitive):
     def prepare(self, *operands: Any) -> list[Variable]:
         return float_matrices(operands, self.action)
 
-    def infer(self, need: Needs, *operands: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, *operands: Variable) -> Inferred:
         a = operands[0]
         order = need.equal(a.sizes[-2], a.sizes[-1], "the matrix is {} by {}, not square")
         for b in operands[1:]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.op import Batched, Extent
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.ops.views import Identity
@@ -40,5 +40,5 @@ class SizesAgree(Identity):
     def verb(self) -> str:
         return self.action
 
-    def check(self, need: Needs, x: Variable, a: Size, b: Size) -> None:
+    def check(self, need: ShapeConstraints, x: Variable, a: Size, b: Size) -> None:
         need.equal(a, b, self.problem)

@@ -9,9 +9,9 @@ import numpy as np
 
 from kroton.errors import GraphTypeError
 from kroton.graph import sizes as sz
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.evaluation import Choice
 from kroton.graph.op import Inferred, as_tensor
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.variable import Variable, users_line
 from kroton.ops.broadcast import filled_like
@@ -54,7 +54,9 @@ class IfElse(Lowered, Choice):
             )
         return [then, otherwise, condition]
 
-    def infer(self, need: Needs, then: Variable, otherwise: Variable, taken: Size) -> Inferred:
+    def infer(
+        self, need: ShapeConstraints, then: Variable, otherwise: Variable, taken: Size
+    ) -> Inferred:
         pairs = zip(then.sizes, otherwise.sizes, strict=True)
         if taken is UNKNOWN:
             return then.dtype, [a if a == b else UNKNOWN for a, b in pairs]

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import TABLE
 from kroton.graph.op import Batched, Extent, Inferred, as_tensor
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable, constant
 from kroton.kernel.expr import Expr
@@ -41,7 +41,7 @@ class Broadcast(Map):
     def prepare(self, x: Any, *sizes: Any) -> list[Variable]:
         return super().prepare(pad_rank(as_tensor(x), len(sizes)), *sizes)
 
-    def infer(self, need: Needs, x: Variable, *sizes: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, *sizes: Size) -> Inferred:
         require_sizes(need, sizes)
         require_fit(need, x, sizes)
         return x.dtype, sizes
@@ -75,7 +75,7 @@ class Reduce(Fold):
     batch = along_shifted_axes
     batches_steps = always
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return x.dtype, [size for axis, size in enumerate(x.sizes) if axis not in self.axes]
 
     def is_weak(self, inputs: Sequence[Variable]) -> bool:

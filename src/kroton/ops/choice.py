@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.graph.requirements import Needs
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.variable import Variable
 from kroton.ops.batching import (
     along_shifted_axes,
@@ -32,7 +32,7 @@ class Chosen(PassThrough):
     def verb(self) -> str:
         return "match windows with their results in"
 
-    def check(self, need: Needs, x: Variable, choice: Variable) -> None:
+    def check(self, need: ShapeConstraints, x: Variable, choice: Variable) -> None:
         kept = [size for axis, size in enumerate(x.sizes) if axis not in self.axes]
         for size, found in zip(kept, choice.sizes, strict=True):
             need.equal(found, size, "an axis has {} results where {} fit")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kroton.errors import GraphTypeError
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import FLOATS
 from kroton.graph.op import Batched, Extent, Inferred, Primitive, as_tensor
-from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable, constant
 from kroton.ops.batching import (
     along_shifted_axes,
@@ -61,7 +61,7 @@ class _OverAxes(Primitive):
             raise GraphTypeError(f"{type(self).__name__} takes real numbers, not {x!r}")
         return [x]
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return x.dtype, x.sizes
 
     def _sum(self, x: Variable) -> Variable:
@@ -129,7 +129,7 @@ class LogSoftmax(_Exponential):
 class LogSumExp(_Exponential):
     """Like a `Reduce`, its result lacks `axes`."""
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return Reduce(self.axes).infer(need, x)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -157,7 +157,7 @@ class Weighted(Primitive):
     def prepare(self, *operands: Any) -> list[Variable]:
         return multiply.prepare(*operands)
 
-    def infer(self, need: Needs, weight: Variable, term: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, weight: Variable, term: Variable) -> Inferred:
         return multiply.infer(need, weight, term)
 
     def reference(self, weight: np.ndarray, term: np.ndarray) -> np.ndarray:
@@ -211,7 +211,7 @@ class Normalize(_OverAxes):
         others = (gain, shift, cast(epsilon, x.dtype))
         return [*super().prepare(x), *(pad_rank(operand, x.ndim) for operand in others)]
 
-    def infer(self, need: Needs, x: Variable, *others: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, *others: Variable) -> Inferred:
         for operand in others[:2]:
             require_fit(need, operand, x.sizes)
         if not all(others[2].broadcastable):
@@ -274,7 +274,7 @@ class Relu(Primitive):
     halfway: bool = False
     batch = over_leading_axes
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return x.dtype, x.sizes
 
     def reference(self, x: np.ndarray) -> np.ndarray:

@@ -13,9 +13,9 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.graph import sizes as sz
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import DISCRETE
 from kroton.graph.op import Batched, Extent, Inferred
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Sum, sum_to
@@ -98,7 +98,7 @@ class MatMul(Contraction):
             raise GraphTypeError(f"{a!r} and {b!r} are not stacks of matrices with one rank")
         return [a, b]
 
-    def infer(self, need: Needs, a: Variable, b: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, a: Variable, b: Variable) -> Inferred:
         need.equal(a.sizes[-1], b.sizes[-2], "the first has {} columns and the second has {} rows")
         return a.dtype, [*stretched_sizes(need, [a, b], a.ndim - 2), a.sizes[-2], b.sizes[-1]]
 
@@ -195,7 +195,7 @@ class Conv(Contraction):
         return [(size - 1) * step + 1 for size, step in zip(kernel, self.dilations, strict=True)]
 
     def geometry(
-        self, need: Needs, a: Sequence[Size], b: Sequence[Size], sizes: Sequence[Size]
+        self, need: ShapeConstraints, a: Sequence[Size], b: Sequence[Size], sizes: Sequence[Size]
     ) -> Geometry:
         n, groups = len(self.strides), self.groups
         require_sizes(need, sizes)
@@ -229,7 +229,7 @@ class Conv(Contraction):
             return (g.batch, g.channels, *g.image)
         return (g.batch, g.filters, *g.result)
 
-    def infer(self, need: Needs, a: Variable, b: Variable, *sizes: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, a: Variable, b: Variable, *sizes: Size) -> Inferred:
         return a.dtype, self._shape(self.geometry(need, a.sizes, b.sizes, sizes))
 
     def _taps(self, g: Geometry) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
@@ -239,7 +239,7 @@ class Conv(Contraction):
             yield (..., *(slice(t * d, t * d + n * s, s) for t, d, n, s in axes)), (..., *tap)
 
     def reference(self, a: np.ndarray, b: np.ndarray, *sizes: int) -> np.ndarray:
-        g = self.geometry(Needs(), a.shape, b.shape, sizes)
+        g = self.geometry(ShapeConstraints(), a.shape, b.shape, sizes)
         out = np.zeros(self._shape(g), a.dtype)
         roles = {"result": (a, b, out), "images": (out, b, a), "filters": (a, out, b)}
         images, filters, result = roles[self.role]

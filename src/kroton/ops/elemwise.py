@@ -12,11 +12,11 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, UnsupportedError
 from kroton.graph import sizes as sz
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import COMPLEXES, DISCRETE, complex_dtype, real_dtype
 from kroton.graph.introspection import OfInstances
 from kroton.graph.op import Inferred, active_builder, size_of
 from kroton.graph.patterns import Pattern
-from kroton.graph.requirements import Needs
 from kroton.graph.serial import loader, reduction
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.variable import Variable
@@ -171,7 +171,7 @@ class Elemwise(Map):
         ndim = max(x.ndim for x in conditions + values)
         return [pad_rank(x, ndim) for x in conditions + values]
 
-    def infer(self, need: Needs, *operands: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, *operands: Variable) -> Inferred:
         name, dtype = self.scalar.name, operands[-1].dtype
         if name in PREDICATES:
             dtype = "bool"

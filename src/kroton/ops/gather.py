@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import BoundsError, CheckError, GraphTypeError, KrotonError
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import INTEGERS
 from kroton.graph.op import Batched, Extent, Inferred, as_tensor
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable, constant
 from kroton.kernel.expr import Expr, Index, convert, literal, scalar
@@ -52,7 +52,7 @@ class WrapIndex(Guard):
     batch = over_leading_axes
     batches_steps = always
 
-    def infer(self, need: Needs, index: Variable, size: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, index: Variable, size: Size) -> Inferred:
         return "int64", index.sizes
 
     def reference(self, index: np.ndarray, size: int) -> np.ndarray:
@@ -110,7 +110,7 @@ class Require(Guard):
             raise GraphTypeError(f"a condition must be a scalar, not {condition!r}; use .all()")
         return [as_tensor(x), cast(condition, "bool")]
 
-    def infer(self, need: Needs, x: Variable, condition: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, condition: Variable) -> Inferred:
         return x.dtype, x.sizes
 
     def reference(self, x: np.ndarray, condition: np.ndarray) -> np.ndarray:
@@ -160,7 +160,7 @@ def _prepared(indices: Sequence[Any]) -> list[Variable]:
     return [pad_rank(index, max(x.ndim for x in tensors)) for index in tensors]
 
 
-def _picked_sizes(need: Needs, x: Variable, indices: Sequence[Variable]) -> list[Size]:
+def _picked_sizes(need: ShapeConstraints, x: Variable, indices: Sequence[Variable]) -> list[Size]:
     return [*stretched_sizes(need, indices, indices[0].ndim), *x.sizes[len(indices) :]]
 
 
@@ -211,7 +211,7 @@ class Gather(Map):
     def prepare(self, x: Any, *indices: Any) -> list[Variable]:
         return [as_tensor(x), *_prepared(indices)]
 
-    def infer(self, need: Needs, x: Variable, *indices: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, *indices: Variable) -> Inferred:
         return x.dtype, _picked_sizes(need, x, indices)
 
     def reference(self, x: np.ndarray, *indices: np.ndarray) -> np.ndarray:
@@ -266,7 +266,9 @@ class Scatter(Assembly):
         rank = prepared[0].ndim + x.ndim - len(prepared)
         return [x, pad_rank(as_tensor(update), rank), *prepared]
 
-    def infer(self, need: Needs, x: Variable, update: Variable, *indices: Variable) -> Inferred:
+    def infer(
+        self, need: ShapeConstraints, x: Variable, update: Variable, *indices: Variable
+    ) -> Inferred:
         require_same_dtype(x, update)
         require_fit(need, update, _picked_sizes(need, x, indices))
         return x.dtype, x.sizes
@@ -309,5 +311,5 @@ class Scatter(Assembly):
         return _still_checking(replace(self, checked=True)(x, update, *positions), positions)
 
     def writes(self, out: Variable, x: Variable, update: Variable, *at: Variable) -> list[Write]:
-        sizes = _picked_sizes(Needs(), x, at)
+        sizes = _picked_sizes(ShapeConstraints(), x, at)
         return [Write(update, sizes, lambda k, i: _place(k, i, at), self.accumulate, at[0].ndim)]

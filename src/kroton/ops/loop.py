@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.evaluation import ShapeOnly
 from kroton.graph.op import Inferred, Primitive
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Expr, Index
@@ -31,7 +31,7 @@ class Row(Map):
     def verb(self) -> str:
         return "loop over"
 
-    def infer(self, need: Needs, xs: Variable, position: Size, count: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, xs: Variable, position: Size, count: Size) -> Inferred:
         need.at_most(count, xs.sizes[0], "there are {} steps to take and only {} rows")
         return xs.dtype, xs.sizes[1:]
 
@@ -54,7 +54,7 @@ class NextState(PassThrough):
     def verb(self) -> str:
         return "carry a loop's state between"
 
-    def infer(self, need: Needs, current: Variable, following: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, current: Variable, following: Variable) -> Inferred:
         for axis, sizes in enumerate(zip(current.sizes, following.sizes, strict=True)):
             problem = f"axis {axis} is {{}} before a step and {{}} after it"
             need.equal(*sizes, f"{problem}\nA state must keep its shape.")
@@ -74,7 +74,7 @@ class Skipped(Primitive, ShapeOnly):
     def prepare(self, stack: Variable, runs: Variable) -> list[Variable]:
         return [stack, runs]
 
-    def infer(self, need: Needs, stack: Variable, runs: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, stack: Variable, runs: Size) -> Inferred:
         return stack.dtype, stack.sizes
 
     def reference(self, stack: np.ndarray, runs: int) -> np.ndarray:

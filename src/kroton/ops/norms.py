@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.op import Inferred, as_tensor
-from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable, constant
 from kroton.ops.broadcast import Reduce, Sum, sum_to
 from kroton.ops.composite import Peak, _OverAxes
@@ -40,7 +40,7 @@ class _Norm(_OverAxes):
         x = as_tensor(x)
         return [x, *(pad_rank(cast(order, x.dtype), x.ndim) for order in orders)]
 
-    def infer(self, need: Needs, x: Variable, *orders: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, *orders: Variable) -> Inferred:
         return Reduce(self.axes).infer(need, x)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.op import Inferred
-from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Expr
 from kroton.ops.lowering import At, Map, Reader
@@ -25,10 +25,10 @@ class PassThrough(Map):
     def only_copies(self) -> bool:
         return True
 
-    def check(self, need: Needs, *operands: Any) -> None:
+    def check(self, need: ShapeConstraints, *operands: Any) -> None:
         """Give `need` what must hold of the operands' sizes."""
 
-    def infer(self, need: Needs, *operands: Any) -> Inferred:
+    def infer(self, need: ShapeConstraints, *operands: Any) -> Inferred:
         self.check(need, *operands)
         return operands[self.passed].dtype, operands[self.passed].sizes
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import GraphTypeError
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dialect import current_dialect, default_float
 from kroton.graph.dtypes import COMPLEXES, DISCRETE, INTEGERS, TABLE, complex_dtype, dtype_name
 from kroton.graph.op import Inferred, as_tensor, size_of
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.variable import Constant, Variable, constant
 from kroton.kernel.expr import Expr, convert
@@ -37,7 +37,7 @@ class Cast(Map):
     def cost(self) -> int:
         return 1
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return self.dtype, x.sizes
 
     def reference(self, x: np.ndarray) -> np.ndarray:

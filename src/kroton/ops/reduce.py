@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import ALL_FLOATS
 from kroton.graph.op import Inferred, Primitive
-from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Expr, scalar
 from kroton.ops.batching import (
@@ -25,7 +25,7 @@ from kroton.ops.views import Dim, iota_along, restore_axes
 _NOWHERE = 2**63 - 1
 
 
-def _require_elements(need: Needs, x: Variable, axes: tuple[int, ...]) -> None:
+def _require_elements(need: ShapeConstraints, x: Variable, axes: tuple[int, ...]) -> None:
     for axis in axes:
         need.at_most(1, x.sizes[axis], f"axis {axis} is empty")
 
@@ -60,7 +60,7 @@ class Extremum(Reduce):
     def combiner(self) -> str:
         return self.which
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         _require_elements(need, x, self.axes)
         return super().infer(need, x)
 
@@ -88,7 +88,7 @@ class ArgExtremum(Primitive):
     def verb(self) -> str:
         return f"find the {self.which} of"
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return "int64", Extremum(self.axes, self.which).infer(need, x)[1]
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -151,7 +151,7 @@ class CumSum(Sweep):
     axis: int
     linear = True
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return x.dtype, x.sizes
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -172,7 +172,7 @@ class CumProd(Sweep):
     def start(self) -> int:
         return 1
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return x.dtype, x.sizes
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -191,7 +191,7 @@ class Recurrence(Sweep):
 
     axis: int
 
-    def infer(self, need: Needs, scale: Variable, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, scale: Variable, x: Variable) -> Inferred:
         return x.dtype, x.sizes
 
     def reference(self, scale: np.ndarray, x: np.ndarray) -> np.ndarray:

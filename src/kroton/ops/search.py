@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.op import Batched, Extent, Inferred, Primitive
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN
 from kroton.graph.variable import Variable
 from kroton.ops.batching import (
@@ -24,7 +24,7 @@ class ArgSort(Primitive):
     axis: int
     batch = along_shifted_axes
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return "int64", x.sizes
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -38,7 +38,7 @@ class ArgSort(Primitive):
 class Nonzero(Primitive):
     """The indices of the elements that are not zero: one row for each axis of `x`."""
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return "int64", (x.ndim, UNKNOWN)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
@@ -57,7 +57,7 @@ class SearchSorted(Primitive):
 
     side: Literal["left", "right"]
 
-    def infer(self, need: Needs, ordered: Variable, values: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, ordered: Variable, values: Variable) -> Inferred:
         return "int64", values.sizes
 
     def reference(self, ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -76,7 +76,7 @@ class SliceRanks(Primitive):
 
     axis: int
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return "int64", [x.sizes[self.axis]]
 
     def reference(self, x: np.ndarray) -> np.ndarray:

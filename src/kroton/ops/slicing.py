@@ -11,8 +11,8 @@ import numpy as np
 
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
 from kroton.graph import sizes as sz
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.op import Batched, Extent, Inferred, as_tensor, conversions
-from kroton.graph.requirements import Needs
 from kroton.graph.serial import registered
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable, constant
@@ -86,7 +86,9 @@ def _backwards(n: Size, start: Size | None, stop: Size | None, step: Size) -> Ra
     return Range(first, sz.maximum(sz.ceiling(first - last, -step), 0), step)
 
 
-def _stepped(need: Needs, n: Size, start: Size | None, stop: Size | None, step: Size) -> Range:
+def _stepped(
+    need: ShapeConstraints, n: Size, start: Size | None, stop: Size | None, step: Size
+) -> Range:
     if not _near(step):
         step = sz.maximum(sz.minimum(step, n + 1), -n - 1)
     need.at_most(1, sz.maximum(step, -step), "a slice's step cannot be zero")
@@ -97,7 +99,9 @@ def _stepped(need: Needs, n: Size, start: Size | None, stop: Size | None, step: 
     return Range(start, count, step)
 
 
-def _ranges(need: Needs, cuts: Sequence[Cut], x: Variable, operands: Sequence[Size]) -> list[Range]:
+def _ranges(
+    need: ShapeConstraints, cuts: Sequence[Cut], x: Variable, operands: Sequence[Size]
+) -> list[Range]:
     ranges = []
     for axis, (n, (kind, bounds)) in enumerate(zip(x.sizes, _bounds(cuts, operands), strict=True)):
         if kind == "index":
@@ -146,7 +150,7 @@ class Slice(Map):
     def verb(self) -> str:
         return "index"
 
-    def infer(self, need: Needs, x: Variable, *bounds: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, *bounds: Size) -> Inferred:
         return x.dtype, _counts(_ranges(need, self.cuts, x, bounds))
 
     def reference(self, x: np.ndarray, *bounds: int) -> np.ndarray:
@@ -159,7 +163,7 @@ class Slice(Map):
         return Slice((WHOLE, *self.cuts))(x.value, *(bound.value for bound in bounds))
 
     def element(self, k: Reader, at: At, out: Variable, x: Variable, *bounds: Size) -> Expr:
-        return k.read(x, _place(_ranges(Needs(), self.cuts, x, bounds), at))
+        return k.read(x, _place(_ranges(ShapeConstraints(), self.cuts, x, bounds), at))
 
 
 def spans(x: Variable, bounds: dict[int, tuple[Any, Any]]) -> Variable:
@@ -199,7 +203,9 @@ class SliceUpdate(Assembly):
         rank = sum(cut != INDEX for cut in self.cuts)
         return super().prepare(x, pad_rank(as_tensor(update), rank), *bounds)
 
-    def infer(self, need: Needs, x: Variable, update: Variable, *bounds: Size) -> Inferred:
+    def infer(
+        self, need: ShapeConstraints, x: Variable, update: Variable, *bounds: Size
+    ) -> Inferred:
         require_same_dtype(x, update)
         require_fit(need, update, _counts(_ranges(need, self.cuts, x, bounds)))
         return x.dtype, x.sizes
@@ -220,7 +226,7 @@ class SliceUpdate(Assembly):
         return write(x.stretched(size), update.lifted, *(bound.value for bound in bounds))
 
     def writes(self, out: Variable, x: Variable, update: Variable, *bounds: Size) -> list[Write]:
-        ranges = _ranges(Needs(), self.cuts, x, bounds)
+        ranges = _ranges(ShapeConstraints(), self.cuts, x, bounds)
         return [Write(update, _counts(ranges), lambda k, at: _place(ranges, at), self.accumulate)]
 
 
@@ -249,7 +255,7 @@ class Pad(Map):
     def _margins(self, margins: Sequence[Any]) -> dict[int, tuple[Any, Any]]:
         return dict(zip(self.axes, zip(margins[::2], margins[1::2], strict=True), strict=True))
 
-    def infer(self, need: Needs, x: Variable, *margins: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, *margins: Size) -> Inferred:
         require_sizes(need, margins)
         around = self._margins(margins)
         return x.dtype, [size + sum(around.get(axis, ())) for axis, size in enumerate(x.sizes)]
@@ -290,7 +296,7 @@ class Concat(Assembly):
             raise ShapeError("cannot concatenate no tensors; give at least one")
         return promote(pieces)
 
-    def infer(self, need: Needs, *pieces: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, *pieces: Variable) -> Inferred:
         sizes = list(pieces[0].sizes)
         for piece in pieces[1:]:
             if piece.ndim != len(sizes):

@@ -15,8 +15,8 @@ import numpy as np
 
 from kroton.errors import ShapeError
 from kroton.graph import sizes as sz
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.op import Batched, Extent, Inferred, Primitive, size_of
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.variable import Apply, Constant, Variable, constant, type_for
 from kroton.kernel.expr import Expr, Index, scalar
@@ -40,7 +40,7 @@ class SizeValue(Map):
 
     size: Size
 
-    def infer(self, need: Needs) -> Inferred:
+    def infer(self, need: ShapeConstraints) -> Inferred:
         return "int64", ()
 
     def size_value(self) -> Size:
@@ -66,7 +66,7 @@ class Dim(Primitive):
         """It becomes a size expression when the graph is frozen."""
         return False
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return "int64", ()
 
     def reference(self, x: np.ndarray) -> int:
@@ -111,7 +111,7 @@ class Declare(Identity):
     def verb(self) -> str:
         return f"declare shape {self.shape} for"
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return x.dtype, [
             size if want is None else need.equal(size, want, f"axis {axis} is {{}}, not {{}}")
             for axis, (size, want) in enumerate(zip(x.sizes, self.shape, strict=True))
@@ -151,7 +151,7 @@ class DimShuffle(Map):
     def verb(self) -> str:
         return f"take axes {self.order} of"
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         kept = [axis for axis in self.order if axis is not None]
         if len(set(kept)) < len(kept) or not all(0 <= axis < x.ndim for axis in kept):
             raise ShapeError(f"{self.order} is not an order of the {x.ndim} axes of {x!r}")
@@ -206,7 +206,7 @@ def spread(vector: Variable, ndim: int) -> Variable:
     return restore_axes(vector, range(1, ndim))
 
 
-def stretched_sizes(need: Needs, operands: Sequence[Variable], axes: int) -> list[Size]:
+def stretched_sizes(need: ShapeConstraints, operands: Sequence[Variable], axes: int) -> list[Size]:
     """The common sizes of the first `axes` axes of operands that broadcast together."""
     sizes = []
     for axis in range(axes):
@@ -220,7 +220,7 @@ def stretched_sizes(need: Needs, operands: Sequence[Variable], axes: int) -> lis
     return sizes
 
 
-def require_fit(need: Needs, x: Variable, sizes: Sequence[Size]) -> None:
+def require_fit(need: ShapeConstraints, x: Variable, sizes: Sequence[Size]) -> None:
     """Require that `x` has these sizes, or stretches to them."""
     if x.ndim != len(sizes):
         raise ShapeError(f"{x!r} has {x.ndim} axes, too many to fill {len(sizes)}")
@@ -230,7 +230,7 @@ def require_fit(need: Needs, x: Variable, sizes: Sequence[Size]) -> None:
             need.equal(x.sizes[axis], size, problem)
 
 
-def require_sizes(need: Needs, sizes: Sequence[Size]) -> None:
+def require_sizes(need: ShapeConstraints, sizes: Sequence[Size]) -> None:
     for size in sizes:
         need.at_most(0, size, "a size cannot be {1}")
 
@@ -257,7 +257,7 @@ class Reshape(Map):
     def verb(self) -> str:
         return "reshape"
 
-    def infer(self, need: Needs, x: Variable, *wanted: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, *wanted: Size) -> Inferred:
         if wanted.count(-1) > 1:
             raise ShapeError(f"cannot reshape {x!r} to {wanted}: only one size can be -1")
         total, sizes = sz.product(x.sizes), list(wanted)
@@ -324,7 +324,7 @@ class Iota(Map):
     def verb(self) -> str:
         return "count"
 
-    def infer(self, need: Needs, length: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, length: Size) -> Inferred:
         require_sizes(need, [length])
         return "int64", (length,)
 

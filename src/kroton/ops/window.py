@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kroton.graph import sizes as sz
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.op import Inferred
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable
 from kroton.kernel.expr import Expr, all_of, literal, scalar
@@ -22,7 +22,7 @@ from kroton.ops.views import dims
 
 
 def count_windows(
-    need: Needs, length: Size, span: Size, stride: Size, allow_empty: bool = False
+    need: ShapeConstraints, length: Size, span: Size, stride: Size, allow_empty: bool = False
 ) -> Size:
     need.at_most(1, span, "a window must cover at least one element, not {1}")
     need.at_most(1, stride, "a stride must be at least 1, not {1}")
@@ -53,7 +53,7 @@ class Window(Map):
     def verb(self) -> str:
         return "slide a window over"
 
-    def infer(self, need: Needs, x: Variable, *sizes: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable, *sizes: Size) -> Inferred:
         n = self.rank
         axes = zip(x.sizes[-n:], sizes[:n], sizes[n:], strict=True)
         counts = [count_windows(need, *axis, self.allow_empty) for axis in axes]
@@ -63,7 +63,9 @@ class Window(Map):
         n = self.rank
         if any(span > length for span, length in zip(sizes, x.shape[-n:], strict=False)):
             axes = zip(x.shape[-n:], sizes[:n], sizes[n:], strict=True)
-            counts: list[Any] = [count_windows(Needs(), *axis, allow_empty=True) for axis in axes]
+            counts: list[Any] = [
+                count_windows(ShapeConstraints(), *axis, allow_empty=True) for axis in axes
+            ]
             return np.empty((*x.shape[:-n], *counts, *sizes[:n]), x.dtype)
         windows: Any = sliding_window_view(x, sizes[:n], tuple(range(-n, 0)))
         return windows[(..., *(slice(None, None, s) for s in sizes[n:]), *[slice(None)] * n)]
@@ -92,7 +94,7 @@ class Unwindow(Fold):
     def verb(self) -> str:
         return "add up the windows in"
 
-    def infer(self, need: Needs, windows: Variable, *sizes: Size) -> Inferred:
+    def infer(self, need: ShapeConstraints, windows: Variable, *sizes: Size) -> Inferred:
         n = self.rank
         for length, span, stride, found in zip(
             sizes[:n], windows.sizes[-n:], sizes[n:], windows.sizes[-2 * n : -n], strict=True

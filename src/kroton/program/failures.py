@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kroton.errors import KrotonError, ShapeError
-from kroton.graph.requirements import Evaluate, Failure
+from kroton.graph.constraints import Evaluate, Failure
 from kroton.graph.scopes import Loop
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Apply

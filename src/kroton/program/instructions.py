@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kroton.graph.requirements import Failure
+from kroton.graph.constraints import Failure
 from kroton.graph.sizes import Atom, Size
 from kroton.graph.types import Type
 from kroton.kernel.expr import Buffer

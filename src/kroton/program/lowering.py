@@ -48,7 +48,7 @@ class _Lowering:
             guard = graph.scope(graph.bindings[symbol].variable).guard
             self.loads[plan.symbol_stages[symbol]].append(i.SizeInMemory(symbol, view, guard))
         for check in graph.live.checks:
-            needed = check.requirement
+            needed = check.constraint
             test = i.Check(needed.left, needed.right, needed.exact, check.failure)
             self.checks[plan.stage_of(check.sizes)] += only_if(check.guard, test)
         for buffer, sizes in plan.arrays.items():

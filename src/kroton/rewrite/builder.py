@@ -10,11 +10,11 @@ import numpy as np
 
 from kroton.config import config
 from kroton.errors import KrotonError
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dialect import building_in
 from kroton.graph.frozen import sizes_used
 from kroton.graph.op import Operation, Primitive, active_builder
 from kroton.graph.patterns import Rules, uniform_value
-from kroton.graph.requirements import Needs
 from kroton.graph.scopes import TOP, Loop, Scope, innermost
 from kroton.graph.sizes import UNKNOWN, Atom, Size, product, symbols_of
 from kroton.graph.types import TensorType
@@ -109,7 +109,7 @@ class Builder:
         if results is None:
             results = outputs = [
                 new_tensor(dtype, [self._numbers.get(size, size) for size in sizes])
-                for dtype, sizes in op.listed(op.infer(Needs(), *op.arguments(inputs)))
+                for dtype, sizes in op.listed(op.infer(ShapeConstraints(), *op.arguments(inputs)))
             ]
             self._place(Apply(op, inputs, outputs, self.origin))
             if better := self._replacements(op, outputs, inputs):

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from kroton.errors import KrotonError, NumericalError, printable
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import INEXACT
 from kroton.graph.op import Inferred, Primitive
-from kroton.graph.requirements import Needs
 from kroton.graph.shared import SharedVariable
 from kroton.graph.variable import Constant, Variable
 from kroton.kernel.expr import Expr, literal, scalar
@@ -28,7 +28,7 @@ class Sound(Guard):
     faults: tuple[str, ...]
     culprit: str
 
-    def infer(self, need: Needs, x: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return x.dtype, x.sizes
 
     def reference(self, x: np.ndarray) -> np.ndarray:

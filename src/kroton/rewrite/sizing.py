@@ -9,11 +9,11 @@ import numpy as np
 
 from kroton.control.owners import Branch, find_owners, is_lazy
 from kroton.errors import GraphTypeError, ShapeError
+from kroton.graph.constraints import ShapeConstraint, ShapeConstraints
 from kroton.graph.dialect import building_in
 from kroton.graph.dtypes import INTEGERS
 from kroton.graph.frozen import Binding, Check
 from kroton.graph.op import Primitive, as_size
-from kroton.graph.requirements import Needs, Requirement
 from kroton.graph.scopes import Loop, innermost, narrowed
 from kroton.graph.sizes import (
     UNKNOWN,
@@ -46,7 +46,7 @@ def _objects(items: Any) -> np.ndarray:
 class Sizing:
     """The sizes in the graph of `outputs`.
 
-    `values` holds examples of the inputs and shared variables, or is empty; a requirement that
+    `values` holds examples of the inputs and shared variables, or is empty; a constraint that
     they break raises at once. The axes in `fixed` are taken to keep their example's size.
     """
 
@@ -157,11 +157,11 @@ class Sizing:
         return innermost(map(self._symbol_loops.get, symbols_of([size])))
 
     def _visit_begin(self, loop: Loop, node: Apply) -> None:
-        (position,), need = node.outputs, Needs()
+        (position,), need = node.outputs, ShapeConstraints()
         loop.guard, loop.count = self.guards[node], self.value(node.inputs[0])
         need.at_most(0, loop.count, "the number of steps is {1}")
-        for requirement in need.requirements:
-            self._require(Check(requirement, node, [], loop.guard))
+        for constraint in need.constraints:
+            self._require(Check(constraint, node, [], loop.guard))
         loop.steps = self._symbol_after(loop).size if loop.stops else loop.count
         self._loops[position] = self._symbol_loops[loop.done] = self._set_by_loops[loop.done] = loop
         self.sizes[position], self._entries[position] = (), _objects(loop.position)
@@ -237,10 +237,10 @@ class Sizing:
         for stand_in, x in zip(stand_ins, tensors, strict=True):
             stand_in.sizes = self.sizes[x]
         given = [self.value(x) for x in node.inputs[len(tensors) :]]
-        need = Needs()
+        need = ShapeConstraints()
         inferred = op.listed(op.infer(need, *stand_ins, *given))
-        for requirement in need.requirements:
-            self._require(Check(requirement, node, [x.sizes for x in stand_ins], self.guards[node]))
+        for constraint in need.constraints:
+            self._require(Check(constraint, node, [x.sizes for x in stand_ins], self.guards[node]))
         for y, (_, sizes) in zip(node.outputs, inferred, strict=True):
             self.sizes[y] = self._with_symbols(y, sizes)
         if out.dtype in INTEGERS and not op.multiple_results:
@@ -275,14 +275,14 @@ class Sizing:
         return None
 
     def _require(self, check: Check) -> None:
-        left, right, exact = check.requirement[:3]
+        left, right, exact = check.constraint[:3]
         if self._checks.keys() & {(left, right, exact, 1), (left, right, exact, check.guard)}:
             return
         self._checks[left, right, exact, check.guard] = check
         if check.guard != 1:
             return
-        example = Requirement(self._example(left), self._example(right), *check.requirement[2:])
-        if check.requirement.is_broken or example.is_broken:
+        example = ShapeConstraint(self._example(left), self._example(right), *check.constraint[2:])
+        if check.constraint.is_broken or example.is_broken:
             raise check.failure.error(self._example)
         if exact:
             self._unite(left, right)

@@ -20,7 +20,7 @@ from kroton.backends.cpu.kernel import FAILURE_NUMBER, SCRATCH, Argument, Kernel
 from kroton.backends.cpu.registers import Registers
 from kroton.backends.uses import use_codes
 from kroton.graph import sizes as sz
-from kroton.graph.requirements import Failure
+from kroton.graph.constraints import Failure
 from kroton.graph.sizes import Atom
 from kroton.graph.types import TensorType, Type
 from kroton.kernel.expr import Buffer

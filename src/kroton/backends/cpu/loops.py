@@ -17,7 +17,7 @@ _LIGHT, _HEAVY = 10, 100  # Instructions per point, below which vectors are take
 _SMALLEST_SQUARE = 4
 
 
-class Loop(NamedTuple):
+class InductionVariable(NamedTuple):
     """One counter for consecutive axes of a nest."""
 
     axes: tuple[int, ...]
@@ -31,14 +31,15 @@ class Loop(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    loops: list[Loop]  # From outermost to innermost.
+    loops: list[InductionVariable]  # From outermost to innermost.
     register_lanes: int
     step_lanes: int  # Of the main part of the lane loop: one or several registers.
     in_memory: bool  # Reductions update their partial results at every point, not once a tile.
-    cross: Loop | None  # It runs in squares with the lane loop, which are transposed in registers.
+    # It runs in squares with the lane loop, which are transposed in registers.
+    cross: InductionVariable | None
 
 
-def _loops(nest: Nest, row_axes: int) -> list[Loop]:
+def _loops(nest: Nest, row_axes: int) -> list[InductionVariable]:
     joins = nest.joins_next
     rows_join = all(joins[: max(row_axes - 1, 0)])
     groups: list[list[int]] = []
@@ -47,7 +48,9 @@ def _loops(nest: Nest, row_axes: int) -> list[Loop]:
             groups[-1].append(axis)
         else:
             groups.append([axis])
-    loops = [Loop(tuple(axes), sz.product(nest.sizes[a] for a in axes)) for axes in groups]
+    loops = [
+        InductionVariable(tuple(axes), sz.product(nest.sizes[a] for a in axes)) for axes in groups
+    ]
     if row_axes:
         per_row = sz.product(nest.sizes[a] for a in loops[0].axes[row_axes:])
         loops[0] = loops[0]._replace(joined=rows_join, per_row=per_row)

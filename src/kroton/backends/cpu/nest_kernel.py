@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kroton.backends.cpu.emitter import Cell, Pointer, Value, transposed
 from kroton.backends.cpu.kernel import FAILURE_NUMBER, KernelEmitter
-from kroton.backends.cpu.loops import Loop, choose_schedule, is_contiguous, picked_rows
+from kroton.backends.cpu.loops import InductionVariable, choose_schedule, is_contiguous, picked_rows
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.scalars import SCALARS
 from kroton.graph.traversal import postorder
@@ -53,7 +53,7 @@ class _NestEmitter:
             self.levels[next(inside, -1)].append(expr)
 
         # Rows picked by an index are fetched ahead of time, from the level where it is known.
-        self.ahead: dict[Loop, tuple[Value, Value]] = {}
+        self.ahead: dict[InductionVariable, tuple[Value, Value]] = {}
         self.gathered: dict[int, list[Access]] = {}
         for access in picked_rows(nest):
             (index,) = access.address.computed
@@ -97,7 +97,7 @@ class _NestEmitter:
         self._loop(self.loops[level], body)
         self.values.update(outer)
 
-    def _segments(self, loop: Loop) -> list[int]:
+    def _segments(self, loop: InductionVariable) -> list[int]:
         """The lane counts of the main part of the lane loop and of its tail."""
         if loop.per_row is None and isinstance(loop.size, int):
             whole, rest = divmod(loop.size, self.step_lanes)
@@ -131,13 +131,13 @@ class _NestEmitter:
         for offset in range(0, min(row_bytes, _PREFETCHED_BYTES), _LINE_BYTES):
             (row.to("uint8") + offset).prefetch()
 
-    def _range(self, loop: Loop) -> tuple[Value, Value]:
+    def _range(self, loop: InductionVariable) -> tuple[Value, Value]:
         e = self.e
         if loop.per_row is None:
             return e.constant(0), e.size(loop.size)
         return e.begin * e.size(loop.per_row), e.end * e.size(loop.per_row)
 
-    def _loop(self, loop: Loop, body: Callable[[], None]) -> None:
+    def _loop(self, loop: InductionVariable, body: Callable[[], None]) -> None:
         e = self.e
         start, stop = self.cross_range if loop is self.cross else self._range(loop)
 
@@ -172,7 +172,7 @@ class _NestEmitter:
             part(start, middle, self.step_lanes)
             part(middle, stop, self.register_lanes, masked=True)
 
-    def _square(self, loop: Loop, body: Callable[[], None]) -> None:
+    def _square(self, loop: InductionVariable, body: Callable[[], None]) -> None:
         """Run one square, with the accesses that run across it going through the stack."""
         e, nest, side, corner = self.e, self.nest, self.step_lanes, self.cross_range[0]
         loads = [load.payload for load in nest.loads if not load.args]
@@ -206,7 +206,7 @@ class _NestEmitter:
             transpose(rows(access), lines(access))
 
     @contextmanager
-    def _at(self, loop: Loop, counter: Value, lanes: Lanes) -> Iterator[None]:
+    def _at(self, loop: InductionVariable, counter: Value, lanes: Lanes) -> Iterator[None]:
         for axis in reversed(loop.axes):
             if loop.joined or axis == loop.axes[0]:
                 self.positions[axis], counter = counter, self.e.constant(0)

@@ -11,8 +11,8 @@ from kroton.backends.cpu.loop_kernel import fuse_if_small
 from kroton.backends.cpu.machine import Vectors
 from kroton.backends.cpu.matmul import add_matmul
 from kroton.backends.cpu.winograd import choose_method, winograd_step
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.frozen import FrozenGraph
-from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv
 from kroton.ops.lowering import Layout
@@ -41,7 +41,7 @@ class CpuTarget:
         if not isinstance(op, Conv):
             add_matmul(nests, x.operands[1], a, b, out, panel_width(x.dtype, self.vectors))
             return
-        g = op.geometry(Needs(), a.sizes, b.sizes, nests.arguments(x)[2:])
+        g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, nests.arguments(x)[2:])
         order = filters_last(x.ndim)
         target = nests.partial(x.dtype, x.sizes, order) if op.role == "filters" else out
         convolution = (nests, op, g, x.operands[1], [a, b, target])

@@ -13,8 +13,8 @@ from kroton.backends.cuda.device import Device
 from kroton.backends.cuda.launches import gather_launches
 from kroton.errors import UnsupportedError
 from kroton.graph import sizes as sz
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.frozen import FrozenGraph
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import Size
 from kroton.graph.variable import Variable, constant
 from kroton.ops.contraction import Conv
@@ -153,7 +153,7 @@ class CudaTarget:
                 f"cuDNN convolves over at most 3 axes, not {len(op.strides)}; "
                 "make this function under config.change(device='cpu')"
             )
-        g = op.geometry(Needs(), a.sizes, b.sizes, nests.arguments(x)[2:])
+        g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, nests.arguments(x)[2:])
         padding, target, inside = g.before, out, None
         if g.before != g.after:  # cuDNN pads both ends alike.
             lengths = map(sum, zip(g.before, g.image, g.after, strict=True))

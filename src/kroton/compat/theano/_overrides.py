@@ -9,7 +9,7 @@ from typing import Any
 
 from kroton.autodiff import Lop, Rop
 from kroton.autodiff.absent import DisconnectedType
-from kroton.autodiff.routes import returned
+from kroton.autodiff.tape import returned
 from kroton.graph.dialect import building_in
 from kroton.graph.dtypes import DISCRETE, FLOATS
 from kroton.graph.op import Primitive

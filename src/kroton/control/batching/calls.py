@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from kroton.autodiff.absent import Derivative, is_discrete
 from kroton.autodiff.forward import Tangents, own_jvp, push_forward
-from kroton.autodiff.routes import Hop, connections, node_vjp, own_vjp
+from kroton.autodiff.tape import TapeEntry, connections, node_vjp, own_vjp
 from kroton.config import config
 from kroton.control.batching.graphs import (
     Batcher,
@@ -68,11 +68,12 @@ class Mapped(OpFromGraph):
 
 
 @own_vjp.register(Mapped)
-def _mapped_vjp(op: Mapped, hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
+def _mapped_vjp(op: Mapped, entry: TapeEntry, cotangents: Sequence[Derivative]) -> list[Derivative]:
     rows = {g: row_like(g) for g in cotangents if isinstance(g, Variable)}
     with config.change(test_values="off"):
-        terms = node_vjp(Hop(op.example, hop.links), [rows.get(g, g) for g in cotangents])  # type: ignore[arg-type]
-    terms = op.of_all(hop.node, terms, {row: Operand(g, True) for g, row in rows.items()})
+        given = [rows[g] if isinstance(g, Variable) else g for g in cotangents]
+        terms = node_vjp(TapeEntry(op.example, entry.connected), given)
+    terms = op.of_all(entry.node, terms, {row: Operand(g, True) for g, row in rows.items()})
     return [
         Sum((0,))(term) if isinstance(term, Variable) and not mapped else term
         for term, mapped in zip(terms, op.mapped, strict=True)
@@ -80,7 +81,7 @@ def _mapped_vjp(op: Mapped, hop: Hop, cotangents: Sequence[Derivative]) -> list[
 
 
 @own_jvp.register(Mapped)
-def _mapped_jvp(op: Mapped, hop: Hop, tangents: Tangents) -> list[Derivative]:
+def _mapped_jvp(op: Mapped, entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
     sources, seeds = {}, {}
     for x, tangent, mapped in zip(op.example.inputs, tangents, op.mapped, strict=True):
         if tangent is not None:
@@ -88,7 +89,7 @@ def _mapped_jvp(op: Mapped, hop: Hop, tangents: Tangents) -> list[Derivative]:
             seeds[sources[x]] = Operand(tangent, mapped)
     with config.change(test_values="off"):
         terms = push_forward(sources, op.example.outputs)
-    return op.of_all(hop.node, terms, seeds)
+    return op.of_all(entry.node, terms, seeds)
 
 
 def _mapped(example: Apply, values: Sequence[Variable], operands: list[Operand]) -> list[Operand]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from kroton.graph import sizes as sz
-from kroton.graph.requirements import Needs
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.sizes import Size
 from kroton.io.onnx.control import Step, branch, loop
 from kroton.io.onnx.graph import Builder, Source, Value
@@ -120,7 +120,7 @@ def _transposed(op: Conv, result: Value, filters: Value, shape: Geometry) -> Val
 
 @rule(Conv)
 def _conv(g: Builder, op: Conv, sizes: Sizes, a: Value, b: Value, *given: Size) -> Value:
-    shape, groups = op.geometry(Needs(), a.sizes, b.sizes, given), op.groups
+    shape, groups = op.geometry(ShapeConstraints(), a.sizes, b.sizes, given), op.groups
     if op.role == "result":
         return _correlated(a, b, shape, sizes, op.strides, op.dilations, groups)
     if op.role == "images":

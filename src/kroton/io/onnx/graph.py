@@ -15,8 +15,8 @@ import numpy as np
 
 from kroton.errors import KrotonError, LimitError
 from kroton.graph import sizes as sz
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import ALL_FLOATS, real_dtype
-from kroton.graph.requirements import Needs
 from kroton.graph.sizes import UNKNOWN, Atom, Size
 from kroton.graph.traversal import postorder
 
@@ -262,9 +262,9 @@ class Builder:
         self.graph.nodes.append(Node("Identity", [x.wire], [y.wire], {}))
         return y
 
-    def require(self, need: Needs) -> None:
+    def require(self, need: ShapeConstraints) -> None:
         """Have the open graph check these sizes. A runtime would stretch or clip many of them."""
-        for left, right, exact, *_ in need.requirements:
+        for left, right, exact, *_ in need.constraints:
             if UNKNOWN not in (left, right) and self.can_compute(left) and self.can_compute(right):
                 a, b = self.size(left), self.size(right)
                 self.graph.checks[a.equals(b) if exact else a <= b] = None

@@ -18,9 +18,9 @@ from kroton.control.scan_op import Scan
 from kroton.debug.watch import Print
 from kroton.errors import KrotonError, UnsupportedError
 from kroton.graph import sizes as sz
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.dtypes import COMPLEXES, INTEGERS
 from kroton.graph.op import Primitive, run_node
-from kroton.graph.requirements import Needs
 from kroton.graph.shared import SharedVariable
 from kroton.graph.sizes import UNKNOWN, Size
 from kroton.graph.traversal import ancestors
@@ -179,9 +179,9 @@ class Translation:
         stand_ins = [Variable(x.type) for x in node.inputs[: len(tensors)]]
         for stand_in, x in zip(stand_ins, tensors, strict=True):
             stand_in.sizes = x.sizes
-        need = Needs()
+        need = ShapeConstraints()
         sizes = tuple(op.infer(need, *stand_ins, *given)[1])
-        if broken := next((each for each in need.requirements if each.is_broken), None):
+        if broken := next((each for each in need.constraints if each.is_broken), None):
             shapes = [(x, value.sizes) for x, value in zip(node.inputs, tensors, strict=False)]
             error = broken.failure(op.verb, shapes, node.origin).error()
             return self.described(self._failed(y, error, operands), y)
@@ -277,7 +277,7 @@ class Translation:
         count, carries = self._size(n), len(inits)
         wanted = stabilize([*body.nexts, *op.ys, *([] if body.stop is None else [body.stop])])
         rows: list[Value] = []
-        need = Needs()
+        need = ShapeConstraints()
         need.at_most(0, count, "the number of steps is {1}")
         g.require(need)
 
@@ -291,7 +291,7 @@ class Translation:
                 picked = replace(x.apply("Gather", position), imag=imag)
                 known[row] = self.described(picked, row, x.sizes[1:])
             results = [self._real(node, y) for y in Translation(g, known).values(wanted)]
-            steady = Needs()
+            steady = ShapeConstraints()
             for init, following in zip(inits, results, strict=False):
                 for sizes in zip(init.sizes, following.sizes, strict=True):
                     steady.equal(*sizes, "a state changes its size from {} to {}")

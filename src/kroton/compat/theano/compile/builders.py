@@ -6,7 +6,7 @@ from typing import Any
 
 from kroton import control
 from kroton.autodiff.forward import own_jvp
-from kroton.autodiff.routes import own_vjp
+from kroton.autodiff.tape import own_vjp
 from kroton.graph.variable import Apply
 
 from .._door import door

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.autodiff.routes import dependencies
+from kroton.autodiff.tape import dependencies
 from kroton.config import config
 from kroton.errors import ArgumentError
 from kroton.graph.traversal import ancestors as operands_first

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kroton.config import config
+from kroton.graph.constraints import ShapeConstraints
 from kroton.graph.op import Inferred, Operation, Primitive, as_tensor
-from kroton.graph.requirements import Needs
 from kroton.graph.variable import Variable
 from kroton.ops import views
 from kroton.ops.broadcast import filled_like
@@ -35,7 +35,7 @@ class Join(Primitive):
     def prepare(self, axis: Any, *pieces: Any) -> list[Variable]:
         return [as_tensor(axis), *self.concat.prepare(*pieces)]
 
-    def infer(self, need: Needs, axis: Variable, *pieces: Variable) -> Inferred:
+    def infer(self, need: ShapeConstraints, axis: Variable, *pieces: Variable) -> Inferred:
         return self.concat.infer(need, *pieces)
 
     def reference(self, axis: Any, *pieces: Any) -> Any:

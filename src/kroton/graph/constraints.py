@@ -12,7 +12,7 @@ from kroton.graph.variable import Origin, Variable
 Evaluate = Callable[[Size], Size]
 
 
-class Requirement(NamedTuple):
+class ShapeConstraint(NamedTuple):
     left: Size
     right: Size
     exact: bool  # `left == right`, or else `left <= right`.
@@ -33,17 +33,17 @@ class Requirement(NamedTuple):
         return Failure(self.error, verb, named, self.problem, self.shown, origin)
 
 
-class Needs:
-    """Collects the requirements of one operation, leaving out those that are certain to hold."""
+class ShapeConstraints:
+    """Collects the constraints of one operation, leaving out those that are certain to hold."""
 
     def __init__(self) -> None:
-        self.requirements: list[Requirement] = []
+        self.constraints: list[ShapeConstraint] = []
 
     def equal(self, left: Size, right: Size, problem: str, *shown: Size) -> Size:
         """Require two sizes to be equal, and return the better known."""
         if left != right:
             shown = shown or (left, right)
-            self.requirements.append(Requirement(left, right, True, problem, shown, ShapeError))
+            self.constraints.append(ShapeConstraint(left, right, True, problem, shown, ShapeError))
         return right if isinstance(right, int) or left is UNKNOWN else left
 
     def at_most(
@@ -56,7 +56,7 @@ class Needs:
     ) -> None:
         if not is_nonnegative(right - left):
             shown = shown or (left, right)
-            self.requirements.append(Requirement(left, right, False, problem, shown, error))
+            self.constraints.append(ShapeConstraint(left, right, False, problem, shown, error))
 
 
 class Failure(NamedTuple):

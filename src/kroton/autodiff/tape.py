@@ -38,11 +38,11 @@ from kroton.ops.promotion import Cast, cast
 from kroton.ops.views import Declare, Dim, Identity, with_pattern
 
 
-class Hop(NamedTuple):
-    """A node on a route. `links[i][o]` is whether a derivative passes between input and output."""
+class TapeEntry(NamedTuple):
+    """An active node. `connected[i][o]` says if a derivative passes between input and output."""
 
     node: Apply
-    links: list[list[bool]]
+    connected: list[list[bool]]
 
 
 def connections(node: Apply) -> list[list[bool]]:
@@ -79,14 +79,14 @@ def dependencies(roots: Sequence[Variable], outputs: Sequence[Variable]) -> list
     return [{i for i in range(len(roots)) if bits.get(y, 0) >> i & 1} for y in outputs]
 
 
-def route(
+def active_nodes(
     sources: Collection[Variable],
     sinks: Sequence[Variable],
     constants: Collection[Variable] = (),
     *,
     known: Collection[Variable] = (),
     stable: bool = True,
-) -> list[Hop]:
+) -> list[TapeEntry]:
     """The nodes between `sources` and `sinks`, operands first, not looking past `constants`.
 
     A variable that has a stable form is reached through that form, by an `Identity`. No form
@@ -107,21 +107,21 @@ def route(
         pattern = patterns[node] = connections(node)
         return producers([x for x, row in zip(node.inputs, pattern, strict=True) if any(row)])
 
-    reached, hops = set(sources), []
+    reached, tape = set(sources), []
     for node in postorder(producers(sinks), feeding):
         open_outputs = [y not in constants for y in node.outputs]
-        links = [
+        connected = [
             [
-                x in reached and link and is_open
-                for link, is_open in zip(row, open_outputs, strict=True)
+                x in reached and is_connected and is_open
+                for is_connected, is_open in zip(row, open_outputs, strict=True)
             ]
             for x, row in zip(node.inputs, patterns[node], strict=True)
         ]
-        moved = [y for o, y in enumerate(node.outputs) if any(row[o] for row in links)]
+        moved = [y for o, y in enumerate(node.outputs) if any(row[o] for row in connected)]
         if moved:
             reached.update(moved)
-            hops.append(Hop(node, links))
-    return hops
+            tape.append(TapeEntry(node, connected))
+    return tape
 
 
 def fitted(term: Variable, x: Variable) -> Variable:
@@ -183,12 +183,12 @@ def null_at(node: Apply, reason: object) -> NullType:
 
 
 @functools.singledispatch
-def own_vjp(op: Any, hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
+def own_vjp(op: Any, entry: TapeEntry, cotangents: Sequence[Derivative]) -> list[Derivative]:
     """The VJP of an operation that is no primitive: by default, the user's `L_op` or `grad`.
 
-    One that holds a graph registers a rule instead, and so learns from `hop` what is wanted.
+    One that holds a graph registers a rule instead, and so learns from `entry` what is wanted.
     """
-    node = hop.node
+    node = entry.node
     method = next((name for name in ("L_op", "grad") if hasattr(op, name)), None)
     if method is None:
         return [null_at(node, f"{op} has neither a grad nor an L_op method")] * len(node.inputs)
@@ -208,10 +208,13 @@ def own_vjp(op: Any, hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivat
     return returned(terms, node.inputs, node, method)
 
 
-def node_vjp(hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
+def node_vjp(entry: TapeEntry, cotangents: Sequence[Derivative]) -> list[Derivative]:
     """The cotangents of a node's linked inputs. Its rule is asked only if a real one arrives."""
-    node, links = hop
-    arriving = [[g for g, link in zip(cotangents, row, strict=True) if link] for row in links]
+    node, connected = entry
+    arriving = [
+        [g for g, is_connected in zip(cotangents, row, strict=True) if is_connected]
+        for row in connected
+    ]
     results = [strongest(gs) for gs in arriving]
     if not any(isinstance(result, Variable) for result in results):
         return results
@@ -233,7 +236,7 @@ def node_vjp(hop: Hop, cotangents: Sequence[Derivative]) -> list[Derivative]:
                     kind = classified(term)
                     terms[i] = fitted(flip(term), node.inputs[i]) if kind is term else kind
     else:
-        pairs = zip(own_vjp(node.op, hop, cotangents), node.inputs, strict=True)
+        pairs = zip(own_vjp(node.op, entry, cotangents), node.inputs, strict=True)
         terms = [fitted(term, x) if isinstance(term, Variable) else term for term, x in pairs]
     return [t if isinstance(r, Variable) else r for t, r in zip(terms, results, strict=True)]
 
