@@ -104,6 +104,11 @@ class _TheanoElemwise(Elemwise):
             return as_tensor(operands[0])
         return Elemwise(self.scalar)(*self._widened(operands))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of Theano's gives the state of a scalar op to the instance that all share."""
+        if "scalar" in state:
+            vars(self).update(state)
+
     def _widened(self, operands: Sequence[Any]) -> Sequence[Any]:
         gives_floats = self.scalar.name in ("ceil", "floor", "reciprocal", "trunc")
         return promote(operands, "float") if gives_floats else operands
