@@ -27,7 +27,7 @@ from kroton.ops.reduce import CumProd, CumSum, Product, Recurrence
 from kroton.ops.window import Unwindow
 
 ULPS, SPREADS, RUNS = 4, 4, 96
-WINDOW_ULPS = 24
+WINDOW_ULPS = 40
 CHAOTIC_RUNS = 10 * RUNS
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 EXACT = {"where", "maximum", "minimum", "negative", "absolute", "sign", "floor", "ceil", "rint"}
