@@ -6,16 +6,14 @@ import copy
 import functools
 import importlib
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kroton._executor import Callable, Program
 from kroton.backends import reference
-from kroton.backends.compiler import Levels
 from kroton.backends.options import Options
 from kroton.backends.profile import Profile
 from kroton.config import config
 from kroton.errors import ArgumentError, UnsupportedError, printable
-from kroton.explain import explanation
 from kroton.graph.dialect import ambient, current_dialect, native
 from kroton.graph.frozen import FrozenGraph
 from kroton.graph.introspection import OfInstances
@@ -25,6 +23,9 @@ from kroton.host import collector_paused, usable_cores
 from kroton.rewrite.freeze import freeze
 from kroton.rewrite.guarding import FAULTS
 from kroton.signature import Signature, Slot, make_signature
+
+if TYPE_CHECKING:
+    from kroton.backends.compiler import Levels
 
 __all__ = ["Function", "function"]
 
@@ -159,7 +160,8 @@ class Function(Callable):
         that compiled the function, or else a guess. Nothing is run.
         """
         arguments = self._convert(args, kwargs) if args or kwargs else None
-        print(explanation(self._levels(arguments), self.computation.inputs), end="")
+        explain = importlib.import_module("kroton.explain")  # It loads the whole planner.
+        print(explain.explanation(self._levels(arguments), self.computation.inputs), end="")
 
     def __getitem__(self, key: Variable | str | int) -> Any:
         return self._signature.state(key).get_value()

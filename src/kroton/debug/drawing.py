@@ -12,10 +12,10 @@ from typing import Any
 from kroton.control.call import OpFromGraph
 from kroton.control.scan_op import Scan
 from kroton.errors import ArgumentError, LimitError, UnsupportedError, printable
-from kroton.explain.labels import literal_text, type_text
 from kroton.extras import import_extra
 from kroton.files import replacing
 from kroton.function import Function, function
+from kroton.graph.labels import literal_text, type_text
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors, graph_inputs
 from kroton.graph.trees import flatten

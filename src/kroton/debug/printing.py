@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TextIO
 
 from kroton.errors import printable
-from kroton.explain.labels import INFIX, distinct_labels, literal_text, type_text
 from kroton.function import Function
+from kroton.graph.labels import INFIX, distinct_labels, literal_text, type_text
 from kroton.graph.shared import SharedVariable
 from kroton.graph.traversal import ancestors
 from kroton.graph.trees import flatten

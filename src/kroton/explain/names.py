@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kroton.backends.compiler import Levels
 from kroton.errors import printable
-from kroton.explain.labels import distinct_labels, literal_text, type_text
 from kroton.graph import sizes as sz
+from kroton.graph.labels import distinct_labels, literal_text, type_text
 from kroton.graph.op import size_of
 from kroton.graph.scopes import Entry, Exit, Loop
 from kroton.graph.sizes import Atom, Size

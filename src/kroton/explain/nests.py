@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from kroton.explain.labels import INFIX
 from kroton.explain.names import Names
+from kroton.graph.labels import INFIX
 from kroton.kernel.expr import Access, Expr, Index
 from kroton.kernel.nest import Nest
 
