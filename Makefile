@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 INSTALL := $(PIP) --editable
 # pip leaves an editable install without bytecode, and some machines never write it.
 BYTECODE := $(BIN)/python -m compileall -q src
-EXECUTOR := $(wildcard src/kroton/executor/*.[ch])
+EXECUTOR := $(wildcard src/kroton/runtime/executor/*.[ch])
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:

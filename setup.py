@@ -7,8 +7,8 @@ from setuptools import Extension, setup
 
 executor = Extension(
     "kroton._executor",
-    sources=sorted(glob("src/kroton/executor/*.c")),
-    depends=sorted(glob("src/kroton/executor/*.h")),
+    sources=sorted(glob("src/kroton/runtime/executor/*.c")),
+    depends=sorted(glob("src/kroton/runtime/executor/*.h")),
     include_dirs=[numpy.get_include()],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     py_limited_api=True,

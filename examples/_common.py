@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from kroton.data import load_mnist_format
 from kroton.errors import DataError
-from kroton.files import replacing
+from kroton.system.files import replacing
 
 FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
 

@@ -16,11 +16,11 @@ import numpy as np
 
 import kroton as kt
 from fuzz_oracle import assert_right
-from kroton.control.scan_op import Scan
+from kroton.core.evaluation import evaluate, run_node
+from kroton.core.traversal import toposort
 from kroton.errors import BoundsError, ShapeError
-from kroton.graph.evaluation import evaluate, run_node
-from kroton.graph.traversal import toposort
 from kroton.ops.gather import Gather, Scatter
+from kroton.transforms.control.scan_op import Scan
 from random_graphs import IMAGES, Program, eager_threads, eager_winograd
 
 BATCH = 50
@@ -56,7 +56,7 @@ def past_bad_indices(reference, filler):
             shape = np.broadcast(*indices).shape + shape[len(indices) :]
         return [np.full(shape, filler).astype(x.dtype)]
 
-    with mock.patch("kroton.graph.evaluation.run_node", run):
+    with mock.patch("kroton.core.evaluation.run_node", run):
         return reference()
 
 

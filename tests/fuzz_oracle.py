@@ -14,9 +14,9 @@ from unittest import mock
 import numpy as np
 from scipy import special
 
-from kroton.graph.dtypes import FLOATS
-from kroton.graph.evaluation import run_node
-from kroton.graph.op import Primitive
+from kroton.core.dtypes import FLOATS
+from kroton.core.evaluation import run_node
+from kroton.core.op import Primitive
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, SafeSoftmax, Softmax
 from kroton.ops.contraction import Contraction, Conv, MatMul
@@ -195,7 +195,7 @@ def other_runs(run):
     rng = np.random.default_rng(0)
     draws = (Rounding(number % 2 == 0, rng if number else None) for number in range(CHAOTIC_RUNS))
     for rounding in itertools.chain(itertools.islice(draws, RUNS), [summing_in_order], draws):
-        with mock.patch("kroton.graph.evaluation.run_node", rounding), np.errstate(all="ignore"):
+        with mock.patch("kroton.core.evaluation.run_node", rounding), np.errstate(all="ignore"):
             results = None
             with suppress(IndexError, ValueError):  # Noise may lead into a branch that fails.
                 results = run()

@@ -59,7 +59,7 @@ def main():
     else:
         device = os.environ.setdefault("KROTON_DEVICE", "cuda")
         try:
-            importlib.import_module("kroton.backends.cuda.device").open_device(device)
+            importlib.import_module("kroton.targets.cuda.device").open_device(device)
         except RuntimeError as error:
             sys.exit(f"{error}\nWith no GPU, try --emulated.")
     if options.sanitize:

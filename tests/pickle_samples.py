@@ -16,15 +16,15 @@ import scipy.sparse
 
 import kroton as kt
 from kroton import data, fft, linalg, nn, optim, sparse, train
-from kroton.autodiff.absent import DisconnectedType, NullType
-from kroton.control.replay import Pop, Push
+from kroton.core.trees import flatten
+from kroton.core.types import OpaqueType
+from kroton.core.variable import Origin, attributed_to
 from kroton.distributed.collectives import AllReduce
-from kroton.graph.trees import flatten
-from kroton.graph.types import OpaqueType
-from kroton.graph.variable import Origin, attributed_to
 from kroton.ops.composite import Peak
 from kroton.ops.gather import After, WrapIndex
 from kroton.ops.loop import Skipped
+from kroton.transforms.autodiff.absent import DisconnectedType, NullType
+from kroton.transforms.control.replay import Pop, Push
 
 MATRIX = np.array([[2.0, 0.5, 0.1], [0.5, 3.0, 0.2], [0.1, 0.2, 4.0]])
 RULES = "SGD Momentum Nesterov Adagrad Adadelta RMSprop Adam AdamW"

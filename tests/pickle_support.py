@@ -11,7 +11,7 @@ from pathlib import Path
 from numpy.testing import assert_allclose
 
 import kroton as kt
-from kroton.graph import serial
+from kroton.core import serial
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PUBLIC = "- .data .distributed .errors .fft .io .linalg .nn .nn.init .optim .random .sparse .train"

@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 import kroton as kt
-from kroton.graph.dtypes import DISCRETE, FLOATS
+from kroton.core.dtypes import DISCRETE, FLOATS
 
 LENGTHS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 20, 33)
 NAMES = "abcpq"
@@ -443,15 +443,15 @@ STEPS += [along_axis, look_up, part, grow, reshape, product, convolve, pool, loo
 def eager_threads():
     """Make small work take the paths of large work: partitions, tiles and partial results."""
     patches = [
-        mock.patch("kroton.plan.splits.SMALL_WORK", 8),
-        mock.patch("kroton.plan.splits._SHORTEST_ROW", 4),
-        mock.patch("kroton.plan.nests._WORK_PER_PARTITION", 16),
-        mock.patch("kroton.plan.nests._SHORTEST_OWNED_ROW", 2),
-        mock.patch("kroton.plan.tiling.CACHED_BYTES", 256),
-        mock.patch("kroton.plan.strips.CACHED_BYTES", 64),
-        mock.patch.multiple("kroton.plan.fetching", _COLD_BYTES=0, _BUSY_COST=8),
-        mock.patch("kroton.backends.cpu.matmul.LEAST_ROWS", 1),
-        mock.patch("kroton.backends.cpu.conv._LEAST_PIXELS", 4),
+        mock.patch("kroton.compiler.plan.splits.SMALL_WORK", 8),
+        mock.patch("kroton.compiler.plan.splits._SHORTEST_ROW", 4),
+        mock.patch("kroton.compiler.plan.nests._WORK_PER_PARTITION", 16),
+        mock.patch("kroton.compiler.plan.nests._SHORTEST_OWNED_ROW", 2),
+        mock.patch("kroton.compiler.plan.tiling.CACHED_BYTES", 256),
+        mock.patch("kroton.compiler.plan.strips.CACHED_BYTES", 64),
+        mock.patch.multiple("kroton.compiler.plan.fetching", _COLD_BYTES=0, _BUSY_COST=8),
+        mock.patch("kroton.targets.cpu.matmul.LEAST_ROWS", 1),
+        mock.patch("kroton.targets.cpu.conv._LEAST_PIXELS", 4),
     ]
     stack = ExitStack()
     for patch in patches:
@@ -462,7 +462,7 @@ def eager_threads():
 def eager_winograd(overlaps):
     """Use Winograd's method wherever it can run, with the images' gradient in one of its forms."""
     return mock.patch.multiple(
-        "kroton.backends.cpu.winograd",
+        "kroton.targets.cpu.winograd",
         _WORTHWHILE=np.inf,
         _FEWEST_CHANNELS=0,
         _overlap_choices=lambda nests, g: (overlaps,),

@@ -38,7 +38,7 @@ def run(sanitizer, runtime, selection):
         includes = [f"-I{path}" for path in (np.get_include(), sysconfig.get_path("include"))]
         flags = ["-shared", "-fPIC", "-g", "-O1", "-pthread", "-DPy_LIMITED_API=0x030B0000"]
         flags += [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", *includes]
-        sources, output = package.glob("executor/*.c"), package / "_executor.abi3.so"
+        sources, output = package.glob("runtime/executor/*.c"), package / "_executor.abi3.so"
         subprocess.run(["gcc", *flags, *sources, "-o", output], check=True)
         preloaded = f"{library(runtime)} {library('libstdc++.so')}"
         settings = {**os.environ, **OPTIONS, "PYTHONPATH": build}

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.backends.cpu import jit
 from kroton.demo import build_classifier
+from kroton.targets.cpu import jit
 from support import assert_same, randn
 
 

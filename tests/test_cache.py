@@ -9,8 +9,8 @@ import pytest
 
 import kroton as kt
 from kroton import cache, doctor
-from kroton.backends.cpu import jit
-from kroton.backends.cpu.machine import host_machine
+from kroton.targets.cpu import jit
+from kroton.targets.cpu.machine import host_machine
 from support import python
 
 
@@ -25,7 +25,7 @@ def kernels_compiled(cache):
     script = """
         from unittest import mock
         import kroton as kt
-        from kroton.backends.cpu import jit
+        from kroton.targets.cpu import jit
         x = kt.vector()
         with mock.patch.object(jit, "compile_text", wraps=jit.compile_text) as compile_text:
             for result, expected in [(x.sum(), 5), (x.prod(), 6), (x.max(), 3)]:

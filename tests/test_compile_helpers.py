@@ -9,8 +9,8 @@ import pytest
 
 import kroton as kt
 from kroton import cache
-from kroton.backends.cpu import helpers, jit
-from kroton.backends.cpu.machine import host_machine
+from kroton.targets.cpu import helpers, jit
+from kroton.targets.cpu.machine import host_machine
 from support import python
 
 MACHINE = host_machine("host")
@@ -96,7 +96,7 @@ def test_one_thread_or_a_full_cache_needs_no_helper(started, tmp_path):
 def test_a_broken_pipe_does_not_end_a_program_that_dies_of_them():
     script = """
         import signal
-        from kroton.backends.cpu import helpers, machine
+        from kroton.targets.cpu import helpers, machine
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         dead = helpers._start()
         dead.kill()

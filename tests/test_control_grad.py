@@ -5,12 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kroton as kt
-from kroton.autodiff import DisconnectedType, NullType
-from kroton.control.scan_op import Scan
-from kroton.control.tracing import Trace
+from kroton.core.traversal import toposort
 from kroton.errors import DisconnectedInputError, NullGradientError
-from kroton.graph.traversal import toposort
 from kroton.random.host import NumPyStream
+from kroton.transforms.autodiff import DisconnectedType, NullType
+from kroton.transforms.control.scan_op import Scan
+from kroton.transforms.control.tracing import Trace
 from support import assert_same, compile_for, evaluate, randn
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.autodiff.custom import with_gradient
 from kroton.errors import OpProtocolError
+from kroton.transforms.autodiff.custom import with_gradient
 from support import assert_same, evaluate, randn
 
 

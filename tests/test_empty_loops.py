@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.autodiff.rows import as_rows
+from kroton.core.traversal import ancestors
 from kroton.errors import KrotonError, ShapeError
-from kroton.graph.traversal import ancestors
 from kroton.ops.branch import IfElse
+from kroton.transforms.autodiff.rows import as_rows
 from support import assert_same, compile_for, evaluate, randn
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.plan.reasons import Reason
+from kroton.compiler.plan.reasons import Reason
 from random_graphs import Program
 from support import randn
 

@@ -4,7 +4,7 @@ import pytest
 
 import kroton as kt
 from kroton.errors import UnsupportedError
-from kroton.extras import import_extra
+from kroton.system.extras import import_extra
 
 
 def test_a_missing_library_names_its_distribution_and_its_extra(monkeypatch):

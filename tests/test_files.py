@@ -11,8 +11,9 @@ import threading
 import pytest
 
 import kroton as kt
-from kroton import files, io
+from kroton import io
 from kroton.errors import DataError
+from kroton.system import files
 from support import python
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -168,7 +169,7 @@ def test_a_copy_is_kept_once_and_as_private(tmp_path):
 
 def test_a_path_has_one_writer_until_that_dies(path):
     source = f"""if True:
-        from kroton.files import sole_writer
+        from kroton.system.files import sole_writer
         with sole_writer({str(path)!r}):
             input("held\\n")
     """

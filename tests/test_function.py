@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kroton as kt
 from kroton import errors
-from kroton.graph.traversal import ancestors
-from kroton.host import collector_paused
+from kroton.core.traversal import ancestors
+from kroton.system.host import collector_paused
 from support import randn
 
 Pair = namedtuple("Pair", "first second")

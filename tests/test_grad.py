@@ -6,11 +6,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kroton as kt
 from kroton import errors
-from kroton.autodiff import DisconnectedType, NullType, grad_not_implemented, grad_undefined
-from kroton.graph.traversal import ancestors, graph_inputs, toposort
+from kroton.core.traversal import ancestors, graph_inputs, toposort
 from kroton.ops.composite import Softmax
 from kroton.ops.contraction import Conv, MatMul
 from kroton.ops.window import Window
+from kroton.transforms.autodiff import (
+    DisconnectedType,
+    NullType,
+    grad_not_implemented,
+    grad_undefined,
+)
 
 POINT = np.array([0.3, -1.2, 2.0])
 

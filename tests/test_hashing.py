@@ -9,10 +9,10 @@ import pytest
 import scipy.sparse
 
 import kroton as kt
-from kroton.graph import hashing
-from kroton.graph.computation import Computation
-from kroton.graph.hashing import structural_hash
-from kroton.graph.trees import flatten
+from kroton.core import hashing
+from kroton.core.computation import Computation
+from kroton.core.hashing import structural_hash
+from kroton.core.trees import flatten
 from pickle_samples import GRAPHS, MATRIX, layers
 from support import python
 

@@ -9,9 +9,9 @@ import pytest
 import scipy.special
 
 import kroton as kt
-from kroton.backends.cpu import jit, matmul, vector_math
-from kroton.backends.cpu.machine import VECTORS, Machine
 from kroton.demo import build_classifier
+from kroton.targets.cpu import jit, matmul, vector_math
+from kroton.targets.cpu.machine import VECTORS, Machine
 from support import assert_same, compile_for, evaluate, randn
 
 

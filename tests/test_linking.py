@@ -4,9 +4,9 @@ import ctypes
 
 import pytest
 
-from kroton.backends.cpu import jit
-from kroton.backends.cpu.machine import host_machine
 from kroton.errors import UnsupportedError
+from kroton.targets.cpu import jit
+from kroton.targets.cpu.machine import host_machine
 
 MACHINE = host_machine("host")
 

@@ -5,9 +5,9 @@ from unittest import mock
 import numpy as np
 
 import kroton as kt
-from kroton.backends.cpu import loop_kernel, matmul, reuse
-from kroton.graph.scopes import Exit, Stack
+from kroton.core.scopes import Exit, Stack
 from kroton.ops.contraction import MatMul
+from kroton.targets.cpu import loop_kernel, matmul, reuse
 from support import assert_same, randn
 
 

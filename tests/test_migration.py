@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 import kroton as kt
-from kroton.graph import migration, serial
+from kroton.core import migration, serial
 from kroton.linalg.primitives import Solve
 from pickle_support import FIXTURES, format_1_globals, load_global
 from support import python
@@ -49,7 +49,7 @@ def test_a_class_that_was_merged_loads_as_its_successor():
 def test_a_module_that_moved_leaves_its_package_as_it_is():
     run("""
         import pickle, kroton as kt
-        from kroton.graph import migration
+        from kroton.core import migration
         grad = kt.grad
         migration.MOVED |= {"kroton.grad": "kroton.gone.away", "kroton.gone.away": "kroton.nn"}
         migration.MOVED["kroton.grad:Old"] = "kroton.gone.away:Dropout"
@@ -64,7 +64,7 @@ def test_a_module_that_moved_leaves_its_package_as_it_is():
 def test_merged_ops_load_with_every_protocol(format):
     run(f"""
         import pickle, sys, types, numpy as np, kroton as kt
-        from kroton.graph import migration, serial
+        from kroton.core import migration, serial
 
         old = sys.modules["kroton.old"] = types.ModuleType("kroton.old")
         for name in ("SumOver", "SumOfRows"):

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import ndimage, special
 
 import kroton as kt
+from kroton.core.traversal import toposort
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
-from kroton.graph.traversal import toposort
 from kroton.ops.slicing import Pad
 from support import assert_same, compile_for, evaluate, randn
 

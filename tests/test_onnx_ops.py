@@ -12,10 +12,10 @@ import test_reductions
 import test_shapes
 from exporting import check, exported
 from fuzz_oracle import assert_right
+from kroton.core.dtypes import DISCRETE, FLOATS
+from kroton.core.evaluation import evaluate
+from kroton.core.traversal import ancestors
 from kroton.errors import BoundsError, ShapeError, UnsupportedError
-from kroton.graph.dtypes import DISCRETE, FLOATS
-from kroton.graph.evaluation import evaluate
-from kroton.graph.traversal import ancestors
 from kroton.ops.composite import LogSoftmax, Softmax
 from kroton.ops.elemwise import SCALARS, Elemwise
 from random_graphs import Program, extremes

@@ -5,15 +5,15 @@ import re
 from importlib import resources
 
 import kroton.io.onnx.translation  # noqa: F401 (it registers the export rules)
-from kroton.backends.cpu import scalars
-from kroton.backends.cuda import printer
-from kroton.graph.op import Primitive
-from kroton.graph.serial import CLASSES
+from kroton.core.op import Primitive
+from kroton.core.serial import CLASSES
 from kroton.io.onnx import complexes, elementwise
 from kroton.io.onnx.rules import rule_for
 from kroton.ops.broadcast import Reduce
 from kroton.ops.elemwise import SCALARS
 from kroton.ops.lowering import Assembly, Fold, Guard, Lowered, Map, Sweep
+from kroton.targets.cpu import scalars
+from kroton.targets.cuda import printer
 
 PRIMITIVES = {
     name: kind
@@ -86,7 +86,7 @@ def test_every_primitive_exports():
 
 def test_every_native_function_has_code_on_each_target():
     native = {name for name, function in SCALARS.items() if function.cost is not None}
-    prelude = (resources.files("kroton.backends.cuda") / "prelude.cuh").read_text()
+    prelude = (resources.files("kroton.targets.cuda") / "prelude.cuh").read_text()
     on_cuda = {*printer._FORMS, *printer._LIBRARY, *re.findall(r"\bop_(\w+)\(", prelude)}
     assert native - scalars.SCALARS.keys() == set()
     assert native - on_cuda == set()

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kroton as kt
 from kroton import errors
-from kroton.graph import serial
-from kroton.graph.traversal import ancestors
-from kroton.host import usable_cores
+from kroton.core import serial
+from kroton.core.traversal import ancestors
+from kroton.system.host import usable_cores
 
 
 def reloaded(thing):

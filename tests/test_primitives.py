@@ -8,9 +8,9 @@ import pytest
 
 import exporting
 import kroton as kt
-from kroton.graph.op import Primitive
+from kroton.core.kernel.expr import Index, scalar
+from kroton.core.op import Primitive
 from kroton.io.onnx import rules
-from kroton.kernel.expr import Index, scalar
 from kroton.ops.batching import along_shifted_axes, always, over_leading_axes
 from kroton.ops.gather import Gather
 from kroton.ops.lowering import Map

@@ -9,7 +9,7 @@ import pytest
 
 import kroton as kt
 from kroton.errors import LimitError
-from kroton.host import usable_cores, usable_memory
+from kroton.system.host import usable_cores, usable_memory
 from support import python
 
 

@@ -10,15 +10,15 @@ import pytest
 
 import kroton as kt
 from fuzz import compare, needs_no_bad_index
-from kroton.backends.cpu import screening
-from kroton.backends.cpu.emitter import Emitter
-from kroton.backends.cpu.toom import Toom
-from kroton.backends.cpu.winograd import PatchStep
-from kroton.graph.evaluation import evaluate
-from kroton.graph.patterns import Rules, X
+from kroton.compiler.plan import memory
+from kroton.compiler.rewrite.rules import RULES
+from kroton.core.evaluation import evaluate
+from kroton.core.patterns import Rules, X
 from kroton.ops.broadcast import filled_like
-from kroton.plan import memory
-from kroton.rewrite.rules import RULES
+from kroton.targets.cpu import screening
+from kroton.targets.cpu.emitter import Emitter
+from kroton.targets.cpu.toom import Toom
+from kroton.targets.cpu.winograd import PatchStep
 from random_graphs import IMAGES
 from support import python
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kroton as kt
-from kroton.plan.steps import NestStep
+from kroton.compiler.plan.steps import NestStep
 from random_graphs import eager_threads
 from support import assert_same, randn
 

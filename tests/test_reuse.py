@@ -3,7 +3,7 @@
 from unittest import mock
 
 import kroton as kt
-from kroton.backends.cpu.kernel import KernelEmitter
+from kroton.targets.cpu.kernel import KernelEmitter
 from support import assert_same, randn
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.graph.patterns import Rules
+from kroton.compiler.rewrite.rules import RULES
+from kroton.core.patterns import Rules
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import Cast
-from kroton.rewrite.rules import RULES
 from support import assert_same, randn
 
 FLOATS = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -2.5, 0.3, 7e10])
@@ -149,7 +149,7 @@ def rules_fired(f):
 
     for pattern, replace in RULES:
         watched.on(pattern)(watch(replace))
-    with mock.patch("kroton.rewrite.freeze.RULES", watched):
+    with mock.patch("kroton.compiler.rewrite.freeze.RULES", watched):
         operations(f)
     return fired
 

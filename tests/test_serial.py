@@ -11,8 +11,8 @@ import pytest
 
 import kroton as kt
 from kroton.compat.launcher import array_files
-from kroton.graph import serial
-from kroton.graph.types import Type
+from kroton.core import serial
+from kroton.core.types import Type
 from pickle_samples import results, samples
 from pickle_support import (
     PUBLIC_PACKAGES,

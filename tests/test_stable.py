@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kroton as kt
-from kroton.autodiff import stabilize
-from kroton.graph.traversal import ancestors, toposort
+from kroton.core.traversal import ancestors, toposort
 from kroton.ops.composite import LogSoftmax, LogSumExp, Softmax
+from kroton.transforms.autodiff import stabilize
 
 exact_exp = np.vectorize(Decimal.exp, otypes=[object])
 EXACT = SimpleNamespace(

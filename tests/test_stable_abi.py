@@ -13,7 +13,7 @@ import kroton
 from support import python
 
 PACKAGE = Path(kroton.__file__).parent
-SOURCES = sorted(PACKAGE.glob("executor/*.c"))
+SOURCES = sorted(PACKAGE.glob("runtime/executor/*.c"))
 SCRIPT = """
     import gc, sys, numpy as np, kroton as kt
 

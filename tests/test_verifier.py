@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.plan import memory, planner, schedule, tiling
-from kroton.plan.verifier import InvalidPlanError
+from kroton.compiler.plan import memory, planner, schedule, tiling
+from kroton.compiler.plan.verifier import InvalidPlanError
 from support import randn
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import kroton as kt
-from kroton.autodiff.custom import with_gradient
+from kroton.core.traversal import toposort
 from kroton.errors import (
     ArgumentError,
     BoundsError,
@@ -14,9 +14,9 @@ from kroton.errors import (
     ShapeError,
     UnsupportedError,
 )
-from kroton.graph.traversal import toposort
 from kroton.random.host import NumPyStream
 from kroton.tensor.elementwise import require
+from kroton.transforms.autodiff.custom import with_gradient
 from support import assert_same, compile_for, evaluate, randn
 from vmap_support import check_against_loop, mixes, operations, with_gradients
 

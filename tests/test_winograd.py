@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kroton as kt
-from kroton.backends.cpu.toom import POINTS, Toom
+from kroton.targets.cpu.toom import POINTS, Toom
 from random_graphs import eager_threads, eager_winograd, uses_winograd
 from support import assert_same, randn
 

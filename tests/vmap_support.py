@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 import kroton as kt
-from kroton.graph.traversal import toposort
+from kroton.core.traversal import toposort
 from support import assert_same, compile_for, evaluate, variables_like
 
 

@@ -5,7 +5,26 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from kroton import errors, fft, linalg, nn, optim, random, sparse, tensor
-from kroton.autodiff import (
+from kroton.compiler.profile import Profile
+from kroton.config import config
+from kroton.core import migration as _migration
+from kroton.core import serial as _serial
+from kroton.core.serial import _unpickle as _unpickle  # Every pickle names it here, for good.
+from kroton.core.shared import SharedVariable, shared
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply, Constant, Variable
+from kroton.debug import Print, check_grad, debugprint, draw, pprint
+from kroton.extend.from_function import as_op
+from kroton.extend.op import Op
+from kroton.nn.attention import dot_product_attention, rotary
+from kroton.nn.ctc import ctc_loss
+from kroton.ops.cloning import clone
+from kroton.random import RandomStream
+from kroton.runtime.function import Function, function
+from kroton.runtime.signature import In, Out
+from kroton.tensor import *  # noqa: F403
+from kroton.tensor import dtypes as _dtypes
+from kroton.transforms.autodiff import (
     Lop,
     Rop,
     disconnected_grad,
@@ -16,26 +35,16 @@ from kroton.autodiff import (
     undefined_grad,
     zero_grad,
 )
-from kroton.backends.profile import Profile
-from kroton.config import config
-from kroton.control import OpFromGraph, cond, hessian, ifelse, jacobian, scan, vmap, while_loop
-from kroton.debug import Print, check_grad, debugprint, draw, pprint
-from kroton.extend.from_function import as_op
-from kroton.extend.op import Op
-from kroton.function import Function, function
-from kroton.graph import migration as _migration
-from kroton.graph import serial as _serial
-from kroton.graph.serial import _unpickle as _unpickle  # Every pickle names it here, for good.
-from kroton.graph.shared import SharedVariable, shared
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Apply, Constant, Variable
-from kroton.nn.attention import dot_product_attention, rotary
-from kroton.nn.ctc import ctc_loss
-from kroton.ops.cloning import clone
-from kroton.random import RandomStream
-from kroton.signature import In, Out
-from kroton.tensor import *  # noqa: F403
-from kroton.tensor import dtypes as _dtypes
+from kroton.transforms.control import (
+    OpFromGraph,
+    cond,
+    hessian,
+    ifelse,
+    jacobian,
+    scan,
+    vmap,
+    while_loop,
+)
 
 if TYPE_CHECKING:
     from kroton import data as data

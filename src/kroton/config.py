@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from kroton.errors import ConfigError
-from kroton.host import usable_cores
+from kroton.system.host import usable_cores
 
 __all__ = ["config"]
 

@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.progress import Progress, TextColumn, TimeElapsedColumn
 
 from kroton import nn, optim, tensor
+from kroton.core.variable import Variable
 from kroton.data import ImageDataset
-from kroton.function import Function, function
-from kroton.graph.variable import Variable
+from kroton.runtime.function import Function, function
 
 _CHANNELS = (16, 48)
 _HIDDEN = 128

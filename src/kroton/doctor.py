@@ -18,9 +18,9 @@ import numpy as np
 import kroton as kt
 from kroton import cache
 from kroton.config import config
+from kroton.core.dialect import native
 from kroton.errors import CheckError, DeviceError, printable
-from kroton.graph.dialect import native
-from kroton.host import usable_cores, usable_memory
+from kroton.system.host import usable_cores, usable_memory
 
 _FEATURES = ("avx", "avx2", "fma", "avx512f", "neon", "sve")
 _TOOLING_EXTRAS = ("dev", "test")
@@ -50,7 +50,7 @@ def _version(package: str) -> str | None:
 
 
 def _processor() -> str:
-    machine = importlib.import_module("kroton.backends.cpu.machine").host_machine(config.vectors)
+    machine = importlib.import_module("kroton.targets.cpu.machine").host_machine(config.vectors)
     features = [name for name in _FEATURES if f"+{name}" in machine.features.split(",")]
     width, registers = machine.vectors
     return (
@@ -67,7 +67,7 @@ def _gpu() -> str:
         return "none found"
     names = ", ".join(listing.stdout.splitlines())
     try:
-        importlib.import_module("kroton.backends.cuda.device").open_device("cuda")
+        importlib.import_module("kroton.targets.cuda.device").open_device("cuda")
     except DeviceError as error:
         return f"{names}; not usable: {error}"
     use = "set KROTON_DEVICE=cuda to use it" if config.device == "cpu" else f"using {config.device}"

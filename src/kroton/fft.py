@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 import kroton.tensor as kt
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dialect import native
+from kroton.core.dtypes import COMPLEXES, complex_dtype, real_dtype
+from kroton.core.op import Extent, Inferred, Primitive, as_tensor
+from kroton.core.sizes import Size, quotient
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import COMPLEXES, complex_dtype, real_dtype
-from kroton.graph.op import Extent, Inferred, Primitive, as_tensor
-from kroton.graph.sizes import Size, quotient
-from kroton.graph.variable import Variable
 from kroton.ops.batching import (
     along_shifted_axes,
 )

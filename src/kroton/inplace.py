@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from kroton.config import config
+from kroton.core.computation import Computation
+from kroton.core.dialect import native
+from kroton.core.dtypes import NATIVE_DTYPES
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.function import Function
-from kroton.graph.computation import Computation
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import NATIVE_DTYPES
-from kroton.graph.variable import Variable
 from kroton.ops.broadcast import broadcast_like
 from kroton.ops.promotion import cast
-from kroton.signature import make_signature
+from kroton.runtime.function import Function
+from kroton.runtime.signature import make_signature
 
 __all__ = ["InPlace", "in_place"]
 

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 
 import kroton as kt
 from kroton import distributed, nn, optim
+from kroton.core.traversal import ancestors
 from kroton.distributed import team
 from kroton.errors import CheckError
-from kroton.graph.traversal import ancestors
 
 
 class Network(nn.Module):

@@ -8,7 +8,7 @@ import pytest
 from emulator import emulated
 
 import kroton as kt
-from kroton.backends.cuda import nvrtc
+from kroton.targets.cuda import nvrtc
 
 IS_REAL = os.environ.get("KROTON_DEVICE", "").startswith("cuda")
 

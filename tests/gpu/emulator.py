@@ -20,8 +20,8 @@ import fake_cupy
 import fake_nvidia
 
 import kroton as kt
-from kroton.backends.cuda import cudnn, device, libraries, nvrtc
-from kroton.files import replacing
+from kroton.system.files import replacing
+from kroton.targets.cuda import cudnn, device, libraries, nvrtc
 
 HERE = Path(__file__).parent
 _OUTCOMES = [

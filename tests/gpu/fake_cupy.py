@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 import scipy.linalg
 
-from kroton.program.checking import fenced
+from kroton.compiler.program.checking import fenced
 
 
 class CUDARuntimeError(RuntimeError):

@@ -16,7 +16,7 @@ import pytest
 from gpu_support import check, check_together
 
 import kroton as kt
-from kroton.backends.cuda import cublas, replay, routines, target, walk
+from kroton.compiler.program.host import RunNode
 from kroton.errors import (
     ArgumentError,
     BoundsError,
@@ -26,8 +26,8 @@ from kroton.errors import (
     UnsupportedError,
 )
 from kroton.inplace import in_place
-from kroton.program.host import RunNode
 from kroton.random.host import NumPyStream
+from kroton.targets.cuda import cublas, replay, routines, target, walk
 from support import assert_same, compile_for, randn
 
 

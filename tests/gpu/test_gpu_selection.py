@@ -11,8 +11,8 @@ import pytest
 
 import kroton as kt
 from kroton import cache
-from kroton.backends.cuda import cublas, cudnn, device, nvrtc
 from kroton.errors import ConfigError, DeviceError
+from kroton.targets.cuda import cublas, cudnn, device, nvrtc
 from support import python
 
 

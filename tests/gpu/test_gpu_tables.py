@@ -15,7 +15,7 @@ import test_network_ops
 import test_products
 import test_reductions
 import test_shapes
-from kroton.backends.cuda import parts
+from kroton.targets.cuda import parts
 from support import randn
 
 TABLES = {

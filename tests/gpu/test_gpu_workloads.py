@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.backends.cuda import parts
-from kroton.program.host import RunNode
+from kroton.compiler.program.host import RunNode
+from kroton.targets.cuda import parts
 from theano_dialect import _theano_dialect  # noqa: F401
 
 with mock.patch.object(sys, "path", [str(Path(__file__).parents[2] / "benchmarks"), *sys.path]):

@@ -13,7 +13,7 @@ from nnabla_ext import cuda
 
 import kroton as kt
 import nnabla as nn
-from kroton.function import Function
+from kroton.runtime.function import Function
 from nnabla import _passes
 
 

@@ -9,7 +9,7 @@ import pytest
 from theano_pickle_samples import results, samples
 
 import kroton as kt
-from kroton.graph import serial
+from kroton.core import serial
 from pickle_support import (
     check_fixture,
     check_stored_forms,

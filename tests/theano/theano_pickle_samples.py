@@ -20,8 +20,8 @@ from theano.tensor.signal import pool
 
 import kroton as kt
 import theano
-from kroton.graph.trees import flatten
-from kroton.graph.variable import Origin, attributed_to
+from kroton.core.trees import flatten
+from kroton.core.variable import Origin, attributed_to
 from pickle_samples import MATRIX, write
 
 

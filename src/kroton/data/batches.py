@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from kroton import distributed
+from kroton.core.serial import registered
+from kroton.core.trees import flatten
 from kroton.data.collation import rows_of
 from kroton.data.prefetching import prefetch
 from kroton.data.progress import Progress
 from kroton.data.sources import Stream, Table, open_source
 from kroton.errors import ArgumentError, DataError
-from kroton.graph.serial import registered
-from kroton.graph.trees import flatten
 from kroton.tensor.arguments import whole_number
 
 Counted = Iterator[tuple[int, Any]]  # Each batch, after the number of examples in all its shares.

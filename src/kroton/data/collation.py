@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.types import host_array, refuse_mask
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.types import host_array, refuse_mask
 
 _PYTHON_NUMBERS = {bool, int, float}
 _FOR_PYTHON_NUMBERS = {"f": "float32", "c": "complex64"}

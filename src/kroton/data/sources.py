@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.serial import registered
 from kroton.data.collation import collate, fields, padding_of, rebuilt
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.serial import registered
 from kroton.sparse.types import is_scipy_sparse
 
 

@@ -9,20 +9,20 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kroton.control.call import OpFromGraph
-from kroton.control.scan_op import Scan
+from kroton.compiler.plan.describing import describe, lines_of
+from kroton.compiler.plan.steps import Step
+from kroton.core.labels import literal_text, type_text
+from kroton.core.shared import SharedVariable
+from kroton.core.traversal import ancestors, graph_inputs
+from kroton.core.trees import flatten
+from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import ArgumentError, LimitError, UnsupportedError, printable
-from kroton.extras import import_extra
-from kroton.files import replacing
-from kroton.function import Function, function
-from kroton.graph.labels import literal_text, type_text
-from kroton.graph.shared import SharedVariable
-from kroton.graph.traversal import ancestors, graph_inputs
-from kroton.graph.trees import flatten
-from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.cloning import require_variables
-from kroton.plan.describing import describe, lines_of
-from kroton.plan.steps import Step
+from kroton.runtime.function import Function, function
+from kroton.system.extras import import_extra
+from kroton.system.files import replacing
+from kroton.transforms.control.call import OpFromGraph
+from kroton.transforms.control.scan_op import Scan
 
 MOST_BOXES = 3000  # Graphviz takes minutes to lay out more.
 _FORMATS = ("svg", "png", "pdf", "dot")

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from kroton.autodiff import Rop, grad
+from kroton.core.dialect import building_in, native
+from kroton.core.dtypes import COMPLEXES, FLOATS
+from kroton.core.trees import flatten
+from kroton.core.types import host_array
+from kroton.core.variable import Variable, type_for
 from kroton.errors import ArgumentError, GradientError
-from kroton.function import function
-from kroton.graph.dialect import building_in, native
-from kroton.graph.dtypes import COMPLEXES, FLOATS
-from kroton.graph.trees import flatten
-from kroton.graph.types import host_array
-from kroton.graph.variable import Variable, type_for
 from kroton.ops.broadcast import Sum
 from kroton.ops.cloning import require_variables
 from kroton.ops.functions import absolute, complex, imag, real, sin
 from kroton.ops.promotion import cast
 from kroton.ops.views import iota_along
+from kroton.runtime.function import function
+from kroton.transforms.autodiff import Rop, grad
 
 _STEP = {"float32": 3e-3, "float64": 1e-6}
 _TOLERANCE = {"float32": 1e-2, "float64": 1e-5}

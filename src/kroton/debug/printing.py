@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TextIO
 
+from kroton.core.labels import INFIX, distinct_labels, literal_text, type_text
+from kroton.core.shared import SharedVariable
+from kroton.core.traversal import ancestors
+from kroton.core.trees import flatten
+from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import printable
-from kroton.function import Function
-from kroton.graph.labels import INFIX, distinct_labels, literal_text, type_text
-from kroton.graph.shared import SharedVariable
-from kroton.graph.traversal import ancestors
-from kroton.graph.trees import flatten
-from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.cloning import require_variables
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.views import Dim, DimShuffle
+from kroton.runtime.function import Function
 
 _PREFIX = {"negative": "-", "invert": "~"}
 

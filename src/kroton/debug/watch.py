@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from kroton.core.op import as_tensor
+from kroton.core.variable import Apply, Variable
 from kroton.extend.op import Op
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Apply, Variable
 
 
 class Print(Op):

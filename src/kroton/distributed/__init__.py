@@ -1,5 +1,6 @@
 """Several processes or machines, through MPI. Without `mpiexec` there is one rank, and no MPI."""
 
+from kroton.core import serial
 from kroton.distributed.collectives import batch_norm, grad, mean, sum
 from kroton.distributed.job import (
     alone,
@@ -13,7 +14,6 @@ from kroton.distributed.job import (
     size,
     synchronize,
 )
-from kroton.graph import serial
 
 __all__ = [
     "alone",

@@ -6,22 +6,18 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from kroton.autodiff import grad as gradient
-from kroton.autodiff import zero_grad
-from kroton.autodiff.absent import DisconnectedType
-from kroton.autodiff.rows import from_rows, large_rows
+from kroton.core.dialect import native
+from kroton.core.dtypes import NARROW_FLOATS
+from kroton.core.op import as_tensor
+from kroton.core.patterns import uniform_value
+from kroton.core.shared import SharedVariable
+from kroton.core.sizes import UNKNOWN
+from kroton.core.traversal import ancestors
+from kroton.core.trees import flatten, map_leaves
+from kroton.core.variable import Apply, Constant, Variable, new_tensor
 from kroton.distributed.job import size, synchronize, world
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.extend.op import Op
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import NARROW_FLOATS
-from kroton.graph.op import as_tensor
-from kroton.graph.patterns import uniform_value
-from kroton.graph.shared import SharedVariable
-from kroton.graph.sizes import UNKNOWN
-from kroton.graph.traversal import ancestors
-from kroton.graph.trees import flatten, map_leaves
-from kroton.graph.variable import Apply, Constant, Variable, new_tensor
 from kroton.ops.broadcast import filled_like
 from kroton.ops.functions import maximum, reciprocal, sqrt, square, where
 from kroton.ops.promotion import cast
@@ -30,6 +26,10 @@ from kroton.tensor import normalization
 from kroton.tensor.arguments import Axes, as_axes
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.normalization import Normalized
+from kroton.transforms.autodiff import grad as gradient
+from kroton.transforms.autodiff import zero_grad
+from kroton.transforms.autodiff.absent import DisconnectedType
+from kroton.transforms.autodiff.rows import from_rows, large_rows
 
 
 class AllReduce(Op):

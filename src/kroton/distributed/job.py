@@ -15,13 +15,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from kroton.config import config
+from kroton.core.shared import SharedVariable
 from kroton.distributed.failure import watch_for_failure
 from kroton.distributed.launch import JOINED, chosen_by_variable, launched_rank, launched_size
 from kroton.distributed.team import MpiTeam, Team
 from kroton.errors import ArgumentError, ConfigError, ShapeError
-from kroton.extras import import_extra
-from kroton.graph.shared import SharedVariable
-from kroton.host import usable_cores
+from kroton.system.extras import import_extra
+from kroton.system.host import usable_cores
 
 T = TypeVar("T")
 _JOIN_SECONDS = 600

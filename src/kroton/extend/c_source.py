@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from kroton.core.variable import Apply
 from kroton.extend.c_build import MODULE, build
 from kroton.extend.c_types import PRELUDE, CObject, c_form, c_name
-from kroton.graph.variable import Apply
 
 _NODE, _PARAMS = "node_0", "params_0"
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph.dtypes import COMPLEXES
-from kroton.graph.types import TensorType, Type
+from kroton.core.dtypes import COMPLEXES
+from kroton.core.types import TensorType, Type
 
 _ERA_FLAGS = """C_CONTIGUOUS F_CONTIGUOUS ALIGNED WRITEABLE OWNDATA FORCECAST ENSURECOPY ENSUREARRAY
     DEFAULT BEHAVED CARRAY FARRAY IN_ARRAY OUT_ARRAY INOUT_ARRAY"""

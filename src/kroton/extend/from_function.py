@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from kroton.core.serial import loader, reduction
+from kroton.core.types import Type
+from kroton.core.variable import Apply
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.extend.op import Op
-from kroton.graph.serial import loader, reduction
-from kroton.graph.types import Type
-from kroton.graph.variable import Apply
 
 
 def _types(given: Any, what: str) -> list[Type]:

@@ -12,11 +12,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kroton.core.op import Operation
+from kroton.core.types import TensorType, Type
+from kroton.core.variable import Apply
 from kroton.errors import GraphTypeError, UnsupportedError
 from kroton.extend import thunks
-from kroton.graph.op import Operation
-from kroton.graph.types import TensorType, Type
-from kroton.graph.variable import Apply
 
 
 class Op(Operation, metaclass=ABCMeta):

@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import KrotonError, OpProtocolError, UnsupportedError
-from kroton.graph.variable import Apply, Constant, Variable
 
 Runner = Callable[..., Sequence[Any]]  # From the values of a node's inputs to those of its outputs.
 Cells = dict[Variable, list[Any]]

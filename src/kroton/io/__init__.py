@@ -1,6 +1,6 @@
 """Checkpoints, weights from PyTorch, and export to ONNX."""
 
-from kroton.graph import migration, serial
+from kroton.core import migration, serial
 from kroton.io.checkpoints import load, save
 from kroton.io.onnx import export_onnx
 from kroton.io.pytorch import load_pytorch

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from kroton.core.shared import SharedVariable
 from kroton.errors import ArgumentError, DataError
-from kroton.files import FilePath
-from kroton.function import Function
-from kroton.graph.shared import SharedVariable
-from kroton.host import collector_paused
 from kroton.io.format import Contents, read, write
 from kroton.io.slots import assign, current_state, find_slots, is_live, named_leaves
 from kroton.io.tensors import listed
 from kroton.nn.module import Parameter
 from kroton.optim.base import Optimizer
+from kroton.runtime.function import Function
+from kroton.system.files import FilePath
+from kroton.system.host import collector_paused
 
 
 def refuse_optimizers(objects: Mapping[str, Any]) -> None:

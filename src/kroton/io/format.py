@@ -15,8 +15,8 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from kroton.errors import ArgumentError, DataError
-from kroton.files import FilePath, replacing
 from kroton.io.tensors import METADATA, chunks, open_tensors, write_tensors
+from kroton.system.files import FilePath, replacing
 
 VERSION = 2
 KEY = "kroton"  # The metadata's only one.

@@ -8,15 +8,15 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from kroton.core.shared import SharedVariable
 from kroton.errors import ArgumentError, DataError
-from kroton.files import FilePath
-from kroton.graph.shared import SharedVariable
 from kroton.io.shards import Stored, open_weights
 from kroton.io.slots import assign, variable_slot
 from kroton.io.tensors import listed
 from kroton.nn.layers import Norm
 from kroton.nn.module import Module, TorchTensor
 from kroton.nn.norms import WeightNorm
+from kroton.system.files import FilePath
 
 Renaming: TypeAlias = "Mapping[str, str | None] | Callable[[str], str | None]"
 Layout: TypeAlias = "list[tuple[SharedVariable, TorchTensor]]"

@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from kroton.errors import DataError
-from kroton.files import FilePath
 from kroton.io.format import KEY
 from kroton.io.tensors import TensorFile, listed, open_tensors
+from kroton.system.files import FilePath
 
 _USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json")
 _SHARD = re.compile(r"(?P<stem>.+)-\d+-of-(?P<count>\d+)\.safetensors")

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kroton._executor import USE_READ, holding
+from kroton.core.shared import SharedVariable
 from kroton.errors import ArgumentError, DataError
-from kroton.function import Function
-from kroton.graph.shared import SharedVariable
 from kroton.io.format import Checksum, checksum
+from kroton.runtime.function import Function
 from kroton.sparse.types import is_scipy_sparse
 
 

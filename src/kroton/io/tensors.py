@@ -19,7 +19,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from kroton.errors import DataError
-from kroton.files import FilePath
+from kroton.system.files import FilePath
 
 METADATA = "__metadata__"
 _CODES = {np.dtype("?"): "BOOL", np.dtype("<c8"): "C64"} | {

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 import kroton.tensor as kt
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import COMPLEXES, complex_dtype, real_dtype
+from kroton.core.op import Batched, Extent, Inferred, Primitive
+from kroton.core.sizes import minimum
+from kroton.core.variable import Variable
 from kroton.errors import LinAlgError
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dtypes import COMPLEXES, complex_dtype, real_dtype
-from kroton.graph.op import Batched, Extent, Inferred, Primitive
-from kroton.graph.sizes import minimum
-from kroton.graph.variable import Variable
 from kroton.linalg.primitives import Solve, SolveTriangular, adjoint, float_matrices, hermitian
 from kroton.ops.functions import conjugated
 

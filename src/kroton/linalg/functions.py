@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from kroton.core.dialect import native
+from kroton.core.dtypes import COMPLEXES
+from kroton.core.op import Primitive, as_tensor
+from kroton.core.serial import registered
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import COMPLEXES
-from kroton.graph.op import Primitive, as_tensor
-from kroton.graph.serial import registered
-from kroton.graph.variable import Variable
 from kroton.linalg.primitives import (
     Cholesky,
     Determinant,

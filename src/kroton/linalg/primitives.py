@@ -10,12 +10,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import COMPLEXES, FLOATS
+from kroton.core.op import Batched, Extent, Inferred, Primitive, as_tensor
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, LinAlgError, ShapeError
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dtypes import COMPLEXES, FLOATS
-from kroton.graph.op import Batched, Extent, Inferred, Primitive, as_tensor
-from kroton.graph.sizes import Size
-from kroton.graph.variable import Variable
 from kroton.ops.batching import (
     over_leading_axes,
 )

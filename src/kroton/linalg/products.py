@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import kroton.tensor as kt
+from kroton.core.dialect import native
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.linalg.functions import inv, solve
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.extents import extents, product

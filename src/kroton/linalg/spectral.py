@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kroton.tensor as kt
+from kroton.core.dialect import native
+from kroton.core.op import as_tensor
+from kroton.core.serial import registered
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
-from kroton.graph.serial import registered
-from kroton.graph.variable import Variable
 from kroton.linalg.factorizations import QR, SVD, Eig, Eigh, Exponential, PseudoInverse
 from kroton.linalg.primitives import float_matrices
 from kroton.tensor.arguments import Axes, axis_list

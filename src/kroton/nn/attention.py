@@ -8,11 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton import tensor as kt
-from kroton.control import scan
+from kroton.core.dialect import native
+from kroton.core.op import Extent
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.op import Extent
-from kroton.graph.variable import Variable
 from kroton.nn.init import Initializer, glorot_uniform
 from kroton.nn.layers import Dropout, Linear, Seed
 from kroton.nn.masks import as_bias, as_mask, attention_weights, require_layout
@@ -23,6 +22,7 @@ from kroton.ops.slicing import spans
 from kroton.tensor.arguments import as_extent
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.structure import pad_axes
+from kroton.transforms.control import scan
 
 _BLOCK = 64  # The queries in each step of the loop. Two blocks are faster taken at once.
 _LAYOUTS = ("(batch, keys)", "(batch, queries, keys)")

@@ -8,16 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton import tensor as kt
-from kroton.control import scan
+from kroton.core.dialect import native
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.variable import Variable
 from kroton.nn.init import Initializer, glorot_uniform, orthogonal
 from kroton.nn.layers import Dropout, Seed, filled
 from kroton.nn.masks import as_mask
 from kroton.nn.module import Module, Parameter, TorchTensor
 from kroton.ops.extents import extent, extents
 from kroton.tensor.elementwise import as_float
+from kroton.transforms.control import scan
 
 States = tuple[Variable, ...]
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from kroton import tensor as kt
-from kroton.control import scan
+from kroton.core.dialect import native
+from kroton.core.dtypes import INTEGERS
+from kroton.core.op import Extent
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import INTEGERS
-from kroton.graph.op import Extent
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extents
 from kroton.tensor.arguments import known_integer
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.structure import pad_axes
+from kroton.transforms.control import scan
 
 _NEVER = -1e30  # The log of zero. Infinity would put NaN in the gradient.
 

@@ -9,13 +9,12 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from kroton import distributed, tensor
-from kroton.control.state import Moves, towards, tracked
+from kroton.core.dialect import native
+from kroton.core.dtypes import dtype_name
+from kroton.core.op import as_tensor
+from kroton.core.shared import shared
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import dtype_name
-from kroton.graph.op import as_tensor
-from kroton.graph.shared import shared
-from kroton.graph.variable import Variable
 from kroton.nn.init import Initializer, glorot_uniform, he_uniform, normal
 from kroton.nn.module import Module, Parameter, TorchTensor, Updates
 from kroton.ops.composite import Normalize
@@ -25,6 +24,7 @@ from kroton.random import RandomStream
 from kroton.tensor.arguments import as_axes, known_integer, per_axis
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.normalization import Normalized
+from kroton.transforms.control.state import Moves, towards, tracked
 
 Seed: TypeAlias = "np.random.Generator | int"
 Sizes: TypeAlias = "int | Sequence[int]"

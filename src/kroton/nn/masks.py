@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from kroton import tensor as kt
+from kroton.core.dtypes import DISCRETE
+from kroton.core.variable import Constant, Variable
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.dtypes import DISCRETE
-from kroton.graph.variable import Constant, Variable
 from kroton.ops.composite import SafeSoftmax
 
 _RULE = (

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
 
-from kroton.control.state import state_updates
+from kroton.core.dialect import is_building
+from kroton.core.dtypes import COMPLEXES, FLOATS
+from kroton.core.shared import FOREIGN_ATTRIBUTES, SharedVariable
+from kroton.core.traversal import ancestors, graph_inputs
+from kroton.core.types import TensorType
+from kroton.core.variable import Constant, Variable
 from kroton.errors import ArgumentError
-from kroton.graph.dialect import is_building
-from kroton.graph.dtypes import COMPLEXES, FLOATS
-from kroton.graph.shared import FOREIGN_ATTRIBUTES, SharedVariable
-from kroton.graph.traversal import ancestors, graph_inputs
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Constant, Variable
 from kroton.nn.assignment import by_own_method, check_new_name
 from kroton.tensor.creation import constant
+from kroton.transforms.control.state import state_updates
 
 Updates = dict[SharedVariable, Variable]
 

@@ -9,18 +9,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton import tensor
-from kroton.autodiff import disconnected_grad
-from kroton.control.state import Moves, towards, tracked, updates_of
+from kroton.core.dialect import native
+from kroton.core.dtypes import COMPLEXES
+from kroton.core.shared import shared
+from kroton.core.traversal import graph_inputs
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import COMPLEXES
-from kroton.graph.shared import shared
-from kroton.graph.traversal import graph_inputs
-from kroton.graph.variable import Variable
 from kroton.nn.layers import ConvTranspose, Linear, Norm, Seed, filled
 from kroton.nn.module import Module, Parameter, TorchTensor, Updates
 from kroton.nn.weights import unit_length
 from kroton.ops.cloning import clone
+from kroton.transforms.autodiff import disconnected_grad
+from kroton.transforms.control.state import Moves, towards, tracked, updates_of
 
 _TINY = 1e-24  # Added to a sum of squares, so that zero weights give zeros.
 _FIRST_STEPS = 15

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kroton import tensor as kt
-from kroton.control import scan
-from kroton.graph.variable import Variable
+from kroton.core.variable import Variable
+from kroton.transforms.control import scan
 
 
 def _prepared(xs: Any, weights: Any, bias: Any) -> tuple[Variable, Callable[..., Variable]]:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from kroton import tensor as kt
-from kroton.control import scan
-from kroton.graph.variable import Variable
+from kroton.core.variable import Variable
 from kroton.ops.extents import extent, extents
 from kroton.tensor.resampling import sample_at
+from kroton.transforms.control import scan
 
 
 def box_overlaps(low: Any, high: Any) -> Variable:

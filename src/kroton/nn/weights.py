@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from kroton import tensor as kt
-from kroton.autodiff import disconnected_grad
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.graph.variable import Variable
 from kroton.tensor.arguments import Axes
 from kroton.tensor.elementwise import as_float
+from kroton.transforms.autodiff import disconnected_grad
 
 
 def unit_length(x: Any, axis: Axes = None, epsilon: float = 1e-12) -> Variable:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.op import Batched, Extent
-from kroton.graph.sizes import Size
-from kroton.graph.variable import Variable
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.op import Batched, Extent
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable
 from kroton.ops.views import Identity
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from kroton.core.op import Batched, Extent, Primitive
+from kroton.core.variable import Variable, users_line
 from kroton.errors import UnsupportedError
-from kroton.graph.op import Batched, Extent, Primitive
-from kroton.graph.variable import Variable, users_line
 
 
 def _applied(op: Primitive, tensors: list[Variable], operands: Sequence[Batched]) -> Variable:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core import sizes as sz
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.evaluation import Choice
+from kroton.core.op import Inferred, as_tensor
+from kroton.core.sizes import UNKNOWN, Size
+from kroton.core.variable import Variable, users_line
 from kroton.errors import GraphTypeError
-from kroton.graph import sizes as sz
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.evaluation import Choice
-from kroton.graph.op import Inferred, as_tensor
-from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.variable import Variable, users_line
 from kroton.ops.broadcast import filled_like
 from kroton.ops.lowering import Lowered
 from kroton.ops.promotion import cast

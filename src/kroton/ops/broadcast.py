@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dtypes import TABLE
-from kroton.graph.op import Batched, Extent, Inferred, as_tensor
-from kroton.graph.sizes import Size
-from kroton.graph.variable import Variable, constant
-from kroton.kernel.expr import Expr
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import TABLE
+from kroton.core.kernel.expr import Expr
+from kroton.core.op import Batched, Extent, Inferred, as_tensor
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable, constant
 from kroton.ops.batching import (
     along_shifted_axes,
     always,

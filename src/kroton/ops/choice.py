@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.variable import Variable
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.variable import Variable
 from kroton.ops.batching import (
     along_shifted_axes,
 )

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from kroton.config import config
+from kroton.core.dialect import native
+from kroton.core.dtypes import ALL_FLOATS, DISCRETE
+from kroton.core.op import Primitive
+from kroton.core.traversal import ancestors
+from kroton.core.trees import flatten
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply, Constant, Variable, attributed_to, constant
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import ALL_FLOATS, DISCRETE
-from kroton.graph.op import Primitive
-from kroton.graph.traversal import ancestors
-from kroton.graph.trees import flatten
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Apply, Constant, Variable, attributed_to, constant
 from kroton.ops.promotion import cast
 from kroton.ops.views import Declare, with_pattern
 

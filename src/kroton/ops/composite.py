@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import FLOATS
+from kroton.core.op import Batched, Extent, Inferred, Primitive, as_tensor
+from kroton.core.variable import Variable, constant
 from kroton.errors import GraphTypeError
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dtypes import FLOATS
-from kroton.graph.op import Batched, Extent, Inferred, Primitive, as_tensor
-from kroton.graph.variable import Variable, constant
 from kroton.ops.batching import (
     along_shifted_axes,
     over_leading_axes,

@@ -11,13 +11,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from kroton.core import sizes as sz
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import DISCRETE
+from kroton.core.op import Batched, Extent, Inferred
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.graph import sizes as sz
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dtypes import DISCRETE
-from kroton.graph.op import Batched, Extent, Inferred
-from kroton.graph.sizes import Size
-from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Sum, sum_to
 from kroton.ops.extents import extent, extents, product
 from kroton.ops.functions import multiply

@@ -10,17 +10,17 @@ from typing import Any, overload
 
 import numpy as np
 
+from kroton.core import sizes as sz
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import COMPLEXES, DISCRETE, complex_dtype, real_dtype
+from kroton.core.introspection import OfInstances
+from kroton.core.kernel.expr import PREDICATES, Expr, scalar
+from kroton.core.op import Inferred, active_builder, size_of
+from kroton.core.patterns import Pattern
+from kroton.core.serial import loader, reduction
+from kroton.core.sizes import UNKNOWN, Size
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, UnsupportedError
-from kroton.graph import sizes as sz
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dtypes import COMPLEXES, DISCRETE, complex_dtype, real_dtype
-from kroton.graph.introspection import OfInstances
-from kroton.graph.op import Inferred, active_builder, size_of
-from kroton.graph.patterns import Pattern
-from kroton.graph.serial import loader, reduction
-from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.variable import Variable
-from kroton.kernel.expr import PREDICATES, Expr, scalar
 from kroton.ops import descriptions
 from kroton.ops.batching import (
     always,

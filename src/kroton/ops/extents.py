@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from kroton.graph.op import Extent
-from kroton.graph.variable import Variable
+from kroton.core.op import Extent
+from kroton.core.variable import Variable
 from kroton.ops.functions import maximum, minimum
 from kroton.ops.views import Dim
 

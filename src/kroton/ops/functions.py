@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph.dialect import ambient
-from kroton.graph.dtypes import COMPLEXES
-from kroton.graph.patterns import Pattern, uniform_value
-from kroton.graph.types import is_array
-from kroton.graph.variable import Variable
+from kroton.core.dialect import ambient
+from kroton.core.dtypes import COMPLEXES
+from kroton.core.patterns import Pattern, uniform_value
+from kroton.core.types import is_array
+from kroton.core.variable import Variable
 from kroton.ops.broadcast import filled_like
 from kroton.ops.elemwise import Elemwise, Scalar
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import INTEGERS
+from kroton.core.kernel.expr import Expr, Index, convert, literal, scalar
+from kroton.core.op import Batched, Extent, Inferred, as_tensor
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable, constant
 from kroton.errors import BoundsError, CheckError, GraphTypeError, KrotonError
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dtypes import INTEGERS
-from kroton.graph.op import Batched, Extent, Inferred, as_tensor
-from kroton.graph.sizes import Size
-from kroton.graph.variable import Variable, constant
-from kroton.kernel.expr import Expr, Index, convert, literal, scalar
 from kroton.ops.batching import (
     always,
     over_leading_axes,

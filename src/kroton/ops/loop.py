@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.evaluation import ShapeOnly
-from kroton.graph.op import Inferred, Primitive
-from kroton.graph.sizes import Size
-from kroton.graph.variable import Variable
-from kroton.kernel.expr import Expr, Index
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.evaluation import ShapeOnly
+from kroton.core.kernel.expr import Expr, Index
+from kroton.core.op import Inferred, Primitive
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable
 from kroton.ops.batching import (
     over_leading_axes,
 )

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from kroton.core.kernel.expr import Expr, Index
+from kroton.core.op import Primitive
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable
 from kroton.errors import KrotonError
-from kroton.graph.op import Primitive
-from kroton.graph.sizes import Size
-from kroton.graph.variable import Variable
-from kroton.kernel.expr import Expr, Index
 from kroton.ops.batching import (
     along_shifted_axes,
 )

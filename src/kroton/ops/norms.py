@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.op import Inferred, as_tensor
-from kroton.graph.variable import Variable, constant
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.op import Inferred, as_tensor
+from kroton.core.variable import Variable, constant
 from kroton.ops.broadcast import Reduce, Sum, sum_to
 from kroton.ops.composite import Peak, _OverAxes
 from kroton.ops.functions import (

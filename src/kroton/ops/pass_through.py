@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.op import Inferred
-from kroton.graph.variable import Variable
-from kroton.kernel.expr import Expr
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.kernel.expr import Expr
+from kroton.core.op import Inferred
+from kroton.core.variable import Variable
 from kroton.ops.lowering import At, Map, Reader
 
 

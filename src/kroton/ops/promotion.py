@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dialect import current_dialect, default_float
+from kroton.core.dtypes import COMPLEXES, DISCRETE, INTEGERS, TABLE, complex_dtype, dtype_name
+from kroton.core.kernel.expr import Expr, convert
+from kroton.core.op import Inferred, as_tensor, size_of
+from kroton.core.sizes import UNKNOWN, Size
+from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import GraphTypeError
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dialect import current_dialect, default_float
-from kroton.graph.dtypes import COMPLEXES, DISCRETE, INTEGERS, TABLE, complex_dtype, dtype_name
-from kroton.graph.op import Inferred, as_tensor, size_of
-from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.variable import Constant, Variable, constant
-from kroton.kernel.expr import Expr, convert
 from kroton.ops.batching import (
     always,
     over_leading_axes,

@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dtypes import ALL_FLOATS
-from kroton.graph.op import Inferred, Primitive
-from kroton.graph.variable import Variable
-from kroton.kernel.expr import Expr, scalar
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import ALL_FLOATS
+from kroton.core.kernel.expr import Expr, scalar
+from kroton.core.op import Inferred, Primitive
+from kroton.core.variable import Variable
 from kroton.ops.batching import (
     along_shifted_axes,
 )

@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.op import Batched, Extent, Inferred, Primitive
-from kroton.graph.sizes import UNKNOWN
-from kroton.graph.variable import Variable
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.op import Batched, Extent, Inferred, Primitive
+from kroton.core.sizes import UNKNOWN
+from kroton.core.variable import Variable
 from kroton.ops.batching import (
     along_shifted_axes,
     varying_shape,

@@ -9,14 +9,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from kroton.core import sizes as sz
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.kernel.expr import Expr, Index, all_of, literal, scalar
+from kroton.core.op import Batched, Extent, Inferred, as_tensor, conversions
+from kroton.core.serial import registered
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable, constant
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
-from kroton.graph import sizes as sz
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.op import Batched, Extent, Inferred, as_tensor, conversions
-from kroton.graph.serial import registered
-from kroton.graph.sizes import Size
-from kroton.graph.variable import Variable, constant
-from kroton.kernel.expr import Expr, Index, all_of, literal, scalar
 from kroton.ops.batching import (
     along_shifted_axes,
     always,

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core import sizes as sz
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.kernel.expr import Expr, Index, scalar
+from kroton.core.op import Batched, Extent, Inferred, Primitive, size_of
+from kroton.core.sizes import UNKNOWN, Size
+from kroton.core.variable import Apply, Constant, Variable, constant, type_for
 from kroton.errors import ShapeError
-from kroton.graph import sizes as sz
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.op import Batched, Extent, Inferred, Primitive, size_of
-from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.variable import Apply, Constant, Variable, constant, type_for
-from kroton.kernel.expr import Expr, Index, scalar
 from kroton.ops.batching import (
     always,
     over_leading_axes,

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from kroton.graph import sizes as sz
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.op import Inferred
-from kroton.graph.sizes import Size
-from kroton.graph.variable import Variable
-from kroton.kernel.expr import Expr, all_of, literal, scalar
+from kroton.core import sizes as sz
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.kernel.expr import Expr, all_of, literal, scalar
+from kroton.core.op import Inferred
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable
 from kroton.ops.batching import (
     over_leading_axes,
 )

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from kroton.control.state import state_updates
+from kroton.core.dialect import native
+from kroton.core.shared import SharedVariable, shared
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.graph.dialect import native
-from kroton.graph.shared import SharedVariable, shared
-from kroton.graph.variable import Variable
 from kroton.ops.functions import equal, where
 from kroton.ops.promotion import cast
 from kroton.optim.base import Updates, require_within, shared_zeros_like, trainable
+from kroton.transforms.control.state import state_updates
 
 
 class Average:

@@ -10,13 +10,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton import tensor
+from kroton.core.dialect import native
+from kroton.core.dtypes import COMPLEXES, FLOATS
+from kroton.core.migration import mark_step_counters
+from kroton.core.shared import SharedVariable, shared
+from kroton.core.variable import Variable
 from kroton.distributed import collectives
 from kroton.errors import ArgumentError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import COMPLEXES, FLOATS
-from kroton.graph.migration import mark_step_counters
-from kroton.graph.shared import SharedVariable, shared
-from kroton.graph.variable import Variable
 from kroton.ops.promotion import cast
 
 Updates = dict[SharedVariable, Variable]

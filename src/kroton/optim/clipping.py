@@ -6,10 +6,10 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 
+from kroton.core.dialect import native
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable, constant
 from kroton.errors import ArgumentError
-from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable, constant
 from kroton.ops.functions import add, each_part, hypot, maximum, safe_sqrt, signed_size, square
 from kroton.ops.promotion import cast
 from kroton.tensor import clip, reductions

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from kroton.autodiff import Lop, grad
-from kroton.control.state import Tracking
+from kroton.core.dialect import native
+from kroton.core.dtypes import COMPLEXES
+from kroton.core.shared import SharedVariable
+from kroton.core.types import TensorType
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
-from kroton.function import Function, function
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import COMPLEXES
-from kroton.graph.shared import SharedVariable
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Variable
 from kroton.ops.functions import where
 from kroton.optim.base import trainable
+from kroton.runtime.function import Function, function
+from kroton.transforms.autodiff import Lop, grad
+from kroton.transforms.control.state import Tracking
 
 _WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
 _WITH_PRODUCT = ("newton-cg", "trust-ncg", "trust-krylov", "trust-constr")

@@ -6,15 +6,15 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from kroton.autodiff.rows import scatters
+from kroton.core.shared import SharedVariable
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.graph.shared import SharedVariable
-from kroton.graph.variable import Variable
 from kroton.ops.functions import sqrt, square
 from kroton.ops.gather import Scatter
 from kroton.ops.promotion import cast
 from kroton.optim import rules
 from kroton.optim.base import Next, Rule, Updates, require_number, require_within
+from kroton.transforms.autodiff.rows import scatters
 
 _NOT_A_RATE = "; call a schedule, take a Plateau's `rate`, and give parameters to `updates`"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph.variable import Variable
+from kroton.core.variable import Variable
 from kroton.ops.functions import absolute, maximum, sign, sqrt, square, where
 from kroton.ops.promotion import cast
 from kroton.optim import base

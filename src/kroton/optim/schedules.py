@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kroton.core.dialect import native
+from kroton.core.shared import SharedVariable, shared
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.graph.dialect import native
-from kroton.graph.shared import SharedVariable, shared
-from kroton.graph.variable import Variable
 from kroton.ops.functions import cos, floor, minimum, sqrt, where
 from kroton.ops.promotion import cast
 from kroton.optim.base import require_within

@@ -9,12 +9,11 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from kroton import distributed
-from kroton.autodiff.rows import as_rows, from_rows, large_rows, merged
+from kroton.core.dialect import native
+from kroton.core.shared import SharedVariable, shared
+from kroton.core.traversal import ancestors
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.graph.dialect import native
-from kroton.graph.shared import SharedVariable, shared
-from kroton.graph.traversal import ancestors
-from kroton.graph.variable import Variable
 from kroton.ops.functions import equal, not_equal, where
 from kroton.ops.gather import Scatter
 from kroton.ops.promotion import cast
@@ -22,6 +21,7 @@ from kroton.optim.base import Optimizer, Rule, Updates, shared_zeros_like
 from kroton.optim.clipping import clipped_by_value, global_norm, require_limit, shrunk
 from kroton.tensor import reductions, zeros_like
 from kroton.tensor.arguments import whole_number
+from kroton.transforms.autodiff.rows import as_rows, from_rows, large_rows, merged
 
 
 def _require_optimizer(optimizer: object) -> None:

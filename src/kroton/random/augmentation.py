@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kroton import tensor as kt
+from kroton.core.op import Extent
+from kroton.core.variable import Variable
 from kroton.errors import ShapeError
-from kroton.graph.op import Extent
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extents
 from kroton.random.counter import RandomStream
 from kroton.tensor.arguments import as_axes

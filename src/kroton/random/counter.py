@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dialect import current_dialect, native
+from kroton.core.dtypes import INTEGERS
+from kroton.core.op import Extent, as_tensor
+from kroton.core.shared import SharedVariable
+from kroton.core.types import TensorType
+from kroton.core.variable import Variable, constant
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.dialect import current_dialect, native
-from kroton.graph.dtypes import INTEGERS
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.shared import SharedVariable
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Variable, constant
 from kroton.ops.extents import extent, extents, is_number, product
 from kroton.ops.functions import cos, equal, erf, erfinv, isinf, log, minimum, philox, sqrt, where
 from kroton.ops.promotion import cast

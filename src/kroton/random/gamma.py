@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kroton import tensor as kt
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.graph.variable import Variable
 from kroton.random.stream import Stream
 
 # Marsaglia and Tsang's method accepts 95% of tries or more, so all fail once in 4e10 draws.

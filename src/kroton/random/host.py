@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.random import RandomState
 
+from kroton.core.dialect import native
+from kroton.core.op import Extent, as_size, as_tensor, size_of
+from kroton.core.shared import shared
+from kroton.core.types import host_array
+from kroton.core.variable import Apply, Variable, new_tensor
 from kroton.extend.op import Op
-from kroton.graph.dialect import native
-from kroton.graph.op import Extent, as_size, as_tensor, size_of
-from kroton.graph.shared import shared
-from kroton.graph.types import host_array
-from kroton.graph.variable import Apply, Variable, new_tensor
 from kroton.ops.extents import extent
 from kroton.ops.promotion import cast
 from kroton.random.stream import Stream, population, sizes_of_draw, whole_numbers

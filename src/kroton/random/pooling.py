@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from kroton.graph.dialect import native
-from kroton.graph.op import Extent
-from kroton.graph.variable import Variable, constant
+from kroton.core.dialect import native
+from kroton.core.op import Extent
+from kroton.core.variable import Variable, constant
 from kroton.ops.choice import Chosen
 from kroton.ops.extents import extents, product
 from kroton.ops.functions import equal, maximum, philox, where

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dialect import current_dialect, default_float, native
+from kroton.core.dtypes import FLOATS, INTEGERS, dtype_name
+from kroton.core.op import Extent, as_tensor
+from kroton.core.shared import SharedVariable
+from kroton.core.variable import Variable, constant
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.dialect import current_dialect, default_float, native
-from kroton.graph.dtypes import FLOATS, INTEGERS, dtype_name
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.shared import SharedVariable
-from kroton.graph.variable import Variable, constant
 from kroton.ops.broadcast import Broadcast
 from kroton.ops.extents import extent, extents, is_number
 from kroton.ops.functions import equal, not_equal, where

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import kroton.tensor as kt
+from kroton.core.dialect import native
+from kroton.core.dtypes import DISCRETE, INTEGERS, dtype_name
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import DISCRETE, INTEGERS, dtype_name
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.promotion import promote
 from kroton.ops.views import pad_rank

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.graph.dialect import ambient
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
+from kroton.core.dialect import ambient
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.sparse import functions as sparse
 from kroton.sparse.operations import dense, zeros_like
 from kroton.sparse.types import SparseType, as_either, as_sparse, issparse

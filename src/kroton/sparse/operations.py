@@ -14,15 +14,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 import kroton.tensor as kt
-from kroton.autodiff.absent import DisconnectedType
+from kroton.core.dialect import building_in
+from kroton.core.dtypes import COMPLEXES, DISCRETE
+from kroton.core.types import TensorType, Type
+from kroton.core.variable import Apply, Variable
 from kroton.errors import BoundsError, ShapeError
 from kroton.extend.op import Op
-from kroton.graph.dialect import building_in
-from kroton.graph.dtypes import COMPLEXES, DISCRETE
-from kroton.graph.types import TensorType, Type
-from kroton.graph.variable import Apply, Variable
 from kroton.ops.functions import conjugated
 from kroton.sparse.types import SparseType, is_scipy_sparse, issparse, scipy_sparse
+from kroton.transforms.autodiff.absent import DisconnectedType
 
 _POSITIONS = TensorType("int64", (None,))
 

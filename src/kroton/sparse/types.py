@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dtypes import COMPLEXES, dtype_name
+from kroton.core.op import as_tensor
+from kroton.core.shared import SharedVariable
+from kroton.core.types import Type, host_array
+from kroton.core.variable import Constant, Variable
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.dtypes import COMPLEXES, dtype_name
-from kroton.graph.op import as_tensor
-from kroton.graph.shared import SharedVariable
-from kroton.graph.types import Type, host_array
-from kroton.graph.variable import Constant, Variable
 
 FORMATS = ("csr", "csc")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from kroton.graph.dialect import current_dialect, native
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
+from kroton.core.dialect import current_dialect, native
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.ops.composite import LogSoftmax, Relu, Softmax
 from kroton.ops.functions import absolute, erfc, expm1, minimum, sigmoid, softplus, tanh, where
 from kroton.tensor.arguments import Axes, as_axes

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from kroton.core.dtypes import INTEGERS
+from kroton.core.op import Extent, as_size, as_tensor
+from kroton.core.types import refuse_mask
+from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError, UnsupportedError
-from kroton.graph.dtypes import INTEGERS
-from kroton.graph.op import Extent, as_size, as_tensor
-from kroton.graph.types import refuse_mask
-from kroton.graph.variable import Constant, Variable, constant
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import Cast
 from kroton.ops.slicing import INDEX, Concat, Slice

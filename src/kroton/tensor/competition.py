@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dialect import native
+from kroton.core.variable import Variable
 from kroton.errors import ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.variable import Variable
 from kroton.ops.choice import Chosen
 from kroton.ops.extents import extent, extents
 from kroton.ops.functions import equal, exp, maximum, where

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from kroton.core.dialect import native
+from kroton.core.op import Extent, as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.contraction import Conv, MatMul
 from kroton.ops.extents import extent, extents, is_number, larger, product
 from kroton.ops.slicing import reverse

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core import variable
+from kroton.core.dialect import current_dialect, default_float, native
+from kroton.core.dtypes import COMPLEXES, DISCRETE, dtype_name
+from kroton.core.op import Extent, as_tensor
+from kroton.core.types import TensorType, refuse_mask
+from kroton.core.variable import Constant, Variable
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
-from kroton.graph import variable
-from kroton.graph.dialect import current_dialect, default_float, native
-from kroton.graph.dtypes import COMPLEXES, DISCRETE, dtype_name
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.types import TensorType, refuse_mask
-from kroton.graph.variable import Constant, Variable
 from kroton.ops.broadcast import Broadcast, broadcast_like
 from kroton.ops.extents import is_number, larger
 from kroton.ops.functions import ceil, equal, maximum, not_equal, where

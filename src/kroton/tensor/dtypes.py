@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dialect import native
+from kroton.core.dtypes import DTYPES, INTEGERS, dtype_name
+from kroton.core.op import as_tensor
+from kroton.core.types import MAX_RANK, TensorType
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import DTYPES, INTEGERS, dtype_name
-from kroton.graph.op import as_tensor
-from kroton.graph.types import MAX_RANK, TensorType
-from kroton.graph.variable import Variable
 from kroton.ops.promotion import promote
 from kroton.tensor.arguments import DEVICE, check_device
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from kroton.core.dialect import native
+from kroton.core.dtypes import COMPLEXES, DISCRETE
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable, constant
 from kroton.errors import GraphTypeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import COMPLEXES, DISCRETE
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable, constant
 from kroton.ops.functions import (
     absolute,
     copysign,

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph.op import Primitive, run_node
-from kroton.graph.patterns import uniform_value
-from kroton.graph.traversal import postorder
-from kroton.graph.variable import Constant, Variable
+from kroton.core.op import Primitive, run_node
+from kroton.core.patterns import uniform_value
+from kroton.core.traversal import postorder
+from kroton.core.variable import Constant, Variable
 from kroton.ops.views import Dim
 
 

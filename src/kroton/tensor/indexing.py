@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from kroton.core.dialect import current_dialect, native
+from kroton.core.dtypes import INTEGERS
+from kroton.core.op import as_tensor
+from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
-from kroton.graph.dialect import current_dialect, native
-from kroton.graph.dtypes import INTEGERS
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Constant, Variable, constant
 from kroton.ops.annotations import Indexed, SizesAgree
 from kroton.ops.broadcast import broadcast_like
 from kroton.ops.extents import extent, is_number, larger, smaller

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from kroton.core.dialect import current_dialect, native
+from kroton.core.dtypes import DISCRETE, INTEGERS
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.graph.dialect import current_dialect, native
-from kroton.graph.dtypes import DISCRETE, INTEGERS
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import Weighted

@@ -6,12 +6,12 @@ import importlib
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
+from kroton.core.comparison import compare
+from kroton.core.dialect import ambient, current_dialect
+from kroton.core.op import as_tensor
+from kroton.core.types import TensorType
+from kroton.core.variable import Variable
 from kroton.errors import ConfigError, GraphTypeError, UnsupportedError
-from kroton.graph.comparison import compare
-from kroton.graph.dialect import ambient, current_dialect
-from kroton.graph.op import as_tensor
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Variable
 from kroton.ops import functions
 from kroton.ops.views import Identity
 from kroton.tensor import elementwise, indexing, products, reductions, searching, shapes, structure

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from kroton.core.dialect import native
+from kroton.core.op import as_tensor
+from kroton.core.serial import registered
+from kroton.core.variable import Variable
 from kroton.errors import ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
-from kroton.graph.serial import registered
-from kroton.graph.variable import Variable
 from kroton.ops.composite import Normalize, moments
 from kroton.ops.extents import extents, product
 from kroton.ops.functions import isinf, maximum, reciprocal, sqrt, square, where

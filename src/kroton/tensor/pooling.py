@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kroton.core.dialect import native
+from kroton.core.dtypes import INTEGERS
+from kroton.core.op import Extent, as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import INTEGERS
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extent, extents, is_number, larger, product, smaller
 from kroton.ops.functions import floor, maximum, minimum
 from kroton.ops.promotion import cast

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from kroton.core.dialect import native
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
 from kroton.ops.contraction import MatMul

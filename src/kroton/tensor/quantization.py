@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from kroton.core.dialect import native
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.graph.dialect import native
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extent
 from kroton.ops.functions import absolute, exp2, floor, log2, round_away, where
 from kroton.ops.promotion import cast

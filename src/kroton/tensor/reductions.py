@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from kroton.core.dialect import current_dialect, default_float, native
+from kroton.core.dtypes import COMPLEXES, DISCRETE, UNSIGNED, dtype_name
+from kroton.core.op import Extent, as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.dialect import current_dialect, default_float, native
-from kroton.graph.dtypes import COMPLEXES, DISCRETE, UNSIGNED, dtype_name
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.broadcast import Broadcast, Sum, filled_like
 from kroton.ops.composite import LogSumExp
 from kroton.ops.extents import extents, product

@@ -8,11 +8,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from kroton.core.dialect import native
+from kroton.core.dtypes import DISCRETE
+from kroton.core.op import Extent, as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import DISCRETE
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extent, extents, larger
 from kroton.ops.functions import floor, maximum, minimum, where
 from kroton.ops.gather import Gather

@@ -6,12 +6,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from kroton.core.dialect import native
+from kroton.core.dtypes import DISCRETE, FLOATS
+from kroton.core.op import as_tensor
+from kroton.core.serial import registered
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import DISCRETE, FLOATS
-from kroton.graph.op import as_tensor
-from kroton.graph.serial import registered
-from kroton.graph.variable import Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.extents import extent, larger, product, smaller
 from kroton.ops.functions import equal, isnan, not_equal

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dialect import native
+from kroton.core.op import Extent, as_tensor, size_of
+from kroton.core.variable import Variable, constant
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.op import Extent, as_tensor, size_of
-from kroton.graph.variable import Variable, constant
 from kroton.ops import slicing
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Broadcast

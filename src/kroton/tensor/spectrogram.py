@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dialect import native
+from kroton.core.types import host_array
+from kroton.core.variable import Variable, constant
 from kroton.errors import ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.types import host_array
-from kroton.graph.variable import Variable, constant
 from kroton.tensor.convolution import conv, conv_transpose
 from kroton.tensor.creation import ones_like
 from kroton.tensor.elementwise import as_float

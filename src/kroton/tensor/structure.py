@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dialect import native
+from kroton.core.dtypes import INTEGERS
+from kroton.core.op import Extent, as_tensor
+from kroton.core.variable import Variable, constant
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import INTEGERS
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.variable import Variable, constant
 from kroton.ops.broadcast import Broadcast, Sum
 from kroton.ops.extents import extent, is_number, larger, smaller
 from kroton.ops.functions import equal, where

@@ -1,6 +1,6 @@
 """A training loop with validation, early stopping, logs and checkpoints. It is optional."""
 
-from kroton.graph import migration, serial
+from kroton.core import migration, serial
 from kroton.train.logs import CSVLog, Log, TensorBoardLog
 from kroton.train.loop import fit
 from kroton.train.metrics import evaluate

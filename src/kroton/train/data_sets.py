@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from kroton.function import Function
-from kroton.graph.computation import Computation
-from kroton.graph.shared import SharedVariable
+from kroton.core.computation import Computation
+from kroton.core.shared import SharedVariable
 from kroton.io.slots import find_slots, named_leaves
+from kroton.runtime.function import Function
 from kroton.sparse.types import is_scipy_sparse
 
 

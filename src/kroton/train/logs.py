@@ -14,8 +14,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from kroton.extras import import_extra
-from kroton.files import is_stream, keep_copy, open_stream, replacing, sole_writer
+from kroton.system.extras import import_extra
+from kroton.system.files import is_stream, keep_copy, open_stream, replacing, sole_writer
 
 
 class Log(ABC):

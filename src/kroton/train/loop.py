@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from kroton import distributed
+from kroton.core.trees import flatten
 from kroton.data.batches import Batches, rest_of_epoch
 from kroton.errors import ArgumentError, NumericalError
-from kroton.function import Function
-from kroton.graph.trees import flatten
 from kroton.io.checkpoints import refuse_optimizers
 from kroton.io.slots import is_live
+from kroton.runtime.function import Function
 from kroton.tensor.arguments import whole_number
 from kroton.train.display import Display
 from kroton.train.logs import Log

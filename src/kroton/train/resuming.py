@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kroton import distributed
+from kroton.core.shared import SharedVariable
+from kroton.core.traversal import graph_inputs
 from kroton.distributed.launch import launched_rank
 from kroton.errors import ArgumentError, DataError, NumericalError
-from kroton.files import is_stream, sole_writer
-from kroton.graph.shared import SharedVariable
-from kroton.graph.traversal import graph_inputs
 from kroton.io.checkpoints import restore
 from kroton.io.format import Checksum, Contents, checksum, read, require_storable, write
 from kroton.io.slots import current_state, find_slots
+from kroton.system.files import is_stream, sole_writer
 from kroton.train.data_sets import computations, possible_data_sets
 
 _FAULTS = ("finite", "infinite", "NaN")  # From better to worse.

@@ -10,9 +10,9 @@ import numpy as np
 
 import kroton as kt
 from kroton.config import config
+from kroton.core.dialect import building_in
+from kroton.core.types import host_array
 from kroton.errors import ArgumentError, ShapeError
-from kroton.graph.dialect import building_in
-from kroton.graph.types import host_array
 from kroton.inplace import InPlace, in_place
 
 from ._arrays import LIKE_CUDA, ndarray, stored

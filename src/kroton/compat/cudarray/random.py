@@ -11,8 +11,8 @@ import numpy as np
 
 import kroton as kt
 from kroton.config import config
+from kroton.core.dialect import building_in
 from kroton.errors import ShapeError
-from kroton.graph.dialect import building_in
 from kroton.inplace import InPlace, in_place
 
 from ._arrays import LIKE_CUDA, float_, rest_from

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from kroton.errors import ConfigError, UnsupportedError
-from kroton.extras import missing_extra
-from kroton.files import replacing
+from kroton.system.extras import missing_extra
+from kroton.system.files import replacing
 
 _STARTUP = Path(__file__).resolve().with_name("startup")
 _RUN_TEXT = "__import__('kroton.compat.launcher.session', fromlist='_').run_text()"

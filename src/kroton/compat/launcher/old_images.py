@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import ShapeError
-from kroton.extras import import_extra
-from kroton.files import replacing
+from kroton.system.extras import import_extra
+from kroton.system.files import replacing
 
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "cubic": 3}
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kroton as kt
-from kroton.autodiff.custom import with_gradient
+from kroton.core.dialect import building_in
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
-from kroton.graph.dialect import building_in
+from kroton.transforms.autodiff.custom import with_gradient
 
 from . import random
 from ._compiled import KEY, Compiled, Typed

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import kroton as kt
 from kroton.config import config
-from kroton.graph.dialect import native
-from kroton.graph.traversal import ancestors
-from kroton.graph.variable import Variable
+from kroton.core.dialect import native
+from kroton.core.traversal import ancestors
+from kroton.core.variable import Variable
 from kroton.inplace import in_place
 from kroton.ops.cloning import Cloner
 from kroton.ops.contraction import Conv

@@ -13,7 +13,7 @@ import numpy as np
 
 import kroton as kt
 from kroton.config import config
-from kroton.graph.dialect import native
+from kroton.core.dialect import native
 from kroton.inplace import in_place
 from kroton.optim.rules import Rule
 

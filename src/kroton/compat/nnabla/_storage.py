@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kroton.config import config
-from kroton.graph.types import TensorType
+from kroton.core.types import TensorType
 from kroton.inplace import in_place
 
 from ._errors import require

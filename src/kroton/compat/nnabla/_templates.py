@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.autodiff.absent import Fill, NullType
-from kroton.autodiff.reverse import backpropagate
+from kroton.core.dialect import native
+from kroton.core.dtypes import FLOATS, INTEGERS
+from kroton.core.traversal import ancestors, toposort
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import UnsupportedError
-from kroton.graph.dialect import native
-from kroton.graph.dtypes import FLOATS, INTEGERS
-from kroton.graph.traversal import ancestors, toposort
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.broadcast import Reduce
 from kroton.ops.cloning import copy_node
 from kroton.ops.promotion import cast
 from kroton.ops.views import Declare, Dim, Identity, Reshape
+from kroton.transforms.autodiff.absent import Fill, NullType
+from kroton.transforms.autodiff.reverse import backpropagate
 
 from ._storage import Shape, form_of
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kroton.graph.traversal import postorder
+from kroton.core.traversal import postorder
 
 from ._errors import NNablaError, require
 from ._modes import modes

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.types import host_array
 from kroton.errors import DataError, ShapeError
-from kroton.extras import import_extra
-from kroton.files import keep_copy
-from kroton.graph.types import host_array
+from kroton.system.extras import import_extra
+from kroton.system.files import keep_copy
 
 from .logger import logger
 from .utils.image_utils import imsave

@@ -9,15 +9,15 @@ from theano._door import refuse_overrides  # type: ignore[import-not-found]
 from theano.sandbox.cuda import as_cuda_ndarray_variable  # type: ignore[import-not-found]
 
 import kroton as kt
-from kroton.autodiff.absent import DisconnectedType
+from kroton.core.dialect import native
+from kroton.core.op import Extent, as_tensor
+from kroton.core.variable import Apply, Variable
 from kroton.errors import GraphTypeError
-from kroton.graph.dialect import native
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.variable import Apply, Variable
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.cloning import blank_like
 from kroton.ops.extents import smaller
 from kroton.ops.views import Identity
+from kroton.transforms.autodiff.absent import DisconnectedType
 
 
 def batch_first(c01b: Any) -> Variable:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kroton.core.op import Extent
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
-from kroton.graph.op import Extent
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extents
 
 from ._c01b import C01BOp, at_least

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import kroton as kt
+from kroton.core.variable import warn_user
 from kroton.errors import ShapeError
-from kroton.graph.variable import warn_user
 from kroton.ops.extents import extents
 from kroton.ops.views import Identity
 from kroton.tensor.arguments import known_integer

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from kroton.graph import migration as _migration
+from kroton.core import migration as _migration
 
 from . import (
     _door,

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from kroton.config import config
+from kroton.core.dialect import theano as door
+from kroton.core.dtypes import dtype_name
+from kroton.core.op import Operation, as_tensor
+from kroton.core.variable import Apply
 from kroton.errors import UnsupportedError
-from kroton.graph.dialect import theano as door
-from kroton.graph.dtypes import dtype_name
-from kroton.graph.op import Operation, as_tensor
-from kroton.graph.variable import Apply
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import promote
 

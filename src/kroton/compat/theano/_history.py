@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.graph.variable import Apply, Variable
+from kroton.core.variable import Apply, Variable
 from kroton.ops.pass_through import PassThrough
 
 

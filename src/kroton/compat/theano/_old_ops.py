@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.graph.types import Type
-from kroton.graph.variable import Constant, Variable
+from kroton.core.types import Type
+from kroton.core.variable import Constant, Variable
 from kroton.ops.views import with_pattern
 
 from . import tensor as T

@@ -14,14 +14,14 @@ from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from kroton.config import config
-from kroton.control.call import OpFromGraph
+from kroton.core.op import Primitive
+from kroton.core.shared import SharedVariable
+from kroton.core.variable import Apply, Constant, Origin, Variable
 from kroton.errors import UnsupportedError
 from kroton.extend.op import Op
-from kroton.graph.op import Primitive
-from kroton.graph.shared import SharedVariable
-from kroton.graph.variable import Apply, Constant, Origin, Variable
 from kroton.ops.cloning import blank_like
 from kroton.ops.promotion import cast
+from kroton.transforms.control.call import OpFromGraph
 
 from ._door import door
 from ._old_ops import INERT, TRANSLATIONS

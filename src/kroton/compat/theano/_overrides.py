@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from kroton.autodiff import Lop, Rop
-from kroton.autodiff.absent import DisconnectedType
-from kroton.autodiff.tape import returned
-from kroton.graph.dialect import building_in
-from kroton.graph.dtypes import DISCRETE, FLOATS
-from kroton.graph.op import Primitive
-from kroton.graph.variable import Apply, Variable
+from kroton.core.dialect import building_in
+from kroton.core.dtypes import DISCRETE, FLOATS
+from kroton.core.op import Primitive
+from kroton.core.variable import Apply, Variable
 from kroton.ops.broadcast import filled_like
 from kroton.ops.pass_through import PassThrough
 from kroton.ops.views import Identity
+from kroton.transforms.autodiff import Lop, Rop
+from kroton.transforms.autodiff.absent import DisconnectedType
+from kroton.transforms.autodiff.tape import returned
 
 from ._door import door, extend
 

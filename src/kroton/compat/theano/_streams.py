@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Generic, TypeVar
 
-from kroton.graph.op import Extent
-from kroton.graph.shared import SharedVariable
-from kroton.graph.variable import Variable
+from kroton.core.op import Extent
+from kroton.core.shared import SharedVariable
+from kroton.core.variable import Variable
 from kroton.ops.extents import is_number
 from kroton.random import NumPyStream
 from kroton.random.stream import Stream, sizes_of_draw

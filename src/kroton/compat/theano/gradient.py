@@ -7,8 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from kroton import autodiff, control
-from kroton.autodiff import (
+from kroton.config import config
+from kroton.core.variable import Variable
+from kroton.debug import check_grad
+from kroton.errors import DisconnectedInputError, GradientError
+from kroton.errors import NullGradientError as NullTypeGradError
+from kroton.transforms import autodiff, control
+from kroton.transforms.autodiff import (
     DisconnectedGrad,
     DisconnectedType,
     GradClip,
@@ -19,11 +24,6 @@ from kroton.autodiff import (
     grad_not_implemented,
     grad_undefined,
 )
-from kroton.config import config
-from kroton.debug import check_grad
-from kroton.errors import DisconnectedInputError, GradientError
-from kroton.errors import NullGradientError as NullTypeGradError
-from kroton.graph.variable import Variable
 
 from ._door import door
 from .compile.mode import get_mode

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton import control
 from kroton.ops import branch
+from kroton.transforms import control
 
 from ._door import StandIn, door
 from .scan_module.scan_utils import listed

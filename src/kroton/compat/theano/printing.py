@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from kroton import debug
+from kroton.core.traversal import ancestors
+from kroton.core.trees import flatten
+from kroton.core.variable import Variable
 from kroton.debug import Print
-from kroton.function import Function
-from kroton.graph.traversal import ancestors
-from kroton.graph.trees import flatten
-from kroton.graph.variable import Variable
 from kroton.ops.cloning import blank_like, copy_node, require_variables
+from kroton.runtime.function import Function
 
 from .configdefaults import config
 

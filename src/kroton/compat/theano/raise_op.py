@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from kroton.core.variable import Apply, Variable
 from kroton.extend.op import Op
-from kroton.graph.variable import Apply, Variable
 
 
 class Raise(Op):

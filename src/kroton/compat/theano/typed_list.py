@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from kroton.core.op import as_size, as_tensor
+from kroton.core.types import TensorType, Type
+from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.extend.op import Op
-from kroton.graph.op import as_size, as_tensor
-from kroton.graph.types import TensorType, Type
-from kroton.graph.variable import Apply, Constant, Variable
 
 from .gof.type import generic
 

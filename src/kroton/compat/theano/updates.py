@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any
 
+from kroton.core.shared import SharedVariable
 from kroton.errors import GraphTypeError
-from kroton.graph.shared import SharedVariable
 
 
 class OrderedUpdates(OrderedDict[SharedVariable, Any]):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dtypes import COMPLEXES
+from kroton.core.sizes import Size
 from kroton.fft import ComplexFFT, InverseRealFFT, RealFFT
-from kroton.graph.dtypes import COMPLEXES
-from kroton.graph.sizes import Size
 from kroton.io.onnx import special
 from kroton.io.onnx.graph import Builder, Value
 from kroton.io.onnx.rules import Sizes, rule, rule_for, widened

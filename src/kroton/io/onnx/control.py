@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kroton.graph.sizes import Size
+from kroton.core.sizes import Size
 from kroton.io.onnx.graph import Builder, Node, Value
 
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from kroton.graph import sizes as sz
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.sizes import Size
+from kroton.core import sizes as sz
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.sizes import Size
 from kroton.io.onnx.control import Step, branch, loop
 from kroton.io.onnx.graph import Builder, Source, Value
 from kroton.io.onnx.rules import Sizes, rule, signed

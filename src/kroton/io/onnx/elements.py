@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph import sizes as sz
-from kroton.graph.traversal import postorder
-from kroton.graph.variable import Variable, new_tensor
+from kroton.core import sizes as sz
+from kroton.core.kernel.expr import Expr, Index
+from kroton.core.traversal import postorder
+from kroton.core.variable import Variable, new_tensor
 from kroton.io.onnx.elementwise import elementwise
 from kroton.io.onnx.graph import Builder, Value
 from kroton.io.onnx.rules import Sizes, widened
-from kroton.kernel.expr import Expr, Index
 from kroton.ops.lowering import At, Map
 
 

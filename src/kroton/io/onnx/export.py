@@ -7,22 +7,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from kroton.autodiff.stable import stabilize
 from kroton.config import config
-from kroton.control.state import Tracking
+from kroton.core.dialect import building_in
+from kroton.core.dtypes import COMPLEXES
+from kroton.core.trees import flatten
+from kroton.core.types import TensorType
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, UnsupportedError
-from kroton.extras import import_extra
-from kroton.files import replacing
-from kroton.graph.dialect import building_in
-from kroton.graph.dtypes import COMPLEXES
-from kroton.graph.trees import flatten
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Variable
 from kroton.io.onnx.graph import Builder
 from kroton.io.onnx.model import make_model
 from kroton.io.onnx.translation import Translation
 from kroton.ops.cloning import require_variables
-from kroton.signature import make_signature
+from kroton.runtime.signature import make_signature
+from kroton.system.extras import import_extra
+from kroton.system.files import replacing
+from kroton.transforms.autodiff.stable import stabilize
+from kroton.transforms.control.state import Tracking
 
 
 def _keys(tree: Any, key: str | None = None) -> Iterator[str | None]:

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kroton.core import sizes as sz
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import ALL_FLOATS, real_dtype
+from kroton.core.sizes import UNKNOWN, Atom, Size
+from kroton.core.traversal import postorder
 from kroton.errors import KrotonError, LimitError
-from kroton.graph import sizes as sz
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dtypes import ALL_FLOATS, real_dtype
-from kroton.graph.sizes import UNKNOWN, Atom, Size
-from kroton.graph.traversal import postorder
 
 # Protobuf reads messages nested 100 deep, and a subgraph takes three levels.
 _DEEPEST = 28

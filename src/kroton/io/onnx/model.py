@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.sizes import Size
+from kroton.core.traversal import postorder
 from kroton.errors import LimitError, printable
-from kroton.graph.sizes import Size
-from kroton.graph.traversal import postorder
 from kroton.io.onnx.graph import Builder, Graph, Node, Value, Wire
 
 IR_VERSION, OPSET = 8, 18

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kroton.graph import sizes as sz
+from kroton.core import sizes as sz
 from kroton.io.onnx.control import Step, loop
 from kroton.io.onnx.convolution import pooled
 from kroton.io.onnx.graph import Builder, Value

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from kroton.graph.dtypes import TABLE
-from kroton.graph.sizes import Size
+from kroton.core.dtypes import TABLE
+from kroton.core.sizes import Size
 from kroton.io.onnx.graph import Value
 
 # `rule(builder, op, sizes, *arguments)` gets the sizes of the result, and the arguments of `infer`.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kroton.graph import sizes as sz
-from kroton.graph.sizes import Size
+from kroton.core import sizes as sz
+from kroton.core.sizes import Size
 from kroton.io.onnx.graph import Builder, Value
 from kroton.io.onnx.rules import Sizes, rule, signed
 from kroton.ops.broadcast import Broadcast

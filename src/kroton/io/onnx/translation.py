@@ -12,20 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from kroton.autodiff.stable import stabilize
-from kroton.control.call import OpFromGraph
-from kroton.control.scan_op import Scan
+from kroton.core import sizes as sz
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import COMPLEXES, INTEGERS
+from kroton.core.op import Primitive, run_node
+from kroton.core.shared import SharedVariable
+from kroton.core.sizes import UNKNOWN, Size
+from kroton.core.traversal import ancestors
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply, Constant, Variable, attributed_to
 from kroton.debug.watch import Print
 from kroton.errors import KrotonError, UnsupportedError
-from kroton.graph import sizes as sz
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.dtypes import COMPLEXES, INTEGERS
-from kroton.graph.op import Primitive, run_node
-from kroton.graph.shared import SharedVariable
-from kroton.graph.sizes import UNKNOWN, Size
-from kroton.graph.traversal import ancestors
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Apply, Constant, Variable, attributed_to
 from kroton.io.onnx import convolution, elementwise, linalg, reductions, structure  # noqa: F401
 from kroton.io.onnx.complexes import write_complex
 from kroton.io.onnx.control import Step, branch, loop
@@ -38,6 +35,9 @@ from kroton.ops.functions import philox
 from kroton.ops.lowering import Map
 from kroton.ops.promotion import Cast
 from kroton.ops.views import Dim
+from kroton.transforms.autodiff.stable import stabilize
+from kroton.transforms.control.call import OpFromGraph
+from kroton.transforms.control.scan_op import Scan
 
 _SMALL = 64  # A constant of up to this many elements is stored, however few it was made from.
 _RANDOM_STATES = (np.random.RandomState, np.random.Generator)

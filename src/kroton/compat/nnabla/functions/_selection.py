@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import kroton as kt
-from kroton.graph.types import host_array
+from kroton.core.types import host_array
 from kroton.ops.gather import WrapIndex
 
 from .._declare import Effects, require

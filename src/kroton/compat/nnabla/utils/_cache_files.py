@@ -17,9 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.types import host_array
 from kroton.errors import DataError, ShapeError
-from kroton.extras import import_extra
-from kroton.graph.types import host_array
+from kroton.system.extras import import_extra
 
 from ..config import nnabla_config
 from ._io import parsing, read, write

@@ -7,10 +7,10 @@ from typing import Any
 
 import kroton as kt
 import kroton.io
+from kroton.core.dialect import native
+from kroton.core.traversal import postorder
+from kroton.core.trees import flatten
 from kroton.errors import UnsupportedError
-from kroton.graph.dialect import native
-from kroton.graph.traversal import postorder
-from kroton.graph.trees import flatten
 from kroton.ops.views import Identity
 
 from .._compiled import Compiled

@@ -9,7 +9,7 @@ from http.client import HTTPException
 from typing import IO, Any
 
 from kroton.errors import DataError
-from kroton.files import replacing
+from kroton.system.files import replacing
 
 from ..logger import logger
 

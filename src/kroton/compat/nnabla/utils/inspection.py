@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from kroton.errors import DataError
-from kroton.files import replacing
+from kroton.system.files import replacing
 
 from .. import parameter
 

@@ -5,8 +5,8 @@ import importlib
 from typing import Any
 
 from kroton.compat._gpu import find_gpu
+from kroton.core.variable import warn_user
 from kroton.errors import DeviceError
-from kroton.graph.variable import warn_user
 from nnabla import Context
 
 from .. import cpu
@@ -26,7 +26,7 @@ def _warn_once(reason: str) -> None:
 
 def get_devices() -> list[str]:
     try:
-        count = importlib.import_module("kroton.backends.cuda.device").count_devices()
+        count = importlib.import_module("kroton.targets.cuda.device").count_devices()
     except DeviceError:
         return cpu.get_devices()
     return list(map(str, range(count)))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton import control
-from kroton.autodiff.forward import own_jvp
-from kroton.autodiff.tape import own_vjp
-from kroton.graph.variable import Apply
+from kroton.core.variable import Apply
+from kroton.transforms import control
+from kroton.transforms.autodiff.forward import own_jvp
+from kroton.transforms.autodiff.tape import own_vjp
 
 from .._door import door
 from .mode import get_mode

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.op import Primitive, run_node
+from kroton.core.variable import Apply
 from kroton.errors import KrotonError
-from kroton.graph.op import Primitive, run_node
-from kroton.graph.variable import Apply
 
 from ..configdefaults import config
 from ..gof.link import PerformLinker

@@ -6,13 +6,13 @@ import inspect
 import pickle
 from typing import Any
 
+from kroton.core.trees import flatten
+from kroton.core.variable import warn_user
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.files import replacing
-from kroton.function import Function
-from kroton.function import function as native_function
-from kroton.graph.trees import flatten
-from kroton.graph.variable import warn_user
 from kroton.ops.cloning import pairs_of
+from kroton.runtime.function import Function
+from kroton.runtime.function import function as native_function
+from kroton.system.files import replacing
 
 from .._door import door
 from ..configdefaults import config

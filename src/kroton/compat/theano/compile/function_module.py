@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from kroton.core.frozen import FrozenGraph
 from kroton.errors import ArgumentError, UnusedInputError
-from kroton.function import Function
-from kroton.graph.frozen import FrozenGraph
-from kroton.signature import In, Out
+from kroton.runtime.function import Function
+from kroton.runtime.signature import In, Out
 
 from .._door import extend
 from .function import function

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton import signature
-from kroton.graph.variable import Variable
-from kroton.signature import Out
+from kroton.core.variable import Variable
+from kroton.runtime import signature
+from kroton.runtime.signature import Out
 
 from .._door import only_default
 

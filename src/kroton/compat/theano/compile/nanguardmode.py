@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from kroton.compiler.rewrite.guarding import guard_for
+from kroton.core.variable import Apply, warn_user
 from kroton.errors import NumericalError, UnsupportedError
-from kroton.graph.variable import Apply, warn_user
-from kroton.rewrite.guarding import guard_for
 
 from ..configdefaults import config
 from ..gof.link import PerformLinker

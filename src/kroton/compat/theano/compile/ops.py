@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from kroton.core.op import as_tensor
+from kroton.core.variable import Apply, Variable
 from kroton.extend.from_function import FromFunctionOp, as_op
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Apply, Variable
 from kroton.ops.views import Identity
 
 from .._door import RUNNING, refuse_overrides

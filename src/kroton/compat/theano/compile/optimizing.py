@@ -6,15 +6,15 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from kroton.autodiff.stable import stabilize
 from kroton.config import config
-from kroton.control.call import OpFromGraph
-from kroton.control.scan_op import Scan
-from kroton.function import Function
-from kroton.graph.dialect import building_in
-from kroton.graph.traversal import toposort
-from kroton.graph.variable import Apply, Variable
+from kroton.core.dialect import building_in
+from kroton.core.traversal import toposort
+from kroton.core.variable import Apply, Variable
 from kroton.ops.cloning import clone
+from kroton.runtime.function import Function
+from kroton.transforms.autodiff.stable import stabilize
+from kroton.transforms.control.call import OpFromGraph
+from kroton.transforms.control.scan_op import Scan
 
 from ..gof.fg import FunctionGraph
 from ..gof.link import watched

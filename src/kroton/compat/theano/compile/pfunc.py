@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from kroton.core.shared import SharedVariable
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError
-from kroton.graph.shared import SharedVariable
-from kroton.graph.variable import Variable
 from kroton.ops.cloning import conform, pairs_of
-from kroton.signature import Out
+from kroton.runtime.signature import Out
 
 from .._door import door, only_default
 from ..gof import graph

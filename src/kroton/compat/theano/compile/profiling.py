@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from typing import Any
 
-from kroton.backends.profile import Profile
+from kroton.compiler.profile import Profile
 from kroton.config import config
 
 from .._door import extend

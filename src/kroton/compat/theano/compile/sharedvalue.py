@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph.shared import SharedVariable
-from kroton.graph.shared import shared as native_shared
-from kroton.graph.types import Type
+from kroton.core.shared import SharedVariable
+from kroton.core.shared import shared as native_shared
+from kroton.core.types import Type
 
 from .._door import door, extend, only_default
 

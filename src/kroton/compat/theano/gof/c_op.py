@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply
 from kroton.errors import OpProtocolError
 from kroton.extend.c_types import c_name
 from kroton.extend.op import Op
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Apply
 
 from .utils import MethodNotDefined
 

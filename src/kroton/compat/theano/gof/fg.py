@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from kroton.core.shared import SharedVariable
+from kroton.core.traversal import ancestors, toposort
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import GraphTypeError, KrotonError, MissingInputError
-from kroton.graph.shared import SharedVariable
-from kroton.graph.traversal import ancestors, toposort
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.cloning import conform
 from kroton.ops.views import dims
 

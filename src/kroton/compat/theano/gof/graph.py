@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from kroton.autodiff.tape import dependencies
 from kroton.config import config
+from kroton.core.traversal import ancestors as operands_first
+from kroton.core.traversal import graph_inputs, postorder, toposort
+from kroton.core.trees import flatten
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply, Constant, Variable, attributed_to
 from kroton.errors import ArgumentError
-from kroton.graph.traversal import ancestors as operands_first
-from kroton.graph.traversal import graph_inputs, postorder, toposort
-from kroton.graph.trees import flatten
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Apply, Constant, Variable, attributed_to
 from kroton.ops import cloning
 from kroton.ops.views import Identity
+from kroton.transforms.autodiff.tape import dependencies
 
 from .._door import door, extend
 

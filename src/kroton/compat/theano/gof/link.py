@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kroton.core.evaluation import Choice
+from kroton.core.op import run_node
+from kroton.core.variable import Apply, Variable
 from kroton.extend.op import Op
 from kroton.extend.thunks import as_thunk
-from kroton.graph.evaluation import Choice
-from kroton.graph.op import run_node
-from kroton.graph.variable import Apply, Variable
 from kroton.ops.cloning import copy_node
 
 from .fg import FunctionGraph

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from kroton.config import config
+from kroton.core import op
+from kroton.core.op import Primitive, as_tensor
+from kroton.core.variable import Apply, Variable, warn_user
 from kroton.extend import thunks
 from kroton.extend.op import Op
-from kroton.graph import op
-from kroton.graph.op import Primitive, as_tensor
-from kroton.graph.variable import Apply, Variable, warn_user
 
 from .._door import door, extend
 from ..configdefaults import config as flags

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from kroton.core.patterns import uniform_value
+from kroton.core.variable import Apply, Constant, Variable, attributed_to, warn_user
 from kroton.errors import OpProtocolError
-from kroton.graph.patterns import uniform_value
-from kroton.graph.variable import Apply, Constant, Variable, attributed_to, warn_user
 
 from ..configdefaults import config
 from .fg import FunctionGraph, InconsistencyError

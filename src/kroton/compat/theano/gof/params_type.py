@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from kroton.core.types import Type
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.extend.c_types import c_form
-from kroton.graph.types import Type
 
 from .type import EnumType
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.types import OpaqueType, TensorType, Type
+from kroton.core.variable import Constant, Variable
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.extend.c_types import CNumber
-from kroton.graph.types import OpaqueType, TensorType, Type
-from kroton.graph.variable import Constant, Variable
 
 from .._door import extend
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.types import OpaqueType, TensorType
 from kroton.errors import ArgumentError, ConfigError
-from kroton.graph.types import OpaqueType, TensorType
 
 from .._door import StandIn, dtype_or
 from ..sandbox import _device

@@ -11,9 +11,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from kroton.core.shared import SharedVariable
 from kroton.errors import ArgumentError, DataError
-from kroton.files import replacing
-from kroton.graph.shared import SharedVariable
+from kroton.system.files import replacing
 
 Pickler = pickle.Pickler
 DEFAULT_PROTOCOL = pickle.DEFAULT_PROTOCOL

@@ -9,9 +9,9 @@ import numpy as np
 
 import kroton.fft
 import kroton.tensor as kt
+from kroton.core.dtypes import COMPLEXES
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError
-from kroton.graph.dtypes import COMPLEXES
-from kroton.graph.variable import Variable
 from kroton.tensor.arguments import known_integer
 
 from ..tensor import as_tensor_variable

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.control.loops import scan
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import UnsupportedError
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
+from kroton.transforms.control.loops import scan
 
 from ..gradient import zero_grad
 from ..tensor._composed import Composed

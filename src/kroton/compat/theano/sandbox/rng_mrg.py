@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 import kroton.tensor as kt
+from kroton.core.op import as_tensor
+from kroton.core.serial import registered
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.graph.op import as_tensor
-from kroton.graph.serial import registered
-from kroton.graph.variable import Variable
 from kroton.random import RandomStream
 from kroton.random.stream import float_dtype
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 import kroton.tensor as kt
+from kroton.core.op import as_tensor
+from kroton.core.traversal import toposort
+from kroton.core.variable import Apply, Variable, type_for
 from kroton.errors import GraphTypeError, UnsupportedError
 from kroton.extend.c_source import elementwise_loop
 from kroton.extend.op import Op
-from kroton.graph.op import as_tensor
-from kroton.graph.traversal import toposort
-from kroton.graph.variable import Apply, Variable, type_for
 from kroton.ops import functions, promotion
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.views import Identity as _Identity

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core import dtypes as _dtypes
+from kroton.core.op import as_tensor
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply, Constant, Variable
+from kroton.core.variable import constant as _constant
 from kroton.errors import GraphTypeError
 from kroton.extend.c_types import CNumber
 from kroton.extend.op import Op
-from kroton.graph import dtypes as _dtypes
-from kroton.graph.op import as_tensor
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Apply, Constant, Variable
-from kroton.graph.variable import constant as _constant
 
 from .._door import door, dtype_or
 

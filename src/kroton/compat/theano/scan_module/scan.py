@@ -8,17 +8,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from kroton import tensor as kt
-from kroton.control.tracing import Trace, next_value
+from kroton.core.dtypes import INTEGERS
+from kroton.core.op import Extent, as_tensor
+from kroton.core.shared import SharedVariable
+from kroton.core.traversal import ancestors, postorder
+from kroton.core.variable import Variable, users_line
 from kroton.errors import BoundsError, GraphTypeError, MissingInputError
-from kroton.graph.dtypes import INTEGERS
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.shared import SharedVariable
-from kroton.graph.traversal import ancestors, postorder
-from kroton.graph.variable import Variable, users_line
 from kroton.ops.cloning import conform
 from kroton.ops.extents import extent, smaller
 from kroton.ops.slicing import Concat
 from kroton.tensor.arguments import as_extent, known_integer
+from kroton.transforms.control.tracing import Trace, next_value
 
 from .._door import door, only_default
 from .._history import AfterInitial

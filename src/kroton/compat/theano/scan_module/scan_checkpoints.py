@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from kroton import tensor as kt
+from kroton.core.op import Extent, as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import UnsupportedError
-from kroton.graph.op import Extent, as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extents
 from kroton.tensor.arguments import known_integer
 

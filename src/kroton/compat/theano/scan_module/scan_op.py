@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kroton.control.scan_op import Scan
+from kroton.transforms.control.scan_op import Scan
 
 from .._door import extend
 

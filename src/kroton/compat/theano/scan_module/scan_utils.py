@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 import kroton.tensor as kt
-from kroton.control.scan_op import Scan
-from kroton.control.tracing import Trace
+from kroton.core.op import as_tensor
+from kroton.core.traversal import ancestors
+from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import GraphTypeError, OpProtocolError
-from kroton.graph.op import as_tensor
-from kroton.graph.traversal import ancestors
-from kroton.graph.variable import Constant, Variable, constant
 from kroton.ops.cloning import blank_like, conform, pairs_of, rebuild_node
 from kroton.ops.extents import extents
+from kroton.transforms.control.scan_op import Scan
+from kroton.transforms.control.tracing import Trace
 
 from .._door import door
 from ..gof.graph import clone_output as clone

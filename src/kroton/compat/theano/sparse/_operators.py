@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kroton import sparse
-from kroton.graph.dialect import with_theano_form
-from kroton.graph.variable import Variable
+from kroton.core.dialect import with_theano_form
+from kroton.core.variable import Variable
 
 from .._door import extend
 from . import basic

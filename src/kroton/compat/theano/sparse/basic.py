@@ -10,8 +10,8 @@ import numpy as np
 
 import kroton.tensor as kt
 from kroton import sparse
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.sparse import functions, methods, types
 from kroton.sparse.operations import dense
 

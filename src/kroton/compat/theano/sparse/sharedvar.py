@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kroton import sparse
-from kroton.graph.shared import SharedVariable
+from kroton.core.shared import SharedVariable
 
 from .._door import StandIn
 from ..compile.sharedvalue import shared_constructor

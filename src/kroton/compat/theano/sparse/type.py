@@ -7,9 +7,9 @@ from typing import Any
 import scipy.sparse
 
 from kroton import sparse
-from kroton.graph.dtypes import DTYPES
-from kroton.graph.shared import SharedVariable
-from kroton.graph.variable import Constant, Variable
+from kroton.core.dtypes import DTYPES
+from kroton.core.shared import SharedVariable
+from kroton.core.variable import Constant, Variable
 from kroton.sparse.types import is_scipy_sparse as _is_sparse
 
 from .._door import StandIn

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from kroton.config import config
+from kroton.core.op import as_tensor
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import UnsupportedError
 from kroton.extend.op import Op
-from kroton.function import function as compiled
-from kroton.graph.op import as_tensor
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Apply, Constant, Variable
+from kroton.runtime.function import function as compiled
 
 from .._door import RUNNING, door, overridden
 from .._overrides import Redefined, gradients, listed, tangents

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from kroton.config import config
-from kroton.graph.constraints import ShapeConstraints
-from kroton.graph.op import Inferred, Operation, Primitive, as_tensor
-from kroton.graph.variable import Variable
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.op import Inferred, Operation, Primitive, as_tensor
+from kroton.core.variable import Variable
 from kroton.ops import views
 from kroton.ops.broadcast import filled_like
 from kroton.ops.slicing import Concat, Slice

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import kroton.tensor as kt
+from kroton.core import op, variable
+from kroton.core.serial import registered
+from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import ShapeError
-from kroton.graph import op, variable
-from kroton.graph.serial import registered
-from kroton.graph.variable import Apply, Constant, Variable
 from kroton.ops.views import pad_rank
 from kroton.tensor.folding import known_scalar
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import kroton.tensor as kt
+from kroton.core.dtypes import COMPLEXES, DISCRETE
+from kroton.core.op import as_tensor
+from kroton.core.variable import Apply, Variable
 from kroton.errors import GraphTypeError
-from kroton.graph.dtypes import COMPLEXES, DISCRETE
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Apply, Variable
 from kroton.ops import elemwise, functions, views
 from kroton.tensor.folding import known_value
 

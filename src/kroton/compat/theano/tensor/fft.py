@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import kroton.tensor as kt
 from kroton import fft
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extents
 from kroton.tensor.arguments import as_shape
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import kroton.fft
 import kroton.tensor as kt
-from kroton.graph.variable import Variable
+from kroton.core.variable import Variable
 
 from ._composed import Composed
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 
 from .._door import door
 from . import basic

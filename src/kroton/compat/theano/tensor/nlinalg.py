@@ -10,9 +10,9 @@ import numpy as np
 
 from kroton import linalg
 from kroton import tensor as kt
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.linalg import primitives
 
 from .._door import door, dtype_or, only_default

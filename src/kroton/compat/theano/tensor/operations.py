@@ -5,8 +5,8 @@ from __future__ import annotations
 import typing
 
 import kroton.tensor as kt
+from kroton.core.variable import Variable
 from kroton.errors import UnsupportedError
-from kroton.graph.variable import Variable
 from kroton.ops import broadcast, contraction, functions, reduce, search, slicing, views
 
 from .._door import extend

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 import kroton.tensor as kt
+from kroton.core.op import as_tensor
+from kroton.core.types import OpaqueType
+from kroton.core.variable import Apply, Variable
 from kroton.errors import NullGradientError, ShapeError
 from kroton.extend.op import Op
-from kroton.graph.op import as_tensor
-from kroton.graph.types import OpaqueType
-from kroton.graph.variable import Apply, Variable
 from kroton.ops.extents import extents
 from kroton.random.host import StateStream
 from kroton.tensor.arguments import as_shape

@@ -9,9 +9,9 @@ import numpy as np
 
 import kroton.tensor as kt
 from kroton import sparse
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 
 from .._door import door, dtype_or
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.control import ifelse
+from kroton.core.op import as_tensor as _tensor
+from kroton.core.trees import flatten as flatten_tree
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
-from kroton.graph.op import as_tensor as _tensor
-from kroton.graph.trees import flatten as flatten_tree
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extents
 from kroton.ops.views import pad_rank, with_pattern
 from kroton.tensor.arguments import as_axes, as_shape
 from kroton.tensor.folding import known_value
+from kroton.transforms.control import ifelse
 
 from .._door import door, only_default
 from ._composed import Composed

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph.shared import SharedVariable, shared
-from kroton.graph.variable import Variable
+from kroton.core.shared import SharedVariable, shared
+from kroton.core.variable import Variable
 from kroton.random import NumPyStream
 
 from .._door import StandIn, door

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.graph.shared import SharedVariable
-from kroton.graph.types import TensorType, Type
+from kroton.core.shared import SharedVariable
+from kroton.core.types import TensorType, Type
 
 from .._door import StandIn, only_default
 from ..compile.sharedvalue import shared

@@ -7,9 +7,9 @@ from typing import Any
 
 import kroton.tensor as kt
 from kroton import linalg
-from kroton.graph.op import as_tensor
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Variable
+from kroton.core.op import as_tensor
+from kroton.core.types import TensorType
+from kroton.core.variable import Variable
 from kroton.linalg import primitives
 from kroton.ops.extents import extents
 

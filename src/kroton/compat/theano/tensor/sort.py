@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.control import ifelse
+from kroton.core.variable import Variable
 from kroton.errors import ShapeError
-from kroton.graph.variable import Variable
 from kroton.tensor.arguments import as_extent
 from kroton.tensor.shapes import along
+from kroton.transforms.control import ifelse
 
 from .._door import door, only_default
 from ._composed import op_class

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import kroton.tensor as kt
+from kroton.core.variable import Variable
 from kroton.errors import UnsupportedError
-from kroton.graph.variable import Variable
 from kroton.ops.gather import Gather, Scatter
 from kroton.ops.slicing import Slice, SliceUpdate
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kroton.graph import dtypes, types
-from kroton.graph.variable import Variable
+from kroton.core import dtypes, types
+from kroton.core.variable import Variable
 from kroton.ops.cloning import conform
 
 from .._door import StandIn, door, dtype_or, only_default

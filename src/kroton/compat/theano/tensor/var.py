@@ -7,10 +7,10 @@ from typing import Any
 
 import kroton.tensor as kt
 from kroton import sparse
-from kroton.graph.dialect import with_theano_form
-from kroton.graph.shared import SharedVariable
-from kroton.graph.types import TensorType
-from kroton.graph.variable import Constant, Variable
+from kroton.core.dialect import with_theano_form
+from kroton.core.shared import SharedVariable
+from kroton.core.types import TensorType
+from kroton.core.variable import Constant, Variable
 
 from .._door import StandIn, door, dtype_or
 from . import creation, elemwise, extra_ops, reductions, shapes

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.graph.variable import Variable
+from kroton.core.variable import Variable
 
 from .._door import door
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.op import as_tensor
+from kroton.core.variable import Apply, Variable
 from kroton.extend.op import Op
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Apply, Variable
 
 from ..gradient import disconnected_type
 

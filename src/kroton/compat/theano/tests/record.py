@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from kroton.core.variable import Apply
 from kroton.errors import ArgumentError, KrotonError
-from kroton.graph.variable import Apply
 
 from ..compile.mode import Mode
 from ..gof.link import PerformLinker

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 
 from ..._door import door
 from ...tensor import type as tensor_type

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import kroton.tensor as kt
+from kroton.core.dialect import building_in
+from kroton.core.op import as_tensor
+from kroton.core.types import Type
+from kroton.core.variable import Apply, Variable
 from kroton.errors import GraphTypeError, UnsupportedError
 from kroton.extend.op import Op
-from kroton.graph.dialect import building_in
-from kroton.graph.op import as_tensor
-from kroton.graph.types import Type
-from kroton.graph.variable import Apply, Variable
 from kroton.ops.extents import extents
 from kroton.tensor.arguments import as_shape
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.types import TensorType
 from kroton.errors import GraphTypeError
-from kroton.graph.types import TensorType
 
 from ..._door import StandIn
 

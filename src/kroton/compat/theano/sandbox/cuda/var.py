@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.variable import Constant, Variable
 from kroton.errors import ArgumentError
-from kroton.graph.variable import Constant, Variable
 
 from ..._door import StandIn
 from ...tensor.sharedvar import TensorSharedVariable

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kroton.graph.variable import Apply, Variable
+from kroton.core.variable import Apply, Variable
 from kroton.ops.views import Identity
 
 from .. import _composed

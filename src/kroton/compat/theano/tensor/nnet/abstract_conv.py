@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.autodiff import Lop
+from kroton.core.dialect import default_float
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.graph.dialect import default_float
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extent, extents
 from kroton.tensor.arguments import as_extent, as_shape
 from kroton.tensor.convolution import as_padding, local_conv
+from kroton.transforms.autodiff import Lop
 
 from ..._door import door
 from ...configdefaults import config

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import kroton.tensor as kt
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import UnsupportedError
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extents
 from kroton.ops.views import Identity
 

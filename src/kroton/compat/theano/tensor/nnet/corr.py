@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import ShapeError
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extents
 
 from . import abstract_conv

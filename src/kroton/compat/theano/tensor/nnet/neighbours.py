@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import kroton.tensor as kt
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, UnsupportedError
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.extents import extent, extents, product
 from kroton.tensor.arguments import as_shape
 from kroton.tensor.convolution import as_padding

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import kroton.tensor as kt
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import ShapeError
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops import composite
 from kroton.ops.extents import extent, is_number
 from kroton.ops.views import pad_rank

@@ -6,7 +6,7 @@ import functools
 from typing import Any, ClassVar
 
 import kroton.tensor as kt
-from kroton.graph.variable import Variable
+from kroton.core.variable import Variable
 from kroton.ops import functions
 from kroton.ops.promotion import promote
 

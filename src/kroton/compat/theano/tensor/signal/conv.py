@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import kroton.tensor as kt
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.views import pad_rank
 
 from ..._door import door

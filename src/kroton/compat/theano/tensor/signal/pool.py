@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 import kroton.tensor as kt
-from kroton.autodiff import Lop, Rop
+from kroton.core.op import as_tensor
+from kroton.core.variable import Variable
 from kroton.errors import UnsupportedError
-from kroton.graph.op import as_tensor
-from kroton.graph.variable import Variable
 from kroton.ops.cloning import clone
 from kroton.ops.extents import larger
 from kroton.tensor.arguments import as_shape
+from kroton.transforms.autodiff import Lop, Rop
 
 from ..._door import door
 from ..nnet._composed import Composed

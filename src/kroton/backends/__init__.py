@@ -1,1 +1,0 @@
-"""Back ends turn graphs and plans into something that runs."""

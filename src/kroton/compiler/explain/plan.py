@@ -1,0 +1,91 @@
+"""List a plan: its stages, regions and steps, and then its buffers with the reason for each."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from kroton.compiler.explain.names import Names
+from kroton.compiler.explain.nests import nest_lines
+from kroton.compiler.pipeline import Levels
+from kroton.compiler.plan.describing import describe, lines_of
+from kroton.compiler.plan.steps import UNSPLIT, LoopStep, NestStep, Plan, Region, Step
+from kroton.core.kernel.expr import Buffer
+from kroton.errors import printable
+
+_LIVES = {
+    "array": "a new array",
+    "growing": "growing with the loop",
+    "lasting": "kept between calls",
+}
+
+
+def indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _step_lines(step: Step, names: Names) -> Iterator[str]:
+    if isinstance(step, NestStep):
+        yield from nest_lines(step.nest, names)
+    elif isinstance(step, LoopStep):
+        yield f"for each step of {names.loops[step.loop]}:"
+        yield from indented(line for inner in step.body for line in _step_lines(inner, names))
+    else:
+        written, read = (", ".join(map(names.buffer, b)) for b in (step.writes, step.reads))
+        yield f"{written} from {read}"
+
+
+def _region_lines(region: Region, names: Names) -> Iterator[str]:
+    shape = "whole"
+    if region.rows != UNSPLIT:
+        parts, tile = names.likely(region.partitions), names.likely(region.tile)
+        shape = f"{names.size(region.rows)} rows, threads {parts}, tiles of {tile}"
+    guard = f", if {names.size(region.place.guard)}" * (region.place.guard != 1)
+    yield f"{names.regions[region]}: {shape}{guard}"
+    # A target may have regrouped the steps, and then there are no strips.
+    strips = {step: group.strip for group in region.groups for step in group.steps}
+    for step in region.steps:
+        strip = strips.get(step, region.tile)
+        notes = f", in strips of {names.likely(strip)}" * (strip != region.tile)
+        notes += ", commits" * step.commits + names.lines(lines_of(step))
+        yield f"  step {names.steps[step]}: {printable(describe(step))}{notes}"
+        yield from indented(indented(_step_lines(step, names)))
+
+
+def plan_lines(plan: Plan, names: Names) -> Iterator[str]:
+    for number, stage in enumerate(plan.stages):
+        yield f"stage {number}" + (f", in {names.loops[stage.loop]}" if stage.loop else "")
+        for region in stage.regions:
+            yield from indented(_region_lines(region, names))
+        for node, *_ in stage.host_steps:
+            results = ", ".join(map(names.value, node.outputs))
+            yield f"  {results}: {printable(describe(node))}{names.lines(lines_of(node))}"
+
+
+def _steps(numbers: list[int]) -> str:
+    return f"step{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+
+
+def buffer_lines(levels: Levels, names: Names) -> Iterator[str]:
+    plan, lives = levels.plan, dict[Buffer, str]()
+    for stage, blocks in levels.memory.arenas.items():
+        for number, block in enumerate(blocks):
+            lives.update({each.buffer: f"arena {stage}, block {number}" for each in block})
+    local = {b for region in plan.regions if region.rows != UNSPLIT for b in region.local}
+    writers: dict[Buffer, list[int]] = defaultdict(list)
+    readers: dict[Buffer, list[int]] = defaultdict(list)
+    for step, number in names.steps.items():
+        for buffers, users in ((step.writes, writers), (step.reads, readers)):
+            for buffer in dict.fromkeys(buffers):
+                users[buffer].append(number)
+    for buffer, name in names.buffers.items():
+        _, reason, value = plan.allocations[buffer]
+        holds = "" if value is None else f" for {names.value(value)}"
+        where = [lives.get(buffer) or _LIVES[buffer.role]] + ["one tile at a time"] * (
+            buffer in local
+        )
+        uses = {"written": writers[buffer], "read": readers[buffer]}
+        where += [f"{how} by {_steps(numbers)}" for how, numbers in uses.items() if numbers]
+        size = names.size(buffer.elements)
+        yield f"{name}: {buffer.dtype}[{size}]{holds}, because {reason.value}"
+        yield f"  {'; '.join(where)}"

@@ -1,0 +1,78 @@
+"""What a step of a plan does and costs, in a user's terms."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from kroton.compiler.plan.steps import LoopStep, NestStep, Region, Step
+from kroton.core import sizes as sz
+from kroton.core.dtypes import ALL_FLOATS
+from kroton.core.kernel.expr import Buffer
+from kroton.core.sizes import Size
+from kroton.core.variable import Apply, Origin
+from kroton.ops.elemwise import SCALARS, Elemwise
+from kroton.ops.lowering import Guard, Map
+
+CONV_LABELS = {"result": "conv", "images": "conv image gradient", "filters": "conv filter gradient"}
+
+
+def summarised(names: Iterable[str], most: int = 6) -> str:
+    """Such as "2 multiply, exp"."""
+    counts = Counter(names)
+    shown = [name if n == 1 else f"{n} {name}" for name, n in list(counts.items())[:most]]
+    return ", ".join(shown + ["..."] * (len(counts) > most))
+
+
+def _computes(node: Apply) -> bool:
+    return not isinstance(node.op, Map) or isinstance(node.op, Guard) or node.op.cost > 0
+
+
+def _name(node: Apply) -> str:
+    return str(node.op) if isinstance(node.op, Elemwise) else type(node.op).__name__.lower()
+
+
+def describe(step: Step | Apply) -> str:
+    """A node stands for the host step that runs it."""
+    if isinstance(step, Apply):
+        return f"{step.op} on the host"
+    names = [_name(node) for node in step.nodes if _computes(node)]
+    return step.label or summarised(names[::-1]) or "copy"
+
+
+def lines_of(step: Step | Apply) -> tuple[Origin, ...]:
+    """Those that computed something or, if none did, those that made the views that it copies."""
+    if isinstance(step, Apply):
+        return (step.origin,)
+    nodes = [*filter(_computes, step.nodes)] or step.nodes or [*filter(None, [step.subject])]
+    return tuple(dict.fromkeys(node.origin for node in reversed(nodes) if node.origin.line))
+
+
+def _repeats(step: LoopStep) -> Size:
+    return step.until - step.loop.done.size
+
+
+def flops(step: Step) -> Size:
+    """A function such as `exp` counts as one operation."""
+    if isinstance(step, LoopStep):
+        return _repeats(step) * sum(map(flops, step.body))
+    if not isinstance(step, NestStep):
+        return step.flops
+    nest = step.nest
+    counted = [e for e in nest.expressions if e.op in SCALARS and e.axes]
+    counted += [store.value for store in nest.stores if store.combiner or store.accumulate]
+    return sum(e.dtype in ALL_FLOATS for e in counted) * sz.product(nest.sizes)
+
+
+def moved_bytes(step: Step, region: Region) -> Size:
+    if isinstance(step, LoopStep):
+        return _repeats(step) * sum(moved_bytes(inner, region) for inner in step.body)
+
+    def touched(buffer: Buffer) -> Size:
+        if not isinstance(step, NestStep):
+            return buffer.elements
+        points = sz.product(step.nest.sizes)
+        return points if buffer.role == "growing" else sz.minimum(buffer.elements, points)
+
+    buffers = [buffer for buffer in (*step.reads, *step.writes) if buffer not in region.local]
+    return sum(touched(buffer) * buffer.itemsize for buffer in buffers)

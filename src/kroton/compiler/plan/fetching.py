@@ -1,0 +1,69 @@
+"""Choose what each nest fetches before it is wanted. The hardware alone runs too little ahead."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kroton.compiler.plan.splits import cost
+from kroton.compiler.plan.steps import Estimate, NestStep, Region, StripGroup, touched_by
+from kroton.core import sizes as sz
+from kroton.core.kernel.expr import Access, Buffer
+from kroton.core.kernel.nest import Nest
+
+_COLD_BYTES = 256 << 10  # A smaller buffer is likely to be in L2 already.
+_BYTES_AHEAD = 1536
+_BUSY_COST = 40  # Instructions for a point, with which a nest leaves the memory idle.
+_MOST_FOR_OTHERS = 2
+
+
+def _streams(nest: Nest) -> list[Access]:
+    """The accesses that run along the lanes and come to no place twice."""
+    axis, every_axis = nest.lane_axis, (1 << len(nest.sizes)) - 1
+    if axis is None or nest.only_if or nest.cross_axis is not None:
+        return []
+    accesses = [*(load.payload for load in nest.loads), *(store.access for store in nest.stores)]
+    return [
+        Access(buffer, address)
+        for buffer, address in dict.fromkeys(accesses)
+        if address.stride(axis) == 1 and address.axes == every_axis and not address.computed
+    ]
+
+
+def _fetch(step: NestStep, access: Access) -> None:
+    step.nest = replace(step.nest, fetched=(*step.nest.fetched, access))
+
+
+def _hand_over(
+    access: Access, step: NestStep, busy: Sequence[NestStep], group: StripGroup, axes: int
+) -> bool:
+    """Let a busy nest fetch for a light one: in the same strip, or else in the one before."""
+    sizes = step.nest.sizes
+    hosts = [h for h in busy if h.nest.sizes == sizes and len(h.nest.fetched) < _MOST_FOR_OTHERS]
+    hosts = [host for host in hosts if host.nest.lane_axis == step.nest.lane_axis]
+    if step in busy or not hosts:
+        return False
+    earlier = [host for host in hosts if group.steps.index(host) < group.steps.index(step)]
+    lead = 0 if earlier else group.strip * sz.product(sizes[axes:])
+    _fetch(earlier[-1] if earlier else hosts[0], Access(access.buffer, access.address + lead))
+    return True
+
+
+def fetch_ahead(region: Region, estimate: Estimate) -> None:
+    """The first nest to touch a large buffer has it fetched."""
+    warm: set[Buffer] = set(region.local)
+    own: list[tuple[NestStep, Access]] = []
+    for group in region.groups:
+        nests = [step for step in group.steps if isinstance(step, NestStep)]
+        busy = [step for step in nests if cost(step.nest) >= _BUSY_COST and _streams(step.nest)]
+        for step in nests:
+            for access in _streams(step.nest):
+                buffer = access.buffer
+                if buffer in warm or estimate(buffer.elements) * buffer.itemsize < _COLD_BYTES:
+                    continue
+                if not _hand_over(access, step, busy, group, step.splits[region.rows].axes):
+                    own.append((step, access))
+            warm.update(touched_by([step]))
+        warm.update(touched_by(group.steps))
+    for step, (buffer, address) in own:
+        _fetch(step, Access(buffer, address + _BYTES_AHEAD // buffer.itemsize))

@@ -1,0 +1,108 @@
+"""Merge the nests of a region that walk the same axes, so that values stay in registers.
+
+for i: t[i] = exp(x[i])
+for i: y[i] = t[i] * 2     ->     for i: y[i] = exp(x[i]) * 2
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from kroton.compiler.plan.steps import NestStep, Region, Split, Step
+from kroton.core.kernel.expr import Access, Buffer
+from kroton.core.kernel.nest import Nest
+
+MAX_EXPRESSIONS = 160
+MAX_BUFFERS = 24
+MAX_REDUCTIONS = 4  # Each holds registers throughout its loop.
+
+
+def _conflicts(first: Step, second: Step) -> set[Buffer]:
+    shared = set(first.writes).intersection([*second.reads, *second.writes])
+    return shared | set(first.reads).intersection(second.writes)
+
+
+def _is_simple(nest: Nest) -> bool:
+    sweeps = any(store.start is not None for store in nest.stores)
+    return not (nest.trap or nest.ordered or sweeps)
+
+
+def _meet_pointwise(first: Nest, second: Nest, buffers: set[Buffer]) -> bool:
+    places: set[Access] = set()
+    for nest in (first, second):
+        stores = [store for store in nest.stores if store.access.buffer in buffers]
+        loads = [load for load in nest.loads if load.payload.buffer in buffers]
+        if not all(store.is_plain for store in stores) or any(load.args for load in loads):
+            return False
+        places.update([store.access for store in stores], [load.payload for load in loads])
+    return len(places) == len(buffers)
+
+
+def _can_merge(first: NestStep, second: NestStep) -> bool:
+    a, b = first.nest, second.nest
+    if a.sizes != b.sizes or a.lane_axis != b.lane_axis or not (_is_simple(a) and _is_simple(b)):
+        return False
+    if (a.reduced and b.reduced and a.reduced != b.reduced) or (
+        a.joins_next != b.joins_next and not _share(first, second)
+    ):
+        return False
+    return (
+        len(a.expressions) + len(b.expressions) <= MAX_EXPRESSIONS
+        and len({*first.reads, *first.writes, *second.reads, *second.writes}) <= MAX_BUFFERS
+        and sum(store.combiner is not None for store in a.stores + b.stores) <= MAX_REDUCTIONS
+        and _meet_pointwise(a, b, _conflicts(first, second))
+    )
+
+
+def _share(first: Step, second: Step) -> bool:
+    return not {*first.reads, *first.writes}.isdisjoint(second.reads)
+
+
+def _with_nest(step: NestStep, nest: Nest) -> NestStep:
+    reads = list(dict.fromkeys(load.payload.buffer for load in nest.loads))
+    writes = list(dict.fromkeys(store.access.buffer for store in nest.stores))
+    return replace(step, nest=nest, reads=reads, writes=writes)
+
+
+def _merged(first: NestStep, second: NestStep, region: Region) -> NestStep:
+    a, b = first.splits[region.rows], second.splits[region.rows]
+    least = b.least_tile if a.least_tile == 1 else a.least_tile
+    step = _with_nest(first, first.nest.followed_by(second.nest))
+    step.splits = {region.rows: Split({}, a.axes, least, max(a.grain, b.grain))}
+    step.work, step.commits = first.work + second.work, first.commits or second.commits
+    step.nodes, step.label = second.nodes + first.nodes, ""
+    return step
+
+
+def merge_nests(region: Region) -> list[Step]:
+    merged: list[Step] = []
+    for step in region.steps:
+        for position in reversed(range(len(merged))):
+            earlier = merged[position]
+            both = isinstance(step, NestStep) and isinstance(earlier, NestStep)
+            if both and _can_merge(earlier, step):  # type: ignore[arg-type]
+                merged[position] = _merged(earlier, step, region)  # type: ignore[arg-type]
+                break
+            if _conflicts(earlier, step):
+                merged.append(step)
+                break
+        else:
+            merged.append(step)
+    return merged
+
+
+def drop_unread_stores(regions: Sequence[Region], kept: Collection[Buffer]) -> None:
+    read = set(kept)
+    for region in reversed(regions):
+        steps = []
+        for step in reversed(region.steps):
+            if isinstance(step, NestStep):
+                unread = {b for b in step.writes if b.role == "temporary" and b not in read}
+                stores = tuple(s for s in step.nest.stores if s.access.buffer not in unread)
+                if not stores and not step.nest.trap:
+                    continue
+                step = _with_nest(step, replace(step.nest, stores=stores)) if unread else step
+            read.update(step.reads)
+            steps.append(step)
+        region.steps = steps[::-1]

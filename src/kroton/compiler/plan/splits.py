@@ -1,0 +1,83 @@
+"""The ways in which a nest can be cut into rows."""
+
+from __future__ import annotations
+
+from kroton.compiler.plan.steps import UNSPLIT, Estimate, NestStep, Split
+from kroton.core import sizes as sz
+from kroton.core.kernel.expr import Access, Buffer
+from kroton.core.kernel.nest import Nest
+from kroton.core.sizes import Size
+from kroton.ops.elemwise import SCALARS
+
+SMALL_WORK = 50_000  # Too little to share between threads, or to fall out of the cache.
+_SHORTEST_ROW = 64  # Finding a row by division must cost little beside the row.
+_LINE_ELEMENTS = 16
+_STRIDED_COST = 10
+
+
+def cost(nest: Nest) -> int:
+    """Roughly the instructions for one point of the nest."""
+    total = len(nest.stores)
+    for expr in nest.expressions:
+        if expr.axes:
+            total += (SCALARS[expr.op].cost or 1) if expr.op in SCALARS else 1
+    return total
+
+
+def _strided_accesses(nest: Nest) -> int:
+    if nest.lane_axis is None:
+        return 0
+    accesses = [*(load.payload for load in nest.loads), *(store.access for store in nest.stores)]
+    return sum(access.address.stride(nest.lane_axis) not in (0, 1, -1) for access in accesses)
+
+
+def is_small(work: Size) -> bool:
+    return isinstance(work, int) and work <= SMALL_WORK
+
+
+def _pitch(nest: Nest, axes: int, rows: Size, access: Access, mask_axes: int) -> Size | None:
+    """An access never leaves its buffer, so if the rows tile that, it never leaves its row."""
+    strides = [access.address.stride(axis) for axis in range(axes)]
+    nested = all(strides[a] == strides[a + 1] * nest.sizes[a + 1] for a in range(axes - 1))
+    if not nested or mask_axes & ((1 << axes) - 1) or rows * strides[-1] != access.buffer.elements:
+        return None
+    return strides[-1]
+
+
+def _pitches(nest: Nest, axes: int, rows: Size) -> dict[Buffer, Size]:
+    accesses = [(load.payload, load.args[0].axes if load.args else 0) for load in nest.loads]
+    accesses += [(store.access, 0) for store in nest.stores]
+    pitches: dict[Buffer, Size | None] = {}
+    for access, mask_axes in accesses:
+        pitch = _pitch(nest, axes, rows, access, mask_axes)
+        pitches[access.buffer] = pitch if pitches.get(access.buffer, pitch) == pitch else None
+    return {buffer: pitch for buffer, pitch in pitches.items() if pitch is not None}
+
+
+def _splits(nest: Nest, estimate: Estimate) -> dict[Size, Split]:
+    if nest.ordered:
+        return {nest.sizes[0]: Split({}, 1)} if nest.only_if else {}
+    partial = any(store.access.buffer.role == "partial" for store in nest.stores)
+    splits, crossing = {}, nest.cross_axis
+    for axes in range(1, len(nest.sizes) + 1):
+        if nest.is_reduced(axes - 1) != partial:
+            break
+        rows, row = sz.product(nest.sizes[:axes]), estimate(sz.product(nest.sizes[axes:]))
+        has_lanes = nest.lane_axis is not None and nest.lane_axis < axes
+        whole_lines = not has_lanes and (crossing is None or crossing >= axes)
+        if all(nest.joins_next[: axes - 1]) or (row >= _SHORTEST_ROW and whole_lines):
+            grain = _LINE_ELEMENTS if row < _LINE_ELEMENTS or has_lanes else 1
+            grain = _LINE_ELEMENTS if crossing is not None and axes == crossing + 1 else grain
+            splits[rows] = Split(_pitches(nest, axes, rows), axes, grain=grain)
+    return splits
+
+
+def nest_step(nest: Nest, estimate: Estimate, points: Size | None = None) -> NestStep:
+    each = cost(nest) + _STRIDED_COST * _strided_accesses(nest)
+    work = each * (sz.product(nest.sizes) if points is None else points)
+    splits = _splits(nest, estimate)
+    if not splits or is_small(work):
+        splits = {UNSPLIT: Split({}), **splits}
+    writes = list(dict.fromkeys(store.access.buffer for store in nest.stores))
+    reads = list(dict.fromkeys(load.payload.buffer for load in nest.loads))
+    return NestStep(reads=reads, writes=writes, splits=splits, work=work, nest=nest)

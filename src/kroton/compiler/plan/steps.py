@@ -1,0 +1,242 @@
+"""What a plan is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kroton.compiler.plan.reasons import Reason
+from kroton.core import sizes as sz
+from kroton.core.kernel.expr import Access, Buffer, Index
+from kroton.core.kernel.nest import Nest
+from kroton.core.scopes import Carry, Loop, Scope
+from kroton.core.sizes import Atom, Size
+from kroton.core.variable import Apply, Variable
+
+Estimate = Callable[[Size], int]  # A likely value. It steers choices, and never affects results.
+
+
+class Place(NamedTuple):
+    """When something runs: in which stage, and only if `guard` is 1."""
+
+    stage: int = 0
+    guard: Size = 1
+    loop: Loop | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.loop, self.guard)
+
+
+class Allocation(NamedTuple):
+    """Where a buffer comes into being, why, and for which value of the graph."""
+
+    place: Place
+    reason: Reason
+    value: Variable | None = None
+
+
+class View(NamedTuple):
+    """A tensor in memory. Strides and the offset count elements."""
+
+    buffer: Buffer
+    sizes: tuple[Size, ...]
+    strides: tuple[Size, ...]
+    offset: Size = 0
+
+    @staticmethod
+    def dense(buffer: Buffer, sizes: Sequence[Size], order: Sequence[int] | None = None) -> View:
+        strides: list[Size] = [0] * len(sizes)
+        total: Size = 1
+        for axis in reversed(range(len(sizes)) if order is None else order):
+            strides[axis] = 0 if sizes[axis] == 1 else total
+            total = total * sizes[axis]
+        return View(buffer, tuple(sizes), tuple(strides))
+
+    def at(self, index: Sequence[Index]) -> Access:
+        address = Index(offset=self.offset)
+        for i, stride in zip(index, self.strides, strict=True):
+            if stride != 0:
+                address += i * stride
+        return Access(self.buffer, address)
+
+    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        return self.strides == View.dense(self.buffer, self.sizes, order).strides
+
+    @property
+    def is_whole(self) -> bool:
+        return self.offset == 0 and sz.product(self.sizes) == self.buffer.elements
+
+    def transposed(self, order: Sequence[int]) -> View:
+        sizes, strides = (tuple(part[a] for a in order) for part in (self.sizes, self.strides))
+        return self._replace(sizes=sizes, strides=strides)
+
+    def reversed(self, axes: Sequence[int]) -> View:
+        offset = self.offset + sum((self.sizes[a] - 1) * self.strides[a] for a in axes)
+        strides = tuple(-stride if a in axes else stride for a, stride in enumerate(self.strides))
+        return self._replace(strides=strides, offset=offset)
+
+
+class Split(NamedTuple):
+    """A way to cut a step into rows that can run in any order.
+
+    Row `r` touches only elements `r * pitch` to `(r + 1) * pitch` of the buffers in `pitches`.
+    """
+
+    pitches: dict[Buffer, Size]
+    axes: int = 0  # How many of a nest's leading axes make up a row number.
+    least_tile: Size = 1  # Fewer rows at a time would waste work.
+    grain: int = 1  # Tiles are best a multiple of this, and always are of a power of two.
+
+
+UNSPLIT = 1  # The row count of the split that leaves a step whole.
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    """One kernel's work."""
+
+    reads: list[Buffer]
+    writes: list[Buffer]
+    splits: dict[Size, Split]  # By row count, coarsest first.
+    work: Size  # Roughly, vector lanes times instructions.
+    place: Place = field(default_factory=Place)
+    commits: bool = False  # It overwrites a shared variable.
+    nodes: tuple[Apply, ...] = ()  # That a nest computes, the last first.
+    subject: Apply | None = None  # That it was made for.
+    label: str = ""  # For people, where the nodes do not say it.
+    flops: Size = 0  # Of a step that is not a nest.
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        return 0
+
+
+@dataclass(eq=False, kw_only=True)
+class NestStep(Step):
+    nest: Nest
+
+
+@dataclass(eq=False, kw_only=True)
+class LoopStep(Step):
+    """Takes several steps of a loop at once."""
+
+    loop: Loop
+    body: list[NestStep]
+    until: Size  # The steps that are done afterwards.
+    inner: Collection[Buffer]  # They last for one step only.
+
+
+def can_fail(step: Step) -> bool:
+    return isinstance(step, NestStep) and step.nest.trap is not None
+
+
+def touched_by(steps: Iterable[Step]) -> dict[Buffer, None]:
+    return dict.fromkeys(buffer for step in steps for buffer in (*step.reads, *step.writes))
+
+
+class StripGroup(NamedTuple):
+    """Consecutive steps of a region, which go through a tile a strip of rows at a time."""
+
+    steps: list[Step]
+    strip: Size
+    local: Collection[Buffer] = ()  # Only a strip exists.
+
+
+@dataclass(eq=False)
+class Region:
+    """Steps that run one after another on each tile of the same rows."""
+
+    steps: list[Step]
+    rows: Size
+    partitions: Size = 1
+    tile: Size = 1
+    grain: int = 1
+    work: Size = 0
+    local: dict[Buffer, Size] = field(default_factory=dict)  # Only a tile exists; with pitches.
+    groups: list[StripGroup] = field(default_factory=list)
+    scratch: Buffer | None = None  # What its kernels work in, with a copy for each partition.
+
+    @property
+    def place(self) -> Place:
+        return self.steps[0].place
+
+
+class HostStep(NamedTuple):
+    """A node run by Python. A value is the buffer of an array, or a variable that holds it."""
+
+    node: Apply
+    operands: list[Buffer | Variable]
+    guard: Size
+    next_stage: int  # The first that has its results.
+
+
+@dataclass
+class Stage:
+    """Sizes are bound and checked between stages; host steps run at the end of one."""
+
+    loop: Loop | None
+    regions: list[Region] = field(default_factory=list)
+    host_steps: list[HostStep] = field(default_factory=list)
+
+
+@dataclass
+class LoopPlan:
+    """The stages from `first` to `last` are repeated."""
+
+    first: int
+    last: int
+    advanced: Size  # The steps that are done after a pass through the stages.
+    objects: list[Carry]  # The carries that are Python objects.
+    growing: dict[Buffer, Size] = field(default_factory=dict)  # With the elements a step needs.
+    stop: View | None = None
+
+
+@dataclass
+class Prepacked:
+    """What is made from weights that the function only reads lasts from one call to the next."""
+
+    read_only: dict[Buffer, Variable] = field(default_factory=dict)  # All that could serve.
+    watched: dict[Variable, None] = field(default_factory=dict)
+    buffers: list[Buffer] = field(default_factory=list)
+    # Each is 1 or 0: whether the weights may have changed since the last call, and since the
+    # last call that found them unchanged.
+    changed: Atom = field(default_factory=sz.new_symbol)
+    unsettled: Atom = field(default_factory=sz.new_symbol)
+
+    @property
+    def unchanged(self) -> Size:
+        return 1 - self.changed.size
+
+
+@dataclass
+class Plan:
+    stages: list[Stage]
+    symbol_stages: dict[Atom, int]
+    partials: dict[Buffer, Atom]  # With the symbol that counts their partitions.
+    allocations: dict[Buffer, Allocation]  # Of every buffer that is not given.
+    prepacked: Prepacked
+    partition_counts: dict[Buffer, Size] = field(default_factory=dict)  # If not their regions'.
+    loops: dict[Loop, LoopPlan] = field(default_factory=dict)
+    given: dict[Variable, Buffer] = field(default_factory=dict)
+    aliases: dict[Variable, Variable] = field(default_factory=dict)  # Two names for one object.
+    arrays: dict[Buffer, tuple[Size, ...]] = field(default_factory=dict)
+    loaded: dict[Atom, View] = field(default_factory=dict)  # Symbols that are read from memory.
+    results: list[Buffer | Variable] = field(default_factory=list)
+    # Shared variables that get a new array, and those that are updated where they lie.
+    replaced: dict[Variable, Buffer | Variable] = field(default_factory=dict)
+    overwritten: set[Variable] = field(default_factory=set)
+
+    @property
+    def regions(self) -> list[Region]:
+        return [region for stage in self.stages for region in stage.regions]
+
+    @property
+    def read_by_the_executor(self) -> set[Buffer]:
+        """The buffers of computed sizes, and of the flags that stop loops."""
+        flags = [loop.stop for loop in self.loops.values() if loop.stop]
+        return {view.buffer for view in (*self.loaded.values(), *flags)}
+
+    def stage_of(self, sizes: Iterable[Size]) -> int:
+        """The first stage in which these sizes are known."""
+        return max((self.symbol_stages[symbol] for symbol in sz.symbols_of(sizes)), default=0)

@@ -1,0 +1,215 @@
+"""Lower a plan to a program.
+
+Takes the stages of a plan and its arenas. Gives, for each stage, instructions that read the sizes
+which have become known, check them, allocate by them, and then run the stage's work.
+
+    stage 0: y = exp(x)     ->     bind x, whose size is n; new array y[n]; run; return y
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from kroton.compiler.plan.memory import LiveInterval, Memory
+from kroton.compiler.plan.steps import HostStep, Plan
+from kroton.compiler.program import instructions as i
+from kroton.compiler.program.failures import broken_promise, ragged_rows
+from kroton.compiler.program.host import CopyValue, PassOn, RunNode
+from kroton.compiler.program.instructions import Instruction, Program, Slot, only_if
+from kroton.core import sizes as sz
+from kroton.core.frozen import FrozenGraph
+from kroton.core.kernel.expr import Buffer
+from kroton.core.scopes import Loop
+from kroton.core.sizes import Atom, Size
+from kroton.core.types import TensorType, Type
+from kroton.core.variable import Constant, Variable
+
+Code = list[Instruction]
+
+
+class _Lowering:
+    def __init__(self, graph: FrozenGraph, plan: Plan, memory: Memory) -> None:
+        self.graph, self.plan, self.memory = graph, plan, memory
+        self.slots: dict[Hashable, Slot] = {x: slot for slot, x in enumerate(graph.inputs)}
+        self.symbols_of_axis: dict[tuple[Variable, int], list[Atom]] = defaultdict(list)
+        for symbol, (x, axis) in graph.bindings.items():
+            if axis is not None:
+                self.symbols_of_axis[x, axis].append(symbol)
+        self.first_step_sizes: dict[Atom, Atom] = {}  # For each of the loops' settled symbols.
+
+        # Each of these holds what a stage does before its work, in this order.
+        self.loads: dict[int, list[i.SizeInMemory]] = defaultdict(list)
+        self.promises: dict[int, Code] = defaultdict(list)
+        self.checks: dict[int, Code] = defaultdict(list)
+        self.arrays: dict[int, Code] = defaultdict(list)
+        for symbol, view in plan.loaded.items():
+            guard = graph.scope(graph.bindings[symbol].variable).guard
+            self.loads[plan.symbol_stages[symbol]].append(i.SizeInMemory(symbol, view, guard))
+        for check in graph.live.checks:
+            needed = check.constraint
+            test = i.Check(needed.left, needed.right, needed.exact, check.failure)
+            self.checks[plan.stage_of(check.sizes)] += only_if(check.guard, test)
+        for buffer, sizes in plan.arrays.items():
+            stage, guard, _ = plan.allocations[buffer].place
+            self.arrays[stage] += only_if(guard, i.NewArray(self.slot(buffer), buffer, sizes))
+
+    def slot(self, key: Any) -> Slot:
+        return self.slots.setdefault(self.plan.aliases.get(key, key), len(self.slots))
+
+    def call(
+        self, function: Callable[..., list[Any]], operands: Sequence[Any], results: Sequence[Any]
+    ) -> Instruction:
+        """The function holds its constant operands itself."""
+        given = [self.slot(x) for x in operands if not isinstance(x, Constant)]
+        return i.CallPython(function, given, list(map(self.slot, results)))
+
+    def program(self, declared: Sequence[Type]) -> Program:
+        graph, plan = self.graph, self.plan
+        numbers = {x: number for number, x in enumerate(graph.shared)}
+        code = [*self.versions(numbers), *self.roots(numbers)]
+        before_results: Code = []
+        results = [self.owned(value, before_results, returned=True) for value in plan.results]
+        ending: Code = [
+            i.Replace(numbers[old], self.owned(new, before_results, returned=False))
+            for old, new in plan.replaced.items()
+        ]
+        code += self.stages([*before_results, i.SetResults(results)])
+        code += ending + [i.RememberVersions()] * bool(plan.prepacked.buffers)
+        return Program(
+            arguments=list(map(self.parameter, graph.inputs, declared)),
+            shared=[self.parameter(x, x.type) for x in graph.shared],
+            constants={b: x.data for x, b in plan.given.items() if isinstance(x, Constant)},
+            partition_bytes=self.memory.partition_bytes,
+            partials=plan.partials,
+            slot_count=len(self.slots),
+            code=code,
+        )
+
+    def parameter(self, x: Variable, kind: Type) -> i.Parameter:
+        plan = self.plan
+        use = i.Use.REPLACE if x in plan.replaced else i.Use.READ
+        use = i.Use.OVERWRITE if x in plan.overwritten else use
+        return i.Parameter(self.slot(x), kind, use, plan.given.get(x))
+
+    def versions(self, numbers: dict[Variable, int]) -> Code:
+        prepacked = self.plan.prepacked
+        if not prepacked.buffers:
+            return []
+        watched = sorted(numbers[x] for x in prepacked.watched if x in numbers)
+        blocks = [
+            [LiveInterval(buffer, 0, 0, buffer.elements * buffer.itemsize, 1, None)]
+            for buffer in prepacked.buffers
+        ]
+        return [
+            i.CompareVersions(watched, prepacked.changed, prepacked.unsettled),
+            i.Allocate(len(self.plan.stages), blocks),
+        ]
+
+    def bind(self, x: Variable, found: Sequence[Atom | None] = ()) -> Code:
+        """`found` are more symbols for the axes."""
+        if not isinstance(x.type, TensorType):
+            return []
+        axes = [list(self.symbols_of_axis[x, axis]) for axis in range(x.ndim)]
+        for symbols, extra in zip(axes, found, strict=False):
+            symbols += filter(None, [extra])
+        return [i.Bind(self.slot(x), self.plan.given.get(x), axes)]
+
+    def roots(self, numbers: dict[Variable, int]) -> Code:
+        code = [instruction for x in self.graph.inputs for instruction in self.bind(x)]
+        # Readers go first: if two variables share a storage, the writer then gets its own copy.
+        for x in sorted(numbers, key=lambda x: x in self.plan.overwritten):
+            axes = range(len(x.sizes))
+            found = [None if self.symbols_of_axis[x, axis] else sz.new_symbol() for axis in axes]
+            code += [i.Fetch(self.slot(x), numbers[x]), *self.bind(x, found)]
+            code += [i.Assume(f.size, n) for f, n in zip(found, x.sizes, strict=True) if f]
+        return code
+
+    def owned(self, value: Buffer | Variable, code: Code, *, returned: bool) -> Slot:
+        """The slot of a value that can be given away, once `code` has run."""
+        if isinstance(value, Buffer):
+            return self.slot(value)
+        fresh = value.owner is not None and not isinstance(value.type, TensorType) and not returned
+        copy = object()
+        code.append(self.call(PassOn([value]) if fresh else CopyValue(value), [value], [copy]))
+        return self.slot(copy)
+
+    def stages(self, before_last_work: Code) -> Code:
+        plan = self.plan
+        bodies: list[Code] = [[]]  # Of the program, and of the loops that are open.
+        for number, stage in enumerate(plan.stages):
+            loop = stage.loop
+            if loop and plan.loops[loop].first == number:
+                bodies[-1] += self.before_loop(loop)
+                bodies.append([])
+            ends_a_step = loop is not None and plan.loops[loop].last == number
+            code = bodies[-1]
+            code += [i.LoadSizes(self.loads[number])] if number in self.loads else []
+            code += [*self.promises[number], *self.checks[number], *self.arrays[number]]
+            code += self.make_room(loop) if loop and ends_a_step else []
+            if blocks := self.memory.arenas.get(number):
+                code.append(i.Allocate(number, blocks))
+            code += before_last_work if number == len(plan.stages) - 1 else []
+            for region in stage.regions:
+                code += only_if(region.place.guard, i.Run(region))
+            for step in stage.host_steps:
+                code += self.host_step(step)
+            if loop and ends_a_step:
+                repeated = self.repeat(loop, bodies.pop())
+                bodies[-1] += repeated
+        return bodies[0]
+
+    def host_step(self, step: HostStep) -> Code:
+        node = step.node
+        code = [self.call(RunNode(node, step.operands), step.operands, node.outputs)]
+        for out in node.outputs:
+            found = [sz.new_symbol() for _ in out.sizes]
+            code += self.bind(out, found)
+            for axis, (symbol, promised) in enumerate(zip(found, out.sizes, strict=True)):
+                failure = broken_promise(node, axis, symbol.size, promised)
+                test = i.Check(symbol.size, promised, True, failure)
+                self.promises[step.next_stage] += only_if(step.guard, test)
+        return only_if(step.guard, *code)
+
+    def before_loop(self, loop: Loop) -> Code:
+        stages, code = self.plan.loops[loop], Code()
+        # If no step runs, the rows are sized as if all that a step would find out were 0.
+        unstepped = sz.Substitution(
+            lambda symbol: 0 if self.graph.loop_of([symbol.size]) is loop else symbol.size
+        )
+        for size, symbol in loop.settled.items():
+            first = self.first_step_sizes[symbol] = sz.new_symbol()
+            code.append(i.Assign(first, sz.maximum(unstepped(size), 0)))
+        code += [i.Grow(buffer, 0) for buffer in stages.growing]
+        if inits := [carry.init for carry in stages.objects]:
+            currents = [carry.current for carry in stages.objects]
+            code += only_if(loop.guard, self.call(PassOn(inits), inits, currents))
+        return code
+
+    def make_room(self, loop: Loop) -> Code:
+        """Hold this step's rows to the sizes of the first step's, and grow the stacks."""
+        code = Code()
+        for size, symbol in loop.settled.items():
+            first = self.first_step_sizes[symbol]
+            code.append(i.If(1 - loop.done.size, [i.Assign(first, size)]))
+            code.append(i.Check(first.size, size, True, ragged_rows(loop, first.size, size)))
+        growing = self.plan.loops[loop].growing
+        return code + [i.Grow(buffer, count * buffer.itemsize) for buffer, count in growing.items()]
+
+    def repeat(self, loop: Loop, body: Code) -> Code:
+        stages = self.plan.loops[loop]
+        if nexts := [carry.next for carry in stages.objects]:
+            body.append(self.call(PassOn(nexts), nexts, [c.current for c in stages.objects]))
+        count: Size = loop.count * loop.guard
+        code: Code = [i.Repeat(loop.done, count, stages.advanced, stages.stop, body)]
+        code += [i.Assign(s, self.first_step_sizes[s].size) for s in loop.settled.values()]
+        if loop.stops:
+            (steps,) = sz.symbols_of([loop.steps])
+            code.append(i.Assign(steps, loop.done.size))
+        return code
+
+
+def lower(graph: FrozenGraph, plan: Plan, memory: Memory, declared: Sequence[Type]) -> Program:
+    """`declared` are the types of the inputs, as the user gave them."""
+    return _Lowering(graph, plan, memory).program(declared)

@@ -1,0 +1,181 @@
+"""Builds a frozen graph. Each node is merged, folded and rewritten as it is made."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from kroton.compiler.rewrite.frozen_ops import size_variable, stretched, with_sizes
+from kroton.compiler.rewrite.loops import Loops
+from kroton.compiler.rewrite.sizing import is_modest
+from kroton.config import config
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dialect import building_in
+from kroton.core.frozen import sizes_used
+from kroton.core.op import Operation, Primitive, active_builder
+from kroton.core.patterns import Rules, uniform_value
+from kroton.core.scopes import TOP, Loop, Scope, innermost
+from kroton.core.sizes import UNKNOWN, Atom, Size, product, symbols_of
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply, Constant, Origin, Variable, constant, new_tensor, type_for
+from kroton.errors import KrotonError
+from kroton.ops.broadcast import Broadcast
+from kroton.ops.elemwise import Elemwise
+from kroton.ops.views import Identity, SizeValue
+
+_LARGEST_MERGED_CONSTANT = 1 << 16
+NOWHERE = Origin("<kroton>", 0)
+
+
+class Builder:
+    """While it is `active`, calling a primitive adds to this graph instead of a user's."""
+
+    def __init__(self, rules: Rules | None, numbers: Mapping[Size, int]) -> None:
+        self.origin = NOWHERE
+        self._rules, self._numbers = rules, numbers
+        self._known: dict[Hashable, Any] = {}
+        self.guard: Size = 1  # Of the nodes that are being made.
+        self.enclosing: dict[Size, Size] = {}  # The guard around each other one.
+        self.scopes: dict[Variable, Scope] = {}
+        self.symbol_loops: dict[Atom, Loop | None] = {}
+        self.read_again: set[Variable] = set()  # By more than one of the user's operations.
+        self.loops = Loops(self, rules is not None)
+
+    def scope(self, x: Variable) -> Scope:
+        return self.scopes.get(x, TOP)
+
+    def loop_of(self, sizes: Iterable[Size]) -> Loop | None:
+        return innermost(map(self.symbol_loops.get, symbols_of(sizes)))
+
+    @contextmanager
+    def guarded_as(self, scope: Loop | Scope) -> Iterator[None]:
+        previous, self.guard = self.guard, scope.guard
+        yield
+        self.guard = previous
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = active_builder.set(self)
+        try:
+            with building_in("native"), config.change(test_values="off"):
+                yield
+        finally:
+            active_builder.reset(token)
+
+    def intern(self, x: Variable) -> Variable:
+        if not isinstance(x, Constant) or not isinstance(x.type, TensorType):
+            return x
+        data = x.data
+        # Keyed by bytes, not by value: 0.0 == -0.0 would merge two constants whose reciprocals
+        # differ, and nan != nan would keep two identical ones apart.
+        small = data.size <= _LARGEST_MERGED_CONSTANT
+        key = (x.dtype, data.shape, data.tobytes()) if small else x
+        if key not in self._known:
+            value = uniform_value(x) if data.size > 1 else None
+            if value is not None:
+                with self.guarded_as(TOP):
+                    self._known[key] = stretched(constant(value), data.shape)
+            else:
+                stored = np.require(data, requirements=["C", "A"])
+                frozen = Constant(type_for(x.dtype, data.shape), stored, x.name)
+                self._known[key] = self._known[frozen] = frozen
+        return self._known[key]
+
+    def find(self, op: Any, inputs: Sequence[Variable | None]) -> Any:
+        """The results of this operation under the current guard or a weaker one, or None."""
+        key = (
+            op if isinstance(op, Hashable) else id(op),
+            *(None if x is None else self.intern(x) for x in inputs),
+        )
+        guard: Size | None = self.guard
+        while guard is not None and (guard, key) not in self._known:
+            guard = self.enclosing.get(guard)
+        return self._known.get((guard, key))
+
+    def _place(self, node: Apply, scope: Scope | None = None) -> None:
+        if scope is None and (self.symbol_loops or self.guard != 1):
+            sizes = [self.guard, *(size for out in node.outputs for size in sizes_used(out))]
+            loops = [self.loop_of(sizes), *(self.scope(x).loop for x in node.inputs)]
+            scope = Scope(innermost(loops), self.guard)
+        if scope is not None:
+            self.scopes.update(dict.fromkeys(node.outputs, scope))
+
+    def apply(self, op: Primitive, inputs: Sequence[Variable]) -> list[Variable]:
+        inputs = [self.intern(x) for x in inputs]
+        results = self.find(op, inputs)
+        if results is None:
+            results = outputs = [
+                new_tensor(dtype, [self._numbers.get(size, size) for size in sizes])
+                for dtype, sizes in op.listed(op.infer(ShapeConstraints(), *op.arguments(inputs)))
+            ]
+            self._place(Apply(op, inputs, outputs, self.origin))
+            if better := self._replacements(op, outputs, inputs):
+                pairs = zip(better, outputs, strict=True)
+                results = [with_sizes(self.intern(new), old.sizes) for new, old in pairs]
+            self._known[self.guard, (op, *inputs)] = results
+        return results
+
+    def add(
+        self,
+        op: Operation,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        scope: Scope | None = None,
+    ) -> list[Variable]:
+        """Add an operation that no rule looks into, with outputs whose sizes are already given."""
+        inputs = [self.intern(x) for x in inputs]
+        with self.guarded_as(scope or Scope(guard=self.guard)):
+            found = self.find(op, inputs)
+            if found is None:
+                node = Apply(op, inputs, outputs, self.origin)
+                self._place(node, scope)
+                key = (op if isinstance(op, Hashable) else id(op), *inputs)
+                found = self._known[self.guard, key] = node.outputs
+        return found
+
+    def _replacements(
+        self, op: Primitive, outputs: list[Variable], inputs: list[Variable]
+    ) -> list[Variable] | None:
+        """Rules match one result, so a node with several can only be folded or expanded."""
+        if op.multiple_results:
+            folded = None if self._rules is None else _folded(op, outputs, inputs)
+            return folded or op.expand(*inputs)
+        better = self._improved(op, outputs[0], inputs)
+        if better is None and self.symbol_loops:
+            better = self.loops.improved(outputs[0])
+        return None if better is None else [better]
+
+    def _improved(self, op: Primitive, out: Variable, inputs: list[Variable]) -> Variable | None:
+        if isinstance(op, SizeValue):
+            return None
+        size = UNKNOWN if out.ndim else op.size_value(*inputs)
+        if size is not UNKNOWN and (is_modest(size) or not isinstance(op, Elemwise)):
+            return size_variable(size)
+        if 0 in out.sizes and not op.checks_values and not isinstance(op, Broadcast | Identity):
+            return constant(np.zeros((1,) * out.ndim, out.dtype))
+        if self._rules is not None:
+            folded = _folded(op, [out], inputs)
+            better = folded[0] if folded else next(self._rules.replacements(out), None)
+            if better is not None:
+                return better
+        return op.expand(*inputs)
+
+
+def _folded(op: Primitive, outputs: list[Variable], inputs: list[Variable]) -> list[Variable]:
+    """The results of an operation on constants; none, if one is larger than they are, or fails."""
+    constants = [x for x in inputs if isinstance(x, Constant)]
+    if len(constants) < len(inputs) or op.tensors == 0 or isinstance(op, Broadcast):
+        return []
+    stored = sum(x.data.size for x in constants)
+    if not all(isinstance(n, int) and n <= stored for n in (product(y.sizes) for y in outputs)):
+        return []
+    tensors = [x.data for x in constants[: op.tensors]]
+    try:
+        with np.errstate(all="ignore"):
+            values = op.listed(op.reference(*tensors, *op.arguments(inputs)[len(tensors) :]))
+    except (KrotonError, IndexError, ValueError):
+        return []
+    return [constant(value, y.dtype) for value, y in zip(values, outputs, strict=True)]

@@ -1,0 +1,70 @@
+"""The NaN guard: a test after each operation, which a call must pass before it updates anything."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from kroton.compiler.rewrite.opening import Begin, Carried, End
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import INEXACT
+from kroton.core.kernel.expr import Expr, literal, scalar
+from kroton.core.op import Inferred, Primitive
+from kroton.core.shared import SharedVariable
+from kroton.core.variable import Constant, Variable
+from kroton.errors import KrotonError, NumericalError, printable
+from kroton.ops.lowering import At, Guard, Reader
+
+BIG = 1e10
+FAULTS = {"nan": "a NaN", "inf": "an infinity", "big": f"a number beyond {BIG:g} in size"}
+
+
+@dataclass(frozen=True)
+class Sound(Guard):
+    """`x`, if it holds none of the `faults`. `culprit` opens the error's sentence."""
+
+    faults: tuple[str, ...]
+    culprit: str
+
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
+        return x.dtype, x.sizes
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        tests = {"nan": np.isnan(x), "inf": np.isinf(x), "big": np.abs(x) > BIG}
+        for number, fault in enumerate(self.faults):
+            if tests[fault].any():
+                raise self.error(number)
+        return x
+
+    def element(self, k: Reader, at: At, out: Variable, x: Variable) -> Expr:
+        return k.read(x, at)
+
+    def fault(self, k: Reader, at: At, out: Variable, x: Variable) -> tuple[Expr, Expr]:
+        value = k.read(x, at)
+        big = scalar("greater", scalar("absolute", value), literal(BIG, x.dtype))
+        tests = {"nan": scalar("isnan", value), "inf": scalar("isinf", value), "big": big}
+        reported = literal(0, "int64")
+        for number, fault in reversed(list(enumerate(self.faults))):
+            reported = scalar("where", tests[fault], literal(number, "int64"), reported)
+        either = functools.partial(scalar, "bitwise_or")
+        return functools.reduce(either, map(tests.__getitem__, self.faults)), reported
+
+    def error(self, reported: int, *sizes: int) -> KrotonError:
+        return NumericalError(f"{self.culprit} {FAULTS[self.faults[reported]]}")
+
+
+def guard_for(x: Variable, faults: tuple[str, ...]) -> Sound | None:
+    """The test for a variable of the user's graph, if it needs one."""
+    if getattr(x.type, "dtype", None) not in INEXACT or isinstance(x, Constant):
+        return None
+    named = f" `{printable(x.name)}`" if x.name else ""
+    if x.owner is None:
+        kind = "shared variable" if isinstance(x, SharedVariable) else "input"
+        return Sound(faults, f"the {kind}{named} holds")
+    # What is only copied was tested before, or is a constant such as a mask.
+    op = x.producer
+    if op.only_copies if isinstance(op, Primitive) else isinstance(op, Begin | Carried | End):
+        return None
+    return Sound(faults, f"{printable(x.producer)}{named and f', giving{named},'} made")

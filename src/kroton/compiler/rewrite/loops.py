@@ -1,0 +1,257 @@
+"""The rewrites of loops. They act as the builder makes a body's nodes and the loop's results.
+
+Hoisting needs no rule, and nor does dropping what is dead: see `graph.scopes`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from kroton.compiler.rewrite.frozen_ops import (
+    like,
+    long_axes,
+    reshaped,
+    size_variable,
+    stretched,
+    with_sizes,
+)
+from kroton.core.dtypes import ALL_FLOATS
+from kroton.core.op import Primitive, size_of
+from kroton.core.scopes import Carry, Current, Entry, Exit, Final, Loop, Scope, Stack
+from kroton.core.sizes import Size
+from kroton.core.traversal import postorder
+from kroton.core.variable import Variable, constant, new_tensor
+from kroton.ops.broadcast import Reduce
+from kroton.ops.contraction import Contraction, MatMul, transposed
+from kroton.ops.functions import add, multiply
+from kroton.ops.loop import Row
+from kroton.ops.slicing import INDEX, Slice, spans
+from kroton.ops.views import DimShuffle, Reshape, shuffle
+from kroton.transforms.control.batching.operands import Operand
+
+if TYPE_CHECKING:
+    from kroton.compiler.rewrite.builder import Builder
+
+
+_MOST_TERMS = 64
+
+
+class Loops:
+    def __init__(self, builder: Builder, rewrite: bool) -> None:
+        self._builder, self._rewrite = builder, rewrite
+        self._from_rows: set[Variable] = set()  # They depend on their loop only through its rows.
+        self._batchable: set[Variable] = set()  # Those of them that have a form for all steps.
+        self._batched: dict[Variable, Variable] = {}
+
+    def entry(self, loop: Loop) -> Variable:
+        marker = new_tensor("int64", ())
+        return self._builder.add(Entry(loop), [], [marker], Scope(loop, loop.guard))[0]
+
+    def exit(self, loop: Loop) -> Variable:
+        marker = new_tensor("int64", ())
+        return self._builder.add(Exit(loop), [], [marker], Scope(loop.parent, loop.guard))[0]
+
+    def current(self, loop: Loop, number: int, init: Variable) -> Variable:
+        inputs, scope = [self.entry(loop), init], Scope(loop, loop.guard)
+        return self._builder.add(Current(loop, number), inputs, [like(init, init.sizes)], scope)[0]
+
+    def _leaving(self, op: Final | Stack, x: Variable, sizes: list[Size]) -> Variable:
+        loop = op.loop
+        scope = Scope(loop.parent, loop.guard)
+        return self._builder.add(op, [self.exit(loop), x], [like(x, sizes)], scope)[0]
+
+    def _inside(self, loop: Loop, x: Variable) -> bool:
+        return self._builder.scope(x).loop is loop
+
+    def _is_steady(self, loop: Loop, x: Variable) -> bool:
+        """Whether `x` is computed at every step, always with the same sizes."""
+        if not self._inside(loop, x):
+            return True
+        always = self._builder.scope(x).guard == loop.guard
+        return always and self._builder.loop_of(x.sizes) is not loop
+
+    def stack(self, loop: Loop, y: Variable) -> Variable:
+        known = y in self._batchable if self._inside(loop, y) else not loop.settled
+        if known and not loop.stops:
+            return stretched(self._all_steps(loop, y), [loop.count, *y.sizes])
+        sizes = [loop.settled[size].size if size in loop.settled else size for size in y.sizes]
+        return self._leaving(Stack(loop), y, [loop.steps, *sizes])
+
+    def final(self, loop: Loop, number: int) -> Variable:
+        carry = loop.carries[number]
+        summed = (
+            self._summed_afterwards(loop, carry) if self._rewrite and carry.init.sizes else None
+        )
+        return self._final(loop, carry.current) if summed is None else summed
+
+    def _final(self, loop: Loop, current: Variable) -> Variable:
+        return self._leaving(Final(loop), current, list(current.sizes))
+
+    def _new_carry(self, loop: Loop, init: Variable) -> Variable:
+        """Its next value must be set before another is made."""
+        return self.current(loop, len(loop.carries), init)
+
+    def improved(self, out: Variable) -> Variable | None:
+        """Note what a new node depends on, and give something better for it if there is."""
+        if not self._rewrite:
+            return None
+        if isinstance(out.producer, Slice) and isinstance(out.operands[0].producer, Stack):
+            return self._last_row(out, out.producer)
+        loop = self._builder.scope(out).loop
+        if loop is None or not self._is_steady(loop, out):
+            return None
+        varying = [x for x in out.operands if self._inside(loop, x)]
+        if isinstance(out.producer, Row):
+            if size_of(out.operands[1]) == loop.position and not self._inside(
+                loop, out.operands[0]
+            ):
+                self._from_rows.add(out)
+                self._batchable.add(out)
+        elif varying and self._from_rows.issuperset(varying):
+            self._from_rows.add(out)
+            saved = (
+                self._saved(loop, out) if isinstance(out.producer, Contraction | Reduce) else None
+            )
+            if saved is not None:
+                return self._row(loop, saved)
+            if self._batchable.issuperset(varying) and self._can_batch(loop, out):
+                self._batchable.add(out)
+                if isinstance(out.producer, MatMul) and not loop.stops:
+                    return self._row(loop, self._all_steps(loop, out))
+        return None
+
+    def _row(self, loop: Loop, xs: Variable) -> Variable:
+        return Row()(xs, size_variable(loop.position), size_variable(loop.count))
+
+    def _last_row(self, out: Variable, op: Slice) -> Variable | None:
+        """`ys[-1]` is a carry's final value. That a step ran is checked as for any index."""
+        stack, *bounds = out.operands
+        assert isinstance(stack.producer, Stack)
+        loop, y = stack.producer.loop, stack.operands[1]
+        lasts = (0,) if loop.reverse else (-1, loop.steps - 1)
+        if op.cuts[0] != INDEX or size_of(bounds[0]) not in lasts or not self._is_steady(loop, y):
+            return None
+        current = next((carry.current for carry in loop.carries if carry.next is y), None)
+        if current is None:
+            with self._builder.guarded_as(loop):
+                init = stretched(constant(0, y.dtype), y.sizes)
+            current = self._new_carry(loop, init)
+            loop.carries.append(Carry(init, current, y))
+        return Slice(op.cuts[1:])(self._final(loop, current), *bounds[1:])
+
+    def _can_batch(self, loop: Loop, x: Variable) -> bool:
+        op, varying = x.producer, [self._inside(loop, y) for y in x.operands]
+        return isinstance(op, Primitive) and op.batches_steps(varying, *x.operands)
+
+    def _all_steps(self, loop: Loop, x: Variable) -> Variable:
+        """`x` for every step at once, along a new first axis that may stretch.
+
+        The steps are the examples of a batch, so this takes the rules that `vmap` does.
+        """
+
+        def operand(y: Variable) -> Operand:
+            return Operand(self._batched[y], True) if self._inside(loop, y) else Operand(y, False)
+
+        def pending(y: Variable) -> list[Variable]:
+            done = y in self._batched or isinstance(y.producer, Row)
+            return [] if done else [z for z in y.operands if self._inside(loop, z)]
+
+        def batched(op: Any, y: Variable) -> Variable:
+            count = size_variable(loop.count)
+            if isinstance(op, Row):
+                return spans(y.operands[0], {0: (0, count)})
+            return with_sizes(op.batch(count, *map(operand, y.operands)), [loop.count, *y.sizes])
+
+        with self._builder.guarded_as(loop):
+            for y in postorder([x], pending) if self._inside(loop, x) else ():
+                if y not in self._batched:
+                    self._batched[y] = batched(y.producer, y)
+            return operand(x).lifted
+
+    def _saved(self, loop: Loop, out: Variable) -> Variable | None:
+        """If a backward loop is recomputing `out`, the stack of what the forward loop computed."""
+
+        def varying(x: Variable) -> list[Variable]:
+            rows = isinstance(x.producer, Row)
+            return [] if rows else [y for y in x.operands if self._inside(loop, y)]
+
+        cone = postorder([out], varying)
+        stacks = [x.operands[0].producer for x in cone if isinstance(x.producer, Row)]
+        forward = next((op.loop for op in stacks if isinstance(op, Stack)), None)
+        if (
+            forward is None
+            or forward.stops
+            or (forward.count, forward.parent) != (loop.count, loop.parent)
+        ):
+            return None
+        originals: dict[Variable, Variable | None] = {}
+        with self._builder.guarded_as(forward):
+            for x in cone:
+                op, operands = x.producer, [originals.get(y, y) for y in x.operands]
+                if isinstance(op, Row) and x.operands[0].producer == Stack(forward):
+                    originals[x] = x.operands[0].operands[1]
+                    continue
+                if isinstance(op, Row):
+                    operands[1:] = map(size_variable, (forward.position, forward.count))
+                found = self._builder.find(op, operands)
+                originals[x] = found and found[0]
+            original = originals[out]
+            if original is None or not self._is_steady(forward, original):
+                return None
+            return self.stack(forward, original)
+
+    def _summed_afterwards(self, loop: Loop, carry: Carry) -> Variable | None:
+        """A carry that only gathers products: one deep product after the loop replaces them."""
+        terms: list[Variable] = []
+        pending = [carry.next]
+        while pending and len(terms) < _MOST_TERMS:
+            term = pending.pop()
+            is_sum = term.producer == add and self._inside(loop, term)
+            (pending if is_sum else terms).extend(term.operands if is_sum else [term])
+        if pending or sum(term is carry.current for term in terms) != 1:
+            return None
+        terms = [term for term in terms if term is not carry.current]
+        others = [other.next for other in loop.carries if other is not carry]
+        inner = postorder(terms + others, lambda x: x.operands if self._inside(loop, x) else ())
+        totals = {} if carry.current in set(inner) else {t: self._total(loop, t) for t in terms}
+        products = [total for total in totals.values() if total is not None]
+        if not products:
+            return None
+        result, rest = carry.init, [term for term in terms if totals[term] is None]
+        if rest:
+            current = self._new_carry(loop, carry.init)
+            loop.carries.append(Carry(carry.init, current, sum(rest, current)))
+            result = self._final(loop, current)
+        repeats = [totals[term] for term in terms]
+        return sum((total for total in repeats if total is not None), result)
+
+    def _total(self, loop: Loop, term: Variable) -> Variable | None:
+        """The sum of a product over all the steps."""
+        op = term.producer
+        if not self._inside(loop, term) or not all(
+            self._is_steady(loop, x) for x in (term, *term.operands)
+        ):
+            return None
+        if isinstance(op, DimShuffle | Reshape):
+            total = self._total(loop, term.operands[0])
+            return None if total is None else op(total, *term.operands[1:])
+        # Stacks of deeper products, as in attention by blocks, have operands too large to keep.
+        if isinstance(op, MatMul) and (term.ndim == 2 or term.operands[0].sizes[-1] == 1):
+            return self._deep_product(loop, transposed(term.operands[0]), term.operands[1])
+        if op != multiply or term.dtype not in ALL_FLOATS:
+            return None
+        a, b = sorted(term.operands, key=long_axes)
+        stack = [axis for axis in long_axes(a) if axis in long_axes(b)]
+        own = [[axis for axis in long_axes(x) if axis not in stack] for x in (a, b)]
+        if not len(own[0]) == len(own[1]) == 1:
+            return None
+        rows = (shuffle(x, [*stack, None, *axis]) for x, axis in zip((a, b), own, strict=True))
+        total, axes = self._deep_product(loop, *rows), stack + own[0] + own[1]
+        return shuffle(total, [axes.index(i) if i in axes else None for i in range(term.ndim)])
+
+    def _deep_product(self, loop: Loop, a: Variable, b: Variable) -> Variable:
+        def tall(x: Variable) -> Variable:
+            steps = shuffle(self.stack(loop, x), [*range(1, x.ndim - 1), 0, x.ndim - 1, x.ndim])
+            return reshaped(steps, [*x.sizes[:-2], loop.steps * a.sizes[-2], x.sizes[-1]])
+
+        return MatMul()(transposed(tall(a)), tall(b))

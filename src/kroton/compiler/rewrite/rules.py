@@ -1,0 +1,6 @@
+"""All the optimising rules."""
+
+from kroton.compiler.rewrite import algebra, products, sparse, views
+from kroton.core.patterns import Rules
+
+RULES = Rules(views.rules, algebra.rules, sparse.rules, products.rules)

@@ -1,0 +1,346 @@
+"""Give every variable of a user's graph symbolic sizes, and gather what must hold of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kroton.compiler.rewrite.opening import Begin, Carried, End
+from kroton.core.constraints import ShapeConstraint, ShapeConstraints
+from kroton.core.dialect import building_in
+from kroton.core.dtypes import INTEGERS
+from kroton.core.frozen import Binding, Check
+from kroton.core.op import Primitive, as_size
+from kroton.core.scopes import Loop, innermost, narrowed
+from kroton.core.sizes import (
+    UNKNOWN,
+    Atom,
+    Size,
+    Substitution,
+    as_symbol,
+    maximum,
+    new_symbol,
+    symbols_of,
+)
+from kroton.core.traversal import postorder
+from kroton.core.types import MAX_RANK, TensorType
+from kroton.core.variable import Apply, Constant, Variable
+from kroton.errors import GraphTypeError, ShapeError
+from kroton.ops.broadcast import Sum
+from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
+from kroton.ops.loop import Skipped
+from kroton.ops.promotion import Cast
+from kroton.ops.reduce import Product
+from kroton.ops.views import Dim, dims
+from kroton.transforms.control.owners import Branch, find_owners, is_lazy
+
+_LONGEST_SHAPE = 64
+
+
+def _objects(items: Any) -> np.ndarray:
+    return np.asarray(items, dtype=object)
+
+
+class Sizing:
+    """The sizes in the graph of `outputs`.
+
+    `values` holds examples of the inputs and shared variables, or is empty; a constraint that
+    they break raises at once. The axes in `fixed` are taken to keep their example's size.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        values: Mapping[Variable, Any],
+        fixed: Mapping[Variable, Sequence[int]],
+    ) -> None:
+        self.sizes: dict[Variable, tuple[Size, ...]] = {}
+        self.bindings: dict[Atom, Binding] = {}
+        self.examples: dict[Atom, int] = {}
+        self.measured: set[Variable] = set()  # Those with an axis that a symbol is read from.
+        self._values, self._fixed = values, fixed
+        self._checks: dict[tuple[Size, Size, bool, Size], Check] = {}
+        self._entries: dict[Variable, np.ndarray] = {}  # Small integer tensors made of sizes.
+        self._loaded: dict[Variable, Size] = {}
+        self._declared: dict[Apply, list[Sequence[Variable] | None]] = {}
+        self._equal_to: dict[Atom, Atom | int] = {}
+        self._example = Substitution(lambda symbol: self.examples.get(symbol, UNKNOWN))
+
+        self.guards: dict[Apply, Size] = {}
+        self.enclosing: dict[Size, Size] = {}
+        self._branch_guards: dict[Branch | None, Size] = {None: 1}
+        self._loops: dict[Variable, Loop | None] = {}
+        self._symbol_loops: dict[Atom, Loop | None] = {}
+        self._set_by_loops: dict[Atom, Loop] = {}
+
+        self.variables = postorder([*inputs, *outputs], self._needs)
+        self._owners = find_owners(self.variables, outputs, self._needs)
+        for x in self.variables:
+            if x.owner is None:
+                self._visit_root(x)
+            elif x not in self.sizes:
+                self._visit(x.owner)
+        self.checks = list(self._checks.values())
+        self._values = {}  # Weights that something still refers to count as lent out.
+        self._renamed = Substitution(self._canonical_symbol)
+        self.numbers: dict[Size, int] = {}  # Expressions that are checked on entry to be a number.
+        for left, right, exact, guard in self._checks:
+            for size, number in ((left, right), (right, left)) if exact and guard == 1 else ():
+                if isinstance(number, int) and all(map(self._known_on_entry, symbols_of([size]))):
+                    self.numbers.setdefault(self._renamed(size), number)
+
+    def canonical(self, size: Size) -> Size:
+        size = self._renamed(size)
+        return self.numbers.get(size, size)
+
+    def value(self, x: Variable) -> Size:
+        """The size that the integer scalar `x` stands for."""
+        if x in self._entries:
+            return self._entries[x].item()
+        if x not in self._loaded:
+            symbol = new_symbol(nonnegative=x.dtype == "bool")
+            self._symbol_loops[symbol] = self._loops.get(x)
+            self.bindings[symbol], self._loaded[x] = Binding(x, None), symbol.size
+            if x in self._values:
+                self.examples[symbol] = int(self._values[x])
+        return self._loaded[x]
+
+    def is_size(self, x: Variable) -> bool:
+        return x in self._entries and x.ndim == 0 and x.dtype == "int64"
+
+    def _needs(self, x: Variable) -> list[Variable]:
+        node = x.owner
+        if node is not None and (is_lazy(node) or isinstance(node.op, Skipped)):
+            return node.inputs[::-1]  # The condition must be known before either side.
+        if node is None or not hasattr(node.op, "infer_shape"):
+            return x.operands
+        if node not in self._declared:
+            self._declared[node] = _ask_for_shapes(node)
+        return [*node.inputs, *(size for shape in self._declared[node] for size in shape or ())]
+
+    def _symbol(self, x: Variable, axis: int) -> Size:
+        symbol = new_symbol()
+        self.bindings[symbol] = Binding(x, axis)
+        self.measured.add(x)
+        self._symbol_loops[symbol] = self._loops.get(x)
+        if x in self._values:
+            self.examples[symbol] = self._values[x].shape[axis]
+        return symbol.size
+
+    def _with_symbols(self, x: Variable, sizes: Sequence[Size]) -> tuple[Size, ...]:
+        return tuple(self._symbol(x, a) if n is UNKNOWN else n for a, n in enumerate(sizes))
+
+    def _visit_root(self, x: Variable) -> None:
+        sizes = list(x.sizes)
+        for axis in self._fixed.get(x, ()):
+            sizes[axis] = self._values[x].shape[axis]
+        self.sizes[x] = self._with_symbols(x, sizes)
+        small = isinstance(x, Constant) and np.size(x.data) <= _LONGEST_SHAPE
+        if small and isinstance(x.type, TensorType) and x.dtype in INTEGERS:
+            self._entries[x] = _objects(np.minimum(_objects(x.data.tolist()), 2**63 - 1))
+
+    def _guard(self, branch: Branch | None) -> Size:
+        pending = []
+        while branch is not None and branch not in self._branch_guards:
+            pending.append(branch)
+            branch = branch.parent
+        guard = self._branch_guards[branch]
+        for inner in reversed(pending):
+            around, guard = guard, narrowed(guard, self.value(inner.condition), inner.side)
+            self._branch_guards[inner], self.enclosing[guard] = guard, around
+        return guard
+
+    def _loop_of(self, size: Size) -> Loop | None:
+        return innermost(map(self._symbol_loops.get, symbols_of([size])))
+
+    def _visit_begin(self, loop: Loop, node: Apply) -> None:
+        (position,), need = node.outputs, ShapeConstraints()
+        loop.guard, loop.count = self.guards[node], self.value(node.inputs[0])
+        need.at_most(0, loop.count, "the number of steps is {1}")
+        for constraint in need.constraints:
+            self._require(Check(constraint, node, [], loop.guard))
+        loop.steps = self._symbol_after(loop).size if loop.stops else loop.count
+        self._loops[position] = self._symbol_loops[loop.done] = self._set_by_loops[loop.done] = loop
+        self.sizes[position], self._entries[position] = (), _objects(loop.position)
+
+    def _symbol_after(self, loop: Loop) -> Atom:
+        symbol = new_symbol()
+        self._symbol_loops[symbol], self._set_by_loops[symbol] = loop.parent, loop
+        return symbol
+
+    def _visit_end(self, op: End, node: Apply) -> None:
+        loop, (currents, _, _, ys) = op.loop, op.parts(node.inputs)
+        for size in (size for y in ys for size in self.sizes[y]):
+            if self._loop_of(size) is loop and size not in loop.settled:
+                loop.settled[size] = self._symbol_after(loop)
+        rows = [
+            [loop.settled[n].size if n in loop.settled else n for n in self.sizes[y]] for y in ys
+        ]
+        shapes = [*(self.sizes[x] for x in currents), (), *((loop.steps, *row) for row in rows)]
+        self.sizes.update(zip(node.outputs, shapes, strict=True))
+        self._loops.update(dict.fromkeys(node.outputs, loop.parent))
+        self._entries[node.outputs[op.carries]] = _objects(loop.steps)
+
+    def _visit(self, node: Apply) -> None:
+        guard = self.guards[node] = self._guard(self._owners[node])
+        if self._symbol_loops:
+            loop = innermost([self._loop_of(guard), *map(self._loops.get, node.inputs)])
+            self._loops.update(dict.fromkeys(node.outputs, loop))
+        if isinstance(node.op, Begin):
+            self._visit_begin(node.op.loop, node)
+        elif isinstance(node.op, Carried):
+            self.sizes[node.outputs[0]] = self.sizes[node.inputs[1]]
+        elif isinstance(node.op, End):
+            self._visit_end(node.op, node)
+        elif isinstance(node.op, Skipped):
+            sizes = self.sizes[node.inputs[0]]
+            self.sizes[node.outputs[0]] = tuple(self._as_known_under(guard, n) for n in sizes)
+        elif isinstance(node.op, Primitive):
+            self._visit_primitive(node.op, node)
+        else:
+            self._visit_users(node)
+
+    def _as_known_under(self, guard: Size | None, size: Size) -> Size:
+        """`size`, from work that is skipped under `guard`; 0 if only that work could tell it."""
+        around = set()
+        while guard is not None:
+            around.add(guard)
+            guard = self.enclosing.get(guard)
+
+        def guard_of(symbol: Atom) -> Size:
+            if symbol in self._set_by_loops:
+                return self._set_by_loops[symbol].guard
+            node = self.bindings[symbol].variable.owner
+            return self.guards[node] if node else 1
+
+        if not around.issuperset(map(guard_of, symbols_of([size]))):
+            return 0
+        # A size that is left as it is equals the other side's, so the choice has that size too.
+        is_count = any(size == loop.count for loop in self._set_by_loops.values())
+        return size if is_count else maximum(size, 0)
+
+    def _visit_users(self, node: Apply) -> None:
+        declared = self._declared.get(node) or [None] * len(node.outputs)
+        for out, shape in zip(node.outputs, declared, strict=True):
+            sizes = list(out.sizes)
+            if shape is not None and all(size in self.sizes for size in shape):
+                pairs = zip(out.sizes, shape, strict=True)
+                sizes = [self.value(size) if known is UNKNOWN else known for known, size in pairs]
+            self.sizes[out] = self._with_symbols(out, sizes)
+
+    def _visit_primitive(self, op: Primitive, node: Apply) -> None:
+        out, tensors = node.outputs[0], node.inputs[: op.tensors]
+        stand_ins = [Variable(x.type, name=x.name) for x in tensors]
+        for stand_in, x in zip(stand_ins, tensors, strict=True):
+            stand_in.sizes = self.sizes[x]
+        given = [self.value(x) for x in node.inputs[len(tensors) :]]
+        need = ShapeConstraints()
+        inferred = op.listed(op.infer(need, *stand_ins, *given))
+        for constraint in need.constraints:
+            self._require(Check(constraint, node, [x.sizes for x in stand_ins], self.guards[node]))
+        for y, (_, sizes) in zip(node.outputs, inferred, strict=True):
+            self.sizes[y] = self._with_symbols(y, sizes)
+        if out.dtype in INTEGERS and not op.multiple_results:
+            entries = self._compute_entries(op, out, tensors, given)
+            if entries is not None and all(n is not None and is_modest(n) for n in entries.flat):
+                self._entries[out] = entries
+
+    def _compute_entries(
+        self, op: Primitive, out: Variable, tensors: list[Variable], given: list[Size]
+    ) -> np.ndarray | None:
+        if isinstance(op, Dim):
+            return _objects(self.sizes[tensors[0]][op.axis])
+        static = all(isinstance(size, int) for size in (*given, *self.sizes[out]))
+        if not static or not all(x in self._entries for x in tensors):
+            return None
+        operands = [self._entries[x] for x in tensors]
+        if np.prod(_objects(self.sizes[out])) > _LONGEST_SHAPE:
+            return None
+        if op.rearranges:
+            return _objects(op.reference(*operands, *given))
+        if out.dtype != "int64":
+            return None
+        if isinstance(op, Cast):
+            return operands[0] if tensors[0].dtype != "uint64" else None
+        if isinstance(op, Sum | Product):
+            return _objects((np.sum if isinstance(op, Sum) else np.prod)(operands[0], op.axes))
+        if isinstance(op, Elemwise) and op.scalar.name in SIZE_ARITHMETIC:
+            if op.scalar.name == "remainder" and not all(_is_divisor(n) for n in operands[1].flat):
+                return None
+            arithmetic = np.frompyfunc(SIZE_ARITHMETIC[op.scalar.name], len(operands), 1)
+            return _objects(arithmetic(*operands))
+        return None
+
+    def _require(self, check: Check) -> None:
+        left, right, exact = check.constraint[:3]
+        if self._checks.keys() & {(left, right, exact, 1), (left, right, exact, check.guard)}:
+            return
+        self._checks[left, right, exact, check.guard] = check
+        if check.guard != 1:
+            return
+        example = ShapeConstraint(self._example(left), self._example(right), *check.constraint[2:])
+        if check.constraint.is_broken or example.is_broken:
+            raise check.failure.error(self._example)
+        if exact:
+            self._unite(left, right)
+
+    def _find(self, symbol: Atom | int) -> Atom | int:
+        path = []
+        while isinstance(symbol, Atom) and symbol in self._equal_to:
+            path.append(symbol)
+            symbol = self._equal_to[symbol]
+        self._equal_to.update(dict.fromkeys(path, symbol))
+        return symbol
+
+    def _unite(self, *sides: Size) -> None:
+        """Let one name serve for two sizes that are checked to be equal on entry."""
+        roots = []
+        for side in sides:
+            symbol = side if isinstance(side, int) else as_symbol(side)
+            if symbol is None or (isinstance(symbol, Atom) and not self._known_on_entry(symbol)):
+                return
+            roots.append(self._find(symbol))
+        kept, dropped = sorted(roots, key=lambda r: -1 if isinstance(r, int) else r.serial)
+        if isinstance(dropped, Atom) and dropped is not kept:
+            self._equal_to[dropped] = kept
+
+    def _known_on_entry(self, symbol: Atom) -> bool:
+        binding = self.bindings.get(symbol)
+        return binding is not None and binding.variable.owner is None and binding.axis is not None
+
+    def _canonical_symbol(self, symbol: Atom) -> Size:
+        found = self._find(symbol)
+        return found if isinstance(found, int) else found.size
+
+
+def is_modest(size: Size) -> bool:
+    """Whether arithmetic is that of shapes, rather than of a hash, which must wrap around."""
+    if isinstance(size, int):
+        return -(2**63) <= size < 2**63
+    return len(size.terms) <= _LONGEST_SHAPE and all(
+        abs(coefficient) < 2**31 and len(monomial) <= 2 * MAX_RANK
+        for monomial, coefficient in size.terms
+    )
+
+
+def _is_divisor(size: Size) -> bool:
+    return isinstance(size, int) and size != 0
+
+
+def _ask_for_shapes(node: Apply) -> list[Sequence[Variable] | None]:
+    """What a user's `infer_shape` says of each output; None where it does not know."""
+    shapes = [tuple(dims(x)) if isinstance(x.type, TensorType) else None for x in node.inputs]
+    try:
+        with building_in(None):
+            answers = list(node.op.infer_shape(node, shapes))
+    except (NotImplementedError, ShapeError):
+        return []
+    declared = [None if shape is None else [as_size(n) for n in shape] for shape in answers]
+    ranks = [len(out.sizes) for out in node.outputs]
+    pairs = zip(declared, ranks, strict=False)
+    if len(declared) != len(ranks) or any(s is not None and len(s) != n for s, n in pairs):
+        raise GraphTypeError(f"{node.op}.infer_shape must give one shape each of ranks {ranks}")
+    return list(declared)

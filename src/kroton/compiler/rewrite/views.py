@@ -1,0 +1,108 @@
+"""Rules that merge views, and move broadcasts after the arithmetic so that it runs on less.
+
+A replacement may have size 1 on any axis: the builder stretches it.
+"""
+
+from __future__ import annotations
+
+from kroton.compiler.rewrite.frozen_ops import are_read_once, long_axes, reshaped
+from kroton.core.patterns import Rules
+from kroton.core.traversal import are_same
+from kroton.core.variable import Variable
+from kroton.ops.broadcast import Broadcast, Reduce
+from kroton.ops.elemwise import Elemwise
+from kroton.ops.lowering import Map
+from kroton.ops.promotion import Cast
+from kroton.ops.slicing import Pad, Slice
+from kroton.ops.views import DimShuffle, Reshape, shuffle
+
+rules = Rules()
+
+
+def unstretched(x: Variable) -> Variable:
+    return x.operands[0] if isinstance(x.producer, Broadcast) else x
+
+
+def _with_axes_of(out: Variable, x: Variable) -> Variable:
+    """`x`, with axes of size 1 added and dropped to match `out`."""
+    long = iter(long_axes(x))
+    return shuffle(x, [None if size == 1 else next(long) for size in out.sizes])
+
+
+@rules.on(Elemwise)
+@rules.on(Cast)
+@rules.on(DimShuffle)
+def broadcast_afterwards(out: Variable, *operands: Variable) -> Variable | None:
+    small = [unstretched(x) for x in operands]
+    return out.owner.op(*small) if out.owner and not are_same(small, operands) else None
+
+
+@rules.on(Elemwise)
+def scale_before_reshaping(out: Variable, *operands: Variable) -> Variable | None:
+    """A reshape puts its operand in memory, so arithmetic with scalars joins the pass before."""
+    large = {x for x in operands if long_axes(x)}
+    if len(large) != 1 or not isinstance((x := large.pop()).producer, Reshape) or not out.owner:
+        return None
+    inner = x.operands[0]
+    if not isinstance(inner.producer, Elemwise) or not are_read_once(x, inner):
+        return None
+    moved = (inner if y is x else shuffle(y, [None] * inner.ndim) for y in operands)
+    return reshaped(out.owner.op(*moved), out.sizes)
+
+
+@rules.on(Broadcast)
+def merge_broadcasts(out: Variable, x: Variable, *sizes: Variable) -> Variable | None:
+    return unstretched(x) if x.sizes == out.sizes or unstretched(x) is not x else None
+
+
+@rules.on(Map)
+def rearrange_one_value(out: Variable, *operands: Variable) -> Variable | None:
+    op = out.producer
+    if isinstance(op, Map) and op.rearranges and not isinstance(op, Broadcast | DimShuffle):
+        value = unstretched(operands[0])
+        if not long_axes(value):
+            return shuffle(value, [None] * out.ndim)
+    return None
+
+
+@rules.on(DimShuffle)
+def merge_shuffles(out: Variable, x: Variable) -> Variable | None:
+    assert isinstance(out.producer, DimShuffle)
+    order = out.producer.order
+    if isinstance(x.producer, DimShuffle):
+        inner = x.producer.order
+        return shuffle(x.operands[0], [None if axis is None else inner[axis] for axis in order])
+    plain = tuple(None if size == 1 else a for a, size in zip(order, out.sizes, strict=True))
+    if out.sizes == x.sizes and all(a in (None, place) for place, a in enumerate(plain)):
+        return x
+    return None if plain == order else DimShuffle(plain)(x)
+
+
+@rules.on(Reshape)
+def simplify_reshape(out: Variable, x: Variable, *sizes: Variable) -> Variable | None:
+    if [size for size in x.sizes if size != 1] == [size for size in out.sizes if size != 1]:
+        return _with_axes_of(out, x)
+    return reshaped(x.operands[0], out.sizes) if isinstance(x.producer, Reshape) else None
+
+
+@rules.on(Slice)
+def drop_whole_slice(out: Variable, x: Variable, *bounds: Variable) -> Variable | None:
+    assert isinstance(out.producer, Slice)
+    stepped = any(cut.kind == "slice" and cut.given[2] for cut in out.producer.cuts)
+    return x if out.sizes == x.sizes and not stepped else None
+
+
+@rules.on(Pad)
+def drop_empty_padding(out: Variable, x: Variable, *margins: Variable) -> Variable | None:
+    return x if out.sizes == x.sizes else None
+
+
+@rules.on(Reduce)
+def drop_reduction_of_one(out: Variable, x: Variable) -> Variable | None:
+    assert isinstance(out.producer, Reduce)
+    return None if set(out.producer.axes) & set(long_axes(x)) else _with_axes_of(out, x)
+
+
+@rules.on(Cast)
+def drop_cast_to_same(out: Variable, x: Variable) -> Variable | None:
+    return x if x.dtype == out.dtype else None

@@ -1,3 +1,0 @@
-"""Turning the graph of one example into the graph of a batch, whose first axis is the examples."""
-
-from kroton.control.batching import calls, loops, patches, subscripts  # noqa: F401 (their rules)

@@ -1,0 +1,81 @@
+"""What an operation requires of sizes, and the error raised when it does not hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from kroton.core.sizes import UNKNOWN, Size, is_nonnegative
+from kroton.core.variable import Origin, Variable
+from kroton.errors import KrotonError, ShapeError
+
+Evaluate = Callable[[Size], Size]
+
+
+class ShapeConstraint(NamedTuple):
+    left: Size
+    right: Size
+    exact: bool  # `left == right`, or else `left <= right`.
+    problem: str  # A template over the values of `shown`.
+    shown: tuple[Size, ...]
+    error: type[KrotonError]
+
+    @property
+    def is_broken(self) -> bool:
+        """True only if it is certain."""
+        gap = self.right - self.left
+        return isinstance(gap, int) and (gap != 0 if self.exact else gap < 0)
+
+    def failure(
+        self, verb: str, operands: Iterable[tuple[Variable, Sequence[Size]]], origin: Origin
+    ) -> Failure:
+        named = [(x.name, sizes) for x, sizes in operands]
+        return Failure(self.error, verb, named, self.problem, self.shown, origin)
+
+
+class ShapeConstraints:
+    """Collects the constraints of one operation, leaving out those that are certain to hold."""
+
+    def __init__(self) -> None:
+        self.constraints: list[ShapeConstraint] = []
+
+    def equal(self, left: Size, right: Size, problem: str, *shown: Size) -> Size:
+        """Require two sizes to be equal, and return the better known."""
+        if left != right:
+            shown = shown or (left, right)
+            self.constraints.append(ShapeConstraint(left, right, True, problem, shown, ShapeError))
+        return right if isinstance(right, int) or left is UNKNOWN else left
+
+    def at_most(
+        self,
+        left: Size,
+        right: Size,
+        problem: str,
+        *shown: Size,
+        error: type[KrotonError] = ShapeError,
+    ) -> None:
+        if not is_nonnegative(right - left):
+            shown = shown or (left, right)
+            self.constraints.append(ShapeConstraint(left, right, False, problem, shown, error))
+
+
+class Failure(NamedTuple):
+    """An error as data. It says what was tried on which shapes, where, and what to do."""
+
+    kind: type[KrotonError]
+    verb: str
+    operands: Sequence[tuple[str | None, Sequence[Size]]]  # Their names and shapes.
+    problem: str  # A template over the values of `shown`, with the remedy after a newline.
+    shown: Sequence[Size]
+    origin: Origin
+
+    def error(self, evaluate: Evaluate = lambda size: size) -> KrotonError:
+        listed = [
+            (f"`{name}` " if name else "shape ") + str(tuple(map(evaluate, sizes)))
+            for name, sizes in self.operands[:6]
+        ]
+        subject = " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
+        cause, _, remedy = self.problem.format(*map(evaluate, self.shown)).partition("\n")
+        attempt = f"cannot {self.verb} {subject}".rstrip()
+        lines = [f"{attempt}: {cause}.", f"built at {self.origin}", remedy]
+        return self.kind("\n  ".join(filter(None, lines)))

@@ -1,0 +1,148 @@
+"""A loop nest: statements over a box of axes, with nothing said of how a target runs it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kroton.core.dtypes import ALL_FLOATS
+from kroton.core.kernel.expr import Access, Expr, Index
+from kroton.core.sizes import Size
+from kroton.core.traversal import postorder
+from kroton.core.variable import Origin
+from kroton.errors import KrotonError
+
+
+def identity(combiner: str, dtype: str) -> int | float:
+    if combiner in ("add", "bitwise_or", "multiply", "bitwise_and"):
+        return int(combiner in ("multiply", "bitwise_and"))
+    if dtype in ALL_FLOATS:
+        return -np.inf if combiner == "maximum" else np.inf
+    limits = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return limits[combiner == "minimum"]
+
+
+class Store(NamedTuple):
+    """Write `value` at every point of the nest, or once for each point of its kept axes."""
+
+    access: Access
+    value: Expr
+    combiner: str | None = None  # Combine over the reduced axes with this function.
+    accumulate: bool = False  # Add to what is there.
+    start: Expr | None = None  # `value` uses a carry along the reduced axis, which starts so.
+
+    @property
+    def is_plain(self) -> bool:
+        return self.combiner is None and not self.accumulate and self.start is None
+
+
+class Trap(NamedTuple):
+    """Stop the call where `condition` holds, with `error(reported, *sizes)`."""
+
+    condition: Expr
+    reported: Expr
+    error: Callable[..., KrotonError]
+    sizes: tuple[Size, ...]
+    origin: Origin
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Axes are numbered from outermost to innermost in memory. Sets of axes are bit masks."""
+
+    sizes: tuple[Size, ...]
+    stores: tuple[Store, ...]
+    reduced: int = 0
+    lane_axis: int | None = None  # The axis best run in parallel lanes, if any may be.
+    trap: Trap | None = None
+    only_if: Expr | None = None  # Points where this is false are skipped.
+    ordered: bool = False  # Stores may repeat a place, so the other axes must run in order.
+    fetched: tuple[Access, ...] = ()  # Wanted soon. They may lie outside their buffers.
+
+    @functools.cached_property
+    def expressions(self) -> list[Expr]:
+        """Every expression, after those that it is made of."""
+        roots = [self.only_if] if self.only_if else []
+        roots += self.trap[:2] if self.trap else []
+        for store in self.stores:
+            roots += [store.value, *store.access.address.computed]
+        return postorder(roots, lambda expr: expr.children)
+
+    @functools.cached_property
+    def loads(self) -> list[Expr]:
+        return [expr for expr in self.expressions if expr.op == "load"]
+
+    @functools.cached_property
+    def indices(self) -> list[Index]:
+        found = [expr.index for expr in self.expressions if expr.index]
+        return list(dict.fromkeys([*found, *(store.access.address for store in self.stores)]))
+
+    def is_reduced(self, axis: int) -> bool:
+        return bool(self.reduced >> axis & 1)
+
+    @functools.cached_property
+    def joins_next(self) -> list[bool]:
+        """For each axis, whether it and the next can be walked as one."""
+        return [
+            self.is_reduced(axis) == self.is_reduced(axis + 1)
+            and axis != self.lane_axis
+            and not self.ordered
+            and all(i.stride(axis) == i.stride(axis + 1) * size for i in self.indices)
+            for axis, size in enumerate(self.sizes[1:])
+        ]
+
+    def runs_across(self, address: Index, axis: int) -> bool:
+        """Whether an access is contiguous along `axis`, and strided along the lane axis."""
+        if self.lane_axis is None or address.stride(axis) != 1:
+            return False
+        inner = 1 << axis | 1 << self.lane_axis | self.reduced
+        if any(term.axes & inner for term in address.computed) or address.axes & self.reduced:
+            return False
+        return address.stride(self.lane_axis) not in (0, 1)
+
+    @functools.cached_property
+    def cross_axis(self) -> int | None:
+        """A kept axis along which an access is contiguous instead of the lanes: a transpose."""
+        if self.ordered or self.lane_axis is None or self.is_reduced(self.lane_axis):
+            return None
+        if any(store.accumulate or store.start for store in self.stores):
+            return None
+        accesses = [load.payload for load in self.loads if not load.args]
+        accesses += [store.access for store in self.stores]
+        axes = (axis for axis in range(len(self.sizes)) if not self.is_reduced(axis))
+        return next((a for a in axes for _, at in accesses if self.runs_across(at, a)), None)
+
+    def stores_given(self, values: Mapping[Access, Expr]) -> tuple[Store, ...]:
+        """The stores, with loads of these places replaced by the values known to be there."""
+        new: dict[Expr, Expr] = {}
+
+        def index(old: Index) -> Index:
+            if not old.computed:
+                return old
+            terms = (Index.of(new[t] if isinstance(t, Expr) else t) * n for t, n in old.terms)
+            return sum(terms, Index(offset=old.offset))
+
+        def access(old: Access) -> Access:
+            return Access(old.buffer, index(old.address))
+
+        for expr in self.expressions:
+            if expr.op == "load" and expr.payload in values:
+                new[expr] = values[expr.payload]
+            elif all(new[child] is child for child in expr.children):
+                new[expr] = expr
+            else:
+                payload = expr.payload
+                if expr.index:
+                    payload = access(payload) if expr.op == "load" else index(payload)
+                new[expr] = Expr(expr.op, expr.dtype, tuple(new[a] for a in expr.args), payload)
+        return tuple(s._replace(access=access(s.access), value=new[s.value]) for s in self.stores)
+
+    def followed_by(self, other: Nest) -> Nest:
+        """One nest for two with the same axes, that meet only at the same points."""
+        written = {store.access: store.value for store in self.stores if store.is_plain}
+        stores = self.stores + other.stores_given(written)
+        return replace(self, stores=stores, reduced=self.reduced | other.reduced)

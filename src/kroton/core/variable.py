@@ -1,0 +1,297 @@
+"""The nodes of a graph: variables, constants, and applications of operations."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from kroton.config import config
+from kroton.core.dialect import current_dialect, is_building
+from kroton.core.dtypes import dtype_name
+from kroton.core.pickling import GraphObject
+from kroton.core.serial import registered
+from kroton.core.sizes import UNKNOWN, Size
+from kroton.core.types import TensorType, Type, host_array, is_array
+from kroton.errors import GraphTypeError, printable
+
+if TYPE_CHECKING:
+    from kroton.core.op import Operation
+
+_LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+@registered("Origin")
+class Origin(NamedTuple):
+    """The line of the user's program that built something."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        source = linecache.getline(self.file, self.line).strip()
+        return f"{self.file}:{self.line}" + (f": {source}" if source else "")
+
+
+_origin_at = functools.lru_cache(1024)(Origin)  # A line's nodes share one, which is pickled once.
+_assumed_origin: ContextVar[Origin | None] = ContextVar("assumed_origin", default=None)
+
+
+@contextmanager
+def attributed_to(origin: Origin) -> Iterator[None]:
+    """Blame this line for what the block builds: a copy of a node, say, or its derivative."""
+    token = _assumed_origin.set(origin)
+    try:
+        yield
+    finally:
+        _assumed_origin.reset(token)
+
+
+_records: ContextVar[tuple[set[Apply], ...]] = ContextVar("records", default=())
+
+
+@contextmanager
+def recording_nodes(record: set[Apply]) -> Iterator[None]:
+    """Add to `record` every node that the block builds."""
+    token = _records.set((*_records.get(), record))
+    try:
+        yield
+    finally:
+        _records.reset(token)
+
+
+def users_line() -> Origin:
+    if assumed := _assumed_origin.get():
+        return assumed
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith((_LIBRARY, "<frozen ")):
+        frame = frame.f_back
+    return _origin_at(frame.f_code.co_filename, frame.f_lineno)
+
+
+def warn_user(message: str) -> None:
+    """Warn at the line of the user's program that called the library."""
+    warnings.warn_explicit(message, UserWarning, *users_line())
+
+
+class Variable(GraphObject):
+    """A symbolic value. `==` compares elements, but in a Python condition it tests identity.
+
+    `type` is the contract: a dtype, and which axes stretch. `sizes` is all that is known of the
+    shape: integers and `UNKNOWN` in a user's graph, expressions in a frozen one.
+    """
+
+    __array_priority__ = 1000  # Makes `array + variable` call `Variable.__radd__`.
+    weak = False  # A size, or arithmetic on sizes: natively it never widens a float.
+
+    def __init__(
+        self,
+        type: Type,
+        owner: Apply | None = None,
+        index: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        if name is not None and not isinstance(name, str):
+            raise GraphTypeError(f"a variable's name must be a string, not {name!r}")
+        self.type: Any = type
+        self.owner, self.index, self.name = owner, index, name
+        shape = type.shape if isinstance(type, TensorType) else ()
+        self.sizes: tuple[Size, ...] = tuple(UNKNOWN if n is None else n for n in shape)
+
+    @functools.cached_property
+    def tag(self) -> SimpleNamespace:
+        """A place for the user's own notes, and for `test_value`."""
+        return SimpleNamespace()
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def broadcastable(self) -> tuple[bool, ...]:
+        return self.type.broadcastable
+
+    @property
+    def static_shape(self) -> tuple[int | None, ...]:
+        """The sizes known before any call; None for the others."""
+        return tuple(size if isinstance(size, int) else None for size in self.sizes)
+
+    @property
+    def producer(self) -> Operation | None:
+        return self.owner.op if self.owner else None
+
+    @property
+    def operands(self) -> list[Variable]:
+        return self.owner.inputs if self.owner else []
+
+    def __str__(self) -> str:
+        return self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>")
+
+    def __repr__(self) -> str:
+        if not isinstance(self.type, TensorType):
+            return printable(self)
+        label = printable(self.name or self.producer or "tensor")
+        return f"<{label}: {self.dtype}{list(self.sizes)}>"
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        # To NumPy, Theano's variables were plain objects: `np.exp(x)` called `x.exp()`.
+        by_user = config.dialect == "theano" and not is_building()
+        if by_user and (dtype is None or np.dtype(dtype).hasobject):
+            holder = np.empty((), object)
+            holder[()] = self
+            return holder
+        raise GraphTypeError(
+            f"{self!r} is symbolic and has no values; evaluate it with .eval() or a function"
+        )
+
+    if TYPE_CHECKING:  # Operators and methods are bound by the layers that implement them.
+        _Operator = Callable[..., "Variable"]
+        __add__: ClassVar[_Operator]
+        __radd__: ClassVar[_Operator]
+        __sub__: ClassVar[_Operator]
+        __rsub__: ClassVar[_Operator]
+        __mul__: ClassVar[_Operator]
+        __rmul__: ClassVar[_Operator]
+        __truediv__: ClassVar[_Operator]
+        __rtruediv__: ClassVar[_Operator]
+        __floordiv__: ClassVar[_Operator]
+        __rfloordiv__: ClassVar[_Operator]
+        __mod__: ClassVar[_Operator]
+        __rmod__: ClassVar[_Operator]
+        __pow__: ClassVar[_Operator]
+        __rpow__: ClassVar[_Operator]
+        __matmul__: ClassVar[_Operator]
+        __rmatmul__: ClassVar[_Operator]
+        __and__: ClassVar[_Operator]
+        __or__: ClassVar[_Operator]
+        __xor__: ClassVar[_Operator]
+        __lshift__: ClassVar[_Operator]
+        __rshift__: ClassVar[_Operator]
+        __lt__: ClassVar[_Operator]
+        __le__: ClassVar[_Operator]
+        __gt__: ClassVar[_Operator]
+        __ge__: ClassVar[_Operator]
+        __neg__: ClassVar[_Operator]
+        __abs__: ClassVar[_Operator]
+        __invert__: ClassVar[_Operator]
+        __getitem__: ClassVar[_Operator]
+        __iter__: ClassVar[Callable[..., Iterator[Variable]]]
+
+        def __eq__(self, other: object) -> Any: ...
+        def __ne__(self, other: object) -> Any: ...
+        def __hash__(self) -> int: ...
+        def __getattr__(self, name: str) -> Any: ...
+
+
+Type.variable_class = Variable
+
+
+@functools.cache
+def _stretching_type(dtype: str, pattern: tuple[bool, ...]) -> TensorType:
+    return TensorType(dtype, pattern)
+
+
+def type_for(dtype: str, sizes: Sequence[Size]) -> TensorType:
+    """The type of a computed tensor. Sizes stay out of it, so `x.type()` takes any shape."""
+    return _stretching_type(dtype, tuple([size == 1 for size in sizes]))
+
+
+def new_tensor(dtype: str, sizes: Sequence[Size], name: str | None = None) -> Variable:
+    variable = Variable(type_for(dtype, sizes), name=name)
+    variable.sizes = tuple(sizes)
+    return variable
+
+
+class Constant(Variable):
+    """A variable whose value, `data`, is fixed."""
+
+    def __init__(self, type: Type, data: Any, name: str | None = None) -> None:
+        super().__init__(type, name=name)
+        self.data = type.filter(data)
+        if isinstance(type, TensorType):
+            self.sizes = self.data.shape
+
+    @functools.cached_property
+    def tag(self) -> SimpleNamespace:
+        """It has a test value, since an operation on variables may give a constant."""
+        return SimpleNamespace(test_value=self.data)
+
+    def __str__(self) -> str:
+        if self.name or not isinstance(self.data, np.ndarray):
+            return self.name or str(self.data)
+        return " ".join(np.array2string(self.data, threshold=8, edgeitems=2).split())
+
+
+def _theano_literal_dtype(number: int | float) -> str:
+    if isinstance(number, int):
+        fitting = (f"int{bits}" for bits in (8, 16, 32) if np.iinfo(f"int{bits}").min <= number)
+        return next(
+            (d for d in fitting if number <= np.iinfo(d).max), np.asarray(number).dtype.name
+        )
+    with np.errstate(over="ignore"):
+        exact = float(np.float32(number)) == number or number != number
+    return "float32" if exact else config.theano_float
+
+
+def _literal_dtype(value: Any, array: np.ndarray) -> str:
+    if is_array(value):
+        return array.dtype.name
+    if current_dialect() == "native":
+        return {"f": "float32", "c": "complex64"}.get(array.dtype.kind, array.dtype.name)
+    return _theano_literal_dtype(value) if type(value) in (int, float) else array.dtype.name
+
+
+def constant(value: Any, dtype: Any = None, name: str | None = None) -> Constant:
+    """A constant tensor holding a copy of `value`. Its axes of size 1 stretch."""
+    array = host_array(value)
+    if array.dtype.kind not in "biufc":
+        raise GraphTypeError(f"cannot make a tensor from {value!r}; give numbers or an array")
+    dtype = dtype_name(_literal_dtype(value, array) if dtype is None else dtype)
+    with np.errstate(over="ignore"):
+        data = np.array(array, dtype, order="C")
+    data.flags.writeable = False
+    return Constant(type_for(dtype, data.shape), data, name)
+
+
+class Apply(GraphObject):
+    """One use of an operation: `outputs = op(*inputs)`."""
+
+    def __init__(
+        self,
+        op: Operation,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        origin: Origin | None = None,
+    ) -> None:
+        self.op: Any = op
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        for variable in self.inputs + self.outputs:
+            if not isinstance(variable, Variable):
+                raise GraphTypeError(f"{op} was applied with {variable!r}, which is no variable")
+        for index, output in enumerate(self.outputs):
+            if output.owner is not None:
+                raise GraphTypeError(f"{op} cannot produce {output}: another operation does")
+            output.owner, output.index = self, index
+        self.origin = origin or users_line()
+        for record in _records.get():
+            record.add(self)
+
+    @functools.cached_property
+    def tag(self) -> SimpleNamespace:
+        return SimpleNamespace()
+
+    def __repr__(self) -> str:
+        return printable(f"{self.op}({', '.join(map(str, self.inputs))})")

@@ -1,1 +1,0 @@
-"""Types, sizes, variables, operations, and the ways to walk and rebuild a graph."""

@@ -1,0 +1,1 @@
+"""Calling a compiled function: its signature, its programs and the C executor."""

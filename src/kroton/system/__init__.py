@@ -1,0 +1,1 @@
+"""What kroton asks of the machine: files, cores and memory, and optional packages."""

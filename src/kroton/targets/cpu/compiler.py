@@ -1,0 +1,45 @@
+"""Compile a computation for the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import kroton._executor as executor
+from kroton.compiler import pipeline
+from kroton.compiler.program.checking import with_guard_pages
+from kroton.compiler.program.instructions import Program, Run, flattened
+from kroton.system.host import usable_memory
+from kroton.targets.cpu import jit
+from kroton.targets.cpu.kernel import Routine
+from kroton.targets.cpu.linker import Linker
+from kroton.targets.cpu.machine import host_machine
+from kroton.targets.cpu.profiling import ProfilingLinker
+from kroton.targets.cpu.reuse import Kernels
+from kroton.targets.cpu.target import CpuTarget
+
+executor.limit_memory(usable_memory())
+
+
+class Compiler(pipeline.Compiler):
+    def target(self) -> CpuTarget:
+        options = self.options
+        return CpuTarget(options.threads, options.winograd, host_machine(options.vectors).vectors)
+
+    def load(self, program: Program, storages: Sequence[executor.Storage]) -> executor.Program:
+        machine = host_machine(self.options.vectors)
+        if self.options.check_memory != "off":
+            program = with_guard_pages(program, self.options.check_memory)
+        with self.phase("emitting"):
+            emitted = Kernels(machine.vectors)
+            regions = [run.region for run in flattened(program.code) if isinstance(run, Run)]
+            kernels = {
+                step: emitted.of(step, region) for region in regions for step in region.steps
+            }
+        with self.phase("LLVM"):
+            arguments = (argument for kernel in kernels.values() for argument in kernel.arguments)
+            routines = [argument.text for argument in arguments if isinstance(argument, Routine)]
+            loaded = jit.load([*routines, *(kernel.text for kernel in kernels.values())], machine)
+        with self.phase("assembling"):
+            if self.profile:
+                return ProfilingLinker(program, kernels, loaded, self.profile).link(storages)
+            return Linker(program, kernels, loaded).link(storages)

@@ -1,0 +1,348 @@
+"""Direct channels-last convolution in its three roles.
+
+A row is one position on the first spatial axis of one image. The kernels treat the padded images
+as one tall stack of rows, and keep the part that a tile needs, with its padding, in scratch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from kroton.compiler.plan.describing import CONV_LABELS
+from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.steps import Split, View
+from kroton.core import sizes as sz
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable
+from kroton.ops.contraction import Conv, Geometry
+from kroton.targets.cpu.contraction import (
+    LEAST_ROWS,
+    ContractionStep,
+    Driver,
+    channels_last,
+    filters_last,
+)
+from kroton.targets.cpu.emitter import Cell, Pointer, Value
+from kroton.targets.cpu.gemm import PACKED_BYTES, ceiling, gemm_text
+from kroton.targets.cpu.kernel import Kernel
+from kroton.targets.cpu.machine import Vectors
+from kroton.targets.cpu.thin import lanewise_text
+
+_LEAST_PIXELS = 2 * LEAST_ROWS
+_FEWEST_GATHERED_CHANNELS = 8
+_MOST_WASTE = 1.3  # Of the products that a gathered gradient spends on padding.
+
+
+def _padded(g: Geometry) -> list:
+    return [sum(parts[1:], parts[0]) for parts in zip(g.image, g.before, g.after, strict=True)]
+
+
+def _is_depthwise(op: Conv, g: Geometry) -> bool:
+    """Then one call does all the groups, each in its own lane."""
+    return op.groups > 1 and g.filters == op.groups == g.channels
+
+
+class _ConvDriver(Driver):
+    def __init__(self, step: ConvStep, vectors: Vectors) -> None:
+        op, known = step.op, step.geometry
+        self.is_depthwise = _is_depthwise(op, known)
+        routine = lanewise_text if self.is_depthwise else gemm_text
+        super().__init__(step.images.buffer.dtype, vectors, routine)
+        self.images, self.filters, self.result = map(
+            self.start_of, (step.images, step.filters, step.result)
+        )
+        words = [
+            tuple(map(self.argument, part)) if isinstance(part, tuple) else self.argument(part)
+            for part in known
+        ]
+        self.g = g = Geometry(*words)  # type: ignore[arg-type]
+        self.strides = list(map(self.argument, op.strides))
+        self.dilations = list(map(self.argument, op.dilations))
+        self.groups = self.argument(op.groups)
+        self.group_channels, self.group_filters = (
+            g.channels // self.groups,
+            g.filters // self.groups,
+        )
+        self.calls = self.constant(1) if self.is_depthwise else self.groups
+        self.is_padded, self.padded = step.is_padded, _padded(g)
+        self.pitches = self._pitches(self.padded)
+        self.row_pixels = self.argument(sz.product(known.result[1:]))
+        self.taps = self.argument(sz.product(known.kernel))
+        self.depth = self.taps * self.group_channels
+
+    def _pitches(self, sizes: Sequence[Value]) -> list[Value]:
+        pitches = [self.g.channels]
+        for size in reversed(sizes[1:]):
+            pitches.insert(0, pitches[0] * size)
+        return pitches
+
+    @contextmanager
+    def grid(self, sizes: Sequence[Value]) -> Iterator[list[Value]]:
+        with ExitStack() as loops:
+            yield [loops.enter_context(self.loop(0, size)) for size in sizes]
+
+    def dot(self, *factors: Sequence[Value]) -> Value:
+        total = self.constant(0)
+        for first, *others in zip(*factors, strict=False):
+            for other in others:
+                first = first * other
+            total = total + first
+        return total
+
+    def top_of(self, result_row: Value) -> Value:
+        """The padded row where the windows of a row of the result start."""
+        rows = self.g.result[0]
+        return result_row // rows * self.padded[0] + result_row % rows * self.strides[0]
+
+    def append(self, table: Pointer, count: Cell, offset: Value) -> None:
+        (table + count.get()).store(offset)
+        count.set(count.get() + 1)
+
+    def fill_pixels(self, table: Pointer, first: Value, last: Value) -> Value:
+        """Where each window of these rows of the result starts. Gives how many there are."""
+        count = Cell(self.constant(0))
+        with self.loop(first, last) as row:
+            top = self.top_of(row) * self.pitches[0]
+            with self.grid(self.g.result[1:]) as at:
+                self.append(table, count, top + self.dot(at, self.strides[1:], self.pitches[1:]))
+        return count.get()
+
+    def fill_taps(self, table: Pointer, place: Callable[[Value, Value], Value]) -> Pointer:
+        """At `place(tap, channel)`, where that weight's element lies in a window."""
+        count = Cell(self.constant(0))
+        with self.grid(self.g.kernel) as at:
+            corner, tap = self.dot(at, self.dilations, self.pitches), count.get()
+            count.set(tap + 1)
+            with self.loop(0, self.group_channels) as channel:
+                (table + place(tap, channel)).store(corner + channel)
+        return table
+
+    def cleared_rows(self, first: Value, last: Value) -> Pointer:
+        """Zeroed padded rows, as the address that row 0 would have."""
+        rows = self.rest_of_scratch() if self.is_padded else self.images + first * self.pitches[0]
+        rows.clear((last - first) * self.pitches[0])
+        return rows + (0 - first) * self.pitches[0]
+
+    def copy_rows(self, padded: Pointer, first: Value, last: Value, *, inwards: bool) -> None:
+        g = self.g
+        pitches = self._pitches(g.image)
+        run = g.channels * g.image[-1] if len(g.image) > 1 else g.channels
+        with self.loop(first, last) as row:
+            place = row % self.padded[0] - g.before[0]
+            with self.when((place >= 0) & (place < g.image[0])), self.grid(g.image[1:-1]) as at:
+                plain_row = row // self.padded[0] * g.image[0] + place
+                plain = self.images + self.dot([plain_row, *at], pitches)
+                inner = self.dot([row, *at], self.pitches) + self.dot(
+                    g.before[1:], self.pitches[1:]
+                )
+                target, source = (padded + inner, plain) if inwards else (plain, padded + inner)
+                target.copy_from(source, run)
+
+    def windows(self) -> tuple[Pointer, Pointer, Pointer, Pointer, Value]:
+        """The padded images, the table of windows, two spare tables, and the number of windows."""
+        most = (self.end - self.begin) * self.row_pixels
+        pixels, taps, spare = (
+            self.table(most),
+            self.table(self.depth),
+            self.table(most.maximum(self.depth)),
+        )
+        images = self.images
+        if self.is_padded:
+            with_rows = self.begin < self.end
+            first = self.top_of(self.begin)
+            span = (self.g.kernel[0] - 1) * self.dilations[0] + 1
+            last = with_rows.select(self.top_of(self.end - 1) + span, first)
+            images = self.cleared_rows(first, last)
+            self.copy_rows(images, first, last, inwards=True)
+        count = self.fill_pixels(pixels, self.begin, self.end)
+        return images, pixels, taps, spare, count
+
+    def emit_result(self, flipped: bool) -> None:
+        g = self.g
+        images, pixels, taps, spare, count = self.windows()
+        last = self.taps - 1
+        self.fill_taps(taps, lambda tap, c: c * self.taps + (last - tap if flipped else tap))
+        result = self.result + self.begin * self.row_pixels * g.filters
+        self.fill(spare, count, g.filters)
+        with self.loop(0, self.calls) as group:
+            self.gemm(
+                (count, g.filters // self.calls, self.depth),
+                (images + group * self.group_channels, pixels, taps),
+                (self.filters + group * self.group_filters, g.filters, 1),
+                (result + group * self.group_filters, spare),
+                0,
+            )
+
+    def emit_filters(self) -> None:
+        g = self.g
+        images, pixels, taps, spare, count = self.windows()
+        result = self.result + self.begin * self.row_pixels * g.filters
+        self.fill_taps(taps, lambda tap, c: tap * self.group_channels + c)
+        with self.grid([self.taps, self.group_channels]) as (tap, c):
+            (spare + (tap * self.group_channels + c)).store((c * self.taps + tap) * g.filters)
+        with self.loop(0, self.calls) as group:
+            self.gemm(
+                (self.depth, g.filters // self.calls, count),
+                (images + group * self.group_channels, taps, pixels),
+                (result + group * self.group_filters, g.filters, 1),
+                (self.filters + group * self.group_filters, spare),
+                1 - self.first_tile,
+            )
+
+    def _first_result_row(self, padded_row: Value) -> Value:
+        """The first row of the result whose windows start at or below a padded row."""
+        row, rows = padded_row.maximum(0), self.g.result[0]
+        within = ceiling(row % self.padded[0], self.strides[0]).minimum(rows)
+        return row // self.padded[0] * rows + within
+
+    def emit_images(self, whole_runs: bool) -> None:
+        """Add each window's gradient to the rows that the kernel owns, a row of taps at a time."""
+        g = self.g
+
+        def padded_row(row: Value) -> Value:
+            return row // g.image[0] * self.padded[0] + row % g.image[0] + g.before[0]
+
+        with self.when(self.begin < self.end):
+            first, last = padded_row(self.begin), padded_row(self.end - 1) + 1
+            most = (last - first) * self.row_pixels
+            pixels, rows, filters = self.table(most), self.table(most), self.table(g.filters)
+            self.fill(filters, self.group_filters, self.constant(1))
+            images = self.cleared_rows(first, last)
+            run = self.group_channels * g.kernel[-1] if whole_runs else g.channels // self.calls
+            runs_done = Cell(self.constant(0))
+            with self.loop(0, g.kernel[0]) as down:
+                shift = down * self.dilations[0]
+                top, bottom = (self._first_result_row(row - shift) for row in (first, last))
+                count = self.fill_pixels(pixels, top, bottom)
+                self.fill(rows, count, g.filters)
+                result = self.result + top * self.row_pixels * g.filters
+                with self.grid(g.kernel[1:-1] if whole_runs else g.kernel[1:]) as tap:
+                    corner = images + self.dot([down, *tap], self.dilations, self.pitches)
+                    weights = self.filters + runs_done.get() * run
+                    runs_done.set(runs_done.get() + 1)
+                    with self.loop(0, self.calls) as group:
+                        self.gemm(
+                            (count, run, self.group_filters),
+                            (result + group * self.group_filters, rows, filters),
+                            (weights + group * self.group_filters * self.depth, self.depth, 1),
+                            (corner + group * self.group_channels, pixels),
+                            1,
+                        )
+            if self.is_padded:
+                self.copy_rows(images, first, last, inwards=False)
+
+
+@dataclass(eq=False, kw_only=True)
+class ConvStep(ContractionStep):
+    """Filters lie as (channels, *taps, filters); in the images role, (filters, *taps, channels)."""
+
+    op: Conv
+    geometry: Geometry
+    images: View
+    filters: View
+    result: View
+    flipped: bool
+
+    @property
+    def is_padded(self) -> bool:
+        return any(margin != 0 for margin in (*self.geometry.before, *self.geometry.after))
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        g, padded = self.geometry, _padded(self.geometry)
+        if self.op.role == "images":
+            crossings = (tile - 1) // sz.maximum(g.image[0], 1) + 1
+            result_rows = rows = tile + crossings * (padded[0] - g.image[0])
+        else:
+            stride, (span, *_) = self.op.strides[0], self.op.spans(g.kernel)
+            skipped = sz.maximum(padded[0] - g.result[0] * stride, 0)
+            result_rows, rows = (
+                tile,
+                tile * stride + span + ((tile - 1) // g.result[0] + 1) * skipped,
+            )
+        depth = sz.product(g.kernel) * g.channels
+        offsets = 2 * (result_rows * sz.product(g.result[1:]) + depth) + g.filters + 24
+        staged = rows * sz.product(padded[1:]) * g.channels if self.is_padded else 0
+        return PACKED_BYTES + 8 * offsets + self.images.buffer.itemsize * staged
+
+    def kernel(self, vectors: Vectors, split: bool) -> Kernel:
+        e, op = _ConvDriver(self, vectors), self.op
+        if op.role == "images":
+            e.emit_images(len(op.strides) > 1 and op.dilations[-1] == 1 and op.groups == 1)
+        elif op.role == "filters":
+            e.emit_filters()
+        else:
+            e.emit_result(self.flipped)
+        return e.finish()
+
+
+def _step(
+    op: Conv, g: Geometry, images: View, filters: View, result: View, flipped: bool = False
+) -> ConvStep:
+    views = {"images": images, "filters": filters, "result": result}
+    written = views.pop(op.role)
+    by_rows, spatial = (images, g.image) if op.role == "images" else (result, g.result)
+    rows, pitch = g.batch * spatial[0], sz.product(spatial[1:]) * by_rows.sizes[1]
+    buffers = [view.buffer for view in (images, filters, result)]
+    alone = by_rows.is_whole and buffers.count(by_rows.buffer) == 1
+    least = sz.ceiling(_LEAST_PIXELS, sz.product(g.result[1:]))
+    least *= op.strides[0] if op.role == "images" else 1
+    products = g.batch * sz.product(g.result) * sz.product(filters.sizes)
+    return ConvStep(
+        reads=[view.buffer for view in views.values()],
+        writes=[written.buffer],
+        splits={rows: Split({by_rows.buffer: pitch} if alone else {}, least_tile=least)},
+        work=products // 2,
+        flops=2 * products,
+        label=CONV_LABELS["images" if flipped else op.role],
+        op=op,
+        geometry=g,
+        images=images,
+        filters=filters,
+        result=result,
+        flipped=flipped,
+    )
+
+
+def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
+    """The forward convolution that gives the images' gradient, if there is one that pays."""
+    spans = op.spans(g.kernel)
+    before, after = ([n - 1 - p for n, p in zip(spans, side, strict=True)] for side in g[-2:])
+    grouped = op.groups > 1 and not _is_depthwise(op, g)
+    if grouped or max(op.strides) > 1 or not all(map(sz.is_nonnegative, before + after)):
+        return None
+    wasteful = nests.estimate(sz.product(g.image)) > _MOST_WASTE * nests.estimate(
+        sz.product(g.result)
+    )
+    if wasteful or nests.estimate(g.channels) < _FEWEST_GATHERED_CHANNELS:
+        return None
+    return Geometry(
+        g.batch, g.filters, g.channels, g.result, g.kernel, g.image, tuple(before), tuple(after)
+    )
+
+
+def _as_one_row(op: Conv, g: Geometry) -> tuple[Conv, Geometry]:
+    """Only the taps within a row can share the lanes of a vector, so make each signal one row."""
+    flat = replace(op, strides=(1, *op.strides), dilations=(1, *op.dilations))
+    spatial = [(first, *part) for first, part in zip((1, 1, 1, 0, 0), g[3:], strict=True)]
+    return flat, Geometry(*g[:3], *spatial)
+
+
+def direct_step(
+    nests: Nests, op: Conv, g: Geometry, weights: Variable, views: list[View]
+) -> ConvStep:
+    """`views` are the two operands and the output, which in the filters role is a partial one."""
+    a, b, out = views
+    if op.role == "result":
+        return _step(op, g, a, nests.arranged(weights, b, filters_last(len(b.sizes))), out)
+    if op.role == "filters":
+        return _step(op, g, a, out, b)
+    order = filters_last if _is_depthwise(op, g) else channels_last
+    filters = nests.arranged(weights, b, order(len(b.sizes)))
+    if forward := _as_forward(nests, op, g):
+        swapped = filters.transposed((1, 0, *range(2, len(b.sizes))))
+        return _step(replace(op, role="result"), forward, a, swapped, out, True)
+    if len(op.strides) == 1 and nests.estimate(g.channels) < _FEWEST_GATHERED_CHANNELS:
+        return _step(*_as_one_row(op, g), out, filters, a)
+    return _step(op, g, out, filters, a)

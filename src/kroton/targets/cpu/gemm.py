@@ -1,0 +1,272 @@
+"""The one routine behind every matrix product and convolution.
+
+    C[c_rows[i] + j] (+)= sum over d of A[a_rows[i] + a_depth[d]] * B[d * b_depth + j * b_column]
+
+A and C are addressed through tables of offsets, so windows, strides, dilations and transposes are
+all the same to it. B is packed, a block at a time, into panels as wide as the tile of C that the
+inner loop keeps in registers. A few rows of A stay in L1 while the block streams past them.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kroton.targets.cpu.emitter import BITS, Cell, Emitter, Pointer, Value, transposed
+from kroton.targets.cpu.machine import Vectors
+
+PACKED_BYTES = 192 << 10  # A block of B, which stays in L2.
+_PANELS_IN_A_BLOCK = 6  # At the greatest depth.
+_PACKED_TOGETHER = 4  # Rows of B.
+_ROWS_AHEAD = 8  # Of B, fetched while packing: its rows are too short for the hardware to follow.
+_UNROLLED = 4
+_FEWEST_PANELS_TO_GATHER = 3
+PACK_AND_MULTIPLY, PACK, MULTIPLY = range(3)
+WIDEST_PANEL = 64  # In elements; every panel width divides it.
+TILE_ROWS = 6
+_NARROW_TILE_ROWS = 8  # One vector wide. More rows would need more address registers than x86 has.
+
+
+class Operands(NamedTuple):
+    rows: Value
+    columns: Value
+    depth: Value
+    a: Pointer
+    a_rows: Pointer
+    a_depth: Pointer
+    b: Pointer
+    b_depth: Value
+    b_column: Value  # If B is packed already, its whole depth.
+    c: Pointer
+    c_rows: Pointer
+    accumulate: Value
+    packed: Pointer  # `PACKED_BYTES` of scratch or, in the other modes, room for all of B.
+    mode: Value
+
+
+def operands_of(e: Emitter, dtype: str) -> Operands:
+    kinds = dict.fromkeys(["a", "b", "c", "packed"], dtype)
+    kinds.update(dict.fromkeys(["a_rows", "a_depth", "c_rows"], "int64"))
+    return e.named(Operands, **kinds)
+
+
+def ceiling(top: Value, bottom: Value | int) -> Value:
+    return (top + bottom - 1) // bottom
+
+
+def panel_width(dtype: str, vectors: Vectors) -> int:
+    return (4 if vectors.registers >= 32 else 2) * vectors.lanes(dtype)
+
+
+def row_tiles(rows: Value) -> list[tuple[int, Value, Value]]:
+    """The heights of the tiles that cover some rows, each with its range."""
+    shorter, rest = 2 * TILE_ROWS // 3, rows % TILE_ROWS
+    two_short = (rest > 0) & (rest + TILE_ROWS <= 2 * shorter) & (rows > TILE_ROWS)
+    tall = (rest > shorter).select(rows, rows - rest - two_short.select(TILE_ROWS, 0))
+    return [(TILE_ROWS, rows.emitter.constant(0), tall), (shorter, tall, rows)]
+
+
+class Tile:
+    """Some rows of C, `count` vectors wide, in registers."""
+
+    def __init__(self, e: Emitter, dtype: str, lanes: int, height: int, count: int) -> None:
+        self._e, self._lanes, self._count = e, lanes, count
+        zero = e.constant(0, dtype, lanes)
+        self._cells = [[Cell(zero) for _ in range(count)] for _ in range(height)]
+
+    def add(
+        self,
+        rows: list[Pointer],
+        offset_of: Callable[[Value], Value],
+        packed: Pointer,
+        panel: int,
+        depth: Value,
+        unrolled: int,
+    ) -> None:
+        """Add the product of rows of A, whose terms lie at these offsets, and a panel of B."""
+        whole, lanes = depth & -unrolled, self._lanes
+        parts = [(self._e.constant(0), whole, unrolled), (whole, depth, 1)]
+        for start, stop, step in parts[: 1 + (unrolled > 1)]:
+            with self._e.loop(start, stop, step) as d:
+                first = packed + d * panel
+                for term in range(step):
+                    offset, b_row = offset_of(d + term), first + term * panel
+                    bs = [(b_row + v * lanes).load(lanes) for v in range(self._count)]
+                    for row, totals in zip(rows, self._cells, strict=True):
+                        a = (row + offset).load().splat(lanes)
+                        for b, total in zip(bs, totals, strict=True):
+                            total.set(a.fma(b, total.get()))
+
+    def values(self) -> list[list[Value]]:
+        return [[total.get() for total in totals] for totals in self._cells]
+
+
+class _Gemm:
+    def __init__(self, dtype: str, vectors: Vectors) -> None:
+        self.e = e = Emitter(len(Operands._fields))
+        self.dtype, self.lanes = dtype, vectors.lanes(dtype)
+        self.panel = panel_width(dtype, vectors)
+        self.widest = self.panel // self.lanes
+        self.deepest = PACKED_BYTES // (_PANELS_IN_A_BLOCK * self.widest * vectors.width)
+        self.o = operands_of(e, dtype)
+        self.spilled = e.array(dtype, _NARROW_TILE_ROWS * self.panel)
+        self.gathered = e.array(dtype, _NARROW_TILE_ROWS * self.deepest)
+        self.gathered_depth = e.array("int64", self.deepest)
+
+    def text(self) -> str:
+        e, o = self.e, self.o
+        some_depth = o.depth.maximum(1)  # A product of no terms still writes its zeros.
+        once, whole = o.mode.equals(PACK), o.mode.differs(PACK_AND_MULTIPLY)
+        depths, widths = Cell(some_depth), Cell(o.columns.maximum(1))
+        with e.when(~once & (some_depth > self.deepest)):  # Small products skip the divisions.
+            depths.set(ceiling(some_depth, ceiling(some_depth, self.deepest)))
+        room, panels = (
+            PACKED_BYTES * 8 // BITS[self.dtype] // self.panel,
+            ceiling(o.columns, self.panel),
+        )
+        with e.when(~once & (panels * depths.get() > room)):
+            widths.set(
+                ceiling(panels, ceiling(panels, e.constant(room) // depths.get())) * self.panel
+            )
+        block_depth, block_columns = depths.get(), widths.get()
+        with e.when(o.rows > 0), e.loop(0, o.columns, block_columns) as j0:
+            columns = (o.columns - j0).minimum(block_columns)
+            with e.loop(0, some_depth, block_depth) as d0:
+                depth = (o.depth - d0).minimum(block_depth)
+                with e.when(o.mode.differs(MULTIPLY)):
+                    self._pack(o.b + (d0 * o.b_depth + j0 * o.b_column), depth, columns)
+                adds = o.accumulate.differs(0) | (d0 > 0)
+                packed = o.packed + whole.select(j0 * o.b_column + d0 * self.panel, 0)
+                pitch = whole.select(o.b_column, depth)
+                with e.when(~once):
+                    block = _Block(o.a_depth + d0, packed, pitch, depth, o.c + j0, columns, adds)
+                    self._multiply(block)
+        return e.text()
+
+    def _packed_at(self, depth: Value, d: Value, j: Value) -> Pointer:
+        within = j & (self.panel - 1)
+        return self.o.packed + ((j - within) * depth + d * self.panel + within)
+
+    def _pack(self, b: Pointer, depth: Value, columns: Value) -> None:
+        e, o, lanes = self.e, self.o, self.lanes
+        by_rows = o.b_column.equals(1)
+        with e.when(by_rows), e.loop(0, depth, _PACKED_TOGETHER) as top:
+            ds = [(top + i).minimum(depth - 1) for i in range(_PACKED_TOGETHER)]
+            rows, whole = [(b + d * o.b_depth, d) for d in ds], columns & -self.panel
+            with e.loop(0, whole, self.panel) as j:
+                for row, d in rows:
+                    for line in range(0, self.panel, 512 // BITS[self.dtype]):
+                        (row + (_ROWS_AHEAD * o.b_depth + j + line)).prefetch()
+                    (o.packed + (j * depth + d * self.panel)).store((row + j).load(self.panel))
+            with e.loop(whole, columns, lanes) as j:
+                for row, d in rows:
+                    part = (row + j).load(lanes, e.first_lanes(columns - j, lanes))
+                    self._packed_at(depth, d, j).store(part)
+        with e.when(~by_rows), e.loop(0, columns, lanes) as j:
+            sources = [b + (j + i).minimum(columns - 1) * o.b_column for i in range(lanes)]
+            whole = o.b_depth.equals(1).select(depth & -lanes, 0)
+            with e.loop(0, whole, lanes) as d:
+                target = self._packed_at(depth, d, j)
+                for i, row_part in enumerate(transposed([(s + d).load(lanes) for s in sources])):
+                    (target + i * self.panel).store(row_part)
+            with e.loop(whole, depth) as d:
+                offset = d * o.b_depth
+                self._packed_at(depth, d, j).store(e.vector([(s + offset).load() for s in sources]))
+
+    def _multiply(self, block: _Block) -> None:
+        e, rows, lanes = self.e, self.o.rows, self.lanes
+        wide = (block.width + lanes - 1 & -self.panel).minimum(block.width)
+        _, (shorter, tall, _) = row_tiles(rows)
+        gathers = (wide >= _FEWEST_PANELS_TO_GATHER * self.panel) & (rows >= TILE_ROWS)
+        with e.when(gathers), e.loop(0, block.depth) as d:
+            (self.gathered_depth + d).store(d * _NARROW_TILE_ROWS)
+        with e.when(wide > 0), e.loop(0, tall, TILE_ROWS) as i:
+            starts, a_depth = self._rows_in_cache(block, i, gathers)
+            with e.loop(0, wide, self.panel) as j:
+                place = block.panel(j, self.panel)._replace(a_depth=a_depth)
+                self._tile(place, i, starts, self.widest, _UNROLLED)
+        with e.loop(0, wide, self.panel) as j, e.loop(tall, rows, shorter) as i:
+            starts = self._rows(i, shorter)
+            self._tile(block.panel(j, self.panel), i, starts, self.widest, _UNROLLED // 2)
+        place = block.panel(wide, self.panel)
+        for count in range(1, self.widest):
+            height = _NARROW_TILE_ROWS if 2 * count <= self.widest else TILE_ROWS
+            with e.when(ceiling(place.width, lanes).equals(count)), e.loop(0, rows, height) as i:
+                self._tile(place, i, self._rows(i, height), count, _UNROLLED // 2)
+
+    def _offsets(self, top: Value, height: int) -> list[Value]:
+        """Rows past the last repeat it, and are not stored."""
+        o = self.o
+        return [(o.a_rows + (top + i).minimum(o.rows - 1)).load() for i in range(height)]
+
+    def _rows(self, top: Value, height: int) -> list[Pointer]:
+        return [self.o.a + offset for offset in self._offsets(top, height)]
+
+    def _rows_in_cache(
+        self, block: _Block, top: Value, gathers: Value
+    ) -> tuple[list[Pointer], Pointer]:
+        """The rows of a transposed A take a cache line for each term, so they are gathered."""
+        e, a, offsets = self.e, self.o.a, self._offsets(top, TILE_ROWS)
+        for i, offset in enumerate(offsets):
+            gathers &= offset.equals(offsets[0] + i)
+        with e.when(gathers), e.loop(0, block.depth) as d:
+            terms = a + (offsets[0] + (block.a_depth + d).load())
+            (self.gathered + d * _NARROW_TILE_ROWS).store(terms.load(TILE_ROWS))
+        rows = [(self.gathered + i).where(gathers, a + offset) for i, offset in enumerate(offsets)]
+        return rows, self.gathered_depth.where(gathers, block.a_depth)
+
+    def _tile(
+        self, place: _Block, top: Value, rows: list[Pointer], count: int, unrolled: int = 1
+    ) -> None:
+        e, o, lanes, height = self.e, self.o, self.lanes, len(rows)
+        tile, table = Tile(e, self.dtype, lanes, height, count), place.a_depth
+        tile.add(
+            rows, lambda d: (table + d).load(), place.packed, self.panel, place.depth, unrolled
+        )
+        results = tile.values()
+        whole = (top + height <= o.rows) & place.width.equals(count * lanes)
+        for adds in (False, True):
+            with e.when(whole & (place.adds if adds else ~place.adds)):
+                for i, values in enumerate(results):
+                    target = place.c + (o.c_rows + (top + i)).load()
+                    for v, value in enumerate(values):
+                        at = target + v * lanes
+                        at.store(at.load(lanes) + value if adds else value)
+        with e.when(~whole):
+            for i, values in enumerate(results):
+                for v, value in enumerate(values):
+                    (self.spilled + (i * self.panel + v * lanes)).store(value)
+            self._store_ragged(place, top, (o.rows - top).minimum(height), count)
+
+    def _store_ragged(self, place: _Block, top: Value, height: Value, count: int) -> None:
+        """In pieces of halving widths, since many processors store masked lanes slowly."""
+        e, piece = self.e, 1 << (count * self.lanes).bit_length() - 1
+        while piece:
+            j = place.width & -2 * piece
+            with e.when((place.width & piece).differs(0)), e.loop(0, height) as i:
+                at = place.c + ((self.o.c_rows + (top + i)).load() + j)
+                value = (self.spilled + (i * self.panel + j)).load(piece)
+                at.store(at.load(piece, place.adds) + value)
+            piece //= 2
+
+
+class _Block(NamedTuple):
+    """Packed panels, and the columns of C that they make."""
+
+    a_depth: Pointer
+    packed: Pointer
+    pitch: Value  # From one panel to the next, for each column.
+    depth: Value
+    c: Pointer
+    width: Value
+    adds: Value
+
+    def panel(self, j: Value, most: int) -> _Block:
+        width = (self.width - j).minimum(most)
+        return self._replace(packed=self.packed + j * self.pitch, c=self.c + j, width=width)
+
+
+@functools.cache
+def gemm_text(dtype: str, vectors: Vectors) -> str:
+    return _Gemm(dtype, vectors).text()

@@ -1,0 +1,289 @@
+"""Link a program for the C executor: symbols and buffers become registers, and kernels addresses.
+
+`executor/executor.h` lists the words of each opcode, and `executor/region.c` those of a region.
+"""
+
+from __future__ import annotations
+
+import array
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+import kroton._executor as op
+from kroton.compiler.plan.memory import whole_lines
+from kroton.compiler.plan.steps import NestStep, Region, Step, StripGroup, View, can_fail
+from kroton.compiler.program import instructions as i
+from kroton.compiler.program.failures import trapped
+from kroton.core import sizes as sz
+from kroton.core.constraints import Failure
+from kroton.core.kernel.expr import Buffer
+from kroton.core.kernel.nest import Trap
+from kroton.core.sizes import Atom
+from kroton.core.types import TensorType, Type
+from kroton.targets.cpu.contraction import ContractionStep
+from kroton.targets.cpu.jit import Loaded
+from kroton.targets.cpu.kernel import FAILURE_NUMBER, SCRATCH, Argument, Kernel, Routine
+from kroton.targets.cpu.registers import Registers
+from kroton.targets.uses import use_codes
+
+Words = list[int]
+
+
+def _packed(words: Sequence[int]) -> bytes:
+    return array.array("q", words).tobytes()
+
+
+def _flushes_denormals(step: Step) -> bool:
+    if isinstance(step, ContractionStep):
+        return True
+    return step.commits and all(b.role == "given" and b.dtype == "float32" for b in step.writes)
+
+
+def _shares_tiles(region: Region) -> bool:
+    """Partial results, and which fault is reported, must not depend on the threads' timing."""
+    partial = any(buffer.role == "partial" for step in region.steps for buffer in step.writes)
+    return not partial and not any(map(can_fail, region.steps))
+
+
+def _accepted(kind: Type) -> Words:
+    if not isinstance(kind, TensorType):
+        return [-1, 0]
+    return [np.dtype(kind.dtype).num, kind.ndim, *(-1 if n is None else n for n in kind.shape)]
+
+
+@dataclass
+class _RaiseFailure:
+    """The executor calls it with a failure's number. It keeps alive what the words point to."""
+
+    failures: Sequence[Failure | Trap]
+    symbols: Mapping[Atom, int]
+    kept: Any
+
+    def __call__(self, number: int, reported: int, registers: bytes) -> NoReturn:
+        words, symbols = array.array("q", registers), self.symbols
+        evaluate = sz.Substitution(lambda s: words[symbols[s]] if s in symbols else sz.UNKNOWN)
+        failure = self.failures[number - 1]
+        if isinstance(failure, Trap):
+            raise trapped(failure, reported, evaluate)
+        raise failure.error(evaluate)
+
+
+class Linker:
+    def __init__(
+        self, program: i.Program, kernels: Mapping[Step, Kernel], loaded: Mapping[str, Loaded]
+    ) -> None:
+        self.program, self.r = program, Registers()
+        self.kept: list[Any] = [program.constants, loaded]
+        self._kernels, self._loaded = kernels, loaded
+        self._addresses = {b: self.r.of(data.ctypes.data) for b, data in program.constants.items()}
+        self._arenas: dict[int | Buffer, int] = {}
+        self._failures: list[Failure | Trap] = []
+        self._host_steps: list[Callable[..., list[Any]]] = []
+        self._jumps: list[tuple[int, int]] = []  # The chunks that start and end each loop.
+        self._remembering: Words = []
+
+    def link(self, storages: Sequence[op.Storage]) -> op.Program:
+        program = self.program
+        self.add(program.code)
+        self.r.chunks.append(self.ending())
+        return op.Program(
+            _packed([*self._joined(), op.END]),
+            _packed(self.r.initial),
+            _packed([word for x in program.arguments for word in _accepted(x.type)]),
+            use_codes([*program.shared, *program.arguments]),
+            tuple(storages),
+            tuple(self._host_steps),
+            _RaiseFailure(self._failures, self.r.symbols, self.kept),
+            len(program.arguments),
+            program.slot_count,
+            len(self._arenas),
+        )
+
+    def add(self, code: Sequence[i.Instruction]) -> None:
+        for instruction in code:
+            if isinstance(instruction, i.Repeat):
+                self.repeat(instruction)
+            else:
+                self.r.chunks.append(self.words(instruction))
+
+    def _joined(self) -> Words:
+        """All the chunks. The first and last of a loop end with the length of the jump over it."""
+        chunks, words, ends = self.r.chunks, Words(), []
+        for chunk in chunks:
+            words += chunk
+            ends.append(len(words))
+        for head, tail in self._jumps:
+            words[ends[head] - 1] = words[ends[tail] - 1] = ends[tail] - ends[head]
+        return words
+
+    def repeat(self, loop: i.Repeat) -> None:
+        r = self.r
+        count, done = r.of(loop.count), r.variable()
+        r.chunks.append([*r.copy(done, r.of(0)), op.SKIP_UNLESS, count, 0])
+        head = len(r.chunks) - 1
+        r.bind(loop.done, r.set_again(done))
+        r.chunks.append([])
+        self.add(loop.body)
+        stop = r.variable() if loop.stop else r.of(0)
+        words = [op.LOAD, stop, self._address_of(loop.stop)] if loop.stop else []
+        r.chunks.append(
+            [*words, *r.copy(done, r.of(loop.advanced)), op.REPEAT, done, count, stop, 0]
+        )
+        self._jumps.append((head, len(r.chunks) - 1))
+
+    def _address_of(self, view: View) -> int:
+        offset = self.r.of(view.offset * view.buffer.itemsize)
+        return self.r.compute(op.ADD, self._addresses[view.buffer], offset)
+
+    def _setting(self, buffer: Buffer) -> int:
+        """The register for a buffer's address, which the words being written will set."""
+        if buffer not in self._addresses:
+            self._addresses[buffer] = self.r.variable()
+        return self.r.set_again(self._addresses[buffer])
+
+    def _arena(self, key: int | Buffer) -> int:
+        return self._arenas.setdefault(key, len(self._arenas))
+
+    def _failure_number(self, failure: Failure | Trap) -> int:
+        self._failures.append(failure)
+        return len(self._failures)
+
+    def _guarded(self, condition: sz.Size, words: Words) -> Words:
+        if condition == 1:
+            return words
+        return [op.SKIP_UNLESS, self.r.of(condition), len(words), *words]
+
+    def words(self, instruction: i.Instruction) -> Words:
+        r = self.r
+        match instruction:
+            case i.Run(region):
+                return self._region(region)
+            case i.If(condition, body):
+                return self._guarded(condition, [w for inner in body for w in self.words(inner)])
+            case i.Fetch(slot, shared):
+                return [op.FETCH, slot, shared]
+            case i.Bind(slot, buffer, axes):
+                sizes = [r.variable() for _ in axes]
+                for symbols, register in zip(axes, sizes, strict=True):
+                    for symbol in symbols:
+                        r.bind(symbol, register)
+                address = self._setting(buffer) if buffer else r.variable()
+                return [op.UNPACK, slot, address, len(sizes), *sizes]
+            case i.Assume(found, expected):
+                return [op.GUARD, r.of(found), r.of(expected)]
+            case i.Check(left, right, exact, failure):
+                opcode = op.EQUAL if exact else op.AT_MOST
+                return [opcode, r.of(left), r.of(right), self._failure_number(failure)]
+            case i.LoadSizes(loads):
+                words = []
+                for symbol, view, guard in loads:
+                    r.bind(symbol, r.variable())
+                    load = [op.LOAD, r.symbols[symbol], self._address_of(view)]
+                    words += self._guarded(guard, load)
+                return words
+            case i.Assign(symbol, size):
+                if symbol not in r.symbols:
+                    r.bind(symbol, r.variable())
+                return r.copy(r.symbols[symbol], r.of(size))
+            case i.NewArray(slot, buffer, shape):
+                header = [op.ARRAY, slot, self._setting(buffer), np.dtype(buffer.dtype).num]
+                return [*header, len(shape), *map(r.of, shape)]
+            case i.Allocate():
+                return self._allocate(instruction)
+            case i.Alias(buffer, base, offset):
+                return [op.ADD, self._setting(buffer), self._addresses[base], r.of(offset)]
+            case i.Grow(buffer, size):
+                return [op.GROW, self._setting(buffer), self._arena(buffer), r.of(size)]
+            case i.CallPython(function, operands, results):
+                self._host_steps.append(function)
+                number = len(self._host_steps) - 1
+                return [op.HOST, number, len(operands), *operands, len(results), *results]
+            case i.SetResults(slots):
+                return [op.RESULTS, len(slots), *slots]
+            case i.Replace(shared, slot):
+                return [op.REPLACE, shared, slot]
+            case i.CompareVersions():
+                return self._compare_versions(instruction)
+            case i.RememberVersions():
+                return self._remembering
+        raise NotImplementedError(instruction)
+
+    def _allocate(self, instruction: i.Allocate) -> Words:
+        r, add = self.r, functools.partial(self.r.compute, op.ADD)
+        total, offsets = r.of(0), {}
+        for block in instruction.blocks:
+            offsets.update({interval.buffer: total for interval in block})
+            sizes = dict.fromkeys(whole_lines(each.bytes) * each.guard for each in block)
+            fixed = max(0, 0, *(size for size in sizes if isinstance(size, int)))
+            varying = [r.of(size) for size in sizes if not isinstance(size, int)]
+            total = add(total, r.fold(op.MAXIMUM, [r.of(fixed), *varying]))
+        start = r.variable()
+        r.chunks.append([op.ARENA, start, self._arena(instruction.arena), total])
+        self._addresses.update({buffer: add(start, at) for buffer, at in offsets.items()})
+        return []
+
+    def _compare_versions(self, instruction: i.CompareVersions) -> Words:
+        """Versions only grow, so their sum tells of any change. Registers outlast a call."""
+        r = self.r
+        last, settled = r.variable(-1), r.variable(-1)
+        versions = {shared: r.variable() for shared in instruction.shared}
+        r.chunks.append([w for n, version in versions.items() for w in (op.VERSION, version, n)])
+        total = r.fold(op.ADD, [r.of(0), *versions.values()])
+        for flag, seen in ((instruction.changed, last), (instruction.unsettled, settled)):
+            growth = r.compute(op.ADD, total, r.compute(op.MULTIPLY, seen, r.of(-1)))
+            r.bind(flag, r.compute(op.MINIMUM, growth, r.of(1)))
+        has_changed = r.of(-instruction.changed.size)
+        self._remembering = [op.IF_NEGATIVE, settled, has_changed, settled, total]
+        self._remembering += r.copy(last, total)
+        return []
+
+    def _region(self, region: Region) -> Words:
+        r = self.r
+        header = [r.of(size) for size in (region.rows, region.partitions, region.tile, region.work)]
+        words = [*header, region.grain, _shares_tiles(region), len(region.groups)]
+        for group in region.groups:
+            words += [r.of(group.strip), len(group.steps)]
+            for step in group.steps:
+                words += self._call(step, group, region)
+        return [op.REGION, len(words), *words]
+
+    def _argument(self, argument: Argument, step: Step) -> int:
+        if isinstance(argument, Routine):
+            return self.r.of(self._loaded[argument.text].address)
+        if isinstance(argument, Buffer):
+            return self._addresses[argument]
+        if isinstance(argument, int | sz.Expression):
+            return self.r.of(argument)
+        assert argument is FAILURE_NUMBER and isinstance(step, NestStep) and step.nest.trap
+        return self.r.of(self._failure_number(step.nest.trap))
+
+    def _call(self, step: Step, group: StripGroup, region: Region) -> Words:
+        r, partition_bytes = self.r, self.program.partition_bytes
+        for buffer in step.writes:
+            if buffer.role == "partial":
+                r.bind(self.program.partials[buffer], r.of(region.partitions))
+        text, asked = self._kernels[step]
+        arguments = [region.scratch if a is SCRATCH and region.scratch else a for a in asked]
+        assert len(arguments) <= op.MAX_ARGUMENTS
+        words = [self._loaded[text].address, _flushes_denormals(step), self.timer(step, region)]
+        words += [len(arguments), *(self._argument(argument, step) for argument in arguments)]
+        moving = []
+        for position, buffer in enumerate(arguments):  # type: ignore[assignment]
+            if isinstance(buffer, Buffer) and buffer in partition_bytes:
+                is_combined = buffer.role == "partial" and buffer not in step.writes
+                pitch = region.local.get(buffer, 0) * buffer.itemsize
+                share, in_strips = partition_bytes[buffer], buffer in group.local
+                moving += [] if is_combined else [position, r.of(share), r.of(pitch), in_strips]
+        return [*words, len(moving) // 4, *moving]
+
+    def ending(self) -> Words:
+        """What runs after the last instruction."""
+        return []
+
+    def timer(self, step: Step, region: Region) -> int:
+        """The address where the threads add up their time in a kernel, or 0."""
+        return 0

@@ -1,0 +1,242 @@
+"""Matrix products, shared between threads by rows, by columns or by depth."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.reasons import Reason
+from kroton.compiler.plan.splits import is_small
+from kroton.compiler.plan.steps import UNSPLIT, Split, View
+from kroton.core import sizes as sz
+from kroton.core.kernel.expr import Buffer
+from kroton.core.sizes import Size
+from kroton.core.variable import Variable
+from kroton.targets.cpu.contraction import LEAST_ROWS, ContractionStep, Driver
+from kroton.targets.cpu.emitter import Pointer, Value
+from kroton.targets.cpu.gemm import (
+    MULTIPLY,
+    PACK,
+    PACK_AND_MULTIPLY,
+    PACKED_BYTES,
+    TILE_ROWS,
+    WIDEST_PANEL,
+    ceiling,
+    panel_width,
+)
+from kroton.targets.cpu.kernel import Kernel, Routine
+from kroton.targets.cpu.machine import Vectors
+from kroton.targets.cpu.thin import row_by_row_text
+
+_ROWS_AT_ONCE, _DEPTH_AT_ONCE = 504, 4096
+_FEWEST_ROWS_ALONE = 8  # For a thread to stream all of a packed B for.
+_THIN_ROWS = 3
+_PACKING_ROWS = 16  # Of a product, that take as long as packing its B.
+_LARGEST_PARTIAL = 128 * 128
+_MOST_KEPT_BYTES = 64 << 20
+
+By = Literal["rows", "columns", "depth"]
+
+
+@dataclass(eq=False, kw_only=True)
+class MatMulStep(ContractionStep):
+    a: View
+    b: View
+    out: View
+    by: By
+    packed: Buffer | None  # What a `PackStep` makes of `b`,
+    is_packed: Size  # and 1 in the calls in which it has.
+    row_groups: int = 1  # By columns: each is a turn through the columns, in whole panels.
+    is_thin: bool = False  # It is likely to have very few rows.
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        return PACKED_BYTES + 8 * (2 * _ROWS_AT_ONCE + _DEPTH_AT_ONCE)
+
+    def kernel(self, vectors: Vectors, split: bool) -> Kernel:
+        e = Driver(self.out.buffer.dtype, vectors)
+        starts = [e.start_of(view) for view in (self.a, self.b, self.out)]
+        strides = [list(map(e.argument, view.strides)) for view in (self.a, self.b, self.out)]
+        *stack, m, n = map(e.argument, self.out.sizes)
+        k = e.argument(self.a.sizes[-1])
+        begin, end = e.begin, e.end * e.argument(1 if split else sz.product(self.out.sizes[:-1]))
+        tables = [e.table(count) for count in (_ROWS_AT_ONCE, _DEPTH_AT_ONCE, _ROWS_AT_ONCE)]
+        (a_row, a_depth), (b_depth, b_column), (c_row, _) = (part[-2:] for part in strides)
+        e.fill(tables[0], m.minimum(_ROWS_AT_ONCE), a_row)
+        e.fill(tables[1], k.minimum(_DEPTH_AT_ONCE), a_depth)
+        e.fill(tables[2], m.minimum(_ROWS_AT_ONCE), c_row)
+        zero, is_packed = e.constant(0), e.argument(self.is_packed).differs(0)
+        packed = e.address(self.packed or self.b.buffer, e.dtype)
+        if self.is_thin:
+            streams = (m <= _THIN_ROWS) & (b_depth.equals(1) | b_column.equals(1))
+            thin = e.argument(Routine(row_by_row_text(e.dtype, vectors)))
+            e.routine = streams.select(thin, e.routine)
+
+        def product(matrices: list[Pointer], **shares: tuple[Value, Value]) -> None:
+            a, b, c = matrices
+            (i0, i1), (j0, j1), (d0, d1) = (
+                shares.get(name, (zero, size))
+                for name, size in (("rows", m), ("columns", n), ("depth", k))
+            )
+            continues = e.first_tile.equals(0) & int(self.by == "depth")
+            depths = e.loop(d0, d1.maximum(d0 + 1), _DEPTH_AT_ONCE)
+            with e.loop(i0, i1, _ROWS_AT_ONCE) as i, depths as d:
+                e.gemm(
+                    (
+                        (i1 - i).minimum(_ROWS_AT_ONCE),
+                        j1 - j0,
+                        (d1 - d).minimum(_DEPTH_AT_ONCE),
+                    ),
+                    (a + (i * a_row + d * a_depth), tables[0], tables[1]),
+                    (b + (d * b_depth + j0 * b_column), b_depth, is_packed.select(k, b_column)),
+                    (c + (i * c_row + j0), tables[2]),
+                    (continues | (d > d0)).cast("int64"),
+                    (packed + (j0 * k + d * panel_width(e.dtype, vectors))).where(
+                        is_packed, e.room
+                    ),
+                    is_packed.select(MULTIPLY, PACK_AND_MULTIPLY),
+                )
+
+        if self.row_groups > 1:
+            panel = panel_width(e.dtype, vectors)
+            turn, height = ceiling(n, panel) * panel, ceiling(m, e.argument(self.row_groups))
+            with e.when(begin < end), e.loop(begin // turn, (end - 1) // turn + 1) as group:
+                left, top = group * turn, group * height
+                columns = (begin - left).maximum(0), (end - left).minimum(n)
+                product(starts, rows=(top, (top + height).minimum(m)), columns=columns)
+            return e.finish()
+        if self.by != "rows":
+            product(starts, **{self.by: (begin, end)})
+            return e.finish()
+        with e.when(begin < end), e.loop(begin // m, (end - 1) // m + 1) as matrix:
+            rest = matrix
+            for axis in reversed(range(len(stack))):
+                position, rest = rest % stack[axis], rest // stack[axis]
+                starts = [p + position * s[axis] for p, s in zip(starts, strides, strict=True)]
+            top = matrix * m
+            product(starts, rows=((begin - top).maximum(0), (end - top).minimum(m)))
+        return e.finish()
+
+
+@dataclass(eq=False, kw_only=True)
+class PackStep(ContractionStep):
+    """Pack all of a matrix, once for the products of many steps of a loop, or of many calls."""
+
+    b: View
+    packed: View
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        return PACKED_BYTES
+
+    def kernel(self, vectors: Vectors, split: bool) -> Kernel:
+        e = Driver(self.b.buffer.dtype, vectors)
+        k, b_depth, b_column = map(e.argument, (self.b.sizes[0], *self.b.strides))
+        b, packed = e.start_of(self.b) + e.begin * b_column, e.start_of(self.packed) + e.begin * k
+        sizes, unused = (e.constant(1), e.end - e.begin, k), e.table(0)
+        e.gemm(sizes, (b, unused, unused), (b, b_depth, b_column), (b, unused), 0, packed, PACK)
+        return e.finish()
+
+
+def _packed(nests: Nests, x: Variable, b: View, optional: bool, panel: int) -> Buffer:
+    if (PackStep, x, optional) not in nests.prepared:
+        depth, columns = b.sizes
+        with nests.preparing(x, b, optional=optional):
+            room = depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL
+            packed = nests.allocate(x.dtype, [room], Reason.PREPACKED, x)
+            nests.prepared[PackStep, x, optional] = packed
+            splits = {columns: Split({}, least_tile=4 * WIDEST_PANEL, grain=panel)}
+            reads, writes = [b.buffer], [packed.buffer]
+            nests.add(
+                PackStep(
+                    reads=reads,
+                    writes=writes,
+                    splits=splits,
+                    work=4 * room,
+                    label="pack",
+                    b=b,
+                    packed=packed,
+                )
+            )
+    return nests.prepared[PackStep, x, optional].buffer
+
+
+def _is_worth_keeping(nests: Nests, b: View, rows: int, work: Size) -> bool:
+    """Whether to spend memory on packed weights. With many rows, packing costs little anyway."""
+    if is_small(work) or not _THIN_ROWS < rows <= _ROWS_AT_ONCE:
+        return False
+    kept = sum(buffer.elements * buffer.itemsize for buffer in nests.prepacked.buffers)
+    return nests.estimate(kept + sz.product(b.sizes) * b.buffer.itemsize) <= _MOST_KEPT_BYTES
+
+
+def _choose(nests: Nests, out: View, depth: Size, work: Size, is_packed: bool) -> By:
+    if len(out.sizes) > 2 or is_small(work):
+        return "rows"
+    m, n, k = map(nests.estimate, (*out.sizes, depth))
+    if is_packed:  # By rows, a thread can go on to the rest of the step with what it has made.
+        return "rows" if m >= _FEWEST_ROWS_ALONE * nests.threads or n <= WIDEST_PANEL else "columns"
+    if m * n <= _LARGEST_PARTIAL and k >= max(4 * max(m, n), 2 * LEAST_ROWS * nests.threads):
+        return "depth"
+    return "rows" if m >= min(n, LEAST_ROWS * nests.threads) else "columns"
+
+
+def _row_groups(panels: int, rows: int, threads: int) -> int:
+    """How many ways to cut the rows as well, if the panels alone would leave threads idle."""
+
+    def longest(groups: int) -> float:
+        return -(-groups * panels // threads) * (rows / groups + _PACKING_ROWS)
+
+    return min(range(1, min(threads, rows // TILE_ROWS + 1) + 1), key=longest)
+
+
+def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel: int) -> None:
+    """`b` is where the variable `right` lies, and `panel` is how wide it will be packed."""
+    depth = a.sizes[-1]
+    work = sz.product(out.sizes) * (depth // 2 + 1)
+    height = nests.estimate(out.sizes[-2])
+    is_packed = right.ndim == 2 and nests.places[right].loop is not nests.place.loop
+    is_read_only = right.ndim == 2 and not is_packed and nests.can_keep(right, b)
+    is_kept = is_read_only and _is_worth_keeping(nests, b, height, work)
+    is_thin = height <= _THIN_ROWS and not is_packed
+    packed = _packed(nests, right, b, is_kept, panel) if is_packed or is_kept else None
+    by = _choose(nests, out, depth, work, is_packed)
+    target = nests.partial(out.buffer.dtype, out.sizes) if by == "depth" else out
+    row_groups = 1
+    if by == "rows":
+        rows = sz.product(out.sizes[:-1])
+        pitches = {out.buffer: out.sizes[-1]}
+        if a.is_whole and a.is_dense() and a.sizes[:-1] == out.sizes[:-1] and a.buffer != b.buffer:
+            pitches[a.buffer] = depth
+        # The deeper the product, the less it matters that its tile stays in cache for what follows.
+        tile = sz.minimum(sz.maximum(depth, LEAST_ROWS), _ROWS_AT_ONCE)
+        splits = {rows: Split(pitches, least_tile=tile, grain=2 if is_packed else TILE_ROWS)}
+        if is_small(work):
+            splits = {UNSPLIT: Split({}), **splits}
+    elif by == "columns":
+        tile = (32 if is_thin else 2) * WIDEST_PANEL
+        columns, panels = out.sizes[-1], sz.ceiling(out.sizes[-1], panel)
+        row_groups = _row_groups(nests.estimate(panels), height, nests.threads)
+        count = columns if row_groups == 1 else row_groups * panels * panel
+        splits = {count: Split({}, least_tile=tile, grain=panel)}
+    else:
+        splits = {depth: Split({}, least_tile=4 * LEAST_ROWS)}
+    reads, writes = [a.buffer, b.buffer, *([packed] if packed else [])], [target.buffer]
+    nests.add(
+        MatMulStep(
+            reads=reads,
+            writes=writes,
+            splits=splits,
+            work=work,
+            label="matmul",
+            flops=2 * sz.product(out.sizes) * depth,
+            a=a,
+            b=b,
+            out=target,
+            by=by,
+            packed=packed,
+            is_packed=nests.prepacked.unchanged if is_kept else int(is_packed),
+            row_groups=row_groups,
+            is_thin=is_thin,
+        )
+    )
+    if by == "depth":
+        nests.combine(target, (0, 1), "add", out)

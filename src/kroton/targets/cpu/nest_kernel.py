@@ -1,0 +1,398 @@
+"""Emit the kernel of a loop nest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from kroton.core.kernel.expr import Access, Expr, Index
+from kroton.core.kernel.nest import Nest, Store, identity
+from kroton.core.traversal import postorder
+from kroton.targets.cpu.emitter import Cell, Pointer, Value, transposed
+from kroton.targets.cpu.kernel import FAILURE_NUMBER, KernelEmitter
+from kroton.targets.cpu.loops import InductionVariable, choose_schedule, is_contiguous, picked_rows
+from kroton.targets.cpu.machine import Vectors
+from kroton.targets.cpu.scalars import SCALARS
+
+_ROWS_AHEAD = 8
+_PREFETCHED_BYTES = 512
+_LINE_BYTES = 64
+_MOST_PICKED = 7
+
+
+class Lanes(NamedTuple):
+    """The consecutive points of the lane axis that one step handles."""
+
+    width: int = 1
+    active: Value | None = None
+
+
+class _NestEmitter:
+    def __init__(self, e: KernelEmitter, nest: Nest, row_axes: int, vectors: Vectors) -> None:
+        self.e, self.nest = e, nest
+        schedule = choose_schedule(nest, row_axes, vectors)
+        self.loops, self.register_lanes, self.step_lanes, self.in_memory, self.cross = schedule
+        kept = sum(not nest.is_reduced(loop.axes[0]) for loop in self.loops)
+        self.totals_level = None if self.in_memory else kept
+        self.cross_range: tuple[Value, Value]
+        self.squares: dict[Access, Pointer] = {}  # The current rows of the transposed accesses.
+        self.lane_bit = 0 if nest.lane_axis is None else 1 << nest.lane_axis
+        self.lanes = Lanes()
+        self.positions: dict[int, Value] = {}
+        self.values: dict[Expr, Value] = {}
+        self.totals: dict[tuple[int, int], Cell] = {}  # By store, and by lanes if they are reduced.
+
+        # An expression is computed in the outermost loop that has all its axes.
+        bound = [0]
+        for loop in self.loops:
+            bound.append(bound[-1] | loop.mask)
+        self.levels: list[list[Expr]] = [[] for _ in bound]
+        for expr in nest.expressions:
+            inside = (level for level, axes in enumerate(bound) if not expr.axes & ~axes)
+            self.levels[next(inside, -1)].append(expr)
+
+        # Rows picked by an index are fetched ahead of time, from the level where it is known.
+        self.ahead: dict[InductionVariable, tuple[Value, Value]] = {}
+        self.gathered: dict[int, list[Access]] = {}
+        for access in picked_rows(nest):
+            (index,) = access.address.computed
+            level = next(level for level, found in enumerate(self.levels) if index in found)
+            if not bound[level] & self.lane_bit and not self.cross:
+                self.gathered.setdefault(level, []).append(access)
+
+    def emit(self) -> None:
+        if self.in_memory:
+            self._start_partials()
+        self._level(0)
+
+    def _level(self, level: int) -> None:
+        nest = self.nest
+        if level == self.totals_level:
+            self._start_totals()
+        for expr in self.levels[level]:
+            self.values[expr] = self._evaluate(expr)
+        for access in self.gathered.get(level, ()):
+            self._prefetch(access)
+        with ExitStack() as scope:
+            if nest.only_if in self.levels[level] and nest.only_if:
+                scope.enter_context(self.e.when(self.values[nest.only_if]))
+            if level == len(self.loops):
+                self._statements()
+            else:
+                self._descend(level)
+        if level == self.totals_level:
+            self._finish_totals()
+
+    def _descend(self, level: int) -> None:
+        """Run the next loop. Ragged vectors enter it through cells, so that they stay vectors."""
+        above = (expr for found in self.levels[: level + 1] for expr in found)
+        outer = {expr: self.values[expr] for expr in above if self.values[expr].is_ragged}
+        cells = {expr: Cell(value) for expr, value in outer.items()}
+
+        def body() -> None:
+            self.values.update({expr: cell.get() for expr, cell in cells.items()})
+            self._level(level + 1)
+
+        self._loop(self.loops[level], body)
+        self.values.update(outer)
+
+    def _segments(self, loop: InductionVariable) -> list[int]:
+        """The lane counts of the main part of the lane loop and of its tail."""
+        if loop.per_row is None and isinstance(loop.size, int):
+            whole, rest = divmod(loop.size, self.step_lanes)
+            return [lanes for lanes in (self.step_lanes * bool(whole), rest) if lanes]
+        return [self.step_lanes, self.register_lanes]
+
+    def _prefetch(self, access: Access) -> None:
+        """A row that this thread will skip is left alone, since another is about to write it."""
+        e, condition, (index,) = self.e, self.nest.only_if, access.address.computed
+        moving = [loop for loop in self.loops if loop.mask & index.axes]
+        counter, stop = self.ahead[moving[0]]
+        later = (counter + (_ROWS_AHEAD if len(moving) == 1 else 2)).minimum(stop - 1)
+        positions, values = self.positions, self.values
+        self.positions = dict.fromkeys(range(len(self.nest.sizes)), e.constant(0)) | {
+            axis: positions[axis] for loop in moving for axis in loop.axes
+        }
+        with self._at(moving[0], later, Lanes()):
+            self.values = {index: self._load(index.payload)}
+            row = e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+            parts = postorder([condition], lambda expr: expr.children) if condition else []
+            if [expr for expr in parts if expr.op == "load"] == [index]:
+                self.positions[0] = positions[0]
+                for expr in parts:
+                    self.values[expr] = self._evaluate(expr)
+                row = row.where(self.values[parts[-1]], e.pointer(e.fault, row.dtype))
+        self.positions, self.values = positions, values
+        length = self.nest.sizes[self.lane_bit.bit_length() - 1]
+        row_bytes = (
+            length * access.buffer.itemsize if isinstance(length, int) else _PREFETCHED_BYTES
+        )
+        for offset in range(0, min(row_bytes, _PREFETCHED_BYTES), _LINE_BYTES):
+            (row.to("uint8") + offset).prefetch()
+
+    def _range(self, loop: InductionVariable) -> tuple[Value, Value]:
+        e = self.e
+        if loop.per_row is None:
+            return e.constant(0), e.size(loop.size)
+        return e.begin * e.size(loop.per_row), e.end * e.size(loop.per_row)
+
+    def _loop(self, loop: InductionVariable, body: Callable[[], None]) -> None:
+        e = self.e
+        start, stop = self.cross_range if loop is self.cross else self._range(loop)
+
+        def part(first: Value, last: Value, lanes: int, masked: bool = False) -> None:
+            with e.loop(first, last, lanes) as counter:
+                active = e.first_lanes(last - counter, lanes) if masked else None
+                self.ahead[loop] = counter, last
+                with self._at(loop, counter, Lanes(lanes, active)):
+                    body()
+
+        if loop is self.cross and self.lanes.active is None:
+            self._square(loop, body)
+        elif not loop.mask & self.lane_bit:
+            part(start, stop, 1)
+        elif self.cross:
+            side, (top, bottom) = self.step_lanes, self._range(self.cross)
+            with e.loop(top, bottom, side) as corner:
+                self.cross_range = corner, (corner + side).minimum(bottom)
+                middle = start + (corner + side <= bottom).select((stop - start) & -side, 0)
+                part(start, middle, side)
+                part(middle, stop, side, masked=True)
+        elif loop.per_row is None and isinstance(loop.size, int):
+            whole, rest = divmod(loop.size, self.step_lanes)
+            if whole > 1:
+                part(start, e.constant(loop.size - rest), self.step_lanes)
+            for first, lanes in ((0, self.step_lanes * (whole == 1)), (loop.size - rest, rest)):
+                if lanes:
+                    with self._at(loop, e.constant(first), Lanes(lanes)):
+                        body()
+        else:
+            middle = start + ((stop - start) & -self.step_lanes)
+            part(start, middle, self.step_lanes)
+            part(middle, stop, self.register_lanes, masked=True)
+
+    def _square(self, loop: InductionVariable, body: Callable[[], None]) -> None:
+        """Run one square, with the accesses that run across it going through the stack."""
+        e, nest, side, corner = self.e, self.nest, self.step_lanes, self.cross_range[0]
+        loads = [load.payload for load in nest.loads if not load.args]
+        stores = [s.access for s in nest.stores if s.access.buffer.role != "partial"]
+        across = [
+            a for a in dict.fromkeys(loads + stores) if nest.runs_across(a.address, loop.axes[-1])
+        ]
+        across = [a for a in across if a.buffer.dtype != "bool" and a.buffer.role != "partial"]
+        squares = {access: e.array(access.buffer.dtype, side * side) for access in across}
+
+        def lines(access: Access) -> list[Pointer]:
+            with self._at(loop, corner, Lanes()):
+                return self._strided_lanes(access, side)
+
+        def rows(access: Access) -> list[Pointer]:
+            return [squares[access] + row * side for row in range(side)]
+
+        def transpose(sources: list[Pointer], targets: list[Pointer]) -> None:
+            for target, value in zip(
+                targets, transposed([p.load(side) for p in sources]), strict=True
+            ):
+                target.store(value)
+
+        for access in (access for access in across if access in loads):
+            transpose(lines(access), rows(access))
+        with e.loop(0, side) as row, self._at(loop, corner + row, Lanes()):
+            self.squares = {access: square + row * side for access, square in squares.items()}
+            body()
+            self.squares = {}
+        for access in (access for access in across if access in stores):
+            transpose(rows(access), lines(access))
+
+    @contextmanager
+    def _at(self, loop: InductionVariable, counter: Value, lanes: Lanes) -> Iterator[None]:
+        for axis in reversed(loop.axes):
+            if loop.joined or axis == loop.axes[0]:
+                self.positions[axis], counter = counter, self.e.constant(0)
+            else:
+                size = self.e.size(self.nest.sizes[axis])
+                outer = (counter.cast("uint64") // size.cast("uint64")).cast("int64")
+                self.positions[axis], counter = counter - outer * size, outer
+        if loop.mask & self.lane_bit:
+            self.lanes = lanes
+        yield
+        if loop.mask & self.lane_bit:
+            self.lanes = Lanes()
+
+    def _index(self, index: Index, *, first_lane: bool = False) -> Value:
+        e = self.e
+        total, spread = e.size(index.offset), []
+        for term, stride in index.terms:
+            value = self.positions[term] if isinstance(term, int) else self.values[term]
+            if value.lanes > 1:
+                spread.append(value * e.size(stride))
+            elif value.name != "0":
+                scaled = value if stride == 1 else value * e.size(stride)
+                total = scaled if total.name == "0" else total + scaled
+            if term == self.nest.lane_axis and not first_lane and self.lanes.width > 1:
+                spread.append(e.constants(range(self.lanes.width), "int64") * e.size(stride))
+        return sum(spread, total)
+
+    def _pointer(self, access: Access) -> tuple[Pointer, Lanes]:
+        if access in self.squares:
+            return self.squares[access], self.lanes
+        buffer, address = access
+        base, axis = self.e.buffer(buffer), self.nest.lane_axis
+        if axis is None or not address.axes & self.lane_bit:
+            return base + self._index(address), Lanes()
+        contiguous = is_contiguous(address, axis)
+        pointer = base + self._index(address, first_lane=contiguous)
+        # An index that varies only through its mask is one number for all the lanes.
+        return pointer, self.lanes if contiguous or pointer.lanes > 1 else Lanes()
+
+    def _strided_lanes(self, access: Access, count: int) -> list[Pointer]:
+        first = self.e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+        stride = self.e.size(access.address.stride(self.lane_bit.bit_length() - 1))
+        return [first + stride * lane for lane in range(count)]
+
+    def _is_worth_picking(self, access: Access) -> bool:
+        """Whether a few lanes lie a stride apart. A gather instruction would be slower."""
+        width, active = self.lanes
+        if not 1 < width <= _MOST_PICKED or active is not None or access in self.squares:
+            return False
+        address, axis = access.address, self.lane_bit.bit_length() - 1
+        is_regular = not any(term.axes & self.lane_bit for term in address.computed)
+        return is_regular and address.stride(axis) not in (0, 1)
+
+    def _load(self, access: Access, mask: Value | None = None) -> Value:
+        if mask is None and self._is_worth_picking(access):
+            return self.e.vector([p.load() for p in self._strided_lanes(access, self.lanes.width)])
+        pointer, (lanes, active) = self._pointer(access)
+        if mask is not None and mask.lanes > lanes:  # One place, wanted only by some lanes.
+            return pointer.load(1, self._and(mask, self.lanes.active).any())
+        return pointer.load(lanes, active if mask is None else self._and(mask, active))
+
+    @staticmethod
+    def _and(mask: Value, other: Value | None) -> Value:
+        return mask if other is None else mask & other
+
+    def _store(self, access: Access, value: Value) -> None:
+        pointer, (lanes, active) = self._pointer(access)
+        value = value.splat(lanes) if value.lanes <= lanes else value.lane(0)
+        pointer.store(value.cast(access.buffer.dtype), active if lanes > 1 else None)
+
+    def _evaluate(self, expr: Expr) -> Value:
+        args = [self.values[arg] for arg in expr.args]
+        match expr.op:
+            case "constant":
+                return self.e.constant(expr.number, expr.dtype)
+            case "index":
+                return self._index(expr.payload)
+            case "load":
+                return self._load(expr.payload, *args)
+            case "cast":
+                return args[0].cast(expr.dtype)
+            case "carry":
+                return self.totals[0, 0].get()
+            case "quotient":
+                return (args[0].cast("uint64") // args[1].cast("uint64")).cast("int64")
+        lanes = max(arg.lanes for arg in args)
+        return SCALARS[expr.op](*(self._spread(arg, lanes) for arg in expr.args))
+
+    def _spread(self, expr: Expr, lanes: int) -> Value:
+        if expr.op == "constant":
+            return self.e.constant(expr.number, expr.dtype, lanes)
+        return self.values[expr].splat(lanes)
+
+    def _reduced_segments(self) -> Sequence[int]:
+        if self.nest.reduced & self.lane_bit:
+            return list(dict.fromkeys(self._segments(self.loops[-1])))
+        return [0]
+
+    def _start_partials(self) -> None:
+        e, lanes = self.e, self.register_lanes
+        with e.when(e.first_tile.differs(0)):
+            for (buffer, _), value, combiner, *_ in self.nest.stores:
+                if combiner:
+                    nothing = e.constant(identity(combiner, value.dtype), value.dtype, lanes)
+                    with e.loop(0, e.size(buffer.elements), lanes) as i:
+                        (e.buffer(buffer) + i).store(nothing)
+
+    def _start_totals(self) -> None:
+        for number, store in enumerate(self.nest.stores):
+            if store.combiner is None and store.start is None:
+                continue
+            dtype = store.value.dtype
+            first = store.start.number if store.start else identity(str(store.combiner), dtype)
+            for lanes in self._reduced_segments():
+                initial = self.e.constant(first, dtype, lanes or self.lanes.width)
+                self.totals[number, lanes] = Cell(initial)
+
+    def _statements(self) -> None:
+        e, nest, (lanes, active) = self.e, self.nest, self.lanes
+        for buffer, address in nest.fetched if active is None else ():
+            first = e.buffer(buffer) + self._index(address, first_lane=True)
+            for lane in range(0, lanes, _LINE_BYTES // buffer.itemsize):
+                (first + lane).prefetch()
+        if nest.trap:
+            self._trap(self._spread(nest.trap.condition, lanes), nest.trap.reported)
+        across = bool(nest.reduced & self.lane_bit)
+        for number, store in enumerate(nest.stores):
+            value = self._spread(store.value, lanes)
+            if store.combiner and not self.in_memory:
+                if across and active is not None:
+                    nothing = identity(store.combiner, value.dtype)
+                    value = active.select(value, e.constant(nothing, value.dtype, lanes))
+                total = self.totals[number, lanes if across else 0]
+                total.set(SCALARS[store.combiner](total.get(), value))
+                continue
+            if store.accumulate or store.combiner:
+                value = SCALARS[store.combiner or "add"](
+                    self._load(store.access).splat(lanes), value
+                )
+            if store.start:
+                self.totals[number, 0].set(value)
+            self._store(store.access, value)
+
+    def _trap(self, condition: Value, reported: Expr) -> None:
+        e, condition = self.e, self._and(condition, self.lanes.active)
+        fault = e.pointer(e.fault, "int64")
+        with e.when(condition.any()), e.when(fault.load().equals(0)):
+            values = self._spread(reported, condition.lanes)
+            first = values.lane(condition.lanes - 1)
+            for lane in reversed(range(condition.lanes - 1)):
+                first = condition.lane(lane).select(values.lane(lane), first)
+            fault.store(e.argument(FAILURE_NUMBER))
+            (fault + 1).store(first)
+
+    def _across_lanes(self, store: Store, total: Value) -> Value:
+        combine = SCALARS[str(store.combiner)]
+        nothing = identity(str(store.combiner), total.dtype)
+        while total.lanes > 1:
+            half = (total.lanes + 1) // 2
+            upper = (
+                total.shuffle(
+                    range(half, 2 * half), self.e.constant(nothing, total.dtype, total.lanes)
+                )
+                if half > 1
+                else total.lane(1)
+            )
+            total = combine(total.shuffle(range(half)), upper)
+        return total
+
+    def _finish_totals(self) -> None:
+        e = self.e
+        for number, store in enumerate(self.nest.stores):
+            if store.combiner is None:
+                continue
+            combine, dtype = SCALARS[store.combiner], store.value.dtype
+            total = e.constant(identity(store.combiner, dtype), dtype)
+            for position, lanes in enumerate(self._reduced_segments()):
+                part = self.totals[number, lanes].get()
+                part = self._across_lanes(store, part) if lanes else part
+                total = combine(total, part) if position else part
+            if store.access.buffer.role == "partial":
+                earlier = self._load(store.access).splat(total.lanes)
+                total = e.first_tile.differs(0).select(total, combine(earlier, total))
+            self._store(store.access, total)
+
+
+def emit_nest(e: KernelEmitter, nest: Nest, row_axes: int, vectors: Vectors) -> None:
+    """`row_axes` leading axes make up the rows; with none, the code does the whole nest."""
+    _NestEmitter(e, nest, row_axes, vectors).emit()

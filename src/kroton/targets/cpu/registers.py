@@ -1,0 +1,82 @@
+"""The executor's registers, and the words that compute sizes and addresses in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import kroton._executor as op
+from kroton.core.sizes import Atom, Size, atoms_in_order, terms_of
+
+_OPCODES = {
+    "quotient": op.QUOTIENT,
+    "minimum": op.MINIMUM,
+    "maximum": op.MAXIMUM,
+    "if_negative": op.IF_NEGATIVE,
+}
+
+
+class Registers:
+    """Code is written in chunks. Arithmetic joins the first chunk in which its operands are known.
+
+    So what does not change between the steps of a loop is computed before it.
+    """
+
+    def __init__(self) -> None:
+        self.initial: list[int] = []
+        self.chunks: list[list[int]] = [[]]
+        self.symbols: dict[Atom, int] = {}
+        self._known_in: list[int] = []  # For each register, a chunk.
+        self._sizes: dict[Atom | Size, int] = {}
+        self._computed: dict[tuple[int, ...], int] = {}
+
+    def _new(self, chunk: int, initial: int = 0) -> int:
+        self.initial.append(initial)
+        self._known_in.append(chunk)
+        return len(self.initial) - 1
+
+    def variable(self, initial: int = 0) -> int:
+        """A register for the words of the next chunk to set."""
+        return self._new(len(self.chunks), initial)
+
+    def set_again(self, register: int) -> int:
+        self._known_in[register] = len(self.chunks)
+        return register
+
+    def bind(self, symbol: Atom, register: int) -> None:
+        self.symbols[symbol] = self._sizes[symbol] = register
+
+    def compute(self, opcode: int, *operands: int) -> int:
+        key = (opcode, *operands)
+        if key not in self._computed:
+            chunk = max(self._known_in[register] for register in operands)
+            self._computed[key] = self._new(chunk)
+            self.chunks[chunk] += [opcode, self._computed[key], *operands]
+        return self._computed[key]
+
+    def copy(self, target: int, source: int) -> list[int]:
+        return [op.ADD, target, source, self.of(0)]
+
+    def fold(self, opcode: int, operands: Iterable[int]) -> int:
+        total, *others = operands
+        for operand in others:
+            total = self.compute(opcode, total, operand)
+        return total
+
+    def of(self, size: Size) -> int:
+        if size not in self._sizes:
+            if isinstance(size, int):
+                if not -(2**63) <= size < 2**63:
+                    raise MemoryError(f"a size of {size} does not fit 64 bits; use smaller sizes")
+                self._sizes[size] = self._new(0, size)
+                return self._sizes[size]
+            for atom in atoms_in_order(size, self._sizes):
+                arguments = [self.of(argument) for argument in atom.arguments]
+                self._sizes[atom] = self.compute(_OPCODES[atom.kind], *arguments)
+            terms = []
+            for monomial, coefficient in terms_of(size):
+                scale = [self.of(coefficient)] if coefficient != 1 or not monomial else []
+                terms.append(
+                    self.fold(op.MULTIPLY, [*map(self._sizes.__getitem__, monomial), *scale])
+                )
+            self._sizes[size] = self.fold(op.ADD, terms)
+        return self._sizes[size]

@@ -1,0 +1,211 @@
+"""The elementwise functions of kernels, by their NumPy names, on scalars and vectors alike.
+
+Operands share their lanes and dtype, but for the condition of `where`. Nothing traps: integer
+division by zero gives zero, and overflow wraps.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+
+from kroton.targets.cpu import vector_math
+from kroton.targets.cpu.emitter import BITS, Value
+from kroton.targets.cpu.vector_math import like
+
+_LOW_WORD = 0xFFFFFFFF
+_PHILOX_ROUNDS = 10
+_PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+
+
+def _false(x: Value) -> Value:
+    return x.emitter.constant(False, "bool", x.lanes)
+
+
+def _add(a: Value, b: Value) -> Value:
+    return a | b if a.dtype == "bool" else a + b
+
+
+def _multiply(a: Value, b: Value) -> Value:
+    return a & b if a.dtype == "bool" else a * b
+
+
+def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
+    rest = a.libm("fmod", b)
+    wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
+    ratio, quotient = a / b, (a - rest) / b
+    quotient = wrong_side.select(quotient - 1, quotient)
+    whole = quotient.intrinsic("floor")  # The division may have landed just below an integer.
+    whole = (quotient - whole > 0.5).select(whole + 1, whole)
+    whole = quotient.equals(0).select(like(a, 0).intrinsic("copysign", ratio), whole)
+    rest = wrong_side.select(rest + b, rest)
+    rest = rest.equals(0).select(like(a, 0).intrinsic("copysign", b), rest)
+    return b.equals(0).select(ratio, whole), rest
+
+
+def _integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
+    by_zero = b.equals(0)
+    by_minus_one = b.equals(-1) if b.is_signed else _false(b)
+    divisor = (by_zero | by_minus_one).select(1, b)
+    quotient = a // divisor
+    rest = a - quotient * divisor
+    if a.is_signed:
+        wrong_side = rest.differs(0) & ((rest ^ b) < 0)
+        quotient = by_minus_one.select(-a, wrong_side.select(quotient - 1, quotient))
+        rest = wrong_side.select(rest + b, rest)
+    return by_zero.select(0, quotient), rest
+
+
+def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
+    return _float_divmod(a, b) if a.is_float else _integer_divmod(a, b)
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    if base.is_float:
+        return base.libm("pow", exponent)
+    result, square = like(base, 1), base
+    for bit in range(BITS[base.dtype] - base.is_signed):
+        result = result * (exponent & (1 << bit)).equals(0).select(1, square)
+        square = square * square
+    if not base.is_signed:
+        return result
+    return ((exponent < 0) & _absolute(base).differs(1)).select(0, result)
+
+
+def _maximum(a: Value, b: Value) -> Value:
+    return _isnan(a).select(a, a.maximum(b)) if a.is_float else a.maximum(b)
+
+
+def _minimum(a: Value, b: Value) -> Value:
+    return _isnan(a).select(a, a.minimum(b)) if a.is_float else a.minimum(b)
+
+
+def _absolute(x: Value) -> Value:
+    if x.is_float:
+        return x.intrinsic("fabs")
+    return (x < 0).select(-x, x) if x.is_signed else x
+
+
+def _sign(x: Value) -> Value:
+    if x.is_float:
+        return (x > 0).select(1, (x < 0).select(-1, x.intrinsic("fabs")))
+    return x.minimum(1).maximum(-1) if x.is_signed else x.minimum(1)
+
+
+def _reciprocal(x: Value) -> Value:
+    return 1 / x if x.is_float else _absolute(x).equals(1).select(x, 0)
+
+
+def _isnan(x: Value) -> Value:
+    return x.differs(x)
+
+
+def _isinf(x: Value) -> Value:
+    return x.intrinsic("fabs").equals(math.inf) if x.is_float else _false(x)
+
+
+def _shift_is_defined(count: Value) -> Value:
+    bits = BITS[count.dtype]
+    return count.cast(f"uint{bits}") < bits
+
+
+def _left_shift(x: Value, count: Value) -> Value:
+    return _shift_is_defined(count).select(x << count, 0)
+
+
+def _right_shift(x: Value, count: Value) -> Value:
+    if x.is_signed:
+        return x >> _shift_is_defined(count).select(count, BITS[x.dtype] - 1)
+    return _shift_is_defined(count).select(x >> count, 0)
+
+
+def _philox(key: Value, counter: Value, index: Value) -> Value:
+    """The first two words of Philox4x32-10, whose counter is `index` followed by `counter`."""
+    # Each word lies in the low half of a 64-bit lane. The high halves hold rubbish, which is
+    # masked only for the multiplications, where a widening multiply ignores it at no cost.
+    k0, k1 = key, key >> 32
+    c0, c1, c2, c3 = index, index >> 32, counter, counter >> 32
+    for _ in range(_PHILOX_ROUNDS):
+        p0 = (c0 & _LOW_WORD) * _PHILOX_MULTIPLIERS[0]
+        p1 = (c2 & _LOW_WORD) * _PHILOX_MULTIPLIERS[1]
+        c0, c1, c2, c3 = (p1 >> 32) ^ c1 ^ k0, p1, (p0 >> 32) ^ c3 ^ k1, p0
+        k0, k1 = k0 + _PHILOX_KEY_STEPS[0], k1 + _PHILOX_KEY_STEPS[1]
+    return (c0 & _LOW_WORD) | (c1 << 32)
+
+
+def _rounding(intrinsic: str) -> Callable[[Value], Value]:
+    return lambda x: x.intrinsic(intrinsic) if x.is_float else x
+
+
+def _libm(name: str) -> Callable[..., Value]:
+    return lambda x, *others: x.libm(name, *others)
+
+
+SCALARS: dict[str, Callable[..., Value]] = {
+    "add": _add,
+    "subtract": operator.sub,
+    "multiply": _multiply,
+    "divide": operator.truediv,
+    "floor_divide": lambda a, b: _divmod(a, b)[0],
+    "remainder": lambda a, b: _divmod(a, b)[1],
+    "power": _power,
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "negative": operator.neg,
+    "absolute": _absolute,
+    "sign": _sign,
+    "square": lambda x: _multiply(x, x),
+    "reciprocal": _reciprocal,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "floor": _rounding("floor"),
+    "ceil": _rounding("ceil"),
+    "trunc": _rounding("trunc"),
+    "rint": _rounding("rint"),
+    "round_away": _rounding("round"),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": Value.equals,
+    "not_equal": Value.differs,
+    "isnan": _isnan,
+    "isinf": _isinf,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+    "left_shift": _left_shift,
+    "right_shift": _right_shift,
+    "where": Value.select,
+    "copysign": lambda a, b: a.intrinsic("copysign", b),
+    "exp": vector_math.exp,
+    "exp2": vector_math.exp2,
+    "expm1": vector_math.expm1,
+    "log": vector_math.log,
+    "log2": vector_math.log2,
+    "log10": vector_math.log10,
+    "log1p": vector_math.log1p,
+    "tanh": vector_math.tanh,
+    "sigmoid": vector_math.sigmoid,
+    "softplus": vector_math.softplus,
+    "erf": vector_math.erf,
+    "sin": vector_math.sin,
+    "cos": vector_math.cos,
+    "tan": _libm("tan"),
+    "arcsin": _libm("asin"),
+    "arccos": _libm("acos"),
+    "arctan": _libm("atan"),
+    "arctan2": _libm("atan2"),
+    "hypot": _libm("hypot"),
+    "sinh": _libm("sinh"),
+    "cosh": _libm("cosh"),
+    "arcsinh": _libm("asinh"),
+    "arccosh": _libm("acosh"),
+    "arctanh": _libm("atanh"),
+    "erfc": _libm("erfc"),
+    "gamma": _libm("tgamma"),
+    "gammaln": lambda x: x.equals(-math.inf).select(x, x.libm("lgamma")),  # As SciPy does.
+    "philox": _philox,
+}

@@ -1,0 +1,55 @@
+"""The CPU, as the planner sees it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kroton.compiler.plan.layouts import Order
+from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.steps import Estimate, Plan, View
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.frozen import FrozenGraph
+from kroton.core.variable import Variable
+from kroton.ops.contraction import Conv
+from kroton.ops.lowering import Layout
+from kroton.targets.cpu.contraction import channels_last, filters_last
+from kroton.targets.cpu.conv import direct_step
+from kroton.targets.cpu.gemm import panel_width
+from kroton.targets.cpu.loop_kernel import fuse_if_small
+from kroton.targets.cpu.machine import Vectors
+from kroton.targets.cpu.matmul import add_matmul
+from kroton.targets.cpu.winograd import choose_method, winograd_step
+
+
+@dataclass
+class CpuTarget:
+    threads: int
+    winograd: bool
+    vectors: Vectors
+
+    def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
+        op, plain = x.producer, tuple(range(x.ndim))
+        if not isinstance(op, Conv):
+            return plain, {0: Layout(), 1: Layout()}
+        maps = channels_last(x.ndim)
+        if op.role == "filters":
+            return plain, {0: Layout(maps), 1: Layout(maps)}
+        return maps, {0: Layout(maps), 1: Layout()}
+
+    def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
+        op = x.producer
+        if not isinstance(op, Conv):
+            add_matmul(nests, x.operands[1], a, b, out, panel_width(x.dtype, self.vectors))
+            return
+        g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, nests.arguments(x)[2:])
+        order = filters_last(x.ndim)
+        target = nests.partial(x.dtype, x.sizes, order) if op.role == "filters" else out
+        convolution = (nests, op, g, x.operands[1], [a, b, target])
+        method = choose_method(nests, op, g, x.dtype) if self.winograd else None
+        nests.add(winograd_step(*convolution, method) if method else direct_step(*convolution))
+        if target is not out:
+            nests.combine(target, order, "add", out)
+
+    def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
+        for loop in plan.loops:
+            fuse_if_small(graph, plan, loop)

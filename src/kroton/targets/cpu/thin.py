@@ -1,0 +1,136 @@
+"""Routines with the operands of `gemm.py`, for products that cannot pay for packing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from kroton.targets.cpu.emitter import Cell, Emitter, Pointer, Value
+from kroton.targets.cpu.gemm import Operands, operands_of
+from kroton.targets.cpu.machine import Vectors
+
+_LANEWISE_ROWS, _LANEWISE_VECTORS = 3, 2
+_BLOCK = 256  # Terms that are summed before they join the result, so that a long sum keeps digits.
+_WIDEST = 4096  # Columns of such a sum.
+_STREAMS = 4  # Rows or columns of B that are read together.
+
+
+def _over_lanes(
+    e: Emitter,
+    count: Value,
+    lanes: int,
+    step: int,
+    body: Callable[[Value, int, Value | None], None],
+) -> None:
+    """Call `body(first, lanes, mask)` for whole steps, and then for masked vectors."""
+    whole = count & -step
+    with e.loop(0, whole, step) as j:
+        body(j, step, None)
+    with e.loop(whole, count, lanes) as j:
+        body(j, lanes, e.first_lanes(count - j, lanes))
+
+
+@functools.cache
+def lanewise_text(dtype: str, vectors: Vectors) -> str:
+    """Each column has its own A, as in a depthwise convolution:
+
+    C[c_rows[i] + j] (+)= sum over d of A[a_rows[i] + a_depth[d] + j] * B[d * b_depth + j]
+    """
+    e, lanes = Emitter(len(Operands._fields)), vectors.lanes(dtype)
+    o = operands_of(e, dtype)
+    with e.loop(0, o.rows, _LANEWISE_ROWS) as top:
+        numbers = [(top + i).minimum(o.rows - 1) for i in range(_LANEWISE_ROWS)]
+        rows = [o.a + (o.a_rows + i).load() for i in numbers]
+        targets = [o.c + (o.c_rows + i).load() for i in numbers]
+
+        def columns(j: Value, width: int, mask: Value | None) -> None:
+            with e.loop(0, o.depth.maximum(1), _BLOCK) as first:
+                totals = [Cell(e.constant(0, dtype, width)) for _ in rows]
+                with e.loop(first, o.depth.minimum(first + _BLOCK)) as d:
+                    offset = (o.a_depth + d).load() + j
+                    b = (o.b + (d * o.b_depth + j)).load(width, mask)
+                    for row, total in zip(rows, totals, strict=True):
+                        total.set((row + offset).load(width, mask).fma(b, total.get()))
+                adds = o.accumulate.differs(0) | (first > 0)
+                olds = [(c + j).load(width, adds if mask is None else mask & adds) for c in targets]
+                for target, old, total in zip(targets, olds, totals, strict=True):
+                    (target + j).store(old + total.get(), mask)
+
+        _over_lanes(e, o.columns, lanes, _LANEWISE_VECTORS * lanes, columns)
+    return e.text()
+
+
+def _in_streams(e: Emitter, start: Value, stop: Value, body: Callable[[Value, int], None]) -> None:
+    whole = start + ((stop - start) & -_STREAMS)
+    with e.loop(start, whole, _STREAMS) as first:
+        body(first, _STREAMS)
+    with e.loop(whole, stop) as first:
+        body(first, 1)
+
+
+def _add_rows(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) -> None:
+    """B lies by rows, so they are scaled and added up. `o.packed` starts with room for sums."""
+    with e.loop(0, o.columns, _WIDEST) as left, e.loop(0, o.depth, _BLOCK) as top:
+        columns, sums = (o.columns - left).minimum(_WIDEST), o.packed
+
+        def add_some(d: Value, count: int) -> None:
+            factors = [(a + d + k).load() for k in range(count)]
+            rows = [o.b + ((d + k) * o.b_depth + left) for k in range(count)]
+
+            def add(j: Value, width: int, mask: Value | None) -> None:
+                total = (sums + j).load(width)
+                for factor, row in zip(factors, rows, strict=True):
+                    total = (row + j).load(width, mask).fma(factor, total)
+                (sums + j).store(total)
+
+            _over_lanes(e, columns, lanes, 2 * lanes, add)
+
+        def finish(j: Value, width: int, mask: Value | None) -> None:
+            at = c + (left + j)
+            at.store(at.load(width, mask) + (sums + j).load(width), mask)
+
+        sums.clear((columns + lanes - 1) & -lanes)
+        _in_streams(e, top, o.depth.minimum(top + _BLOCK), add_some)
+        _over_lanes(e, columns, lanes, lanes, finish)
+
+
+def _add_columns(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) -> None:
+    """B lies by columns, so each gives one dot product."""
+
+    def add_some(j: Value, count: int) -> None:
+        columns = [o.b + (j + k) * o.b_column for k in range(count)]
+        with e.loop(0, o.depth, _BLOCK * lanes) as top:
+            totals = [Cell(e.constant(0, c.dtype, lanes)) for _ in columns]
+
+            def add(d: Value, width: int, mask: Value | None) -> None:
+                factors = (a + (top + d)).load(width, mask)
+                for column, total in zip(columns, totals, strict=True):
+                    total.set((column + (top + d)).load(width, mask).fma(factors, total.get()))
+
+            _over_lanes(e, (o.depth - top).minimum(_BLOCK * lanes), lanes, lanes, add)
+            for k, cell in enumerate(totals):
+                total = cell.get()
+                while half := total.lanes // 2:
+                    total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
+                (c + j + k).store((c + j + k).load() + total)
+
+    _in_streams(e, e.constant(0), o.columns, add_some)
+
+
+@functools.cache
+def row_by_row_text(dtype: str, vectors: Vectors) -> str:
+    """Streams B once for each row. Either its rows or its columns must be contiguous."""
+    e = Emitter(len(Operands._fields))
+    o = operands_of(e, dtype)
+    with e.loop(0, o.rows) as i:
+        a, c = o.a + (o.a_rows + i).load(), o.c + (o.c_rows + i).load()
+        gathered = o.packed + _WIDEST
+        with e.when(o.accumulate.equals(0)):
+            c.clear(o.columns)
+        with e.loop(0, o.depth) as d:
+            (gathered + d).store((a + (o.a_depth + d).load()).load())
+        with e.when(o.b_column.equals(1)):
+            _add_rows(e, o, vectors.lanes(dtype), gathered, c)
+        with e.when(o.b_column.differs(1)):
+            _add_columns(e, o, vectors.lanes(dtype), gathered, c)
+    return e.text()

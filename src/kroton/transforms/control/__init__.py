@@ -1,0 +1,10 @@
+"""Loops, branches and reusable graphs, with their derivatives."""
+
+from kroton.transforms.control import scan_grad  # noqa: F401 (it registers the derivatives of loops)
+from kroton.transforms.control.branches import cond, ifelse
+from kroton.transforms.control.call import OpFromGraph
+from kroton.transforms.control.jacobians import hessian, jacobian
+from kroton.transforms.control.loops import scan, while_loop
+from kroton.transforms.control.mapping import vmap
+
+__all__ = ["OpFromGraph", "cond", "hessian", "ifelse", "jacobian", "scan", "vmap", "while_loop"]

@@ -1,0 +1,65 @@
+"""The values of a batched graph."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from kroton.core.op import Extent
+from kroton.core.variable import Variable
+from kroton.errors import UnsupportedError
+from kroton.ops.broadcast import Broadcast
+from kroton.ops.functions import where
+from kroton.ops.reduce import ArgExtremum, Extremum
+from kroton.ops.slicing import Pad
+from kroton.ops.views import Declare, dims, iota_along, restore_axes
+
+
+class NeedsLoop(UnsupportedError):
+    """A value has no batched form, so the whole function must run once for each example."""
+
+
+class Operand(NamedTuple):
+    """What stands for a variable of one example.
+
+    If `mapped`, `value` has a first axis of examples, which never stretches; otherwise all the
+    examples share it. A `padded` one is the stack of a loop that ran longer for some examples than
+    for others, so its last rows may mean nothing.
+    """
+
+    value: Variable
+    mapped: bool
+    padded: bool = False
+
+    @property
+    def lifted(self) -> Variable:
+        """The value with a first axis, which may stretch."""
+        return self.value if self.mapped else restore_axes(self.value, [0])
+
+    def stretched(self, size: Extent) -> Variable:
+        """The value with a first axis of `size` examples."""
+        if self.mapped:
+            return self.value
+        return batched_like(Broadcast()(self.value, size, *dims(self.value)), self.value)
+
+
+def batched_like(batch: Variable, example: Variable) -> Variable:
+    """`batch`, with all that is known of the sizes of `example` known of its later axes."""
+    pairs = zip(batch.static_shape[1:], example.static_shape, strict=True)
+    same_pattern = batch.broadcastable == (False, *example.broadcastable)
+    if same_pattern and all(want in (None, known) for known, want in pairs):
+        return batch
+    return Declare((None, *example.static_shape))(batch)
+
+
+def largest(counts: Variable) -> Variable:
+    """The largest in a vector that is not negative, and 0 if it is empty."""
+    return Extremum((0,), "maximum")(Pad((0,))(counts, 0, 1))
+
+
+def stand_ins(taking_part: Variable) -> Variable:
+    """For each example its own position if it takes part, and else that of one that does.
+
+    Work that is done on these rows cannot fail, hang or give a NaN for an example that skips it.
+    """
+    first = ArgExtremum((0,), "maximum")(Pad((0,))(taking_part, 0, 1))
+    return where(taking_part, iota_along(taking_part, 0), first)

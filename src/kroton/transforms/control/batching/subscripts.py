@@ -1,0 +1,81 @@
+"""A slice whose bounds differ between the examples becomes a gather, and its update a scatter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kroton.core.op import Extent
+from kroton.core.variable import Variable, constant
+from kroton.ops.functions import equal, maximum, minimum, not_equal, where
+from kroton.ops.gather import Gather, Require, Scatter
+from kroton.ops.promotion import cast
+from kroton.ops.reduce import Logical
+from kroton.ops.slicing import INDEX, SPAN, WHOLE, Cut, Slice, SliceUpdate
+from kroton.ops.views import Dim, Iota, shuffle
+from kroton.transforms.control.batching.graphs import with_mapped_sizes
+from kroton.transforms.control.batching.operands import Operand, largest
+
+_UNEVEN = (
+    "cannot vmap over a slice whose length differs between the examples; "
+    "keep its length fixed, or mask with where"
+)
+
+
+def _required(x: Variable, holds: Variable, message: str) -> Variable:
+    return Require(message)(x, Logical((0,), "all")(holds))
+
+
+def _python_range(n: Variable, bounds: Sequence[Variable | None]) -> tuple[Variable, ...]:
+    """The start, length and step of Python's slices of `n` elements, as vectors."""
+    start, stop, step = bounds
+    step = constant([1], "int64") if step is None else step
+    step = _required(step, not_equal(step, 0), "a slice's step cannot be zero")
+    low = -cast(step < 0, "int64")
+    high = n + low
+
+    def place(bound: Variable | None, forwards: Variable, backwards: Variable) -> Variable:
+        if bound is None:
+            return where(step < 0, backwards, forwards)
+        return minimum(maximum(where(bound < 0, bound + n, bound), low), high)
+
+    first, last = place(start, low, high), place(stop, high, low)
+    return first, maximum(-((first - last) // step), 0), step
+
+
+def _positions(cut: Cut, n: Variable, operands: Iterator[Operand]) -> Variable:
+    """What a cut picks for each example (or for all): a vector for an index, else a matrix."""
+    given: list[Any] = [next(operands) if is_given else None for is_given in cut.given]
+    if cut == INDEX:
+        return given[0].lifted
+    if not any(x and x.mapped for x in given):
+        return Slice((cut,))(Iota()(n), *(x.value for x in given if x))[None]
+    bounds: list[Any] = [x and cast(x.lifted, "int64") for x in given]
+    start, lengths, step = (
+        (*bounds, constant([1], "int64")) if cut == SPAN else _python_range(n, bounds)
+    )
+    length = largest(lengths)
+    length = _required(length, equal(lengths, length), _UNEVEN)
+    return start[:, None] + step[:, None] * Iota()(length)
+
+
+def _as_indices(x: Operand, cuts: Sequence[Cut], bounds: Sequence[Operand]) -> list[Operand]:
+    """Index tensors that pick what the cuts do, for all the axes up to the last that is cut."""
+    cuts = cuts[: 1 + max(axis for axis, cut in enumerate(cuts) if cut != WHOLE)]
+    kept, remaining = [axis for axis, cut in enumerate(cuts) if cut != INDEX], iter(bounds)
+    indices = []
+    for axis, cut in enumerate(cuts):
+        positions = _positions(cut, Dim(axis + x.mapped)(x.value), remaining)
+        index = shuffle(positions, [0, *(1 if other == axis else None for other in kept)])
+        indices.append(Operand(index, True))
+    return indices
+
+
+@with_mapped_sizes.register
+def _slice(op: Slice, size: Extent, x: Operand, *bounds: Operand) -> Variable:
+    return Gather().batch(size, x, *_as_indices(x, op.cuts, bounds))
+
+
+@with_mapped_sizes.register
+def _update(op: SliceUpdate, size: Extent, x: Operand, new: Operand, *bounds: Operand) -> Variable:
+    return Scatter(op.accumulate).batch(size, x, new, *_as_indices(x, op.cuts, bounds))
