@@ -11,22 +11,30 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-TABLES = ["gpu/test_gpu_tables.py", "gpu/test_gpu_programs.py"]
+
+
+def modules(prefix, *names):
+    return [f"{prefix}_{name}.py" for name in names]
+
+
+TABLES = modules("targets/cuda/test_gpu", "tables", "programs")
 SUITES = [
-    "gpu",
-    "cudarray",  # One of its tests is long, so it starts early.
-    *(f"test_{name}.py" for name in ("elementwise", "reductions", "shapes", "indexing")),
-    *(f"test_{name}.py" for name in ("products", "network_ops", "resampling", "random")),
-    *(f"test_{name}.py" for name in ("control", "control_grad", "control_random", "grad")),
-    *(f"test_{name}.py" for name in ("linalg", "fft", "edge_cases", "inplace")),
-    "test_random_graphs.py::test_native_code_matches_the_reference",
-    *(f"theano/test_theano_{name}.py" for name in ("function", "grad", "models", "nnet")),
-    *(f"theano/test_theano_{name}.py" for name in ("ops", "random", "scan", "tensor")),
-    *(f"theano/test_theano_{name}.py" for name in ("linalg", "pickle")),
-    *(f"nnabla/test_nnabla_{name}.py" for name in ("core", "functions", "layers", "training")),
-    *(f"nnabla/test_nnabla_{name}.py" for name in ("grad", "models", "passes", "variables")),
-    *(f"robustness/test_robust_{name}.py" for name in ("inputs", "numerics")),
-    "convnet",
+    "targets/cuda",
+    "compat/cudarray",  # One of its tests is long, so it starts early.
+    *modules("tensor/test", "elementwise", "reductions", "shapes", "indexing", "products"),
+    *modules("tensor/test", "network_ops", "resampling", "fft"),
+    *modules("transforms/test", "control", "control_grad", "control_random", "grad"),
+    "random/test_random.py",
+    "linalg/test_linalg.py",
+    "targets/cpu/test_edge_cases.py",
+    "runtime/test_inplace.py",
+    "compiler/test_random_graphs.py::test_native_code_matches_the_reference",
+    *modules("compat/theano/test_theano", "function", "grad", "models", "nnet", "ops"),
+    *modules("compat/theano/test_theano", "random", "scan", "tensor", "linalg", "pickle"),
+    *modules("compat/nnabla/test_nnabla", "core", "functions", "layers", "training"),
+    *modules("compat/nnabla/test_nnabla", "grad", "models", "passes", "variables"),
+    *modules("robustness/test_robust", "inputs", "numerics"),
+    "compat/pylearn2_cuda_convnet",
 ]
 ONLY_FOR_THE_CPU = ["test_a_gpu_context_warns_once_and_runs"]
 
@@ -51,7 +59,7 @@ def main():
     mode.add_argument("--emulated", action="store_true", help="with no GPU, and slowly")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count(), 16))
     options, rest = parser.parse_known_args()
-    paths = [ROOT / "tests", ROOT / "tests" / "gpu", *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [ROOT / "tests", ROOT / "tests/helpers", *filter(None, [os.environ.get("PYTHONPATH")])]
     os.environ.update(PYTHONPATH=os.pathsep.join(map(str, paths)), OPENBLAS_NUM_THREADS="1")
     command, tests = [sys.executable, "-m", "pytest", "-q", "-p", "on_gpu"], SUITES
     if options.emulated:

@@ -12,8 +12,15 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
-TESTS = ["test_executor.py", "test_inplace.py", "test_process.py", "test_profile.py"]
-TESTS += ["test_control_native.py", "test_random_graphs.py", "test_threads.py"]
+TESTS = [
+    "runtime/test_executor.py",
+    "runtime/test_inplace.py",
+    "runtime/test_process.py",
+    "compiler/test_profile.py",
+    "transforms/test_control_native.py",
+    "compiler/test_random_graphs.py",
+    "runtime/test_threads.py",
+]
 SANITIZERS = {
     "address,undefined": ("libasan.so", []),
     # ThreadSanitizer cannot follow threads that start after a fork, and has a thread of its own.

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import theano.tensor as tt
 from numpy.testing import assert_allclose, assert_array_equal
-from robust_child import isolated
 from theano.tensor.shared_randomstreams import RandomStreams
 from theano.tensor.signal.pool import pool_2d
 
 import theano
+from robust_child import isolated
 
 
 def variables_like(values):

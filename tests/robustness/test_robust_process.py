@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 import theano.tensor as tt
 from numpy.testing import assert_allclose
-from robust_child import Child, environment_with_cache, isolated
 
 import theano
+from robust_child import Child, environment_with_cache, isolated
 
 
 def layer():

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import theano.tensor as tt
 from numpy.testing import assert_allclose, assert_array_equal
-from robust_child import isolated
 from scipy import special
 from theano.scan_module import until
 from theano.tensor.shared_randomstreams import RandomStreams
 from theano.tensor.signal.pool import pool_2d
 
 import theano
+from robust_child import isolated
 
 
 def finite_differences(fn, at, step=1e-6):

@@ -8,9 +8,9 @@ import sys
 import numpy as np
 import theano.tensor as tt
 from numpy.testing import assert_allclose, assert_array_equal
-from robust_child import isolated, memory_grows_less_than, needs_procfs
 
 import theano
+from robust_child import isolated, memory_grows_less_than, needs_procfs
 
 LINKS = 6667  # Three operations a link: just over 20,000 in all.
 START = np.array([0.1, 1.0, 2.5])

@@ -1,0 +1,138 @@
+"""A slice of `make fuzz`, and proof that it and the checking mode catch planted faults."""
+
+import signal
+import sys
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import kroton as kt
+from fuzzer import compare, needs_no_bad_index
+from kroton.compiler.plan import memory
+from kroton.compiler.rewrite.rules import RULES
+from kroton.core.evaluation import evaluate
+from kroton.core.patterns import Rules, X
+from kroton.ops.broadcast import filled_like
+from kroton.targets.cpu import screening
+from kroton.targets.cpu.emitter import Emitter
+from kroton.targets.cpu.toom import Toom
+from kroton.targets.cpu.winograd import PatchStep
+from random_graphs import IMAGES
+from support import python
+
+SEEDS, IMAGE_SEEDS = range(240), range(1000, 1040)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_native_code_matches_the_reference(seed):
+    compare(seed)
+
+
+@pytest.mark.parametrize("seed", IMAGE_SEEDS)
+def test_convolutions_match_the_reference(seed):
+    compare(seed, IMAGES)
+
+
+def test_only_work_that_no_result_needs_may_skip_its_checks():
+    x, positions = kt.vector(), kt.vector(dtype="int64")
+    given = {x: np.ones(3, x.dtype), positions: np.array([5])}
+    picked = x[positions]
+    assert needs_no_bad_index(lambda: evaluate([picked**0], given))
+    assert not needs_no_bad_index(lambda: evaluate([picked**2], given))
+
+
+def unsound_rewrite():
+    rules = Rules()
+    rules.on(X - X)(lambda x: filled_like(x, 0))  # Wrong only for NaN and infinity.
+    sound = RULES.replacements
+    return mock.patch.object(
+        RULES, "replacements", lambda x: iter([*rules.replacements(x), *sound(x)])
+    )
+
+
+def short_vector_tail():
+    sound = Emitter.first_lanes
+
+    def all_but_the_third(e, count, lanes):
+        return sound(e, count.equals(3).select(count - 1, count), lanes)
+
+    return mock.patch.object(Emitter, "first_lanes", all_but_the_third)
+
+
+def early_reuse():
+    sound = memory.share_blocks
+
+    def without_last_use(intervals, estimate):
+        return sound([i._replace(last=max(i.first, i.last - 1)) for i in intervals], estimate)
+
+    return mock.patch.object(memory, "share_blocks", without_last_use)
+
+
+@pytest.mark.parametrize("fault", [unsound_rewrite, short_vector_tail, early_reuse])
+def test_the_slice_catches(fault):
+    """In a child, since a faulty kernel may crash, and would stay in this process's caches."""
+    script = f"""
+        import sys
+        sys.path[:0] = {sys.path!r}
+        import test_random_graphs as tests
+        with tests.{fault.__name__}():
+            for seed in tests.SEEDS:
+                tests.compare(seed)
+    """
+    result = python(script)
+    assert "is wrong in" in result.stderr or result.returncode == -signal.SIGSEGV, result.stderr
+
+
+def inexact_winograd(role):
+    """Results in this role are too large by one part in ten thousand."""
+    sound, data = PatchStep.kernel, Toom.data.fget
+
+    def kernel(step, *arguments):
+        factor = np.sqrt(1 + 1e-4 * (step.op.role == role))
+        with mock.patch.object(Toom, "data", property(lambda toom: factor * data(toom))):
+            return sound(step, *arguments)
+
+    return mock.patch.object(PatchStep, "kernel", kernel)
+
+
+def smearing_winograd():
+    """The screening lets through patches of any contrast."""
+    uncached = screening.windows_text.__wrapped__
+    return mock.patch.multiple(screening, CONTRAST=1e30, windows_text=uncached)
+
+
+CONVOLUTION_FAULTS = {
+    **{role: partial(inexact_winograd, role) for role in ("result", "images", "filters")},
+    "smearing": smearing_winograd,
+}
+
+
+@pytest.mark.parametrize("fault", CONVOLUTION_FAULTS)
+def test_the_slice_of_convolutions_catches(fault):
+    with CONVOLUTION_FAULTS[fault](), pytest.raises(AssertionError, match="is wrong in"):
+        for seed in IMAGE_SEEDS:
+            compare(seed, IMAGES)
+
+
+@pytest.mark.parametrize(("side", "step"), [("end", 1), ("start", -1)])
+def test_the_checking_mode_stops_at_a_read_outside_a_buffer(side, step):
+    script = f"""
+        import resource, kroton as kt
+        from kroton.ops.gather import Gather
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        x, i = kt.vector(), kt.vector(dtype="int64")
+        f = kt.function([x, i], Gather(checked=True)(x, i))
+        print(f([5], [0]), flush=True)
+        f([5], [{step}])
+    """
+    result = python(script, KROTON_CHECK_MEMORY=side)
+    assert result.stdout == "[5.]\n" and result.returncode in (-signal.SIGSEGV, -signal.SIGBUS)
+
+
+def test_a_choice_that_a_branch_has_made_keeps_its_other_side_lazy():
+    x, i, c = kt.vector(), kt.vector(dtype="int64"), kt.scalar(dtype="bool")
+    risky = x[i].sum()
+    y = kt.ifelse(c, kt.ifelse(c, x.sum(), risky + 1), risky)
+    assert y.eval({x: [1, 2], i: np.array([9]), c: True}) == 3

@@ -1,0 +1,474 @@
+"""Random typed programs, and arguments for them. `fuzzer.py` runs them."""
+
+import random
+from contextlib import ExitStack
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import kroton as kt
+from kroton.core.dtypes import DISCRETE, FLOATS
+
+LENGTHS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 20, 33)
+NAMES = "abcpq"
+
+
+class Scale(NamedTuple):
+    """The axes of the first input, if they are set, and the lengths that each name can have."""
+
+    first: str | None
+    lengths: dict
+
+
+SMALL = Scale(None, dict.fromkeys(NAMES, LENGTHS))
+IMAGES = Scale(
+    "apbc",
+    {"a": (1, 2, 5), **dict.fromkeys("bc", (4, 7, 13, 18)), **dict.fromkeys("pq", (3, 32, 40, 67))},
+)
+ROWS = Scale(
+    "ap", {"a": (1, 97, 250), "b": (1, 3), "c": (2,), **dict.fromkeys("pq", (10, 64, 130, 257))}
+)
+
+
+def extremes(dtype):
+    if dtype in FLOATS:
+        tiny = np.finfo(dtype).smallest_subnormal
+        return [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, 5 * tiny, 1e-18, -1e18, 100, -100]
+    if dtype == "bool":
+        return [False, True]
+    limits = np.iinfo(dtype)
+    return [limits.min, limits.min + 1, limits.max, limits.max - 1, 0, 1, max(limits.min, -1)]
+
+
+def scrambled(array, rng):
+    """The same values, perhaps strided, reversed, in Fortran order or read-only."""
+    kind = rng.randrange(8) if array.ndim else None
+    if kind == 0:
+        return np.repeat(array, 2, -1)[..., ::2]
+    if kind == 1:
+        return array[::-1].copy()[::-1]
+    array.flags.writeable = kind != 2
+    return np.asfortranarray(array) if kind == 3 else array
+
+
+class Item(NamedTuple):
+    """A tensor, with a name for each size. Axes with one name have one size; "1" stretches."""
+
+    x: kt.Variable
+    axes: tuple
+
+
+class Program:
+    def __init__(self, seed, scale=None):
+        self.rng = rng = random.Random(seed)
+        self.values = np.random.default_rng(seed)
+        self.dtype = rng.choice(["float32", *FLOATS])
+        self.scale = scale or rng.choices([SMALL, IMAGES, ROWS], [17, 2, 1])[0]
+        self.wild = rng.choice([0, 0, 0.01, 0.3])  # The share of floats that are extreme.
+        # The sizes of shared variables.
+        self.fixed = {name: rng.choice(self.scale.lengths[name]) for name in "pq"}
+        self.inputs, self.shared, self.items, self.depth = [], [], [], 0
+        self.needed = []
+        for _ in range(2):
+            axes = self.scale.first or rng.sample("abpq", rng.choice([1, 2, 2, 3, 3, 4]))
+            self.root(tuple(axes), rng.choice([self.dtype, self.dtype, rng.choice(DISCRETE)]))
+        steps = STEPS if self.scale is SMALL else STEPS + [product, convolve] * 6
+        if self.scale == IMAGES:
+            self._start_with_a_convolution()
+        for _ in range(rng.choice([2, 3, 3, 4, 4, 5, 6, 8, 14])):
+            made = rng.choice(steps)(self, rng.choice(self.items[-3:]))
+            if made is not None and len(made.axes) <= 4:
+                self.items.append(made)
+
+    def _start_with_a_convolution(self):
+        """Its three roles are results, on operands that no earlier rounding has blurred."""
+        y = convolve(self, self.items[0])
+        slopes = kt.pad(self.root(("a", y.axes[1], "b", "c")).x, [(0, 0), (0, 0), (0, 4), (0, 4)])
+        slopes = slopes[:, :, : y.x.shape[2], : y.x.shape[3]].astype(y.x.dtype)
+        self.needed += [y.x, *kt.Lop(y.x, y.x.operands[:2], slopes)]
+        self.items.append(y)
+
+    def draw(self, shape, dtype):
+        plain = self.values.normal(size=shape)
+        if dtype in DISCRETE:
+            plain = plain > 0 if dtype == "bool" else (4 * plain).astype("int64")
+        elif self.scale == IMAGES and len(shape) == 4 and self.rng.random() < 0.4:
+            self.mark_a_region(plain)
+        odd = self.values.choice(np.array(extremes(dtype), dtype), shape)
+        share = self.wild if dtype in FLOATS else 0.2
+        return np.where(self.values.random(shape) < share, odd, np.asarray(plain).astype(dtype))
+
+    def mark_a_region(self, images):
+        """Real images have holes, fill values, bright spots and whole numbers."""
+        ends = (sorted(self.rng.randint(0, size) for _ in range(2)) for size in images.shape[2:])
+        channels = self.rng.choice([slice(None), slice(1)])
+        region = images[(slice(None), channels, *(slice(a, b + 1) for a, b in ends))]
+        if self.rng.random() < 0.4:
+            region[...] = self.rng.choice([0, 0, -9999, 1e20, np.nan])
+        elif self.rng.random() < 0.8:
+            region *= self.rng.choice([1e-6, 0.01, 10, 300, 1e6])
+        else:
+            np.rint(images, out=images)
+
+    def root(self, axes, dtype=None):
+        dtype = dtype or self.dtype
+        if all(name in self.fixed for name in axes) and self.rng.random() < 0.7:
+            item = Item(kt.shared(self.draw([self.fixed[name] for name in axes], dtype)), axes)
+            self.shared.append(item)
+        else:
+            shape = [1 if name == "1" else None for name in axes]
+            item = Item(kt.placeholder(shape=shape, dtype=dtype), axes)
+            self.inputs.append(item)
+        self.items.append(item)
+        return item
+
+    def real(self, x):
+        return x if x.dtype in FLOATS else x.astype(self.dtype)
+
+    def converted(self, x, dtype):
+        """Floats go to integers only from within their range, where NumPy defines the result."""
+        if x.dtype in FLOATS and "int" in dtype:
+            # Nor do they wrap around, which would make a huge jump of a threshold at zero.
+            x = abs(x) if dtype.startswith("u") else x
+            x = kt.where(abs(x) < 40, 2.7 * x, 7).astype("int8")
+        return x.astype(dtype)
+
+    def partner(self, axes, dtype=None):
+        """Something that broadcasts to these axes."""
+        fitting = [
+            i for i in self.items if len(set(i.axes)) == len(i.axes) and set(i.axes) <= set(axes)
+        ]
+        if fitting and self.rng.random() < 0.8:
+            x, own = self.rng.choice(fitting)
+        else:
+            own = tuple(n for n in "pqabc" if n in axes and self.rng.random() < 0.7)
+            x, own = self.root(own, dtype)
+        order = [
+            own.index(n) if n in own and n not in axes[:i] else "x" for i, n in enumerate(axes)
+        ]
+        return (self.converted(x, dtype) if dtype else x).dimshuffle(order)
+
+    def arguments(self):
+        sizes = {name: self.rng.choice(self.scale.lengths[name]) for name in "abc"}
+        if self.rng.random() < 0.1:
+            sizes[self.rng.choice("abc")] = 0
+        sizes.update(self.fixed, **{"1": 1})
+        drawn = (self.draw([sizes[name] for name in axes], x.dtype) for x, axes in self.inputs)
+        return [scrambled(array, self.rng) for array in drawn]
+
+    def axis(self, item):
+        return self.rng.randrange(len(item.axes))
+
+    def results(self):
+        rng = self.rng
+        outputs = [item.x for item in [self.items[-1], rng.choice(self.items)]]
+        roots = [item.x for item in self.inputs + self.shared if item.x.dtype in FLOATS]
+        slopes = {}
+        for _ in range(rng.choice([0, 0, 1, 1, 1, 1, 1, 1, 2]) if roots else 0):
+            cost = sum(kt.sin(self.real(x)).mean() for x in outputs[-2:])
+            found = kt.grad(cost, roots, disconnected_inputs="ignore")
+            slopes = dict(zip(roots, found, strict=True))
+            outputs.append(rng.choice(found))
+        updates = {}
+        for x, axes in self.shared:
+            other = kt.broadcast_to(self.partner_among(axes), x.shape)
+            other = self.converted(other, x.dtype)
+            choices = [other, x[::-1] if axes else x * x]
+            choices += [x - 0.1 * slopes[x]] * 2 if x in slopes else []
+            choices += [kt.inc_subtensor(x[[0, -1, 0]], other[0])] if axes else []
+            updates[x] = rng.choice(choices)
+        return outputs + self.needed, updates
+
+    def partner_among(self, axes):
+        return self.rng.choice([item.x for item in self.items if item.axes == axes])
+
+
+def renamed(item, axis, x, suffix):
+    axes = list(item.axes)
+    axes[axis] = f"({axes[axis]}{suffix})"
+    return Item(x, tuple(axes))
+
+
+def named(names):
+    return [getattr(kt, name) for name in names.split()]
+
+
+SMOOTH = [*named("tanh sigmoid sin softplus relu"), lambda x: 0.5 * x + 1, lambda x: -x]
+STEEP = named("exp expm1 log log1p sqrt cos erf reciprocal arctan sinh floor ceil rint sign abs")
+STEEP += [lambda x, n=n: x**n for n in (0, 1, 2, 3, 4, 0.5, -0.5, -1, -2, 1.5)]
+STEEP += [
+    lambda x: kt.log(kt.sigmoid(x)),
+    lambda x: kt.log(1 + kt.exp(x)),
+    lambda x: 1 / (1 + kt.exp(-x)),
+    lambda x: x - x,
+    lambda x: x * 0 + x / 4,
+    lambda x: kt.clip(x, -1, 0.5),
+]
+ARITHMETIC = [*named("add subtract multiply maximum minimum"), lambda x, y: x / (2 + kt.cos(y))]
+ARITHMETIC += [lambda x, y: kt.where(y > 0.123, x, y), lambda x, y: x + -y]
+DIVISIONS = named("divide floor_divide remainder power")
+COMPARISONS = named("less less_equal greater greater_equal equal not_equal logical_and")
+BITWISE = named("bitwise_and bitwise_or bitwise_xor left_shift right_shift")
+
+
+def unary(p, item):
+    return Item(p.rng.choice(p.rng.choice([SMOOTH, STEEP]))(p.real(item.x)), item.axes)
+
+
+def binary(p, item):
+    x, y = p.real(item.x), p.real(p.partner(item.axes))
+    return Item(p.rng.choice(ARITHMETIC * 3 + DIVISIONS)(x, y), item.axes)
+
+
+def cast(p, item):
+    return Item(p.converted(item.x, p.rng.choice([*DISCRETE, *FLOATS])), item.axes)
+
+
+def compare(p, item):
+    return Item(p.rng.choice(COMPARISONS)(item.x, p.partner(item.axes)), item.axes)
+
+
+def integral(p, item):
+    """Arithmetic that wraps around, divides by zero and shifts too far."""
+    kinds = [dtype for dtype in DISCRETE if dtype != "bool"]
+    x = item.x if item.x.dtype in kinds else p.converted(item.x, p.rng.choice(kinds))
+    if p.rng.random() < 0.25:
+        return Item(p.rng.choice(named("negative abs sign square invert"))(x), item.axes)
+    if p.rng.random() < 0.25:
+        y = kt.constant(p.rng.choice([*extremes(x.dtype), 2, 3, 4]), x.dtype)
+    else:
+        y = p.partner(item.axes, p.rng.choice([x.dtype, x.dtype, p.rng.choice(kinds)]))
+    functions = ARITHMETIC[:5] + DIVISIONS
+    bitwise = np.result_type(x.dtype, y.dtype).kind != "f"
+    return Item(p.rng.choice(functions + BITWISE * bitwise)(x, y), item.axes)
+
+
+def transpose(p, item):
+    order = p.rng.sample(range(len(item.axes)), len(item.axes))
+    return Item(kt.transpose(item.x, order), tuple(item.axes[a] for a in order))
+
+
+def reduce(p, item):
+    axes = [a for a in range(len(item.axes)) if p.rng.random() < 0.5]
+    function = p.rng.choice(named("sum sum mean mean max min prod var logsumexp any all"))
+    if len(axes) == 1 and p.rng.random() < 0.2:
+        function, axes = p.rng.choice([kt.argmax, kt.argmin]), axes[0]
+        return Item(function(item.x, axes), item.axes[:axes] + item.axes[axes + 1 :])
+    x = p.real(item.x) if function in (kt.var, kt.logsumexp) else item.x
+    kept = tuple(name for a, name in enumerate(item.axes) if a not in axes)
+    return Item(function(x, axes), kept) if axes else None
+
+
+def along_axis(p, item):
+    if not item.axes:
+        return None
+    x, axis = item.x, p.axis(item)
+    if p.rng.random() < 0.5:
+        return Item(p.rng.choice(named("flip cumsum cumsum cumprod sort"))(x, axis), item.axes)
+    function = p.rng.choice([kt.softmax, kt.log_softmax, lambda x, a: kt.layer_norm(x, axes=a)])
+    return Item(function(p.real(x), axis), item.axes)
+
+
+def look_up(p, item):
+    """Index by computed positions, which now and then are out of range."""
+    x, axes = item
+    if not axes:
+        return None
+    name = p.rng.choice("abp")
+    positions = p.root((name,), p.rng.choice(["int8", "uint8", "int32", "int64"])).x
+    if p.depth or p.rng.random() < 0.95:
+        positions = positions % x.shape[0] - p.rng.choice([0, x.shape[0]])
+    else:
+        p.needed.append(x[positions])  # An index that no result needs is not checked.
+    picked = Item(x[positions], (name, *axes[1:]))
+    if p.rng.random() < 0.6:
+        return picked
+    update = p.rng.choice([kt.inc_subtensor, kt.set_subtensor])
+    return Item(update(picked.x, p.partner(picked.axes, x.dtype)), axes)
+
+
+def changed(x):
+    return kt.cos(x) if x.dtype in FLOATS else ~x
+
+
+def part(p, item):
+    if not item.axes:
+        return None
+    x, axis = item.x, p.axis(item)
+    cut = p.rng.choice([slice(None, None, 2), slice(-3, None), slice(None, 5), [0, -1, 0], -1])
+    index = (slice(None),) * axis + (cut,)
+    update = p.rng.choice([None, kt.inc_subtensor, kt.set_subtensor])
+    if update:
+        return Item(update(x[index], changed(x[index])), item.axes)
+    if cut == -1:
+        return Item(x[index], item.axes[:axis] + item.axes[axis + 1 :])
+    return renamed(item, axis, x[index], cut)
+
+
+def grow(p, item):
+    if not item.axes:
+        return None
+    x, axis = item.x, p.axis(item)
+    if p.rng.random() < 0.5:
+        return renamed(item, axis, kt.concatenate([x, changed(x)], axis), "*2")
+    widths = [(1, 2) if a == axis else (0, 0) for a in range(x.ndim)]
+    return renamed(item, axis, kt.pad(x, widths), "+3")
+
+
+def reshape(p, item):
+    x, axes = item
+    if len(axes) < 2:
+        return None
+    flat = x.reshape((*list(x.shape)[:-2], -1))
+    if p.rng.random() < 0.5:
+        return Item(changed(flat).reshape(x.shape), axes)
+    return Item(flat, (*axes[:-2], f"({axes[-2]}*{axes[-1]})"))
+
+
+def product(p, item):
+    x, axes = item
+    if not axes:
+        return None
+    x = x if "int" in x.dtype and p.rng.random() < 0.3 else p.real(x)
+    if len(axes) >= 2 and axes[-2] in NAMES and p.rng.random() < 0.3:
+        return Item(x @ kt.matrix_transpose(x), (*axes[:-1], axes[-2]))
+    if axes[-1] not in NAMES:
+        return None
+
+    def weights(new):
+        if p.rng.random() < 0.5:
+            return p.root((axes[-1], new), x.dtype).x
+        return p.root((new, axes[-1]), x.dtype).x.T
+
+    new = p.rng.choice("pqa")
+    y = x @ weights(new)
+    if (draw := p.rng.random()) < 0.2:  # A sum is merged, which may turn NaN to infinity.
+        y = (kt.multiply if p.wild or draw < 0.1 else kt.add)(y, x @ weights(new))
+    return Item(y / 8 if x.dtype in FLOATS else y, (*axes[:-1], new))
+
+
+def convolve(p, item):
+    x, axes = item
+    if len(axes) < 3 or axes[1] not in p.fixed:
+        return None
+    groups = p.rng.choice([1, 1, 1, p.fixed[axes[1]]])
+    new = p.rng.choice("pq") if groups == 1 else axes[1]
+    taps = [p.rng.choice([1, 2, 3, 3, 3, 3, 3, 5]) for _ in axes[2:]]
+    if p.scale == IMAGES and p.rng.random() < 0.7:
+        taps = taps[:1] * len(taps)
+    weights = p.values.normal(size=(p.fixed[new], p.fixed[axes[1]] // groups, *taps)) / 4
+    if p.rng.random() < 0.05:
+        weights = np.rint(8 * weights)
+    elif p.rng.random() < 0.05:
+        weights[..., -1] = 0
+    filters = kt.shared(weights.astype(p.dtype))
+    p.shared.append(Item(filters, tuple(f"w{len(p.items)}.{a}" for a in range(filters.ndim))))
+    p.items.insert(0, p.shared[-1])
+    stride, dilation = p.rng.choice([(1, 1), (1, 1), (1, 1), (2, 1), (3, 1), (1, 2)])
+    padding = p.rng.choice(["same", "same", 0, 2])
+    y = kt.conv(
+        p.real(x), filters, stride=stride, padding=padding, dilation=dilation, groups=groups
+    )
+    how = "" if (stride, padding) == (1, "same") else f"/{stride},{dilation},{padding},{taps}"
+    return Item(
+        y, (axes[0], new, *(f"({n}{how}{a})" if how else n for a, n in enumerate(axes[2:])))
+    )
+
+
+def pool(p, item):
+    x, axes = item
+    if len(axes) < 3:
+        return None
+    function, stride = p.rng.choice([kt.max_pool, kt.avg_pool]), p.rng.choice([1, 2, 3])
+    window, padding = p.rng.choice([(3, 1), (3, 1), (2, 0)])
+    y = function(p.real(x), (window, window), stride, padding)
+    same = (stride, window) == (1, 3)
+    return Item(y, (*axes[:-2], *(n if same else f"({n}/{stride},{window})" for n in axes[-2:])))
+
+
+def nested(p, items):
+    """Some random steps from these items, inside a loop or a branch."""
+    outer, p.items = p.items, [*p.items, *items]
+    p.depth += 1
+    for _ in range(p.rng.randint(1, 4)):
+        made = p.rng.choice(STEPS[:-2] if p.depth > 1 else STEPS)(p, p.rng.choice(p.items[-2:]))
+        if made is not None and len(made.axes) <= 3:
+            p.items.append(made)
+    p.depth -= 1
+    made = [item for item in p.items if item not in outer]
+    p.items = outer + [item for item in made if item in p.inputs or item in p.shared]
+    return [item for item in made if item not in p.items] or items
+
+
+def blend(p, item, others):
+    """Something of the shape of `item` that depends on the last of `others`."""
+    same = [other.x for other in others if other.axes == item.axes] or [item.x]
+    return p.converted(
+        kt.tanh(p.real(same[-1]) + kt.sin(p.real(others[-1].x)).sum() / 8), item.x.dtype
+    )
+
+
+def loop(p, item):
+    x, axes = item
+    if not axes or axes[0] == "1":
+        return None
+    if p.depth and p.scale is not SMALL:  # The judge would take hours over so many steps.
+        return None
+    shown = []
+
+    def step(state, row):
+        carry, count = state
+        made = nested(p, [Item(row, axes[1:]), Item(carry + row, axes[1:])])
+        shown[:] = [p.rng.choice(made)]
+        return (blend(p, Item(carry, axes[1:]), made), count + 1), shown[0].x
+
+    stop = p.rng.choice([None, None, lambda state: state[1] >= 3])
+    init = (changed(x.sum(0).astype(x.dtype)), kt.constant(0, "int64"))
+    (last, _), ys = kt.scan(step, init, x, reverse=p.rng.random() < 0.3, until=stop)
+    stacked = Item(ys, (f"({axes[0]}<=3)" if stop else axes[0], *shown[0].axes))
+    return p.rng.choice([stacked, stacked, Item(last, axes[1:]), Item(ys[-1], shown[0].axes)])
+
+
+def branch(p, item):
+    condition = p.rng.choice(p.inputs + p.shared).x.sum() > 0.01
+    sides = [blend(p, item, nested(p, [Item(x, item.axes)])) for x in (item.x, changed(item.x))]
+    return Item(kt.ifelse(condition, *sides), item.axes)
+
+
+STEPS = [unary, unary, binary, binary, binary, cast, compare, integral, integral, transpose, reduce]
+STEPS += [along_axis, look_up, part, grow, reshape, product, convolve, pool, loop, branch]
+
+
+def eager_threads():
+    """Make small work take the paths of large work: partitions, tiles and partial results."""
+    patches = [
+        mock.patch("kroton.compiler.plan.splits.SMALL_WORK", 8),
+        mock.patch("kroton.compiler.plan.splits._SHORTEST_ROW", 4),
+        mock.patch("kroton.compiler.plan.nests._WORK_PER_PARTITION", 16),
+        mock.patch("kroton.compiler.plan.nests._SHORTEST_OWNED_ROW", 2),
+        mock.patch("kroton.compiler.plan.tiling.CACHED_BYTES", 256),
+        mock.patch("kroton.compiler.plan.strips.CACHED_BYTES", 64),
+        mock.patch.multiple("kroton.compiler.plan.fetching", _COLD_BYTES=0, _BUSY_COST=8),
+        mock.patch("kroton.targets.cpu.matmul.LEAST_ROWS", 1),
+        mock.patch("kroton.targets.cpu.conv._LEAST_PIXELS", 4),
+    ]
+    stack = ExitStack()
+    for patch in patches:
+        stack.enter_context(patch)
+    return stack
+
+
+def eager_winograd(overlaps):
+    """Use Winograd's method wherever it can run, with the images' gradient in one of its forms."""
+    return mock.patch.multiple(
+        "kroton.targets.cpu.winograd",
+        _WORTHWHILE=np.inf,
+        _FEWEST_CHANNELS=0,
+        _overlap_choices=lambda nests, g: (overlaps,),
+    )
+
+
+def uses_winograd(f):
+    """In how many kernels of a profiled function."""
+    return sum("Winograd" in kernel.name for kernel in f.profile.kernels)
