@@ -79,3 +79,29 @@ class Failure(NamedTuple):
         attempt = f"cannot {self.verb} {subject}".rstrip()
         lines = [f"{attempt}: {cause}.", f"built at {self.origin}", remedy]
         return self.kind("\n  ".join(filter(None, lines)))
+
+
+class Refusal(NamedTuple):
+    """The error of an operation that refuses its operands' values, as data."""
+
+    kind: type[KrotonError]
+    template: str  # Over the value that is reported, and then the operation's sizes.
+    endings: tuple[str, ...] = ("",)  # Plain text. The reported value chooses among several.
+
+    def error(self, reported: int, *sizes: Size) -> KrotonError:
+        ending = self.endings[reported if len(self.endings) > 1 else 0]
+        return self.kind(self.template.format(reported, *sizes) + ending)
+
+
+class TrapFailure(NamedTuple):
+    """What a call raises when a kernel has stopped at a bad value."""
+
+    refusal: Refusal
+    sizes: tuple[Size, ...]
+    origin: Origin
+
+    def error(self, reported: int, evaluate: Evaluate = lambda size: size) -> KrotonError:
+        error = self.refusal.error(reported, *map(evaluate, self.sizes))
+        if self.origin.line:
+            error.args = (f"{error}\n  built at {self.origin}",)
+        return error

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.constraints import ShapeConstraints
+from kroton.core.constraints import Refusal, ShapeConstraints
 from kroton.core.dtypes import INTEGERS
 from kroton.core.kernel.expr import Expr, Index, convert, literal, scalar
 from kroton.core.op import Batched, Extent, Inferred, as_tensor
 from kroton.core.sizes import Size
 from kroton.core.variable import Variable, constant
-from kroton.errors import BoundsError, CheckError, GraphTypeError, KrotonError
+from kroton.errors import BoundsError, CheckError, GraphTypeError
 from kroton.ops.batching import (
     always,
     over_leading_axes,
@@ -58,7 +58,7 @@ class WrapIndex(Guard):
     def reference(self, index: np.ndarray, size: int) -> np.ndarray:
         wrong = (index >= size) | (index < (0 if self.labels else -size))
         if wrong.any():
-            raise self.error(index[wrong].flat[0], size)
+            raise self.refusal.error(index[wrong].flat[0], size)
         index = index.astype("int64")
         return np.where(index < 0, index + size, index)
 
@@ -92,11 +92,12 @@ class WrapIndex(Guard):
         given, position = self._position(k, at, index, size)
         return scalar("invert", position.below(size)), given
 
-    def error(self, reported: int, *sizes: int) -> KrotonError:
+    @property
+    def refusal(self) -> Refusal:
         if self.labels:
-            problem = f"label {reported} is out of range for {sizes[0]} classes, counted from 0"
-            return BoundsError(problem + self.remedy)
-        return BoundsError(f"index {reported} is out of range for an axis of size {sizes[0]}")
+            problem = "label {} is out of range for {} classes, counted from 0"
+            return Refusal(BoundsError, problem, (self.remedy,))
+        return Refusal(BoundsError, "index {} is out of range for an axis of size {}")
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class Require(Guard):
 
     def reference(self, x: np.ndarray, condition: np.ndarray) -> np.ndarray:
         if not condition:
-            raise self.error(0)
+            raise self.refusal.error(0)
         return x
 
     def vjp(self, g: Variable, out: Variable, x: Variable, condition: Variable) -> list[Variable]:
@@ -136,8 +137,9 @@ class Require(Guard):
     ) -> tuple[Expr, Expr]:
         return scalar("invert", k.read(condition, ())), literal(0, "int64")
 
-    def error(self, reported: int, *sizes: int) -> KrotonError:
-        return CheckError(self.message)
+    @property
+    def refusal(self) -> Refusal:
+        return Refusal(CheckError, "", (self.message,))
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from kroton.core.constraints import Refusal
 from kroton.core.kernel.expr import Expr, Index
 from kroton.core.op import Primitive
 from kroton.core.sizes import Size
 from kroton.core.variable import Variable
-from kroton.errors import KrotonError
 from kroton.ops.batching import (
     along_shifted_axes,
 )
@@ -68,7 +68,9 @@ class Guard(Map):
         """Whether this element is at fault, and an int64 to report."""
         raise NotImplementedError
 
-    def error(self, reported: int, *sizes: int) -> KrotonError:
+    @property
+    def refusal(self) -> Refusal:
+        """The error for a fault. Its sizes are the operands after the tensors."""
         raise NotImplementedError
 
 

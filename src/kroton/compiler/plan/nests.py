@@ -17,6 +17,7 @@ from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.splits import SMALL_WORK, is_small, nest_step
 from kroton.compiler.plan.steps import Allocation, Estimate, Place, Prepacked, Step, View
 from kroton.core import sizes as sz
+from kroton.core.constraints import TrapFailure
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index, all_of, convert, literal, scalar
 from kroton.core.kernel.nest import Nest, Store, Trap
 from kroton.core.scopes import TOP
@@ -232,7 +233,8 @@ class Nests:
         looped, at = _loops(x.sizes, self.orders[x])
         reader, arguments = _Reader(self), self.arguments(x)
         given = tuple(size for size in arguments if not isinstance(size, Variable))
-        trap = Trap(*op.fault(reader, at, x, *arguments), op.error, given, x.owner.origin)
+        failure = TrapFailure(op.refusal, given, x.owner.origin)
+        trap = Trap(*op.fault(reader, at, x, *arguments), failure)
         store = Store(target.at(at), reader.compute(x, at))
         sizes = tuple(x.sizes[axis] for axis in looped)
         self._add_nest(Nest(sizes, (store,), lane_axis=_innermost(looped), trap=trap))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from kroton.core.constraints import Evaluate, Failure
-from kroton.core.kernel.nest import Trap
+from kroton.core.constraints import Failure
 from kroton.core.scopes import Loop
 from kroton.core.sizes import Size
 from kroton.core.variable import Apply
-from kroton.errors import KrotonError, ShapeError
+from kroton.errors import ShapeError
 
 
 def ragged_rows(loop: Loop, first: Size, found: Size) -> Failure:
@@ -20,11 +19,3 @@ def broken_promise(node: Apply, axis: int, found: Size, promised: Size) -> Failu
     """A host step's result is not of the size that was promised for it."""
     problem = f"it gave size {{}} on axis {axis}, where its infer_shape promised {{}}"
     return Failure(ShapeError, f"run {node.op}", (), problem, (found, promised), node.origin)
-
-
-def trapped(trap: Trap, reported: int, evaluate: Evaluate) -> KrotonError:
-    """The error for a kernel that has stopped at a bad value."""
-    error = trap.error(reported, *map(evaluate, trap.sizes))
-    if trap.origin.line:
-        error.args = (f"{error}\n  built at {trap.origin}",)
-    return error

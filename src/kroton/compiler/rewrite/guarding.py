@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from kroton.compiler.rewrite.opening import Begin, Carried, End
-from kroton.core.constraints import ShapeConstraints
+from kroton.core.constraints import Refusal, ShapeConstraints
 from kroton.core.dtypes import INEXACT
 from kroton.core.kernel.expr import Expr, literal, scalar
 from kroton.core.op import Inferred, Primitive
 from kroton.core.shared import SharedVariable
 from kroton.core.variable import Constant, Variable
-from kroton.errors import KrotonError, NumericalError, printable
+from kroton.errors import NumericalError, printable
 from kroton.ops.lowering import At, Guard, Reader
 
 BIG = 1e10
@@ -35,7 +35,7 @@ class Sound(Guard):
         tests = {"nan": np.isnan(x), "inf": np.isinf(x), "big": np.abs(x) > BIG}
         for number, fault in enumerate(self.faults):
             if tests[fault].any():
-                raise self.error(number)
+                raise self.refusal.error(number)
         return x
 
     def element(self, k: Reader, at: At, out: Variable, x: Variable) -> Expr:
@@ -51,8 +51,10 @@ class Sound(Guard):
         either = functools.partial(scalar, "bitwise_or")
         return functools.reduce(either, map(tests.__getitem__, self.faults)), reported
 
-    def error(self, reported: int, *sizes: int) -> KrotonError:
-        return NumericalError(f"{self.culprit} {FAULTS[self.faults[reported]]}")
+    @property
+    def refusal(self) -> Refusal:
+        findings = (f"{self.culprit} {FAULTS[fault]}" for fault in self.faults)
+        return Refusal(NumericalError, "", tuple(findings))
 
 
 def guard_for(x: Variable, faults: tuple[str, ...]) -> Sound | None:

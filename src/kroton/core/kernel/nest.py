@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from kroton.core.constraints import TrapFailure
 from kroton.core.dtypes import ALL_FLOATS
 from kroton.core.kernel.expr import Access, Expr, Index
 from kroton.core.sizes import Size
 from kroton.core.traversal import postorder
-from kroton.core.variable import Origin
-from kroton.errors import KrotonError
 
 
 def identity(combiner: str, dtype: str) -> int | float:
@@ -41,13 +40,11 @@ class Store(NamedTuple):
 
 
 class Trap(NamedTuple):
-    """Stop the call where `condition` holds, with `error(reported, *sizes)`."""
+    """Stop the call where `condition` holds, and word the failure with `reported`."""
 
     condition: Expr
     reported: Expr
-    error: Callable[..., KrotonError]
-    sizes: tuple[Size, ...]
-    origin: Origin
+    failure: TrapFailure
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,6 @@ import kroton._executor as executor
 from kroton.compiler import pipeline
 from kroton.compiler.program.checking import with_guard_pages
 from kroton.compiler.program.instructions import Program, Run, flattened
-from kroton.system.host import usable_memory
 from kroton.targets.cpu import jit
 from kroton.targets.cpu.kernel import Routine
 from kroton.targets.cpu.linker import Linker
@@ -16,8 +15,6 @@ from kroton.targets.cpu.machine import host_machine
 from kroton.targets.cpu.profiling import ProfilingLinker
 from kroton.targets.cpu.reuse import Kernels
 from kroton.targets.cpu.target import CpuTarget
-
-executor.limit_memory(usable_memory())
 
 
 class Compiler(pipeline.Compiler):
@@ -40,6 +37,9 @@ class Compiler(pipeline.Compiler):
             routines = [argument.text for argument in arguments if isinstance(argument, Routine)]
             loaded = jit.load([*routines, *(kernel.text for kernel in kernels.values())], machine)
         with self.phase("assembling"):
+            names = {text: kernel.name for text, kernel in loaded.items()}
             if self.profile:
-                return ProfilingLinker(program, kernels, loaded, self.profile).link(storages)
-            return Linker(program, kernels, loaded).link(storages)
+                image = ProfilingLinker(program, kernels, names, self.profile).link()
+            else:
+                image = Linker(program, kernels, names).link()
+            return image.load({kernel.name: kernel for kernel in loaded.values()}, storages)

@@ -8,7 +8,7 @@ import os
 import re
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -37,8 +37,8 @@ _DECLARED = re.compile(r"^\s*declare [^@]*@(?!llvm\.)([\w.$]+)", re.MULTILINE)
 class Loaded:
     """A kernel in memory. Its code is freed with the last kernel of its engine."""
 
-    def __init__(self, engine: Any, address: int) -> None:
-        self.engine, self.address = engine, address
+    def __init__(self, name: str, engine: Any) -> None:
+        self.name, self.engine, self.address = name, engine, engine.get_function_address(name)
 
 
 _lock = threading.RLock()
@@ -82,38 +82,56 @@ def _compile_all(texts: dict[str, str], machine: Machine, target: Any) -> dict[s
     return codes
 
 
-def _linked(codes: Iterable[Any], texts: Iterable[str], target: Any) -> Any:
-    """An engine that holds the object code of these texts."""
+def _linked(codes: Iterable[bytes], target: Any) -> Any:
+    """An engine that holds this object code, or None if something that it calls is missing."""
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_LINK_PROBE), target)
     for code in codes:
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    if ctypes.c_void_p.from_address(engine.get_global_value_address("link_probe")).value:
-        return engine
+    probe = ctypes.c_void_p.from_address(engine.get_global_value_address("link_probe"))
+    return engine if probe.value else None
+
+
+def _missing_symbols(texts: Iterable[str]) -> UnsupportedError:
     called = {name for text in texts for name in _DECLARED.findall(text)}
     missing = ", ".join(sorted(name for name in called if not llvm.address_of_symbol(name)))
-    raise UnsupportedError(
+    return UnsupportedError(
         f"a kernel calls {missing or 'a support routine of LLVM'}, which no library in this "
         'process defines; run this function with backend="reference"'
     )
 
 
-def load(texts: Iterable[str], machine: Machine) -> dict[str, Loaded]:
-    """Each text's kernel: from memory, from the disk cache, or newly compiled."""
-    salt = repr((machine[:3], llvm.llvm_version_info))
-    names = {text: cache.key_for("k", salt + text) for text in texts}
+def _load(names: Collection[str], texts: Mapping[str, str], machine: Machine) -> dict[str, Loaded]:
+    """The kernels of these names. Some are left out if they cannot be compiled or linked."""
     with _lock:
-        found = {text: _loaded.get(name) for text, name in names.items()}
-        missing = {text: names[text] for text, kernel in found.items() if kernel is None}
-        if missing:
-            target = target_machine(machine)
-            codes = {name: cache.load(name) for name in missing.values()}
-            new = {name: text for text, name in missing.items() if codes[name] is None}
+        found = {name: kernel for name in names if (kernel := _loaded.get(name))}
+        stored = {name: cache.load(name) for name in names if name not in found}
+        codes = {name: code for name, code in stored.items() if code is not None}
+        if not stored or not texts.keys() >= stored.keys() - codes.keys():
+            return found
+        target = target_machine(machine)
+        if new := {name: texts[name] for name in stored if name not in codes}:
             for name, compiled in _compile_all(new, machine, target).items():
                 cache.save(name, compiled)
                 codes[name] = compiled
-            engine = _linked(codes.values(), missing, target)
-            for text, name in missing.items():
-                found[text] = _loaded[name] = Loaded(engine, engine.get_function_address(name))
-                _recent.append(_loaded[name])
-    return {text: kernel for text, kernel in found.items() if kernel is not None}
+        if engine := _linked(codes.values(), target):
+            for name in codes:
+                found[name] = _loaded[name] = Loaded(name, engine)
+                _recent.append(found[name])
+        return found
+
+
+def load(texts: Iterable[str], machine: Machine) -> dict[str, Loaded]:
+    """Each text's kernel: from memory, from the disk cache, or newly compiled."""
+    salt = repr((machine[:3], llvm.llvm_version_info))
+    named = {cache.key_for("k", salt + text): text for text in dict.fromkeys(texts)}
+    found = _load(named, named, machine)
+    if len(found) < len(named):
+        raise _missing_symbols(named.values())
+    return {text: found[name] for name, text in named.items()}
+
+
+def find(names: Collection[str], machine: Machine) -> dict[str, Loaded] | None:
+    """The kernels that `load` gave these names, unless one is neither in memory nor on disk."""
+    found = _load(names, {}, machine)
+    return found if len(found) == len(names) else None

@@ -1,15 +1,13 @@
-"""Link a program for the C executor: symbols and buffers become registers, and kernels addresses.
+"""Link a program for the C executor: symbols and buffers become registers, and instructions words.
 
 `executor/executor.h` lists the words of each opcode, and `executor/region.c` those of a region.
 """
 
 from __future__ import annotations
 
-import array
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -17,24 +15,18 @@ import kroton._executor as op
 from kroton.compiler.plan.memory import whole_lines
 from kroton.compiler.plan.steps import NestStep, Region, Step, StripGroup, View, can_fail
 from kroton.compiler.program import instructions as i
-from kroton.compiler.program.failures import trapped
+from kroton.compiler.program.detaching import detached
 from kroton.core import sizes as sz
-from kroton.core.constraints import Failure
+from kroton.core.constraints import Failure, TrapFailure
 from kroton.core.kernel.expr import Buffer
-from kroton.core.kernel.nest import Trap
-from kroton.core.sizes import Atom
 from kroton.core.types import TensorType, Type
 from kroton.targets.cpu.contraction import ContractionStep
-from kroton.targets.cpu.jit import Loaded
+from kroton.targets.cpu.image import Code, Data, Image, Section, Word
 from kroton.targets.cpu.kernel import FAILURE_NUMBER, SCRATCH, Argument, Kernel, Routine
 from kroton.targets.cpu.registers import Registers
 from kroton.targets.uses import use_codes
 
-Words = list[int]
-
-
-def _packed(words: Sequence[int]) -> bytes:
-    return array.array("q", words).tobytes()
+Words = list[Word]
 
 
 def _flushes_denormals(step: Step) -> bool:
@@ -55,52 +47,35 @@ def _accepted(kind: Type) -> Words:
     return [np.dtype(kind.dtype).num, kind.ndim, *(-1 if n is None else n for n in kind.shape)]
 
 
-@dataclass
-class _RaiseFailure:
-    """The executor calls it with a failure's number. It keeps alive what the words point to."""
-
-    failures: Sequence[Failure | Trap]
-    symbols: Mapping[Atom, int]
-    kept: Any
-
-    def __call__(self, number: int, reported: int, registers: bytes) -> NoReturn:
-        words, symbols = array.array("q", registers), self.symbols
-        evaluate = sz.Substitution(lambda s: words[symbols[s]] if s in symbols else sz.UNKNOWN)
-        failure = self.failures[number - 1]
-        if isinstance(failure, Trap):
-            raise trapped(failure, reported, evaluate)
-        raise failure.error(evaluate)
-
-
 class Linker:
     def __init__(
-        self, program: i.Program, kernels: Mapping[Step, Kernel], loaded: Mapping[str, Loaded]
+        self, program: i.Program, kernels: Mapping[Step, Kernel], names: Mapping[str, str]
     ) -> None:
+        """`names` has the name of the object code for each kernel's text."""
         self.program, self.r = program, Registers()
-        self.kept: list[Any] = [program.constants, loaded]
-        self._kernels, self._loaded = kernels, loaded
-        self._addresses = {b: self.r.of(data.ctypes.data) for b, data in program.constants.items()}
+        self._kernels, self._names = kernels, names
+        self._addresses = {b: self.r.relocated(Data(x)) for b, x in program.constants.items()}
         self._arenas: dict[int | Buffer, int] = {}
-        self._failures: list[Failure | Trap] = []
+        self._failures: list[Failure | TrapFailure] = []
         self._host_steps: list[Callable[..., list[Any]]] = []
         self._jumps: list[tuple[int, int]] = []  # The chunks that start and end each loop.
         self._remembering: Words = []
 
-    def link(self, storages: Sequence[op.Storage]) -> op.Program:
+    def link(self) -> Image:
         program = self.program
         self.add(program.code)
         self.r.chunks.append(self.ending())
-        return op.Program(
-            _packed([*self._joined(), op.END]),
-            _packed(self.r.initial),
-            _packed([word for x in program.arguments for word in _accepted(x.type)]),
-            use_codes([*program.shared, *program.arguments]),
-            tuple(storages),
-            tuple(self._host_steps),
-            _RaiseFailure(self._failures, self.r.symbols, self.kept),
-            len(program.arguments),
-            program.slot_count,
-            len(self._arenas),
+        return Image(
+            code=Section.of([*self._joined(), op.END]),
+            registers=Section.of(self.r.initial),
+            signature=Section.of([word for x in program.arguments for word in _accepted(x.type)]),
+            uses=use_codes([*program.shared, *program.arguments]),
+            host_steps=tuple(self._host_steps),
+            failures=tuple(self._failures),
+            symbols=self.r.symbols,
+            inputs=len(program.arguments),
+            slots=program.slot_count,
+            arenas=len(self._arenas),
         )
 
     def add(self, code: Sequence[i.Instruction]) -> None:
@@ -148,7 +123,7 @@ class Linker:
     def _arena(self, key: int | Buffer) -> int:
         return self._arenas.setdefault(key, len(self._arenas))
 
-    def _failure_number(self, failure: Failure | Trap) -> int:
+    def _failure_number(self, failure: Failure | TrapFailure) -> int:
         self._failures.append(failure)
         return len(self._failures)
 
@@ -199,7 +174,7 @@ class Linker:
             case i.Grow(buffer, size):
                 return [op.GROW, self._setting(buffer), self._arena(buffer), r.of(size)]
             case i.CallPython(function, operands, results):
-                self._host_steps.append(function)
+                self._host_steps.append(detached(function))
                 number = len(self._host_steps) - 1
                 return [op.HOST, number, len(operands), *operands, len(results), *results]
             case i.SetResults(slots):
@@ -253,13 +228,13 @@ class Linker:
 
     def _argument(self, argument: Argument, step: Step) -> int:
         if isinstance(argument, Routine):
-            return self.r.of(self._loaded[argument.text].address)
+            return self.r.relocated(Code(self._names[argument.text]))
         if isinstance(argument, Buffer):
             return self._addresses[argument]
         if isinstance(argument, int | sz.Expression):
             return self.r.of(argument)
         assert argument is FAILURE_NUMBER and isinstance(step, NestStep) and step.nest.trap
-        return self.r.of(self._failure_number(step.nest.trap))
+        return self.r.of(self._failure_number(step.nest.trap.failure))
 
     def _call(self, step: Step, group: StripGroup, region: Region) -> Words:
         r, partition_bytes = self.r, self.program.partition_bytes
@@ -269,7 +244,7 @@ class Linker:
         text, asked = self._kernels[step]
         arguments = [region.scratch if a is SCRATCH and region.scratch else a for a in asked]
         assert len(arguments) <= op.MAX_ARGUMENTS
-        words = [self._loaded[text].address, _flushes_denormals(step), self.timer(step, region)]
+        words: Words = [Code(self._names[text]), _flushes_denormals(step), self.timer(step, region)]
         words += [len(arguments), *(self._argument(argument, step) for argument in arguments)]
         moving = []
         for position, buffer in enumerate(arguments):  # type: ignore[assignment]
@@ -284,6 +259,6 @@ class Linker:
         """What runs after the last instruction."""
         return []
 
-    def timer(self, step: Step, region: Region) -> int:
+    def timer(self, step: Step, region: Region) -> Word:
         """The address where the threads add up their time in a kernel, or 0."""
         return 0

@@ -23,9 +23,9 @@ from kroton.compiler.program.instructions import (
 )
 from kroton.core.sizes import Size
 from kroton.core.variable import Apply
-from kroton.targets.cpu.jit import Loaded
+from kroton.targets.cpu.image import Data, Word
 from kroton.targets.cpu.kernel import Kernel
-from kroton.targets.cpu.linker import Linker
+from kroton.targets.cpu.linker import Linker, Words
 
 # The columns of the counters. A region's time and runs are in the row of its first kernel.
 _SERIAL, _PARALLEL, _RUNS, _THREAD_TIME, _FLOPS, _BYTES, _COLUMNS = range(7)
@@ -55,21 +55,20 @@ class ProfilingLinker(Linker):
         self,
         program: Program,
         kernels: Mapping[Step, Kernel],
-        loaded: Mapping[str, Loaded],
+        names: Mapping[str, str],
         profile: Profile,
     ) -> None:
-        super().__init__(program, kernels, loaded)
+        super().__init__(program, kernels, names)
         steps = len(kernels) + sum(isinstance(x, CallPython) for x in flattened(program.code))
         self._open_loops = 0
         self._counters = counters = np.zeros((_EXECUTOR + 1 + steps, _COLUMNS), "int64")
         self._groups = [_Group(_EXECUTOR, [KernelTime("sizes, checks and memory", (), 0, 0, 0)])]
         self._rows: dict[Step, int] = {}
-        self.kept.append(counters)
         self.r.chunks[0] += [op.CLOCK, self._counter(_EXECUTOR, _SERIAL)]
         read = functools.partial(_read, counters, self._groups)
         profile._watch(read, functools.partial(counters.fill, 0))
 
-    def ending(self) -> list[int]:
+    def ending(self) -> Words:
         return self._clock(_EXECUTOR) + self._tally(_EXECUTOR, _RUNS, 1)
 
     def repeat(self, loop: Repeat) -> None:
@@ -77,18 +76,18 @@ class ProfilingLinker(Linker):
         super().repeat(loop)
         self._open_loops -= 1
 
-    def _address(self, row: int, column: int) -> int:
-        return self._counters[row, column:].ctypes.data
+    def _address(self, row: int, column: int) -> Data:
+        return Data(self._counters[row, column:])
 
     def _counter(self, row: int, column: int) -> int:
-        return self.r.of(self._address(row, column))
+        return self.r.relocated(self._address(row, column))
 
-    def _clock(self, row: int, partitions: Size = 1) -> list[int]:
+    def _clock(self, row: int, partitions: Size = 1) -> Words:
         serial, parallel = self._counter(row, _SERIAL), self._counter(row, _PARALLEL)
         alone = self.r.of(partitions - 2)
         return [op.CLOCK, self.r.compute(op.IF_NEGATIVE, alone, serial, parallel)]
 
-    def _tally(self, row: int, column: int, amount: Size) -> list[int]:
+    def _tally(self, row: int, column: int, amount: Size) -> Words:
         return [op.TALLY, self._counter(row, column), self.r.of(amount)]
 
     def _add_group(self, kernels: list[KernelTime]) -> int:
@@ -96,17 +95,17 @@ class ProfilingLinker(Linker):
         self._groups.append(_Group(last.first_row + len(last.kernels), kernels))
         return self._groups[-1].first_row
 
-    def _timed(self, words: list[int], row: int, partitions: Size = 1) -> list[int]:
+    def _timed(self, words: Words, row: int, partitions: Size = 1) -> Words:
         after = self._clock(row, partitions) + self._tally(row, _RUNS, 1)
         return [*self._clock(_EXECUTOR), *words, *after]
 
-    def timer(self, step: Step, region: Region) -> int:
+    def timer(self, step: Step, region: Region) -> Word:
         return self._address(self._rows[step], _THREAD_TIME) if len(region.steps) > 1 else 0
 
     def _untimed(self, work: Step | Apply) -> KernelTime:
         return KernelTime(describe(work), lines_of(work), 0, 0, 0, in_loop=self._open_loops > 0)
 
-    def words(self, instruction: Instruction) -> list[int]:
+    def words(self, instruction: Instruction) -> Words:
         match instruction:
             case Run(region):
                 first, tallies = self._add_group(list(map(self._untimed, region.steps))), []

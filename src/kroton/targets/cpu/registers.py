@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import kroton._executor as op
 from kroton.core.sizes import Atom, Size, atoms_in_order, terms_of
+from kroton.targets.cpu.image import Address, Word
 
 _OPCODES = {
     "quotient": op.QUOTIENT,
@@ -22,14 +23,14 @@ class Registers:
     """
 
     def __init__(self) -> None:
-        self.initial: list[int] = []
-        self.chunks: list[list[int]] = [[]]
+        self.initial: list[Word] = []
+        self.chunks: list[list[Word]] = [[]]
         self.symbols: dict[Atom, int] = {}
         self._known_in: list[int] = []  # For each register, a chunk.
         self._sizes: dict[Atom | Size, int] = {}
         self._computed: dict[tuple[int, ...], int] = {}
 
-    def _new(self, chunk: int, initial: int = 0) -> int:
+    def _new(self, chunk: int, initial: Word = 0) -> int:
         self.initial.append(initial)
         self._known_in.append(chunk)
         return len(self.initial) - 1
@@ -37,6 +38,10 @@ class Registers:
     def variable(self, initial: int = 0) -> int:
         """A register for the words of the next chunk to set."""
         return self._new(len(self.chunks), initial)
+
+    def relocated(self, address: Address) -> int:
+        """A register that holds an address once the program is loaded."""
+        return self._new(0, address)
 
     def set_again(self, register: int) -> int:
         self._known_in[register] = len(self.chunks)
@@ -53,7 +58,7 @@ class Registers:
             self.chunks[chunk] += [opcode, self._computed[key], *operands]
         return self._computed[key]
 
-    def copy(self, target: int, source: int) -> list[int]:
+    def copy(self, target: int, source: int) -> list[Word]:
         return [op.ADD, target, source, self.of(0)]
 
     def fold(self, opcode: int, operands: Iterable[int]) -> int:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 import kroton._executor as executor
-from kroton.compiler.program.failures import trapped
 from kroton.compiler.program.instructions import Slot
 from kroton.targets.cuda.compiled import Compiled
 from kroton.targets.cuda.device import DeviceArray
@@ -144,7 +143,7 @@ class Replayer:
             if copies or segment.staged:
                 device.fetch(copies)
         if segment.traps and fault[0]:
-            raise trapped(segment.traps[fault[0] - 1], int(fault[1]), lambda size: size)
+            raise segment.traps[fault[0] - 1].error(int(fault[1]))
         return values
 
     def _finish(self, frame: Frame, segment: Segment, slots: Slots) -> list[Any]:

@@ -20,8 +20,8 @@ from kroton.compiler.program import instructions as i
 from kroton.compiler.program.host import PassOn, RunNode
 from kroton.compiler.program.instructions import Slot
 from kroton.core import sizes as sz
+from kroton.core.constraints import TrapFailure
 from kroton.core.kernel.expr import Buffer
-from kroton.core.kernel.nest import Trap
 from kroton.core.sizes import Atom, Size
 from kroton.targets.cuda.compiled import Compiled
 from kroton.targets.cuda.device import Device, DeviceArray
@@ -50,7 +50,7 @@ class Segment:
 
     staged: list[tuple[Slot, int]] = field(default_factory=list)
     calls: list[Callable[[], None]] = field(default_factory=list)
-    traps: list[Trap] = field(default_factory=list)  # With their sizes as they were.
+    traps: list[TrapFailure] = field(default_factory=list)  # With their sizes as they were.
     operands: Sequence[tuple[DeviceArray | Slot, Maker | None]] = ()
     action: Callable[..., list[Any]] | None = None
     results: Sequence[Slot] = ()  # The slots of what the action gives.
@@ -226,7 +226,8 @@ class Walk:
             for item in kernel.arguments:
                 words.append(self._addresses[item] if isinstance(item, Buffer) else self.size(item))
             segment.traps += [
-                t._replace(sizes=tuple(map(self.size, t.sizes))) for t in kernel.traps
+                t.failure._replace(sizes=tuple(map(self.size, t.failure.sizes)))
+                for t in kernel.traps
             ]
             launch = (blocks,), (BLOCK,), tuple(np.array(words, "int64")), 0, self.device.stream
             segment.calls.append(functools.partial(function, *launch))
