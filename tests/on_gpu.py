@@ -26,14 +26,15 @@ SUITES = [
     *modules("transforms/test", "control", "control_grad", "control_random", "grad"),
     "random/test_random.py",
     "linalg/test_linalg.py",
-    "targets/cpu/test_edge_cases.py",
+    *modules("targets/cpu/test", "dtypes", "strides", "thin_tiles"),
+    "compiler/test_size_arithmetic.py",
     "runtime/test_inplace.py",
     "compiler/test_random_graphs.py::test_native_code_matches_the_reference",
     *modules("compat/theano/test_theano", "function", "grad", "models", "nnet", "ops"),
     *modules("compat/theano/test_theano", "random", "scan", "tensor", "linalg", "pickle"),
     *modules("compat/nnabla/test_nnabla", "core", "functions", "layers", "training"),
     *modules("compat/nnabla/test_nnabla", "grad", "models", "passes", "variables"),
-    *modules("robustness/test_robust", "inputs", "numerics"),
+    *modules("compat/theano/test_theano", "inputs", "special_values"),
     "compat/pylearn2_cuda_convnet",
 ]
 ONLY_FOR_THE_CPU = ["test_a_gpu_context_warns_once_and_runs"]

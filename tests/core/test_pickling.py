@@ -14,11 +14,7 @@ from kroton import errors
 from kroton.core import serial
 from kroton.core.traversal import ancestors
 from kroton.system.host import usable_cores
-
-
-def reloaded(thing):
-    return pickle.loads(pickle.dumps(thing))
-
+from support import reloaded
 
 either_way = pytest.mark.parametrize("duplicate", [reloaded, copy.deepcopy])
 

@@ -1,12 +1,13 @@
 """Arrays in CUDArray's precision, and NumPy definitions to compare its results with."""
 
+from functools import partial
+
 import numpy as np
 
 import cudarray as ca
+import door_support
 
-
-def rand(*shape, seed=0):
-    return np.random.RandomState([seed, *shape]).randn(*shape).astype(ca.float_)
+rand = partial(door_support.rand, dtype=ca.float_)
 
 
 def close(got, want):
@@ -17,12 +18,7 @@ def close(got, want):
 
 def slope(f, x, dy):
     """Central differences of sum(f(x) * dy), in double precision."""
-    out = np.zeros(x.shape)
-    for i in np.ndindex(*x.shape):
-        step = np.zeros(x.shape)
-        step[i] = 1e-6
-        out[i] = np.sum((f(x + step) - f(x - step)) * dy) / 2e-6
-    return out
+    return door_support.slope(lambda at: np.sum(f(at) * dy), x)
 
 
 def windows(x, size, pad, strides, fill=0):

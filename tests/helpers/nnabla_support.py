@@ -1,12 +1,11 @@
 """Making variables, and NumPy versions of layers to compare them with."""
 
+from functools import partial
+
 import numpy as np
 
+import door_support
 import nnabla as nn
-
-
-def rand(*shape, seed=0):
-    return np.random.RandomState([seed, *shape]).randn(*shape)
 
 
 def var(values, need_grad=True):
@@ -24,9 +23,7 @@ def value(v):
     return v.d.copy()
 
 
-def close(got, want, tol=1e-4):
-    assert np.shape(got) == np.shape(want)
-    np.testing.assert_allclose(got, want, rtol=tol, atol=tol)
+close = partial(door_support.close, tol=1e-4)
 
 
 def slope(f, x, h=1e-5):

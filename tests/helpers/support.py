@@ -1,6 +1,7 @@
 """Helpers shared by the tests."""
 
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
 import kroton as kt
 
@@ -62,6 +64,16 @@ def assert_same(got, want, tolerance=None):
 
 def randn(*shape, dtype="float64", seed=0):
     return np.asarray(np.random.default_rng([seed, *shape]).normal(size=shape), dtype)
+
+
+def floats(*shape, seed=0):
+    return randn(*shape, dtype="float32", seed=seed)
+
+
+def whole(*shape, dtype="float32"):
+    """Small whole numbers, whose sums are exact in any order."""
+    low = -3 if np.dtype(dtype).kind in "if" else 0
+    return np.random.default_rng(shape).integers(low, 4, shape).astype(dtype)
 
 
 def uniform(low, high):
@@ -137,3 +149,25 @@ def python(script, **environment):
         text=True,
         timeout=240,
     )
+
+
+def assert_back_ends_agree(build, calls):
+    """They give the same values, or raise the same class of error."""
+    native, reference = (compile_for(build, calls[0], backend) for backend in BACKENDS[::-1])
+    for arguments in calls:
+        try:
+            want = reference(*arguments)
+        except kt.errors.KrotonError as error:
+            with pytest.raises(type(error)):
+                native(*arguments)
+        else:
+            assert_same(native(*arguments), want)
+
+
+def with_slope(build):
+    """The result of `build`, and the gradient of its sum for the first argument."""
+    return lambda x, *rest: (y := build(x, *rest), kt.grad(y.sum(), x))
+
+
+def reloaded(thing):
+    return pickle.loads(pickle.dumps(thing))

@@ -9,16 +9,12 @@ from safetensors.numpy import save_file
 import kroton as kt
 from kroton import nn
 from kroton.io import load_pytorch
-from support import assert_same, evaluate, randn
+from support import assert_same, evaluate, floats
 
 torch = pytest.importorskip("torch")
 tn, F = torch.nn, torch.nn.functional
 parametrized = torch.nn.utils.parametrizations
 TOLERANCE = 2e-4
-
-
-def floats(*shape, seed=0):
-    return randn(*shape, dtype="float32", seed=seed)
 
 
 def leaves(tree):

@@ -10,7 +10,7 @@ import kroton as kt
 from folders import FIXTURES
 from kroton.errors import ArgumentError, BoundsError, CheckError, GraphTypeError, ShapeError
 from op_tables.losses_table import CASES
-from support import assert_same, evaluate, randn
+from support import assert_same, evaluate, randn, with_slope
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -23,10 +23,6 @@ def test_values(case):
 def test_derivatives(case):
     with kt.config.change(backend="reference"):
         case.check_derivatives((4, 5))
-
-
-def with_slope(loss):
-    return lambda x, *rest: (y := loss(x, *rest), kt.grad(y.sum(), x))
 
 
 def test_an_impossible_class_adds_nothing_to_the_divergence(backend):

@@ -1,7 +1,6 @@
 """`function`, `clone` and `eval`."""
 
 import gc
-import mmap
 from collections import OrderedDict, namedtuple
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import kroton as kt
 from kroton import errors
 from kroton.core.traversal import ancestors
 from kroton.system.host import collector_paused
+from robust_child import resident_megabytes
 from support import randn
 
 Pair = namedtuple("Pair", "first second")
@@ -324,10 +324,6 @@ def test_eval_notices_a_changed_setting():
     with kt.config.change(nan_guard=True), pytest.raises(kt.errors.KrotonError, match="NaN"):
         y.eval({x: -1})
     assert np.isnan(y.eval({x: -1}))
-
-
-def resident_megabytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux")

@@ -8,13 +8,9 @@ from numpy.testing import assert_allclose
 
 import kroton as kt
 from kroton import linalg, nn, optim
-from support import assert_same, evaluate, randn
+from support import assert_same, evaluate, randn, with_slope
 
 f32 = np.float32
-
-
-def with_slope(build):
-    return lambda x, *rest: (y := build(x, *rest), kt.grad(y.sum(), x))
 
 
 def close(found, wanted):

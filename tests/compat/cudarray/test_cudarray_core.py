@@ -4,10 +4,7 @@ import numpy as np
 import pytest
 
 import cudarray as ca
-
-
-def rand(*shape, seed=0):
-    return np.random.RandomState([seed, *shape]).randn(*shape).astype(ca.float_)
+from cudarray_support import rand
 
 
 def close(got, want):

@@ -102,11 +102,6 @@ fail()
 """
 
 
-@pytest.fixture
-def folder(tmp_path):
-    return Folder(tmp_path)
-
-
 @pytest.fixture(scope="module")
 def shimmed(tmp_path_factory):
     folder = Folder(tmp_path_factory.mktemp("shims"))

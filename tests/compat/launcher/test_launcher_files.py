@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from folders import ROOT
-from launching import Folder
 
 pytest.importorskip("yaml")
 
@@ -109,11 +108,6 @@ def launch(request, folder):
         return result.stdout
 
     return run
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return Folder(tmp_path)
 
 
 class MakesAFolder:

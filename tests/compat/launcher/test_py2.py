@@ -177,11 +177,6 @@ OLD_PICKLE = (
 )
 
 
-@pytest.fixture
-def folder(tmp_path):
-    return Folder(tmp_path)
-
-
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     folder = Folder(tmp_path_factory.mktemp("programs"))

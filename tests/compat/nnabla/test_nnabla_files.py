@@ -23,6 +23,7 @@ from numpy.testing import assert_allclose
 
 import nnabla as nn
 from kroton.errors import DataError, ShapeError, UnsupportedError
+from nnabla_support import value
 
 HERE = Path(__file__).parent
 
@@ -36,11 +37,6 @@ def _no_parameters():
 
 def given(*shape):
     return nn.Variable.from_numpy_array(np.random.RandomState(0).randn(*shape).astype("float32"))
-
-
-def value(y):
-    y.forward()
-    return y.d.copy()
 
 
 def held():

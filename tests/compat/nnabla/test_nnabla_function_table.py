@@ -8,8 +8,9 @@ import pytest
 from scipy import signal, special
 
 import nnabla as nn
+from door_support import rand
 from kroton.errors import CheckError
-from nnabla_support import check, close, const, rand, softmax, value, var
+from nnabla_support import check, close, const, softmax, value, var
 
 pytestmark = pytest.mark.usefixtures("clean_state")
 

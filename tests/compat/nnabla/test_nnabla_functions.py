@@ -4,7 +4,8 @@ import nnabla.functions as F
 import numpy as np
 import pytest
 
-from nnabla_support import check, close, const, conv, rand, sigmoid, softmax, value, var
+from door_support import rand
+from nnabla_support import check, close, const, conv, sigmoid, softmax, value, var
 
 pytestmark = pytest.mark.usefixtures("clean_state")
 

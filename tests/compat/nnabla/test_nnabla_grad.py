@@ -8,7 +8,8 @@ from nnabla.backward_function.utils import force_list, no_grad, sum_for_arithmet
 from nnabla.backward_functions import register, registry
 
 import nnabla as nn
-from nnabla_support import close, const, rand, slope, softmax, value, var
+from door_support import rand
+from nnabla_support import close, const, slope, softmax, value, var
 
 pytestmark = pytest.mark.usefixtures("clean_state")
 

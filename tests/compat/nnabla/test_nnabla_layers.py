@@ -11,7 +11,8 @@ from nnabla.utils.nnp_graph import NnpLoader
 from nnabla.utils.save import save
 
 import nnabla as nn
-from nnabla_support import check, close, const, conv, dense, rand, slope, value, var
+from door_support import rand
+from nnabla_support import check, close, const, conv, dense, slope, value, var
 
 HERE = Path(__file__).parent
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import nnabla as nn
-from nnabla_support import adam, close, const, dense, rand, sigmoid, slope, softmax, value
+from door_support import rand
+from nnabla_support import adam, close, const, conv, dense, sigmoid, slope, softmax, value
 
 pytestmark = pytest.mark.usefixtures("clean_state")
 
@@ -27,16 +28,6 @@ def check_model(loss, ref, tol=1e-3):
     for name, v in params.items():
         close(v.g, slope(lambda: ref(p), p[name]), tol)
     return p
-
-
-def conv(x, w, b=None, pad=(0, 0), stride=(1, 1), dilation=(1, 1), group=1):
-    x = np.pad(x, [(0, 0), (0, 0), (pad[0],) * 2, (pad[1],) * 2])
-    span = [d * (k - 1) + 1 for d, k in zip(dilation, w.shape[2:], strict=False)]
-    win = np.lib.stride_tricks.sliding_window_view(x, span, axis=(2, 3))
-    win = win[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
-    parts = zip(np.split(win, group, 1), np.split(w, group), strict=False)
-    y = np.concatenate([np.einsum("ncijkl,ockl->noij", a, k) for a, k in parts], 1)
-    return y if b is None else y + b[:, None, None]
 
 
 def test_dqn_step_with_a_frozen_target_network():

@@ -7,21 +7,10 @@ from nnabla.function import PythonFunction
 from nnabla.utils.inspection import NanInfTracer
 
 import nnabla as nn
-from nnabla_support import close, rand, slope, softmax, value, var
+from door_support import rand
+from nnabla_support import check, close, slope, softmax, value, var
 
 pytestmark = pytest.mark.usefixtures("clean_state")
-
-
-def check(build, ref, *arrays, tol=5e-4):
-    """Compare the value, and the gradient of every input, with a NumPy function."""
-    arrays = [np.array(a, np.float64) for a in arrays]
-    inputs = [var(a) for a in arrays]
-    y = build(*inputs)
-    close(value(y), ref(*arrays), tol)
-    dy = np.cos(np.arange(y.size)).reshape(y.shape)
-    y.backward(dy)
-    for v, a in zip(inputs, arrays, strict=False):
-        close(v.g, slope(lambda: np.sum(ref(*arrays) * dy), a), tol)
 
 
 class ScaledProduct(PythonFunction):

@@ -12,8 +12,9 @@ from nnabla.logger import logger as same
 from nnabla.utils.data_iterator import data_iterator, data_iterator_simple
 from nnabla.utils.data_source import DataSource
 
+from door_support import rand
 from nnabla import logger
-from nnabla_support import adam, close, rand, var
+from nnabla_support import adam, close, var
 
 HERE = Path(__file__).parent
 

@@ -7,25 +7,14 @@ from nnabla.contrib.context import extension_context
 from nnabla.ext_utils import get_extension_context
 
 import nnabla as nn
-from nnabla_support import close, const, rand, slope, softmax, value, var
+from door_support import rand
+from nnabla_support import check, close, const, slope, softmax, value, var
 
 pytestmark = pytest.mark.usefixtures("clean_state")
 
 
 def array(values):
     return nn.NdArray.from_numpy_array(np.array(values, np.float32))
-
-
-def check(build, ref, *arrays, tol=5e-4):
-    """Compare the value, and the gradient of every input, with a NumPy function."""
-    arrays = [np.array(a, np.float64) for a in arrays]
-    inputs = [var(a) for a in arrays]
-    y = build(*inputs)
-    close(value(y), ref(*arrays), tol)
-    dy = np.cos(np.arange(y.size)).reshape(y.shape)
-    y.backward(dy)
-    for v, a in zip(inputs, arrays, strict=False):
-        close(v.g, slope(lambda: np.sum(ref(*arrays) * dy), a), tol)
 
 
 def test_new_variable_apply_and_assignment():

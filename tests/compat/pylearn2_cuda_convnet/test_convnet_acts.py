@@ -11,24 +11,16 @@ from pylearn2.sandbox.cuda_convnet.weight_acts import WeightActs
 from theano.sandbox.cuda.basic_ops import gpu_contiguous
 
 import theano
+from convnet_support import close, rand
 
 # rows, columns, filter size, pad, stride; the last two end on a partial window
 GEOMETRIES = [(5, 4, 3, 0, 1), (4, 4, 3, 2, 1), (7, 7, 3, 1, 2), (6, 7, 3, 0, 2), (7, 6, 4, 1, 3)]
-
-
-def rand(*shape, seed=0):
-    return np.random.RandomState([seed, *shape]).randn(*shape).astype(np.float32)
 
 
 def run(build, *arrays):
     inputs = [T.ftensor4() for _ in arrays]
     outputs = build(*map(gpu_contiguous, inputs))
     return [np.asarray(r) for r in theano.function(inputs, outputs)(*arrays)]
-
-
-def close(got, want):
-    assert got.shape == want.shape and got.dtype == np.float32
-    np.testing.assert_allclose(got, want, rtol=2e-4, atol=2e-4)
 
 
 def modules(shape, size, pad, stride):

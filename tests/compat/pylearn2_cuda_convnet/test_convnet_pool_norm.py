@@ -16,24 +16,16 @@ from pylearn2.sandbox.cuda_convnet.stochastic_pool import (
 from theano.sandbox.cuda.basic_ops import as_cuda_ndarray_variable, gpu_contiguous
 
 import theano
+from convnet_support import close, rand
 
 # image size, ds, stride, start, output size
 POOLS = [(6, 2, 2, 0, 3), (7, 2, 2, 0, 4), (8, 3, 2, 0, 4), (7, 3, 2, 1, 3), (6, 3, 2, -1, 3)]
 NORMS = [(5, False), (4, False), (4, True), (5, True)]
 
 
-def rand(*shape, seed=0):
-    return np.random.RandomState([seed, *shape]).randn(*shape).astype(np.float32)
-
-
 def run(build, *arrays):
     inputs = [T.ftensor4() for _ in arrays]
     return [np.asarray(r) for r in theano.function(inputs, build(*inputs))(*arrays)]
-
-
-def close(got, want):
-    assert got.shape == want.shape and got.dtype == np.float32
-    np.testing.assert_allclose(got, want, rtol=2e-4, atol=2e-4)
 
 
 def spans(n, ds, stride, start):

@@ -77,3 +77,41 @@ def test_modes_choose_the_back_end_and_whether_to_rewrite():
 def test_the_default_for_unused_inputs():
     with theano.change_flags(on_unused_input="ignore"):
         assert theano.function([T.dscalar()], T.constant(3))(0) == 3
+
+
+x = T.dmatrix("x")
+
+
+def test_warn_float64():
+    with theano.change_flags(warn_float64="raise"):
+        single = T.fvector()
+        assert theano.function([single], single.mean())([1, 3]) == 2
+        with pytest.raises(TypeError, match="is float64"):
+            theano.function([x], x + 1)
+    with theano.change_flags(warn_float64="warn"), pytest.warns(UserWarning, match="is float64"):
+        theano.function([x], x + 1)
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        ("warn.sum_div_dimshuffle_bug", True),
+        ("warn.subtensor_merge_bug", True),
+        ("deterministic", "more"),
+        ("dnn.conv.algo_bwd", "deterministic"),
+    ],
+)
+def test_a_flag_that_is_only_stored_reads_back(flag, value):
+    def read():
+        found = config
+        for part in flag.split("."):
+            found = getattr(found, part)
+        return found
+
+    with theano.change_flags({flag: value}):
+        assert read() == value
+    assert read() != value
+
+
+def test_compiledir_can_be_read():
+    assert isinstance(config.compiledir, str) and config.compiledir

@@ -2,17 +2,18 @@
 
 import io
 from collections import OrderedDict
+from functools import partial
 
 import numpy as np
 import pytest
 import theano.tensor as T
+from numpy.testing import assert_allclose
 
+import door_support
 import theano
+from kroton.errors import ArgumentError
 
-
-def close(got, want):
-    assert np.shape(got) == np.shape(want)
-    np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-9)
+close = partial(door_support.close, tol=1e-9)
 
 
 def test_result_follows_the_form_of_outputs():
@@ -288,3 +289,21 @@ def test_print_and_assert_run_at_call_time(capsys):
     assert "1.25" in capsys.readouterr().out
     with pytest.raises(AssertionError, match="needs a positive value"):
         f(-1)
+
+
+UNIT = np.random.RandomState(0).rand(3, 4)
+x = T.dmatrix("x")
+
+
+def test_output_subset_selects_results_and_still_updates():
+    calls = theano.shared(0)
+    f = theano.function([x], [x + 1, x * 2, x.sum()], updates={calls: calls + 1})
+    f(UNIT)
+    total, more = f(UNIT, output_subset=[2, 0])
+    assert_allclose(total, UNIT.sum())
+    assert_allclose(more, UNIT + 1)
+    with pytest.raises(ArgumentError, match="output_subset"):
+        f(UNIT, output_subset=[3])
+    assert calls.get_value() == 2
+    assert list(theano.function([x], {"a": x, "b": -x})(UNIT, output_subset=["b"])) == ["b"]
+    assert_allclose(theano.function([x], -x)(UNIT, output_subset=[0]), [-UNIT])

@@ -8,7 +8,10 @@ import sys
 import numpy as np
 import pytest
 import theano.tensor as T
-from theano.gpuarray import fft
+from numpy.testing import assert_allclose
+from theano.gpuarray import basic_ops, fft, fp16_help, opt
+from theano.gpuarray.subtensor import GpuAdvancedSubtensor1
+from theano.gpuarray.type import GpuArrayType, gpu_context_type
 from theano.gradient import DisconnectedType
 from theano.sandbox import cuda
 from theano.sandbox.cuda import blas, dnn, fftconv
@@ -17,8 +20,9 @@ from theano.tensor import nnet
 
 import kroton as kt
 import theano
+from kroton.errors import UnsupportedError
 from support import assert_same, evaluate, randn
-from theano import gpuarray
+from theano import gof, gpuarray
 
 
 def windows(x, kernel, stride, pad=0, dilation=1):
@@ -276,3 +280,39 @@ def test_a_gpu_is_reported_only_if_asked_for_and_with_one_warning(device, line, 
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
     assert done.stdout.strip() == report
     assert done.stderr.count("run on the CPU") == int(report[0])
+
+
+UNIT = np.random.RandomState(0).rand(3, 4)
+x = T.dmatrix("x")
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        basic_ops.Kernel,
+        basic_ops.gpuarray_helper_inc_dir,
+        fp16_help.load_w,
+        fp16_help.work_dtype,
+        fp16_help.write_w,
+        opt.gpu_optimizer2,
+        opt.op_lifter,
+        opt.register_opt2,
+    ],
+    ids=range(8),
+)
+def test_the_tools_of_gpu_kernels_say_that_they_are_unsupported(tool):
+    with pytest.raises(UnsupportedError, match="GPU"):
+        tool("float32")
+    with pytest.raises(AttributeError, match="GPU"):
+        tool.__db__  # noqa: B018
+
+
+def test_gpuarray_names_outside_kernels():
+    moved = basic_ops.as_gpuarray_variable(x, basic_ops.infer_context_name(x))
+    assert isinstance(moved.type, GpuArrayType) and isinstance(gpu_context_type, gof.Type)
+    assert_allclose(GpuAdvancedSubtensor1()(moved, [2, 0]).eval({x: UNIT}), UNIT[[2, 0]])
+    with pytest.raises(gof.utils.MethodNotDefined):
+        basic_ops.HideC().c_code()
+    for bases in [(theano.Op,), (GpuAdvancedSubtensor1,)]:
+        with pytest.raises(UnsupportedError, match="GPU"):
+            type("Mine", (basic_ops.GpuKernelBase, *bases), {})()(x)

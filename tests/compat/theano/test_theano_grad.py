@@ -4,26 +4,14 @@ import numpy as np
 import pytest
 import scipy.special as sp
 import theano.tensor as T
+from numpy.testing import assert_allclose
+from scipy import special
 from theano.gof.null_type import NullType
 from theano.sandbox.rng_mrg import MRG_RandomStreams
 
 import theano
+from door_support import close, rand, slope
 from theano import gradient
-
-
-def rand(*shape, seed=0):
-    return np.asarray(np.random.RandomState([seed, *shape]).randn(*shape))
-
-
-def close(got, want, tol=1e-8):
-    assert np.shape(got) == np.shape(want)
-    np.testing.assert_allclose(got, want, rtol=tol, atol=tol)
-
-
-def slope(f, a, h=1e-6):
-    """The gradient of the scalar function `f` at `a`, by central differences."""
-    steps = h * np.eye(a.size).reshape(a.size, *a.shape)
-    return np.reshape([(f(a + s) - f(a - s)) / (2 * h) for s in steps], a.shape)
 
 
 def at(x, value, outputs):
@@ -320,3 +308,98 @@ def test_log_softmax_is_stabilised():
         value, g = theano.function([x, labels], [cost, T.grad(cost, x)])(a, picks)
         close(value, -want[[0, 1], picks].mean())
         close(g, (np.exp(want) - np.eye(3)[picks]) / 2)
+
+
+def test_cumprod_gradient_with_zeros():
+    """Theano issue 5197."""
+    v = T.dvector("v")
+    weights = np.array([1.0, -2.0, 0.5, 3.0])
+    f = theano.function([v], theano.grad((T.cumprod(v) * weights).sum(), v))
+    for at in ([2.0, 3.0, 1.5, 4.0], [2.0, 0.0, 1.5, 4.0], [0.0, 3.0, 0.0, 4.0]):
+        expected = slope(lambda p: np.cumprod(p) @ weights, np.array(at))
+        assert_allclose(f(at), expected, atol=1e-7)
+
+
+def test_switch_keeps_nan_of_the_other_side_out_of_the_gradient():
+    """Theano issue 5333."""
+    v = T.dvector("v")
+    growth = T.switch(T.eq(v, 0), 1.0, (T.exp(v) - 1) / v)
+    f = theano.function([v], theano.grad(growth.sum(), v))
+    assert_allclose(f([0.0, 2.0]), [0.0, (np.exp(2.0) + 1) / 4])
+
+
+def test_saturated_sigmoid_with_a_broadcastable_weight_column():
+    """Lasagne issue 765: a layer with one unit got NaN gradients."""
+    column = np.array([[300.0], [-2.0], [0.5]])
+    w = theano.shared(column, broadcastable=(False, True))
+    x, target = T.dmatrix("x"), T.dmatrix("target")
+    cost = T.nnet.binary_crossentropy(T.nnet.sigmoid(T.dot(x, w)), target).sum()
+    f = theano.function([x, target], theano.grad(cost, w))
+    xv = np.array([[3.0, 1.0, 0.0], [-3.0, 0.0, 1.0], [0.0, 1.0, 2.0], [1.0, 1.0, 1.0]])
+    tv = np.array([[1.0], [1.0], [0.0], [0.0]])
+    assert_allclose(f(xv, tv), xv.T @ (special.expit(xv @ column) - tv), atol=1e-12)
+
+
+def test_unsigned_labels_do_not_wrap_in_a_gradient():
+    """Theano issue 4014."""
+    chance, labels = T.dvector("chance"), T.vector("labels", dtype="uint8")
+    cost = T.nnet.binary_crossentropy(chance, labels).sum()
+    f = theano.function([chance, labels], theano.grad(cost, chance))
+    got = f([0.2, 0.75, 0.8], np.array([1, 0, 1], dtype="uint8"))
+    assert_allclose(got, [-5.0, 4.0, -1.25], rtol=1e-6)
+
+
+def test_gradient_of_a_write_through_a_boolean_mask():
+    """Aesara issue 105."""
+    m, fill = T.dmatrix("m"), T.dscalar("fill")
+    cost = (T.set_subtensor(m[m < 0], fill) ** 2).sum()
+    f = theano.function([m, fill], theano.grad(cost, [m, fill]))
+    value = np.array([[1.0, -2.0, 3.0], [-4.0, -5.0, 6.0]])
+    kept_slope, fill_slope = f(value, 0.25)
+    assert_allclose(kept_slope, 2 * np.maximum(value, 0))
+    assert_allclose(fill_slope, 3 * 2 * 0.25)
+
+
+def test_second_derivative_for_one_piece_of_a_concatenation():
+    """NNabla issue 908: the pieces that got no gradient broke the second pass."""
+    before, piece, after = T.dvector("before"), T.dvector("piece"), T.dvector("after")
+    first = theano.grad(T.sin(T.concatenate([before, piece, after])).sum() ** 2, piece)
+    f = theano.function([before, piece, after], theano.grad(first.sum(), piece))
+    at = np.array([0.4, -1.1])
+    total = np.sin([0.3, *at, 0.9, 2.0, 2.5]).sum()
+    expected = 2 * np.cos(at) * np.cos(at).sum() - 2 * total * np.sin(at)
+    assert_allclose(f([0.3], at, [0.9, 2.0, 2.5]), expected, rtol=1e-10)
+
+
+def test_length_one_input_is_refused_or_gets_the_right_gradient():
+    """Aesara issue 1089: run-time broadcasting gave a gradient of the wrong shape."""
+    a, b = T.dmatrix("a"), T.dmatrix("b")
+    f = theano.function([a, b], theano.grad(T.sin(a + b).sum(), a))
+    row, block = np.array([[0.1, 0.2, 0.3]]), np.arange(12.0).reshape(4, 3)
+    try:
+        got = f(row, block)
+    except ValueError:
+        return
+    assert got.shape == row.shape
+    assert_allclose(got, np.cos(row + block).sum(axis=0, keepdims=True))
+
+
+POINTS = np.random.RandomState(0).randn(4, 6)
+
+
+def test_gradients_are_named_and_points_need_no_list():
+    x = T.dvector("x")
+    cost = (x**2).sum()
+    cost.name = "cost"
+    assert T.grad(cost, x).name == "(dcost/dx)"
+    assert T.grad(cost, x, add_names=False).name is None
+    close(T.Rop(x**2, [x], x).eval({x: POINTS[0]}), 2 * POINTS[0] ** 2)
+
+
+UNIT = np.random.RandomState(0).rand(3, 4)
+x = T.dmatrix("x")
+
+
+def test_a_sparse_gradient_has_the_dense_ones_values():
+    g = T.grad((theano.sparse_grad(x[[0, 0, 2]]) ** 2).sum(), x)
+    assert_allclose((x - g).eval({x: UNIT}), UNIT - 2 * UNIT * [[2], [0], [1]])

@@ -4,18 +4,12 @@ import numpy as np
 import pytest
 import scipy.linalg
 import theano.tensor as T
+from theano.sandbox import linalg
 from theano.tensor import fft, nlinalg, slinalg
 
 import theano
-
-
-def rand(*shape, seed=0):
-    return np.random.RandomState([seed, *shape]).randn(*shape)
-
-
-def close(got, want, tol=1e-8):
-    assert np.shape(got) == np.shape(want)
-    np.testing.assert_allclose(got, want, rtol=tol, atol=tol)
+from door_support import close, rand
+from support import assert_same
 
 
 def check(build, reference, *arrays):
@@ -136,3 +130,8 @@ def test_kron_has_theanos_shapes_beyond_matrices():
     assert slinalg.kron(a, b).eval().tolist() == [2, 3, 4, 6, 4, 5, 8, 10]
     stacked = slinalg.kron(b, np.stack([b, -b], -1)).eval()
     np.testing.assert_array_equal(stacked, np.stack([np.kron(b, b), -np.kron(b, b)], -1))
+
+
+def test_linear_algebra_in_the_sandbox():
+    inverse = linalg.matrix_inverse(linalg.psd(linalg.ops.alloc_diag(np.array([2.0, 4.0]))))
+    assert_same(inverse.eval(), np.diag([0.5, 0.25]))

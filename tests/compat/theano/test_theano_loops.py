@@ -1,5 +1,7 @@
 """Corners of theano.scan: taps against unrolled loops, updates, noise, and mistakes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import theano.tensor as T
@@ -9,6 +11,7 @@ from theano.scan_module.scan_utils import until
 from theano.tensor import nlinalg, slinalg
 from theano.tensor.shared_randomstreams import RandomStreams
 
+import door_support
 import theano
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -19,9 +22,7 @@ def randn(*shape):
     return np.random.default_rng(shape).normal(size=shape)
 
 
-def close(got, want):
-    assert np.shape(got) == np.shape(want)
-    np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-9)
+close = partial(door_support.close, tol=1e-9)
 
 
 def all_close(got, want):

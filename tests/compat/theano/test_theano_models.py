@@ -11,16 +11,8 @@ from theano.tensor import nlinalg, nnet, slinalg
 from theano.tensor.signal.pool import pool_2d
 
 import theano
+from door_support import close, rand
 from theano import gradient, scan_module
-
-
-def rand(*shape, seed=0):
-    return np.random.RandomState([seed, *shape]).randn(*shape)
-
-
-def close(got, want, tol=1e-8):
-    assert np.shape(got) == np.shape(want)
-    np.testing.assert_allclose(got, want, rtol=tol, atol=tol)
 
 
 def check_slopes(grads, cost, values):

@@ -8,20 +8,13 @@ import theano.tensor as T
 from theano.gof.null_type import NullType
 from theano.gradient import DisconnectedType
 from theano.tensor.opt import register_canonicalize
+from theano.tests import unittest_tools
 
 import kroton
 import theano
+from door_support import close, rand
 from kroton.errors import KrotonError
-from theano import gradient
-
-
-def rand(*shape, seed=0):
-    return np.random.RandomState([seed, *shape]).randn(*shape)
-
-
-def close(got, want, tol=1e-8):
-    assert np.shape(got) == np.shape(want)
-    np.testing.assert_allclose(got, want, rtol=tol, atol=tol)
+from theano import gradient, scalar
 
 
 class Times(theano.Op):
@@ -475,3 +468,25 @@ def test_perform_of_a_built_in_op_follows_the_settings():
     node.op.perform(node, [np.full((1, 1), np.inf)], [cell])
     with kroton.config.change(nan_guard=True), pytest.raises(KrotonError):
         node.op.perform(node, [np.full((1, 1), np.inf)], [cell])
+
+
+POINTS = np.random.RandomState(0).randn(4, 6)
+
+
+def test_operations_from_a_function_and_from_a_scalar_one():
+    @theano.as_op([T.dmatrix], [T.dvector, T.lscalar])
+    def summary(a):
+        return np.median(a, 0), a.size
+
+    class Hypot(scalar.BinaryScalarOp):
+        def impl(self, x, y):
+            return np.hypot(x, y)
+
+        def grad(self, inputs, output_grads):
+            return [output_grads[0] * v / self(*inputs) for v in inputs]
+
+    x, hypot = T.dmatrix(), T.Elemwise(Hypot(scalar.upgrade_to_float))
+    median, size = summary(x)
+    close(hypot(median, size).eval({x: POINTS}), np.hypot(np.median(POINTS, 0), 24))
+    assert hypot(T.fvector(), T.bscalar()).dtype == "float32"
+    unittest_tools.verify_grad(hypot, [POINTS, POINTS[0]])

@@ -16,12 +16,9 @@ from theano.sandbox.rng_mrg import MRG_RandomStreams
 from theano.tensor.shared_randomstreams import RandomStreams
 
 import theano
+from support import reloaded
 
 HERE = Path(__file__).parent
-
-
-def reloaded(thing):
-    return pickle.loads(pickle.dumps(thing))
 
 
 def close(got, want):

@@ -5,26 +5,15 @@ import contextlib
 import numpy as np
 import pytest
 import theano.tensor as T
+from numpy.testing import assert_allclose, assert_array_equal
 from theano.ifelse import ifelse
 from theano.sandbox.rng_mrg import MRG_RandomStreams
 from theano.scan_module import until
 from theano.tensor.shared_randomstreams import RandomStreams
 
 import theano
-
-
-def rand(*shape, seed=0):
-    return np.random.RandomState([seed, *shape]).randn(*shape)
-
-
-def close(got, want, tol=1e-8):
-    assert np.shape(got) == np.shape(want)
-    np.testing.assert_allclose(got, want, rtol=tol, atol=tol)
-
-
-def slope(f, a, h=1e-6):
-    steps = h * np.eye(a.size).reshape(a.size, *a.shape)
-    return np.reshape([(f(a + s) - f(a - s)) / (2 * h) for s in steps], a.shape)
+from door_support import close, rand, slope
+from robust_child import isolated
 
 
 def real(value):
@@ -283,3 +272,87 @@ def test_ifelse_lists_and_gradients():
     close(f([4], [3]), [[8], [1]])
     with pytest.raises(TypeError):
         ifelse(x.sum() > 0, x, T.dmatrix())
+
+
+def test_sequence_taps_that_all_lie_in_the_past():
+    """Theano issue 2946."""
+    v = T.dvector("v")
+    out, _ = theano.scan(
+        lambda older, newer: 100 * older + newer,
+        sequences=[{"input": v, "taps": [-3, -1]}],
+    )
+    value = np.arange(1.0, 9.0)
+    assert_array_equal(theano.function([v], out)(value), 100 * value[:5] + value[2:7])
+
+
+@isolated
+def test_last_row_of_a_scan_of_no_steps_is_an_index_error():
+    """Theano issue 1455 and PyTensor issue 1288: one step was run instead."""
+    start, count = T.dvector("start"), T.lscalar("count")
+    rows, _ = theano.scan(lambda h: h * 3, outputs_info=[start], n_steps=count)
+    f = theano.function([start, count], rows[-1])
+    assert_array_equal(f([1.0, 2.0], 2), [9.0, 18.0])
+    with pytest.raises(IndexError):
+        f([1.0, 2.0], 0)
+
+
+def test_gradient_of_a_scan_that_stops_early():
+    """Theano issue 5439: the gradient landed on the wrong end of the sequence."""
+    v = T.dvector("v")
+    cubes, _ = theano.scan(lambda item: (item**3, until(item > 3.5)), sequences=[v])
+    f = theano.function([v], theano.grad(cubes.sum(), v))
+    assert_allclose(f(np.arange(1.0, 8.0)), [3, 12, 27, 48, 0, 0, 0])
+
+
+def test_third_derivative_through_a_scan():
+    """PyTensor pull request 1975. Squaring three times is the eighth power."""
+    s = T.dscalar("s")
+    powers, _ = theano.scan(lambda h: h * h, outputs_info=[s], n_steps=3)
+    first = theano.grad(powers[-1], s)
+    second = theano.grad(first, s)
+    third = theano.grad(second, s)
+    got = theano.function([s], [first, second, third])(1.1)
+    assert_allclose(got, [8 * 1.1**7, 56 * 1.1**6, 336 * 1.1**5], rtol=1e-10)
+
+
+def test_gradient_of_nested_scans_started_from_their_first_item():
+    """Theano issue 3276: a loop of no steps appeared in the gradient."""
+    table, rate = T.dmatrix("table"), T.dscalar("rate")
+
+    def horner(row, r):
+        return theano.scan(lambda c, h, r: h * r + c, [row[1:]], [row[0]], [r])[0][-1]
+
+    values, _ = theano.scan(horner, sequences=[table], non_sequences=[rate])
+    f = theano.function([table, rate], theano.grad(values.sum(), [table, rate]))
+    for width in (5, 2):
+        coefficients = np.arange(1.0, 3 * width + 1).reshape(3, width)
+        table_slope, rate_slope = f(coefficients, 0.7)
+        assert_allclose(table_slope, np.vander([0.7] * 3, width))
+        assert_allclose(rate_slope, np.polyval(np.polyder(coefficients.sum(axis=0)), 0.7))
+
+
+@isolated
+def test_loops_of_two_lengths_that_feed_each_other():
+    """PyTensor issue 2221: merging the loops of each length made a cycle, and a hang."""
+    v = T.dvector("v")
+
+    def running_sum(items, steps):
+        return theano.scan(lambda item, h: h + item, [items], [v[0] * 0], n_steps=steps)[0]
+
+    short, long = running_sum(v, 4), running_sum(2 * v, 6)
+    outputs = [running_sum(long, 4), running_sum(T.concatenate([short, short]), 6)]
+    value = np.array([1.0, -2.0, 4.0, 8.0, 0.5, 3.0])
+    from_long, from_short = theano.function([v], outputs)(value)
+    assert_array_equal(from_long, np.cumsum(np.cumsum(2 * value))[:4])
+    assert_array_equal(from_short, np.cumsum(np.tile(np.cumsum(value[:4]), 2))[:6])
+
+
+def test_draws_inside_a_scan_are_new_at_every_step_and_call():
+    """Aesara issue 898: every step repeated one draw."""
+    stream = RandomStreams(11)
+    draws, updates = theano.scan(lambda: stream.uniform((3,)), n_steps=200)
+    f = theano.function([], draws, updates=updates)
+    both = np.concatenate([f(), f()])
+    assert both.shape == (400, 3)
+    assert len(np.unique(both, axis=0)) == 400
+    assert abs(both.mean() - 0.5) < 0.05

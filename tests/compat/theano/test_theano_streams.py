@@ -1,4 +1,4 @@
-"""Theano's own numbers from `shared_randomstreams`, and the rest of the streams and of `scan`."""
+"""Theano's own numbers from `shared_randomstreams`, and the states of both kinds of stream."""
 
 import json
 import pickle
@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 import theano.tensor as T
 from theano.sandbox.rng_mrg import MRG_RandomStreams
-from theano.scan_module import scan_utils
-from theano.scan_module.scan_op import Scan
 from theano.tensor import raw_random
-from theano.tensor.shared_randomstreams import RandomStreams
+from theano.tensor.shared_randomstreams import RandomStateSharedVariable, RandomStreams
 
 import theano
+from door_support import close
 
 # What Theano 1.0.5 gave in two calls, for each expression in `r = RandomStreams(234)`.
 DRAWS = json.loads(Path(__file__).with_name("draws_seed_234.json").read_text())
@@ -86,43 +85,25 @@ def test_an_mrg_state_repeats_the_stream_that_it_came_from(seed):
     assert len({tuple(draw) for draw in draws}) == 1 and (draws[0] != earlier).all()
 
 
-def test_a_loop_shows_its_inner_graph():
-    xs = T.vector()
-    totals, _ = theano.scan(lambda x, total: (total + x).copy("inner"), xs, T.zeros(()))
-    op = totals.owner.inputs[-1].owner.op
-    assert isinstance(op, Scan)
-    assert (op.n_seqs, op.as_while, op.truncate_gradient) == (1, False, -1)
-    assert [y.name for y in op.outputs] == ["inner"]
-    assert theano.function(op.inputs, op.outputs)(2, 3) == [5]
+A = np.random.RandomState(0).randn(4, 6)
 
 
-def test_equal_computations_and_forced_replace():
-    x, y = T.vectors("x", "y")
-    assert scan_utils.equal_computations([T.exp(x) + 1], [T.exp(x) + 1])
-    assert scan_utils.equal_computations([x - y], [y - x], [x, y], [y, x])
-    for other in (T.exp(y) + 1, T.exp(x) + 2, T.log(x) + 1):
-        assert not scan_utils.equal_computations([T.exp(x) + 1], [other])
-    assert scan_utils.forced_replace(T.exp(x) * T.exp(x), T.exp(x), y).eval({y: [3]}) == 9
+def test_numpy_streams_draw_what_theano_drew():
+    streams = RandomStreams(1)
+    draw = streams.uniform((2, -1), low=A[0], high=9)
+    first = np.random.RandomState(np.random.RandomState(1).randint(2**30))
+    close(draw.eval(), first.uniform(A[0], 9, (2, 6)))
+    assert isinstance(draw.rng, RandomStateSharedVariable)
+    streams[draw.rng] = np.random.RandomState(5)
+    close(draw.eval(), np.random.RandomState(5).uniform(A[0], 9, (2, 6)))
+    shuffled = streams.shuffle_row_elements(A).eval()
+    close(np.sort(shuffled), np.sort(A))
+    assert (shuffled != A).any()
 
 
-def test_map_variables_reaches_into_loops():
-    def marked(y):
-        y.tag.marked = True
-        return y
-
-    xs, scale = T.vector(), T.scalar()
-    totals, _ = theano.scan(lambda x, total: total + marked(x * x), xs, marked(T.zeros(()) + 1))
-    (mapped,) = scan_utils.map_variables(
-        lambda y: y * scale if hasattr(y.tag, "marked") else y, [totals + 1]
-    )
-    np.testing.assert_array_equal(mapped.eval({xs: [1, 2], scale: 10}), [21, 61])
-
-
-def test_the_small_tools():
-    x = T.matrix("x")
-    (fresh,), (double,) = scan_utils.reconstruct_graph([x], [2 * x], "_copy")
-    assert (fresh.name, double.eval({fresh: [[2]]})) == ("x_copy", 4)
-    assert scan_utils.safe_new(x, dtype="int32").type == T.imatrix().type
-    assert scan_utils.expand_empty(x, 2).eval({x: [[1, 2]]}).shape == (3, 2)
-    values = [None, np.inf, T.constant(np.nan), 3, x]
-    assert list(map(scan_utils.isNaN_or_Inf_or_None, values)) == [True] * 3 + [False] * 2
+@pytest.mark.parametrize("streams", [RandomStreams, MRG_RandomStreams])
+def test_a_size_of_unknown_length_needs_ndim(streams):
+    size = T.lvector()
+    assert streams(1).normal(size, ndim=2).eval({size: [2, 3]}).shape == (2, 3)
+    with pytest.raises(ValueError):
+        streams(1).normal(size)

@@ -1,16 +1,16 @@
 """theano.tensor: types, dtype rules, and the values of ordinary array expressions."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.special as sp
 import theano.tensor as T
 from theano.tensor import extra_ops
 
+import door_support
 import theano
-
-
-def rand(*shape, seed=0):
-    return np.asarray(np.random.RandomState([seed, *shape]).randn(*shape))
+from door_support import rand
 
 
 def run(build, *arrays):
@@ -22,9 +22,7 @@ def run(build, *arrays):
     return got
 
 
-def close(got, want, tol=1e-9):
-    assert np.shape(got) == np.shape(want)
-    np.testing.assert_allclose(got, want, rtol=tol, atol=tol)
+close = partial(door_support.close, tol=1e-9)
 
 
 def table(names, **rows):

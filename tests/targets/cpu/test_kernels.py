@@ -12,7 +12,7 @@ import kroton as kt
 from kroton.demo import build_classifier
 from kroton.targets.cpu import jit, matmul, vector_math
 from kroton.targets.cpu.machine import VECTORS, Machine
-from support import assert_same, compile_for, evaluate, randn
+from support import assert_same, compile_for, evaluate, randn, whole
 
 
 @pytest.fixture(params=list(VECTORS))
@@ -25,11 +25,6 @@ def vectors(request):
 def machine(request, vectors):
     with kt.config.change(num_threads=request.param, winograd=False):
         yield
-
-
-def whole(*shape, dtype="float32"):
-    """Small whole numbers, whose sums are exact in any order."""
-    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
 
 
 def transposed_if(flag, x):

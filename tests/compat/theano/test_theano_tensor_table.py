@@ -1,6 +1,4 @@
-"""The rarer names of `theano.tensor`, against NumPy and SciPy."""
-
-import pickle
+"""A table of `theano.tensor`'s functions and operation classes, against NumPy and SciPy."""
 
 import numpy as np
 import pytest
@@ -118,67 +116,8 @@ def test_symbolic_axes(backend):
         f(A, 2)
 
 
-def test_a_new_axis_drops_the_stretching_axes_after_it():
-    assert [x[:, None].ndim for x in (T.col(), T.matrix())] == [2, 3]
-    assert T.col()[:, None, ...].ndim == 3
-
-
-def test_classes_of_operations_and_variables():
-    x = T.matrix()
-    assert isinstance(x.dot(x).owner.op, T.Dot) and not isinstance(x.sum().owner.op, T.Dot)
-    assert pickle.loads(pickle.dumps(T.Sum(0))) == T.Sum(0) != T.Sum(1)
-    kinds = [x, T.constant(1), theano.shared(A)]
-    assert [isinstance(y, T.TensorConstant) for y in kinds] == [False, True, False]
-    assert isinstance(x[1:].owner.op, T.subtensor.Subtensor)
-    assert [isinstance(y, T.TensorVariable) for y in kinds] == [True, False, False]
-
-
-def test_an_index_is_checked_even_if_the_result_is_empty(backend):
-    table, i = theano.shared(np.zeros((2, 0))), T.ivector()
-    for y in table[i], T.inc_subtensor(table[i], 1):
-        assert y.eval({i: [1, 1]}).shape == (2, 0)
-        with pytest.raises(BoundsError):
-            y.eval({i: [5]})
-
-
-def test_a_wildcard_in_an_empty_shape(backend):
-    assert evaluate(lambda x: x.reshape((x.shape[0], -1)), [np.ones((0, 4, 5))]).shape == (0, 20)
-
-
-def test_constructors():
-    made = [*T.matrices("ab"), T.fscalar(), T.icol(), T.bcol(), T.lrow(), T.itensor3()]
-    dtypes = "float64 float64 float32 int32 int8 int64 int32 complex64 complex128"
-    made += [T.cvector(), T.Tensor("complex128", [True])()]
-    assert [x.dtype for x in made] == dtypes.split()
-    stretching = [[a for a, one in enumerate(x.broadcastable) if one] for x in made]
-    assert stretching == [[], [], [], [1], [1], [0], [], [], [0]]
-    assert "uint8" in T.integer_dtypes and "bool" not in T.integer_dtypes
-
-
-def test_closeness_depends_on_the_dtype():
-    close = [T.basic._allclose(np.zeros(1, dtype), [1e-6]) for dtype in ("float32", "float64")]
-    assert close == [True, False]
-
-
 def test_a_size_that_does_not_exist_fails_only_if_it_is_computed():
     v = T.vector()
     size = v.shape[1]
     with pytest.raises(BoundsError):
         size.eval({v: A[0]})
-
-
-def test_a_foreign_operand_gets_its_turn():
-    class Kernel:
-        def __rmul__(self, other):
-            return "scaled"
-
-    assert T.scalar() * Kernel() == "scaled"
-
-
-def test_a_graph_can_be_undone_by_reading_it():
-    x, y = T.matrices("xy")
-    joined = T.concatenate([x, y], axis=1).owner
-    assert str(joined.op) == "Join" and joined.inputs[1:] == [x, y]
-    assert str(x.reshape((1, -1, 3)).owner.op) == "Reshape{3}"
-    assert "Subtensor" in str(x[:, 1:].owner.op)
-    kt.check_grad(lambda a, b: T.join(1, a, b * b, B).reshape((-1, 3)) ** 2, [A, B], order=2)

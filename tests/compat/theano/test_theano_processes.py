@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import theano.tensor as tt
+import theano.tensor as T
 from numpy.testing import assert_allclose
 
 import theano
@@ -18,8 +18,8 @@ from robust_child import Child, environment_with_cache, isolated
 
 
 def layer():
-    x, w = tt.dmatrix("x"), tt.dmatrix("w")
-    return theano.function([x, w], tt.tanh(tt.dot(x, w)).sum(axis=1))
+    x, w = T.dmatrix("x"), T.dmatrix("w")
+    return theano.function([x, w], T.tanh(T.dot(x, w)).sum(axis=1))
 
 
 def check_layer(f, key, rows=4000):
@@ -52,9 +52,9 @@ def test_calling_and_compiling_after_fork():
         status = 1
         try:
             check_layer(f, 1)
-            v = tt.dvector("v")
+            v = T.dvector("v")
             values = np.linspace(0, 9, 500_000)
-            assert_allclose(theano.function([v], tt.cos(v) + 2)(values), np.cos(values) + 2)
+            assert_allclose(theano.function([v], T.cos(v) + 2)(values), np.cos(values) + 2)
             status = 0
         finally:
             if status:
@@ -79,8 +79,8 @@ def compile_on_signal(go):
     print("ready", flush=True)
     while not os.path.exists(go):
         time.sleep(0.002)
-    v = tt.dvector("v")
-    f = theano.function([v], tt.sin(v) * v + 2)
+    v = T.dvector("v")
+    f = theano.function([v], T.sin(v) * v + 2)
     values = np.linspace(-1, 1, 500_000)
     assert_allclose(f(values), np.sin(values) * values + 2)
 
@@ -103,8 +103,8 @@ def test_four_processes_compile_into_one_empty_cache(tmp_path):
 
 
 def run_very_long_scan():
-    start, count = tt.dvector("start"), tt.lscalar("count")
-    rows, _ = theano.scan(lambda h: tt.sin(3 * h), outputs_info=[start], n_steps=count)
+    start, count = T.dvector("start"), T.lscalar("count")
+    rows, _ = theano.scan(lambda h: T.sin(3 * h), outputs_info=[start], n_steps=count)
     f = theano.function([start, count], rows[-1])
     values = np.linspace(0.1, 0.9, 1024)
     f(values, 1000)

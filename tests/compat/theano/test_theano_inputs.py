@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import theano.tensor as tt
+import theano.tensor as T
 from numpy.testing import assert_allclose, assert_array_equal
 from theano.tensor.shared_randomstreams import RandomStreams
 from theano.tensor.signal.pool import pool_2d
@@ -18,7 +18,7 @@ from robust_child import isolated
 
 
 def variables_like(values):
-    return [tt.TensorType(str(a.dtype), (False,) * a.ndim)() for a in values]
+    return [T.TensorType(str(a.dtype), (False,) * a.ndim)() for a in values]
 
 
 def compile_for(values, build):
@@ -31,7 +31,7 @@ def compile_for(values, build):
 EMPTY_FAMILIES = {
     "elementwise": (
         [(0, 3), (3,)],
-        lambda m, v: [tt.exp(m) * v, m > v, m.astype("int32")],
+        lambda m, v: [T.exp(m) * v, m > v, m.astype("int32")],
         lambda m, v: [np.exp(m) * v, m > v, m.astype("int32")],
     ),
     "reductions": (
@@ -42,11 +42,11 @@ EMPTY_FAMILIES = {
     "products": (
         [(0, 3), (3, 2), (0,), (2, 4, 0)],
         lambda m, w, v, t: [
-            tt.dot(m, w),
-            tt.dot(m.T, m),
-            tt.dot(v, v),
-            tt.outer(v, w[0]),
-            tt.batched_dot(t, t.dimshuffle(0, 2, 1)),
+            T.dot(m, w),
+            T.dot(m.T, m),
+            T.dot(v, v),
+            T.outer(v, w[0]),
+            T.batched_dot(t, t.dimshuffle(0, 2, 1)),
         ],
         lambda m, w, v, t: [np.zeros(shape) for shape in [(0, 2), (3, 3), (), (0, 2), (2, 4, 4)]],
     ),
@@ -56,10 +56,10 @@ EMPTY_FAMILIES = {
             m.T,
             m.flatten(),
             m.reshape((3, 0, 5)),
-            tt.concatenate([m, w, m]),
-            tt.stack([m, m]),
-            tt.tile(m, (2, 2)),
-            tt.repeat(m, 2, axis=1),
+            T.concatenate([m, w, m]),
+            T.stack([m, m]),
+            T.tile(m, (2, 2)),
+            T.repeat(m, 2, axis=1),
         ],
         lambda m, w: [
             m.T,
@@ -76,36 +76,36 @@ EMPTY_FAMILIES = {
         lambda w, m: [
             w[3:1],
             m[::-1, 1],
-            w[tt.arange(m.shape[0])],
-            tt.set_subtensor(w[2:2], m),
-            tt.inc_subtensor(w[tt.arange(m.shape[0])], m),
+            w[T.arange(m.shape[0])],
+            T.set_subtensor(w[2:2], m),
+            T.inc_subtensor(w[T.arange(m.shape[0])], m),
             w[(w > 100).nonzero()],
         ],
         lambda w, m: [w[3:1], m[::-1, 1], m, w, w, w[w > 100]],
     ),
     "ordering": (
         [(0, 3)],
-        lambda m: [tt.sort(m, 0), tt.argsort(m, 1), tt.cumsum(m, 0), tt.cumprod(m)],
+        lambda m: [T.sort(m, 0), T.argsort(m, 1), T.cumsum(m, 0), T.cumprod(m)],
         lambda m: [np.sort(m, 0), np.argsort(m, 1), np.cumsum(m, 0), np.cumprod(m)],
     ),
     "creation": (
         [(0,)],
-        lambda v: [tt.ones((v.size, 2)), tt.eye(v.size), tt.arange(3, v.size)],
+        lambda v: [T.ones((v.size, 2)), T.eye(v.size), T.arange(3, v.size)],
         lambda v: [np.ones((0, 2)), np.eye(0), np.arange(3, 0)],
     ),
     "softmax": (
         [(0, 3)],
-        lambda m: [tt.nnet.softmax(m), tt.nnet.logsoftmax(m)],
+        lambda m: [T.nnet.softmax(m), T.nnet.logsoftmax(m)],
         lambda m: [m, m],
     ),
     "images": (
         [(0, 2, 6, 6), (3, 2, 3, 3)],
-        lambda x, k: [tt.nnet.conv2d(x, k), pool_2d(x, (2, 2), ignore_border=True)],
+        lambda x, k: [T.nnet.conv2d(x, k), pool_2d(x, (2, 2), ignore_border=True)],
         lambda x, k: [np.zeros((0, 3, 4, 4)), np.zeros((0, 2, 3, 3))],
     ),
     "gradients": (
         [(0, 3), (3, 2), (2,)],
-        lambda x, w, b: theano.grad(tt.tanh(tt.dot(x, w) + b).sum(), [x, w, b]),
+        lambda x, w, b: theano.grad(T.tanh(T.dot(x, w) + b).sum(), [x, w, b]),
         lambda x, w, b: [x, 0 * w, 0 * b],
     ),
     "random": (
@@ -132,7 +132,7 @@ def test_zero_size_arrays(family):
 @isolated
 def test_scan_of_no_steps_gives_no_rows(length_from):
     """Aesara issue 659."""
-    items, start = tt.dmatrix("items"), tt.dvector("start")
+    items, start = T.dmatrix("items"), T.dvector("start")
     if length_from == "n_steps":
         rows, _ = theano.scan(lambda h: h + 1, None, [start], n_steps=items.shape[0])
     else:
@@ -173,13 +173,13 @@ def test_input_layouts(layout):
     f = compile_for(
         values,
         lambda m, v, rows: [
-            tt.exp(m) * v,
+            T.exp(m) * v,
             m.sum(0),
-            tt.dot(m, v),
-            tt.dot(m.T, m),
+            T.dot(m, v),
+            T.dot(m.T, m),
             m.flatten(),
             m[rows],
-            tt.inc_subtensor(m[2], v),
+            T.inc_subtensor(m[2], v),
             theano.scan(lambda row, h: h + row, [m], [v])[0],
         ],
     )
@@ -207,10 +207,10 @@ INDEXING = {  # Symbolic, then NumPy.
     "scalar": (lambda m, i: m[i[0]], lambda m, i: m[i[0]]),
     "rows": (lambda m, i: m[i], lambda m, i: m[i]),
     "pairs": (lambda m, i: m[i, i], lambda m, i: m[i, i]),
-    "fused_gather": (lambda m, i: tt.exp(m[i]).sum(), lambda m, i: np.exp(m[i]).sum()),
-    "set_row": (lambda m, i: tt.set_subtensor(m[i[0]], 1.0), lambda m, i: rows_where(m, i[0], 1)),
+    "fused_gather": (lambda m, i: T.exp(m[i]).sum(), lambda m, i: np.exp(m[i]).sum()),
+    "set_row": (lambda m, i: T.set_subtensor(m[i[0]], 1.0), lambda m, i: rows_where(m, i[0], 1)),
     "increment_rows": (
-        lambda m, i: tt.inc_subtensor(m[i], 1.0),
+        lambda m, i: T.inc_subtensor(m[i], 1.0),
         lambda m, i: rows_where(m, i, m + 1),
     ),
 }
@@ -231,14 +231,14 @@ def test_index_out_of_range(kind):
 
 MISMATCHES = {  # Symbolic, NumPy, a shape of `b` that fits a (3, 4) `a`, shapes that do not.
     "elementwise": (
-        lambda a, b: tt.exp(a) + b,
+        lambda a, b: T.exp(a) + b,
         lambda a, b: np.exp(a) + b,
         (3, 4),
         [(3, 5), (2, 4), (0, 4)],
     ),
-    "dot": (lambda a, b: tt.dot(a, b), np.dot, (4, 2), [(3, 2), (400_000, 2), (0, 2)]),
+    "dot": (lambda a, b: T.dot(a, b), np.dot, (4, 2), [(3, 2), (400_000, 2), (0, 2)]),
     "concatenate": (
-        lambda a, b: tt.concatenate([a, b]),
+        lambda a, b: T.concatenate([a, b]),
         lambda a, b: np.concatenate([a, b]),
         (2, 4),
         [(2, 3), (2, 9000)],
@@ -250,7 +250,7 @@ MISMATCHES = {  # Symbolic, NumPy, a shape of `b` that fits a (3, 4) `a`, shapes
         [(5, 2), (900, 900)],
     ),
     "set_block": (
-        lambda a, b: tt.set_subtensor(a[:2], b),
+        lambda a, b: T.set_subtensor(a[:2], b),
         lambda a, b: np.concatenate([b, a[2:]]),
         (2, 4),
         [(3, 4), (2, 9000)],
@@ -277,7 +277,7 @@ def test_mismatched_shapes(kind):
 @isolated
 def test_integer_division_never_traps(fault, dtype):
     """Either an ArithmeticError or NumPy's value will do."""
-    a, b = tt.vector("a", dtype=dtype), tt.vector("b", dtype=dtype)
+    a, b = T.vector("a", dtype=dtype), T.vector("b", dtype=dtype)
     lowest = np.iinfo(dtype).min
     top, bottom, quotient = (7, 0, 0) if fault == "by_zero" else (lowest, -1, lowest)
     for output, expected, usual in [(a // b, quotient, -4), (a % b, 0, 1)]:
@@ -291,8 +291,8 @@ def test_integer_division_never_traps(fault, dtype):
 
 @isolated
 def test_absurd_allocation_raises():
-    rows, columns, fill = tt.lscalar("rows"), tt.lscalar("columns"), tt.dscalar("fill")
-    f = theano.function([fill, rows, columns], tt.alloc(fill, rows, columns))
+    rows, columns, fill = T.lscalar("rows"), T.lscalar("columns"), T.dscalar("fill")
+    f = theano.function([fill, rows, columns], T.alloc(fill, rows, columns))
     # Larger than any address space; bytes overflow; elements overflow; negative.
     for shape in [(2**28, 2**28), (2**31, 2**30), (2**32, 2**32), (-1, 4)]:
         with pytest.raises((MemoryError, ValueError)):
@@ -303,7 +303,7 @@ def test_absurd_allocation_raises():
 @isolated
 def test_failed_call_leaves_shared_variables_untouched():
     weights, steps = theano.shared(np.arange(5.0)), theano.shared(np.int64(0))
-    change, pick = tt.dvector("change"), tt.lscalar("pick")
+    change, pick = T.dvector("change"), T.lscalar("pick")
     moved = weights + change
     updates = [(steps, steps + 1), (weights, moved)]
     f = theano.function([change, pick], moved[pick], updates=updates)
@@ -323,14 +323,26 @@ def test_failed_call_leaves_shared_variables_untouched():
 @pytest.mark.parametrize("operation", ["add", "dot"])
 @isolated
 def test_shape_error_names_the_line_that_built_the_operation(operation):
-    a, b = tt.dmatrix("a"), tt.dmatrix("b")
-    hidden = tt.tanh(a) * 2
+    a, b = T.dmatrix("a"), T.dmatrix("b")
+    hidden = T.tanh(a) * 2
     line = inspect.currentframe().f_lineno + 1
-    joined = hidden + b if operation == "add" else tt.dot(hidden, b)
-    cost = tt.exp(joined * 3).sum()
+    joined = hidden + b if operation == "add" else T.dot(hidden, b)
+    cost = T.exp(joined * 3).sum()
     f = theano.function([a, b], cost)
     with pytest.raises(ValueError) as caught:
         f(np.ones((17, 23)), np.ones((17, 29)))
     text = "".join(traceback.format_exception_only(caught.type, caught.value))
     assert re.search(rf"{re.escape(Path(__file__).name)}\D{{1,12}}{line}\b", text), text
     assert re.search(r"\b23\b", text), text
+
+
+@isolated
+def test_product_over_an_empty_inner_axis_is_zero():
+    """Theano issue 3217: the output was never written."""
+    m, v, n = T.dmatrix("m"), T.dvector("v"), T.dmatrix("n")
+    f = theano.function([m, v, n], [T.dot(m, v), T.dot(m, n)])
+    for _ in range(3):
+        f(np.full((7, 2), np.nan), np.ones(2), np.ones((2, 3)))
+        vector, matrix = f(np.ones((7, 0)), np.ones(0), np.ones((0, 3)))
+        assert vector.tolist() == [0] * 7
+        assert matrix.tolist() == [[0] * 3] * 7

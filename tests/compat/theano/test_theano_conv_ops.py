@@ -1,13 +1,11 @@
-"""The less common parts of `nnet` and `signal`."""
+"""The classes behind convolution and pooling, their shapes and their transposes."""
 
 import numpy as np
 import pytest
 import theano.tensor as T
 from scipy.signal import convolve
-from scipy.special import softmax
-from theano.sandbox import linalg
 from theano.tensor import nnet
-from theano.tensor.nnet import abstract_conv, blocksparse
+from theano.tensor.nnet import abstract_conv
 from theano.tensor.signal import downsample, pool
 
 import kroton as kt
@@ -97,63 +95,3 @@ def test_pooling_ops_with_their_older_constructors():
     chosen = (wins * v).reshape(2, 2, 2, 2, 2).sum((2, 4))
     assert_same(pool.DownsampleFactorMaxGradGrad(True)(x, largest, v, (2, 2)).eval(), chosen)
     assert_same(pool.MaxPoolRop(True)(x, v, (2, 2)).eval(), chosen)
-
-
-def test_hierarchical_softmax():
-    arrays = [randn(4, 3), randn(3, 2), randn(2), randn(2, 3, 5), randn(2, 5)]
-    (x, w1, b1, w2, b2), target = arrays, np.array([0, 8, 4, 5])
-    within = softmax(np.einsum("bi,cio->bco", x, w2) + b2, -1)
-    want = (softmax(x @ w1 + b1, -1)[..., None] * within).reshape(4, 10)[:, :9]
-    assert_same(nnet.h_softmax(x, 4, 9, 2, 5, *arrays[1:]).eval(), want)
-
-    def chosen(x, *weights):
-        return nnet.h_softmax(x, x.shape[0], 9, 2, 5, *weights, target)
-
-    assert_same(evaluate(chosen, arrays), want[range(4), target])
-    kt.check_grad(chosen, arrays, trials=1)
-
-
-def test_products_with_blocks():
-    w, h, b, y = randn(3, 4, 2, 5), randn(2, 2, 2), randn(4, 5), randn(2, 3, 5)
-    rows, columns = np.array([[0, 2], [2, 1]]), np.array([[1, 3, 0], [0, 1, 1]])
-    product, outer = b[columns], w.copy()
-    for n, i, j in np.ndindex(2, 2, 3):
-        product[n, j] += h[n, i] @ w[rows[n, i], columns[n, j]]
-        outer[rows[n, i], columns[n, j]] += 2 * np.outer(h[n, i], y[n, j])
-    assert_same(blocksparse.sparse_block_dot(w, h, rows, b, columns).eval(), product)
-    assert_same(blocksparse.sparse_block_outer(w, h, y, rows, columns, 2).eval(), outer)
-
-
-def test_the_crossentropy_family():
-    x, b, dy, labels = randn(3, 4), randn(4), randn(3), np.array([1, 0, 3], "int32")
-    p, hot = softmax(x + b, 1), np.eye(4)[labels]
-    loss, best = -np.log(p[range(3), labels]), p.argmax(1)
-    found = [
-        *nnet.crossentropy_softmax_argmax_1hot_with_bias(x, b, labels),
-        *nnet.crossentropy_softmax_max_and_argmax_1hot_with_bias(x, b, labels)[2:],
-        nnet.crossentropy_softmax_1hot_with_bias_dx(dy, p, labels),
-        nnet.crossentropy_categorical_1hot_grad(dy, p, labels),
-        nnet.softmax_grad(x, p),
-        nnet.prepend_1_to_each_row(x),
-    ]
-    want = [loss, p, best.astype("int32"), p.max(1), best, dy[:, None] * (p - hot)]
-    want += [-dy[:, None] * hot / p, p * (x - (x * p).sum(1, keepdims=True)), np.c_[np.ones(3), x]]
-    assert_same(theano.function([], found)(), want)
-    counts, order = theano.function([], nnet.confusion_matrix([5, 2, 5], [2, 2, 5]))()
-    assert (counts.tolist(), order.tolist()) == ([[1, 0], [1, 1]], [2, 5])
-
-
-def test_activations_are_recognised_by_their_classes():
-    x = T.dmatrix()
-    assert isinstance(nnet.sigmoid(x).owner.op.scalar_op, nnet.sigm.ScalarSigmoid)
-    assert not isinstance(nnet.softplus(x).owner.op.scalar_op, nnet.sigm.ScalarSigmoid)
-    assert isinstance(nnet.LogSoftmax()(x).owner.op, nnet.LogSoftmax)
-
-
-def test_relu_of_an_array_is_an_array():
-    assert_same(nnet.relu(np.array([-1, 2], "float32")), np.array([0, 2], "float32"))
-
-
-def test_linear_algebra_in_the_sandbox():
-    inverse = linalg.matrix_inverse(linalg.psd(linalg.ops.alloc_diag(np.array([2.0, 4.0]))))
-    assert_same(inverse.eval(), np.diag([0.5, 0.25]))

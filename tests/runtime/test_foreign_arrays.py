@@ -1,8 +1,5 @@
-"""Other libraries' arrays, `help`, and the subpackages that are imported on first use."""
+"""Other libraries' arrays and masked arrays, as arguments, operands and shared values."""
 
-import inspect
-import pickle
-import pydoc
 import tracemalloc
 
 import numpy as np
@@ -10,8 +7,7 @@ import pytest
 
 import kroton as kt
 from kroton.errors import ArgumentError, KrotonError
-from kroton.ops.elemwise import Elemwise
-from support import assert_same, python, randn
+from support import assert_same, randn
 
 
 class ByArray:
@@ -96,48 +92,6 @@ def test_a_pytorch_tensor():
         x.eval({x: tensor.requires_grad_()})
 
 
-def test_help_shows_the_signature():
-    x, rate, total = kt.matrix("x"), kt.scalar("rate"), kt.shared(0.0, "total")
-    updates = {total: total + rate}
-    step = kt.function([x, kt.In(rate, value=0.5)], x * rate, updates=updates, name="step")
-    step["rate"] = 2.0
-    for f in (step, pickle.loads(pickle.dumps(step))):
-        signature = inspect.signature(f)
-        assert list(signature.parameters) == ["x", "rate"]
-        assert signature.parameters["x"].annotation == signature.return_annotation == x.type
-        assert signature.parameters["rate"].default == 2
-        shown = pydoc.render_doc(f)
-        assert "step(x: TensorType(float32, (None, None)), rate" in shown
-        assert "Each call updates total." in shown
-    assert "A compiled graph" in pydoc.render_doc(kt.Function)
-    assert "backend" in inspect.signature(kt.Function).parameters
-
-
-def test_inputs_without_a_usable_name_go_by_position():
-    a, b, c, d, e, f = map(kt.scalar, ["arg1", None, "lambda", "twin", "twin", "last"])
-    nested = {"w": kt.vector()}
-    total = kt.function([a, b, c, d, e, nested, f], a + b + c + d + e + f + nested["w"])
-    parameters = inspect.signature(total).parameters
-    assert list(parameters) == ["arg1", "arg1_", "arg2", "arg3", "arg4", "arg5", "last"]
-    assert [p.kind == p.POSITIONAL_ONLY for p in parameters.values()] == [True] * 6 + [False]
-    assert parameters["arg5"].annotation == {"w": nested["w"].type}
-
-
-def test_subpackages_are_imported_on_first_use():
-    run = python("""
-        import sys
-        import kroton as kt
-
-        assert not {"kroton.train", "kroton.io", "mpi4py", "safetensors"} & set(sys.modules)
-        for name in ("data", "distributed", "io", "train"):
-            assert getattr(kt, name) is sys.modules[f"kroton.{name}"] and name in dir(kt)
-        assert not hasattr(kt, "absent")
-        from kroton import *
-        assert bool(1) is True and "io" not in globals()
-    """)
-    assert run.returncode == 0, run.stderr
-
-
 MASKED = np.ma.masked_equal(np.float32([[1, -9999, 3]]), -9999)
 MASKED_FORMS = {
     "array": MASKED,
@@ -205,20 +159,3 @@ def test_masked_indices_and_other_operands(build):
 def test_a_masked_array_that_hides_nothing_is_an_array():
     whole = np.ma.masked_less(np.float32([[1, 2]]), 0)
     assert_same((X + whole).eval({X: whole}), np.float32([[2, 4]]))
-
-
-def test_a_binary_function_shows_two_parameters():
-    assert len(inspect.signature(kt.add).parameters) >= 2
-    assert [*inspect.signature(kt.subtract).parameters] == ["x1", "x2"]
-    assert [*inspect.signature(kt.where).parameters] == ["condition", "x1", "x2"]
-    assert "The natural logarithm" in pydoc.render_doc(kt.log)
-
-
-def test_every_elementwise_function_describes_itself():
-    functions = {f for f in vars(kt).values() if isinstance(f, Elemwise)}
-    assert len({f.__doc__ for f in functions} - {None}) == len(functions) > 70
-    for f in functions:
-        assert getattr(kt, f.__name__) is f
-        inspect.signature(f).bind(*range(f.scalar.arity))
-        with pytest.raises(TypeError):
-            inspect.signature(f).bind(*range(f.scalar.arity - 1))

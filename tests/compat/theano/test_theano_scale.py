@@ -6,7 +6,7 @@ import pickle
 import sys
 
 import numpy as np
-import theano.tensor as tt
+import theano.tensor as T
 from numpy.testing import assert_allclose, assert_array_equal
 
 import theano
@@ -18,9 +18,9 @@ START = np.array([0.1, 1.0, 2.5])
 
 def deep_chain():
     sys.setrecursionlimit(1000)
-    x = end = tt.dvector("x")
+    x = end = T.dvector("x")
     for _ in range(LINKS):
-        end = end + 1e-4 * tt.sin(end)
+        end = end + 1e-4 * T.sin(end)
     return x, end
 
 
@@ -59,7 +59,7 @@ def test_deep_chain_graph_pickles():
 
 @isolated
 def test_two_thousand_inputs():
-    inputs = [tt.dvector(f"x{number}") for number in range(2000)]
+    inputs = [T.dvector(f"x{number}") for number in range(2000)]
     total = sum(x if number % 3 else -x for number, x in enumerate(inputs))
     f = theano.function(inputs, total)
     values = np.random.RandomState(0).randn(2000, 3)
@@ -82,10 +82,10 @@ def test_two_thousand_shared_variables_update_at_once():
 @isolated
 def test_training_step_of_three_hundred_layers():
     scales = 1 / (2.0 + np.arange(300))
-    x = hidden = tt.dmatrix("x")
+    x = hidden = T.dmatrix("x")
     weights = [theano.shared(scale * np.eye(4)) for scale in scales]
     for w in weights:
-        hidden = hidden + tt.tanh(tt.dot(hidden, w))
+        hidden = hidden + T.tanh(T.dot(hidden, w))
     cost = (hidden**2).mean()
     slopes = theano.grad(cost, weights)
     updates = [(w, w - 0.01 * slopes[number]) for number, w in enumerate(weights)]
@@ -107,8 +107,8 @@ def test_training_step_of_three_hundred_layers():
 @needs_procfs
 @isolated
 def test_five_hundred_shapes_with_bounded_memory():
-    x, w = tt.dmatrix("x"), tt.dmatrix("w")
-    f = theano.function([x, w], tt.tanh(tt.dot(x, w)).sum(axis=0))
+    x, w = T.dmatrix("x"), T.dmatrix("w")
+    f = theano.function([x, w], T.tanh(T.dot(x, w)).sum(axis=0))
     rng = np.random.RandomState(2)
 
     def check(rows, inner):
@@ -125,8 +125,8 @@ def test_five_hundred_shapes_with_bounded_memory():
 @needs_procfs
 @isolated
 def test_many_calls_keep_memory_flat():
-    total, x = theano.shared(np.zeros(8)), tt.dvector("x")
-    outputs = [tt.tanh(x), tt.dot(x, total)]
+    total, x = theano.shared(np.zeros(8)), T.dvector("x")
+    outputs = [T.tanh(x), T.dot(x, total)]
     f = theano.function([x], outputs, updates=[(total, total + x)])
     for _ in range(10_000):
         f(np.ones(8))
@@ -157,7 +157,7 @@ def test_replaced_values_of_a_shared_variable_are_freed():
 
 @isolated
 def test_float32_sum_of_a_hundred_million_elements():
-    v = tt.fvector("v")
+    v = T.fvector("v")
     f = theano.function([v], [v.sum(), v.mean()])
     tenth = np.float32(0.1)
     total, mean = f(np.full(10**8, tenth))
