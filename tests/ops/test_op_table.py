@@ -5,7 +5,7 @@ import re
 from importlib import resources
 
 import kroton.io.onnx.translation  # noqa: F401 (it registers the export rules)
-from kroton.core.op import Primitive
+from kroton.core.op import Opaque, Operation, Primitive
 from kroton.core.serial import CLASSES
 from kroton.io.onnx import complexes, elementwise
 from kroton.io.onnx.rules import rule_for
@@ -19,6 +19,7 @@ PRIMITIVES = {
     name: kind
     for name, kind in CLASSES.items()
     if issubclass(kind, Primitive) and kind.__module__.startswith("kroton.")
+    if not issubclass(kind, Opaque)
     if dataclasses.is_dataclass(kind) and not name.startswith("_") and kind is not Reduce
 }
 LOWERINGS = {Map: "element", Guard: "fault", Fold: "term", Sweep: "step", Assembly: "writes"}
@@ -32,6 +33,12 @@ def defines(kind, method, base=Primitive):
 
 def lacking(has_rule):
     return {name for name, kind in PRIMITIVES.items() if not has_rule(kind)}
+
+
+def test_the_engine_has_no_operation_that_is_not_a_primitive():
+    own = {kind for kind in CLASSES.values() if kind.__module__.partition(".")[0] == "kroton"}
+    others = {kind for kind in own if issubclass(kind, Operation) - issubclass(kind, Primitive)}
+    assert {kind.__name__ for kind in others} == {"Operation", "Op", "FromFunctionOp"}
 
 
 def test_every_primitive_has_a_shape_rule_and_a_reference():

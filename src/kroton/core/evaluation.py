@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.op import Primitive, run_node
+from kroton.core.op import Opaque, run_node
 from kroton.core.traversal import toposort
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable
@@ -97,7 +97,7 @@ def _guess(y: Variable, operands: Sequence[Any]) -> np.ndarray | None:
     if not isinstance(y.type, TensorType):
         return None
     op, sizes = y.producer, list(y.sizes)
-    if isinstance(op, Primitive):
+    if op is not None and not isinstance(op, Opaque):
         tensors = [Variable(x.type) for x in y.operands[: op.tensors]]
         for tensor, value in zip(tensors, operands, strict=False):
             tensor.sizes = value.shape

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kroton.core.constraints import Failure, ShapeConstraint
-from kroton.core.op import Primitive, size_of
+from kroton.core.op import Opaque, size_of
 from kroton.core.scopes import TOP, Current, Entry, Exit, Loop, Scope, Stack, innermost
 from kroton.core.shared import SharedVariable
 from kroton.core.sizes import Atom, Size, symbols_of
@@ -47,7 +47,7 @@ class Binding(NamedTuple):
 
 def sizes_used(x: Variable) -> list[Size]:
     """The sizes of `x` and, if it is a size itself, its value."""
-    is_size = isinstance(x.producer, Primitive) and not x.operands
+    is_size = x.owner and not x.operands and not isinstance(x.producer, Opaque)
     return [*x.sizes, size_of(x)] if is_size else list(x.sizes)
 
 

@@ -1,17 +1,17 @@
-"""What a node can apply: any operation, and the primitives that the compiler looks into."""
+"""What a node can apply. The compiler and the transforms see every operation as a primitive."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
 from kroton.config import config
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dtypes import INTEGERS
+from kroton.core.dtypes import DISCRETE, INTEGERS
 from kroton.core.serial import Registered
 from kroton.core.shared import SharedVariable
 from kroton.core.sizes import UNKNOWN, Size
@@ -32,7 +32,7 @@ Extent: TypeAlias = "int | Variable"  # A size as a graph is built: a number, or
 
 
 class Operation(Registered):
-    """What a node applies: a `Primitive`, a part of a loop, or a user's `extend.op.Op`."""
+    """What a node applies: a `Primitive`, or a user's `Op`, for which a primitive stands in."""
 
     default_output: int | None = None  # The only output that a call returns.
 
@@ -50,9 +50,9 @@ class Operation(Registered):
             outputs = [outputs[self.default_output]]
         return outputs[0] if len(outputs) == 1 and not return_list else outputs
 
-    def run_on_host(self, node: Apply, values: Sequence[Any], impl: str | None) -> Sequence[Any]:
-        """A value for each output of `node`. See `run_node`."""
-        raise UnsupportedError(f"{self} cannot run by itself")
+    def as_primitive(self) -> Primitive:
+        """What the compiler and the transforms see."""
+        raise NotImplementedError
 
     def _described(self, fields: Sequence[str]) -> str:
         details = ", ".join(f"{name}={getattr(self, name)}" for name in fields)
@@ -67,7 +67,7 @@ def run_node(node: Apply, values: Sequence[Any], impl: str | None = None) -> lis
 
     With `impl="py"`, a user's operation that has both Python and C code runs the former.
     """
-    found, results = node.op.run_on_host(node, values, impl), []
+    found, results = node.primitive.run_on_host(node, values, impl), []
     for index, (output, value) in enumerate(zip(node.outputs, found, strict=True)):
         try:
             results.append(output.type.filter(value, allow_downcast=True))
@@ -150,7 +150,7 @@ def size_of(x: Variable) -> Size:
     """The value of a size operand, as far as it is known."""
     if isinstance(x, Constant):
         return int(x.data)
-    return x.owner.op.size_value(*x.owner.inputs) if isinstance(x.producer, Primitive) else UNKNOWN  # type: ignore[union-attr]
+    return x.owner.primitive.size_value(*x.owner.inputs) if x.owner else UNKNOWN
 
 
 class Batched(Protocol):
@@ -171,8 +171,23 @@ class Batched(Protocol):
         """The value with a first axis of `size` examples."""
 
 
+def is_discrete(x: Variable) -> bool:
+    return isinstance(x.type, TensorType) and x.dtype in DISCRETE
+
+
+class OpProtocol:
+    """The point at which `kroton.extend` lets code for `kt.Op` meet the primitives in a graph."""
+
+    def member(self, op: Primitive, name: str) -> Any:
+        """An attribute that `op` does not have as a primitive."""
+        raise AttributeError(f"{type(op).__name__!r} object has no attribute {name!r}")
+
+    def subclassed(self, kind: type[Primitive]) -> None:
+        """Called for each new class of primitives."""
+
+
 class Primitive(Operation):
-    """An operation that the compiler looks into. Subclasses are frozen dataclasses.
+    """An operation of the engine's own. Subclasses are frozen dataclasses.
 
     The first `tensors` operands (all, if None) are tensors. The rest are sizes: integer scalars,
     which `infer` and the lowerings get as `Size`s and `reference` gets as Python integers.
@@ -194,6 +209,19 @@ class Primitive(Operation):
     is_view: ClassVar[bool] = False
     # It is linear in all its operands that are not integers, taken together.
     linear: ClassVar[bool] = False
+    op_protocol: ClassVar[OpProtocol] = OpProtocol()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.op_protocol.subclassed(cls)
+
+    if not TYPE_CHECKING:  # A type checker would stop finding misspelt names.
+
+        def __getattr__(self, name: str) -> Any:
+            return type(self).op_protocol.member(self, name)
+
+    def as_primitive(self) -> Primitive:
+        return self
 
     @property
     def only_copies(self) -> bool:
@@ -245,6 +273,20 @@ class Primitive(Operation):
     def vjp(self, g: Any, out: Any, *inputs: Any) -> Sequence[Variable | None]:
         """The cotangents of the inputs. None, or leaving one off the end, means disconnected."""
         raise UnsupportedError(f"{self} has no derivative")
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        """For each input and output, whether a derivative can pass between them."""
+        tensors = len(node.inputs[: self.tensors])
+        # An integer operand of a result that is no integer holds positions.
+        integral = list(map(is_discrete, node.outputs))
+        return [
+            [i < tensors and (is_integral or not is_discrete(x)) for is_integral in integral]
+            for i, x in enumerate(node.inputs)
+        ]
+
+    def can_fold(self, node: Apply) -> bool:
+        """Whether a node whose operands are constants may run once, before any call."""
+        return True
 
     def expand(self, *inputs: Any) -> Any:
         """The same value from simpler primitives, or None. It is asked for as a graph freezes."""
@@ -323,3 +365,32 @@ class Primitive(Operation):
         except (IndexError, ValueError, AssertionError) as error:
             error.args = (f"{error}\n  built at {node.origin}",)
             raise
+
+
+def fully_connected(op: Primitive, node: Apply) -> list[list[bool]]:
+    """The `connection_pattern` of a primitive that takes no positions."""
+    return [[True] * len(node.outputs) for _ in node.inputs]
+
+
+class Opaque(Primitive):
+    """A primitive with no shape rule, whose operands and results need not be tensors.
+
+    It has a `make_node` of its own in place of `prepare` and `infer`, and no rewrite matches it.
+    Unless the compiler opens it, as it does a loop, it is a host step, and the sizes of its
+    results are read once it has run.
+    """
+
+    multiple_results = True
+    vjp_is_adjoint = True
+    connection_pattern = fully_connected
+    __call__ = Operation.__call__
+
+    def make_node(self, *operands: Any) -> Apply:
+        raise NotImplementedError
+
+    def declared_shapes(self, node: Apply) -> Sequence[Sequence[Variable] | None]:
+        """For each result, the scalars that give its sizes without running the node, or None."""
+        return [None] * len(node.outputs)
+
+    def run_on_host(self, node: Apply, values: Sequence[Any], impl: str | None) -> list[Any]:
+        return self.listed(self.reference(*values))

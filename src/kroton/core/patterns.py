@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from kroton.core.op import Operation, Primitive
+from kroton.core.op import Opaque, Operation, Primitive
 from kroton.core.variable import Constant, Variable
 
 Replace = TypeVar("Replace", bound=Callable[..., "Variable | None"])
@@ -42,8 +42,8 @@ X, Y, Z = (Pattern(name=name) for name in "xyz")
 
 def uniform_value(x: Variable) -> Any:
     """The number that every element of `x` is, if `x` is a constant or a view of one; else None."""
-    while x.owner and getattr(x.owner.op, "rearranges", False) and x.owner.op.tensors == 1:
-        x = x.owner.inputs[0]
+    while (op := x.producer) is not None and op.rearranges and op.tensors == 1:
+        x = x.operands[0]
     if not isinstance(x, Constant) or not isinstance(x.data, np.ndarray) or not x.data.size:
         return None
     first = x.data.flat[0]
@@ -110,7 +110,7 @@ class Rules:
     def replacements(self, x: Variable) -> Iterator[Variable]:
         """What each rule that fits would put in the place of `x`."""
         op = x.producer
-        if not isinstance(op, Primitive):
+        if op is None or isinstance(op, Opaque):
             return
         for head in (op, *type(op).__mro__):
             for pattern, replace in self._by_head.get(head, ()):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kroton.core import sizes as sz
-from kroton.core.op import Operation
+from kroton.core.op import Opaque
 from kroton.core.sizes import Atom, Size
 from kroton.core.variable import Origin, Variable
 
@@ -69,7 +69,7 @@ TOP = Scope()
 
 
 @dataclass(frozen=True)
-class Boundary(Operation):
+class Boundary(Opaque):
     """A place where values enter or leave a loop."""
 
     loop: Loop

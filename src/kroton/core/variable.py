@@ -25,7 +25,7 @@ from kroton.core.types import TensorType, Type, host_array, is_array
 from kroton.errors import GraphTypeError, printable
 
 if TYPE_CHECKING:
-    from kroton.core.op import Operation
+    from kroton.core.op import Operation, Primitive
 
 _LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -130,8 +130,8 @@ class Variable(GraphObject):
         return tuple(size if isinstance(size, int) else None for size in self.sizes)
 
     @property
-    def producer(self) -> Operation | None:
-        return self.owner.op if self.owner else None
+    def producer(self) -> Primitive | None:
+        return self.owner.op.as_primitive() if self.owner else None
 
     @property
     def operands(self) -> list[Variable]:
@@ -288,6 +288,11 @@ class Apply(GraphObject):
         self.origin = origin or users_line()
         for record in _records.get():
             record.add(self)
+
+    @property
+    def primitive(self) -> Primitive:
+        """`op` as the compiler and the transforms see it. Only a user's `Op` looks different."""
+        return self.op.as_primitive()
 
     @functools.cached_property
     def tag(self) -> SimpleNamespace:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from kroton.core.op import as_tensor
+from kroton.core.op import Opaque, as_tensor
+from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Variable
-from kroton.extend.op import Op
+from kroton.ops.views import dims
 
 
-class Print(Op):
+@dataclass(unsafe_hash=True)
+class Print(Opaque):
     """Passes its operand on, and prints it at each call that needs the result.
 
     `attrs` names the attributes or methods of the value to show in its place, and
@@ -22,16 +25,12 @@ class Print(Op):
     x has max = 5.0
     """
 
-    __props__ = ("message", "attrs", "global_fn")
+    message: str = ""
+    attrs: Sequence[str] = ("__str__",)
+    global_fn: Callable[[Print, Any], None] | None = None
 
-    def __init__(
-        self,
-        message: str = "",
-        attrs: Sequence[str] = ("__str__",),
-        global_fn: Callable[[Print, Any], None] | None = None,
-    ) -> None:
-        self.message, self.global_fn = message, global_fn
-        self.attrs = (attrs,) if isinstance(attrs, str) else tuple(attrs)
+    def __post_init__(self) -> None:
+        self.attrs = (self.attrs,) if isinstance(self.attrs, str) else tuple(self.attrs)
 
     def __str__(self) -> str:
         return f"Print{{{self.message}}}"
@@ -42,25 +41,24 @@ class Print(Op):
         out.sizes = x.sizes
         return Apply(self, [x], [out])
 
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        (value,) = inputs
-        output_storage[0][0] = value
+    def reference(self, value: Any) -> list[Any]:
         if self.global_fn is not None:
             self.global_fn(self, value)
-            return
+            return [value]
         for name in self.attrs:
             shown = getattr(value, name)
             label = " ".join(filter(None, [self.message, "" if name == "__str__" else name]))
             print(*([label, "="] if label else []), shown() if callable(shown) else shown)
+        return [value]
 
-    def do_constant_folding(self, node: Apply) -> bool:
+    def can_fold(self, node: Apply) -> bool:
         return False
 
-    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
-        return shapes
+    def declared_shapes(self, node: Apply) -> list[Any]:
+        return [dims(x) if isinstance(x.type, TensorType) else None for x in node.inputs]
 
-    def grad(self, inputs: list[Variable], output_grads: list[Variable]) -> list[Variable]:
-        return output_grads
+    def vjp(self, gs: list[Variable], outputs: list[Variable], x: Variable) -> list[Variable]:
+        return gs
 
-    def R_op(self, inputs: list[Variable], eval_points: list[Variable]) -> list[Variable]:
-        return eval_points
+    def jvp(self, tangents: list[Variable], outputs: list[Variable], x: Variable) -> list[Variable]:
+        return tangents

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from kroton.core.dialect import native
 from kroton.core.dtypes import NARROW_FLOATS
-from kroton.core.op import as_tensor
+from kroton.core.op import Opaque, as_tensor
 from kroton.core.patterns import uniform_value
 from kroton.core.shared import SharedVariable
 from kroton.core.sizes import UNKNOWN
@@ -17,7 +18,6 @@ from kroton.core.trees import flatten, map_leaves
 from kroton.core.variable import Apply, Constant, Variable, new_tensor
 from kroton.distributed.job import size, synchronize, world
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.extend.op import Op
 from kroton.ops.broadcast import filled_like
 from kroton.ops.functions import maximum, reciprocal, sqrt, square, where
 from kroton.ops.promotion import cast
@@ -28,20 +28,17 @@ from kroton.tensor.elementwise import as_float
 from kroton.tensor.normalization import Normalized
 from kroton.transforms.autodiff import grad as gradient
 from kroton.transforms.autodiff import zero_grad
-from kroton.transforms.autodiff.absent import DisconnectedType
 from kroton.transforms.autodiff.rows import from_rows, large_rows
 
 
-class AllReduce(Op):
+@dataclass(frozen=True)
+class AllReduce(Opaque):
     """Adds its first `summed` operands over the ranks, and joins the rows of the others.
 
     Derivatives are those of the sum of all the ranks' costs.
     """
 
-    __props__ = ("summed",)
-
-    def __init__(self, summed: int) -> None:
-        self.summed = summed
+    summed: int
 
     def make_node(self, *operands: Any) -> Apply:
         inputs = list(map(as_tensor, operands))
@@ -55,36 +52,28 @@ class AllReduce(Op):
             y.sizes = x.sizes
         return Apply(self, inputs, outputs)
 
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        results = world().add(inputs[: self.summed])
-        if inputs[self.summed :]:
-            results += world().join(inputs[self.summed :])
-        for cell, result in zip(output_storage, results, strict=True):
-            cell[0] = result
+    def reference(self, *values: Any) -> list[Any]:
+        results = world().add(list(values[: self.summed]))
+        if values[self.summed :]:
+            results += world().join(list(values[self.summed :]))
+        return results
 
-    def do_constant_folding(self, node: Apply) -> bool:
+    def can_fold(self, node: Apply) -> bool:
         return False
 
-    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
-        return [shape if n < self.summed else None for n, shape in enumerate(shapes)]
+    def declared_shapes(self, node: Apply) -> list[Any]:
+        return [dims(x) if n < self.summed else None for n, x in enumerate(node.inputs)]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[x == y for y in range(len(node.outputs))] for x in range(len(node.inputs))]
 
-    def _linear(self, terms: Sequence[Any]) -> list[Any]:
-        def present(term: Any) -> bool:
-            return term is not None and not isinstance(term.type, DisconnectedType)
-
-        if any(map(present, terms[self.summed :])):
+    def vjp(self, terms: list[Any], outputs: list[Variable], *inputs: Variable) -> list[Any]:
+        if any(term is not None for term in terms[self.summed :]):
             raise GraphTypeError("cannot differentiate the rows that the ranks exchange")
-        sums = iter(sum(list(filter(present, terms))))
-        return [next(sums) if present(term) else term for term in terms]
+        sums = iter(sum([term for term in terms if term is not None]))
+        return [None if term is None else next(sums) for term in terms]
 
-    def grad(self, inputs: list[Variable], output_grads: list[Variable]) -> list[Any]:
-        return self._linear(output_grads)
-
-    def R_op(self, inputs: list[Variable], eval_points: list[Any]) -> list[Any]:
-        return self._linear(eval_points)
+    jvp = vjp  # A sum over the ranks is its own transpose.
 
 
 @native

@@ -155,7 +155,7 @@ def compiled(node: Apply, code: Callable[..., str], params: list[Any]) -> Callab
     `code` has the signature of `c_code`, and `params` holds the node's parameters if it has any.
     """
     op = node.op
-    forms = [getattr(x.producer, "c_form", c_form)(x.type) for x in node.inputs]
+    forms = [getattr(x.owner and x.owner.op, "c_form", c_form)(x.type) for x in node.inputs]
     forms += [c_form(y.type) for y in node.outputs]
     param_forms = [c_form(getattr(op, "params_type", CObject())) for _ in params]  # type: ignore[arg-type]
     owners = [*forms, *param_forms, op]

@@ -117,3 +117,19 @@ def thunk_runner(node: Apply, impl: str | None) -> Runner:
                     storage[x][0], computed[x][0] = None, False
 
     return run
+
+
+def default_thunk(
+    op: Any, node: Apply, storage_map: Any, compute_map: Any, no_recycling: Any, impl: Any = None
+) -> Callable[[], Any]:
+    """A function that computes `storage_map[y][0]` for each output `y`, from the inputs'."""
+    op.prepare_node(node, storage_map, compute_map, impl or "py")
+    return as_thunk(best_runner(node, impl), node, storage_map, compute_map)
+
+
+def node_runner(node: Apply, impl: str | None) -> Runner:
+    """How `node` runs. Unless its operation makes thunks of its own, none is made."""
+    if getattr(type(node.op), "make_thunk", default_thunk) is not default_thunk:
+        return thunk_runner(node, impl)
+    node.op.prepare_node(node, None, None, impl or "py")
+    return best_runner(node, impl)

@@ -11,7 +11,7 @@ import numpy as np
 from kroton.config import config
 from kroton.core.dialect import native
 from kroton.core.dtypes import ALL_FLOATS, DISCRETE
-from kroton.core.op import Primitive
+from kroton.core.op import Opaque
 from kroton.core.traversal import ancestors
 from kroton.core.trees import flatten
 from kroton.core.types import TensorType
@@ -90,7 +90,7 @@ def copy_node(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
 
 def rebuild_node(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
     """Like `copy_node`, but what is known of the sizes is worked out afresh."""
-    if not isinstance(node.op, Primitive):
+    if isinstance(node.primitive, Opaque):
         return copy_node(node, inputs)
     with attributed_to(node.origin), config.change(test_values="off"):
         pairs = zip(node.op.make_node(*inputs).outputs, node.outputs, strict=True)

@@ -15,7 +15,7 @@ from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import COMPLEXES, DISCRETE, complex_dtype, real_dtype
 from kroton.core.introspection import OfInstances
 from kroton.core.kernel.expr import PREDICATES, Expr, scalar
-from kroton.core.op import Inferred, active_builder, size_of
+from kroton.core.op import Inferred, active_builder, fully_connected, size_of
 from kroton.core.patterns import Pattern
 from kroton.core.serial import loader, reduction
 from kroton.core.sizes import UNKNOWN, Size
@@ -101,6 +101,7 @@ class Elemwise(Map):
     scalar: Scalar
     batch = over_leading_axes
     batches_steps = always
+    connection_pattern = fully_connected
 
     __name__ = OfInstances(lambda op: op.scalar.name)
     __signature__ = OfInstances(lambda op: op.scalar.signature)

@@ -13,7 +13,7 @@ from kroton.core.constraints import ShapeConstraints
 from kroton.core.dialect import current_dialect, default_float
 from kroton.core.dtypes import COMPLEXES, DISCRETE, INTEGERS, TABLE, complex_dtype, dtype_name
 from kroton.core.kernel.expr import Expr, convert
-from kroton.core.op import Inferred, as_tensor, size_of
+from kroton.core.op import Inferred, as_tensor, fully_connected, size_of
 from kroton.core.sizes import UNKNOWN, Size
 from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import GraphTypeError
@@ -32,6 +32,7 @@ class Cast(Map):
     weak: bool = field(default=False, compare=False, kw_only=True)
     batch = over_leading_axes
     batches_steps = always
+    connection_pattern = fully_connected
 
     @property
     def cost(self) -> int:

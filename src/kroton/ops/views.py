@@ -72,6 +72,9 @@ class Dim(Primitive):
     def reference(self, x: np.ndarray) -> int:
         return x.shape[self.axis]
 
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False]]
+
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
         return []
 

@@ -11,11 +11,10 @@ import numpy as np
 from numpy.random import RandomState
 
 from kroton.core.dialect import native
-from kroton.core.op import Extent, as_size, as_tensor, size_of
+from kroton.core.op import Extent, Opaque, as_size, as_tensor, size_of
 from kroton.core.shared import shared
 from kroton.core.types import host_array
 from kroton.core.variable import Apply, Variable, new_tensor
-from kroton.extend.op import Op
 from kroton.ops.extents import extent
 from kroton.ops.promotion import cast
 from kroton.random.stream import Stream, population, sizes_of_draw, whole_numbers
@@ -59,7 +58,7 @@ _SAMPLERS: dict[str, Callable[..., Any]] = {
 
 
 @dataclass(frozen=True)
-class HostDraw(Op):
+class HostDraw(Opaque):
     """`HostDraw(...)(state, *sizes, *parameters)` gives an advanced copy of `state`, and a draw."""
 
     distribution: str
@@ -71,13 +70,12 @@ class HostDraw(Op):
         outputs = [state.type(), new_tensor(dtype, [size_of(size) for size in sizes])]
         return Apply(self, [state, *sizes, *map(as_tensor, operands[self.ndim :])], outputs)
 
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        rng, shape = copy.deepcopy(inputs[0]), tuple(map(int, inputs[1 : 1 + self.ndim]))
-        output_storage[1][0] = _SAMPLERS[self.distribution](rng, shape, *inputs[1 + self.ndim :])
-        output_storage[0][0] = rng
+    def reference(self, state: RandomState, *values: Any) -> list[Any]:
+        rng, shape = copy.deepcopy(state), tuple(map(int, values[: self.ndim]))
+        return [rng, _SAMPLERS[self.distribution](rng, shape, *values[self.ndim :])]
 
-    def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[Any]:
-        return [None, tuple(node.inputs[1 : 1 + self.ndim])]
+    def declared_shapes(self, node: Apply) -> list[Any]:
+        return [None, node.inputs[1 : 1 + self.ndim]]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         """Only distributions of integers take parameters here, so nothing has a gradient."""

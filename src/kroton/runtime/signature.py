@@ -15,7 +15,7 @@ from kroton.core.computation import Computation
 from kroton.core.dialect import building_in, current_dialect
 from kroton.core.dtypes import DISCRETE
 from kroton.core.evaluation import evaluate
-from kroton.core.op import Primitive
+from kroton.core.op import Opaque
 from kroton.core.serial import registered
 from kroton.core.shared import SharedVariable
 from kroton.core.traversal import ancestors, graph_inputs, toposort
@@ -32,9 +32,7 @@ from kroton.errors import (
 )
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import Cloner, blank_like, conform, pairs_of, require_variables
-from kroton.transforms.control.call import OpFromGraph
 from kroton.transforms.control.laziness import Laziness
-from kroton.transforms.control.scan_op import Scan
 from kroton.transforms.control.state import state_updates
 
 _ABSENT = object()
@@ -369,11 +367,10 @@ def _folded(results: list[Variable]) -> list[Variable]:
             fixed.add(x)
         if node is None or x in fixed or not fixed.issuperset(node.inputs):
             continue
-        if isinstance(node.op, Scan | OpFromGraph):  # They may be long, and run faster compiled.
+        if not node.primitive.can_fold(node):
             continue
-        if not isinstance(node.op, Primitive):
-            tensors = all(isinstance(y.type, TensorType) for y in node.outputs)
-            if not (tensors and node.inputs and node.op.do_constant_folding(node)):
+        if isinstance(node.primitive, Opaque):  # The compiler folds the others.
+            if not (node.inputs and all(isinstance(y.type, TensorType) for y in node.outputs)):
                 continue
             try:
                 values.update(zip(node.outputs, evaluate(node.outputs, values), strict=True))

@@ -14,15 +14,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 import kroton.tensor as kt
-from kroton.core.dialect import building_in
 from kroton.core.dtypes import COMPLEXES, DISCRETE
+from kroton.core.op import Opaque
 from kroton.core.types import TensorType, Type
 from kroton.core.variable import Apply, Variable
 from kroton.errors import BoundsError, ShapeError
-from kroton.extend.op import Op
+from kroton.ops.broadcast import filled_like
 from kroton.ops.functions import conjugated
 from kroton.sparse.types import SparseType, is_scipy_sparse, issparse, scipy_sparse
-from kroton.transforms.autodiff.absent import DisconnectedType
 
 _POSITIONS = TensorType("int64", (None,))
 
@@ -52,53 +51,48 @@ def _fitted(term: Variable, x: Variable) -> Variable:
     return Convert(x.type.format, x.dtype)(term)
 
 
-class _Linear(Op):
-    """Its first result is linear in its first `linear` operands, and the rest are positions.
+class _Linear(Opaque):
+    """Its first result is linear in its first `linear_operands`, and the rest are positions.
 
     A result never shares memory with an operand.
     """
 
-    linear: ClassVar[int | None] = 1
+    linear_operands: ClassVar[int | None] = 1
     bilinear: ClassVar[bool] = False  # It is linear in each of two operands, not in both at once.
 
     def result_types(self, *inputs: Any) -> Sequence[Type]:
         raise NotImplementedError
 
-    def compute(self, *values: Any) -> Any:
+    def by_scipy(self, *values: Any) -> Any:
         raise NotImplementedError
 
-    def vjp(self, g: Variable, outputs: list[Variable], *inputs: Any) -> Sequence[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], *inputs: Any) -> Sequence[Variable]:
         raise NotImplementedError
 
     def make_node(self, *inputs: Variable) -> Apply:
         return Apply(self, inputs, [kind() for kind in self.result_types(*inputs)])
 
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
+    def run_on_host(self, node: Apply, values: Sequence[Any], impl: str | None) -> list[Any]:
         try:
-            results = self.compute(*inputs)
+            results = self.by_scipy(*values)
         except (IndexError, ValueError) as error:
             kind = BoundsError if isinstance(error, IndexError) else ShapeError
             raise kind(f"{error}\n  built at {node.origin}") from None
-        several = results if len(output_storage) > 1 else [results]
-        for cell, result in zip(output_storage, several, strict=True):
-            cell[0] = result
+        return list(results) if len(node.outputs) > 1 else [results]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        count, outputs = len(node.inputs[: self.linear]), range(len(node.outputs))
+        count, outputs = len(node.inputs[: self.linear_operands]), range(len(node.outputs))
         return [[i < count and o == 0 for o in outputs] for i in range(len(node.inputs))]
 
-    def L_op(self, inputs: list[Variable], outputs: list[Variable], gs: list[Variable]) -> Any:
-        with building_in("native"):
-            terms = list(map(_fitted, self.vjp(gs[0], outputs, *inputs), inputs))
-        return terms + [DisconnectedType()() for _ in inputs[len(terms) :]]
+    def vjp(self, gs: list[Variable], outputs: list[Variable], *inputs: Variable) -> list[Variable]:
+        return list(map(_fitted, self.pullback(gs[0], outputs, *inputs), inputs))
 
-    def R_op(self, inputs: list[Variable], points: list[Variable | None]) -> list[Variable | None]:
-        with building_in("native"):
-            pairs = zip(inputs[: self.linear], points, strict=False)
-            moving = [zeros_like(x) if t is None else t for x, t in pairs]
-            if self.bilinear:
-                return [self(moving[0], inputs[1]) + self(inputs[0], moving[1])]
-            return self.pushed(moving, inputs)
+    def jvp(self, tangents: list[Any], outputs: list[Variable], *inputs: Variable) -> list[Any]:
+        pairs = zip(inputs[: self.linear_operands], tangents, strict=False)
+        moving = [_zeros(x) if t is None else t for x, t in pairs]
+        if self.bilinear:
+            return [self(moving[0], inputs[1]) + self(inputs[0], moving[1])]
+        return self.pushed(moving, list(inputs))
 
     def pushed(self, tangents: list[Variable], inputs: list[Variable]) -> list[Variable | None]:
         first, *others = self(*tangents, *inputs[len(tangents) :], return_list=True)
@@ -107,12 +101,12 @@ class _Linear(Op):
 
 @dataclass(frozen=True)
 class Shape(_Linear):
-    linear = 0
+    linear_operands = 0
 
     def result_types(self, x: Variable) -> list[Type]:
         return [TensorType("int64", (2,))]
 
-    def compute(self, x: Any) -> np.ndarray:
+    def by_scipy(self, x: Any) -> np.ndarray:
         return np.array(x.shape, "int64")
 
 
@@ -123,13 +117,13 @@ class Entries(_Linear):
     def result_types(self, x: Variable) -> list[Type]:
         return [_vector(x.dtype), _POSITIONS, _POSITIONS]
 
-    def compute(self, x: Any) -> tuple[np.ndarray, ...]:
+    def by_scipy(self, x: Any) -> tuple[np.ndarray, ...]:
         x = x.copy()
         x.sum_duplicates()
         listed = x.tocoo(copy=False)
         return listed.data, listed.row, listed.col
 
-    def vjp(self, g: Variable, outputs: list[Variable], x: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], x: Variable) -> list[Variable]:
         return [FromEntries(x.type.format)(g, *outputs[1:], Shape()(x))]
 
     def pushed(self, tangents: list[Variable], inputs: list[Variable]) -> list[Variable | None]:
@@ -145,7 +139,7 @@ class FromEntries(_Linear):
     def result_types(self, values: Variable, *positions: Variable) -> list[Type]:
         return [SparseType(self.format, values.dtype)]
 
-    def compute(self, values: Any, rows: Any, columns: Any, shape: Any) -> Any:
+    def by_scipy(self, values: Any, rows: Any, columns: Any, shape: Any) -> Any:
         if not len(values) == len(rows) == len(columns):
             counts = f"{len(values)} values, {len(rows)} rows and {len(columns)} columns"
             raise ShapeError(f"cannot make a sparse matrix from {counts}")
@@ -155,7 +149,7 @@ class FromEntries(_Linear):
             at.append(np.where(positions < 0, positions + size, positions))
         return scipy_sparse().coo_matrix((values, tuple(at)), tuple(shape)).asformat(self.format)
 
-    def vjp(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
         return [lookup(g, *inputs[1:3])]
 
 
@@ -171,12 +165,12 @@ class Compressed(_Linear):
     def result_types(self, x: Variable) -> list[Type]:
         return [_vector(x.dtype), _vector("int32"), _vector("int32")]
 
-    def compute(self, x: Any) -> tuple[np.ndarray, ...]:
+    def by_scipy(self, x: Any) -> tuple[np.ndarray, ...]:
         if max(x.nnz, *x.shape) >= 2**31:
             raise ShapeError(f"the positions in a matrix of shape {x.shape} do not fit int32")
         return x.data[: x.nnz].copy(), x.indices[: x.nnz].copy(), x.indptr.copy()
 
-    def vjp(self, g: Variable, outputs: list[Variable], x: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], x: Variable) -> list[Variable]:
         return [FromCompressed(x.type.format)(g, *outputs[1:], Shape()(x))]
 
     def pushed(self, tangents: list[Variable], inputs: list[Variable]) -> list[Variable | None]:
@@ -188,7 +182,7 @@ class Compressed(_Linear):
 class FromCompressed(FromEntries):
     """`FromCompressed(format)(data, indices, indptr, shape)` stores them as they are."""
 
-    def compute(self, values: Any, indices: Any, pointers: Any, shape: Any) -> Any:
+    def by_scipy(self, values: Any, indices: Any, pointers: Any, shape: Any) -> Any:
         holder = getattr(scipy_sparse(), f"{self.format}_matrix")
         x = holder((values, indices, pointers), tuple(shape))
         # SciPy's routines trust the positions, and would read and write out of bounds.
@@ -197,7 +191,7 @@ class FromCompressed(FromEntries):
         _require_within(x.indices, shape[int(self.format == "csr")], from_end=False)
         return x
 
-    def vjp(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
         return [lookup(g, *_listed(self.format, *inputs[1:3]))]
 
 
@@ -208,12 +202,14 @@ class Lookup(_Linear):
     def result_types(self, x: Variable, *positions: Variable) -> list[Type]:
         return [_vector(x.dtype)]
 
-    def compute(self, x: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def by_scipy(self, x: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         if len(rows) != len(columns):
             raise ShapeError(f"cannot pair {len(rows)} rows with {len(columns)} columns")
         return np.asarray(x[rows, columns]).ravel() if len(rows) else np.zeros(0, x.dtype)
 
-    def vjp(self, g: Variable, outputs: list[Variable], x: Variable, *at: Any) -> list[Variable]:
+    def pullback(
+        self, g: Variable, outputs: list[Variable], x: Variable, *at: Any
+    ) -> list[Variable]:
         return [FromEntries(x.type.format)(g, *at, Shape()(x))]
 
 
@@ -228,7 +224,7 @@ class Convert(_Linear):
     def result_types(self, x: Variable) -> list[Type]:
         return [SparseType(self.format, self.dtype)]
 
-    def compute(self, x: Any) -> Any:
+    def by_scipy(self, x: Any) -> Any:
         x = x.real if x.dtype.kind == "c" and self.dtype not in COMPLEXES else x
         x = getattr(scipy_sparse(), f"{self.format}_matrix")(x, copy=True).astype(self.dtype)
         x.sum_duplicates()
@@ -236,7 +232,7 @@ class Convert(_Linear):
             x.eliminate_zeros()
         return x
 
-    def vjp(self, g: Variable, outputs: list[Variable], x: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], x: Variable) -> list[Variable]:
         g = g * 0 if self.dtype in DISCRETE else g
         if not issparse(x):
             return [dense(g)]
@@ -250,10 +246,10 @@ class ToDense(_Linear):
     def result_types(self, x: Variable) -> list[Type]:
         return [TensorType(x.dtype, (None, None))]
 
-    def compute(self, x: Any) -> np.ndarray:
+    def by_scipy(self, x: Any) -> np.ndarray:
         return x.toarray()
 
-    def vjp(self, g: Variable, outputs: list[Variable], x: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], x: Variable) -> list[Variable]:
         if not self.structured:
             return [Convert(x.type.format, g.dtype)(g)]
         _, *at = Entries()(x)
@@ -265,10 +261,10 @@ class Transpose(_Linear):
     def result_types(self, x: Variable) -> list[Type]:
         return [SparseType("csc" if x.type.format == "csr" else "csr", x.dtype)]
 
-    def compute(self, x: Any) -> Any:
+    def by_scipy(self, x: Any) -> Any:
         return x.transpose(copy=True)
 
-    def vjp(self, g: Variable, outputs: list[Variable], x: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], x: Variable) -> list[Variable]:
         return [g.T]
 
 
@@ -281,10 +277,12 @@ class Take(_Linear):
     def result_types(self, x: Variable, positions: Variable) -> list[Type]:
         return [x.type]
 
-    def compute(self, x: Any, positions: np.ndarray) -> Any:
+    def by_scipy(self, x: Any, positions: np.ndarray) -> Any:
         return x[:, positions] if self.axis else x[positions]
 
-    def vjp(self, g: Variable, outputs: list[Variable], x: Variable, at: Any) -> list[Variable]:
+    def pullback(
+        self, g: Variable, outputs: list[Variable], x: Variable, at: Any
+    ) -> list[Variable]:
         count = at.shape[0]
         shape = kt.stack([Shape()(x)[self.axis], count])
         spread = FromEntries(x.type.format)(kt.ones(count, g.dtype), at, kt.arange(count), shape)
@@ -295,19 +293,19 @@ class Take(_Linear):
 class Stack(_Linear, serial_name="sparse.Stack"):
     axis: int
     format: str
-    linear = None
+    linear_operands = None
 
     def result_types(self, *blocks: Variable) -> list[Type]:
         return [SparseType(self.format, _common(*blocks))]
 
-    def compute(self, *blocks: Any) -> Any:
+    def by_scipy(self, *blocks: Any) -> Any:
         if len({block.shape[1 - self.axis] for block in blocks}) > 1:
             shapes = [block.shape for block in blocks]
             raise ShapeError(f"cannot join matrices of shapes {shapes} along axis {self.axis}")
         join = scipy_sparse().hstack if self.axis else scipy_sparse().vstack
         return join([block.copy() for block in blocks], self.format)
 
-    def vjp(self, g: Variable, outputs: list[Variable], *blocks: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], *blocks: Variable) -> list[Variable]:
         start: Any = 0
         parts = []
         for block in blocks:
@@ -319,16 +317,16 @@ class Stack(_Linear, serial_name="sparse.Stack"):
 
 @dataclass(frozen=True)
 class Add(_Linear):
-    linear = 2
+    linear_operands = 2
 
     def result_types(self, a: Variable, b: Variable) -> list[Type]:
         return [SparseType(a.type.format, _common(a, b))]
 
-    def compute(self, a: Any, b: Any) -> Any:
+    def by_scipy(self, a: Any, b: Any) -> Any:
         _require_same_shape("add", a, b)
         return a + b
 
-    def vjp(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
         return [g, g]
 
 
@@ -338,7 +336,7 @@ class Multiply(Add):
 
     bilinear = True
 
-    def compute(self, a: Any, b: Any) -> Any:
+    def by_scipy(self, a: Any, b: Any) -> Any:
         if is_scipy_sparse(b):
             _require_same_shape("multiply", a, b)
             return a.multiply(b)
@@ -348,7 +346,7 @@ class Multiply(Add):
         factors = np.broadcast_to(b, a.shape)[listed.row, listed.col]
         return type(a)((listed.data * factors, a.indices.copy(), a.indptr.copy()), a.shape)
 
-    def vjp(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
         a, b = inputs
         for_b = _conjugate(a) * g
         for axis in (0, 1) if not issparse(b) else ():
@@ -364,7 +362,7 @@ class Product(_Linear, serial_name="sparse.Product"):
     """
 
     structured: int | None = None
-    linear = 2
+    linear_operands = 2
     bilinear = True
 
     def result_types(self, a: Variable, b: Variable) -> list[Type]:
@@ -373,12 +371,12 @@ class Product(_Linear, serial_name="sparse.Product"):
         sizes = [None if issparse(x) else x.type.shape[axis] for axis, x in enumerate((a, b))]
         return [TensorType(_common(a, b), [1 if size == 1 else None for size in sizes])]
 
-    def compute(self, a: Any, b: Any) -> Any:
+    def by_scipy(self, a: Any, b: Any) -> Any:
         if a.shape[1] != b.shape[0]:
             raise ShapeError(f"cannot multiply the matrices of shapes {a.shape} and {b.shape}")
         return a @ b
 
-    def vjp(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
+    def pullback(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
         a, b = map(_conjugate, inputs)
         terms = []
         for position, (x, factors) in enumerate(zip(inputs, [(g, b.T), (a.T, g)], strict=True)):
@@ -394,6 +392,10 @@ class Product(_Linear, serial_name="sparse.Product"):
 def zeros_like(x: Variable) -> Variable:
     nowhere = kt.zeros(0, "int64")
     return FromEntries(x.type.format)(kt.zeros(0, x.dtype), nowhere, nowhere, Shape()(x))
+
+
+def _zeros(x: Variable) -> Variable:
+    return zeros_like(x) if issparse(x) else filled_like(x, 0)
 
 
 def _conjugate(x: Variable) -> Variable:

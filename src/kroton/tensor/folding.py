@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.op import Primitive, run_node
+from kroton.core.op import Opaque, run_node
 from kroton.core.patterns import uniform_value
 from kroton.core.traversal import postorder
 from kroton.core.variable import Constant, Variable
@@ -25,7 +25,7 @@ def known_value(x: Variable) -> np.ndarray | None:
             if not isinstance(size, int):
                 return None
             values[item] = np.asarray(size, "int64")
-        elif item.owner and isinstance(op, Primitive):
+        elif item.owner and not isinstance(op, Opaque):
             results = run_node(item.owner, [values[y] for y in item.operands])
             values.update(zip(item.owner.outputs, results, strict=True))
         else:
@@ -35,7 +35,7 @@ def known_value(x: Variable) -> np.ndarray | None:
 
 def known_scalar(x: Variable) -> np.ndarray | None:
     """The number that every element of `x` is known to be, whether or not its shape is known."""
-    while isinstance(op := x.producer, Primitive) and op.rearranges and op.tensors == 1:
+    while (op := x.producer) is not None and op.rearranges and op.tensors == 1:
         if (number := uniform_value(x)) is not None:
             return np.asarray(number)
         if x.operands[0].ndim:

@@ -12,6 +12,7 @@ from kroton.core.dtypes import dtype_name
 from kroton.core.op import Operation, as_tensor
 from kroton.core.variable import Apply
 from kroton.errors import UnsupportedError
+from kroton.extend.primitive_as_op import PrimitiveAsOp
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import promote
 
@@ -49,7 +50,8 @@ _CALLED = RUNNING + DERIVING[:3]
 
 
 def overridden(op: Any, base: type, names: Sequence[str] = RUNNING + DERIVING) -> list[str]:
-    return [n for n in names if getattr(type(op), n, None) is not getattr(base, n, None)]
+    inherited = {getattr(kind, n, None) for kind in (base, PrimitiveAsOp) for n in names}
+    return [n for n in names if getattr(type(op), n, None) not in {None, *inherited}]
 
 
 def refuse_overrides(op: Any, base: type, names: Sequence[str] = _CALLED) -> None:

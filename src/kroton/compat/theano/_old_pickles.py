@@ -117,7 +117,7 @@ class _OldOp(OpFromGraph):
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("inner_inputs", "inner_outputs", "shared_inputs", "_pattern"):
-            raise AttributeError(name)
+            return self.op_protocol.member(self, name)
         with config.change(test_values="off"):
             self._translate(*self._old)
         return vars(self)[name]
@@ -142,7 +142,8 @@ class scratchpad(ABC):  # noqa: B024
 
 def _set_node_state(node: Apply, state: dict[str, Any]) -> None:
     op = state["op"]
-    runs = isinstance(op, Op) and type(op).perform not in (Op.perform, Composed.perform)
+    perform = getattr(type(op), "perform", None)
+    runs = isinstance(op, Op) and perform not in (Op.perform, Composed.perform)
     is_engines = type(op).__module__.partition(".")[0] == "kroton"
     if not runs or is_engines or type(op) in _translations:
         op = _OldOp(op, node)

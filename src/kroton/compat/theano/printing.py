@@ -110,7 +110,7 @@ class PPrinter:
     def assign(self, condition: Any, printer: Any) -> None:
         """`condition` is an operation, or a function of a state and a variable."""
         is_op = hasattr(condition, "make_node")
-        test = (lambda pstate, x: x.producer == condition) if is_op else condition
+        test = (lambda pstate, x: x.owner and x.owner.op == condition) if is_op else condition
         self.printers.insert(0, (test, printer))
 
     def process(self, r: Variable, pstate: Any = None) -> str:

@@ -16,7 +16,7 @@ from kroton.compiler.rewrite.sizing import Sizing
 from kroton.config import config
 from kroton.core.computation import Computation
 from kroton.core.frozen import Binding, FrozenGraph
-from kroton.core.op import Primitive
+from kroton.core.op import Opaque
 from kroton.core.scopes import Carry, Loop
 from kroton.core.shared import SharedVariable
 from kroton.core.sizes import Atom, Size, symbols_of
@@ -90,7 +90,7 @@ class _Freezer:
         if isinstance(op, Skipped):
             (out,) = node.outputs
             return [stretched(constant(0, out.dtype), self._like(out).sizes)]
-        if not isinstance(op, Primitive):
+        if isinstance(node.primitive, Opaque):
             inputs = [self.copies[x] for x in node.inputs]
         elif self.sizing.is_size(node.outputs[0]):
             return [self._size(node.outputs[0])]

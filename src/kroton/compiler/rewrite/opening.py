@@ -8,7 +8,7 @@ from typing import Any
 
 from kroton.core.dialect import building_in
 from kroton.core.dtypes import COMPLEXES, NATIVE_DTYPES
-from kroton.core.op import Operation
+from kroton.core.op import Opaque
 from kroton.core.scopes import Loop
 from kroton.core.traversal import ancestors, are_same
 from kroton.core.types import TensorType
@@ -23,8 +23,14 @@ from kroton.transforms.control.call import OpFromGraph
 from kroton.transforms.control.scan_op import Scan
 
 
+class _LoopPart(Opaque):
+    """A part of an open loop, which freezing turns into the boundaries of `core/scopes.py`."""
+
+    only_copies = True
+
+
 @dataclass(eq=False)
-class Begin(Operation):
+class Begin(_LoopPart):
     """`Begin(loop)(count, *operands)` is the position of the current step.
 
     Listing the loop's operands keeps them outside it, even if only a branch of its body reads them.
@@ -35,7 +41,7 @@ class Begin(Operation):
 
 
 @dataclass(eq=False)
-class Carried(Operation):
+class Carried(_LoopPart):
     """`Carried(loop, number)(position, init)` is a carry as a step finds it."""
 
     loop: Loop
@@ -43,7 +49,7 @@ class Carried(Operation):
 
 
 @dataclass(eq=False)
-class End(Operation):
+class End(_LoopPart):
     """From (position, *currents, *nexts, the stop if any, *ys) to (*finals, steps, *stacks)."""
 
     loop: Loop

@@ -9,10 +9,9 @@ import numpy as np
 
 from kroton.compiler.rewrite.opening import Begin, Carried, End
 from kroton.core.constraints import ShapeConstraint, ShapeConstraints
-from kroton.core.dialect import building_in
 from kroton.core.dtypes import INTEGERS
 from kroton.core.frozen import Binding, Check
-from kroton.core.op import Primitive, as_size
+from kroton.core.op import Opaque, Primitive
 from kroton.core.scopes import Loop, innermost, narrowed
 from kroton.core.sizes import (
     UNKNOWN,
@@ -27,13 +26,12 @@ from kroton.core.sizes import (
 from kroton.core.traversal import postorder
 from kroton.core.types import MAX_RANK, TensorType
 from kroton.core.variable import Apply, Constant, Variable
-from kroton.errors import GraphTypeError, ShapeError
 from kroton.ops.broadcast import Sum
 from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
 from kroton.ops.loop import Skipped
 from kroton.ops.promotion import Cast
 from kroton.ops.reduce import Product
-from kroton.ops.views import Dim, dims
+from kroton.ops.views import Dim
 from kroton.transforms.control.owners import Branch, find_owners, is_lazy
 
 _LONGEST_SHAPE = 64
@@ -65,7 +63,7 @@ class Sizing:
         self._checks: dict[tuple[Size, Size, bool, Size], Check] = {}
         self._entries: dict[Variable, np.ndarray] = {}  # Small integer tensors made of sizes.
         self._loaded: dict[Variable, Size] = {}
-        self._declared: dict[Apply, list[Sequence[Variable] | None]] = {}
+        self._declared: dict[Apply, Sequence[Sequence[Variable] | None]] = {}
         self._equal_to: dict[Atom, Atom | int] = {}
         self._example = Substitution(lambda symbol: self.examples.get(symbol, UNKNOWN))
 
@@ -115,10 +113,10 @@ class Sizing:
         node = x.owner
         if node is not None and (is_lazy(node) or isinstance(node.op, Skipped)):
             return node.inputs[::-1]  # The condition must be known before either side.
-        if node is None or not hasattr(node.op, "infer_shape"):
+        if node is None or not isinstance(op := node.primitive, Opaque):
             return x.operands
         if node not in self._declared:
-            self._declared[node] = _ask_for_shapes(node)
+            self._declared[node] = op.declared_shapes(node)
         return [*node.inputs, *(size for shape in self._declared[node] for size in shape or ())]
 
     def _symbol(self, x: Variable, axis: int) -> Size:
@@ -198,10 +196,10 @@ class Sizing:
         elif isinstance(node.op, Skipped):
             sizes = self.sizes[node.inputs[0]]
             self.sizes[node.outputs[0]] = tuple(self._as_known_under(guard, n) for n in sizes)
-        elif isinstance(node.op, Primitive):
-            self._visit_primitive(node.op, node)
+        elif isinstance(node.primitive, Opaque):
+            self._visit_opaque(node)
         else:
-            self._visit_users(node)
+            self._visit_primitive(node.op, node)
 
     def _as_known_under(self, guard: Size | None, size: Size) -> Size:
         """`size`, from work that is skipped under `guard`; 0 if only that work could tell it."""
@@ -222,9 +220,8 @@ class Sizing:
         is_count = any(size == loop.count for loop in self._set_by_loops.values())
         return size if is_count else maximum(size, 0)
 
-    def _visit_users(self, node: Apply) -> None:
-        declared = self._declared.get(node) or [None] * len(node.outputs)
-        for out, shape in zip(node.outputs, declared, strict=True):
+    def _visit_opaque(self, node: Apply) -> None:
+        for out, shape in zip(node.outputs, self._declared[node], strict=True):
             sizes = list(out.sizes)
             if shape is not None and all(size in self.sizes for size in shape):
                 pairs = zip(out.sizes, shape, strict=True)
@@ -328,19 +325,3 @@ def is_modest(size: Size) -> bool:
 
 def _is_divisor(size: Size) -> bool:
     return isinstance(size, int) and size != 0
-
-
-def _ask_for_shapes(node: Apply) -> list[Sequence[Variable] | None]:
-    """What a user's `infer_shape` says of each output; None where it does not know."""
-    shapes = [tuple(dims(x)) if isinstance(x.type, TensorType) else None for x in node.inputs]
-    try:
-        with building_in(None):
-            answers = list(node.op.infer_shape(node, shapes))
-    except (NotImplementedError, ShapeError):
-        return []
-    declared = [None if shape is None else [as_size(n) for n in shape] for shape in answers]
-    ranks = [len(out.sizes) for out in node.outputs]
-    pairs = zip(declared, ranks, strict=False)
-    if len(declared) != len(ranks) or any(s is not None and len(s) != n for s, n in pairs):
-        raise GraphTypeError(f"{node.op}.infer_shape must give one shape each of ranks {ranks}")
-    return list(declared)

@@ -15,7 +15,7 @@ import numpy as np
 from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import COMPLEXES, INTEGERS
-from kroton.core.op import Primitive, run_node
+from kroton.core.op import Opaque, Primitive, run_node
 from kroton.core.shared import SharedVariable
 from kroton.core.sizes import UNKNOWN, Size
 from kroton.core.traversal import ancestors
@@ -144,7 +144,7 @@ class Translation:
 
     def _node(self, node: Apply, operands: list[Value]) -> list[Value]:
         op = node.op
-        if isinstance(op, Primitive):
+        if not isinstance(node.primitive, Opaque):
             if not op.multiple_results:
                 return [self._primitive(node, operands)]
             with attributed_to(node.origin):  # An export rule gives one value.
@@ -165,7 +165,7 @@ class Translation:
     def _contents(self, node: Apply, operands: Sequence[Value]) -> list[np.ndarray]:
         """The results of a node whose operands are known; none, if they cannot be had now."""
         op = node.op
-        foldable = op != philox if isinstance(op, Primitive) else op.do_constant_folding(node)
+        foldable = op != philox and node.primitive.can_fold(node)
         tensors = all(map(_is_tensor, node.outputs))
         if foldable and operands and tensors and all(x.data is not None for x in operands):
             with contextlib.suppress(Exception):  # It may lie in a branch that is never taken.

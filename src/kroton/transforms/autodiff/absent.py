@@ -12,6 +12,7 @@ from kroton.core.constraints import ShapeConstraints
 from kroton.core.dialect import default_float
 from kroton.core.dtypes import DISCRETE
 from kroton.core.op import Batched, Extent, Inferred, Primitive
+from kroton.core.op import is_discrete as is_discrete
 from kroton.core.types import TensorType, Type
 from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import ArgumentError, UnsupportedError
@@ -116,10 +117,6 @@ class Fill(Primitive):
 
     def expand(self, x: Variable, *others: Variable) -> Variable:
         return filled_like(x, self.number, self.dtype)
-
-
-def is_discrete(x: Variable) -> bool:
-    return isinstance(x.type, TensorType) and x.dtype in DISCRETE
 
 
 def zeros_for(x: Variable, *others: Variable) -> Variable:

@@ -8,7 +8,6 @@ from typing import Any
 
 from kroton.core.dialect import building_in, native
 from kroton.core.dtypes import COMPLEXES
-from kroton.core.op import Primitive
 from kroton.core.trees import flatten
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Variable, attributed_to
@@ -36,7 +35,6 @@ from kroton.transforms.autodiff.tape import (
     fitted,
     node_vjp,
     null_at,
-    returned,
     strongest,
     with_type_of,
 )
@@ -72,7 +70,7 @@ def _elementwise(node: Apply, tangents: Tangents) -> Derivative:
     return total
 
 
-def _transposed_vjp(entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
+def transposed_vjp(entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
     """A node's VJP is linear in its cotangents, and its own VJP for them is the node's JVP."""
     node = entry.node
     # Only the shape of a probe can be left in the result, and that is the output's own.
@@ -97,29 +95,24 @@ def _primitive_jvp(entry: TapeEntry, tangents: Tangents) -> Sequence[Derivative]
     node, op = entry.node, entry.node.op
     if hasattr(op, "jvp"):
         out = node.outputs if op.multiple_results else node.outputs[0]
-        return list(map(classified, op.listed(op.jvp(list(tangents), out, *node.inputs))))
-    is_real = not any(x.dtype in COMPLEXES for x in node.inputs + node.outputs)
-    if isinstance(op, Elemwise) and is_real:
+        terms = op.listed(op.jvp(list(tangents), out, *node.inputs))
+        return [None if term is None else classified(term) for term in terms]
+    variables = node.inputs + node.outputs
+    if isinstance(op, Elemwise) and not any(x.dtype in COMPLEXES for x in variables):
         return [_elementwise(node, tangents)]
-    return _linear(node, tangents) if op.linear else _transposed_vjp(entry, tangents)
+    return _linear(node, tangents) if op.linear else transposed_vjp(entry, tangents)
 
 
 @functools.singledispatch
 def own_jvp(op: Any, entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
-    """The JVP of an operation that is no primitive. One that holds a graph registers a rule."""
+    """The tangents of a node's outputs. A primitive that holds a graph registers a rule."""
     node = entry.node
-    if hasattr(op, "R_op"):
-        points = [
-            filled_like(x, 0) if t is None and isinstance(x.type, TensorType) else t
-            for x, t in zip(node.inputs, tangents, strict=True)
-        ]
+    with building_in("native"), attributed_to(node.origin):
         try:
-            with building_in(None):
-                terms = op.R_op(list(node.inputs), points)
-        except NotImplementedError:
-            return _transposed_vjp(entry, tangents)
-        return returned(terms, node.outputs, node, "R_op")
-    return _transposed_vjp(entry, tangents)
+            pushed = zip(_primitive_jvp(entry, tangents), node.outputs, strict=True)
+        except UnsupportedError as error:
+            return [null_at(node, error)] * len(node.outputs)
+        return [fitted(t, y) if isinstance(t, Variable) else t for t, y in pushed]
 
 
 def _push(entry: TapeEntry, arrived: Sequence[Derivative]) -> list[Derivative]:
@@ -132,16 +125,7 @@ def _push(entry: TapeEntry, arrived: Sequence[Derivative]) -> list[Derivative]:
         return kinds
     pairs = zip(arrived, connected, strict=True)
     tangents = [t if isinstance(t, Variable) and any(row) else None for t, row in pairs]
-    if isinstance(node.op, Primitive):
-        with building_in("native"), attributed_to(node.origin):
-            try:
-                pushed = zip(_primitive_jvp(entry, tangents), node.outputs, strict=True)
-            except UnsupportedError as error:
-                return [null_at(node, error)] * len(node.outputs)
-            terms = [fitted(t, y) if isinstance(t, Variable) else t for t, y in pushed]
-    else:
-        terms = own_jvp(node.op, entry, tangents)
-    found = zip(terms, kinds, strict=True)
+    found = zip(own_jvp(node.primitive, entry, tangents), kinds, strict=True)
     return [term if isinstance(kind, Variable) else kind for term, kind in found]
 
 

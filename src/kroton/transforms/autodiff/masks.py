@@ -125,7 +125,7 @@ def masked_vjp(
     node: Apply, masked: MaskedCotangent, wanted: Sequence[bool]
 ) -> Sequence[MaskedCotangent | Zero | None] | None:
     """The cotangents of the inputs of a node that keeps masks; None for any other node."""
-    op, out = node.op, node.outputs[0]
+    op, out = node.primitive, node.outputs[0]
     if isinstance(op, Elemwise | Weighted):
         return _elementwise(node, masked, wanted)
     if type(op) in (Cast, Identity):

@@ -8,7 +8,6 @@ from typing import Any
 
 from kroton.core.dialect import building_in, native
 from kroton.core.dtypes import COMPLEXES
-from kroton.core.op import Primitive
 from kroton.core.trees import flatten
 from kroton.core.types import TensorType
 from kroton.core.variable import Variable, attributed_to
@@ -92,11 +91,7 @@ def _pull_branch(entry: TapeEntry, masked: MaskedCotangent, side: Side) -> list[
 
 def _pull(entry: TapeEntry, cotangents: list[Cotangent]) -> Sequence[Cotangent]:
     node, masked = entry.node, cotangents[0]
-    if (
-        isinstance(node.op, Primitive)
-        and len(node.outputs) == 1
-        and isinstance(masked, MaskedCotangent)
-    ):
+    if len(node.outputs) == 1 and isinstance(masked, MaskedCotangent):
         wanted = [row[0] for row in entry.connected]
         with building_in("native"), attributed_to(node.origin):
             try:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from kroton.core.dialect import building_in, default_float
 from kroton.core.dtypes import DISCRETE
-from kroton.core.op import Primitive, as_tensor
+from kroton.core.op import as_tensor
 from kroton.core.traversal import postorder, toposort
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Variable, attributed_to, constant, warn_user
@@ -22,10 +22,9 @@ from kroton.errors import (
     OpProtocolError,
     UnsupportedError,
 )
-from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import conjugated
-from kroton.ops.promotion import Cast, cast
-from kroton.ops.views import Declare, Dim, Identity, with_pattern
+from kroton.ops.promotion import cast
+from kroton.ops.views import Declare, Identity, with_pattern
 from kroton.transforms.autodiff.absent import (
     ZERO,
     Derivative,
@@ -47,25 +46,7 @@ class TapeEntry(NamedTuple):
 
 def connections(node: Apply) -> list[list[bool]]:
     """For each input and output of a node, whether a derivative can pass between them."""
-    op = node.op
-    if hasattr(op, "connection_pattern"):
-        with building_in(None):
-            pattern = [list(row) for row in op.connection_pattern(node)]
-        if [len(row) for row in pattern] != [len(node.outputs)] * len(node.inputs):
-            raise OpProtocolError(
-                f"{op}.connection_pattern must give {len(node.inputs)} rows, one for each input, "
-                f"of {len(node.outputs)} booleans, not {pattern}"
-            )
-        return pattern
-    if not isinstance(op, Primitive) or isinstance(op, Elemwise | Cast):
-        return [[True] * len(node.outputs) for _ in node.inputs]
-    tensors = 0 if isinstance(op, Dim) else len(node.inputs[: op.tensors])
-    # An integer operand of a result that is no integer holds positions.
-    integral = list(map(is_discrete, node.outputs))
-    return [
-        [i < tensors and (is_integral or not is_discrete(x)) for is_integral in integral]
-        for i, x in enumerate(node.inputs)
-    ]
+    return node.primitive.connection_pattern(node)
 
 
 def dependencies(roots: Sequence[Variable], outputs: Sequence[Variable]) -> list[set[int]]:
@@ -184,28 +165,26 @@ def null_at(node: Apply, reason: object) -> NullType:
 
 @functools.singledispatch
 def own_vjp(op: Any, entry: TapeEntry, cotangents: Sequence[Derivative]) -> list[Derivative]:
-    """The VJP of an operation that is no primitive: by default, the user's `L_op` or `grad`.
+    """The cotangents of a node's inputs, by the primitive's `vjp`.
 
     One that holds a graph registers a rule instead, and so learns from `entry` what is wanted.
     """
     node = entry.node
-    method = next((name for name in ("L_op", "grad") if hasattr(op, name)), None)
-    if method is None:
-        return [null_at(node, f"{op} has neither a grad nor an L_op method")] * len(node.inputs)
-    given = []
-    for g, y in zip(cotangents, node.outputs, strict=True):
-        if isinstance(g, Variable):
-            given.append(g)
-        else:
-            is_zero = g is not None and isinstance(y.type, TensorType)
-            given.append(zeros_for(y) if is_zero else DisconnectedType()())
-    context = [list(node.inputs), list(node.outputs)] if method == "L_op" else [list(node.inputs)]
-    try:
-        with building_in(None):
-            terms = getattr(op, method)(*context, given)
-    except UnsupportedError as error:
-        return [null_at(node, error)] * len(node.inputs)
-    return returned(terms, node.inputs, node, method)
+    # A complex cotangent is dL/dRe + i dL/dIm, and most rules are plain transposes.
+    flip: Any = (lambda x: x) if op.vjp_is_adjoint else conjugated
+    terms: list[Derivative] = [None] * len(node.inputs)
+    with building_in("native"), attributed_to(node.origin):
+        try:
+            gs = [flip(g) if isinstance(g, Variable) else None for g in cotangents]
+            given = (gs, node.outputs) if op.multiple_results else (gs[0], node.outputs[0])
+            raw = op.vjp(*given, *node.inputs)
+        except UnsupportedError as error:
+            return [null_at(node, error)] * len(node.inputs)
+        for i, term in enumerate(raw):
+            if term is not None and any(entry.connected[i]):
+                kind = classified(term)
+                terms[i] = fitted(flip(term), node.inputs[i]) if kind is term else kind
+    return terms
 
 
 def node_vjp(entry: TapeEntry, cotangents: Sequence[Derivative]) -> list[Derivative]:
@@ -218,26 +197,8 @@ def node_vjp(entry: TapeEntry, cotangents: Sequence[Derivative]) -> list[Derivat
     results = [strongest(gs) for gs in arriving]
     if not any(isinstance(result, Variable) for result in results):
         return results
-    terms: list[Any]
-    if isinstance(node.op, Primitive):
-        # A complex cotangent is dL/dRe + i dL/dIm, and most rules are plain transposes.
-        op = node.op
-        flip: Any = (lambda x: x) if op.vjp_is_adjoint else conjugated
-        with building_in("native"), attributed_to(node.origin):
-            try:
-                gs = [flip(g) if isinstance(g, Variable) else None for g in cotangents]
-                given = (gs, node.outputs) if op.multiple_results else (gs[0], node.outputs[0])
-                raw = op.vjp(*given, *node.inputs)
-            except UnsupportedError as error:
-                raw = [null_at(node, error)()] * len(node.inputs)
-            terms = [None] * len(node.inputs)
-            for i, term in enumerate(raw):
-                if term is not None and isinstance(results[i], Variable):
-                    kind = classified(term)
-                    terms[i] = fitted(flip(term), node.inputs[i]) if kind is term else kind
-    else:
-        pairs = zip(own_vjp(node.op, entry, cotangents), node.inputs, strict=True)
-        terms = [fitted(term, x) if isinstance(term, Variable) else term for term, x in pairs]
+    pairs = zip(own_vjp(node.primitive, entry, cotangents), node.inputs, strict=True)
+    terms = [fitted(term, x) if isinstance(term, Variable) else term for term, x in pairs]
     return [t if isinstance(r, Variable) else r for t, r in zip(terms, results, strict=True)]
 
 

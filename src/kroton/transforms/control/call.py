@@ -8,14 +8,13 @@ from typing import Any
 from kroton.config import config
 from kroton.core.dialect import building_in
 from kroton.core.evaluation import evaluate
-from kroton.core.op import Operation
+from kroton.core.op import Opaque, Operation
 from kroton.core.shared import SharedVariable
 from kroton.core.sizes import UNKNOWN
 from kroton.core.traversal import graph_inputs
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable, new_tensor
 from kroton.errors import ArgumentError, GraphTypeError, MissingInputError, OpProtocolError
-from kroton.extend.op import Op
 from kroton.ops.cloning import Cloner, blank_like, conform, require_variables
 from kroton.transforms.autodiff.absent import (
     ZERO,
@@ -58,7 +57,7 @@ def _output_like(y: Variable) -> Variable:
     return new_tensor(y.dtype, [1 if stretches else UNKNOWN for stretches in y.broadcastable])
 
 
-class OpFromGraph(Op):
+class OpFromGraph(Opaque):
     """The graph from `inputs` to `outputs` as an operation, to apply to other variables.
 
     It is inlined when a function is compiled, so it costs nothing. Shared variables that the graph
@@ -178,10 +177,12 @@ class OpFromGraph(Op):
         outputs = tracked(outputs, moves, self._by_batch)
         return outputs if isinstance(results, list) else outputs[0]
 
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        results = evaluate(self.inner_outputs, dict(zip(self.inner_inputs, inputs, strict=True)))
-        for cell, result in zip(output_storage, results, strict=True):
-            cell[0] = result
+    def reference(self, *values: Any) -> list[Any]:
+        return evaluate(self.inner_outputs, dict(zip(self.inner_inputs, values, strict=True)))
+
+    def can_fold(self, node: Apply) -> bool:
+        """It may be long, and runs faster compiled."""
+        return False
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return self._pattern

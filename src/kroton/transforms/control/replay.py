@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kroton.config import config
+from kroton.core.op import Opaque
 from kroton.core.traversal import toposort
 from kroton.core.types import OpaqueType, TensorType, Type
 from kroton.core.variable import Apply, Constant, Variable, constant, new_tensor
-from kroton.extend.op import Op
 from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import filled_like
 from kroton.ops.cloning import Cloner
@@ -26,18 +26,18 @@ _TAPE = OpaqueType(tuple)
 
 
 @dataclass(frozen=True)
-class Push(Op):
+class Push(Opaque):
     """`Push()(tape, *objects)` is a longer tape: a linked list, for what cannot be stacked."""
 
     def make_node(self, *inputs: Variable) -> Apply:
         return Apply(self, inputs, [_TAPE()])
 
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        output_storage[0][0] = tuple(inputs)
+    def reference(self, *values: Any) -> list[Any]:
+        return [values]
 
 
 @dataclass(frozen=True)
-class Pop(Op):
+class Pop(Opaque):
     """`Pop(types)(tape)` gives the operands of the `Push` that made the tape."""
 
     types: tuple[Type, ...]
@@ -45,9 +45,8 @@ class Pop(Op):
     def make_node(self, tape: Variable) -> Apply:
         return Apply(self, [tape], [_TAPE(), *(kind() for kind in self.types)])
 
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        for cell, value in zip(output_storage, inputs[0], strict=True):
-            cell[0] = value
+    def reference(self, tape: tuple[Any, ...]) -> list[Any]:
+        return list(tape)
 
 
 def is_tensor(x: Variable) -> bool:

@@ -10,13 +10,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from kroton.core.evaluation import Repetition, evaluate, trial
-from kroton.core.op import as_size
+from kroton.core.op import Opaque, as_size
 from kroton.core.sizes import UNKNOWN
 from kroton.core.traversal import postorder
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Variable, new_tensor
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
-from kroton.extend.op import Op
 from kroton.ops.cloning import conform
 from kroton.ops.promotion import Cast
 from kroton.ops.views import with_pattern
@@ -51,7 +50,7 @@ def _sequence_for(row: Variable, x: Variable) -> Variable:
 
 
 @dataclass(eq=False)
-class Scan(Op, Repetition):
+class Scan(Opaque, Repetition):
     """`Scan(body, ys)(n, *inits, *xs, *consts)` gives `(*finals, *stacks, steps)`.
 
     The body runs `n` times, or until it stops, on the first `n` rows of each of `xs`. `ys` are
@@ -138,9 +137,13 @@ class Scan(Op, Repetition):
     def may_never_stop(self) -> bool:
         return self.body.stop is not None
 
-    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
+    def can_fold(self, node: Apply) -> bool:
+        """It may be long, and runs faster compiled."""
+        return False
+
+    def run_on_host(self, node: Apply, values: Sequence[Any], impl: str | None) -> list[Any]:
         body = self.body
-        n, state, xs, consts = self.split_inputs(inputs)
+        n, state, xs, consts = self.split_inputs(values)
         n = int(n)
         if n < 0:
             raise _failure(node, f"a loop cannot take {n} steps")
@@ -173,8 +176,7 @@ class Scan(Op, Repetition):
             given.update(zip(body.carries, state, strict=True))
             given.update(zip(body.rows, (np.zeros(x.shape[1:], x.dtype) for x in xs), strict=True))
             stacks = [np.empty((0, *row.shape), row.dtype) for row in trial(self.ys, given)]
-        for cell, value in zip(output_storage, [*state, *stacks, steps], strict=True):
-            cell[0] = value
+        return [*state, *stacks, steps]
 
 
 def _failure(node: Apply, problem: str) -> ShapeError:

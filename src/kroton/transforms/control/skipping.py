@@ -12,7 +12,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.op import Primitive, size_of
+from kroton.core.op import Opaque, Primitive, size_of
 from kroton.core.shared import SharedVariable
 from kroton.core.sizes import UNKNOWN, Atom, Size, new_symbol, symbols_of
 from kroton.core.traversal import are_same, postorder
@@ -91,9 +91,9 @@ class _Hoisting:
 
     def visit(self, results: Iterable[Variable], built: Container[Apply] | None = None) -> None:
         for node in _nodes(results, built):
-            op, operands = node.op, list(map(self._of, node.inputs))
+            op, operands = node.primitive, list(map(self._of, node.inputs))
             varies = any(x.varies for x in operands)
-            if isinstance(op, Primitive):
+            if not isinstance(op, Opaque):
                 self._visit_primitive(op, node)
                 if built is not None and not varies and _is_lookup(node):
                     self.lookups.append(node)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from kroton.core.variable import Apply
+from kroton.extend.host_op import HostOp
+from kroton.extend.primitive_as_op import DERIVATIVES
 from kroton.transforms import control
 from kroton.transforms.autodiff.forward import own_jvp
 from kroton.transforms.autodiff.tape import own_vjp
@@ -54,15 +56,6 @@ class OpFromGraph(control.OpFromGraph):
     def make_node(self, *inputs: Any) -> Apply:
         return super().make_node(*inputs)
 
-
-def _prefer_methods(rule: Any, *methods: str) -> None:
-    """A subclass or an instance may have derivatives of its own, as guided backpropagation does."""
-
-    @rule.register(OpFromGraph)
-    def derive(op: OpFromGraph, *arguments: Any) -> Any:
-        has_own = any(hasattr(op, name) for name in methods)
-        return rule.dispatch(object if has_own else control.OpFromGraph)(op, *arguments)
-
-
-_prefer_methods(own_vjp, "L_op", "grad")
-_prefer_methods(own_jvp, "R_op")
+    def as_primitive(self) -> Any:
+        """An instance may have been given derivatives of its own, for guided backpropagation."""
+        return self if DERIVATIVES.isdisjoint(vars(self)) else HostOp(self)

@@ -112,7 +112,8 @@ def view_roots(r: Variable) -> list[Variable]:
     """What `r` is a view of, by the `view_map`s of users' operations."""
 
     def viewed(x: Variable) -> list[Variable]:
-        return [x.operands[i] for i in getattr(x.producer, "view_map", {}).get(x.index, ())]
+        view_map = getattr(x.owner and x.owner.op, "view_map", {})
+        return [x.operands[i] for i in view_map.get(x.index, ())]
 
     return [x for x in postorder([r], viewed) if not viewed(x)]
 

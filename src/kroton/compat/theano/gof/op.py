@@ -78,33 +78,3 @@ def debug_error_message(msg: str) -> None:
 def debug_assert(condition: Any, msg: str | None = None) -> None:
     if not condition:
         _complain(AssertionError(msg or "debug_assert failed"))
-
-
-def _thunk_maker(make_runner: Any) -> Any:
-    def make(op: Op, node: Apply, storage_map: Any, compute_map: Any, no_recycling: Any) -> Any:
-        return thunks.as_thunk(make_runner(node), node, storage_map, compute_map)
-
-    return make
-
-
-def _perform(primitive: Primitive, node: Apply, inputs: Any, output_storage: Any) -> None:
-    for cell, value in zip(output_storage, primitive.run_on_host(node, inputs, "py"), strict=True):
-        cell[0] = value
-
-
-_LISTS = "c_compile_args c_header_dirs c_headers c_init_code c_lib_dirs c_libraries"
-_THEANOS: dict[str, Any] = dict(
-    _get_test_value=staticmethod(get_test_value),
-    _props=Op._properties,
-    _props_dict=lambda op: {name: getattr(op, name) for name in op.__props__ or ()},
-    c_code_cache_version=lambda op: (),
-    c_support_code=lambda op: "",
-    make_c_thunk=_thunk_maker(thunks.c_runner),
-    make_py_thunk=_thunk_maker(thunks.python_runner),
-    **dict.fromkeys(_LISTS.split(), lambda op: []),
-)
-extend(Op, **_THEANOS)
-
-# Clients treat the operation of any node as an `Op`.
-_SHARED = "__props__ _properties do_constant_folding get_params make_thunk prepare_node"
-extend(Primitive, perform=_perform, **_THEANOS, **{n: getattr(Op, n) for n in _SHARED.split()})

@@ -196,7 +196,8 @@ class PatternSub(LocalOptimizer):
             wanted = uniform_value(pattern) if isinstance(pattern, Variable) else pattern
             return wanted is not None and bool(uniform_value(x) == wanted)
         op, *parts = pattern
-        if x.producer != op or len(parts) != len(x.operands) or not (free or len(x.clients) < 2):
+        is_match = x.owner is not None and x.owner.op == op and len(parts) == len(x.operands)
+        if not is_match or not (free or len(x.clients) < 2):
             inner = self.skip(x) if self.skip else None
             return inner is not None and self._matches(pattern, inner, bound, free)
         pairs = zip(parts, x.operands, strict=True)

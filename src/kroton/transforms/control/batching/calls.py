@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from kroton.config import config
 from kroton.core.dialect import building_in
-from kroton.core.op import Operation, Primitive
+from kroton.core.op import Primitive
 from kroton.core.variable import Apply, Variable
 from kroton.ops.broadcast import Sum
 from kroton.ops.cloning import Cloner
@@ -116,5 +116,5 @@ def _expanded(
     example = example_of(node)
     value = op.expand(*example.inputs)
     if value is None:
-        return without_rule.dispatch(Operation)(op, batcher, node, operands)
+        return without_rule.dispatch(object)(op, batcher, node, operands)
     return _mapped(example, op.listed(value), operands)

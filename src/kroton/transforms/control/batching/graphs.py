@@ -94,7 +94,7 @@ def with_mapped_sizes(op: Primitive, size: Extent, *operands: Operand) -> Variab
 
 @functools.singledispatch
 def without_rule(op: Any, batcher: Batcher, node: Apply, operands: list[Operand]) -> list[Operand]:
-    """The results of an operation that has no batching rule.
+    """The results of a primitive that has no batching rule, by a loop over the examples.
 
     One that holds a graph registers its own.
     """
@@ -159,7 +159,7 @@ class Batcher:
         return operand._replace(value=self.memo[x, rows])
 
     def _batched(self, node: Apply, branch: Branch | None) -> list[Operand]:
-        op, operands = node.op, [self._read(x, branch) for x in node.inputs]
+        op, operands = node.primitive, [self._read(x, branch) for x in node.inputs]
         if any(x.padded for x in operands) and not isinstance(op, Scan):
             raise NeedsLoop
         results: Any
@@ -167,8 +167,6 @@ class Batcher:
             results = self._choice(node, branch, *operands)
         elif not any(x.mapped or x.padded for x in operands):
             results = copy_node(node, [x.value for x in operands])
-        elif not isinstance(op, Primitive):
-            results = None
         elif op.tensors is not None and any(x.mapped for x in operands[op.tensors :]):
             results = with_mapped_sizes(op, self.size, *operands)
         else:
