@@ -40,7 +40,7 @@ def kernels_compiled(cache):
 def test_the_cache_is_reused_and_repaired(tmp_path):
     cache = tmp_path / "not" / "yet made"
     count = kernels_compiled(cache)
-    truncated, corrupt, misplaced, *_ = files = sorted((cache / "kernels").iterdir())
+    truncated, corrupt, misplaced, *_ = files = sorted((cache / "kernels").glob("k*"))
     assert len(files) == count
     content = corrupt.read_bytes()
     truncated.write_bytes(truncated.read_bytes()[:100])

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from kroton.compiler.observed import Observed
 from kroton.compiler.options import Options
 from kroton.compiler.plan.memory import Memory, plan_memory
 from kroton.compiler.plan.planner import Target, make_plan
@@ -35,44 +34,34 @@ class Levels(NamedTuple):
 
 
 class Compiler:
-    """Shared variables are compiled for the sizes they have, until one is seen to change."""
-
     def __init__(self, computation: Computation, options: Options, profile: Profile | None) -> None:
         self.computation, self.options, self.profile = computation, options, profile
         self.phase = (profile or Profile(""))._compiling
-        self.examples: list[Any] = []  # The last program's arguments, without the arrays' contents.
-        self._fixed_sizes: dict[Variable, dict[int, int]] = {}
+        self.observed = Observed()
 
     def target(self) -> Target:
         raise NotImplementedError
 
-    def load(self, program: Program, storages: Sequence[Any]) -> Any:
+    def load(self, levels: Levels) -> Any:
         """Something whose `run(arguments)` gives the results, or None if the program is stale."""
         raise NotImplementedError
 
     def compile(self, arguments: Sequence[Any]) -> Any:
-        self.examples = [
-            np.broadcast_to(0, x.shape) if isinstance(x, np.ndarray) and x.ndim else x
-            for x in arguments
-        ]
-        levels = self.levels(arguments)
-        return self.load(levels.program, [x.storage for x in levels.graph.shared.values()])
+        self.observed = self.observed.with_call(self.computation, arguments)
+        return self.load(self.levels(self.observed))
 
     def preview(self, arguments: Sequence[Any] | None = None) -> Levels:
         """What these arguments, or else the last ones, would be compiled to. It changes nothing."""
+        given = self.observed.arguments if arguments is None else arguments
         twin = type(self)(self.computation, self.options, None)
-        twin._fixed_sizes = dict(self._fixed_sizes)
-        return twin.levels(self.examples if arguments is None else arguments)
+        return twin.levels(self.observed.with_call(self.computation, given))
 
-    def levels(self, arguments: Sequence[Any]) -> Levels:
+    def levels(self, observed: Observed) -> Levels:
         """With no arguments, their sizes are guessed."""
         computation, options = self.computation, self.options
-        values: dict[Variable, Any] = dict(zip(computation.inputs, arguments, strict=False))
-        for x in computation.shared_variables():
-            values[x] = x.storage.value
-            shape = dict(enumerate(values[x].shape if x.sizes else ()))
-            self._fixed_sizes[x] = dict(self._fixed_sizes.get(x, shape).items() & shape.items())
-        fixed = {x: list(sizes) for x, sizes in self._fixed_sizes.items()}
+        values: dict[Variable, Any] = {x: x.storage.value for x in observed.fixed_sizes}
+        values.update(zip(computation.inputs, observed.arguments, strict=False))
+        fixed = {x: list(sizes) for x, sizes in observed.fixed_sizes.items()}
         with self.phase("rewriting"):
             graph, examples = freeze(
                 computation, values, fixed, rewrite=options.rewrite, faults=options.faults

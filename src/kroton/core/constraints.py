@@ -69,6 +69,10 @@ class Failure(NamedTuple):
     shown: Sequence[Size]
     origin: Origin
 
+    @property
+    def sizes(self) -> list[Size]:
+        return [*(size for _, shape in self.operands for size in shape), *self.shown]
+
     def error(self, evaluate: Evaluate = lambda size: size) -> KrotonError:
         listed = [
             (f"`{name}` " if name else "shape ") + str(tuple(map(evaluate, sizes)))

@@ -3,25 +3,30 @@
 Objects are numbered as a breadth-first walk meets them, and each is described once, by its
 registered name and its fields, with numbers for the objects that it refers to:
 
-    x.sum(1)    ->    variable(float32, ...)  variable(float32, ..., #3)  apply(Sum(axes=...);#1;#2)
+    x.sum(1)    ->    variable(...)(None)  variable(...)(#3)  apply(Sum(axes=...);#1;#2)
 
-Names, tags, source lines and the values of shared variables are left out. So whoever reuses work
-under a digest must take those from the graph at hand, also for the text of errors.
+Names, tags, source lines and the values of shared variables are left out. A `Fingerprint` is the
+stricter digest that compiled programs are kept under, since they also word errors.
 """
 
 from __future__ import annotations
 
+import functools
 import hashlib
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kroton.core.computation import Computation
+from kroton.core.op import Operation
+from kroton.core.pickling import GraphObject
 from kroton.core.serial import fields_of, loader_call, name_of
 from kroton.core.shared import SharedVariable
-from kroton.core.types import OpaqueType
-from kroton.core.variable import Apply, Constant, Variable
+from kroton.core.types import OpaqueType, Type
+from kroton.core.variable import Apply, Constant, Origin, Variable, users_line
+from kroton.system.sources import is_in_package
 
 _LITERALS = frozenset([type(None), bool, int, float, complex, str, bytes])
 
@@ -50,23 +55,36 @@ def _equals_only_itself(kind: Any) -> bool:
     return kind.__eq__ is object.__eq__
 
 
+def _own_name(kind: type) -> str | None:
+    """None for a user's class. A door's op or type may go by the path that it imitates."""
+    if name := name_of(kind):
+        return name
+    module = sys.modules.get(kind.__module__)
+    if not issubclass(kind, Operation | Type) or module is None:
+        return None
+    is_own = is_in_package(vars(module).get("__file__") or "")
+    found = vars(module).get(kind.__qualname__)
+    return f"{kind.__module__}.{kind.__qualname__}" if is_own and found is kind else None
+
+
 class _Walk:
     def __init__(self) -> None:
         self.met: list[Any] = []
         self.ranked: list[int] = []
-        self._texts: dict[int, str] = {}
-        self._alive: list[Any] = []  # An id stands for one object only while that exists.
+        self.texts: dict[int, str] = {}
+        self.alive: list[Any] = []  # An id stands for one object only while that exists.
+        self._kinds: dict[Hashable, str] = {}  # Of variables, few of which differ.
 
     def text(self, item: Any) -> str:
         """A value in full, or the number of an object that has an identity."""
         kind = type(item)
         if kind in _LITERALS:
             return repr(item)
-        text = self._texts.get(id(item))
+        text = self.texts.get(id(item))
         if text is None:
-            self._texts[id(item)] = ""
-            text = self._texts[id(item)] = self._new_text(item, kind)
-            self._alive.append(item)
+            self.texts[id(item)] = ""
+            text = self.texts[id(item)] = self._new_text(item, kind)
+            self.alive.append(item)
         if not text:  # It is a value that contains itself.
             raise _Opaque(item)
         return text
@@ -74,17 +92,27 @@ class _Walk:
     def _joined(self, items: Iterable[Any]) -> str:
         return ",".join(map(self.text, items))
 
+    def _numbered(self, item: Any) -> str:
+        self.met.append(item)
+        return f"#{len(self.met)}"
+
+    def _constant(self, x: Constant) -> str:
+        return f"constant({self._joined([x.type, x.weak, x.data])})"
+
+    def _unhashed(self, kind: type) -> Iterable[str]:
+        return getattr(kind, "unhashed_fields", ())
+
     def _new_text(self, item: Any, kind: type) -> str:
+        if isinstance(item, GraphObject):
+            return self._constant(item) if isinstance(item, Constant) else self._numbered(item)
         if kind is tuple or kind is list:
             return f"{kind.__name__}({self._joined(item)})"
-        if isinstance(item, Constant):
-            return f"constant({self._joined([item.type, item.weak, item.data])})"
-        if isinstance(item, Variable | Apply) or (name_of(kind) and _equals_only_itself(kind)):
-            self.met.append(item)
-            return f"#{len(self.met)}"
+        name = _own_name(kind)
+        if name and _equals_only_itself(kind):
+            return self._numbered(item)
         if kind is OpaqueType:  # Its class is only tested for, and never called.
             return f"opaque({item.holds.__module__},{item.holds.__qualname__})"
-        if name_of(kind):
+        if name:
             # A short text keeps the walk linear when many nodes share one large op.
             return hashlib.sha256(self._record(item).encode()).hexdigest()[:32]
         if kind is dict:
@@ -101,19 +129,40 @@ class _Walk:
     def _record(self, item: Any) -> str:
         fields: Mapping[str, Any] = fields_of(item)
         ranked = getattr(type(item), "ranked_fields", ())
-        skipped = (*ranked, *getattr(type(item), "unhashed_fields", ()))
+        skipped = (*ranked, *self._unhashed(type(item)))
         self.ranked += [fields[name] for name in ranked]
         texts = (f"{key}={self.text(fields[key])}" for key in sorted(fields) if key not in skipped)
-        return f"{name_of(type(item))}({','.join(texts)})"
+        return f"{_own_name(type(item))}({','.join(texts)})"
 
     def described(self, item: Any) -> str:
         if isinstance(item, Apply):
             inputs, outputs = self._joined(item.inputs), self._joined(item.outputs)
             return f"apply({self.text(item.op)};{inputs};{outputs})"
         if isinstance(item, Variable):
-            role = "shared" if isinstance(item, SharedVariable) else "variable"
-            return f"{role}({self._joined([item.type, item.sizes, item.weak, item.owner])})"
+            return f"{self._kind_of(item)}({self.text(item.owner)})"
         return self._record(item)
+
+    def _kind_of(self, x: Variable) -> str:
+        key = type(x), self.text(x.type), x.sizes, x.weak
+        text = self._kinds.get(key)
+        if text is None:
+            text = self._kinds[key] = f"{self._role(x)}({self._joined([x.type, x.sizes, x.weak])})"
+        return text
+
+    def _role(self, x: Variable) -> str:
+        return "shared" if isinstance(x, SharedVariable) else "variable"
+
+    def digest(self, computation: Computation) -> str:
+        roots = computation.inputs, computation.outputs, map(tuple, computation.updates)
+        lines = [self.text(list(part)) for part in roots]
+        lines += map(self.described, self.met)  # It grows as it is walked.
+        ranks = {number: rank for rank, number in enumerate(sorted(set(self.ranked)))}
+        lines.append(str([ranks[number] for number in self.ranked]))
+        return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+    @property
+    def shared(self) -> list[SharedVariable]:
+        return [x for x in self.met if isinstance(x, SharedVariable)]
 
 
 def structural_hash(computation: Computation) -> StructuralHash:
@@ -130,12 +179,85 @@ def structural_hash(computation: Computation) -> StructuralHash:
     """
     walk = _Walk()
     try:
-        roots = computation.inputs, computation.outputs, map(tuple, computation.updates)
-        lines = [walk.text(list(part)) for part in roots]
-        lines += map(walk.described, walk.met)  # It grows as it is walked.
+        return StructuralHash(walk.digest(computation), walk.shared)
     except _Opaque as opaque:
         return StructuralHash(None, [], opaque.args[0])
-    ranks = {number: rank for rank, number in enumerate(sorted(set(walk.ranked)))}
-    lines.append(str([ranks[number] for number in walk.ranked]))
-    shared = [x for x in walk.met if isinstance(x, SharedVariable)]
-    return StructuralHash(hashlib.sha256("\n".join(lines).encode()).hexdigest(), shared)
+
+
+class _StrictWalk(_Walk):
+    """It also describes all else that the compiler can see, short of where the lines are."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: dict[Origin, str] = {}
+        self._equals: dict[Hashable, int] = {}
+        self._line(users_line())  # It is blamed for nodes that the compiler adds by itself.
+
+    def _line(self, origin: Origin) -> str:
+        return self.lines.get(origin) or self.lines.setdefault(origin, f"line {len(self.lines)}")
+
+    def _constant(self, x: Constant) -> str:
+        return self._numbered(x)  # Patterns tell one constant from an equal one.
+
+    def _unhashed(self, kind: type) -> Iterable[str]:
+        return ()
+
+    def _role(self, x: Variable) -> str:
+        return f"{type(x).__module__}.{type(x).__qualname__}"
+
+    def _new_text(self, item: Any, kind: type) -> str:
+        text = super()._new_text(item, kind)
+        if isinstance(item, Operation) or kind is OpaqueType:
+            # Nodes merge if their ops are equal, which ops with the same fields need not be.
+            try:
+                number = self._equals.setdefault(item, len(self._equals))
+            except TypeError:
+                number = self._equals.setdefault(id(item), len(self._equals))
+            return f"{text}={number}"
+        return text
+
+    def described(self, item: Any) -> str:
+        text = super().described(item)
+        if isinstance(item, Apply):
+            return f"{text}{self._line(item.origin)}{'' if item.origin.line else item.origin}"
+        if isinstance(item, Constant):
+            text += self.text(item.data)
+        return f"{text}{item.name!r}" if isinstance(item, Variable) else text
+
+
+class Fingerprint:
+    """Graphs with one `digest` compile to one program, but for the source lines in its errors.
+
+    Beyond the structure, it covers names, the wording of errors, and which nodes share a line. It
+    gives a graph's objects names that are the same in all such graphs.
+    """
+
+    def __init__(self, digest: str, walk: _StrictWalk) -> None:
+        self.digest, self.shared, self._walk = digest, walk.shared, walk
+
+    @property
+    def constants(self) -> list[Constant]:
+        return [x for x in self._walk.met if isinstance(x, Constant)]
+
+    def name_of(self, item: Any) -> str | None:
+        """None for what is not in the graph."""
+        walk = self._walk
+        return walk.lines.get(item) if isinstance(item, Origin) else walk.texts.get(id(item))
+
+    @functools.cached_property
+    def _objects(self) -> dict[str, Any]:
+        walk = self._walk
+        lines = {name: origin for origin, name in walk.lines.items()}
+        return {walk.texts[id(item)]: item for item in walk.alive} | lines
+
+    def named(self, name: str) -> Any:
+        return self._objects[name]
+
+
+def fingerprint(computation: Computation) -> Fingerprint | None:
+    """None if a user's code is in the graph."""
+    walk = _StrictWalk()
+    try:
+        return Fingerprint(walk.digest(computation), walk)
+    except _Opaque:
+        return None

@@ -131,9 +131,10 @@ class Function(Callable):
 
     def _new_compiler(self) -> Any:
         """LLVM is loaded only when something is compiled."""
-        kind = self._options.device.partition(":")[0]
-        compiler = importlib.import_module(f"kroton.targets.{kind}.compiler")
-        return compiler.Compiler(self.computation, self._options, self.profile)
+        arguments = self.computation, self._options, self.profile
+        if self._options.device == "cpu":
+            return importlib.import_module("kroton.targets.cpu.provider").Provider(*arguments)
+        return importlib.import_module("kroton.targets.cuda.compiler").Compiler(*arguments)
 
     def _compile(self, values: tuple[Any, ...]) -> Program:
         with collector_paused():  # What compiling makes stays alive, so it would only be walked.

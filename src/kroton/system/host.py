@@ -6,8 +6,11 @@ import contextlib
 import gc
 import math
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
+
+IMPORTED_AT = time.time_ns()  # This is among the first of kroton's modules to be imported.
 
 
 def _own_groups(root: Path, controller: str) -> Iterator[Path]:

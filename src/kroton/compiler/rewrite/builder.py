@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kroton.compiler.rewrite.folding import folded
 from kroton.compiler.rewrite.frozen_ops import size_variable, stretched, with_sizes
 from kroton.compiler.rewrite.loops import Loops
 from kroton.compiler.rewrite.sizing import is_modest
@@ -18,10 +19,9 @@ from kroton.core.frozen import sizes_used
 from kroton.core.op import Operation, Primitive, active_builder
 from kroton.core.patterns import Rules, uniform_value
 from kroton.core.scopes import TOP, Loop, Scope, innermost
-from kroton.core.sizes import UNKNOWN, Atom, Size, product, symbols_of
+from kroton.core.sizes import UNKNOWN, Atom, Size, symbols_of
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Origin, Variable, constant, new_tensor, type_for
-from kroton.errors import KrotonError
 from kroton.ops.broadcast import Broadcast
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.views import Identity, SizeValue
@@ -141,8 +141,8 @@ class Builder:
     ) -> list[Variable] | None:
         """Rules match one result, so a node with several can only be folded or expanded."""
         if op.multiple_results:
-            folded = None if self._rules is None else _folded(op, outputs, inputs)
-            return folded or op.expand(*inputs)
+            constants = None if self._rules is None else folded(op, outputs, inputs)
+            return constants or op.expand(*inputs)
         better = self._improved(op, outputs[0], inputs)
         if better is None and self.symbol_loops:
             better = self.loops.improved(outputs[0])
@@ -157,25 +157,8 @@ class Builder:
         if 0 in out.sizes and not op.checks_values and not isinstance(op, Broadcast | Identity):
             return constant(np.zeros((1,) * out.ndim, out.dtype))
         if self._rules is not None:
-            folded = _folded(op, [out], inputs)
-            better = folded[0] if folded else next(self._rules.replacements(out), None)
+            constants = folded(op, [out], inputs)
+            better = constants[0] if constants else next(self._rules.replacements(out), None)
             if better is not None:
                 return better
         return op.expand(*inputs)
-
-
-def _folded(op: Primitive, outputs: list[Variable], inputs: list[Variable]) -> list[Variable]:
-    """The results of an operation on constants; none, if one is larger than they are, or fails."""
-    constants = [x for x in inputs if isinstance(x, Constant)]
-    if len(constants) < len(inputs) or op.tensors == 0 or isinstance(op, Broadcast):
-        return []
-    stored = sum(x.data.size for x in constants)
-    if not all(isinstance(n, int) and n <= stored for n in (product(y.sizes) for y in outputs)):
-        return []
-    tensors = [x.data for x in constants[: op.tensors]]
-    try:
-        with np.errstate(all="ignore"):
-            values = op.listed(op.reference(*tensors, *op.arguments(inputs)[len(tensors) :]))
-    except (KrotonError, IndexError, ValueError):
-        return []
-    return [constant(value, y.dtype) for value, y in zip(values, outputs, strict=True)]

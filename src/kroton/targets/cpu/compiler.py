@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import kroton._executor as executor
 from kroton.compiler import pipeline
 from kroton.compiler.program.checking import with_guard_pages
-from kroton.compiler.program.instructions import Program, Run, flattened
+from kroton.compiler.program.instructions import Run, flattened
 from kroton.targets.cpu import jit
 from kroton.targets.cpu.kernel import Routine
 from kroton.targets.cpu.linker import Linker
 from kroton.targets.cpu.machine import host_machine
 from kroton.targets.cpu.profiling import ProfilingLinker
 from kroton.targets.cpu.reuse import Kernels
+from kroton.targets.cpu.stored import Linked
 from kroton.targets.cpu.target import CpuTarget
 
 
@@ -22,8 +20,8 @@ class Compiler(pipeline.Compiler):
         options = self.options
         return CpuTarget(options.threads, options.winograd, host_machine(options.vectors).vectors)
 
-    def load(self, program: Program, storages: Sequence[executor.Storage]) -> executor.Program:
-        machine = host_machine(self.options.vectors)
+    def linked(self, levels: pipeline.Levels) -> Linked:
+        program, machine = levels.program, host_machine(self.options.vectors)
         if self.options.check_memory != "off":
             program = with_guard_pages(program, self.options.check_memory)
         with self.phase("emitting"):
@@ -42,4 +40,5 @@ class Compiler(pipeline.Compiler):
                 image = ProfilingLinker(program, kernels, names, self.profile).link()
             else:
                 image = Linker(program, kernels, names).link()
-            return image.load({kernel.name: kernel for kernel in loaded.values()}, storages)
+        by_name = {kernel.name: kernel for kernel in loaded.values()}
+        return Linked(image, by_name, list(levels.graph.shared.values()))

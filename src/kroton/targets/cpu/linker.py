@@ -53,7 +53,7 @@ class Linker:
     ) -> None:
         """`names` has the name of the object code for each kernel's text."""
         self.program, self.r = program, Registers()
-        self._kernels, self._names = kernels, names
+        self._kernels, self._code = kernels, {text: Code(name) for text, name in names.items()}
         self._addresses = {b: self.r.relocated(Data(x)) for b, x in program.constants.items()}
         self._arenas: dict[int | Buffer, int] = {}
         self._failures: list[Failure | TrapFailure] = []
@@ -65,6 +65,7 @@ class Linker:
         program = self.program
         self.add(program.code)
         self.r.chunks.append(self.ending())
+        shown = sz.symbols_of(size for failure in self._failures for size in failure.sizes)
         return Image(
             code=Section.of([*self._joined(), op.END]),
             registers=Section.of(self.r.initial),
@@ -72,7 +73,7 @@ class Linker:
             uses=use_codes([*program.shared, *program.arguments]),
             host_steps=tuple(self._host_steps),
             failures=tuple(self._failures),
-            symbols=self.r.symbols,
+            symbols={s: register for s, register in self.r.symbols.items() if s in shown},
             inputs=len(program.arguments),
             slots=program.slot_count,
             arenas=len(self._arenas),
@@ -228,7 +229,7 @@ class Linker:
 
     def _argument(self, argument: Argument, step: Step) -> int:
         if isinstance(argument, Routine):
-            return self.r.relocated(Code(self._names[argument.text]))
+            return self.r.relocated(self._code[argument.text])
         if isinstance(argument, Buffer):
             return self._addresses[argument]
         if isinstance(argument, int | sz.Expression):
@@ -244,7 +245,7 @@ class Linker:
         text, asked = self._kernels[step]
         arguments = [region.scratch if a is SCRATCH and region.scratch else a for a in asked]
         assert len(arguments) <= op.MAX_ARGUMENTS
-        words: Words = [Code(self._names[text]), _flushes_denormals(step), self.timer(step, region)]
+        words: Words = [self._code[text], _flushes_denormals(step), self.timer(step, region)]
         words += [len(arguments), *(self._argument(argument, step) for argument in arguments)]
         moving = []
         for position, buffer in enumerate(arguments):  # type: ignore[assignment]

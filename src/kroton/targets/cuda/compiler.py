@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from kroton.compiler import pipeline
 from kroton.compiler.options import Options
 from kroton.compiler.profile import Profile
-from kroton.compiler.program.instructions import Program
 from kroton.core.computation import Computation
 from kroton.core.shared import is_on_a_gpu
 from kroton.core.types import TensorType
@@ -39,5 +37,6 @@ class Compiler(pipeline.Compiler):
             self._device.imported(value, slot.accept) if is_on_a_gpu(value) else slot.accept(value)
         )
 
-    def load(self, program: Program, storages: Sequence[Any]) -> Replayer:
-        return Replayer(Compiled(program, storages, self._device, self.options))
+    def load(self, levels: pipeline.Levels) -> Replayer:
+        storages = [x.storage for x in levels.graph.shared.values()]
+        return Replayer(Compiled(levels.program, storages, self._device, self.options))
