@@ -1,5 +1,5 @@
-# Every target does its own set-up in .venv. ARGS goes to the demo, pytest, the fuzzer or the benchmark:
-#   make bench ARGS="--workloads mlp,lenet"
+# Every target does its own set-up in .venv. ARGS goes to the demo, pytest, the fuzzer, the benchmark or the sweep:
+#   make bench ARGS="--suite science"
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -10,7 +10,7 @@ EXECUTOR := $(wildcard src/kroton/runtime/executor/*.[ch])
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: demo docs test fuzz sanitize bench test-gpu bench-gpu lint
+.PHONY: demo docs test test-quick fuzz sanitize bench sweep test-gpu bench-gpu lint
 
 demo: .venv/.installed
 	$(BIN)/kroton demo $(ARGS)
@@ -19,6 +19,11 @@ demo: .venv/.installed
 test: .venv/.installed .venv/.extra-test .venv/.clients
 	$(BYTECODE)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+test-quick: .venv/.installed .venv/.extra-test
+	$(BYTECODE)
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests/helpers $(BIN)/python -m pytest -p quick -q \
+		-o console_output_style=classic $(ARGS)
 
 fuzz: .venv/.installed .venv/.extra-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/fuzz.py $(ARGS)
@@ -31,6 +36,11 @@ bench: .venv/.installed
 	benchmarks/setup-peers .peers peers theano
 	$(BIN)/python benchmarks/run.py --peers-python "$(CURDIR)/.peers/peers-python" \
 		--theano-python "$(CURDIR)/.peers/theano-python" $(ARGS)
+
+sweep: .venv/.installed
+	$(BYTECODE)
+	benchmarks/setup-peers .peers peers
+	$(BIN)/python benchmarks/sweep/sweep.py --peers-python "$(CURDIR)/.peers/peers-python" $(ARGS)
 
 docs: .venv/.installed .venv/.extra-docs
 	$(BIN)/python -m sphinx --fail-on-warning --quiet docs build/manual

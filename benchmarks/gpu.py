@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import run
-from workloads import NAMES
+from workloads import FOR_THEANO
 
 ENGINES = ("kroton", "torch", "jax", "torch-compile")
 WORKER = Path(__file__).with_name("gpu_worker.py")
@@ -158,7 +158,7 @@ def run_all(args: argparse.Namespace) -> run.Results:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--workloads", type=run.subset_of(NAMES), default=NAMES, help="comma-separated")
+    add("--workloads", type=run.subset_of(FOR_THEANO), default=FOR_THEANO, help="comma-separated")
     add("--engines", type=run.subset_of(ENGINES), default=ENGINES, help="likewise")
     add("--scale", choices=["usual", "large", "both"], default="both")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries this script out")

@@ -9,6 +9,8 @@ from unittest import mock
 import kroton.compat
 from kroton import Profile, config
 
+import worker
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -20,13 +22,14 @@ def main() -> None:
     kroton.compat.install()
     module = importlib.import_module(f"workloads.{options.workload}")
     problem = module.make(module.Sizes(**options.sizes))
-    plain = module.theano(problem)
+    build = getattr(module, worker.builder_name(module, "kroton"))
+    plain = build(problem)
     profiles: list[Profile] = []
     with (
         config.change(profile=True),
         mock.patch.object(Profile, "show_at_exit", lambda p: profiles.append(p)),
     ):
-        profiled = module.theano(problem)
+        profiled = build(problem)
     seconds = {plain: 0.0, profiled: 0.0}
     for i in range(-problem.shapes, options.steps):
         if i == 0:

@@ -45,6 +45,22 @@ def make(s: Sizes) -> Problem[Sizes]:
     return Problem(s, params, [(text[:, :-1], text[:, 1:]) for text in texts])
 
 
+def native(problem: Problem[Sizes]) -> Step:
+    import kroton as kt
+
+    from . import _native as nn
+
+    s, p = problem.sizes, nn.parameters(problem.params)
+    x, y = batch = nn.inputs(problem)
+    h = kt.embedding(p["tokens"], x) + p["positions"]
+    for i in range(s.layers):
+        h += nn.self_attention(p, str(i), nn.layer_norm(p, f"{i}.norm1", h), s.heads)
+        u = nn.linear(p, f"{i}.up", nn.layer_norm(p, f"{i}.norm2", h))
+        h += nn.linear(p, f"{i}.down", kt.gelu(u))
+    loss = kt.cross_entropy(nn.linear(p, "out", nn.layer_norm(p, "final", h)), y).mean()
+    return problem.training_step(nn.trainer(batch, loss, p, kt.optim.Adam(s.lr)))
+
+
 def theano(problem: Problem[Sizes]) -> Step:
     import theano
     import theano.tensor as T

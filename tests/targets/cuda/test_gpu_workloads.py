@@ -45,7 +45,7 @@ def three_steps(name, device):
         return [[step(i), *problem.gradients] for i in range(3)]
 
 
-@pytest.mark.parametrize("name", workloads.NAMES)
+@pytest.mark.parametrize("name", workloads.FOR_THEANO)
 def test_workload(name, gpu, compile_all, monkeypatch):
     monkeypatch.setattr(parts, "_LARGE", 64)  # So that they use vector loads, as at full size.
     with mock.patch.object(RunNode, "__call__", side_effect=AssertionError("a step on the host")):
