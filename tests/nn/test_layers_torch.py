@@ -9,54 +9,69 @@ from safetensors.numpy import save_file
 import kroton as kt
 from kroton import nn
 from kroton.io import load_pytorch
+from pytorch_values import from_pytorch, thinned, torch
 from support import assert_same, evaluate, floats
 
-torch = pytest.importorskip("torch")
 tn, F = torch.nn, torch.nn.functional
 parametrized = torch.nn.utils.parametrizations
 TOLERANCE = 2e-4
+SLOPES = floats(3, 40_000)  # A row for each result, longer than any.
 
 
 def leaves(tree):
     return [x for part in tree for x in leaves(part)] if isinstance(tree, tuple) else [tree]
 
 
-def as_ours(tensor, entry):
-    array = tensor.detach().numpy()
+def as_ours(array, entry):
     return array.T if entry.transposed else array
 
 
-def compare(ours, theirs, arrays, call=None, torch_call=None):
+def called(f, *xs):
+    return f(*xs)
+
+
+def compare(ours, theirs, arrays, call=called, torch_call=called):
     """Give `ours` the weights of `theirs`, then compare results, gradients and the new state."""
-    variables, layout, trained = {}, {}, {}
-    if isinstance(ours, nn.Module):
-        variables, layout = ours.named_variables(), ours.torch_layout()
-        trained = ours.named_parameters()
-        saved = theirs.state_dict()
-        names = {name for name in saved if not name.endswith("num_batches_tracked")}
-        assert {entry.name for entry in layout.values()} == names
-        for i, (path, entry) in enumerate(layout.items()):
-            saved[entry.name] += torch.from_numpy(0.1 * floats(*saved[entry.name].shape, seed=i))
+    variables = ours.named_variables() if isinstance(ours, nn.Module) else {}
+    layout, trained = (ours.torch_layout(), ours.named_parameters()) if variables else ({}, {})
+    paths = sorted(layout, key=lambda path: layout[path].name)
+    weights, state = [p for p in paths if p in trained], [p for p in paths if p not in trained]
+
+    def perturbed():
+        saved = {k: x for k, x in theirs.state_dict().items() if "num_batches_tracked" not in k}
+        for i, x in enumerate(saved.values()):
+            x += torch.from_numpy(0.1 * floats(*x.shape, seed=i))
+        return saved
+
+    if variables:
+        saved = from_pytorch(perturbed, "weights")
+        assert {entry.name for entry in layout.values()} == saved.keys()
+        for path, entry in layout.items():
             variables[path].set_value(as_ours(saved[entry.name], entry))
 
-    tensors = [torch.tensor(a, requires_grad=a.dtype.kind == "f") for a in arrays]
-    results = leaves((torch_call or (lambda f, *xs: f(*xs)))(theirs, *tensors))
-    slopes = [floats(*y.shape, seed=i) for i, y in enumerate(results)]
-    sum((y * torch.tensor(g)).sum() for y, g in zip(results, slopes, strict=True)).backward()
-    want = [y.detach().numpy() for y in results]
-    want += [x.grad.numpy() for x in tensors if x.requires_grad]
-    want += [as_ours(theirs.get_parameter(layout[p].name).grad, layout[p]) for p in trained]
-    state = [path for path in variables if path not in trained]
-    want += [as_ours(theirs.state_dict()[layout[path].name], layout[path]) for path in state]
+    def in_pytorch():
+        tensors = [torch.tensor(a, requires_grad=a.dtype.kind == "f") for a in arrays]
+        ys = leaves(torch_call(theirs, *tensors))
+        slopes = [torch.tensor(SLOPES[i, : y.numel()]) for i, y in enumerate(ys)]
+        sum(y.flatten() @ g for y, g in zip(ys, slopes, strict=True)).backward()
+        found = [*ys, *(x.grad for x in tensors if x.requires_grad)]
+        found += [theirs.get_parameter(layout[path].name).grad for path in weights]
+        found += [theirs.state_dict()[layout[path].name] for path in state]
+        return thinned(x.detach().numpy() for x in found)
 
     def build(*xs):
-        ys = leaves((call or (lambda f, *xs: f(*xs)))(ours, *xs))
+        ys = leaves(call(ours, *xs))
+        slopes = [kt.constant(SLOPES[i])[: y.size] for i, y in enumerate(ys)]
         cost = sum((y * kt.reshape(g, y.shape)).sum() for y, g in zip(ys, slopes, strict=True))
-        grads = kt.grad(cost, [*(x for x in xs if "float" in x.dtype), *trained.values()])
+        wrt = [*(x for x in xs if "float" in x.dtype), *(trained[path] for path in weights)]
         updates = ours.updates(cost) if state else {}
-        return [*ys, *grads, *(updates.get(variables[path], variables[path]) for path in state)]
+        moved = [updates.get(variables[path], variables[path]) for path in state]
+        return [*ys, *kt.grad(cost, wrt), *moved]
 
-    assert_same(evaluate(build, arrays), want, TOLERANCE)
+    found = evaluate(build, arrays)
+    for n, path in enumerate(weights + state, len(found) - len(paths)):
+        found[n] = as_ours(found[n], layout[path])
+    assert_same(thinned(found), from_pytorch(in_pytorch), TOLERANCE)
 
 
 @pytest.fixture(autouse=True)
@@ -276,9 +291,13 @@ def test_a_file_of_pytorchs_loads(tmp_path):
     theirs.mix = tn.MultiheadAttention(4, 2, batch_first=True)
     ours.head = nn.Sequential(nn.BatchNorm(5), nn.WeightNorm(nn.Linear(4, 4, rng=0)))
     theirs.head = tn.Sequential(tn.BatchNorm1d(5), parametrized.weight_norm(tn.Linear(4, 4)))
-    save_file({k: v.numpy() for k, v in theirs.state_dict().items()}, tmp_path / "weights")
+    save_file(from_pytorch(theirs.state_dict, "weights"), tmp_path / "weights")
     load_pytorch(ours, tmp_path / "weights")
     x = floats(2, 5, 4)
-    h = theirs.rnn(torch.tensor(x))[0]
-    want = theirs.eval().head(theirs.mix(h, h, h)[0]).detach().numpy()
+
+    def in_pytorch():
+        h = theirs.rnn(torch.tensor(x))[0]
+        return [theirs.eval().head(theirs.mix(h, h, h)[0])]
+
+    (want,) = from_pytorch(in_pytorch)
     assert_same(ours.eval().head(ours.mix(ours.rnn(x)[0])).eval(), want, TOLERANCE)

@@ -9,6 +9,7 @@ import scipy.optimize
 import kroton as kt
 from kroton import nn, optim
 from kroton.errors import ArgumentError, ShapeError
+from pytorch_values import from_pytorch, torch
 from support import assert_same, randn
 
 
@@ -95,20 +96,23 @@ def test_against_the_formula(name, dtype, backend):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-12)])
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_against_pytorch(name, dtype, tolerance):
-    torch = pytest.importorskip("torch")
     optimizer, _, kind, arguments = OPTIMIZERS[name]
     start = randn(2, 17, dtype=dtype)
-    w = torch.tensor(start, requires_grad=True)
-    theirs = getattr(torch.optim, kind)([w], **arguments)
-    for _ in range(20):
-        theirs.zero_grad()
-        w.sin().sum().backward()
-        theirs.step()
-    np.testing.assert_allclose(descended(optimizer, start, 20), w.detach(), atol=tolerance, rtol=0)
+
+    def in_pytorch():
+        w = torch.tensor(start, requires_grad=True)
+        theirs = getattr(torch.optim, kind)([w], **arguments)
+        for _ in range(20):
+            theirs.zero_grad()
+            w.sin().sum().backward()
+            theirs.step()
+        return [w]
+
+    (want,) = from_pytorch(in_pytorch)
+    np.testing.assert_allclose(descended(optimizer, start, 20), want, atol=tolerance, rtol=0)
 
 
 def test_wrappers_against_pytorch():
-    torch = pytest.importorskip("torch")
     starts, batches = [randn(3, 2), randn(4, seed=1)], randn(12, seed=2)
     a, b = params = [nn.Parameter(start) for start in starts]
     x = kt.scalar(dtype="float64")
@@ -119,26 +123,31 @@ def test_wrappers_against_pytorch():
     train = kt.function(
         [x], updates=updates | averages[0].updates(updates) | averages[1].updates(updates)
     )
-    model = torch.nn.ParameterList(map(torch.tensor, starts))
-    theirs = torch.optim.Adam([{"params": [model[0]]}, {"params": [model[1]], "lr": 0.01}], 0.1)
-    swa = torch.optim.swa_utils
-    means = [
-        swa.AveragedModel(model, avg_fn=rule)
-        for rule in (swa.get_ema_avg_fn(0.9), swa.get_swa_avg_fn())
-    ]
-    for call, batch in enumerate(batches, 1):
+
+    def in_pytorch():
+        model = torch.nn.ParameterList(map(torch.tensor, starts))
+        theirs = torch.optim.Adam([{"params": [model[0]]}, {"params": [model[1]], "lr": 0.01}], 0.1)
+        swa = torch.optim.swa_utils
+        means = [
+            swa.AveragedModel(model, avg_fn=rule)
+            for rule in (swa.get_ema_avg_fn(0.9), swa.get_swa_avg_fn())
+        ]
+        for call, batch in enumerate(batches, 1):
+            ((model[0] * batch).sin().sum() * (model[1] + batch).cos().sum() / 3).backward()
+            if call % 3 == 0:
+                torch.nn.utils.clip_grad_value_(model, 0.5)
+                torch.nn.utils.clip_grad_norm_(model, 1)
+                theirs.step()
+                theirs.zero_grad()
+            for mean in means:
+                mean.update_parameters(model)
+        return [*model, *means[0].module, *means[1].module]
+
+    for batch in batches:
         train(batch)
-        ((model[0] * batch).sin().sum() * (model[1] + batch).cos().sum() / 3).backward()
-        if call % 3 == 0:
-            torch.nn.utils.clip_grad_value_(model, 0.5)
-            torch.nn.utils.clip_grad_norm_(model, 1)
-            theirs.step()
-            theirs.zero_grad()
-        for mean in means:
-            mean.update_parameters(model)
     ours = [*params, *averages[0].values.values(), *averages[1].values.values()]
-    for x, y in zip(ours, [*model, *means[0].module, *means[1].module], strict=True):
-        np.testing.assert_allclose(x.get_value(), y.detach(), atol=1e-6)
+    for x, want in zip(ours, from_pytorch(in_pytorch), strict=True):
+        np.testing.assert_allclose(x.get_value(), want, atol=1e-6)
 
 
 LOOKUPS = [[1, 4, 1], [0, -1, 5], [], [4, 4, 2]]
@@ -177,15 +186,21 @@ def test_row_sparse_steps_leave_other_rows_alone(name, dense, backend):
     ],
 )
 def test_row_sparse_steps_against_pytorch(ours, kind, arguments):
-    torch = pytest.importorskip("torch")
-    table = torch.nn.Embedding.from_pretrained(torch.tensor(randn(6, 3)), freeze=False, sparse=True)
-    theirs = getattr(torch.optim, kind)(table.parameters(), 0.1, **arguments)
-    for rows in LOOKUPS:
-        ids = torch.tensor(rows, dtype=torch.int64) % 6
-        theirs.zero_grad()
-        (table(ids).sin().sum() + table(ids[:1]).sum()).backward()
-        theirs.step()
-    np.testing.assert_allclose(looked_up(optim.RowSparse(ours)), table.weight.detach(), atol=1e-10)
+
+    def in_pytorch():
+        table = torch.nn.Embedding.from_pretrained(
+            torch.tensor(randn(6, 3)), freeze=False, sparse=True
+        )
+        theirs = getattr(torch.optim, kind)(table.parameters(), 0.1, **arguments)
+        for rows in LOOKUPS:
+            ids = torch.tensor(rows, dtype=torch.int64) % 6
+            theirs.zero_grad()
+            (table(ids).sin().sum() + table(ids[:1]).sum()).backward()
+            theirs.step()
+        return [table.weight]
+
+    (want,) = from_pytorch(in_pytorch)
+    np.testing.assert_allclose(looked_up(optim.RowSparse(ours)), want, atol=1e-10)
 
 
 @pytest.mark.parametrize("inner", [optim.SGD(0.5), optim.RowSparse(optim.Adam(0.5))])
@@ -309,14 +324,20 @@ def test_schedule(name, backend):
 
 @pytest.mark.parametrize("name", [name for name, row in SCHEDULES.items() if row[2]])
 def test_schedule_against_pytorch(name):
-    torch = pytest.importorskip("torch")
     make, _, kind, arguments = SCHEDULES[name]
-    rate, optimizer = stepping(make()), torch.optim.SGD([torch.zeros(1)], 2)
-    theirs = getattr(torch.optim.lr_scheduler, kind)(optimizer, *arguments)
-    for _ in range(9):
-        assert rate() == pytest.approx(theirs.get_last_lr()[0])
-        optimizer.step()
-        theirs.step()
+
+    def in_pytorch():
+        optimizer, rates = torch.optim.SGD([torch.zeros(1)], 2), []
+        theirs = getattr(torch.optim.lr_scheduler, kind)(optimizer, *arguments)
+        for _ in range(9):
+            rates += theirs.get_last_lr()
+            optimizer.step()
+            theirs.step()
+        return [rates]
+
+    rate, (rates,) = stepping(make()), from_pytorch(in_pytorch)
+    for want in rates:
+        assert rate() == pytest.approx(want)
 
 
 def test_a_plateau_lowers_the_rate_and_travels_with_its_function():

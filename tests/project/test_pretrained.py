@@ -1,6 +1,7 @@
 """The examples' ResNet-18, against the same network in PyTorch and on a picture of a cat."""
 
 import importlib
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,9 @@ import safetensors.numpy
 
 import kroton as kt
 from folders import ROOT
+from kroton.io import load_pytorch
+from pytorch_values import from_pytorch, torch
+from support import floats
 
 CATS = range(281, 286)  # In ImageNet's numbering.
 
@@ -48,13 +52,33 @@ def logits_in_pytorch(torch, tensors, images):
     return functional.linear(x.mean((2, 3)), held["fc.weight"], held["fc.bias"]).numpy()
 
 
-def test_the_logits_are_pytorchs(pretrained, weights):
-    torch = pytest.importorskip("torch")
+def seeded(name, shape):
+    """A tensor of PyTorch's files, at a scale that keeps the activations near 1."""
+    noise = floats(*shape, seed=zlib.crc32(name.encode()))
+    if len(shape) > 1:
+        return noise / np.float32(np.sqrt(np.prod(shape[1:])))
+    return 0.1 * noise + name.endswith(("weight", "running_var"))
+
+
+def test_the_network_is_pytorchs(pretrained, tmp_path):
+    model, images, tensors = pretrained.ResNet18(rng=0).eval(), floats(1, 3, 64, 64), {}
+    for variable, entry in model.torch_tensors().values():
+        shape = variable.get_value().shape
+        tensors[entry.name] = seeded(entry.name, shape[::-1] if entry.transposed else shape)
+    safetensors.numpy.save_file(tensors, tmp_path / "weights")
+    load_pytorch(model, tmp_path / "weights")
+    (want,) = from_pytorch(lambda: [logits_in_pytorch(torch, tensors, images)])
+    logits = kt.function([], model(kt.constant(images)), backend="reference")()
+    np.testing.assert_allclose(logits, want, rtol=0, atol=1e-3)
+
+
+def test_the_logits_with_the_published_weights(pretrained, weights):
+    installed = pytest.importorskip("torch")  # What comes of fetched weights is not stored.
     names = "chelsea.png", "coffee.png", "astronaut.png", "rocket.jpg"
     images = np.concatenate([pretrained.picture(name, 224) for name in names])
     x = kt.placeholder("x", shape=(None, 3, 224, 224))
     logits = kt.function([x], pretrained.resnet18(weights.parent)(x))(images)
-    expected = logits_in_pytorch(torch, safetensors.numpy.load_file(weights), images)
+    expected = logits_in_pytorch(installed, safetensors.numpy.load_file(weights), images)
     print(f"the largest difference is {abs(logits - expected).max():.2g}")
     np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-3)
 
