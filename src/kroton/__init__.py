@@ -18,6 +18,8 @@ from kroton.extend.from_function import as_op
 from kroton.extend.op import Op
 from kroton.nn.attention import dot_product_attention, rotary
 from kroton.nn.ctc import ctc_loss
+from kroton.nn.gates import gru_step, lstm_step
+from kroton.nn.spectrogram import istft, stft
 from kroton.ops.cloning import clone
 from kroton.random import RandomStream
 from kroton.runtime.function import Function, function
@@ -27,6 +29,7 @@ from kroton.tensor import dtypes as _dtypes
 from kroton.transforms.autodiff import (
     Lop,
     Rop,
+    custom_vjp,
     disconnected_grad,
     grad,
     grad_clip,
@@ -93,6 +96,7 @@ __all__ = [
     "cond",
     "config",
     "ctc_loss",
+    "custom_vjp",
     "debugprint",
     "disconnected_grad",
     "dot_product_attention",
@@ -103,10 +107,13 @@ __all__ = [
     "grad",
     "grad_clip",
     "grad_scale",
+    "gru_step",
     "hessian",
     "ifelse",
+    "istft",
     "jacobian",
     "linalg",
+    "lstm_step",
     "nn",
     "optim",
     "pprint",
@@ -115,6 +122,7 @@ __all__ = [
     "scan",
     "shared",
     "sparse",
+    "stft",
     "subgraph_grad",
     "undefined_grad",
     "vmap",

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 
 import kroton as kt
 from kroton import optim
-from kroton.optim import rules
 from support import randn
 
 OPTIMIZERS = {
@@ -15,7 +14,6 @@ OPTIMIZERS = {
         for name in ["SGD", "Nesterov", "Adagrad", "Adadelta", "AdamW"]
     },
     "RMSprop": optim.RMSprop(centered=True, momentum=0.5),
-    **{name: getattr(rules, name)(0.1) for name in ["Lars", "Lamb", "Lion", "Adamax", "AdaBelief"]},
     "Clipped": optim.Clipped(optim.SGD(0.1), norm=1, value=0.5),
     "Accumulated": optim.Accumulated(optim.Adam(0.1), 2),
     "RowSparse": optim.RowSparse(optim.Adam(0.1)),

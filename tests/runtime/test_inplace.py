@@ -3,7 +3,7 @@ import pytest
 
 import kroton as kt
 from kroton.errors import ArgumentError, BoundsError, ShapeError
-from kroton.inplace import in_place
+from kroton.extend.eager import in_place
 
 pytestmark = pytest.mark.usefixtures("backend")
 

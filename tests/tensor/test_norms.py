@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kroton as kt
-from kroton import linalg, nn, optim
+from kroton import linalg, optim
 from support import assert_same, evaluate, randn, with_slope
 
 f32 = np.float32
@@ -135,7 +135,7 @@ def test_a_zeroth_power_keeps_its_mixed_derivative(backend):
 def test_normalising_huge_values(backend):
     huge = f32([[3e20, -4e20]])
     close(evaluate(kt.rms_norm, [huge]), np.array([[0.6, -0.8]]) * 2**0.5)
-    close(evaluate(nn.weights.unit_length, [huge]), [[0.6, -0.8]])
+    close(evaluate(kt.l2_normalize, [huge]), [[0.6, -0.8]])
 
 
 def test_layer_norm_never_takes_overflow_for_equal_values():

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from typing import Any
 
-from kroton.config import config
-from kroton.core.variable import warn_user
+from kroton import config
 from kroton.errors import DeviceError
+from kroton.extend.system import require_gpu, warn_user
 
 
 def find_gpu(request: Any) -> str:
@@ -17,7 +16,7 @@ def find_gpu(request: Any) -> str:
     if not found:
         raise DeviceError("kroton runs only on NVIDIA's GPUs, which it knows by number")
     name = f"cuda:{found[1]}" if found[1] else "cuda"
-    importlib.import_module("kroton.targets.cuda.device").open_device(name)
+    require_gpu(name)
     return name
 
 

@@ -11,6 +11,7 @@ from kroton import tensor as kt
 from kroton.core.dialect import native
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
+from kroton.nn.gates import gru_step, lstm_step
 from kroton.nn.init import Initializer, glorot_uniform, orthogonal
 from kroton.nn.layers import Dropout, Seed, filled
 from kroton.nn.masks import as_mask
@@ -117,12 +118,8 @@ class GRUCell(_Cell):
 
     def _step(self, driven: Variable, states: States) -> States:
         (h,) = states
-        given, own = (
-            kt.split(driven, 3, -1),
-            kt.split(h @ self.state_weight + self.state_bias, 3, -1),
-        )
-        reset, update = kt.sigmoid(given[0] + own[0]), kt.sigmoid(given[1] + own[1])
-        return ((1 - update) * kt.tanh(given[2] + reset * own[2]) + update * h,)
+        own = h @ self.state_weight + self.state_bias
+        return (gru_step(kt.split(driven, 3, -1), kt.split(own, 3, -1), h),)
 
 
 class LSTMCell(_Cell):
@@ -136,9 +133,7 @@ class LSTMCell(_Cell):
 
     def _step(self, driven: Variable, states: States) -> States:
         h, c = states
-        write, keep, candidate, show = kt.split(driven + h @ self.state_weight, 4, -1)
-        c = kt.sigmoid(keep) * c + kt.sigmoid(write) * kt.tanh(candidate)
-        return kt.sigmoid(show) * kt.tanh(c), c
+        return lstm_step(kt.split(driven + h @ self.state_weight, 4, -1), c)
 
 
 def _unrolled(

@@ -17,7 +17,6 @@ from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
 from kroton.nn.layers import ConvTranspose, Linear, Norm, Seed, filled
 from kroton.nn.module import Module, Parameter, TorchTensor, Updates
-from kroton.nn.weights import unit_length
 from kroton.ops.cloning import clone
 from kroton.transforms.autodiff import disconnected_grad
 from kroton.transforms.control.state import Moves, towards, tracked, updates_of
@@ -103,7 +102,7 @@ class WeightNorm(_Reweighted):
 
     @native
     def normalized_weight(self) -> Variable:
-        return self.gain * unit_length(self.layer.weight, self._axes, _TINY)
+        return self.gain * tensor.l2_normalize(self.layer.weight, self._axes, _TINY)
 
 
 class SpectralNorm(_Reweighted):
@@ -176,4 +175,4 @@ def _unit(vector: np.ndarray) -> np.ndarray:
 
 
 def _direction(vector: Variable) -> Variable:
-    return disconnected_grad(unit_length(vector, epsilon=_TINY))
+    return disconnected_grad(tensor.l2_normalize(vector, epsilon=_TINY))

@@ -128,13 +128,12 @@ class Optimizer(ABC):
 class Rule(Optimizer):
     """An optimiser whose step is a pure function, `advance`, so that its state can be anywhere."""
 
-    states: ClassVar[int] = 1
     counts_steps: ClassVar[bool] = True
 
     @property
+    @abstractmethod
     def state_names(self) -> Sequence[str]:
         """One for each tensor of state, which has the parameter's shape and starts as zeros."""
-        return [f"state{number}" for number in range(self.states)]
 
     @abstractmethod
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:

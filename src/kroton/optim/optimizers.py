@@ -9,14 +9,18 @@ from dataclasses import dataclass, field
 from kroton.core.shared import SharedVariable
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
-from kroton.ops.functions import sqrt, square
+from kroton.ops.functions import maximum, sqrt, square
 from kroton.ops.gather import Scatter
 from kroton.ops.promotion import cast
-from kroton.optim import rules
 from kroton.optim.base import Next, Rule, Updates, require_number, require_within
 from kroton.transforms.autodiff.rows import scatters
 
 _NOT_A_RATE = "; call a schedule, take a Plateau's `rate`, and give parameters to `updates`"
+
+
+def _mixed(old: Variable, new: Variable, keep: float | Variable) -> Variable:
+    """A step of a running mean. The new term's share is worked out in float64."""
+    return cast(keep, old.dtype) * old + cast(1 - cast(keep, "float64"), new.dtype) * new
 
 
 class _Standard(Rule):
@@ -56,7 +60,7 @@ class SGD(_Standard):
     state_names = ()
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        return rules.Descent(self.rate).advance(param, self._pulled(param, grad), steps)
+        return (param - cast(self.rate, grad.dtype) * self._pulled(param, grad),)
 
     def step(self, param: SharedVariable, grad: Variable) -> Updates:
         rate, parts = cast(self.rate, param.dtype), scatters(grad)
@@ -73,7 +77,7 @@ class Momentum(_Standard):
     """Descent along a decaying sum of the gradients so far."""
 
     rate: float | Variable
-    decay: float = 0.9
+    decay: float | Variable = 0.9
     nesterov: bool = False
     weight_decay: float | Variable = field(default=0.0, kw_only=True)
     state_names = ("velocity",)
@@ -97,13 +101,15 @@ class Adagrad(_Standard):
     """Divides each gradient by the root of the sum of its squares so far."""
 
     rate: float | Variable = 1e-2
-    epsilon: float = 1e-10
+    epsilon: float | Variable = 1e-10
     weight_decay: float | Variable = field(default=0.0, kw_only=True)
     state_names = ("power",)
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        rule = rules.Adagrad(self.rate, self.epsilon)
-        return rule.advance(param, self._pulled(param, grad), steps, *state)
+        grad = self._pulled(param, grad)
+        power = state[0] + square(grad)
+        root = sqrt(power) + cast(self.epsilon, power.dtype)
+        return param - cast(self.rate, grad.dtype) * grad / root, power
 
 
 @dataclass(frozen=True)
@@ -111,14 +117,17 @@ class Adadelta(_Standard):
     """Scales each gradient by the size of recent steps over that of recent gradients."""
 
     rate: float | Variable = 1.0
-    decay: float = 0.9
-    epsilon: float = 1e-6
+    decay: float | Variable = 0.9
+    epsilon: float | Variable = 1e-6
     weight_decay: float | Variable = field(default=0.0, kw_only=True)
     state_names = ("power", "travel")
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        rule = rules.Adadelta(self.rate, self.decay, self.epsilon)
-        return rule.advance(param, self._pulled(param, grad), steps, *state)
+        grad, epsilon = self._pulled(param, grad), cast(self.epsilon, param.dtype)
+        power = _mixed(state[0], square(grad), self.decay)
+        change = sqrt((state[1] + epsilon) / (power + epsilon)) * grad
+        travel = _mixed(state[1], square(change), self.decay)
+        return param - cast(self.rate, change.dtype) * change, power, travel
 
 
 @dataclass(frozen=True)
@@ -126,8 +135,8 @@ class RMSprop(_Standard):
     """Divides each gradient by its running root mean square or, if `centered`, its deviation."""
 
     rate: float | Variable = 1e-2
-    decay: float = 0.99
-    epsilon: float = 1e-8
+    decay: float | Variable = 0.99
+    epsilon: float | Variable = 1e-8
     momentum: float = field(default=0.0, kw_only=True)
     centered: bool = field(default=False, kw_only=True)
     weight_decay: float | Variable = field(default=0.0, kw_only=True)
@@ -138,11 +147,11 @@ class RMSprop(_Standard):
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
         grad = self._pulled(param, grad)
-        spread = rules.mixed(state[0], square(grad), self.decay)
+        spread = _mixed(state[0], square(grad), self.decay)
         kept = [spread]
         if self.centered:
-            kept.append(rules.mixed(state[1], grad, self.decay))
-            spread = rules.variance(spread, kept[1])
+            kept.append(_mixed(state[1], grad, self.decay))
+            spread = maximum(spread - square(kept[1]), 0)  # Rounding can take it below 0.
         direction = grad / (sqrt(spread) + cast(self.epsilon, param.dtype))
         if self.momentum:
             direction = cast(self.momentum, param.dtype) * state[-1] + direction
@@ -155,20 +164,19 @@ class Adam(_Standard):
     """Kingma and Ba's Adam. `weight_decay` is decoupled from the gradient, as in AdamW."""
 
     rate: float | Variable = 1e-3
-    betas: tuple[float, float] = (0.9, 0.999)
-    epsilon: float = 1e-8
+    betas: tuple[float | Variable, float | Variable] = (0.9, 0.999)
+    epsilon: float | Variable = 1e-8
     weight_decay: float | Variable = 0.0
     state_names = ("mean", "power")
     counts_steps = True
 
     def advance(self, param: Variable, grad: Variable, steps: Variable, *state: Variable) -> Next:
-        first, second = map(float, self.betas)
-        mean = first * state[0] + (1 - first) * grad
-        power = second * state[1] + (1 - second) * square(grad)
+        first, second = (cast(beta, "float64") for beta in self.betas)
+        mean, power = _mixed(state[0], grad, first), _mixed(state[1], square(grad), second)
         rate = cast(self.rate, "float64")
         stride = cast(rate / (1 - first**steps), param.dtype)
         unbias = cast(1 / sqrt(1 - second**steps), param.dtype)
-        change = stride * mean / (sqrt(power) * unbias + float(self.epsilon))
+        change = stride * mean / (sqrt(power) * unbias + cast(self.epsilon, param.dtype))
         if self._decays:
             change = change + cast(rate * self.weight_decay, param.dtype) * param
         return param - change, mean, power

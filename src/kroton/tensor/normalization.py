@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from kroton.core.dialect import native
 from kroton.core.op import as_tensor
 from kroton.core.serial import registered
-from kroton.core.variable import Variable
+from kroton.core.variable import Variable, constant
 from kroton.errors import ShapeError
 from kroton.ops.composite import Normalize, moments
 from kroton.ops.extents import extents, product
-from kroton.ops.functions import isinf, maximum, reciprocal, sqrt, square, where
+from kroton.ops.functions import hypot, isinf, maximum, reciprocal, sqrt, square, where
 from kroton.ops.promotion import cast, promote
 from kroton.ops.views import pad_rank, restore_axes, shuffle
 from kroton.tensor.arguments import Axes, as_axes, known_integer
@@ -139,3 +139,15 @@ def group_norm(x: Any, groups: int, gain: Any = 1, shift: Any = 0, epsilon: Any 
     grouped = reshape(x, (batch, groups, channels // groups, *rest))
     standard = Normalize(tuple(range(2, grouped.ndim)))(grouped, 1, 0, epsilon)
     return reshape(standard, extents(x)) * _aligned(gain, x, others) + _aligned(shift, x, others)
+
+
+@native
+def l2_normalize(x: Any, axis: Axes = None, epsilon: float = 1e-12) -> Variable:
+    """`x` over the root of `epsilon` plus its sum of squares along `axis`, without overflow.
+
+    >>> kt.l2_normalize([3.0, 4.0]).eval()
+    array([0.6, 0.8], dtype=float32)
+    """
+    x = as_float(x)
+    length = norm(x, 2, axis, keepdims=True)
+    return x / hypot(length, constant(epsilon**0.5, length.dtype))

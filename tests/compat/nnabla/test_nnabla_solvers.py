@@ -7,7 +7,6 @@ from nnabla.testing import assert_allclose
 
 import kroton as kt
 import nnabla as nn
-from kroton.optim.rules import Moments
 
 RESULTS = [
     ("Sgd", {}, "", [0.883902, -1.978601]),
@@ -76,9 +75,9 @@ def test_the_states_of_another_kind_of_solver_are_refused():
     assert list(second.get_states()["w"].pstate) == ["mean", "var"]
 
 
-def test_a_rule_is_also_a_native_optimiser(backend):
-    param, solver = kt.shared(np.array([1, -2], "float32")), S.AMSGRAD(0.1)
-    rule = Moments(0.1, unbiased=False, peak=True)
+def test_adam_differs_from_the_native_one_only_in_its_epsilon(backend):
+    param, solver = kt.shared(np.array([1, -2], "float32")), S.Adam(0.1, eps=0)
+    rule = kt.optim.Adam(0.1, epsilon=0)
     train, w = kt.function([], updates=rule.updates((param**2).sum(), [param])), solving(solver)
     for _ in range(3):
         train()

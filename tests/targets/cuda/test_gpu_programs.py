@@ -25,7 +25,7 @@ from kroton.errors import (
     ShapeError,
     UnsupportedError,
 )
-from kroton.inplace import in_place
+from kroton.extend.eager import in_place
 from kroton.random.host import NumPyStream
 from kroton.targets.cuda import cublas, replay, routines, target, walk
 from support import assert_same, compile_for, randn

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from kroton import config
 from kroton.compat._gpu import find_gpu
-from kroton.config import config
-from kroton.core.types import host_array
 from kroton.errors import ConfigError, DeviceError, ShapeError
+from kroton.extend.types import host_array
 
 BACKEND = os.environ.get("CUDARRAY_BACKEND", "numpy").lower()
 if BACKEND not in ("numpy", "cuda"):

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.config import config
-from kroton.core.dialect import building_in
-from kroton.core.types import host_array
+from kroton import config
 from kroton.errors import ArgumentError, ShapeError
-from kroton.inplace import InPlace, in_place
+from kroton.extend.eager import InPlace, in_place, tracing
+from kroton.extend.types import host_array
 
 from ._arrays import LIKE_CUDA, ndarray, stored
 
@@ -47,7 +46,7 @@ def plan(
     `out` is None for a fresh result, the position of the operand to overwrite, or the dtype of
     one more argument to write to. `settings` is `config.compile_key()`.
     """
-    with building_in("native"), config.change(test_values="off"):
+    with tracing():
         inputs = [kt.TensorType(dtype.name, sizes)() for dtype, sizes, _ in forms]
         operands = [x.T if form[2] else x for x, form in zip(inputs, forms, strict=True)]
         result = build(*operands, *options)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.config import config
-from kroton.core.types import host_array
+from kroton import config
 from kroton.errors import ShapeError
+from kroton.extend.types import host_array
 
 from ._arrays import LIKE_CUDA, float_, ndarray, stored
 from ._plans import Form, plain, plan, target, wrapped

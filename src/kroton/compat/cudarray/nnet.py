@@ -11,7 +11,6 @@ import numpy as np
 
 import kroton as kt
 from kroton.errors import ShapeError
-from kroton.tensor.competition import local_response_norm
 
 from ._arrays import float_
 from ._plans import plain, run
@@ -217,7 +216,7 @@ def rescale(imgs: np.ndarray, factor: float, method: str, out: Any = None) -> An
 
 
 def _normalized(x: Any, alpha: Any, beta: Any, k: Any, size: int) -> kt.Variable:
-    return local_response_norm(x, size, *(kt.astype(n, x.dtype) for n in (alpha, beta, k)))
+    return kt.local_response_norm(x, size, *(kt.astype(n, x.dtype) for n in (alpha, beta, k)))
 
 
 def lrnorm_bc01(imgs: np.ndarray, N: int, alpha: float, beta: float, k: float) -> Any:

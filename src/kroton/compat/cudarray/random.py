@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.config import config
-from kroton.core.dialect import building_in
+from kroton import config
 from kroton.errors import ShapeError
-from kroton.inplace import InPlace, in_place
+from kroton.extend.eager import InPlace, in_place, tracing
 
 from ._arrays import LIKE_CUDA, float_, rest_from
 from ._plans import wrapped
@@ -28,7 +27,7 @@ _seeds: Any = np.random.RandomState() if LIKE_CUDA else np.random
 @functools.cache
 def _sampler(distribution: str, settings: Hashable) -> InPlace:
     """It holds no state: the key of each draw is the 53 bits of a fraction from `_seeds`."""
-    with building_in("native"), config.change(test_values="off"):
+    with tracing():
         count, stream = kt.scalar("size", dtype="int64"), kt.RandomStream(0)
         fraction, *parameters = (kt.scalar(dtype="float64") for _ in range(3))
         draw = getattr(stream, distribution)((count,), *parameters, float_)

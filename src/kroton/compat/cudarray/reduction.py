@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.core.dtypes import ALL_FLOATS
+from kroton.extend.types import ALL_FLOATS
 
 from ._arrays import float_
 from ._plans import plain, run

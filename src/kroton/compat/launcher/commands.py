@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from kroton.errors import ConfigError, UnsupportedError
-from kroton.system.extras import missing_extra
-from kroton.system.files import replacing
+from kroton.extend.system import missing_extra, replacing
 
 _STARTUP = Path(__file__).resolve().with_name("startup")
 _RUN_TEXT = "__import__('kroton.compat.launcher.session', fromlist='_').run_text()"

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import ShapeError
-from kroton.system.extras import import_extra
-from kroton.system.files import replacing
+from kroton.extend.system import import_extra, replacing
 
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "cubic": 3}
 

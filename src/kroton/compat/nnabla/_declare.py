@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kroton as kt
-from kroton.core.dialect import building_in
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
-from kroton.transforms.autodiff.custom import with_gradient
+from kroton.extend.autodiff import with_gradient
+from kroton.extend.eager import tracing
 
 from . import random
 from ._compiled import KEY, Compiled, Typed
@@ -163,7 +163,7 @@ def _template(
             arguments["seed"] = -1
     if declared.counts_outputs:
         arguments["n_outputs"] = count
-    with building_in("native"), kt.config.change(test_values="off"):
+    with tracing():
         try:
             built = declared.build(*tensors if declared.variadic else (), **arguments)
             results, updates = built if isinstance(built, Effects) else (built, {})

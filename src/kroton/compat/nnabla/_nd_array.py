@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kroton.core.types import host_array
+from kroton.extend.types import host_array
 
 from ._errors import NNablaError, require
 from ._storage import FLOAT, Buffer, Shape, form_of

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.types import host_array
 from kroton.errors import UnsupportedError
+from kroton.extend.types import host_array
 
 from . import functions as F
 from ._modes import modes

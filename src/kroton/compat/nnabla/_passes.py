@@ -7,7 +7,7 @@ import heapq
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kroton.core.traversal import postorder
+from kroton.extend.graph import postorder
 
 from ._modes import modes
 from ._plans import Fused, Step, run_alone

@@ -8,15 +8,10 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import kroton as kt
-from kroton.config import config
-from kroton.core.dialect import native
-from kroton.core.traversal import ancestors
-from kroton.core.variable import Variable
-from kroton.inplace import in_place
-from kroton.ops.cloning import Cloner
-from kroton.ops.contraction import Conv
-from kroton.ops.promotion import cast
-from kroton.ops.views import DimShuffle, Reshape
+from kroton import Variable, config
+from kroton.extend.eager import in_place, tracing
+from kroton.extend.graph import Cloner, ancestors
+from kroton.extend.primitives import Conv, DimShuffle, Reshape
 
 from ._storage import Buffer, Form, form_of
 from ._templates import Graph, placeholder, shape_of
@@ -38,7 +33,7 @@ def _plans_like(structure: tuple[Any, ...], large: bool, settings: Hashable) -> 
     return []
 
 
-@native
+@tracing()
 def _compile_alone(graph: Graph) -> Any:
     """One plan serves all sizes, but for convolutions, whose kernels gain much from fixed ones."""
     if any(isinstance(node.op, Conv) for node in graph.nodes):
@@ -105,7 +100,7 @@ class _Tracer:
             increment = _reshaped(self.increments.pop(slot), form.shape)
             self.values[slot] = self.read(slot, form) + increment
         value = self.values[slot] if slot in self.values else self._argument(slot, form)
-        return cast(_reshaped(value, form.shape), form.dtype.name)
+        return kt.astype(_reshaped(value, form.shape), form.dtype.name)
 
     def write(self, slot: int, value: Variable, add: bool) -> None:
         if not add:
@@ -132,7 +127,7 @@ class _Tracer:
 
 
 @functools.lru_cache(256)
-@native
+@tracing()
 def _compile(
     steps: tuple[Any, ...],
     forms: tuple[tuple[int, Form], ...],

@@ -1,4 +1,4 @@
-"""What every solver does: keep parameters and states, and run the engine's rule on each."""
+"""What every solver does: keep parameters and states, and run its rule on each."""
 
 from __future__ import annotations
 
@@ -12,10 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 import kroton as kt
-from kroton.config import config
-from kroton.core.dialect import native
-from kroton.inplace import in_place
-from kroton.optim.rules import Rule
+from kroton import config
+from kroton.extend.eager import in_place, tracing
 
 from ._errors import require
 from ._plans import LARGE
@@ -68,23 +66,24 @@ _CHECKS: dict[str, Callable[..., kt.Variable]] = {
 
 
 @functools.cache
-@native
+@tracing()
 def _rewriter(kind: str, large: bool, settings: Hashable) -> Any:
     param, grad, number = placeholder([None]), placeholder([None]), placeholder(())
     return in_place([param, grad, number], writes={grad: _REWRITES[kind](param, grad, number)})
 
 
 @functools.cache
-@native
+@tracing()
 def _checker(kind: str, settings: Hashable) -> Any:
     grad = placeholder([None])
     return in_place([grad], [kt.any(_CHECKS[kind](grad))])
 
 
 @functools.cache
-@native
+@tracing()
 def _updater(
-    kind: type[Solver],
+    rule: Callable[..., tuple[kt.Variable, ...]],
+    states: int,
     switches: tuple[Any, ...],
     names: tuple[str, ...],
     settings: Hashable,
@@ -93,9 +92,8 @@ def _updater(
     numbers, steps = placeholder([len(names)], "float64"), placeholder((), "float64")
     arguments = SimpleNamespace(t=steps, **dict(switches))
     vars(arguments).update((name, numbers[i]) for i, name in enumerate(names))
-    rule = kind._rule(arguments)
-    grad, param, *state = (placeholder([None]) for _ in range(2 + rule.states))
-    moved = dict(zip([param, *state], rule.advance(param, grad, steps, *state), strict=True))
+    grad, param, *state = (placeholder([None]) for _ in range(2 + states))
+    moved = dict(zip([param, *state], rule(arguments, param, grad, *state), strict=True))
     return in_place([numbers, steps, grad, param, *state], writes=moved)
 
 
@@ -103,13 +101,13 @@ class Solver:
     """Updates parameters from their gradients. Those that no gradient has reached are skipped.
 
     A kind of solver has `_defaults`, of which the first is the rate, and the names of `_states`.
-    `_rule` makes the engine's rule from these arguments, the count `t`, `wd`, the weight decay of
-    this step, and `schedule`, the rate as a fraction of the first one.
+    Its `_rule` gets these arguments, the count `t`, `wd`, the weight decay of this step, and
+    `schedule`, the rate as a fraction of the first one.
     """
 
     _defaults: ClassVar[dict[str, Any]]
     _states: ClassVar[list[str]]
-    _rule: ClassVar[Callable[[Any], Rule]]
+    _rule: ClassVar[Callable[..., tuple[kt.Variable, ...]]]
     _fuses_decay: ClassVar[bool] = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -220,8 +218,8 @@ class Solver:
                     hook()
 
     def update(self, update_pre_hook: Any = None, update_post_hook: Any = None) -> None:
-        kind: Any = type(self), self._switches, tuple(self._numbers), config.compile_key()
-        plans = _updater(*kind, False), _updater(*kind, True)
+        kind: Any = self._rule, len(self._state_names()), self._switches, tuple(self._numbers)
+        plans = [_updater(*kind, config.compile_key(), large) for large in (False, True)]
         numbers = np.array(list(self._numbers.values()))
         for key, cell in self._reached(update_pre_hook, update_post_hook):
             state, param = self._state[key], _flat(cell.data)

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kroton.config import config
-from kroton.core.types import TensorType
-from kroton.inplace import in_place
+from kroton import TensorType, config
+from kroton.extend.eager import in_place
 
 from ._errors import require
 

@@ -11,18 +11,13 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.core.dialect import native
-from kroton.core.dtypes import FLOATS, INTEGERS
-from kroton.core.traversal import ancestors, toposort
-from kroton.core.types import TensorType
-from kroton.core.variable import Apply, Constant, Variable
+from kroton import Apply, Constant, TensorType, Variable
 from kroton.errors import UnsupportedError
-from kroton.ops.broadcast import Reduce
-from kroton.ops.cloning import copy_node
-from kroton.ops.promotion import cast
-from kroton.ops.views import Declare, Dim, Identity, Reshape
-from kroton.transforms.autodiff.absent import Fill, NullType
-from kroton.transforms.autodiff.reverse import backpropagate
+from kroton.extend.autodiff import NullType, backpropagate
+from kroton.extend.eager import tracing
+from kroton.extend.graph import ancestors, copy_node, toposort
+from kroton.extend.primitives import Declare, Dim, Fill, Identity, Reduce, Reshape
+from kroton.extend.types import FLOATS, INTEGERS
 
 from ._storage import Shape, form_of
 
@@ -132,7 +127,7 @@ class Template:
     `updates` maps the positions of tensors to the values that each forward writes into them.
     """
 
-    @native
+    @tracing()
     def __init__(
         self,
         inputs: Sequence[Variable],
@@ -144,13 +139,13 @@ class Template:
         updates = updates or {}
         values = _substituted([*results, *updates.values()], {}, _idle_reshape)
         results, moved = values[: len(results)], values[len(results) :]
-        results = [y if y.dtype in INTEGERS else cast(y, "float32") for y in results]
+        results = [y if y.dtype in INTEGERS else kt.astype(y, "float32") for y in results]
         self.shapes = _shapes(inputs, results)
         self.results = [
             _DISTINCT(_with_shape(y, shape)) for y, shape in zip(results, self.shapes, strict=True)
         ]
         self.updates = {
-            i: _with_shape(cast(new, "float32"), shape_of(inputs[i]))
+            i: _with_shape(kt.astype(new, "float32"), shape_of(inputs[i]))
             for i, new in zip(updates, moved, strict=True)
         }
         self.forward = Graph(self.inputs, [*self.results, *self.updates.values()])
@@ -180,7 +175,7 @@ class Derivative:
     graph gives the old values of the updated inputs in `overwritten`, and then statistics.
     """
 
-    @native
+    @tracing()
     def __init__(self, template: Template) -> None:
         inputs, results = template.inputs, template.results
         stored = [_stand_in(y) for y in results]

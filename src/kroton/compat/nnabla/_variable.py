@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kroton.core.traversal import postorder
+from kroton.extend.graph import postorder
 
 from ._errors import NNablaError, require
 from ._modes import modes

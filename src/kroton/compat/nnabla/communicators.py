@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from kroton import distributed
-from kroton.distributed.job import world
-from kroton.distributed.team import Team
+from kroton.extend.distributed import Team, world
 
 from ._errors import require
 from ._nd_array import NdArray

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
+from kroton import config
 from kroton.compat._gpu import find_gpu
-from kroton.config import config
 from kroton.errors import DeviceError
 
 

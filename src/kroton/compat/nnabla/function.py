@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from kroton.core.types import host_array
+from kroton.extend.types import host_array
 
 from . import functions as _functions  # noqa: F401  Declares every type.
 from ._declare import DECLARED

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.types import host_array
 from kroton.errors import DataError, ShapeError
-from kroton.system.extras import import_extra
-from kroton.system.files import keep_copy
+from kroton.extend.system import import_extra, keep_copy
+from kroton.extend.types import host_array
 
 from .logger import logger
 from .utils.image_utils import imsave

@@ -6,6 +6,7 @@ from kroton.transforms.autodiff.absent import (
     grad_not_implemented,
     grad_undefined,
 )
+from kroton.transforms.autodiff.custom import custom_vjp
 from kroton.transforms.autodiff.forward import Rop
 from kroton.transforms.autodiff.markers import (
     DisconnectedGrad,
@@ -32,6 +33,7 @@ __all__ = [
     "Rop",
     "UndefinedGrad",
     "ZeroGrad",
+    "custom_vjp",
     "disconnected_grad",
     "grad",
     "grad_clip",

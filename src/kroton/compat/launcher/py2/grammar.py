@@ -9,7 +9,7 @@ import json
 import re
 from typing import Any
 
-from kroton.cache import key_for, load, save
+from kroton.extend.system import cached
 
 _FORMAT = 1  # Raise this when the text that `_convert` gives changes.
 _FIXES = ("except", "exec", "ne", "numliterals", "paren", "print", "raise", "repr", "tuple_params")
@@ -19,11 +19,8 @@ _UNICODE_ESCAPE = re.compile(r"\\\\|\\([uUN])")
 
 def parse_python2(text: str, path: str) -> ast.Module:
     """The tree of a Python 2 module, with the line numbers of the file."""
-    key = key_for("p", ascii((_FORMAT, text)))
-    stored = load(key)
-    converted, lines = json.loads(stored) if stored else _convert(text, path)
-    if not stored:
-        save(key, json.dumps([converted, lines]).encode())
+    stored = cached("p", ascii((_FORMAT, text)), lambda: json.dumps(_convert(text, path)).encode())
+    converted, lines = json.loads(stored)
     old, new = [*text.split("\n"), ""], converted.split("\n")
     try:
         tree = ast.parse(converted, "<translation>")

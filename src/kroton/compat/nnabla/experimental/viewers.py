@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Mapping
 from typing import Any
 
-from kroton.system.extras import import_extra
+from kroton.extend.system import import_extra
 
 from .. import parameter
 from ..utils._io import write

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.tensor.resampling import sample_at
 
 from .._declare import Effects, require
 from ._arithmetic import unary
@@ -178,7 +177,7 @@ def shift(x: Tensor, shifts: Any = None, border_mode: str = "nearest") -> Tensor
     for axis, amount in enumerate(shifts, x.ndim - len(shifts)):
         if amount:
             places = kt.arange(shape_of(x)[axis]) - amount
-            x = kt.moveaxis(sample_at(kt.moveaxis(x, axis, 0), [places], border=border), 0, axis)
+            x = kt.moveaxis(kt.sample_at(kt.moveaxis(x, axis, 0), [places], border=border), 0, axis)
     return x
 
 

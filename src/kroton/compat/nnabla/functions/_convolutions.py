@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import kroton as kt
-from kroton.nn import vision
 
 from .._declare import require
+from . import _vision as vision
 from ._common import (
     Given,
     Tensor,

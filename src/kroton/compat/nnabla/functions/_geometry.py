@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.nn import vision
-from kroton.tensor import resampling
 
 from .._declare import require
+from . import _vision as vision
 from ._arrays import transpose
 from ._common import (
     Ints,
@@ -27,6 +26,7 @@ from ._common import (
     shape_of,
 )
 from ._pooling import on_spatial_axes
+from ._resizing import displace, interpolate_cubic, resize
 
 _MODES = {"linear": "linear", "nearest": "floor"}
 _ROUNDINGS = {
@@ -54,10 +54,10 @@ def _interpolate(
 
     def rule(x: Tensor) -> Tensor:
         if mode == "nearest" and half_pixel_for_nn:
-            return resampling.resize(x, output_size, "nearest", "centres")
+            return resize(x, output_size, "nearest", "centres")
         # An axis that shrinks to one element keeps its first.
         x = x[(..., *(slice(1 if size == 1 else None) for size in output_size))]
-        return resampling.resize(x, output_size, reading, align)
+        return resize(x, output_size, reading, align)
 
     return on_spatial_axes(rule, x, len(output_size), channel_last)
 
@@ -122,7 +122,7 @@ def onnx_resize(
         "nearest": lambda x, at, axis: kt.take(x, kt.astype(rounded(at), "int64"), axis, "clip"),
         "linear": kt.interpolate,
         "cubic": functools.partial(
-            resampling.interpolate_cubic, slope=cubic_coeff_a, inside_only=bool(exclude_outside)
+            interpolate_cubic, slope=cubic_coeff_a, inside_only=bool(exclude_outside)
         ),
     }
     read, outside = chosen(readers, mode, "mode"), kt.asarray(False)
@@ -140,7 +140,7 @@ def onnx_resize(
 @declare("AffineGrid")
 def affine_grid(theta: Tensor, size: Ints, align_corners: bool = False) -> Tensor:
     has_shape(theta, (*shape_of(theta)[:1], len(size), len(size) + 1), "theta")
-    return resampling.affine_grid(theta, size, corners=align_corners)
+    return kt.affine_grid(theta, size, corners=align_corners)
 
 
 @declare("WarpByGrid", inputs=2)
@@ -158,14 +158,14 @@ def warp_by_grid(
     reading = chosen({"linear": "linear", "nearest": "nearest"}, mode, "mode")
     border = chosen(borders, padding_mode, "padding_mode")
     images = channels_first(x, channel_last)
-    y = resampling.grid_sample(images, grid, reading, border, corners=align_corners)
+    y = kt.grid_sample(images, grid, reading, border, corners=align_corners)
     return channels_back(y, channel_last)
 
 
 @declare("WarpByFlow", inputs=2)
 def warp_by_flow(data: Tensor, flow: Tensor) -> Tensor:
     has_shape(flow, (*shape_of(data)[:1], 2, *shape_of(data)[2:]), "the flow")
-    return resampling.displace(data, flow)
+    return displace(data, flow)
 
 
 @declare("RoiAlign", inputs=2, unset={"sampling_ratio": -1, "channel_last": False})

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.tensor.losses import unchecked_binary_cross_entropy
 
 from .._declare import require, with_gradient
 from ._arithmetic import binary, magnitude
@@ -46,7 +45,10 @@ def epsilon_insensitive_loss(x0: Tensor, x1: Tensor, epsilon: Any) -> Tensor:
 def sigmoid_cross_entropy(x: Tensor, target: Tensor) -> Tensor:
     """The targets are truncated to integers."""
     same_shape(x, target)
-    return unchecked_binary_cross_entropy(x, target)
+    # Unlike `kt.binary_cross_entropy`, it takes targets outside [0, 1].
+    weight = kt.astype(target, x.dtype)
+    if_true = kt.where(kt.equal(target, 0), 0, weight * kt.softplus(-x))
+    return if_true + kt.where(kt.equal(target, 1), 0, (1 - weight) * kt.softplus(x))
 
 
 def _floored_log(p: Tensor) -> Tensor:

@@ -6,8 +6,6 @@ import math
 from typing import Any
 
 import kroton as kt
-from kroton.nn import weights
-from kroton.ops.functions import over_length
 
 from .._declare import Effects, require, with_gradient
 from ._common import (
@@ -181,19 +179,34 @@ def weight_standardization(
 @declare("WeightNormalization", inputs=2)
 def weight_normalization(w: Tensor, g: Tensor, dim: int = 0, eps: float = 1e-12) -> Tensor:
     has_shape(g, [shape_of(w)[axis_of(w, dim)]], "g")
-    return weights.unit_length(w, other_axes(w, [dim]), eps) * along(g, w, dim)
+    return kt.l2_normalize(w, other_axes(w, [dim]), eps) * along(g, w, dim)
 
 
 @declare("NormNormalization", name="norm_normalization", unset={"p": 2.0, **ALL_AXES})
 def _norm_normalization(x: Tensor, p: Any = None, axes: Any = None, eps: float = 1e-12) -> Tensor:
     require(p >= 1, f"p must be at least 1, not {p}")
     if p == 2:
-        return weights.unit_length(x, axes, eps)
+        return kt.l2_normalize(x, axes, eps)
     return x * (kt.sum(kt.abs(x) ** p, axes, keepdims=True) + eps) ** (-1 / p)
 
 
 def norm_normalization(x: Any, p: Any = None, axes: Any = None, eps: float = 1e-12) -> Any:
     return _norm_normalization(x, p, listed_or_none(axes), eps)
+
+
+def spectrally_normalized(
+    w: Tensor, u: Tensor, axis: int, steps: int, epsilon: float
+) -> tuple[Tensor, Tensor]:
+    """`w` over an estimate of its largest singular value, and the improved vector `u`.
+
+    The rows of the matrix lie along `axis`. The gradient holds the singular vectors constant.
+    """
+    matrix = kt.flatten(kt.moveaxis(w, axis, 0)[..., None], 2)
+    for _ in range(steps):
+        v = kt.disconnected_grad(kt.l2_normalize(kt.dot(u, matrix), epsilon=epsilon))
+        image = kt.dot(matrix, v)
+        u = kt.disconnected_grad(kt.l2_normalize(image, epsilon=epsilon))
+    return w / kt.sum(u * image), u
 
 
 @declare("SpectralNorm", inputs=2)
@@ -208,7 +221,7 @@ def spectral_norm(
 ) -> Effects:
     """Unless `test` is set, each forward improves `u`. `output_u` gives what it was before."""
     require(itr > 0 and eps > 0, "itr and eps must be positive")
-    y, moved = weights.spectral_norm(w, kt.flatten(u), dim, itr, eps)
+    y, moved = spectrally_normalized(w, kt.flatten(u), dim, itr, eps)
     updates = {} if test else {u: kt.reshape(moved, shape_of(u))}
     return Effects([y, kt.disconnected_grad(u)] if output_u else y, updates)
 
@@ -252,6 +265,7 @@ def clip_grad_by_norm(x: Tensor, clip_norm: Any = None, axes: Any = None) -> Ten
     """`x`, whose gradient is scaled, up or down, to have the norm `clip_norm`."""
 
     def scaled(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
-        return [clip_norm * over_length(g, kt.norm(g, 2, axes, keepdims=True))]
+        length = kt.norm(g, 2, axes, keepdims=True)
+        return [clip_norm * (g / kt.where(kt.equal(length, 0), math.inf, length))]
 
     return with_gradient(x, [x], scaled)

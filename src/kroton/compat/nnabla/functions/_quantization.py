@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.tensor import quantization
 
 from .._declare import Effects, require, with_gradient
 from .._variable import Variable
+from . import _rounding as rounding
 from ._arithmetic import sign as signum
 from ._common import (
     Ints,
@@ -49,7 +49,7 @@ def _fixed_point_quantize(
     high = (2.0 ** (n - sign) - 1) * delta
     low = -high if sign else 0.0
     inside = (lambda x: (x >= low) & (x <= high)) if ste_fine_grained else None
-    return straight_through(quantization.quantize(x, delta, low, high), x, inside)
+    return straight_through(rounding.quantize(x, delta, low, high), x, inside)
 
 
 def fixed_point_quantize(
@@ -79,7 +79,7 @@ def _pow2_quantize(
     require(n > sign + with_zero, "n must leave a bit beside those for the sign and for zero")
     lowest = m + 1 - 2.0 ** (n - sign - with_zero)
     kept = x if sign else kt.relu(x)
-    y = quantization.power_of_two(kept, lowest, m)
+    y = rounding.power_of_two(kept, lowest, m)
     if with_zero:
         y = kt.where(kt.abs(kept) < 2 ** (lowest - 0.5), 0, y)
 
@@ -128,9 +128,9 @@ def _min_max_quantize(
             low, high = decay * qr_min + (1 - decay) * low, decay * qr_max + (1 - decay) * high
     high = kt.where(high - low < eps, low + eps, high)
     step = (high - low) / (ql_max - ql_min)
-    zero = quantization.quantize(ql_min - low / step, 1, ql_min, ql_max)
+    zero = rounding.quantize(ql_min - low / step, 1, ql_min, ql_max)
     first, last = (kt.disconnected_grad((level - zero) * step) for level in (ql_min, ql_max))
-    value = quantization.quantize(x - first, step, 0, last - first) + first
+    value = rounding.quantize(x - first, step, 0, last - first) + first
     carrier = kt.where((x < first) | (x > last), 0, x) if ste_fine_grained else x
     if not (x_min_max or ema):
         carrier = carrier + kt.where(x < first, qr_min, 0) + kt.where(x > last, qr_max, 0)
@@ -162,7 +162,7 @@ def min_max_quantize(
 @declare("Prune")
 def prune(x: Tensor, rate: float = 0.9) -> Tensor:
     require(0 <= rate <= 1, f"rate must lie in [0, 1], not {rate}")
-    return straight_through(quantization.prune(x, rate), x)
+    return straight_through(rounding.prune(x, rate), x)
 
 
 @declare("QuantizeLinear", name="quantize_linear", inputs=3)
@@ -312,9 +312,9 @@ def _inq_weights(
         due = kt.equal(count, kt.constant(inq_iterations, count.dtype))
         fixed |= (picked & kt.any(due)) | due[-1]
     largest = kt.max(kt.abs(w))
-    top = kt.log2(quantization.power_of_two(kt.where(largest > 0, largest, 1), -126, 127, 1.5))
+    top = kt.log2(rounding.power_of_two(kt.where(largest > 0, largest, 1), -126, 127, 1.5))
     bottom = kt.rint(top) + 1 - 2.0 ** (num_bits - 2)
-    rounded = quantization.power_of_two(w, bottom, kt.rint(top), 1.5)
+    rounded = rounding.power_of_two(w, bottom, kt.rint(top), 1.5)
     w = kt.where(fixed, kt.where(kt.abs(w) < kt.exp2(bottom - 1), 0, rounded), w)
     flags = kt.astype(fixed, w.dtype)
     updates = {weight: w, indicator: flags, old_weight: w, old_indicator: flags, count: count + 1}

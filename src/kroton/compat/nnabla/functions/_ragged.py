@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.nn import vision
 
 from .._declare import require
+from . import _vision as vision
 from ._common import Tensor, declare, has_shape, shape_of, values_of
 
 

@@ -7,16 +7,49 @@ from collections.abc import Callable
 from typing import Any
 
 import kroton as kt
-from kroton.nn import recurrent
 
 from .._declare import require
 from ._common import Ints, Tensor, chosen, declare, has_shape, shape_of
 
+States = tuple[Tensor, ...]
+# It gives the next states, from what the input and the state add to each gate, and the states.
+Cell = Callable[[list[Tensor], list[Tensor], States], States]
+
 _OPTIONS: dict[str, Any] = {"random": True, "unset": {"dropout": 0.0}}
 
 
+def unrolled(
+    cell: Cell, xs: Tensor, first: States, weights: Tensor, bias: Tensor, reverse: bool
+) -> tuple[States, Tensor]:
+    """The last states, and every step's output, of one layer in one direction.
+
+    `weights` is (gates, units, features + units), and `bias` (gates, units). A GRU's bias has
+    one more row, which goes to what the state adds to the last gate.
+    """
+    gates, features = shape_of(weights)[0], xs.shape[2]
+    driven = kt.tensordot(xs, weights[..., :features], ([2], [2])) + bias[:gates]
+
+    def step(states: States, x: Tensor) -> tuple[States, Tensor]:
+        feedback = kt.tensordot(states[0], weights[..., features:], ([1], [2]))
+        given, own = ([part[:, gate] for gate in range(gates)] for part in (x, feedback))
+        if shape_of(bias)[0] > gates:
+            own[-1] = own[-1] + bias[gates]
+        states = cell(given, own, states)
+        return states, states[0]
+
+    return kt.scan(step, first, driven, reverse=reverse)
+
+
+def lstm_cell(given: list[Tensor], own: list[Tensor], states: States) -> States:
+    return kt.lstm_step(list(map(kt.add, given, own)), states[1])
+
+
+def gru_cell(given: list[Tensor], own: list[Tensor], states: States) -> States:
+    return (kt.gru_step(given, own, states[0]),)
+
+
 def _stacked(
-    layer: Callable[..., tuple[Tensor, ...]],
+    cell: Cell,
     gates: tuple[Ints, Ints],
     x: Tensor,
     states: list[Tensor],
@@ -38,18 +71,22 @@ def _stacked(
     last = []
     for depth in range(layers):
         weights, source = (later[depth - 1], between(x)) if depth else (first, x)
+        biases = kt.zeros((ways, *gates[1], units)) if bias is None else bias[depth]
+        if not gates[0]:
+            weights, biases = weights[:, None], biases[:, None]
         runs = [
-            layer(
+            unrolled(
+                cell,
                 source,
-                *(state[depth, way] for state in states),
-                weights[way] if gates[0] else weights[way, None],
-                kt.zeros((*gates[1], units)) if bias is None else bias[depth, way],
+                tuple(state[depth, way] for state in states),
+                weights[way],
+                biases[way],
                 reverse=bool(way),
             )
             for way in range(ways)
         ]
-        x = kt.concatenate([run[0] for run in runs], -1)
-        last += [run[1:] for run in runs]
+        x = kt.concatenate([ys for _, ys in runs], -1)
+        last += [final for final, _ in runs]
     return [x, *(kt.reshape(kt.stack(s), shape_of(states[0])) for s in zip(*last, strict=True))]
 
 
@@ -74,9 +111,12 @@ def rnn(
     rng: kt.RandomStream,
 ) -> list[Tensor]:
     activation = chosen({"tanh": kt.tanh, "relu": kt.relu}, nonlinearity, "nonlinearity")
-    layer = functools.partial(recurrent.rnn, activation=activation)
+
+    def cell(given: list[Tensor], own: list[Tensor], states: States) -> States:
+        return (activation(given[0] + own[0]),)
+
     options = num_layers, bidirectional, _dropping(rng, dropout, training)
-    return _stacked(layer, ((), ()), x, [h], (weight_l0, weight, bias), *options)
+    return _stacked(cell, ((), ()), x, [h], (weight_l0, weight, bias), *options)
 
 
 @declare("LSTM", inputs=6, **_OPTIONS)
@@ -95,11 +135,7 @@ def lstm(
     rng: kt.RandomStream,
 ) -> list[Tensor]:
     options = num_layers, bidirectional, _dropping(rng, dropout, training)
-    return _stacked(recurrent.lstm, ([4], [4]), x, [h, c], (weight_l0, weight, bias), *options)
-
-
-def _gru_layer(x: Tensor, h: Tensor, weights: Tensor, bias: Tensor, reverse: bool) -> Any:
-    return recurrent.gru(x, h, weights, bias[:3], bias[3], reverse=reverse)
+    return _stacked(lstm_cell, ([4], [4]), x, [h, c], (weight_l0, weight, bias), *options)
 
 
 @declare("GRU", inputs=5, **_OPTIONS)
@@ -117,4 +153,4 @@ def gru(
     rng: kt.RandomStream,
 ) -> list[Tensor]:
     options = num_layers, bidirectional, _dropping(rng, dropout, training)
-    return _stacked(_gru_layer, ([3], [4]), x, [h], (weight_l0, weight, bias), *options)
+    return _stacked(gru_cell, ([3], [4]), x, [h], (weight_l0, weight, bias), *options)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import kroton as kt
-from kroton.core.types import host_array
-from kroton.ops.gather import WrapIndex
+from kroton.extend.primitives import WrapIndex
+from kroton.extend.types import host_array
 
 from .._declare import Effects, require
 from .._nd_array import NdArray

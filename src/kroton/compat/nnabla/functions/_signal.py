@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.fft import fftn, ifftn
-from kroton.tensor import spectrogram
 
 from .._declare import require
 from ._arrays import pad
@@ -30,8 +28,8 @@ def _transform(type_name: str, rule: Any) -> Any:
     return transform
 
 
-fft = _transform("FFT", fftn)
-ifft = _transform("IFFT", ifftn)
+fft = _transform("FFT", kt.fft.fftn)
+ifft = _transform("IFFT", kt.fft.ifftn)
 
 
 def _window(window_size: int, fft_size: int, window_type: str) -> np.ndarray:
@@ -42,8 +40,10 @@ def _window(window_size: int, fft_size: int, window_type: str) -> np.ndarray:
 
 
 def _analysis(x: Tensor, window: np.ndarray, stride: int, center: bool, mode: str) -> list[Tensor]:
+    require(x.ndim == 2, "the input must be (batch, time)")
     padded = pad.build(x, (len(window) // 2,) * 2, mode) if center else x
-    return list(spectrogram.stft(padded, window, stride))
+    spectra = kt.stft(padded, window, stride)
+    return [kt.real(spectra), kt.imag(spectra)]
 
 
 def _synthesis(real: Tensor, imag: Tensor, window: np.ndarray, stride: int, center: bool) -> Tensor:
@@ -52,7 +52,7 @@ def _synthesis(real: Tensor, imag: Tensor, window: np.ndarray, stride: int, cent
     starts = np.arange((frames - 1) * stride + 1) % stride == 0
     weights = np.convolve(starts, window**2)[trim : -trim or None]
     require(bool(np.all(weights >= 1e-11)), "the windows leave some samples with no weight")
-    return spectrogram.istft(real, imag, window, stride, trim)
+    return kt.istft(kt.complex(real, imag), window, stride, trim)
 
 
 @declare("STFT", unset=_UNSET)

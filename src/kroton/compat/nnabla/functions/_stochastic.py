@@ -6,9 +6,10 @@ import math
 from typing import Any
 
 import kroton as kt
-from kroton.random import augmentation, gamma
 
 from .._declare import require
+from . import _augmentation as augmentation
+from . import _gamma as gamma
 from ._arrays import SHIFT_BORDERS
 from ._common import (
     Ints,

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kroton.core.traversal import postorder
 from kroton.errors import DataError
+from kroton.extend.graph import postorder
 
 from ..auto_forward import auto_forward
 from ..logger import logger

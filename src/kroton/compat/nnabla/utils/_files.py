@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import DataError
-from kroton.system.extras import import_extra
+from kroton.extend.system import import_extra
 
 from . import _io, _schema
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kroton.errors import DataError, KrotonError
-from kroton.system.files import replacing
+from kroton.extend.system import replacing
 
 
 def is_path(source: Any) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.system.extras import import_extra
+from kroton.extend.system import import_extra
 
 _SCALARS = {"b": "BOOL", "d": "DOUBLE", "f": "FLOAT", "i": "INT64", "s": "STRING", "u": "UINT32"}
 _USUAL = {

@@ -7,11 +7,10 @@ from typing import Any
 
 import kroton as kt
 import kroton.io
-from kroton.core.dialect import native
-from kroton.core.traversal import postorder
-from kroton.core.trees import flatten
 from kroton.errors import UnsupportedError
-from kroton.ops.views import Identity
+from kroton.extend.eager import tracing
+from kroton.extend.graph import flatten, postorder
+from kroton.extend.primitives import Identity
 
 from .._compiled import Compiled
 from .._storage import Buffer, Form, form_of
@@ -63,7 +62,7 @@ class _Symbols:
         return self.read(x.data._buffer, form_of(x.shape, dtype))
 
 
-@native
+@tracing()
 def export_onnx(path: str | os.PathLike[str], inputs: Any, outputs: Any) -> None:
     """`kroton.io.export_onnx` for NNabla's variables, with the shapes that they have."""
     (arguments, takes), (results, gives) = flatten(inputs), flatten(outputs)

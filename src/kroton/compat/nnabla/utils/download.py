@@ -9,7 +9,7 @@ from http.client import HTTPException
 from typing import IO, Any
 
 from kroton.errors import DataError
-from kroton.system.files import replacing
+from kroton.extend.system import replacing
 
 from ..logger import logger
 

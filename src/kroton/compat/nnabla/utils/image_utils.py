@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.types import host_array
 from kroton.errors import DataError, ShapeError
-from kroton.system.extras import import_extra
+from kroton.extend.system import import_extra
+from kroton.extend.types import host_array
 
 from ._io import extension_of, label, parsing, write
 

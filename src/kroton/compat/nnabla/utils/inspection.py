@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from kroton.errors import DataError
-from kroton.system.files import replacing
+from kroton.extend.system import replacing
 
 from .. import parameter
 

@@ -5,8 +5,8 @@ import importlib
 from typing import Any
 
 from kroton.compat._gpu import find_gpu
-from kroton.core.variable import warn_user
 from kroton.errors import DeviceError
+from kroton.extend.system import warn_user
 from nnabla import Context
 
 from .. import cpu

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kroton import tensor as kt
-from kroton.core.variable import Variable
+import kroton as kt
 from kroton.errors import ArgumentError
-from kroton.random.stream import Stream
+
+from ._common import Tensor
 
 # Marsaglia and Tsang's method accepts 95% of tries or more, so all fail once in 4e10 draws.
 _TRIES = 8
 
 
-def _log_gamma(rng: Stream, shape: Sequence[int], k: float) -> Variable:
+def _log_gamma(rng: kt.RandomStream, shape: Sequence[int], k: float) -> Tensor:
     if not k > 0:
         raise ArgumentError(f"the shape parameter of a distribution must be positive, not {k}")
     mode = k + (k < 1) - 1 / 3
@@ -26,19 +26,11 @@ def _log_gamma(rng: Stream, shape: Sequence[int], k: float) -> Variable:
     return draw + kt.log1p(-rng.uniform(shape, dtype="float64")) / k if k < 1 else draw
 
 
-def gamma(rng: Stream, shape: Sequence[int], k: float, scale: float = 1.0) -> Variable:
-    """Gamma variables in float64, whose mean is `k * scale`.
-
-    >>> round(float(gamma(kt.RandomStream(0), (9999,), 3).mean().eval()))
-    3
-    """
+def gamma(rng: kt.RandomStream, shape: Sequence[int], k: float, scale: float = 1.0) -> Tensor:
+    """Gamma variables in float64, whose mean is `k * scale`."""
     return kt.exp(_log_gamma(rng, shape, k)) * scale
 
 
-def beta(rng: Stream, shape: Sequence[int], a: float, b: float) -> Variable:
-    """Beta variables in float64, whose mean is `a / (a + b)`.
-
-    >>> round(float(beta(kt.RandomStream(0), (9999,), 1, 4).mean().eval()), 1)
-    0.2
-    """
+def beta(rng: kt.RandomStream, shape: Sequence[int], a: float, b: float) -> Tensor:
+    """Beta variables in float64, whose mean is `a / (a + b)`."""
     return kt.sigmoid(_log_gamma(rng, shape, a) - _log_gamma(rng, shape, b))

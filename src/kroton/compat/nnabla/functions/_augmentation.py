@@ -6,48 +6,37 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kroton import tensor as kt
-from kroton.core.op import Extent
-from kroton.core.variable import Variable
+import kroton as kt
 from kroton.errors import ShapeError
-from kroton.ops.extents import extents
-from kroton.random.counter import RandomStream
-from kroton.tensor.arguments import as_axes
-from kroton.tensor.resampling import sample_at, warp
+from kroton.extend.shapes import Extent, as_axes, extents
+
+from ._common import Tensor
 
 Range = Sequence[float]
 
 
-def _per_example(x: Variable, batch: int) -> list[Extent]:
+def _per_example(x: Tensor, batch: int) -> list[Extent]:
     return [*extents(x, range(batch)), *[1] * (x.ndim - batch)]
 
 
 def _window(
-    x: Variable, sizes: Sequence[Extent], starts: Mapping[int, Any], border: str, fill: Any = 0
-) -> Variable:
+    x: Tensor, sizes: Sequence[Extent], starts: Mapping[int, Any], border: str, fill: Any = 0
+) -> Tensor:
     lines = kt.meshgrid(*map(kt.arange, sizes), indexing="ij", sparse=True)
     places = [line + starts[axis] if axis in starts else line for axis, line in enumerate(lines)]
-    return sample_at(x, places, border=border, fill=fill)
+    return kt.sample_at(x, places, border=border, fill=fill)
 
 
-def random_flip(rng: RandomStream, x: Any, axes: Any = -1, batch: int = 1) -> Variable:
-    """Reverse each of `axes` with a probability of one half.
-
-    >>> sorted(random_flip(kt.RandomStream(0), [[1.0, 2.0]]).eval()[0].tolist())
-    [1.0, 2.0]
-    """
+def random_flip(rng: kt.RandomStream, x: Any, axes: Any = -1, batch: int = 1) -> Tensor:
+    """Reverse each of `axes` with a probability of one half."""
     x = kt.asarray(x)
     for axis in as_axes(axes, x.ndim):
         x = kt.where(rng.bernoulli(_per_example(x, min(batch, axis))), kt.flip(x, axis), x)
     return x
 
 
-def random_crop(rng: RandomStream, x: Any, size: Sequence[int], batch: int = 1) -> Variable:
-    """A part of the last axes that has this size.
-
-    >>> random_crop(kt.RandomStream(0), kt.ones((2, 5)), (3,)).static_shape
-    (2, 3)
-    """
+def random_crop(rng: kt.RandomStream, x: Any, size: Sequence[int], batch: int = 1) -> Tensor:
+    """A part of the last axes that has this size."""
     x = kt.asarray(x)
     lengths = extents(x)
     sizes = [*lengths[: max(x.ndim - len(size), 0)], *size]
@@ -63,18 +52,14 @@ def random_crop(rng: RandomStream, x: Any, size: Sequence[int], batch: int = 1) 
 
 
 def random_shift(
-    rng: RandomStream,
+    rng: kt.RandomStream,
     x: Any,
     limits: Sequence[int],
     border: str = "edge",
     fill: Any = 0,
     batch: int = 1,
-) -> Variable:
-    """Move along each of the last axes by up to its limit. `border` is as for `sample_at`.
-
-    >>> random_shift(kt.RandomStream(0), [[7.0, 7.0]], (1,)).eval()
-    array([[7., 7.]], dtype=float32)
-    """
+) -> Tensor:
+    """Move along each of the last axes by up to its limit. `border` is as for `sample_at`."""
     x = kt.asarray(x)
     if len(limits) > x.ndim:
         raise ShapeError(f"cannot shift {x!r} along {len(limits)} axes")
@@ -87,15 +72,12 @@ def random_shift(
 
 
 def random_boxes(
-    rng: RandomStream, shape: Sequence[int], size: Sequence[int], area: Range, aspect: Range
-) -> Variable:
+    rng: kt.RandomStream, shape: Sequence[int], size: Sequence[int], area: Range, aspect: Range
+) -> Tensor:
     """Masks of (rows, columns) `size`, one for each place in `shape`, that are true in one box.
 
     Its share of the area, and its height over its width, lie in the ranges given. Its far edges
     are included, as in random erasing.
-
-    >>> bool(random_boxes(kt.RandomStream(0), (), (3, 3), (1, 1), (1, 1)).all().eval())
-    True
     """
     each = (*shape, 1, 1)
     pixels, ratio = rng.uniform(each, *area) * math.prod(size), rng.uniform(each, *aspect)
@@ -108,12 +90,12 @@ def random_boxes(
     return inside[0] & inside[1]
 
 
-def _log_uniform(rng: RandomStream, shape: Sequence[Extent], low: float, high: float) -> Any:
+def _log_uniform(rng: kt.RandomStream, shape: Sequence[Extent], low: float, high: float) -> Any:
     return low if low == high else kt.exp(rng.uniform(shape, math.log(low), math.log(high)))
 
 
 def random_warp(
-    rng: RandomStream,
+    rng: kt.RandomStream,
     x: Any,
     size: Sequence[int],
     *,
@@ -123,14 +105,11 @@ def random_warp(
     aspect: float = 1,
     distortion: float = 0,
     flips: Sequence[bool] = (False, False),
-) -> Variable:
+) -> Tensor:
     """Scale, stretch, turn, bulge and flip images (batch, channels, rows, columns), and crop them.
 
     The crop may reach `padding` beyond an image, where its edge is repeated. `flips` says whether
     rows and columns may be reversed.
-
-    >>> random_warp(kt.RandomStream(0), [[[[1.0, 2.0]]]], (1, 2)).eval()
-    array([[[[1., 2.]]]], dtype=float32)
     """
     x = kt.asarray(x)
     each = [*extents(x, [0]), 1, 1]
@@ -154,11 +133,11 @@ def random_warp(
         room = kt.astype(x.shape[2 + a] + 2 * padding[a], x.dtype) * zooms[a] - size[a]
         centre = (rng.uniform(each) * room + (size[a] - 1) / 2) / zooms[a]
         places.append(centre + offset - padding[a])
-    return warp(x, places)
+    return kt.warp(x, places)
 
 
 def random_lighting(
-    rng: RandomStream,
+    rng: kt.RandomStream,
     x: Any,
     *,
     brightness: float = 0,
@@ -166,13 +145,10 @@ def random_lighting(
     centre: float = 0,
     noise: float = 0,
     each_channel: Sequence[bool] = (False, False),
-) -> Variable:
+) -> Tensor:
     """Add up to `brightness`, scale about `centre` by up to `contrast`, and add normal noise.
 
     `x` is (batch, channels, ...). `each_channel` gives channels their own brightness and contrast.
-
-    >>> random_lighting(kt.RandomStream(0), [[2.0]], contrast=3, centre=2).eval()
-    array([[2.]], dtype=float32)
     """
     x = kt.asarray(x)
     offsets, gains = (_per_example(x, 1 + bool(own)) for own in each_channel)

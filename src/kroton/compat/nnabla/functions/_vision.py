@@ -5,19 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from kroton import tensor as kt
-from kroton.core.variable import Variable
-from kroton.ops.extents import extent, extents
-from kroton.tensor.resampling import sample_at
-from kroton.transforms.control import scan
+import kroton as kt
+from kroton.extend.shapes import extent, extents
+
+from ._common import Tensor
 
 
-def box_overlaps(low: Any, high: Any) -> Variable:
-    """Intersection over union for all pairs of boxes, given opposite corners (..., boxes, axes).
-
-    >>> box_overlaps([[0.0], [1.0]], [[2.0], [4.0]]).eval()[0]
-    array([1.  , 0.25], dtype=float32)
-    """
+def box_overlaps(low: Any, high: Any) -> Tensor:
+    """Intersection over union for all pairs of boxes, given opposite corners (..., boxes, axes)."""
     low, high = kt.asarray(low), kt.asarray(high)
     sides = kt.minimum(high[..., None, :], high[..., None, :, :])
     sides -= kt.maximum(low[..., None, :], low[..., None, :, :])
@@ -25,18 +20,15 @@ def box_overlaps(low: Any, high: Any) -> Variable:
     return kt.where(common > 0, common / (areas[..., None] + areas[..., None, :] - common), 0)
 
 
-def non_max_suppression(scores: Any, clashes: Any) -> Variable:
+def non_max_suppression(scores: Any, clashes: Any) -> Tensor:
     """Which boxes stay if each in turn, from the best down, drops the later ones it clashes with.
 
     `scores` is (batch, classes, boxes), and `clashes` a mask (batch, boxes, boxes).
-
-    >>> non_max_suppression([[[1.0, 3.0, 2.0]]], kt.eye(3, k=-1)[None] > 0).eval().ravel()
-    array([False,  True,  True])
     """
     scores, clashes = kt.asarray(scores), kt.asarray(clashes)
     images, boxes = kt.arange(extent(scores, 0))[:, None], kt.arange(extent(scores, 2))
 
-    def step(state: tuple[Variable, Variable], best: Variable) -> tuple[Any, None]:
+    def step(state: tuple[Tensor, Tensor], best: Tensor) -> tuple[Any, None]:
         kept, dropped = state
         taken = kt.equal(boxes, best[..., None]) & ~dropped
         dropped |= clashes[images, best] & kt.any(taken, -1, keepdims=True)
@@ -44,10 +36,10 @@ def non_max_suppression(scores: Any, clashes: Any) -> Variable:
 
     none = kt.zeros_like(scores, "bool")
     turns = kt.moveaxis(kt.argsort(scores, descending=True), -1, 0)
-    return scan(step, (none, none), turns)[0][0]
+    return kt.scan(step, (none, none), turns)[0][0]
 
 
-def _bin_weights(start: Variable, stop: Variable, bins: int, length: Any, samples: int) -> Variable:
+def _bin_weights(start: Tensor, stop: Tensor, bins: int, length: Any, samples: int) -> Tensor:
     """How much each element of an axis counts in each bin of each box: (boxes, bins, length)."""
     step = ((stop - start) / bins)[:, None, None]
     count = kt.full_like(step, samples) if samples > 0 else kt.maximum(kt.ceil(step), 1)
@@ -60,13 +52,10 @@ def _bin_weights(start: Variable, stop: Variable, bins: int, length: Any, sample
     return kt.sum(kt.where(counted[..., None], kt.maximum(1 - distances, 0), 0), 2) / count
 
 
-def roi_align(x: Any, images: Any, boxes: Any, size: Sequence[int], samples: int = 0) -> Variable:
+def roi_align(x: Any, images: Any, boxes: Any, size: Sequence[int], samples: int = 0) -> Tensor:
     """Cut boxes (left, top, right, bottom) from `x[images]`, and average each down to `size`.
 
     A bin averages `samples` interpolated points along each axis, or by default one per pixel.
-
-    >>> roi_align([[[[0.0, 2.0]]]], [0], [[0.0, 0.0, 2.0, 1.0]], (1, 1)).eval().ravel()
-    array([1.], dtype=float32)
     """
     x, edges = kt.asarray(x), kt.asarray(boxes) - 0.5
     rows = _bin_weights(edges[:, 1], edges[:, 3], size[0], extent(x, 2), samples)
@@ -84,15 +73,11 @@ def deformable_conv(
     padding: Sequence[int] = (0, 0),
     dilation: Sequence[int] = (1, 1),
     groups: int = 1,
-) -> Variable:
+) -> Tensor:
     """`conv`, with every tap moved by an offset and weighted by `mask`.
 
     `offsets` is (batch, channel groups, filter rows, filter columns, 2, result rows, result
     columns), with the move down before the move right. `mask` lacks the axis of size 2.
-
-    >>> moves = kt.reshape([0.0, 0.5], (1, 1, 1, 1, 2, 1, 1))
-    >>> deformable_conv([[[[0.0, 4.0]]]], [[[[1.0]]]], moves, stride=(1, 2)).eval().ravel()
-    array([2.], dtype=float32)
     """
     x, filters, offsets = kt.asarray(x), kt.asarray(filters), kt.asarray(offsets)
     batch, parts, *kernel = extents(offsets, range(4))
@@ -106,7 +91,7 @@ def deformable_conv(
         for a in (0, 1)
     ]
     source = kt.moveaxis(kt.reshape(x, (batch, parts, -1, *extents(x, (2, 3)))), 2, -1)
-    taps = sample_at(source, [image, part, *places], border="constant")
+    taps = kt.sample_at(source, [image, part, *places], border="constant")
     taps = kt.moveaxis(taps * kt.asarray(mask, x.dtype)[..., None], -1, 2)
     taps = kt.reshape(taps, (batch, -1, *size))
     return kt.conv(taps, kt.flatten(filters, 2)[..., None, None], groups=groups)
@@ -119,25 +104,18 @@ def patch_correlation(
     reach: Sequence[int],
     stride: Sequence[int] = (1, 1),
     reach_stride: Sequence[int] = (1, 1),
-) -> Variable:
+) -> Tensor:
     """The dot product of each patch of `a` with those of `b` that are up to `reach` away.
 
     The result is (batch, moves down, moves right, rows, columns). Beyond `b` lie zeros.
-
-    >>> patch_correlation([[[[1.0, 0.0]]]], [[[[2.0, 3.0]]]], (1, 2), (0, 1)).eval().ravel()
-    array([0., 2., 3.], dtype=float32)
     """
     a = kt.asarray(a)
     moved = kt.patches(b, extents(a, (2, 3)), reach_stride, reach)
     return kt.sum_pool(kt.sum(a[:, :, None, None] * moved, 1), patch, stride)
 
 
-def adaptive_separable_conv(x: Any, vertical: Any, horizontal: Any) -> Variable:
-    """Filter each pixel with the outer product of two kernels (batch, taps, rows, columns).
-
-    >>> adaptive_separable_conv([[[[1.0, 2.0]]]], [[[[3.0]]]], [[[[1.0]], [[-1.0]]]]).eval()
-    array([[[[-3.]]]], dtype=float32)
-    """
+def adaptive_separable_conv(x: Any, vertical: Any, horizontal: Any) -> Tensor:
+    """Filter each pixel with the outer product of two kernels (batch, taps, rows, columns)."""
     down, across = (kt.moveaxis(k, 1, -1)[:, None] for k in (vertical, horizontal))
     windows = kt.patches(x, (extent(down, 4), extent(across, 4)), 1)
     return kt.sum(kt.sum(windows * across[..., None, :], -1) * down, -1)

@@ -1,9 +1,10 @@
-"""Functions that write into their callers' arrays, for front doors whose arrays are live."""
+"""Functions that write into their callers' arrays, for libraries whose arrays are live."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from kroton.config import config
 from kroton.core.computation import Computation
-from kroton.core.dialect import native
+from kroton.core.dialect import building_in
 from kroton.core.dtypes import NATIVE_DTYPES
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError
@@ -20,7 +21,17 @@ from kroton.ops.promotion import cast
 from kroton.runtime.function import Function
 from kroton.runtime.signature import make_signature
 
-__all__ = ["InPlace", "in_place"]
+__all__ = ["InPlace", "in_place", "tracing"]
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """A block, or a decorated function, that builds graphs which the user never sees.
+
+    Their placeholders have no test values, so none are asked for.
+    """
+    with building_in("native"), config.change(test_values="off"):
+        yield
 
 
 class InPlace(Function):
@@ -53,7 +64,7 @@ class InPlace(Function):
         return results
 
 
-@native
+@tracing()
 def in_place(
     inputs: Sequence[Variable],
     outputs: Sequence[Variable] = (),
@@ -78,9 +89,8 @@ def in_place(
             raise GraphTypeError(
                 f"cannot write to {x!r}: it must be a real tensor among the inputs"
             )
-    with config.change(test_values="off"):
-        contents = [broadcast_like(cast(new, x.dtype), x) for x, new in writes.items()]
-        signature = make_signature(inputs, [*outputs, *contents], on_unused_input="ignore")
+    contents = [broadcast_like(cast(new, x.dtype), x) for x, new in writes.items()]
+    signature = make_signature(inputs, [*outputs, *contents], on_unused_input="ignore")
     whole, count = signature.computation, len(outputs)
     targets = [whole.inputs[positions[x]] for x in writes]
     updates = [*whole.updates, *zip(targets, whole.outputs[count:], strict=True)]

@@ -1,0 +1,38 @@
+"""What a library needs of its surroundings: files, the disk cache, extras, warnings and GPUs."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+
+from kroton import cache
+from kroton.core.variable import warn_user
+from kroton.system.extras import import_extra, missing_extra
+from kroton.system.files import keep_copy, replacing
+
+__all__ = [
+    "cached",
+    "import_extra",
+    "keep_copy",
+    "missing_extra",
+    "replacing",
+    "require_gpu",
+    "warn_user",
+]
+
+
+def cached(kind: str, description: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, kept in kroton's disk cache under all that decides it, `description`.
+
+    `kind` is a letter, which sets the entries of one client apart.
+    """
+    key = cache.key_for(kind, description)
+    stored = cache.load(key)
+    if stored is None:
+        cache.save(key, stored := make())
+    return stored
+
+
+def require_gpu(name: str) -> None:
+    """Raise `DeviceError` unless a device such as "cuda:1" can be used."""
+    importlib.import_module("kroton.targets.cuda.device").open_device(name)
