@@ -1,7 +1,5 @@
 """Making variables, and NumPy versions of layers to compare them with."""
 
-from functools import partial
-
 import numpy as np
 
 import door_support
@@ -23,7 +21,8 @@ def value(v):
     return v.d.copy()
 
 
-close = partial(door_support.close, tol=1e-4)
+def close(got, want, tol=1e-4):
+    door_support.close(got, want, tol)
 
 
 def slope(f, x, h=1e-5):
