@@ -20,7 +20,7 @@ def is_in_package(path: str) -> bool:
 
 def _files() -> list[str]:
     found = []
-    for folder, folders, names in os.walk(_PACKAGE):
+    for folder, folders, names in os.walk(_PACKAGE, followlinks=True):
         folders[:] = sorted(name for name in folders if name != "__pycache__")
         found += [f"{folder}/{name}" for name in sorted(names) if name.endswith((".py", ".so"))]
     return found
