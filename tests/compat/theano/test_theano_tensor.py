@@ -1,7 +1,5 @@
 """theano.tensor: types, dtype rules, and the values of ordinary array expressions."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import scipy.special as sp
@@ -22,7 +20,8 @@ def run(build, *arrays):
     return got
 
 
-close = partial(door_support.close, tol=1e-9)
+def close(got, want, tol=1e-9):
+    door_support.close(got, want, tol)
 
 
 def table(names, **rows):
