@@ -30,6 +30,8 @@ MAX_ARGUMENTS: int
 USE_READ: int
 USE_REPLACE: int
 USE_OVERWRITE: int
+pool_run: object  # Capsules of C functions.
+pool_park: object
 
 def limit_memory(largest_block: int, /) -> None: ...
 def before_fork() -> None: ...

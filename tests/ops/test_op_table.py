@@ -11,7 +11,7 @@ from kroton.io.onnx import complexes, elementwise
 from kroton.io.onnx.rules import rule_for
 from kroton.ops.broadcast import Reduce
 from kroton.ops.elemwise import SCALARS
-from kroton.ops.lowering import Assembly, Fold, Guard, Lowered, Map, Sweep
+from kroton.ops.lowering import Assembly, CustomCall, Fold, Guard, Lowered, Map, Sweep
 from kroton.targets.cpu import scalars
 from kroton.targets.cuda import printer
 
@@ -57,7 +57,8 @@ def test_every_lowering_is_complete():
         return all(defines(kind, name, base) for base, name in pairs if issubclass(kind, base))
 
     assert lacking(is_complete) == set()
-    assert lacking(lambda kind: not (issubclass(kind, Lowered) and kind.multiple_results)) == set()
+    several = [kind for kind in PRIMITIVES.values() if kind.multiple_results]
+    assert all(issubclass(kind, CustomCall) for kind in several if issubclass(kind, Lowered))
 
 
 def test_only_these_primitives_are_host_steps():

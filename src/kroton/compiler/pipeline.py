@@ -64,7 +64,12 @@ class Compiler:
         fixed = {x: list(sizes) for x, sizes in observed.fixed_sizes.items()}
         with self.phase("rewriting"):
             graph, examples = freeze(
-                computation, values, fixed, rewrite=options.rewrite, faults=options.faults
+                computation,
+                values,
+                fixed,
+                rewrite=options.rewrite,
+                faults=options.faults,
+                decompose=options.device == "cpu",
             )
         example = Substitution(lambda symbol: examples.get(symbol, _GUESSED_SIZE))
 

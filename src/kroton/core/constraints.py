@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from kroton.core.sizes import UNKNOWN, Size, is_nonnegative
 from kroton.core.variable import Origin, Variable
 from kroton.errors import KrotonError, ShapeError
@@ -91,8 +93,12 @@ class Refusal(NamedTuple):
     kind: type[KrotonError]
     template: str  # Over the value that is reported, and then the operation's sizes.
     endings: tuple[str, ...] = ("",)  # Plain text. The reported value chooses among several.
+    # The value is a flat position within the sizes, and the template is over its indices.
+    unravels: bool = False
 
     def error(self, reported: int, *sizes: Size) -> KrotonError:
+        if self.unravels:
+            return self.kind(self.template.format(*np.unravel_index(reported, sizes)))  # type: ignore[arg-type]
         ending = self.endings[reported if len(self.endings) > 1 else 0]
         return self.kind(self.template.format(reported, *sizes) + ending)
 

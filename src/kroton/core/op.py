@@ -194,7 +194,7 @@ class Primitive(Operation):
     A primitive that neither expands nor has a lowering runs on the host, through `reference`.
 
     With `multiple_results`, each rule takes and gives a list wherever it would have one result, and
-    `vjp` gets None for a result that has no cotangent. Such a primitive cannot have a lowering.
+    `vjp` gets None for a result that has no cotangent. Its lowering, if any, is a `CustomCall`.
 
     Passes learn what a primitive is from the traits and rules below, and keep no lists of classes.
     Every default is safe, so leaving one out costs only speed. Forward mode uses the method
@@ -240,7 +240,7 @@ class Primitive(Operation):
 
     @property
     def runs_on_host(self) -> bool:
-        """Whether it is a host step in every function."""
+        """Whether it is a host step, unless the target takes what `decompose` gives."""
         return not self.has_lowering and type(self).expand is Primitive.expand
 
     @property
@@ -290,6 +290,10 @@ class Primitive(Operation):
 
     def expand(self, *inputs: Any) -> Any:
         """The same value from simpler primitives, or None. It is asked for as a graph freezes."""
+        return None
+
+    def decompose(self, *inputs: Any) -> Any:
+        """The same value from custom calls, or None. The CPU prefers it to `expand`."""
         return None
 
     def batch(self, size: Extent, *operands: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The three ways in which a primitive describes its loops, whatever the target."""
+"""The ways in which a primitive describes its loops, whatever the target."""
 
 from __future__ import annotations
 
@@ -123,4 +123,26 @@ class Assembly(Lowered):
     has_base: ClassVar[bool] = True
 
     def writes(self, out: Variable, *operands: Any) -> list[Write]:
+        raise NotImplementedError
+
+
+class CustomCall(Lowered):
+    """Its results, one or several, are written whole and in C order by a routine of the target's.
+
+    On a target that has no routine for it, it is a host step. Where its sizes are small and known,
+    it may instead be unrolled into a nest, with many elements of the results at each point.
+    """
+
+    # The operands of which an unrolled nest reads each element once, and so may compute them.
+    read_once: ClassVar[tuple[int, ...]] = ()
+
+    def layouts(self, out: Variable, *operands: Any) -> dict[int, Layout]:
+        return dict.fromkeys(range(len(operands[: self.tensors])), Layout())
+
+    def points(self, *operands: Any) -> Sequence[Size] | None:
+        """The sizes of the unrolled nest, or None if it takes a routine."""
+        return None
+
+    def unrolled(self, k: Reader, at: At, *operands: Any) -> Any:
+        """For each result, the elements that one point gives, as pairs of an `At` and an `Expr`."""
         raise NotImplementedError

@@ -17,7 +17,7 @@ from kroton.core.scopes import Current, Final, Loop, Scope, Stack
 from kroton.core.variable import Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
-from kroton.ops.lowering import Assembly, Fold, Guard, Layout, Map, Sweep
+from kroton.ops.lowering import Assembly, CustomCall, Fold, Guard, Layout, Map, Sweep
 from kroton.ops.views import DimShuffle
 
 MAX_NEST_NODES = 48  # Bounds the compile time of a kernel, and the depth of lowering it.
@@ -25,6 +25,7 @@ MAX_RECOMPUTED_COST = 7  # About what it costs to write a value out and read it 
 MAX_RECOMPUTATIONS = 12
 _OWN_REASONS = {
     Contraction: Reason.PRODUCT,
+    CustomCall: Reason.CUSTOM_CALL,
     Fold: Reason.REDUCTION,
     Sweep: Reason.RUNNING_TOTAL,
     Assembly: Reason.PIECES,

@@ -23,7 +23,7 @@ from kroton.core.kernel.nest import Nest, Store, Trap
 from kroton.core.scopes import TOP
 from kroton.core.sizes import Atom, Size
 from kroton.core.variable import Apply, Constant, Variable, new_tensor
-from kroton.ops.lowering import At, Fold, Guard, Layout, Map, Sweep, Write
+from kroton.ops.lowering import At, CustomCall, Fold, Guard, Layout, Map, Sweep, Write
 
 _SHORT_REDUCTION = 4  # Not worth the lanes of a vector.
 _PARTIAL_ALIGNMENT = 16  # Elements; keeps two threads' partial results off one cache line.
@@ -250,6 +250,20 @@ class Nests:
         contiguous = bool(across) and target.strides[looped[across[-1]]] == 1
         sizes = tuple(x.sizes[axis] for axis in looped)
         self._add_nest(Nest(sizes, (store,), reduced, across[-1] if contiguous else None))
+
+    def unroll(self, x: Variable, op: CustomCall, targets: Sequence[View | None]) -> None:
+        """One nest for all the results of the node of `x`, but for those with no target."""
+        self.note(x)
+        sizes = op.points(*self.arguments(x)) or ()
+        looped, at = _loops(sizes, range(len(sizes)))
+        results = op.listed(op.unrolled(_Reader(self), at, *self.arguments(x)))
+        stores = tuple(
+            Store(target.at(place), value)
+            for target, elements in zip(targets, results, strict=True)
+            if target
+            for place, value in elements
+        )
+        self._add_nest(Nest(tuple(sizes[a] for a in looped), stores, lane_axis=_innermost(looped)))
 
     def fold(self, x: Variable, op: Fold, order: Order, target: View) -> None:
         self.note(x)

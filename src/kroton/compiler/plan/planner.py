@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from kroton.compiler.plan.fusion import Reading, choose_stored, is_inlinable
 from kroton.compiler.plan.layouts import Order, Use, loop_order, uses_of
@@ -26,7 +27,11 @@ from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
-from kroton.ops.lowering import Assembly, Fold, Guard, Layout, Lowered, Map, Sweep
+from kroton.ops.lowering import Assembly, CustomCall, Fold, Guard, Layout, Lowered, Map, Sweep
+
+# Adds the steps of a custom call, given its op and the views of its tensors and of its results.
+# A result that nothing reads has no view.
+AddRoutine = Callable[[Nests, Any, Sequence[View], Sequence[View | None]], None]
 
 
 class Target(Protocol):
@@ -40,6 +45,9 @@ class Target(Protocol):
     def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
         """Add the steps that compute a contraction."""
 
+    def routine(self, op: CustomCall) -> AddRoutine | None:
+        """How it runs a custom call, if it can."""
+
     def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
         """Regroup a scheduled plan into what this target launches."""
 
@@ -48,11 +56,8 @@ def _lives_in_python(x: Variable) -> bool:
     return not isinstance(x.type, TensorType) or x.dtype not in NATIVE_DTYPES
 
 
-def _is_native(node: Apply) -> bool:
-    op = node.op
-    if not (isinstance(op, Lowered) and op.has_lowering):
-        return False
-    return not any(map(_lives_in_python, (*node.inputs, *node.outputs)))
+def _is_unrolled(node: Apply) -> bool:
+    return node.op.points(*node.op.arguments(node.inputs)) is not None
 
 
 def _c_order(x: Variable) -> Layout:
@@ -64,7 +69,7 @@ class _Lowering:
 
     def __init__(self, graph: FrozenGraph, target: Target, estimate: Estimate) -> None:
         self.graph, self.live, self.target, self.estimate = graph, graph.live, target, estimate
-        self.staging = Staging(graph, _is_native)
+        self.staging = Staging(graph, self._is_native)
         places = {x: self.staging.place(x) for x in self.live.variables}
         self.nests = Nests(target.threads, estimate, places)
         entry = [s for s, (x, axis) in graph.bindings.items() if not x.owner and axis is not None]
@@ -82,6 +87,7 @@ class _Lowering:
         self.wanted: list[Variable] = []  # In memory, in C order.
         self.chains: dict[Variable, list[Variable]] = {}
         self.host_steps: set[Apply] = set()
+        self.called: dict[Apply, list[Variable]] = {}  # The live results of each custom call.
         self.host_operands: dict[Variable, Buffer | Variable] = {}
         self.readers: Counter[Variable] = Counter()
         self.size_values = {
@@ -136,6 +142,14 @@ class _Lowering:
             step.commits = True
         plan.symbol_stages.update({plan.prepacked.changed: 0, plan.prepacked.unsettled: 0})
 
+    def _is_native(self, node: Apply) -> bool:
+        op = node.op
+        if not (isinstance(op, Lowered) and op.has_lowering):
+            return False
+        if any(map(_lives_in_python, (*node.inputs, *node.outputs))):
+            return False
+        return not isinstance(op, CustomCall) or bool(self.target.routine(op) or _is_unrolled(node))
+
     def _want(self, variables: list[Variable]) -> None:
         self.wanted += variables
         self.readers.update(variables)
@@ -164,7 +178,7 @@ class _Lowering:
                 pieces = [] if isinstance(op, Final) else node.inputs[1:]
                 loop = op.loop if isinstance(op, Stack) else op.loop.parent
                 self.readings[x] = Reading([], {}, pieces, loop)
-        elif not _is_native(node):
+        elif not self._is_native(node):
             self.wanted += node.inputs
         else:
             self.readings[x] = self._read(x, node)
@@ -175,6 +189,14 @@ class _Lowering:
             orders[x], demands = self.target.layouts(x)
             return Reading([], demands, [], loop)
         demands = op.layouts(x, *op.arguments(node.inputs))
+        if isinstance(op, CustomCall):
+            self.called.setdefault(node, []).append(x)
+            if x is not self.called[node][0]:  # The first result does the work for all.
+                return Reading([], {}, [], loop)
+            if not _is_unrolled(node):
+                return Reading([], demands, [], loop)
+            tensors = enumerate(node.inputs[: op.tensors])
+            return Reading([Use(y, (), i not in op.read_once) for i, y in tensors], {}, [], loop)
         if isinstance(op, Map | Fold):
             uses = uses_of(x)
             self.loop_orders[x] = loop_order(x, uses, orders)
@@ -238,6 +260,8 @@ class _Lowering:
             return view
         if isinstance(op, Assembly):
             return self._assemble(x, op)
+        if isinstance(op, CustomCall):
+            return nests.views.get(x) or self._call(x, op, operands)
         out = nests.allocate_for(x, reason, nests.orders[x])
         if is_inlinable(x):
             nests.copy(x, out)
@@ -256,6 +280,22 @@ class _Lowering:
                 nests.place = place._replace(guard=narrowed(place.guard, taken, side))
                 nests.copy(source, View.dense(out.buffer, source.sizes, nests.orders[x]))
         return out
+
+    def _call(self, x: Variable, op: CustomCall, operands: list[View]) -> View:
+        nests, node = self.nests, x.owner
+        assert node is not None
+        nests.views.update(
+            {y: nests.allocate_for(y, Reason.CUSTOM_CALL) for y in self.called[node]}
+        )
+        results = [nests.views.get(y) for y in node.outputs]
+        if _is_unrolled(node):
+            nests.unroll(x, op, results)
+        else:
+            add_routine = self.target.routine(op)
+            assert add_routine is not None
+            nests.note(x)
+            add_routine(nests, op, operands, results)
+        return nests.views[x]
 
     def _assemble(self, x: Variable, op: Assembly) -> View:
         nests, base = self.nests, x.operands[0]

@@ -10,6 +10,7 @@ class Reason(enum.Enum):
 
     # It cannot be computed one element at a time.
     PRODUCT = "a matrix product or a convolution writes it"
+    CUSTOM_CALL = "a routine or an unrolled nest writes all of it at once"
     REDUCTION = "it is a reduction"
     RUNNING_TOTAL = "each element depends on the one before"
     PIECES = "it is written in pieces"

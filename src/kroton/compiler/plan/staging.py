@@ -63,12 +63,14 @@ class Staging:
     def _postpone(self) -> None:
         """Move work to the level of its first reader, with which it may then fuse.
 
-        A reduction stays with its operand, which is larger than what it gives.
+        A reduction stays with its operand, which is larger than what it gives. A node with several
+        results stays where it is, so that they keep one level.
         """
         deadlines: dict[Variable, int] = {}
         earliest = dict(self._levels)
         for x in reversed(self._graph.live.variables):
-            if x.owner and self._is_native(x.owner) and x not in self._pinned:
+            movable = x.owner and len(x.owner.outputs) == 1 and self._is_native(x.owner)
+            if movable and x not in self._pinned:
                 self._levels[x] = deadlines.get(x, self._last_levels[self._graph.scope(x).loop])
             for operand in x.operands:
                 deadlines[operand] = min(deadlines.get(operand, self._levels[x]), self._levels[x])

@@ -33,9 +33,11 @@ NOWHERE = Origin("<kroton>", 0)
 class Builder:
     """While it is `active`, calling a primitive adds to this graph instead of a user's."""
 
-    def __init__(self, rules: Rules | None, numbers: Mapping[Size, int]) -> None:
+    def __init__(
+        self, rules: Rules | None, numbers: Mapping[Size, int], decompose: bool = False
+    ) -> None:
         self.origin = NOWHERE
-        self._rules, self._numbers = rules, numbers
+        self._rules, self._numbers, self._decompose = rules, numbers, decompose
         self._known: dict[Hashable, Any] = {}
         self.guard: Size = 1  # Of the nodes that are being made.
         self.enclosing: dict[Size, Size] = {}  # The guard around each other one.
@@ -139,14 +141,19 @@ class Builder:
     def _replacements(
         self, op: Primitive, outputs: list[Variable], inputs: list[Variable]
     ) -> list[Variable] | None:
-        """Rules match one result, so a node with several can only be folded or expanded."""
+        """Rules match one result, so none applies to a node with several."""
         if op.multiple_results:
             constants = None if self._rules is None else folded(op, outputs, inputs)
-            return constants or op.expand(*inputs)
-        better = self._improved(op, outputs[0], inputs)
-        if better is None and self.symbol_loops:
-            better = self.loops.improved(outputs[0])
-        return None if better is None else [better]
+            better = constants or self._simpler(op, inputs)
+        else:
+            better = [self._improved(op, outputs[0], inputs)]
+        if (better is None or better[0] is None) and self.symbol_loops:
+            better = list(map(self.loops.improved, outputs))
+        return None if better is None or any(x is None for x in better) else better
+
+    def _simpler(self, op: Primitive, inputs: list[Variable]) -> Any:
+        decomposed = op.decompose(*inputs) if self._decompose else None
+        return op.expand(*inputs) if decomposed is None else decomposed
 
     def _improved(self, op: Primitive, out: Variable, inputs: list[Variable]) -> Variable | None:
         if isinstance(op, SizeValue):
@@ -161,4 +168,4 @@ class Builder:
             better = constants[0] if constants else next(self._rules.replacements(out), None)
             if better is not None:
                 return better
-        return op.expand(*inputs)
+        return self._simpler(op, inputs)

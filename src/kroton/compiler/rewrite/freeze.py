@@ -32,8 +32,8 @@ def _as_int64(x: Variable) -> Variable:
 
 
 class _Freezer:
-    def __init__(self, sizing: Sizing, rewrite: bool, faults: tuple[str, ...]) -> None:
-        self.sizing, self.builder = sizing, Builder(RULES if rewrite else None, sizing.numbers)
+    def __init__(self, sizing: Sizing, builder: Builder, faults: tuple[str, ...]) -> None:
+        self.sizing, self.builder = sizing, builder
         self.builder.enclosing = sizing.enclosing
         self.copies: dict[Variable, Variable] = {}
         self.roots: dict[Variable, Variable] = {}  # Their copies, before any test of their values.
@@ -142,6 +142,7 @@ def freeze(
     *,
     rewrite: bool,
     faults: tuple[str, ...] = (),
+    decompose: bool = False,
 ) -> tuple[FrozenGraph, dict[Atom, int]]:
     """The frozen graph, and the values that its symbols have for `values`. See `Sizing`."""
     targets = [target for target, _ in computation.updates]
@@ -149,7 +150,8 @@ def freeze(
         results = without_decided_choices(with_merged_conditions(open_bodies(computation.results)))
         results = stabilize(results) if rewrite else results
         sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
-    freezer = _Freezer(sizing, rewrite, faults)
+    builder = Builder(RULES if rewrite else None, sizing.numbers, decompose)
+    freezer = _Freezer(sizing, builder, faults)
     freezer.run(results)
     copies, roots, count = freezer.copies, freezer.roots, len(computation.outputs)
     graph = FrozenGraph(

@@ -25,6 +25,7 @@ from kroton.ops.broadcast import Reduce
 from kroton.ops.contraction import Contraction, MatMul, transposed
 from kroton.ops.functions import add, multiply
 from kroton.ops.loop import Row
+from kroton.ops.lowering import CustomCall
 from kroton.ops.slicing import INDEX, Slice, spans
 from kroton.ops.views import DimShuffle, Reshape, shuffle
 from kroton.transforms.control.batching.operands import Operand
@@ -109,9 +110,8 @@ class Loops:
                 self._batchable.add(out)
         elif varying and self._from_rows.issuperset(varying):
             self._from_rows.add(out)
-            saved = (
-                self._saved(loop, out) if isinstance(out.producer, Contraction | Reduce) else None
-            )
+            costly = isinstance(out.producer, Contraction | Reduce | CustomCall)
+            saved = self._saved(loop, out) if costly else None
             if saved is not None:
                 return self._row(loop, saved)
             if self._batchable.issuperset(varying) and self._can_batch(loop, out):
@@ -194,7 +194,7 @@ class Loops:
                 if isinstance(op, Row):
                     operands[1:] = map(size_variable, (forward.position, forward.count))
                 found = self._builder.find(op, operands)
-                originals[x] = found and found[0]
+                originals[x] = found and found[x.index]
             original = originals[out]
             if original is None or not self._is_steady(forward, original):
                 return None

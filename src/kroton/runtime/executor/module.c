@@ -13,6 +13,14 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
     return type && !PyModule_AddType(module, type) ? type : NULL;
 }
 
+/* Kernels call it by address. */
+static int add_c_function(PyObject *module, const char *name, void *function) {
+    PyObject *capsule = PyCapsule_New(function, name, NULL);
+    int status = PyModule_AddObjectRef(module, name, capsule);
+    Py_XDECREF(capsule);
+    return status;
+}
+
 static PyObject *limit_memory(PyObject *module, PyObject *args) {
     long long bytes;
     if (!PyArg_ParseTuple(args, "L", &bytes)) return NULL;
@@ -39,6 +47,8 @@ PyMODINIT_FUNC PyInit__executor(void) {
     if (!(storage_type = add_type(module, &storage_spec)) ||
         !(program_type = add_type(module, &program_spec)) ||
         !add_type(module, &callable_spec) OPCODES(ADD_OPCODE) ||
+        add_c_function(module, "pool_run", (void *)pool_run) ||
+        add_c_function(module, "pool_park", (void *)pool_park) ||
         PyModule_AddIntMacro(module, MAX_ARGUMENTS) || PyModule_AddIntMacro(module, USE_READ) ||
         PyModule_AddIntMacro(module, USE_REPLACE) || PyModule_AddIntMacro(module, USE_OVERWRITE)) {
         Py_DECREF(module);

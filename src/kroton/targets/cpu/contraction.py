@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kroton.compiler.plan.steps import Step
 from kroton.targets.cpu.emitter import Pointer, Value
 from kroton.targets.cpu.gemm import PACK_AND_MULTIPLY, PACKED_BYTES, gemm_text
-from kroton.targets.cpu.kernel import SCRATCH, Kernel, KernelEmitter, Routine
+from kroton.targets.cpu.kernel import SCRATCH, KernelEmitter, Routine
 from kroton.targets.cpu.machine import Vectors
+from kroton.targets.cpu.routine_step import RoutineStep
 
 LEAST_ROWS = 96  # Packing B costs about as much as a few rows of the product.
 
@@ -23,10 +23,8 @@ def filters_last(ndim: int) -> tuple[int, ...]:
 
 
 @dataclass(eq=False, kw_only=True)
-class ContractionStep(Step):
-    def kernel(self, vectors: Vectors, split: bool) -> Kernel:
-        """Unless `split`, the kernel is called once, for rows 0 to 1, and must do all the work."""
-        raise NotImplementedError
+class ContractionStep(RoutineStep):
+    """It runs with denormals flushed."""
 
 
 class Driver(KernelEmitter):

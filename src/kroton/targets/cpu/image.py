@@ -19,6 +19,7 @@ from kroton.core import sizes as sz
 from kroton.core.constraints import Failure, TrapFailure
 from kroton.core.sizes import Atom
 from kroton.system.host import usable_memory
+from kroton.targets.cpu.foreign import Foreign
 from kroton.targets.cpu.jit import Loaded
 
 executor.limit_memory(usable_memory())
@@ -36,7 +37,7 @@ class Data(NamedTuple):
     array: np.ndarray
 
 
-Address: TypeAlias = Code | Data
+Address: TypeAlias = Code | Data | Foreign
 Word: TypeAlias = int | Address
 
 
@@ -46,6 +47,7 @@ def _resolved(address: Address, kernels: Mapping[str, Loaded]) -> int:
             return kernels[name].address
         case Data(data):
             return data.ctypes.data
+    return address.address()
 
 
 class Section(NamedTuple):

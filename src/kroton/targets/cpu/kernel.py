@@ -9,6 +9,7 @@ from kroton.compiler.plan.steps import View
 from kroton.core.kernel.expr import Buffer
 from kroton.core.sizes import Size
 from kroton.targets.cpu.emitter import Emitter, Pointer, Value
+from kroton.targets.cpu.foreign import Foreign
 
 
 class Routine(NamedTuple):
@@ -22,7 +23,7 @@ class Own:
 
 
 SCRATCH, FAILURE_NUMBER = Own(), Own()
-Argument: TypeAlias = "Size | Buffer | Routine | Own"
+Argument: TypeAlias = "Size | Buffer | Routine | Foreign | Own"
 
 
 class Kernel(NamedTuple):

@@ -21,6 +21,7 @@ from kroton.core.constraints import Failure, TrapFailure
 from kroton.core.kernel.expr import Buffer
 from kroton.core.types import TensorType, Type
 from kroton.targets.cpu.contraction import ContractionStep
+from kroton.targets.cpu.foreign import Foreign
 from kroton.targets.cpu.image import Code, Data, Image, Section, Word
 from kroton.targets.cpu.kernel import FAILURE_NUMBER, SCRATCH, Argument, Kernel, Routine
 from kroton.targets.cpu.registers import Registers
@@ -230,6 +231,8 @@ class Linker:
     def _argument(self, argument: Argument, step: Step) -> int:
         if isinstance(argument, Routine):
             return self.r.relocated(self._code[argument.text])
+        if isinstance(argument, Foreign):
+            return self.r.relocated(argument)
         if isinstance(argument, Buffer):
             return self._addresses[argument]
         if isinstance(argument, int | sz.Expression):

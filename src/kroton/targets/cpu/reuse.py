@@ -8,11 +8,11 @@ from collections.abc import Callable, Hashable
 from kroton.compiler.plan.steps import UNSPLIT, LoopStep, NestStep, Region, Step
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index
 from kroton.core.kernel.nest import Nest
-from kroton.targets.cpu.contraction import ContractionStep
 from kroton.targets.cpu.kernel import Kernel, KernelEmitter
 from kroton.targets.cpu.loop_kernel import loop_kernel
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.nest_kernel import emit_nest
+from kroton.targets.cpu.routine_step import RoutineStep
 
 Structure = tuple[Hashable, list[Buffer]]  # All but which buffers are used, and those in order.
 _FOR_THE_SCHEDULER = frozenset(field.name for field in dataclasses.fields(Step))
@@ -45,14 +45,13 @@ def _nest_structure(nest: Nest) -> Structure:
     return (shape, fetched, *trap, *expressions, *stores), list(buffers)
 
 
-def _contraction_structure(step: ContractionStep) -> Structure:
-    """Its kernel may depend only on the fields that its class adds to those of `Step`."""
+def _routine_structure(step: RoutineStep) -> Structure:
     buffers: dict[Buffer, int] = {}
 
     def described(item: object) -> Hashable:
         if isinstance(item, Buffer):
             return _numbered(item, buffers)
-        if isinstance(item, ContractionStep):
+        if isinstance(item, RoutineStep):
             own = (f.name for f in dataclasses.fields(item) if f.name not in _FOR_THE_SCHEDULER)
             return type(item), *(described(getattr(item, name)) for name in own)
         return tuple(map(described, item)) if isinstance(item, tuple | list) else item
@@ -69,8 +68,8 @@ class Kernels:
         vectors = self._vectors
         if isinstance(step, LoopStep):
             return loop_kernel(step, vectors)
-        if isinstance(step, ContractionStep):
-            split, structure = region.rows != UNSPLIT, _contraction_structure(step)
+        if isinstance(step, RoutineStep):
+            split, structure = region.rows != UNSPLIT, _routine_structure(step)
             return self._reused(*structure, split, lambda: step.kernel(vectors, split))
         assert isinstance(step, NestStep)
         row_axes = step.splits[region.rows].axes

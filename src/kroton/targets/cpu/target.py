@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from kroton.compiler.plan.layouts import Order
 from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.planner import AddRoutine
 from kroton.compiler.plan.steps import Estimate, Plan, View
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.frozen import FrozenGraph
 from kroton.core.variable import Variable
 from kroton.ops.contraction import Conv
-from kroton.ops.lowering import Layout
+from kroton.ops.lowering import CustomCall, Layout
 from kroton.targets.cpu.contraction import channels_last, filters_last
 from kroton.targets.cpu.conv import direct_step
 from kroton.targets.cpu.gemm import panel_width
@@ -19,6 +20,8 @@ from kroton.targets.cpu.loop_kernel import fuse_if_small
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.matmul import add_matmul
 from kroton.targets.cpu.winograd import choose_method, winograd_step
+
+ROUTINES: dict[type, AddRoutine] = {}
 
 
 @dataclass
@@ -49,6 +52,9 @@ class CpuTarget:
         nests.add(winograd_step(*convolution, method) if method else direct_step(*convolution))
         if target is not out:
             nests.combine(target, order, "add", out)
+
+    def routine(self, op: CustomCall) -> AddRoutine | None:
+        return ROUTINES.get(type(op))
 
     def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
         for loop in plan.loops:

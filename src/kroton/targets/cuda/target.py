@@ -19,7 +19,7 @@ from kroton.core.sizes import Size
 from kroton.core.variable import Variable, constant
 from kroton.errors import UnsupportedError
 from kroton.ops.contraction import Conv
-from kroton.ops.lowering import Layout
+from kroton.ops.lowering import CustomCall, Layout
 from kroton.targets.cuda.cublas import Matrices, Product, blas_for
 from kroton.targets.cuda.cudnn import Convolution, dnn_for
 from kroton.targets.cuda.device import Device
@@ -136,6 +136,9 @@ class CudaTarget:
                 nests.copy(nests.standing_for(source), view)
             views.append(view)
         nests.add(MatMulStep(**self._fields(views[0], views[1], out, a.sizes[-1]), label="matmul"))
+
+    def routine(self, op: CustomCall) -> None:
+        """It has none. `routines.py` lists the host steps that CuPy runs on the device."""
 
     def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
         gather_launches(graph, plan, estimate)
