@@ -12,7 +12,9 @@ import pytest
 import kroton as kt
 from kroton.compat.launcher import array_files
 from kroton.core import serial
+from kroton.core.op import Operation
 from kroton.core.types import Type
+from kroton.extend.overrides import Redefined
 from pickle_samples import results, samples
 from pickle_support import (
     PUBLIC_PACKAGES,
@@ -26,9 +28,10 @@ from pickle_support import (
 )
 from support import python
 
-# Only the compiler makes these, for graphs that it keeps to itself. The last holds a closure.
-NEVER_STORED = """Begin Carried Current End Entry Exit Final NextState Row SizeValue Sound Stack
-    WithGradient"""
+# Only the compiler makes these, for graphs that it keeps to itself.
+NEVER_STORED = (
+    """Begin Carried Current CustomCall End Entry Exit Final HostOp Row SizeValue Sound Stack"""
+)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +46,7 @@ def engine_classes(*bases):
 
 
 def test_every_op_and_type_is_stored_under_its_name():
-    for kind in engine_classes(kt.Op, Type):
+    for kind in engine_classes(Operation, Type):
         blank = object.__new__(kind)
         vars(blank)["fn"] = None  # What `as_op` makes looks at its function.
         assert globals_in(blank) == {("kroton", "_unpickle")}, kind
@@ -51,9 +54,10 @@ def test_every_op_and_type_is_stored_under_its_name():
 
 
 def test_the_samples_reach_every_op_type_and_variable(made):
-    kinds = engine_classes(kt.Op, Type, kt.Variable)
+    kinds = engine_classes(Operation, Type, kt.Variable)
     reached = set(map(type, objects_in(made)))
     concrete = {kind for kind in kinds if not kinds.intersection(kind.__subclasses__())}
+    concrete.discard(Redefined)  # The Theano door's samples hold it.
     assert set(map(serial.name_of, concrete - reached)) <= set(NEVER_STORED.split())
 
 

@@ -21,8 +21,9 @@ from kroton.core.types import OpaqueType
 from kroton.core.variable import Origin, attributed_to
 from kroton.distributed.collectives import AllReduce
 from kroton.ops.composite import Peak
-from kroton.ops.gather import After, WrapIndex
+from kroton.ops.gather import WrapIndex
 from kroton.ops.loop import Skipped
+from kroton.ops.views import Identity
 from kroton.transforms.autodiff.absent import DisconnectedType, NullType
 from kroton.transforms.control.replay import Pop, Push
 
@@ -89,7 +90,10 @@ GRAPHS = {
     "sparse": sparse_matrices,
     "printing": lambda a: kt.Print("", attrs=[])(a),
     "counting": lambda a: kt.unique_counts(a),
-    "expansions": lambda a: [Peak((0,))(a), After()(a, WrapIndex()(kt.constant([-1]), 3))],
+    "expansions": lambda a: [
+        Peak((0,))(a),
+        Identity(after_guard=True)(a, WrapIndex()(kt.constant([-1]), 3)),
+    ],
     "tapes": lambda a: Pop((a.type,))(Push()(kt.Constant(OpaqueType(tuple), ()), a))[1],
 }
 

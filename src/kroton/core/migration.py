@@ -64,10 +64,28 @@ MOVED: dict[str, str] = {
 # keyword, to the new ones. This serves format 2 as well. The operands of an op must stay the same.
 REPLACED: dict[str, tuple[str, Callable[..., dict[str, Any]]]] = {
     "kroton.linalg.primitives:ComplexSolve": ("Solve", lambda: {}),
+    "kroton.ops.annotations:Indexed": (
+        "Identity",
+        lambda steps, masked=False: {"steps": steps, "masked": masked},
+    ),
+    "kroton.ops.annotations:SizesAgree": (
+        "Identity",
+        lambda action, problem: {"agreeing": "sizes", "action": action, "problem": problem},
+    ),
+    "kroton.ops.choice:Chosen": (
+        "WithGradient",
+        lambda axes: {"rule": _record("EveryTie", axes=axes), "passed": 1},
+    ),
+    "kroton.ops.gather:After": ("Identity", lambda: {"after_guard": True}),
+    "kroton.ops.views:Declare": ("Identity", lambda shape: {"declared": shape}),
 }
 
 # `import kroton` leaves these out, so each calls `keep_old_paths` for itself.
 _IMPORTED_LATER = ("kroton.data", "kroton.io", "kroton.train", "theano")
+
+
+def _record(name: str, **fields: Any) -> Any:
+    return serial.CLASSES[name](**fields)
 
 
 class _Replaced:

@@ -6,12 +6,11 @@ Build graphs with the public functions, which choose among these.
 from kroton.ops.broadcast import Reduce
 from kroton.ops.contraction import Conv
 from kroton.ops.gather import WrapIndex
-from kroton.ops.views import Declare, Dim, DimShuffle, Identity, Reshape
+from kroton.ops.views import Dim, DimShuffle, Identity, Reshape
 from kroton.transforms.autodiff.absent import Fill
 
 __all__ = [
     "Conv",
-    "Declare",
     "Dim",
     "DimShuffle",
     "Fill",

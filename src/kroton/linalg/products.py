@@ -10,9 +10,8 @@ from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import ShapeError
 from kroton.linalg.functions import inv, solve
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.extents import extents, product
-from kroton.ops.views import pad_rank
+from kroton.ops.views import pad_rank, sizes_agree
 from kroton.tensor.arguments import axis_list, known_integer
 
 
@@ -43,7 +42,7 @@ def cross(a: Any, b: Any, *, axis: int = -1) -> Variable:
     >>> kt.linalg.cross([1, 0, 0], [0, 1, 0]).eval()
     array([0, 0, 1])
     """
-    check = SizesAgree("take a cross product of", "a vector has {} elements, not {}")
+    check = sizes_agree("take a cross product of", "a vector has {} elements, not {}")
     a, b = (check(x, x.shape[-1], 3) for x in (kt.moveaxis(a, axis, -1), kt.moveaxis(b, axis, -1)))
     parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
     return kt.stack(parts, axis)
@@ -73,7 +72,7 @@ def matrix_power(a: Any, n: int) -> Variable:
     a, n = as_tensor(a), known_integer(n, "the power")
     if a.ndim < 2:
         raise ShapeError(f"cannot take a power of {a!r}: a matrix needs two axes")
-    check = SizesAgree("take a power of", "the matrix is {} by {}, not square")
+    check = sizes_agree("take a power of", "the matrix is {} by {}, not square")
     a = check(a, *extents(a, (-2, -1)))
     if n == 0:
         return kt.zeros_like(a) + kt.eye(a.shape[-1], dtype=a.dtype)

@@ -16,9 +16,9 @@ from kroton.nn.init import Initializer, glorot_uniform
 from kroton.nn.layers import Dropout, Linear, Seed
 from kroton.nn.masks import as_bias, as_mask, attention_weights, require_layout
 from kroton.nn.module import Module
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.extents import extent, extents, larger, smaller
 from kroton.ops.slicing import spans
+from kroton.ops.views import sizes_agree
 from kroton.tensor.arguments import as_extent
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.structure import pad_axes
@@ -57,7 +57,7 @@ def _span(x: Variable, axis: int, start: Extent, count: Extent) -> Variable:
 
 def _sized(x: Variable, axis: int, size: Extent, what: str) -> Variable:
     """Slices would hide an axis that is too long."""
-    check = SizesAgree("attend with", f"it has {{}} {what} where {{}} are needed")
+    check = sizes_agree("attend with", f"it has {{}} {what} where {{}} are needed")
     return check(x, extent(x, axis), size)
 
 

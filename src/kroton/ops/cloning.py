@@ -18,7 +18,7 @@ from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable, attributed_to, constant
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.ops.promotion import cast
-from kroton.ops.views import Declare, with_pattern
+from kroton.ops.views import Identity, with_pattern
 
 
 def pairs_of(given: Any, what: str) -> list[tuple[Any, Any]]:
@@ -59,7 +59,7 @@ def conform(value: Any, like: Variable, role: str) -> Variable:
             f"convert it with .astype({like.dtype!r})"
         )
     if any(want not in (None, size) for want, size in zip(like.type.shape, new.sizes, strict=True)):
-        return Declare(like.type.shape)(new)
+        return Identity(declared=like.type.shape)(new)
     return with_pattern(new, like.broadcastable)
 
 

@@ -23,12 +23,12 @@ from kroton.ops.batching import (
 from kroton.ops.broadcast import Broadcast, filled_like, sum_to
 from kroton.ops.functions import equal, where
 from kroton.ops.lowering import Assembly, At, Guard, Map, Reader, Write
-from kroton.ops.pass_through import PassThrough
 from kroton.ops.promotion import cast
 from kroton.ops.reduce import Logical, flat_position
 from kroton.ops.slicing import require_same_dtype
 from kroton.ops.views import (
     Dim,
+    Identity,
     Iota,
     dims,
     pad_rank,
@@ -40,6 +40,8 @@ from kroton.ops.views import (
 )
 
 _LARGEST = 2**63 - 1
+
+_AFTER = Identity(after_guard=True)
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ class Require(Guard):
 
     def expand(self, x: Variable, condition: Variable) -> Variable | None:
         """The test is made once, on a scalar, so that it also runs when `x` is empty."""
-        return None if x is condition else After()(x, self(condition, condition))
+        return None if x is condition else _AFTER(x, self(condition, condition))
 
     def element(self, k: Reader, at: At, out: Variable, x: Variable, condition: Variable) -> Expr:
         return k.read(x, at)
@@ -140,18 +142,6 @@ class Require(Guard):
     @property
     def refusal(self) -> Refusal:
         return Refusal(CheckError, "", (self.message,))
-
-
-@dataclass(frozen=True)
-class After(PassThrough):
-    """`After()(x, guard)` is `x`. It keeps `guard` in the graph."""
-
-    @property
-    def checks_values(self) -> bool:
-        return True
-
-    def expand(self, x: Variable, guard: Variable) -> None:
-        """Unlike its kin it stays, since a plan runs only the guards that a result reaches."""
 
 
 def _prepared(indices: Sequence[Any]) -> list[Variable]:
@@ -172,7 +162,7 @@ def _positions(x: Variable, indices: Sequence[Variable]) -> list[Variable]:
 
 def _still_checking(result: Variable, positions: Sequence[Variable]) -> Variable:
     """An empty result reads no position, which would drop their checks."""
-    return functools.reduce(After(), positions, result) if 0 in result.sizes else result
+    return functools.reduce(_AFTER, positions, result) if 0 in result.sizes else result
 
 
 def _with_examples(size: Extent, indices: Sequence[Batched]) -> list[Variable]:

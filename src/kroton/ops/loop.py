@@ -17,7 +17,6 @@ from kroton.ops.batching import (
 )
 from kroton.ops.broadcast import filled_like
 from kroton.ops.lowering import At, Map, Reader
-from kroton.ops.pass_through import PassThrough
 
 
 @dataclass(frozen=True)
@@ -42,23 +41,6 @@ class Row(Map):
         self, k: Reader, at: At, out: Variable, xs: Variable, position: Size, count: Size
     ) -> Expr:
         return k.read(xs, [Index(offset=position), *at])
-
-
-@dataclass(frozen=True)
-class NextState(PassThrough):
-    """`NextState()(current, next)` is `next`, which must have the shape of `current`."""
-
-    passed = 1
-
-    @property
-    def verb(self) -> str:
-        return "carry a loop's state between"
-
-    def infer(self, need: ShapeConstraints, current: Variable, following: Variable) -> Inferred:
-        for axis, sizes in enumerate(zip(current.sizes, following.sizes, strict=True)):
-            problem = f"axis {axis} is {{}} before a step and {{}} after it"
-            need.equal(*sizes, f"{problem}\nA state must keep its shape.")
-        return current.dtype, current.sizes
 
 
 @dataclass(frozen=True)

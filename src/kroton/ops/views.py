@@ -8,8 +8,8 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 import numpy as np
 
@@ -92,51 +92,110 @@ def dims(x: Variable) -> list[Variable]:
     return [Dim(axis)(x) for axis in range(x.ndim)]
 
 
+@dataclass(frozen=True, kw_only=True)
 class Identity(PassThrough):
-    """A variable of its own for the same value. Any further operands are sizes."""
+    """`Identity(...)(x, *others)` is `x`, as a variable of its own. Derivatives pass through it.
 
-    tensors = 1
-    rearranges = True
-    is_view = True
-    batch = over_leading_axes
+    Each field adds one thing, and with none there are no `others`.
+    """
+
+    # The sizes of `x`, which are checked. An axis given as None does not stretch.
+    declared: tuple[int | None, ...] | None = None
+    # "sizes": the others are two sizes, which must be equal. "shape": `x` has the other's shape.
+    # The error reads "cannot {action} {x}: {problem}", with `problem` a template over two sizes.
+    agreeing: Literal["sizes", "shape"] | None = None
+    action: str = ""
+    problem: str = ""
+    # The last `steps` operations on the way to `x` are one subscript, such as `a[1:, rows]`, which
+    # `set_subtensor` undoes. `masked` says that the subscript is one boolean mask.
+    steps: int | None = None
+    masked: bool = False
+    # The other is a `Guard`. The node stays, since a plan runs only the guards that it reaches.
+    after_guard: bool = False
+
+    unhashed_fields = ("action", "problem")  # They quote the names of variables.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Fields at their defaults are left out."""
+        defaults = {field.name: field.default for field in fields(Identity)}.items()
+        return {name: x for name, x in vars(self).items() if (name, x) not in defaults}
+
+    def __str__(self) -> str:
+        shown = (field.name for field in fields(self) if field.name in self.__getstate__())
+        return self._described([name for name in shown if name not in self.unhashed_fields])
+
+    @property
+    def tensors(self) -> int:  # type: ignore[override]
+        return 2 if self.after_guard or self.agreeing == "shape" else 1
+
+    @property
+    def is_view(self) -> bool:  # type: ignore[override]
+        return self.tensors == 1
+
+    @property
+    def rearranges(self) -> bool:  # type: ignore[override]
+        return self.tensors == 1
+
+    @property
+    def checks_values(self) -> bool:
+        return self.after_guard
+
+    @property
+    def verb(self) -> str:
+        if self.declared is not None:
+            return f"declare shape {self.declared} for"
+        return self.action or super().verb
+
+    def infer(self, need: ShapeConstraints, x: Variable, *others: Any) -> Inferred:
+        if self.declared is not None:
+            return x.dtype, [
+                size if want is None else need.equal(size, want, f"axis {axis} is {{}}, not {{}}")
+                for axis, (size, want) in enumerate(zip(x.sizes, self.declared, strict=True))
+            ]
+        if self.agreeing == "shape":
+            for axis, sizes in enumerate(zip(others[0].sizes, x.sizes, strict=True)):
+                need.equal(*sizes, f"axis {axis} {self.problem}")
+            return x.dtype, others[0].sizes
+        if self.agreeing == "sizes":
+            need.equal(others[0], others[1], self.problem)
+        return super().infer(need, x, *others)
+
+    def make_node(self, *operands: Any) -> Apply:
+        node = super().make_node(*operands)
+        if self.declared is not None:
+            (out,) = node.outputs
+            pairs = zip(out.sizes, self.declared, strict=True)
+            out.sizes = tuple(UNKNOWN if n == 1 and want is None else n for n, want in pairs)
+            out.type = type_for(out.dtype, out.sizes)
+        return node
 
     def jvp(self, tangents: list[Any], out: Variable, *inputs: Any) -> Variable:
         return tangents[0]
 
+    def batch(self, size: Extent, x: Batched, *others: Batched) -> Variable:
+        if self.declared is not None:
+            return Identity(declared=(None, *self.declared))(x.value)
+        # The steps of a subscript are no longer those that lead to `x`.
+        return over_leading_axes(self, size, x, *others) if self.steps is None else x.value
 
-@dataclass(frozen=True)
-class Declare(Identity):
-    """Check the sizes given. An axis given as None does not stretch, whatever its size."""
+    def expand(self, x: Variable, *others: Variable) -> Variable | None:
+        return None if self.after_guard else x
 
-    shape: tuple[int | None, ...]
 
-    @property
-    def verb(self) -> str:
-        return f"declare shape {self.shape} for"
+def sizes_agree(action: str, problem: str) -> Identity:
+    """`sizes_agree(action, problem)(x, a, b)` is `x`, if the sizes `a` and `b` are equal."""
+    return Identity(agreeing="sizes", action=action, problem=problem)
 
-    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
-        return x.dtype, [
-            size if want is None else need.equal(size, want, f"axis {axis} is {{}}, not {{}}")
-            for axis, (size, want) in enumerate(zip(x.sizes, self.shape, strict=True))
-        ]
 
-    def make_node(self, x: Any) -> Apply:
-        node = super().make_node(x)
-        (out,) = node.outputs
-        pairs = zip(out.sizes, self.shape, strict=True)
-        out.sizes = tuple(UNKNOWN if size == 1 and want is None else size for size, want in pairs)
-        out.type = type_for(out.dtype, out.sizes)
-        return node
-
-    def batch(self, size: Extent, x: Batched) -> Variable:
-        return Declare((None, *self.shape))(x.value)
+def only_declares(op: Primitive | None) -> bool:
+    return isinstance(op, Identity) and op.declared is not None
 
 
 def with_pattern(x: Variable, broadcastable: Sequence[bool]) -> Variable:
     """`x`, with exactly these axes stretching."""
     if x.broadcastable == tuple(broadcastable):
         return x
-    return Declare(tuple(1 if stretches else None for stretches in broadcastable))(x)
+    return Identity(declared=tuple(1 if stretches else None for stretches in broadcastable))(x)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 from kroton.core.dialect import native
 from kroton.core.op import Extent
 from kroton.core.variable import Variable, constant
-from kroton.ops.choice import Chosen
+from kroton.ops.choice import chosen
 from kroton.ops.extents import extents, product
 from kroton.ops.functions import equal, maximum, philox, where
 from kroton.ops.promotion import cast
@@ -54,4 +54,4 @@ def stochastic_pool(
     # An infinite total makes the point infinite too, which would pass every element.
     passed = reductions.sum((running <= point) & (running < total), -1, keepdims=True)
     drawn = where(equal(Iota()(extents(weights)[-1]), passed), weights, 0)
-    return Chosen(axes)(windows, reductions.sum(drawn, -1))
+    return chosen(windows, axes, reductions.sum(drawn, -1))

@@ -11,9 +11,8 @@ from kroton.core.dtypes import DISCRETE, INTEGERS, dtype_name
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.promotion import promote
-from kroton.ops.views import pad_rank
+from kroton.ops.views import pad_rank, sizes_agree
 from kroton.sparse import operations as ops
 from kroton.sparse.types import as_either, as_sparse, issparse
 from kroton.tensor.arguments import as_axes, as_axis, as_shape, as_vector
@@ -34,7 +33,7 @@ def _matrix(x: Any) -> Variable:
 
 
 def _agreeing(x: Variable, size: Any, other: Any, action: str) -> Variable:
-    return SizesAgree(action, "an axis is {} in one operand and {} in the other")(x, size, other)
+    return sizes_agree(action, "an axis is {} in one operand and {} in the other")(x, size, other)
 
 
 @native

@@ -16,7 +16,7 @@ from kroton.errors import ArgumentError, GraphTypeError, ShapeError, Unsupported
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import Cast
 from kroton.ops.slicing import INDEX, Concat, Slice
-from kroton.ops.views import Declare, DimShuffle
+from kroton.ops.views import DimShuffle, Identity
 
 Axes: TypeAlias = "int | Iterable[int] | None"
 
@@ -119,7 +119,7 @@ def as_shape(shape: Any, ndim: int | None = None) -> list[Extent]:
         if isinstance(shape.sizes[0], int):
             shape = vector_items(shape)
         elif ndim is not None:
-            shape = vector_items(Declare((ndim,))(shape))
+            shape = vector_items(Identity(declared=(ndim,))(shape))
         else:
             raise ShapeError(
                 f"the length of {shape!r} is unknown, so it cannot be a shape; "

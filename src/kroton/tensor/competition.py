@@ -9,7 +9,7 @@ import numpy as np
 from kroton.core.dialect import native
 from kroton.core.variable import Variable
 from kroton.errors import ShapeError
-from kroton.ops.choice import Chosen
+from kroton.ops.choice import chosen
 from kroton.ops.extents import extent, extents
 from kroton.ops.functions import equal, exp, maximum, where
 from kroton.ops.promotion import cast
@@ -100,9 +100,9 @@ def pooling_windows(
 def tied_max_pool(
     x: Any, window: Any, stride: Any, padding: Any, *, ragged: bool, choice: Variable | None = None
 ) -> Variable:
-    """`max_pool` with the derivatives of `Chosen`. A `choice` takes the place of the maxima."""
+    """`max_pool` with the derivatives of `chosen`. A `choice` takes the place of the maxima."""
     windows, axes = pooling_windows(as_float(x), window, stride, padding, ragged, -np.inf)
-    return Chosen(axes)(windows, reductions.max(windows, axes) if choice is None else choice)
+    return chosen(windows, axes, reductions.max(windows, axes) if choice is None else choice)
 
 
 @native

@@ -15,7 +15,6 @@ from kroton.core.dtypes import INTEGERS
 from kroton.core.op import as_tensor
 from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
-from kroton.ops.annotations import Indexed, SizesAgree
 from kroton.ops.broadcast import broadcast_like
 from kroton.ops.extents import extent, is_number, larger, smaller
 from kroton.ops.functions import where
@@ -23,7 +22,17 @@ from kroton.ops.gather import Gather, Scatter
 from kroton.ops.promotion import cast
 from kroton.ops.search import Nonzero
 from kroton.ops.slicing import INDEX, WHOLE, Concat, Cut, Slice, SliceUpdate
-from kroton.ops.views import Dim, DimShuffle, Iota, iota_along, pad_rank, restore_axes, shuffle
+from kroton.ops.views import (
+    Dim,
+    DimShuffle,
+    Identity,
+    Iota,
+    iota_along,
+    pad_rank,
+    restore_axes,
+    shuffle,
+    sizes_agree,
+)
 from kroton.tensor.arguments import as_extent, vector_items
 from kroton.tensor.shapes import along, broadcast_arrays, size_vector, stack
 
@@ -107,7 +116,7 @@ def _one_item_per_axis(x: Variable, items: list[Any]) -> list[Any]:
             first = sum(not _adds_an_axis(done) for done in result)
             for offset in range(item.ndim):
                 problem = f"it has {{}} entries for axis {first + offset}, whose size is {{}}"
-                check = SizesAgree("index with the mask", problem)
+                check = sizes_agree("index with the mask", problem)
                 item = check(item, Dim(offset)(item), Dim(first + offset)(x))
             result += mask_positions(item)
         else:
@@ -150,7 +159,7 @@ def _marked(result: Variable, x: Variable, masked: bool = False) -> Variable:
     steps, link = 0, result
     while link is not x:
         steps, link = steps + 1, link.operands[0]
-    return result if steps == 1 and not masked else Indexed(steps, masked)(result)
+    return result if steps == 1 and not masked else Identity(steps=steps, masked=masked)(result)
 
 
 def _subscript(x: Variable, index: Any) -> Variable:
@@ -227,7 +236,7 @@ def _updated(target: Any, value: Any, accumulate: bool) -> Variable:
     if target in _shape_subscripts:
         target = _subscript(*_shape_subscripts[target])
     update, op, steps = _update_for(target, value), target.producer, 1
-    if isinstance(op, Indexed):
+    if isinstance(op, Identity) and op.steps is not None:
         target, steps = target.operands[0], op.steps
         if op.masked and all(update.broadcastable):
             return _masked_update(target, update, accumulate)

@@ -9,7 +9,6 @@ from kroton.core.dtypes import DISCRETE, INTEGERS
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import Weighted
 from kroton.ops.extents import is_number
@@ -26,7 +25,7 @@ from kroton.ops.functions import (
 )
 from kroton.ops.gather import Gather, WrapIndex
 from kroton.ops.promotion import cast, promote
-from kroton.ops.views import Dim, Iota, restore_axes, shuffle
+from kroton.ops.views import Dim, Iota, restore_axes, shuffle, sizes_agree
 from kroton.tensor.activations import log_softmax, relu
 from kroton.tensor.arguments import as_axis, known_integer
 from kroton.tensor.elementwise import as_float, clip, require
@@ -67,7 +66,7 @@ def _distributions(scores: Variable, targets: Variable, axis: int) -> Variable:
             f"the targets {targets!r} are a column, and not distributions over the classes. For "
             f"labels, squeeze axis {axis} and give them to cross_entropy as integers"
         )
-    check = SizesAgree("use the targets", "they have {} classes, and the scores have {}")
+    check = sizes_agree("use the targets", "they have {} classes, and the scores have {}")
     return check(targets, Dim(axis)(targets), Dim(axis)(scores))
 
 
@@ -86,7 +85,7 @@ def _at_labels(x: Variable, labels: Variable, axis: int) -> Variable:
     others = [a for a in range(x.ndim) if a != axis]
     positions = []
     for i, a in enumerate(others):
-        check = SizesAgree("use the labels", f"their axis {i} is {{}}, and the scores have {{}}")
+        check = sizes_agree("use the labels", f"their axis {i} is {{}}, and the scores have {{}}")
         labels = check(labels, Dim(i)(labels), Dim(a)(x))
         positions.append(shuffle(Iota()(Dim(a)(x)), [0 if b == a else None for b in others]))
     if current_dialect() == "native":

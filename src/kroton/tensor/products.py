@@ -12,14 +12,13 @@ from kroton.core.dialect import native
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Sum
 from kroton.ops.contraction import MatMul
 from kroton.ops.extents import extents, product
 from kroton.ops.functions import conjugated
 from kroton.ops.promotion import cast, promote
 from kroton.ops.reduce import Logical
-from kroton.ops.views import Dim, Reshape, pad_rank, restore_axes, shuffle
+from kroton.ops.views import Dim, Reshape, pad_rank, restore_axes, shuffle, sizes_agree
 from kroton.tensor.arguments import axis_list, known_integer
 from kroton.tensor.shapes import concatenate, flatten, moveaxis, squeeze
 from kroton.tensor.structure import diagonal
@@ -65,7 +64,7 @@ def _contract(a: _Term, b: _Term, kept: Collection[Hashable]) -> _Term:
     for label in () if plain else summed:
         i, j = a.labels.index(label), b.labels.index(label)
         problem = f"its axis {j} is {{1}}, and axis {i} of the other factor is {{0}}"
-        b = b._replace(x=SizesAgree("sum products with", problem)(b.x, Dim(i)(a.x), Dim(j)(b.x)))
+        b = b._replace(x=sizes_agree("sum products with", problem)(b.x, Dim(i)(a.x), Dim(j)(b.x)))
     if not plain and not (summed and left and right):  # Merging axes would only force a copy.
         every = [*labels, *summed]
         return _Term(a.arranged(every) * b.arranged(every), every).keeping(labels)
@@ -214,7 +213,7 @@ def _simplified(term: _Term) -> _Term:
     while repeated := [label for label in labels if labels.count(label) > 1]:
         i = labels.index(repeated[0])
         j = labels.index(repeated[0], i + 1)
-        check = SizesAgree("take a diagonal of", f"the axes {repeated[0]!r} are {{}} and {{}}")
+        check = sizes_agree("take a diagonal of", f"the axes {repeated[0]!r} are {{}} and {{}}")
         x = diagonal(check(x, Dim(i)(x), Dim(j)(x)), 0, i, j)
         labels = [*(label for a, label in enumerate(labels) if a not in (i, j)), repeated[0]]
     fixed = [axis for axis in range(x.ndim) if not x.broadcastable[axis]]

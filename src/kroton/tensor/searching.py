@@ -12,14 +12,13 @@ from kroton.core.op import as_tensor
 from kroton.core.serial import registered
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.extents import extent, larger, product, smaller
 from kroton.ops.functions import equal, isnan, not_equal
 from kroton.ops.gather import Gather, Require, Scatter
 from kroton.ops.promotion import cast, promote
 from kroton.ops.search import ArgSort, SearchSorted, SliceRanks
 from kroton.ops.slicing import Pad, reverse, spans
-from kroton.ops.views import Dim, Reshape, dims, iota_along
+from kroton.ops.views import Dim, Reshape, dims, iota_along, sizes_agree
 from kroton.tensor import reductions
 from kroton.tensor.arguments import as_axis, as_extent, as_shape, as_vector
 from kroton.tensor.creation import zeros, zeros_like
@@ -213,7 +212,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Variable:
     if weights is None:
         return Scatter(True)(zeros(length, "int64"), cast(1, "int64"), x)
     weights = as_vector(weights, "weights")
-    check = SizesAgree("count with the weights", "there are {} for {} numbers")
+    check = sizes_agree("count with the weights", "there are {} for {} numbers")
     return Scatter(True)(zeros(length, weights.dtype), check(weights, *dims(weights), *dims(x)), x)
 
 

@@ -13,12 +13,20 @@ from kroton.core.op import Extent, as_tensor, size_of
 from kroton.core.variable import Variable, constant
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.ops import slicing
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import Broadcast
 from kroton.ops.extents import extent, extents, is_number, larger, product
 from kroton.ops.promotion import promote
 from kroton.ops.slicing import INDEX, WHOLE, Concat, Cut, Slice, reverse, spans
-from kroton.ops.views import Declare, Dim, Reshape, dims, pad_rank, restore_axes, shuffle
+from kroton.ops.views import (
+    Dim,
+    Identity,
+    Reshape,
+    dims,
+    pad_rank,
+    restore_axes,
+    shuffle,
+    sizes_agree,
+)
 from kroton.tensor.arguments import (
     Axes,
     as_axes,
@@ -64,11 +72,11 @@ def specify_shape(x: Any, shape: Any) -> Variable:
     wanted = [None if n is None else as_extent(n) for n in given]
     for axis, n in enumerate(wanted):
         if isinstance(n, Variable):
-            check = SizesAgree("specify the shape of", f"axis {axis} is {{}}, not {{}}")
+            check = sizes_agree("specify the shape of", f"axis {axis} is {{}}, not {{}}")
             x = check(x, Dim(axis)(x), n)
     pairs = zip(wanted, x.static_shape, strict=True)
     fixed = tuple(n if isinstance(n, int) else known for n, known in pairs)
-    return x if fixed == x.static_shape else Declare(fixed)(x)
+    return x if fixed == x.static_shape else Identity(declared=fixed)(x)
 
 
 @native
@@ -201,7 +209,7 @@ def _common_size(sizes: Sequence[Extent | None]) -> Extent | None:
         return fixed.pop() if fixed else None if None in known else 1
     common = symbolic[0]
     for other in (*symbolic[1:], *fixed):
-        common = SizesAgree("broadcast", "one axis is both {} and {}")(common, common, other)
+        common = sizes_agree("broadcast", "one axis is both {} and {}")(common, common, other)
     return common
 
 
@@ -280,7 +288,7 @@ def split_sizes(x: Any, sizes: Any, axis: int = 0) -> list[Variable]:
     x, axis = along(x, as_axis(axis, as_tensor(x).ndim))
     counts = as_shape(sizes)
     starts = list(itertools.accumulate(counts, initial=0))
-    check = SizesAgree("split", f"axis {axis} is {{}}, and the parts add up to {{}}")
+    check = sizes_agree("split", f"axis {axis} is {{}}, and the parts add up to {{}}")
     x = check(x, Dim(axis)(x), starts.pop())
     return [spans(x, {axis: part}) for part in zip(starts, counts, strict=True)]
 

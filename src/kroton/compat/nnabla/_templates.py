@@ -16,7 +16,7 @@ from kroton.errors import UnsupportedError
 from kroton.extend.autodiff import NullType, backpropagate
 from kroton.extend.eager import tracing
 from kroton.extend.graph import ancestors, copy_node, toposort
-from kroton.extend.primitives import Declare, Dim, Fill, Identity, Reduce, Reshape
+from kroton.extend.primitives import Dim, Fill, Identity, Reduce, Reshape
 from kroton.extend.types import FLOATS, INTEGERS
 
 from ._storage import Shape, form_of
@@ -38,7 +38,7 @@ def _stand_in(x: Variable) -> Variable:
 
 
 def _with_shape(x: Variable, shape: Shape) -> Variable:
-    return x if x.sizes == shape else Declare(shape)(x)
+    return x if x.sizes == shape else Identity(declared=shape)(x)
 
 
 def _idle_reshape(node: Apply) -> Variable | None:
@@ -193,7 +193,7 @@ class Derivative:
         for y, stand_in in zip(results, stored, strict=True):
             while y.owner and y.sizes == stand_in.sizes:
                 known[y] = stand_in
-                if type(y.producer) not in (Identity, Declare):
+                if type(y.producer) is not Identity:
                     break
                 y = y.operands[0]
         self.offered = [*inputs, *stored, *seeds]

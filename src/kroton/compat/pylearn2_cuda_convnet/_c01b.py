@@ -13,10 +13,9 @@ from kroton.core.dialect import native
 from kroton.core.op import Extent, as_tensor
 from kroton.core.variable import Apply, Variable
 from kroton.errors import GraphTypeError
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.cloning import blank_like
 from kroton.ops.extents import smaller
-from kroton.ops.views import Identity
+from kroton.ops.views import Identity, sizes_agree
 from kroton.transforms.autodiff.absent import DisconnectedType
 
 
@@ -33,7 +32,7 @@ def batch_last(bc01: Variable) -> Variable:
 
 def at_least(x: Variable, size: Extent, least: Extent, action: str, problem: str) -> Variable:
     """`x`, if `size >= least`. `problem` is a template over the two."""
-    return SizesAgree(action, problem)(x, smaller(size, least), least)
+    return sizes_agree(action, problem)(x, smaller(size, least), least)
 
 
 class C01BOp(kt.Op):

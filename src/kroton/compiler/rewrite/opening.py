@@ -16,11 +16,17 @@ from kroton.core.variable import Apply, Variable, attributed_to, new_tensor
 from kroton.ops import functions
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import blank_like, copy_node
-from kroton.ops.loop import NextState, Row
+from kroton.ops.loop import Row
 from kroton.ops.promotion import cast
-from kroton.ops.views import with_pattern
+from kroton.ops.views import Identity, with_pattern
 from kroton.transforms.control.call import OpFromGraph
 from kroton.transforms.control.scan_op import Scan
+
+_KEEPS_SHAPE = Identity(
+    agreeing="shape",
+    action="carry a loop's state between",
+    problem="is {} before a step and {} after it\nA state must keep its shape.",
+)
 
 
 class _LoopPart(Opaque):
@@ -149,7 +155,7 @@ class _Opener:
         copies.update({const: _fitted(next(operands), const) for const in body.consts})
         currents = [copies[carry] for carry in body.carries]
         nexts = [
-            NextState()(current, following) if _is_tensor(current) else following
+            _KEEPS_SHAPE(following, current) if _is_tensor(current) else following
             for current, following in zip(
                 currents, self.copy(body.nexts, copies, loop), strict=True
             )

@@ -5,38 +5,19 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from kroton.core.dialect import native
-from kroton.core.dtypes import DISCRETE
 from kroton.core.op import as_tensor
 from kroton.core.serial import registered
 from kroton.core.trees import Structure, flatten
-from kroton.core.variable import Apply, Variable
+from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError, OpProtocolError
 from kroton.ops.extents import extents
-from kroton.ops.pass_through import PassThrough
+from kroton.ops.with_gradient import Rule, WithGradient
 from kroton.tensor.shapes import specify_shape
 from kroton.transforms.autodiff.markers import disconnected_grad
-
-Rule = Callable[..., Sequence[Variable | None]]
-
-
-@dataclass(frozen=True)
-class WithGradient(PassThrough):
-    rule: Rule = field(compare=False)  # Values are equal whatever their rules are.
-
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[False], *([x.dtype not in DISCRETE] for x in node.inputs[1:])]
-
-    def vjp(
-        self, g: Variable, out: Variable, value: Variable, *inputs: Variable
-    ) -> list[Variable | None]:
-        terms = self.rule(g, out, *inputs)
-        if not isinstance(terms, list | tuple) or len(terms) != len(inputs):
-            raise OpProtocolError(f"a gradient rule must return a list of {len(inputs)}: {terms!r}")
-        return [None, *terms]
 
 
 @native

@@ -128,7 +128,7 @@ def masked_vjp(
     op, out = node.primitive, node.outputs[0]
     if isinstance(op, Elemwise | Weighted):
         return _elementwise(node, masked, wanted)
-    if type(op) in (Cast, Identity):
+    if type(op) is Cast or op == Identity():
         return [masked._replace(value=op.vjp(masked.value, out, *node.inputs)[0])]
     if isinstance(op, DimShuffle) and None in op.order and masked.mask:  # It is about to stretch.
         value, kept = (op.vjp(x, out, *node.inputs)[0] for x in (masked.value, masked.mask.kept))

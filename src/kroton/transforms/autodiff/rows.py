@@ -11,7 +11,7 @@ from kroton.core.variable import Variable
 from kroton.ops.broadcast import Broadcast
 from kroton.ops.functions import add, multiply
 from kroton.ops.gather import Scatter, WrapIndex
-from kroton.ops.views import Declare, DimShuffle, Reshape, dims
+from kroton.ops.views import DimShuffle, Reshape, dims, only_declares
 from kroton.tensor.creation import zeros
 from kroton.tensor.searching import unique
 from kroton.tensor.shapes import concatenate, flatten
@@ -41,7 +41,7 @@ def scatters(grad: Variable) -> list[tuple[Variable, list[Variable]]] | None:
         if isinstance(op, Scatter) and op.accumulate:
             found.append((math.prod(factors, start=operands[1]), operands[2:]))
             pending.append((operands[0], factors))
-        elif isinstance(op, Declare) or (
+        elif only_declares(op) or (
             op == add and all(x.broadcastable == part.broadcastable for x in operands)
         ):
             pending += [(x, factors) for x in operands]

@@ -24,7 +24,7 @@ from kroton.errors import (
 )
 from kroton.ops.functions import conjugated
 from kroton.ops.promotion import cast
-from kroton.ops.views import Declare, Identity, with_pattern
+from kroton.ops.views import Identity, with_pattern
 from kroton.transforms.autodiff.absent import (
     ZERO,
     Derivative,
@@ -225,7 +225,7 @@ def with_type_of(term: Variable, x: Variable) -> Variable:
     """A fitted derivative, with the sizes that the type of `x` declares."""
     if not isinstance(x.type, TensorType) or term.type.shape == x.type.shape:
         return term
-    declared = Declare(x.type.shape)(term)
+    declared = Identity(declared=x.type.shape)(term)
     declared.type = TensorType(term.dtype, x.type.shape)
     return declared
 

@@ -15,12 +15,11 @@ from kroton.core.trees import flatten
 from kroton.core.types import TensorType
 from kroton.core.variable import Constant, Variable, constant, users_line
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.branch import as_condition
 from kroton.ops.functions import where
 from kroton.ops.promotion import cast
 from kroton.ops.slicing import reverse as flip
-from kroton.ops.views import Dim
+from kroton.ops.views import Dim, sizes_agree
 from kroton.random.counter import CounterState
 from kroton.transforms.control.skipping import Skipping
 from kroton.transforms.control.tracing import LoopResults, Trace
@@ -99,7 +98,7 @@ def _common_length(xs: _Tree, length: Any) -> tuple[Variable, list[Variable]]:
         raise ShapeError(f"a loop cannot take {n} steps{where_built}")
     for i in range(first, len(sequences)):
         name = xs.names[i].replace("{", "{{").replace("}", "}}")
-        check = SizesAgree("scan over", f"`{name}` has {{1}} rows, but {source}")
+        check = sizes_agree("scan over", f"`{name}` has {{1}} rows, but {source}")
         sequences[i] = check(sequences[i], n, Dim(0)(sequences[i]))
     return n, sequences
 

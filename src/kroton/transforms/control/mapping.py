@@ -14,12 +14,11 @@ from kroton.core.op import Extent, as_tensor
 from kroton.core.trees import Structure, flatten
 from kroton.core.variable import Variable, constant, users_line
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.batching import varying_shape
 from kroton.ops.extents import extent, is_number
 from kroton.ops.functions import where
 from kroton.ops.promotion import cast
-from kroton.ops.views import Declare, Iota, moved, with_pattern
+from kroton.ops.views import Identity, Iota, moved, sizes_agree, with_pattern
 from kroton.random.counter import CounterState
 from kroton.tensor import reductions
 from kroton.tensor.arguments import as_extent
@@ -80,7 +79,7 @@ def _of_one_size(batches: dict[str, Variable], axis_size: Any) -> tuple[Extent, 
     for name, x in batches.items():
         if checked or axis_size is not None:
             parts = (text.replace("{", "{{").replace("}", "}}") for text in (name, source))
-            check = SizesAgree("vmap over", "{} has {{1}} examples, but {} {{0}}".format(*parts))
+            check = sizes_agree("vmap over", "{} has {{1}} examples, but {} {{0}}".format(*parts))
             x = check(x, size, extent(x, 0))
         checked.append(with_pattern(x, (False, *x.broadcastable[1:])))
     return size, checked
@@ -163,7 +162,7 @@ def _apply(
             return _shared_by_all(trace, leaf, size, f"result{path}") if is_symbolic else leaf
         y = next(remaining)
         if isinstance(size, int) and not is_number(y.sizes[0], size):
-            y = Declare((size, *y.static_shape[1:]))(y)
+            y = Identity(declared=(size, *y.static_shape[1:]))(y)
         return moved(y, 0, _checked_axis(axis, y.ndim, f"the batched result{path}"))
 
     return structure.rebuild([whole(*item) for item in items])

@@ -11,12 +11,11 @@ from kroton.core.op import Opaque
 from kroton.core.traversal import toposort
 from kroton.core.types import OpaqueType, TensorType, Type
 from kroton.core.variable import Apply, Constant, Variable, constant, new_tensor
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.broadcast import filled_like
 from kroton.ops.cloning import Cloner
 from kroton.ops.functions import equal, minimum, where
 from kroton.ops.slicing import SPAN, WHOLE, SliceUpdate, spans
-from kroton.ops.views import Dim, with_pattern
+from kroton.ops.views import Dim, Identity, with_pattern
 from kroton.transforms.autodiff.tape import connections
 from kroton.transforms.control.body import Body
 from kroton.transforms.control.scan_op import Scan
@@ -76,7 +75,7 @@ def _has_rows(xs: Variable, n: Variable) -> bool:
     op = xs.producer
     if isinstance(op, Scan) and op.body.stop is None and xs.operands[0] is n:
         return xs.index is not None and xs.index >= len(op.body.carries)
-    if isinstance(op, SizesAgree) and xs.operands[1] is n:
+    if isinstance(op, Identity) and op.agreeing == "sizes" and xs.operands[1] is n:
         return _has_rows(xs.operands[0], xs.operands[2])
     return n.producer == Dim(0) and n.operands[0] is xs
 

@@ -25,7 +25,7 @@ from kroton.ops.broadcast import filled_like
 from kroton.ops.cloning import conform, copy_node
 from kroton.ops.functions import where
 from kroton.ops.promotion import cast
-from kroton.ops.views import Declare
+from kroton.ops.views import only_declares
 from kroton.transforms.autodiff.markers import Marker
 from kroton.transforms.control.laziness import Laziness
 
@@ -122,7 +122,7 @@ def _own_moves(marker: Variable) -> Iterator[tuple[SharedVariable, Move]]:
     """A state that `givens` or `clone` replaced by a mere value has nowhere to go."""
     operands = marker.operands
     for state, keep, added in zip(operands[1::3], operands[2::3], operands[3::3], strict=True):
-        while isinstance(state.producer, Declare):
+        while only_declares(state.producer):
             state = state.operands[0]
         if isinstance(state, SharedVariable):
             yield state, Move(keep, added)

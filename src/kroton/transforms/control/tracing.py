@@ -39,11 +39,10 @@ from kroton.core.variable import (
     users_line,
 )
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.branch import IfElse, as_condition
 from kroton.ops.cloning import Cloner, conform
 from kroton.ops.promotion import cast
-from kroton.ops.views import Dim, with_pattern
+from kroton.ops.views import Dim, sizes_agree, with_pattern
 from kroton.transforms.autodiff.markers import DisconnectedGrad
 from kroton.transforms.control.body import Body
 from kroton.transforms.control.nesting import tracing_a_body
@@ -110,7 +109,8 @@ def next_value(carry: Variable, value: Any) -> Variable:
             raise ShapeError(problem)
         if old == 1 and new is None:
             change = f"axis {axis} starts with size {{}}, and a step makes it {{}}"
-            value = SizesAgree(f"update the state `{carry}` to", change)(value, 1, Dim(axis)(value))
+            check = sizes_agree(f"update the state `{carry}` to", change)
+            value = check(value, 1, Dim(axis)(value))
     return with_pattern(value, carry.broadcastable)
 
 

@@ -148,8 +148,7 @@ def as_string(i: Iterable[Variable], o: Sequence[Variable]) -> list[str]:
 def identity_of(x: Variable, number: Callable[[Variable], int]) -> Hashable:
     """Equal for variables that are sure to have one value, if `number` is for their operands."""
     if x.owner:
-        op = Identity if type(x.owner.op) is Identity else x.owner.op  # No two instances are equal.
-        return op, x.index, *map(number, x.operands)
+        return x.owner.op, x.index, *map(number, x.operands)
     if isinstance(x, Constant) and isinstance(x.data, np.ndarray):
         return x.type, x.data.shape, x.data.tobytes()
     return x

@@ -20,7 +20,6 @@ from kroton.core.variable import (
     new_tensor,
     recording_nodes,
 )
-from kroton.ops.annotations import SizesAgree
 from kroton.ops.batching import varying_shape
 from kroton.ops.branch import IfElse
 from kroton.ops.broadcast import Broadcast
@@ -29,7 +28,7 @@ from kroton.ops.extents import extent
 from kroton.ops.functions import equal, maximum, where
 from kroton.ops.gather import Gather
 from kroton.ops.reduce import Logical
-from kroton.ops.views import Dim, spread, with_pattern
+from kroton.ops.views import Dim, sizes_agree, spread, with_pattern
 from kroton.transforms.control.batching.operands import NeedsLoop, Operand, batched_like, stand_ins
 from kroton.transforms.control.owners import Branch, decided, find_owners, lies_in
 from kroton.transforms.control.replay import is_tensor
@@ -201,7 +200,7 @@ class Batcher:
         blank = Broadcast()(constant(0, out.dtype), self.size, *sizes)
         a, b = (IfElse()(x, blank, taken) for x, taken in pairs)
         for axis in unknown:
-            a = SizesAgree("vmap over", _UNLIKE_SIDES)(a, Dim(axis)(a), Dim(axis)(b))
+            a = sizes_agree("vmap over", _UNLIKE_SIDES)(a, Dim(axis)(a), Dim(axis)(b))
         return where(spread(test.value, a.ndim), a, b)
 
 

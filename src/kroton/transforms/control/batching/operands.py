@@ -11,7 +11,7 @@ from kroton.ops.broadcast import Broadcast
 from kroton.ops.functions import where
 from kroton.ops.reduce import ArgExtremum, Extremum
 from kroton.ops.slicing import Pad
-from kroton.ops.views import Declare, dims, iota_along, restore_axes
+from kroton.ops.views import Identity, dims, iota_along, restore_axes
 
 
 class NeedsLoop(UnsupportedError):
@@ -48,7 +48,7 @@ def batched_like(batch: Variable, example: Variable) -> Variable:
     same_pattern = batch.broadcastable == (False, *example.broadcastable)
     if same_pattern and all(want in (None, known) for known, want in pairs):
         return batch
-    return Declare((None, *example.static_shape))(batch)
+    return Identity(declared=(None, *example.static_shape))(batch)
 
 
 def largest(counts: Variable) -> Variable:
