@@ -121,7 +121,7 @@ def test_shared_variables_of_different_shapes_swap():
         assert_same([a.get_value(), b.get_value()], [randn(*first), randn(*second)])
 
 
-def test_a_shared_size_of_one_does_not_stretch():
+def test_a_shared_size_of_one_does_not_broadcast():
     bias, x = kt.shared(np.ones(1)), kt.vector(dtype="float64")
     f = kt.function([x], x + bias)
     assert_same(f([1.0]), np.array([2.0]))

@@ -375,7 +375,7 @@ def test_a_small_probability_keeps_its_digits_and_a_gate_its_speed():
 
 
 MISFITS = {
-    "stretched": (lambda x, y: x + y, (1, 3)),
+    "broadcast": (lambda x, y: x + y, (1, 3)),
     "declared": (lambda x, y: x.sum() + kt.specify_shape(y, (3, 3)), (2, 3)),
     "empty maximum": (lambda x, y: x + y.max(0), (0, 3)),
     "too few for topk": (lambda x, y: x.sum() + kt.topk(y, 3)[0], (3, 2)),

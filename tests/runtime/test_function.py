@@ -283,7 +283,7 @@ def test_clone_keeps_names_tags_and_origins():
         assert copied.tag is not y.tag
 
 
-def test_clone_infers_sizes_again_but_stretches_no_new_axis():
+def test_clone_infers_sizes_again_but_broadcasts_no_new_axis():
     x, y = kt.vector("x"), kt.vector("y")
     assert kt.clone(kt.exp(x), {x: np.ones(4, "float32")}).static_shape == (4,)
     for out, value in [(x + y, [1.0]), (x[:1] + y, [1.0, 2.0])]:

@@ -95,7 +95,7 @@ def test_rectifiers_pass_nan_and_infinity(backend):
     assert_same(got, [np.array([np.nan, np.inf, 0]), np.array([np.nan, np.inf, -1])])
 
 
-def test_only_declared_axes_stretch(backend):
+def test_only_declared_axes_broadcast(backend):
     row, block = np.ones((1, 3)), np.ones((2, 3))
     declared = evaluate(lambda a, b: kt.specify_shape(a, (1, None)) + b, [row, block])
     assert_same(declared, block * 2)

@@ -37,7 +37,7 @@ def test_an_array_on_the_left():
     assert_same(evaluate(lambda x: a @ x, [b]), a @ b)
 
 
-def test_einsum_stretches_declared_axes(backend):
+def test_einsum_broadcasts_declared_axes(backend):
     a, b = randn(2, 1), randn(3, 4)
     got = evaluate(lambda y: kt.einsum("ij,jk->kji", kt.constant(a), y), [b])
     assert_same(got, np.einsum("ij,jk->kji", a, b))

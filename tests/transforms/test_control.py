@@ -61,7 +61,7 @@ def test_a_counter_does_not_widen_floats():
     assert ys.dtype == "float32"
 
 
-def test_stretch_patterns_of_carries_settle(backend):
+def test_broadcast_patterns_of_carries_settle(backend):
     def build(xs):
         kept, _ = kt.scan(running, kt.zeros((1, 2), "float64"), xs)
         summed, _ = kt.scan(lambda h, x: (h.sum(0, keepdims=True) + 1, None), xs[0], xs)

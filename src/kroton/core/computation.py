@@ -16,7 +16,7 @@ from kroton.core.variable import Variable
 class Computation:
     """A private graph whose only roots are `inputs`, constants and shared variables.
 
-    Each update has the dtype, rank and stretching axes of the variable that it is stored in.
+    Each update has the dtype, rank and broadcasting axes of the variable that it is stored in.
     That is a shared variable, or an input whose sizes the update has.
     """
 

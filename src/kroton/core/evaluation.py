@@ -106,4 +106,4 @@ def _guess(y: Variable, operands: Sequence[Any]) -> np.ndarray | None:
             sizes = list(op.listed(inferred)[y.index or 0][1])
     known = [max(size, 0) if isinstance(size, int) else 0 for size in sizes]
     pairs = zip(known, y.broadcastable, strict=True)
-    return np.zeros([1 if stretches else size for size, stretches in pairs], y.dtype)
+    return np.zeros([1 if broadcasts else size for size, broadcasts in pairs], y.dtype)

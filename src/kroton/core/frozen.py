@@ -62,7 +62,7 @@ class Live(NamedTuple):
 
 @dataclass
 class FrozenGraph:
-    """In it an axis stretches exactly if its size is the integer 1. `checks` make that safe."""
+    """In it an axis broadcasts exactly if its size is the integer 1. `checks` make that safe."""
 
     inputs: list[Variable]
     outputs: list[Variable]

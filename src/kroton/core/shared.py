@@ -131,7 +131,7 @@ def shared(
 ) -> SharedVariable:
     """Make a shared variable that starts as a copy of `value`.
 
-    No axis stretches unless `shape` declares it with size 1.
+    No axis broadcasts unless `shape` declares it with size 1.
 
     >>> shared([1.0, 2.0]).get_value()
     array([1., 2.], dtype=float32)

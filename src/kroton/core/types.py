@@ -122,9 +122,9 @@ def _declared_size(size: Any) -> int | None:
 
 
 class TensorType(Type):
-    """A dtype and a shape whose unknown sizes are None. Only an axis declared 1 stretches.
+    """A dtype and a shape whose unknown sizes are None. Only an axis declared 1 broadcasts.
 
-    Booleans declare whether an axis stretches: `(True, False)` means `(1, None)`.
+    Booleans declare whether an axis broadcasts: `(True, False)` means `(1, None)`.
     """
 
     def __init__(self, dtype: Any, shape: Iterable[int | None]) -> None:

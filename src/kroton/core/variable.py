@@ -86,7 +86,7 @@ def warn_user(message: str) -> None:
 class Variable(GraphObject):
     """A symbolic value. `==` compares elements, but in a Python condition it tests identity.
 
-    `type` is the contract: a dtype, and which axes stretch. `sizes` is all that is known of the
+    `type` is the contract: a dtype, and which axes broadcast. `sizes` is all that is known of the
     shape: integers and `UNKNOWN` in a user's graph, expressions in a frozen one.
     """
 
@@ -200,13 +200,13 @@ Type.variable_class = Variable
 
 
 @functools.cache
-def _stretching_type(dtype: str, pattern: tuple[bool, ...]) -> TensorType:
+def _broadcasting_type(dtype: str, pattern: tuple[bool, ...]) -> TensorType:
     return TensorType(dtype, pattern)
 
 
 def type_for(dtype: str, sizes: Sequence[Size]) -> TensorType:
     """The type of a computed tensor. Sizes stay out of it, so `x.type()` takes any shape."""
-    return _stretching_type(dtype, tuple([size == 1 for size in sizes]))
+    return _broadcasting_type(dtype, tuple([size == 1 for size in sizes]))
 
 
 def new_tensor(dtype: str, sizes: Sequence[Size], name: str | None = None) -> Variable:
@@ -255,7 +255,7 @@ def _literal_dtype(value: Any, array: np.ndarray) -> str:
 
 
 def constant(value: Any, dtype: Any = None, name: str | None = None) -> Constant:
-    """A constant tensor holding a copy of `value`. Its axes of size 1 stretch."""
+    """A constant tensor holding a copy of `value`. Its axes of size 1 broadcast."""
     array = host_array(value)
     if array.dtype.kind not in "biufc":
         raise GraphTypeError(f"cannot make a tensor from {value!r}; give numbers or an array")

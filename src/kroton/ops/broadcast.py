@@ -24,7 +24,7 @@ from kroton.ops.views import dims, pad_rank, require_fit, require_sizes, restore
 
 @dataclass(frozen=True)
 class Broadcast(Map):
-    """`Broadcast()(x, *sizes)` stretches `x` to those sizes."""
+    """`Broadcast()(x, *sizes)` broadcasts `x` to those sizes."""
 
     tensors = 1
     rearranges = True
@@ -107,6 +107,6 @@ class Sum(Reduce):
 
 
 def sum_to(g: Variable, x: Variable) -> Variable:
-    """Sum `g` over the axes along which `x` was stretched."""
+    """Sum `g` over the axes along which `x` was broadcast."""
     axes = tuple(a for a in range(x.ndim) if x.broadcastable[a] and not g.broadcastable[a])
     return restore_axes(Sum(axes)(g), axes) if axes else g

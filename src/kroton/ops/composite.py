@@ -164,7 +164,7 @@ class Weighted(Primitive):
         return np.where(weight == 0, 0, weight * term)
 
     def pullback(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
-        """As that of an `Elemwise`, it does not sum over stretched axes."""
+        """As that of an `Elemwise`, it does not sum over broadcast axes."""
         weight, term = inputs
         return [g * where(equal(weight, 0) & (isinf(term) | isnan(term)), 0, term), g * weight]
 

@@ -20,7 +20,7 @@ At = Sequence[Index]
 
 class Reader(Protocol):
     def read(self, x: Variable, at: At, mask: Expr | None = None) -> Expr:
-        """The element of `x` at an index. Axes of size 1 stretch; `mask` guards the access."""
+        """The element of `x` at an index. Axes of size 1 broadcast; `mask` guards the access."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Sweep(Lowered):
 
 
 class Write(NamedTuple):
-    """Put `source`, stretched to `sizes`, at the places that `place` gives for its indices."""
+    """Put `source`, broadcast to `sizes`, at the places that `place` gives for its indices."""
 
     source: Variable
     sizes: Sequence[Size]

@@ -332,7 +332,7 @@ class Add(_Linear):
 
 @dataclass(frozen=True)
 class Multiply(Add):
-    """A sparse matrix times a sparse one, or times a dense one whose axes may stretch."""
+    """A sparse matrix times a sparse one, or times a dense one whose axes may broadcast."""
 
     bilinear = True
 

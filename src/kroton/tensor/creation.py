@@ -40,7 +40,7 @@ def _dtype(dtype: Any) -> Any:
 def placeholder(name: str | None = None, *, shape: Shape, dtype: Any = None) -> Variable:
     """An input with one axis for each entry of `shape`: a fixed size, or None for any.
 
-    Only an axis declared with size 1 stretches. The default dtype is float32.
+    Only an axis declared with size 1 broadcasts. The default dtype is float32.
 
     >>> kt.placeholder("images", shape=(None, 3, 32, 32))
     <images: float32[None, 3, 32, 32]>
@@ -119,7 +119,7 @@ def from_dlpack(x: Any, *, device: str | None = None, copy: bool | None = None) 
 
 @native
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
-    """`fill_value` stretched to `shape`, whose sizes may be symbolic.
+    """`fill_value` broadcast to `shape`, whose sizes may be symbolic.
 
     >>> n = kt.scalar("n", dtype="int64")
     >>> kt.full((n, 2), 7).eval({n: 1})

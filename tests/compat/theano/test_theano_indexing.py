@@ -68,7 +68,7 @@ def test_work_on_part_of_a_shared_variable_leaves_it_alone():
     assert_array_equal(store.get_value(), start)
 
 
-def test_a_new_axis_drops_the_stretching_axes_after_it():
+def test_a_new_axis_drops_the_broadcasting_axes_after_it():
     assert [x[:, None].ndim for x in (T.col(), T.matrix())] == [2, 3]
     assert T.col()[:, None, ...].ndim == 3
 

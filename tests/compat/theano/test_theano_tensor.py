@@ -124,7 +124,7 @@ def test_broadcastable_pattern(build, pattern):
     assert build().broadcastable == pattern
 
 
-def test_only_declared_axes_stretch():
+def test_only_declared_axes_broadcast():
     a, b = rand(3, 4), rand(1, 4)
     close(run(lambda x, y: x + T.addbroadcast(y, 0), a, b), a + b)
     with pytest.raises(ValueError):

@@ -30,8 +30,8 @@ def test_constructors():
     dtypes = "float64 float64 float32 int32 int8 int64 int32 complex64 complex128"
     made += [T.cvector(), T.Tensor("complex128", [True])()]
     assert [x.dtype for x in made] == dtypes.split()
-    stretching = [[a for a, one in enumerate(x.broadcastable) if one] for x in made]
-    assert stretching == [[], [], [], [1], [1], [0], [], [], [0]]
+    broadcasting = [[a for a, one in enumerate(x.broadcastable) if one] for x in made]
+    assert broadcasting == [[], [], [], [1], [1], [0], [], [], [0]]
     assert "uint8" in T.integer_dtypes and "bool" not in T.integer_dtypes
 
 

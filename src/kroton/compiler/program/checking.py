@@ -2,6 +2,8 @@
 
 Takes a program, and gives one that allocates through host steps. Temporaries share blocks just as
 they do in an arena, so faults in their reuse still show.
+
+    a temporary t[n]    ->    a host step that gives [guard page][... t, poisoned][guard page]
 """
 
 from __future__ import annotations

@@ -1,4 +1,11 @@
-"""Rules of arithmetic. They keep NaN, infinity and the sign of zero."""
+"""Rules of arithmetic. They keep NaN, infinity and the sign of zero.
+
+Each takes an elementwise node as it is built, and gives a cheaper equal, or None to decline.
+
+    x * 1    ->    x
+    x ** 2   ->    square(x)
+    x / 4    ->    x * 0.25
+"""
 
 from __future__ import annotations
 

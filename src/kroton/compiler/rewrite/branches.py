@@ -1,4 +1,9 @@
-"""Merge conditions that are written alike, and drop the choices that are already made."""
+"""Merge conditions that are written alike, and drop the choices that are already made.
+
+Both passes take the results of a graph, and give results with the same values.
+
+    ifelse(c, ifelse(c, a, b), d)    ->    ifelse(c, a, d)
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Builds a frozen graph. Each node is merged, folded and rewritten as it is made."""
+"""Builds a frozen graph. Each node is merged, folded and rewritten as it is made.
+
+Takes an operation and its frozen operands. Gives the results of an equal node that is already there
+(common subexpression elimination), or a folded constant, or what a rule offers, or else those of a
+new node.
+
+    exp(x) + exp(x * 1)    ->    t = exp(x); t + t
+"""
 
 from __future__ import annotations
 
@@ -9,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from kroton.compiler.rewrite.folding import folded
-from kroton.compiler.rewrite.frozen_ops import size_variable, stretched, with_sizes
+from kroton.compiler.rewrite.frozen_ops import broadcast, size_variable, with_sizes
 from kroton.compiler.rewrite.loops import Loops
 from kroton.compiler.rewrite.sizing import is_modest
 from kroton.config import config
@@ -79,7 +86,7 @@ class Builder:
             value = uniform_value(x) if data.size > 1 else None
             if value is not None:
                 with self.guarded_as(TOP):
-                    self._known[key] = stretched(constant(value), data.shape)
+                    self._known[key] = broadcast(constant(value), data.shape)
             else:
                 stored = np.require(data, requirements=["C", "A"])
                 frozen = Constant(type_for(x.dtype, data.shape), stored, x.name)

@@ -1,6 +1,8 @@
 """Compute operations on constants while compiling, and record how, so that it can be done again.
 
-transpose(constant [[1, 2]])    ->    constant [[1], [2]]
+Takes a node whose operands are constants, and gives constants for its results, or None.
+
+    transpose(constant [[1, 2]])    ->    constant [[1], [2]]
 """
 
 from __future__ import annotations

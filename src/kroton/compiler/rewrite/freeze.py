@@ -1,4 +1,11 @@
-"""Copy a computation into a frozen graph."""
+"""Copy a computation into a frozen graph.
+
+Takes a computation, and examples of its arguments. Gives a graph whose sizes are expressions, with
+the checks that they need. It opens loops and calls, simplifies branches, puts in stable forms,
+infers the sizes, and then makes each node again through the builder.
+
+    log(1 + x).sum() / x.shape[0]    ->    sum(log1p(x[n])) / n
+"""
 
 from __future__ import annotations
 
@@ -8,7 +15,7 @@ from typing import Any
 
 from kroton.compiler.rewrite.branches import with_merged_conditions, without_decided_choices
 from kroton.compiler.rewrite.builder import NOWHERE, Builder
-from kroton.compiler.rewrite.frozen_ops import like, size_variable, stretched, with_sizes
+from kroton.compiler.rewrite.frozen_ops import broadcast, like, size_variable, with_sizes
 from kroton.compiler.rewrite.guarding import guard_for
 from kroton.compiler.rewrite.opening import Begin, Carried, End, open_bodies
 from kroton.compiler.rewrite.rules import RULES
@@ -89,7 +96,7 @@ class _Freezer:
             return self._end(op, node)
         if isinstance(op, Skipped):
             (out,) = node.outputs
-            return [stretched(constant(0, out.dtype), self._like(out).sizes)]
+            return [broadcast(constant(0, out.dtype), self._like(out).sizes)]
         if isinstance(node.primitive, Opaque):
             inputs = [self.copies[x] for x in node.inputs]
         elif self.sizing.is_size(node.outputs[0]):

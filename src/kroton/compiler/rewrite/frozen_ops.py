@@ -18,7 +18,7 @@ def size_variable(size: Size) -> Variable:
     return constant(size, "int64") if isinstance(size, int) else SizeValue(size)()
 
 
-def stretched(x: Variable, sizes: Sequence[Size]) -> Variable:
+def broadcast(x: Variable, sizes: Sequence[Size]) -> Variable:
     return Broadcast()(x, *map(size_variable, sizes))
 
 
@@ -27,14 +27,14 @@ def reshaped(x: Variable, sizes: Sequence[Size]) -> Variable:
 
 
 def with_sizes(x: Variable, sizes: Sequence[Size]) -> Variable:
-    """`x` under the sizes of what it replaces, which checks have shown to be equal or stretch."""
+    """`x` under the sizes of what it replaces, which checks have shown to be equal or broadcast."""
     renamed = {
         axis: (0, size_variable(size))
         for axis, (found, size) in enumerate(zip(x.sizes, sizes, strict=True))
         if found not in (size, 1)
     }
     x = spans(x, renamed) if renamed else x
-    return x if x.sizes == tuple(sizes) else stretched(x, sizes)
+    return x if x.sizes == tuple(sizes) else broadcast(x, sizes)
 
 
 def like(x: Variable, sizes: Sequence[Size]) -> Variable:

@@ -1,4 +1,9 @@
-"""The NaN guard: a test after each operation, which a call must pass before it updates anything."""
+"""The NaN guard: a test after each operation, which a call must pass before it updates anything.
+
+Takes a variable of the user's graph. Gives the operation that tests it, if it needs one.
+
+    y = log(x)    ->    y = Sound(log(Sound(x)))
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,12 @@
 """The rewrites of loops. They act as the builder makes a body's nodes and the loop's results.
 
-Hoisting needs no rule, and nor does dropping what is dead: see `graph.scopes`.
+Each takes a node or a result of an open loop, and gives one that does less at each step. A product
+of a sequence's row moves before the loop, a sum of products moves after it, and a backward loop
+reads what the forward loop computed.
+
+    for t: h = tanh(xs[t] @ w + h)    ->    p = xs @ w; for t: h = tanh(p[t] + h)
+
+Hoisting needs no rule, and nor does dropping what is dead: see `core/scopes.py`.
 """
 
 from __future__ import annotations
@@ -8,11 +14,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from kroton.compiler.rewrite.frozen_ops import (
+    broadcast,
     like,
     long_axes,
     reshaped,
     size_variable,
-    stretched,
     with_sizes,
 )
 from kroton.core.dtypes import ALL_FLOATS
@@ -74,7 +80,7 @@ class Loops:
     def stack(self, loop: Loop, y: Variable) -> Variable:
         known = y in self._batchable if self._inside(loop, y) else not loop.settled
         if known and not loop.stops:
-            return stretched(self._all_steps(loop, y), [loop.count, *y.sizes])
+            return broadcast(self._all_steps(loop, y), [loop.count, *y.sizes])
         sizes = [loop.settled[size].size if size in loop.settled else size for size in y.sizes]
         return self._leaving(Stack(loop), y, [loop.steps, *sizes])
 
@@ -134,7 +140,7 @@ class Loops:
         current = next((carry.current for carry in loop.carries if carry.next is y), None)
         if current is None:
             with self._builder.guarded_as(loop):
-                init = stretched(constant(0, y.dtype), y.sizes)
+                init = broadcast(constant(0, y.dtype), y.sizes)
             current = self._new_carry(loop, init)
             loop.carries.append(Carry(init, current, y))
         return Slice(op.cuts[1:])(self._final(loop, current), *bounds[1:])
@@ -144,7 +150,7 @@ class Loops:
         return isinstance(op, Primitive) and op.batches_steps(varying, *x.operands)
 
     def _all_steps(self, loop: Loop, x: Variable) -> Variable:
-        """`x` for every step at once, along a new first axis that may stretch.
+        """`x` for every step at once, along a new first axis that may broadcast.
 
         The steps are the examples of a batch, so this takes the rules that `vmap` does.
         """

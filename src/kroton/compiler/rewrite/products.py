@@ -1,5 +1,9 @@
 """Rules that make one product of two that share an operand.
 
+Each takes a sum or a difference of two products that nothing else reads, and gives one product.
+
+    a @ b + a @ c    ->    a @ (b + c)
+
 An infinity in the shared operand may then give an infinity where the two products gave NaN.
 """
 

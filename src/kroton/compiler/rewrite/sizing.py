@@ -1,4 +1,10 @@
-"""Give every variable of a user's graph symbolic sizes, and gather what must hold of them."""
+"""Give every variable of a user's graph symbolic sizes, and gather what must hold of them.
+
+This is shape inference. It takes a graph and examples of its arguments, and gives the sizes of
+every variable, where each symbol is read from, and the checks that a call must pass.
+
+    a @ b    ->    a[m, k], b[j, n], the product [m, n], if k == j
+"""
 
 from __future__ import annotations
 

@@ -1,5 +1,9 @@
 """Rules that keep the cotangent of a slice or a gather as small as the part that it touches.
 
+Each takes arithmetic on zeros that have had a part incremented, and gives arithmetic on that part.
+
+    w - inc_subtensor(zeros[i], g)    ->    inc_subtensor(w[i], -g)
+
 Elements that it does not touch are left alone instead of having zero added, so -0.0 stays.
 """
 
@@ -9,7 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kroton.compiler.rewrite.frozen_ops import stretched
+from kroton.compiler.rewrite.frozen_ops import broadcast
 from kroton.core.op import size_of
 from kroton.core.patterns import Rules, X, Y, uniform_value
 from kroton.core.variable import Variable
@@ -36,7 +40,7 @@ def _onto(
         return None
     assert sparse.owner is not None
     _, update, *places = sparse.operands
-    return sparse.owner.op(stretched(base, sparse.sizes), change(update), *places)
+    return sparse.owner.op(broadcast(base, sparse.sizes), change(update), *places)
 
 
 @rules.on(X + Y)

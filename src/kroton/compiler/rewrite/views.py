@@ -1,6 +1,11 @@
 """Rules that merge views, and move broadcasts after the arithmetic so that it runs on less.
 
-A replacement may have size 1 on any axis: the builder stretches it.
+Each takes a node as it is built, and gives an equal value, or None to decline.
+
+    x.T.T                      ->    x
+    exp(broadcast_to(x, n))    ->    broadcast_to(exp(x), n)
+
+A replacement may have size 1 on any axis: the builder broadcasts it.
 """
 
 from __future__ import annotations
@@ -19,7 +24,7 @@ from kroton.ops.views import DimShuffle, Reshape, shuffle
 rules = Rules()
 
 
-def unstretched(x: Variable) -> Variable:
+def without_broadcast(x: Variable) -> Variable:
     return x.operands[0] if isinstance(x.producer, Broadcast) else x
 
 
@@ -33,7 +38,7 @@ def _with_axes_of(out: Variable, x: Variable) -> Variable:
 @rules.on(Cast)
 @rules.on(DimShuffle)
 def broadcast_afterwards(out: Variable, *operands: Variable) -> Variable | None:
-    small = [unstretched(x) for x in operands]
+    small = [without_broadcast(x) for x in operands]
     return out.owner.op(*small) if out.owner and not are_same(small, operands) else None
 
 
@@ -52,14 +57,14 @@ def scale_before_reshaping(out: Variable, *operands: Variable) -> Variable | Non
 
 @rules.on(Broadcast)
 def merge_broadcasts(out: Variable, x: Variable, *sizes: Variable) -> Variable | None:
-    return unstretched(x) if x.sizes == out.sizes or unstretched(x) is not x else None
+    return without_broadcast(x) if x.sizes == out.sizes or without_broadcast(x) is not x else None
 
 
 @rules.on(Map)
 def rearrange_one_value(out: Variable, *operands: Variable) -> Variable | None:
     op = out.producer
     if isinstance(op, Map) and op.rearranges and not isinstance(op, Broadcast | DimShuffle):
-        value = unstretched(operands[0])
+        value = without_broadcast(operands[0])
         if not long_axes(value):
             return shuffle(value, [None] * out.ndim)
     return None

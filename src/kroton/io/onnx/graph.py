@@ -263,7 +263,7 @@ class Builder:
         return y
 
     def require(self, need: ShapeConstraints) -> None:
-        """Have the open graph check these sizes. A runtime would stretch or clip many of them."""
+        """Have the open graph check these sizes. A runtime would broadcast or clip many of them."""
         for left, right, exact, *_ in need.constraints:
             if UNKNOWN not in (left, right) and self.can_compute(left) and self.can_compute(right):
                 a, b = self.size(left), self.size(right)

@@ -1,4 +1,10 @@
-"""Forward mode. A primitive that has no `jvp` and is not `linear` gets it from its VJP."""
+"""Forward mode. A primitive that has no `jvp` and is not `linear` gets it from its VJP.
+
+Takes tangents for some variables. Gives the tangents of variables that are computed from them, as
+more graph.
+
+    y = sin(x), with the tangent v for x    ->    v * cos(x)
+"""
 
 from __future__ import annotations
 

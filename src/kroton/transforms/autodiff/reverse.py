@@ -1,4 +1,10 @@
-"""Reverse mode."""
+"""Reverse mode.
+
+Takes cotangents for some variables. Gives the cotangents of variables that they were computed from,
+as more graph: it walks the active nodes backwards, and sums the terms that reach each variable.
+
+    y = sin(x), with the cotangent g for y    ->    g * cos(x)
+"""
 
 from __future__ import annotations
 
@@ -258,7 +264,7 @@ def subgraph_grad(
 ) -> tuple[Any, ...]:
     """Backpropagate from `cost` and the known gradients `start`, only as far as `end`.
 
-    Returns the gradients of `wrt` and of `end`; the latter can be the `start` of the next stretch.
+    Returns the gradients of `wrt` and of `end`; the latter can be the `start` of the next part.
     With `details`, the parts due to `start` and to `cost` follow, each for `wrt` and then `end`.
     """
     if cost is None and not start:

@@ -1,4 +1,10 @@
-"""Cotangents that exist only if a branch is taken, so that the other side never runs for them."""
+"""Cotangents that exist only if a branch is taken, so that the other side never runs for them.
+
+Takes the cotangents of a variable, each with the side of a condition on which it exists. Gives
+their sum, in which each is still lazy.
+
+    g where c holds, h where it does not    ->    ifelse(c, g, h)
+"""
 
 from __future__ import annotations
 

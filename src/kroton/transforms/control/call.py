@@ -54,7 +54,7 @@ def _checked(overrides: Any, option: str, *counts: int) -> Any:
 def _output_like(y: Variable) -> Variable:
     if not isinstance(y.type, TensorType):
         return y.type()
-    return new_tensor(y.dtype, [1 if stretches else UNKNOWN for stretches in y.broadcastable])
+    return new_tensor(y.dtype, [1 if broadcasts else UNKNOWN for broadcasts in y.broadcastable])
 
 
 class OpFromGraph(Opaque):

@@ -1,4 +1,9 @@
-"""Whole matrices of derivatives, a batch of rows to each step of a loop."""
+"""Whole matrices of derivatives, a batch of rows to each step of a loop.
+
+Takes a tensor and the variables to differentiate it for. Gives the graph of each Jacobian.
+
+    jacobian(y, x)    ->    for some positions i at a time: vmap(grad(y[i], x))
+"""
 
 from __future__ import annotations
 

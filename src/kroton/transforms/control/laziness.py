@@ -1,4 +1,10 @@
-"""Which calls of a function compute a variable, given the branches that lead to it."""
+"""Which calls of a function compute a variable, given the branches that lead to it.
+
+Takes results, and variables to watch. Gives, for each of those, the condition under which the
+results need it.
+
+    ifelse(c, a, b) + d    ->    a if c; b if not c; d always
+"""
 
 from __future__ import annotations
 

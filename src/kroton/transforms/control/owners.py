@@ -1,4 +1,10 @@
-"""Find the side of a condition that owns each variable: the only one that needs it."""
+"""Find the side of a condition that owns each variable: the only one that needs it.
+
+This is control dependence. It takes a graph in topological order, and gives for each node the
+branch that all its uses lie in, or None if it always runs.
+
+    ifelse(c, exp(x), log(x))    ->    exp where c holds; log where it does not
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""The derivatives of a loop, which are loops themselves."""
+"""The derivatives of a loop, which are loops themselves.
+
+Takes a loop's node, and the cotangents of its results or the tangents of its operands. Gives the
+derivatives on the other side. Tangents are more carries, and cotangents those of a reversed loop.
+
+    for t: h = h * xs[t]    ->    for t reversed: dxs[t] = g * hs[t]; g = g * xs[t]
+"""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ class Outputs(NamedTuple, Generic[T]):
 
 
 def _pattern_of(x: Variable) -> list[Any]:
-    return [1 if stretches else UNKNOWN for stretches in x.broadcastable]
+    return [1 if broadcasts else UNKNOWN for broadcasts in x.broadcastable]
 
 
 def _sequence_for(row: Variable, x: Variable) -> Variable:

@@ -1,5 +1,9 @@
 """Keep a loop that takes no step from raising what its step would.
 
+Takes a traced loop, and gives its results.
+
+    for t < n: h = h + x[i]    ->    ifelse(n > 0, (for t < n: h = h + x[i]), h)
+
 Work that is the same at every step is done once, before the loop. If some of it can fail, the loop
 and its derivatives go on one side of a branch. Other loops are left as they are, and pay nothing.
 """

@@ -114,8 +114,8 @@ class Elemwise(elemwise.Elemwise, metaclass=StandIn):
 
 class DimShuffle(views.DimShuffle, metaclass=StandIn):
     def __new__(cls, input_broadcastable: Any, new_order: Any, inplace: bool = True) -> Any:
-        for axis, stretches in enumerate(input_broadcastable):
-            if not stretches and axis not in new_order:
+        for axis, broadcasts in enumerate(input_broadcastable):
+            if not broadcasts and axis not in new_order:
                 raise ValueError(f"cannot drop axis {axis}, which is not broadcastable")
         return views.DimShuffle(tuple(None if axis == "x" else int(axis) for axis in new_order))
 

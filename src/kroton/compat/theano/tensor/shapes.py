@@ -1,4 +1,4 @@
-"""Reading shapes, declaring which axes stretch, and rearranging tensors."""
+"""Reading shapes, declaring which axes broadcast, and rearranging tensors."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ transpose, roll = door(kt.transpose), door(kt.roll)
 
 @door
 def patternbroadcast(x: Any, broadcastable: Sequence[Any]) -> Variable:
-    x, pattern = _tensor(x), [bool(stretches) for stretches in broadcastable]
+    x, pattern = _tensor(x), [bool(broadcasts) for broadcasts in broadcastable]
     if len(pattern) > x.ndim:
         raise ShapeError(f"{x!r} has too few axes for the pattern {broadcastable}")
     return with_pattern(x, [*pattern, *x.broadcastable[len(pattern) :]])
 
 
 class Rebroadcast:
-    """Takes pairs of an axis and whether it stretches."""
+    """Takes pairs of an axis and whether it broadcasts."""
 
     def __init__(self, *axis: tuple[int, bool]) -> None:
         self.axis = dict(axis)
@@ -43,7 +43,7 @@ class Rebroadcast:
     @door
     def __call__(self, x: Any) -> Variable:
         x = _tensor(x)
-        changes = {as_axes(axis, x.ndim)[0]: stretches for axis, stretches in self.axis.items()}
+        changes = {as_axes(axis, x.ndim)[0]: broadcasts for axis, broadcasts in self.axis.items()}
         return patternbroadcast(x, [changes.get(*pair) for pair in enumerate(x.broadcastable)])
 
 

@@ -65,7 +65,7 @@ _subscript = Variable.__getitem__
 
 
 def _getitem(x: Variable, index: Any) -> Variable:
-    """A plain index with a new axis drops the axes after it, if they all stretch."""
+    """A plain index with a new axis drops the axes after it, if they all broadcast."""
     if type(index) is int and x.ndim == 1 and isinstance(n := x.sizes[0], int) and index >= n:
         index = kt.constant(index, "int64").copy()  # As in `v.shape[1]`: an error only if it runs.
     items = tuple(index) if isinstance(index, tuple | list) else (index,)

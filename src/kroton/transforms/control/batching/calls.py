@@ -1,4 +1,10 @@
-"""Batches of operations that wrap a graph, and may have derivatives of their own."""
+"""Batches of operations that wrap a graph, and may have derivatives of their own.
+
+Takes such a node, and which of its operands are mapped. Gives one node for the batch, whose
+derivatives are batches of the example's own.
+
+    call(x), for x in xs    ->    Mapped(call)(xs)
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""A batch of loops is one loop over batched states."""
+"""A batch of loops is one loop over batched states.
+
+Takes a loop and its operands, some of them mapped. Gives one loop that runs until the last example
+is done, in which the others' states rest.
+
+    for t < n[b]: h[b] = f(h[b])    ->    for t < max(n): h = where(t < n, f(h), h)
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A batch of convolutions in which each example has its own images and its own filters."""
+"""A batch of convolutions in which each example has its own images and its own filters.
+
+Takes a convolution with both operands mapped, and gives a stack of matrix products (im2col).
+
+    conv(x[b], w[b]), for each b    ->    w @ patches(x).mT
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A slice whose bounds differ between the examples becomes a gather, and its update a scatter."""
+"""A slice whose bounds differ between the examples becomes a gather, and its update a scatter.
+
+Takes a slice and its mapped bounds. Gives the batch of its results, which must have one length.
+
+    x[i : i + 2], for i in starts    ->    x[starts[:, None] + arange(2)]
+"""
 
 from __future__ import annotations
 
