@@ -110,8 +110,9 @@ class _Walk:
         name = _own_name(kind)
         if name and _equals_only_itself(kind):
             return self._numbered(item)
-        if kind is OpaqueType:  # Its class is only tested for, and never called.
-            return f"opaque({item.holds.__module__},{item.holds.__qualname__})"
+        if name and isinstance(item, OpaqueType) and vars(item).keys() <= {"holds"}:
+            # Its class is only tested for, and never called.
+            return f"{name}({item.holds.__module__},{item.holds.__qualname__})"
         if name:
             # A short text keeps the walk linear when many nodes share one large op.
             return hashlib.sha256(self._record(item).encode()).hexdigest()[:32]
@@ -207,7 +208,7 @@ class _StrictWalk(_Walk):
 
     def _new_text(self, item: Any, kind: type) -> str:
         text = super()._new_text(item, kind)
-        if isinstance(item, Operation) or kind is OpaqueType:
+        if isinstance(item, Operation | OpaqueType):
             # Nodes merge if their ops are equal, which ops with the same fields need not be.
             try:
                 number = self._equals.setdefault(item, len(self._equals))
@@ -259,5 +260,5 @@ def fingerprint(computation: Computation) -> Fingerprint | None:
     walk = _StrictWalk()
     try:
         return Fingerprint(walk.digest(computation), walk)
-    except _Opaque:
+    except (_Opaque, RecursionError):  # A constant may hold any nesting of lists.
         return None
