@@ -1,6 +1,7 @@
 """A function finds the program that an equal one compiled, and never any other."""
 
 import gc
+import typing
 import warnings
 import weakref
 from unittest import mock
@@ -15,7 +16,7 @@ from kroton.compiler import pipeline
 from kroton.core.trees import flatten
 from kroton.errors import BoundsError, CheckError, NumericalError, ShapeError
 from kroton.ops.gather import Require
-from kroton.targets.cpu import jit, stored
+from kroton.targets.cpu import image, jit, stored
 from pickle_samples import GRAPHS, MATRIX
 from support import assert_same, python, randn
 
@@ -57,6 +58,10 @@ def test_every_kind_of_op_is_stored_and_gives_the_same_bits(compiled, name):
     compiled.clear()
     assert_same(dense(run(GRAPHS[name], MATRIX)), cold, tolerance=0)
     assert not compiled
+
+
+def test_every_kind_of_address_can_be_stored():
+    assert set(typing.get_args(image.Address)) <= set(stored._CLASSES.values())
 
 
 def test_another_process_needs_no_planner(tmp_path):

@@ -31,12 +31,12 @@ from kroton.core import constraints
 from kroton.core.hashing import Fingerprint
 from kroton.core.shared import SharedVariable
 from kroton.system.sources import source_digest
-from kroton.targets.cpu import image, jit
+from kroton.targets.cpu import foreign, image, jit
 from kroton.targets.cpu.image import Code, Image
 from kroton.targets.cpu.machine import host_machine
 
 _PROGRAMS = 16  # Under one key.
-_CLASSES = record_classes(constraints, host, image)
+_CLASSES = record_classes(constraints, foreign, host, image)
 
 
 class Linked(NamedTuple):
