@@ -5,7 +5,6 @@ import inspect
 import re
 from collections import defaultdict
 
-import numpy as np
 from sphinx.util.docutils import SphinxDirective
 
 import kroton
@@ -20,16 +19,6 @@ default_role = "code"  # Docstrings put code in single backticks, as Markdown do
 autodoc_typehints, autodoc_member_order = "none", "bysource"
 autodoc_preserve_defaults = True
 toc_object_entries_show_parents = "hide"
-
-# Elementwise primitives are rows of a table, and have no docstrings.
-ELEMENTWISE = {
-    "bessel_i": ("order, x", "The modified Bessel function of the first kind, SciPy's `iv`."),
-    "bessel_j": ("order, x", "The Bessel function of the first kind, SciPy's `jv`."),
-    "complex": ("real, imag", "The complex numbers with these parts."),
-    "sigmoid": ("x", "`1 / (1 + exp(-x))`."),
-    "softplus": ("x", "`log(1 + exp(x))`, without overflow."),
-    "where": ("condition, x1, x2", "`x1` where `condition` is true, and elsewhere `x2`."),
-}
 
 
 def class_options(path, kind):
@@ -49,10 +38,8 @@ def class_options(path, kind):
 def entry(path, name, value):
     """The reStructuredText for one public name."""
     if isinstance(value, Elemwise):
-        library = "numpy" if hasattr(np, name) else "scipy.special"
-        usual = "x" if value.scalar.arity == 1 else "x1, x2", f"As `{library}.{name}`."
-        arguments, text = ELEMENTWISE.get(name, usual)
-        return f".. py:function:: {name}({arguments}, /)\n\n   {text}"
+        signature = inspect.signature(value).replace(return_annotation=inspect.Signature.empty)
+        return f".. py:function:: {name}{signature}\n\n   {value.scalar.doc}"
     if path == "kroton" and value is kroton.RandomStream:  # A class is described once.
         return f".. py:class:: {name}\n\n   The same as :class:`kroton.random.{name}`."
     if inspect.isclass(value):

@@ -196,6 +196,7 @@ def named(names):
 
 SMOOTH = [*named("tanh sigmoid sin softplus relu"), lambda x: 0.5 * x + 1, lambda x: -x]
 STEEP = named("exp expm1 log log1p sqrt cos erf reciprocal arctan sinh floor ceil rint sign abs")
+STEEP += named("tan arcsin arccos cosh arcsinh arccosh arctanh erfc ndtr")
 STEEP += [lambda x, n=n: x**n for n in (0, 1, 2, 3, 4, 0.5, -0.5, -1, -2, 1.5)]
 STEEP += [
     lambda x: kt.log(kt.sigmoid(x)),

@@ -1,8 +1,6 @@
 """Every primitive and elementwise function has each rule, or is listed here as going without."""
 
 import dataclasses
-import re
-from importlib import resources
 
 import kroton.io.onnx.translation  # noqa: F401 (it registers the export rules)
 from kroton.core.op import Opaque, Operation, Primitive
@@ -94,15 +92,24 @@ def test_every_primitive_exports():
 
 def test_every_native_function_has_code_on_each_target():
     native = {name for name, function in SCALARS.items() if function.cost is not None}
-    prelude = (resources.files("kroton.targets.cuda") / "prelude.cuh").read_text()
-    on_cuda = {*printer._FORMS, *printer._LIBRARY, *re.findall(r"\bop_(\w+)\(", prelude)}
     assert native - scalars.SCALARS.keys() == set()
-    assert native - on_cuda == set()
+    assert native - printer.function_names() == {  # On CUDA, these are host steps.
+        *("bessel_i", "bessel_j", "betainc", "betainc_slope", "digamma", "erfcinv", "erfcx"),
+        *(
+            "erfinv",
+            "gammainc",
+            "gammainc_slope",
+            "gammaincc",
+            "log_ndtr",
+            "nextafter",
+            "polygamma",
+        ),
+    }
 
 
 def test_every_function_exports():
     tables = (elementwise._FLOATS, elementwise._INTEGERS, complexes._FUNCTIONS)
     assert SCALARS.keys() - {"where", "complex"}.union(*tables) == {
         *("bessel_i", "bessel_j", "erfcinv", "erfinv", "gammainc", "gammaincc"),
-        *("gammainc_slope", "nextafter", "philox", "polygamma"),
+        *("gammainc_slope", "nextafter", "philox", "polygamma", "betainc", "betainc_slope"),
     }

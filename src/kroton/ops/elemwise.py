@@ -14,9 +14,9 @@ from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import COMPLEXES, DISCRETE, complex_dtype, real_dtype
 from kroton.core.introspection import OfInstances
-from kroton.core.kernel.expr import PREDICATES, Expr, scalar
+from kroton.core.kernel.expr import PREDICATES, Expr, literal, scalar
 from kroton.core.op import Inferred, active_builder, fully_connected, size_of
-from kroton.core.patterns import Pattern
+from kroton.core.patterns import Pattern, uniform_value
 from kroton.core.serial import loader, reduction
 from kroton.core.sizes import UNKNOWN, Size
 from kroton.core.variable import Variable
@@ -68,6 +68,9 @@ class Scalar:
     pullback: Callable[..., Any] | None
     cost: int | None = 1
     commutes: bool = False
+    has_order: bool = False  # The first operand picks one of a family, and code needs it constant.
+    parameters: str = ""  # Their names, unless those are `x`, or `x1` and `x2`.
+    doc: str | None = None  # None for a function that only the library calls.
 
     def __post_init__(self) -> None:
         SCALARS.setdefault(self.name, self)
@@ -82,11 +85,12 @@ class Scalar:
 
     @property
     def signature(self) -> inspect.Signature:
-        return descriptions.signature(self.name, self.arity, self.is_variadic)
+        return descriptions.signature(self.parameters, self.arity, self.is_variadic)
 
     @property
     def docstring(self) -> str | None:
-        return descriptions.docstring(self.name, self.arity, self.is_variadic, self.domain)
+        traits = self.arity, self.is_variadic, self.domain
+        return self.doc and descriptions.docstring(self.name, self.doc, *traits)
 
 
 @loader("scalar function")
@@ -215,4 +219,5 @@ class Elemwise(Map):
         return UNKNOWN if value is None else value
 
     def element(self, k: Reader, at: At, out: Variable, *operands: Variable) -> Expr:
-        return scalar(self.scalar.name, *[k.read(x, at) for x in operands])
+        known = [literal(uniform_value(operands[0]), out.dtype)] if self.scalar.has_order else []
+        return scalar(self.scalar.name, *known, *[k.read(x, at) for x in operands[len(known) :]])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable, Sequence
 from numbers import Number
@@ -16,40 +15,90 @@ from kroton.core.patterns import Pattern, uniform_value
 from kroton.core.types import is_array
 from kroton.core.variable import Variable
 from kroton.ops.broadcast import filled_like
-from kroton.ops.elemwise import Elemwise, Scalar
+from kroton.ops.elemwise import Elemwise
+from kroton.ops.rows import SLOW, Function, from_scipy, row, smooth
 
-Function = Callable[..., Any]
-_SLOW = 8  # Divisions, and anything with a polynomial or a library call behind it.
+# fmt: off
+__all__ = [
+    "absolute",
+    "add",
+    "angle",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "ceil",
+    "complex",
+    "conj",
+    "copysign",
+    "cos",
+    "cosh",
+    "divide",
+    "equal",
+    "exp",
+    "exp2",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "greater",
+    "greater_equal",
+    "hypot",
+    "imag",
+    "invert",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "nextafter",
+    "not_equal",
+    "power",
+    "real",
+    "reciprocal",
+    "remainder",
+    "right_shift",
+    "rint",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "softplus",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "trunc",
+    "where",
+]
+# fmt: on
+
 _TINY_BASE = 1e-12  # Below it, the first few negative powers overflow float32.
-
-
-def _row(name: str, arity: int, domain: str, pullback: Function | None, **options: Any) -> Elemwise:
-    reference = options.pop("reference", None) or getattr(np, name)
-    return Elemwise(Scalar(name, arity, domain, reference, pullback, **options))
-
-
-def _smooth(name: str, pullback: Function | None, **options: Any) -> Elemwise:
-    return _row(name, 1, "float", pullback, **{"cost": _SLOW, **options})
-
-
-def _scipy(name: str) -> Function:
-    # Importing SciPy takes longer than importing all of kroton, and few graphs need it.
-    return lambda *values: getattr(importlib.import_module("scipy.special"), name)(*values)
-
-
-def _special(name: str, pullback: Function | None, cost: int | None = None) -> Elemwise:
-    return _smooth(name, pullback, reference=_scipy(name), cost=cost)
 
 
 def _flat(g: Variable, out: Variable, *operands: Variable) -> tuple[Variable, ...]:
     return (filled_like(g, 0),) * len(operands)
 
 
-def _step(name: str, reference: Function) -> Elemwise:
+def _step(name: str, reference: Function, doc: str | None = None) -> Elemwise:
     def keep_integers(x: np.ndarray) -> np.ndarray:
         return x if x.dtype.kind in "biu" else reference(x)
 
-    return _row(name, 1, "any", _flat, reference=keep_integers)
+    return row(name, 1, "any", _flat, reference=keep_integers, doc=doc)
 
 
 def _integer_power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
@@ -122,130 +171,208 @@ def _philox(key: np.ndarray, counter: np.ndarray, index: np.ndarray) -> np.ndarr
     return c0 | (c1 << half)
 
 
-add = _row("add", 2, "any", lambda g, out, x, y: (g, g), commutes=True)
-subtract = _row("subtract", 2, "number", lambda g, out, x, y: (g, -g))
-multiply = _row("multiply", 2, "any", lambda g, out, x, y: (g * y, g * x), commutes=True)
-divide = _row("divide", 2, "quotient", lambda g, out, x, y: (g / y, -(g / y * out)), cost=_SLOW)
-floor_divide = _row("floor_divide", 2, "number", _flat, cost=_SLOW)
-remainder = _row("remainder", 2, "number", lambda g, out, x, y: (g, -g * (x // y)), cost=_SLOW)
-power = _row("power", 2, "number", _power_pullback, reference=_integer_power, cost=_SLOW)
-maximum = _row("maximum", 2, "any", _choose(lambda x, y: x >= y), commutes=True)
-minimum = _row("minimum", 2, "any", _choose(lambda x, y: x <= y), commutes=True)
-where: Elemwise = _row(
-    "where", 3, "any", lambda g, out, c, x, y: (None, where(c, g, 0), where(c, 0, g))
+add = row("add", 2, "any", lambda g, out, x, y: (g, g), commutes=True, doc="`x1 + x2`.")
+subtract = row("subtract", 2, "number", lambda g, out, x, y: (g, -g), doc="`x1 - x2`.")
+multiply = row(
+    "multiply", 2, "any", lambda g, out, x, y: (g * y, g * x), commutes=True, doc="`x1 * x2`."
 )
-negative = _row("negative", 1, "number", lambda g, out, x: -g)
-absolute = _row("absolute", 1, "any", lambda g, out, x: g * sign(x))
-sign: Elemwise = _row("sign", 1, "number", _sign_pullback)
-square = _row("square", 1, "number", lambda g, out, x: g * (2 * x))
-reciprocal = _row("reciprocal", 1, "quotient", lambda g, out, x: -g * square(out), cost=_SLOW)
-copysign = _row("copysign", 2, "float", lambda g, out, x, y: (g * sign(x) * sign(out), g * 0))
-nextafter = _row("nextafter", 2, "float", lambda g, out, x, y: (g, filled_like(g, 0)), cost=None)
+divide = row(
+    "divide",
+    2,
+    "quotient",
+    lambda g, out, x, y: (g / y, -(g / y * out)),
+    cost=SLOW,
+    doc="`x1 / x2`, which is a float for integers too.",
+)
+floor_divide = row(
+    "floor_divide",
+    2,
+    "number",
+    _flat,
+    cost=SLOW,
+    doc="`x1 // x2`, rounded down. Dividing an integer by zero gives 0.",
+)
+remainder = row(
+    "remainder",
+    2,
+    "number",
+    lambda g, out, x, y: (g, -g * (x // y)),
+    cost=SLOW,
+    doc="`x1 % x2`, which has the sign of `x2`.",
+)
+power = row(
+    "power",
+    2,
+    "number",
+    _power_pullback,
+    reference=_integer_power,
+    cost=3 * SLOW,
+    doc="`x1 ** x2`. An integer to a negative power is truncated.",
+)
+maximum = row(
+    "maximum",
+    2,
+    "any",
+    _choose(lambda x, y: x >= y),
+    commutes=True,
+    doc="The larger operand, or NaN if either is. At a tie, `x1` gets the gradient.",
+)
+minimum = row(
+    "minimum",
+    2,
+    "any",
+    _choose(lambda x, y: x <= y),
+    commutes=True,
+    doc="The smaller operand, or NaN if either is. At a tie, `x1` gets the gradient.",
+)
+where: Elemwise = row(
+    "where",
+    3,
+    "any",
+    lambda g, out, c, x, y: (None, where(c, g, 0), where(c, 0, g)),
+    parameters="condition x1 x2",
+    doc="`x1` where `condition` is true, and `x2` elsewhere. Both are computed.",
+)
+negative = row("negative", 1, "number", lambda g, out, x: -g, doc="`-x`.")
+absolute = row(
+    "absolute",
+    1,
+    "any",
+    lambda g, out, x: g * sign(x),
+    doc="`|x|`, which is real for a complex `x`.",
+)
+sign: Elemwise = row(
+    "sign",
+    1,
+    "number",
+    _sign_pullback,
+    doc="-1, 0 or 1 by the sign of `x`, and `x / |x|` for a complex number that is not 0.",
+)
+square = row("square", 1, "number", lambda g, out, x: g * (2 * x), doc="`x * x`.")
+reciprocal = row(
+    "reciprocal", 1, "quotient", lambda g, out, x: -g * square(out), cost=SLOW, doc="`1 / x`."
+)
+copysign = row(
+    "copysign",
+    2,
+    "float",
+    lambda g, out, x, y: (g * sign(x) * sign(out), g * 0),
+    doc="The magnitude of `x1` with the sign of `x2`.",
+)
+nextafter = row(
+    "nextafter",
+    2,
+    "float",
+    lambda g, out, x, y: (g, filled_like(g, 0)),
+    doc="The float next to `x1` in the direction of `x2`.",
+)
 
-floor = _step("floor", np.floor)
-ceil = _step("ceil", np.ceil)
-trunc = _step("trunc", np.trunc)
-rint = _step("rint", np.rint)
+floor = _step("floor", np.floor, doc="The largest whole number that is not above `x`.")
+ceil = _step("ceil", np.ceil, doc="The smallest whole number that is not below `x`.")
+trunc = _step("trunc", np.trunc, doc="`x` without its fraction.")
+rint = _step("rint", np.rint, doc="The nearest whole number, and the even one at a tie.")
 round_away = _step("round_away", _round_away)
 
-less = _row("less", 2, "comparison", _flat)
-less_equal = _row("less_equal", 2, "comparison", _flat)
-greater = _row("greater", 2, "comparison", _flat)
-greater_equal = _row("greater_equal", 2, "comparison", _flat)
-equal = _row("equal", 2, "comparison", _flat, commutes=True)
-not_equal = _row("not_equal", 2, "comparison", _flat, commutes=True)
-isnan = _row("isnan", 1, "float", _flat)
-isinf = _row("isinf", 1, "float", _flat)
-
-bitwise_and = _row("bitwise_and", 2, "integer", _flat, commutes=True)
-bitwise_or = _row("bitwise_or", 2, "integer", _flat, commutes=True)
-bitwise_xor = _row("bitwise_xor", 2, "integer", _flat, commutes=True)
-invert = _row("invert", 1, "integer", _flat)
-left_shift = _row("left_shift", 2, "integer", _flat)
-right_shift = _row("right_shift", 2, "integer", _flat)
-philox = _row("philox", 3, "integer", _flat, reference=_philox, cost=4 * _SLOW)
-
-sqrt = _smooth("sqrt", lambda g, out, x: g * (0.5 / out))
-exp = _smooth("exp", lambda g, out, x: g * out)
-exp2 = _smooth("exp2", lambda g, out, x: g * out * math.log(2))
-expm1 = _smooth("expm1", lambda g, out, x: g * exp(x))
-log = _smooth("log", lambda g, out, x: g / x)
-log2 = _smooth("log2", lambda g, out, x: g / (x * math.log(2)))
-log10 = _smooth("log10", lambda g, out, x: g / (x * math.log(10)))
-log1p = _smooth("log1p", lambda g, out, x: g / (1 + x))
-sin = _smooth("sin", lambda g, out, x: g * cos(x))
-cos: Elemwise = _smooth("cos", lambda g, out, x: -g * sin(x))
-tan = _smooth("tan", lambda g, out, x: g * (1 + square(out)))
-arcsin = _smooth("arcsin", lambda g, out, x: g / sqrt((1 - x) * (1 + x)))
-arccos = _smooth("arccos", lambda g, out, x: -g / sqrt((1 - x) * (1 + x)))
-arctan = _smooth("arctan", lambda g, out, x: g / (1 + square(x)))
-sinh = _smooth("sinh", lambda g, out, x: g * cosh(x))
-cosh: Elemwise = _smooth("cosh", lambda g, out, x: g * sinh(x))
-tanh = _smooth("tanh", lambda g, out, x: g * (1 - square(out)))
-arcsinh = _smooth("arcsinh", lambda g, out, x: g / sqrt(square(x) + 1))
-arccosh = _smooth("arccosh", lambda g, out, x: g / sqrt((x - 1) * (x + 1)))
-arctanh = _smooth("arctanh", lambda g, out, x: g / ((1 - x) * (1 + x)))
-arctan2 = _row("arctan2", 2, "float", lambda g, out, y, x: _angle_slopes(g, y, x), cost=_SLOW)
-hypot: Elemwise = _row("hypot", 2, "float", _hypot_pullback, cost=_SLOW)
-sigmoid = _smooth("sigmoid", lambda g, out, x: g * out * (1 - out), reference=_scipy("expit"))
-softplus = _smooth(
-    "softplus", lambda g, out, x: g * sigmoid(x), reference=lambda x: np.logaddexp(0, x)
+less = row("less", 2, "comparison", _flat, doc="`x1 < x2`.")
+less_equal = row("less_equal", 2, "comparison", _flat, doc="`x1 <= x2`.")
+greater = row("greater", 2, "comparison", _flat, doc="`x1 > x2`.")
+greater_equal = row("greater_equal", 2, "comparison", _flat, doc="`x1 >= x2`.")
+equal = row("equal", 2, "comparison", _flat, commutes=True, doc="`x1 == x2`. NaN equals nothing.")
+not_equal = row(
+    "not_equal",
+    2,
+    "comparison",
+    _flat,
+    commutes=True,
+    doc="`x1 != x2`. NaN differs from everything.",
 )
+isnan = row("isnan", 1, "float", _flat, doc="Whether `x` is NaN.")
+isinf = row("isinf", 1, "float", _flat, doc="Whether `x` is infinite, of either sign.")
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
-erf = _special("erf", lambda g, out, x: g * _ERF_SLOPE * exp(-square(x)), _SLOW)
-erfc = _special("erfc", lambda g, out, x: g * -_ERF_SLOPE * exp(-square(x)), _SLOW)
-erfcx = _special("erfcx", lambda g, out, x: g * (2 * x * out - _ERF_SLOPE))
-erfinv = _special("erfinv", lambda g, out, x: g * exp(square(out)) / _ERF_SLOPE)
-erfcinv = _special("erfcinv", lambda g, out, x: g * exp(square(out)) / -_ERF_SLOPE)
-gamma = _special("gamma", lambda g, out, x: g * out * digamma(x), _SLOW)
-gammaln = _special("gammaln", lambda g, out, x: g * digamma(x), _SLOW)
-digamma: Elemwise = _special("digamma", lambda g, out, x: g * polygamma(1, x))
-
-
-def _family(name: str, scipy_name: str, slope: Function) -> Elemwise:
-    """A function of an order, which gets no gradient, and an argument."""
-    return _row(
-        name,
-        2,
-        "float",
-        lambda g, out, order, x: (None, g * slope(order, x)),
-        reference=_scipy(scipy_name),
-        cost=None,
-    )
-
-
-polygamma: Elemwise = _family("polygamma", "polygamma", lambda n, x: polygamma(n + 1, x))
-bessel_j: Elemwise = _family(
-    "bessel_j", "jv", lambda n, x: (bessel_j(n - 1, x) - bessel_j(n + 1, x)) / 2
+bitwise_and = row("bitwise_and", 2, "integer", _flat, commutes=True, doc="`x1 & x2`.")
+bitwise_or = row("bitwise_or", 2, "integer", _flat, commutes=True, doc="`x1 | x2`.")
+bitwise_xor = row("bitwise_xor", 2, "integer", _flat, commutes=True, doc="`x1 ^ x2`.")
+invert = row(
+    "invert", 1, "integer", _flat, doc="`~x`: every bit flipped, or the opposite of a boolean."
 )
-bessel_i: Elemwise = _family(
-    "bessel_i", "iv", lambda n, x: (bessel_i(n - 1, x) + bessel_i(n + 1, x)) / 2
+left_shift = row("left_shift", 2, "integer", _flat, doc="`x1 << x2`.")
+right_shift = row("right_shift", 2, "integer", _flat, doc="`x1 >> x2`.")
+philox = row("philox", 3, "integer", _flat, reference=_philox, cost=4 * SLOW)
+
+sqrt = smooth("sqrt", lambda g, out, x: g * (0.5 / out), doc="The square root.")
+exp = smooth("exp", lambda g, out, x: g * out, doc="`e ** x`.")
+exp2 = smooth("exp2", lambda g, out, x: g * out * math.log(2), doc="`2 ** x`.")
+expm1 = smooth(
+    "expm1",
+    lambda g, out, x: g * exp(x),
+    doc="`exp(x) - 1`, which keeps its digits for a small `x`.",
 )
-
-
-def _gamma_shape_slope(a: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """It has no closed form. Differences of the smaller tail are good to about nine digits."""
-    a, x = a.astype("float64"), x.astype("float64")
-    step = 1e-3 * np.minimum(a, np.sqrt(a)) / (1 + np.abs(np.log(np.where(x > 0, x / a, 1))))
-
-    def tail(shape: np.ndarray) -> np.ndarray:
-        return np.where(x < a, _scipy("gammainc")(shape, x), -_scipy("gammaincc")(shape, x))
-
-    near, far = (tail(a + n * step) - tail(a - n * step) for n in (1, 2))
-    return (8 * near - far) / (12 * step)
-
-
-def _gamma_tail(name: str, sign: int) -> Elemwise:
-    def pullback(g: Variable, out: Variable, a: Variable, x: Variable) -> tuple[Variable, ...]:
-        density = exp((a - 1) * log(where(equal(a, 1), 1, x)) - x - gammaln(a))
-        return sign * g * _gammainc_slope(a, x), sign * g * density
-
-    return _row(name, 2, "float", pullback, reference=_scipy(name), cost=None)
-
-
-_gammainc_slope = _row("gammainc_slope", 2, "float", None, reference=_gamma_shape_slope, cost=None)
-gammainc, gammaincc = _gamma_tail("gammainc", 1), _gamma_tail("gammaincc", -1)
+log = smooth("log", lambda g, out, x: g / x, doc="The natural logarithm.")
+log2 = smooth("log2", lambda g, out, x: g / (x * math.log(2)), doc="The logarithm to base 2.")
+log10 = smooth("log10", lambda g, out, x: g / (x * math.log(10)), doc="The logarithm to base 10.")
+log1p = smooth(
+    "log1p",
+    lambda g, out, x: g / (1 + x),
+    doc="`log(1 + x)`, which keeps its digits for a small `x`.",
+)
+sin = smooth("sin", lambda g, out, x: g * cos(x), doc="The sine of an angle in radians.")
+cos: Elemwise = smooth(
+    "cos", lambda g, out, x: -g * sin(x), doc="The cosine of an angle in radians."
+)
+tan = smooth(
+    "tan", lambda g, out, x: g * (1 + square(out)), doc="The tangent of an angle in radians."
+)
+arcsin = smooth(
+    "arcsin",
+    lambda g, out, x: g / sqrt((1 - x) * (1 + x)),
+    doc="The inverse sine, in radians from -pi / 2 to pi / 2.",
+)
+arccos = smooth(
+    "arccos",
+    lambda g, out, x: -g / sqrt((1 - x) * (1 + x)),
+    doc="The inverse cosine, in radians from 0 to pi.",
+)
+arctan = smooth(
+    "arctan",
+    lambda g, out, x: g / (1 + square(x)),
+    doc="The inverse tangent, in radians from -pi / 2 to pi / 2.",
+)
+sinh = smooth("sinh", lambda g, out, x: g * cosh(x), doc="The hyperbolic sine.")
+cosh: Elemwise = smooth("cosh", lambda g, out, x: g * sinh(x), doc="The hyperbolic cosine.")
+tanh = smooth("tanh", lambda g, out, x: g * (1 - square(out)), doc="The hyperbolic tangent.")
+arcsinh = smooth(
+    "arcsinh", lambda g, out, x: g / sqrt(square(x) + 1), doc="The inverse hyperbolic sine."
+)
+arccosh = smooth(
+    "arccosh", lambda g, out, x: g / sqrt((x - 1) * (x + 1)), doc="The inverse hyperbolic cosine."
+)
+arctanh = smooth(
+    "arctanh", lambda g, out, x: g / ((1 - x) * (1 + x)), doc="The inverse hyperbolic tangent."
+)
+arctan2 = row(
+    "arctan2",
+    2,
+    "float",
+    lambda g, out, y, x: _angle_slopes(g, y, x),
+    cost=SLOW,
+    parameters="y x",
+    doc="The angle of the point (x, y), in radians from -pi to pi.",
+)
+hypot: Elemwise = row(
+    "hypot", 2, "float", _hypot_pullback, cost=SLOW, doc="`sqrt(x1**2 + x2**2)`, without overflow."
+)
+sigmoid = smooth(
+    "sigmoid",
+    lambda g, out, x: g * out * (1 - out),
+    reference=from_scipy("expit"),
+    doc="`1 / (1 + exp(-x))`, without overflow.",
+)
+softplus = smooth(
+    "softplus",
+    lambda g, out, x: g * sigmoid(x),
+    reference=lambda x: np.logaddexp(0, x),
+    doc="`log(1 + exp(x))`, without overflow.",
+)
 
 
 def _of_complex(pullback: Function) -> Function:
@@ -258,12 +385,35 @@ def _complex(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
     return result
 
 
-real = _row("real", 1, "any", lambda g, out, x: g, cost=None)
-imag = _row("imag", 1, "any", _of_complex(lambda g, x: complex(filled_like(g, 0), g)), cost=None)
-conj = _row("conj", 1, "number", lambda g, out, x: conjugated(g), cost=None)
-angle = _row("angle", 1, "float", _of_complex(_angle_pullback), cost=None)
-complex: Elemwise = _row(
-    "complex", 2, "float", lambda g, out, x, y: (real(g), imag(g)), reference=_complex, cost=None
+real = row("real", 1, "any", lambda g, out, x: g, cost=None, doc="The real part.")
+imag = row(
+    "imag",
+    1,
+    "any",
+    _of_complex(lambda g, x: complex(filled_like(g, 0), g)),
+    cost=None,
+    doc="The imaginary part, which is 0 for a real `x`.",
+)
+conj = row(
+    "conj", 1, "number", lambda g, out, x: conjugated(g), cost=None, doc="The complex conjugate."
+)
+angle = row(
+    "angle",
+    1,
+    "float",
+    _of_complex(_angle_pullback),
+    cost=None,
+    doc="The argument of a complex number, in radians from -pi to pi.",
+)
+complex: Elemwise = row(
+    "complex",
+    2,
+    "float",
+    lambda g, out, x, y: (real(g), imag(g)),
+    reference=_complex,
+    cost=None,
+    parameters="real imag",
+    doc="The complex number with these real and imaginary parts.",
 )
 
 

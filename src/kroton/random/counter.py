@@ -16,9 +16,10 @@ from kroton.core.types import TensorType
 from kroton.core.variable import Variable, constant
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.ops.extents import extent, extents, is_number, product
-from kroton.ops.functions import cos, equal, erf, erfinv, isinf, log, minimum, philox, sqrt, where
+from kroton.ops.functions import cos, equal, isinf, log, minimum, philox, sqrt, where
 from kroton.ops.promotion import cast
 from kroton.ops.slicing import spans
+from kroton.ops.special import erf, erfinv
 from kroton.ops.views import Iota, Reshape, restore_axes
 from kroton.random.stream import (
     Stream,

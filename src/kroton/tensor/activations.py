@@ -9,7 +9,8 @@ from kroton.core.dialect import current_dialect, native
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.ops.composite import LogSoftmax, Relu, Softmax
-from kroton.ops.functions import absolute, erfc, expm1, minimum, sigmoid, softplus, tanh, where
+from kroton.ops.functions import absolute, expm1, minimum, sigmoid, softplus, tanh, where
+from kroton.ops.special import ndtr
 from kroton.tensor.arguments import Axes, as_axes
 from kroton.tensor.elementwise import as_float, clip, number_like
 from kroton.tensor.shapes import split
@@ -66,7 +67,7 @@ def gelu(x: Any, *, approximate: bool = False) -> Variable:
     if approximate:
         cubic = x * (1 + number_like(0.044715, x) * x * x)
         return x * sigmoid(number_like(math.sqrt(8 / math.pi), x) * cubic)
-    return 0.5 * x * erfc(x * number_like(-math.sqrt(0.5), x))
+    return x * ndtr(x)
 
 
 @native

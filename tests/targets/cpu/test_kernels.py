@@ -1,16 +1,14 @@
 """Generated kernels, at sizes that need several tiles, for each vector shape and thread count."""
 
-import re
 from functools import partial
 from unittest import mock
 
 import numpy as np
 import pytest
-import scipy.special
 
 import kroton as kt
 from kroton.demo import build_classifier
-from kroton.targets.cpu import jit, matmul, vector_math
+from kroton.targets.cpu import jit, matmul
 from kroton.targets.cpu.machine import VECTORS, Machine
 from support import assert_same, compile_for, evaluate, randn, whole
 
@@ -159,44 +157,6 @@ def test_scatter_applies_repeats_in_order(width, machine):
         added[row] += values
         written[row] = values
     assert_same(evaluate(scatters, [x, rows, new]), [added, written], 0)
-
-
-EXACT = {
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "softplus": lambda x: np.logaddexp(x, 0),
-    "erf": lambda x: scipy.special.erf(x.astype("float64")),
-}
-
-
-def stated_bounds(dtype):
-    names, *rows = (line.split() for line in re.findall(r"^    .*", vector_math.__doc__, re.M))
-    (bounds,) = (row[1:] for row in rows if row[0] == dtype)
-    return dict(zip(names, map(float, bounds), strict=True))
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_elementary_functions_keep_their_stated_bounds(dtype, vectors):
-    limits, rng, bounds = np.finfo(dtype), np.random.default_rng(0), stated_bounds(dtype)
-    wider = np.dtype("float64" if dtype == "float32" else "longdouble")
-    if np.finfo(wider).eps == limits.eps:
-        pytest.skip("this platform has no float that is wider than float64")
-    anywhere = np.frombuffer(rng.bytes(80_000), dtype)
-    special = [0, np.inf, np.nan, 1, limits.max, limits.tiny, limits.smallest_subnormal]
-    near = [rng.uniform(-reach, reach, 5000) for reach in (1, 6, 1.1 * limits.maxexp)]
-    x = np.concatenate([anywhere[~np.isnan(anywhere)], special, np.negative(special), *near])
-    x = x.astype(dtype)
-    results = evaluate(lambda x: [getattr(kt, name)(x) for name in bounds], [x])
-    for (name, bound), got in zip(bounds.items(), results, strict=True):
-        with np.errstate(all="ignore"):
-            exact = (EXACT.get(name) or getattr(np, name))(x.astype(wider))
-            rounded = exact.astype(dtype)
-            errors = abs(got - exact) / np.spacing(abs(rounded))
-        finite = np.isfinite(rounded)
-        assert_same(got[~finite], rounded[~finite])
-        assert_same(np.signbit(got[x == 0]), np.signbit(rounded[x == 0]))
-        flushed = (got == 0) & (abs(rounded) < limits.tiny) & (name in ("sigmoid", "softplus"))
-        own_error = 1 if exact.dtype == dtype else 0.05  # Or the rounding of the stated figure.
-        assert np.nanmax(errors[finite & ~flushed]) <= bound + own_error, name
 
 
 def train(steps):

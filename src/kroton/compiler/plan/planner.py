@@ -27,6 +27,7 @@ from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
+from kroton.ops.elemwise import Elemwise, Scalar
 from kroton.ops.lowering import Assembly, CustomCall, Fold, Guard, Layout, Lowered, Map, Sweep
 
 # Adds the steps of a custom call, given its op and the views of its tensors and of its results.
@@ -44,6 +45,9 @@ class Target(Protocol):
 
     def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
         """Add the steps that compute a contraction."""
+
+    def has_code(self, function: Scalar, operands: Sequence[Variable]) -> bool:
+        """Whether its nests can hold this elementwise function."""
 
     def routine(self, op: CustomCall) -> AddRoutine | None:
         """How it runs a custom call, if it can."""
@@ -148,6 +152,8 @@ class _Lowering:
             return False
         if any(map(_lives_in_python, (*node.inputs, *node.outputs))):
             return False
+        if isinstance(op, Elemwise):
+            return self.target.has_code(op.scalar, node.inputs)
         return not isinstance(op, CustomCall) or bool(self.target.routine(op) or _is_unrolled(node))
 
     def _want(self, variables: list[Variable]) -> None:

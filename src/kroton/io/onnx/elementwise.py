@@ -16,8 +16,9 @@ from kroton.io.onnx.graph import Builder, Value, floor_quotient, larger, smaller
 from kroton.io.onnx.rules import Sizes, rule, signed, widened
 from kroton.ops.composite import Relu
 from kroton.ops.elemwise import Elemwise
-from kroton.ops.functions import erfc, multiply, sigmoid
+from kroton.ops.functions import sigmoid
 from kroton.ops.promotion import Cast
+from kroton.ops.special import ndtr
 
 Table = dict[str, Callable[..., Any]]
 
@@ -114,16 +115,12 @@ _INTEGERS: Table = {
     "left_shift": lambda x, count: _shifted(x, count, "LEFT"),
     "right_shift": _right_shift,
 }
-_SPECIAL = (
-    "exp expm1 log log1p sigmoid softplus copysign hypot tan arcsin arccos arctan arctan2 "
-    "sinh cosh arcsinh arccosh arctanh erf erfc erfcx gamma gammaln digamma"
-)
 _FLOATS: Table = {
     **_NUMBERS,
     **_operators(divide="Div", reciprocal="Reciprocal", power="Pow", sqrt="Sqrt"),
     **_operators(floor="Floor", ceil="Ceil", rint="Round", isnan="IsNaN", isinf="IsInf"),
     **_operators(sin="Sin", cos="Cos", tanh="Tanh"),
-    **{name: getattr(special, name) for name in _SPECIAL.split()},
+    **{name: getattr(special, name) for name in special.__all__},
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "trunc": _trunc,
@@ -136,23 +133,13 @@ _FLOATS: Table = {
 }
 
 
-def _factor_beside(product: Value, number: float) -> Value | None:
-    """`x`, if this is `x` times that number."""
-    if product.source and product.source.op == multiply:
-        for x, other in (product.source.arguments, product.source.arguments[::-1]):
-            if other.uniform is not None and math.isclose(other.uniform, number, rel_tol=1e-7):
-                return x
-    return None
-
-
-def _gelu(half: Value, tail: Value) -> Value | None:
-    """The formula that runtimes have one kernel for, if this is `x / 2 * erfc(-x / sqrt(2))`."""
-    if half.dtype != "float32" or not tail.source or tail.source.op != erfc:
+def _gelu(x: Value, gate: Value) -> Value | None:
+    """The formula that runtimes have one kernel for, if this is `x * ndtr(x)`."""
+    if x.dtype != "float32" or not gate.source or gate.source.op != ndtr:
         return None
-    x, inner = _factor_beside(half, 0.5), _factor_beside(tail.source.arguments[0], -math.sqrt(0.5))
-    if x is None or inner is None or x.wire is not inner.wire:
+    if x.wire is not gate.source.arguments[0].wire or x.sizes != gate.sizes:
         return None
-    return (half * ((x / math.sqrt(2)).apply("Erf") + 1)) if x.sizes == tail.sizes else None
+    return x * 0.5 * ((x / math.sqrt(2)).apply("Erf") + 1)
 
 
 def _as_gate(x: Value, other: Value) -> Value:

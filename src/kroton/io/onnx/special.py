@@ -12,6 +12,12 @@ import numpy as np
 
 from kroton.io.onnx.graph import Value, larger, smaller
 
+__all__ = [
+    "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "copysign", "cosh",
+    "digamma", "erf", "erfc", "erfcx", "exp", "expm1", "gamma", "gammaln", "hypot", "log", "log1p",
+    "log_ndtr", "ndtr", "sigmoid", "sinh", "softplus", "tan",
+]  # fmt: skip
+
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # Of even order.
 _SHIFT = 8  # From here up, the asymptotic series of the gamma function are good to 14 digits.
 
@@ -128,6 +134,15 @@ def erfcx(x: Value) -> Value:
 def erfc(x: Value) -> Value:
     tail = _erfcx_of_magnitude(x) * exp(-(x * x))
     return (x < 0).where(2 - tail, tail)
+
+
+def ndtr(x: Value) -> Value:
+    return erfc(x * -math.sqrt(0.5)) * 0.5
+
+
+def log_ndtr(x: Value) -> Value:
+    scaled, exponent = _erfcx_of_magnitude(x * math.sqrt(0.5)) * 0.5, x * x * -0.5
+    return (x < 0).where(log(scaled) + exponent, log1p(-scaled * exp(exponent)))
 
 
 def _erf(x: Value) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -51,6 +51,7 @@ class Value:
     dtype: str
     lanes: int
     name: str
+    number: int | float | None = None  # What every lane is, if this is a constant.
 
     def __str__(self) -> str:
         return f"{type_name(self.dtype, self.lanes)} {self.name}"
@@ -376,6 +377,7 @@ class Emitter:
     def __init__(self, parameters: int) -> None:
         self.parameters = [Value(self, "int64", 1, f"%p{i}") for i in range(parameters)]
         self._declarations: dict[str, None] = {}
+        self._subroutines: set[str] = set()
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._count = 0
@@ -430,7 +432,7 @@ class Emitter:
     def constant(self, number: int | float, dtype: str = "int64", lanes: int = 1) -> Value:
         literal = _literal(number, dtype)
         name = literal if lanes == 1 else f"splat ({type_name(dtype)} {literal})"
-        return Value(self, dtype, lanes, name)
+        return Value(self, dtype, lanes, name, number)
 
     def constants(self, numbers: Sequence[int | float], dtype: str) -> Value:
         if len(numbers) == 1:
@@ -476,6 +478,20 @@ class Emitter:
 
     def run(self, name: str, operands: Sequence[Value | Pointer]) -> None:
         self.line(self._call(name, "void", operands))
+
+    def subroutine(self, body: Callable[..., Value], operands: Sequence[Value]) -> Value:
+        """`body(*operands)`, as a call of a private function. It has the last operand's type."""
+        dtype, lanes = operands[-1].dtype, operands[-1].lanes
+        name, result = f"{body.__name__}.{_suffix(dtype, lanes)}", type_name(dtype, lanes)
+        if name not in self._subroutines:
+            inner = Emitter(0)
+            inner._declarations, inner._subroutines = self._declarations, self._subroutines
+            parameters = [Value(inner, x.dtype, x.lanes, f"%p{i}") for i, x in enumerate(operands)]
+            returned = body(*parameters)
+            header = f"define private {result} @{name}({', '.join(map(str, parameters))}) #0 {{"
+            self.declare("\n".join([header, *inner._entry, *inner._lines, f"ret {returned}\n}}"]))
+            self._subroutines.add(name)
+        return self.value(dtype, lanes, f"call {result} @{name}({', '.join(map(str, operands))})")
 
     def run_address(self, address: Value, operands: Sequence[Value | Pointer | int]) -> None:
         """Call another emitted function through its address."""

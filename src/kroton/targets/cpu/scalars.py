@@ -8,12 +8,17 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from kroton.core.patterns import uniform_value
+from kroton.core.variable import Variable
+from kroton.ops.elemwise import Scalar
 from kroton.targets.cpu import vector_math
 from kroton.targets.cpu.emitter import BITS, Value
-from kroton.targets.cpu.vector_math import like
+from kroton.targets.cpu.vector_math.exponentials import power
+from kroton.targets.cpu.vector_math.floats import FORMATS, bits, exact_fma, like, patched
 
+_ORDERS = {"polygamma": range(11), "bessel_i": range(-10, 11), "bessel_j": range(-10, 11)}
 _LOW_WORD = 0xFFFFFFFF
 _PHILOX_ROUNDS = 10
 _PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -32,8 +37,33 @@ def _multiply(a: Value, b: Value) -> Value:
     return a & b if a.dtype == "bool" else a * b
 
 
+def _fmod(a: Value, b: Value) -> Value:
+    """Exact, as C's is. The rounded quotient is at most one too large."""
+    dividend, divisor = a.intrinsic("fabs"), b.intrinsic("fabs")
+    quotient = (dividend / divisor).intrinsic("floor")
+    rest = exact_fma(-quotient, divisor, dividend)
+    rest = (rest < 0).select(rest + divisor, rest).intrinsic("copysign", a)
+    is_usual = (quotient < 2.0 ** FORMATS[a.dtype].fraction_bits) & (divisor < math.inf)
+    return patched(rest, ~is_usual, lambda: a.libm("fmod", b))
+
+
+def _truncated_quotient(a: Value, b: Value) -> Value:
+    """Processors divide integers one lane at a time, so small ones are divided as floats."""
+    if a.lanes == 1 or b.number is not None:
+        return a // b
+    if BITS[a.dtype] <= 32:
+        wide = "float32" if BITS[a.dtype] <= 16 else "float64"
+        return (a.cast(wide) / b.cast(wide)).cast(a.dtype)
+    rounder = a.emitter.constant(FORMATS["float64"].rounder, "float64", a.lanes)
+    offset = rounder.bitcast(a.dtype)
+    x, y = ((n + offset).bitcast("float64") - rounder for n in (a, b))
+    quotient = ((x / y).intrinsic("trunc") + rounder).bitcast(a.dtype) - offset
+    is_large = ((_absolute(a) | _absolute(b)) >> 51).differs(0)
+    return patched(quotient, is_large, lambda: a // b)
+
+
 def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
-    rest = a.libm("fmod", b)
+    rest = _fmod(a, b)
     wrong_side = rest.differs(0) & ((rest < 0) ^ (b < 0))
     ratio, quotient = a / b, (a - rest) / b
     quotient = wrong_side.select(quotient - 1, quotient)
@@ -48,8 +78,8 @@ def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
 def _integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     by_zero = b.equals(0)
     by_minus_one = b.equals(-1) if b.is_signed else _false(b)
-    divisor = (by_zero | by_minus_one).select(1, b)
-    quotient = a // divisor
+    divisor = b if b.number not in (None, 0, -1) else (by_zero | by_minus_one).select(1, b)
+    quotient = _truncated_quotient(a, divisor)
     rest = a - quotient * divisor
     if a.is_signed:
         wrong_side = rest.differs(0) & ((rest ^ b) < 0)
@@ -64,7 +94,7 @@ def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
 
 def _power(base: Value, exponent: Value) -> Value:
     if base.is_float:
-        return base.libm("pow", exponent)
+        return power(base, exponent)
     result, square = like(base, 1), base
     for bit in range(BITS[base.dtype] - base.is_signed):
         result = result * (exponent & (1 << bit)).equals(0).select(1, square)
@@ -107,8 +137,8 @@ def _isinf(x: Value) -> Value:
 
 
 def _shift_is_defined(count: Value) -> Value:
-    bits = BITS[count.dtype]
-    return count.cast(f"uint{bits}") < bits
+    width = BITS[count.dtype]
+    return count.cast(f"uint{width}") < width
 
 
 def _left_shift(x: Value, count: Value) -> Value:
@@ -139,8 +169,12 @@ def _rounding(intrinsic: str) -> Callable[[Value], Value]:
     return lambda x: x.intrinsic(intrinsic) if x.is_float else x
 
 
-def _libm(name: str) -> Callable[..., Value]:
-    return lambda x, *others: x.libm(name, *others)
+def _nextafter(x: Value, goal: Value) -> Value:
+    word = bits(x)
+    stepped = ((x < goal) ^ (x < 0)).select(word + 1, word - 1).bitcast(x.dtype)
+    least = like(word, 1).bitcast(x.dtype).intrinsic("copysign", goal)
+    moved = x.equals(goal).select(goal, x.equals(0).select(least, stepped))
+    return (_isnan(x) | _isnan(goal)).select(math.nan, moved)
 
 
 SCALARS: dict[str, Callable[..., Value]] = {
@@ -180,32 +214,13 @@ SCALARS: dict[str, Callable[..., Value]] = {
     "right_shift": _right_shift,
     "where": Value.select,
     "copysign": lambda a, b: a.intrinsic("copysign", b),
-    "exp": vector_math.exp,
-    "exp2": vector_math.exp2,
-    "expm1": vector_math.expm1,
-    "log": vector_math.log,
-    "log2": vector_math.log2,
-    "log10": vector_math.log10,
-    "log1p": vector_math.log1p,
-    "tanh": vector_math.tanh,
-    "sigmoid": vector_math.sigmoid,
-    "softplus": vector_math.softplus,
-    "erf": vector_math.erf,
-    "sin": vector_math.sin,
-    "cos": vector_math.cos,
-    "tan": _libm("tan"),
-    "arcsin": _libm("asin"),
-    "arccos": _libm("acos"),
-    "arctan": _libm("atan"),
-    "arctan2": _libm("atan2"),
-    "hypot": _libm("hypot"),
-    "sinh": _libm("sinh"),
-    "cosh": _libm("cosh"),
-    "arcsinh": _libm("asinh"),
-    "arccosh": _libm("acosh"),
-    "arctanh": _libm("atanh"),
-    "erfc": _libm("erfc"),
-    "gamma": _libm("tgamma"),
-    "gammaln": lambda x: x.equals(-math.inf).select(x, x.libm("lgamma")),  # As SciPy does.
+    "nextafter": _nextafter,
     "philox": _philox,
+    **vector_math.FUNCTIONS,
 }
+
+
+def has_code(function: Scalar, operands: Sequence[Variable]) -> bool:
+    if function.has_order:
+        return uniform_value(operands[0]) in _ORDERS[function.name]
+    return function.name in SCALARS

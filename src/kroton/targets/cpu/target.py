@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kroton.compiler.plan.layouts import Order
@@ -12,7 +13,9 @@ from kroton.core.constraints import ShapeConstraints
 from kroton.core.frozen import FrozenGraph
 from kroton.core.variable import Variable
 from kroton.ops.contraction import Conv
+from kroton.ops.elemwise import Scalar
 from kroton.ops.lowering import CustomCall, Layout
+from kroton.targets.cpu import scalars
 from kroton.targets.cpu.contraction import channels_last, filters_last
 from kroton.targets.cpu.conv import direct_step
 from kroton.targets.cpu.gemm import panel_width
@@ -52,6 +55,9 @@ class CpuTarget:
         nests.add(winograd_step(*convolution, method) if method else direct_step(*convolution))
         if target is not out:
             nests.combine(target, order, "add", out)
+
+    def has_code(self, function: Scalar, operands: Sequence[Variable]) -> bool:
+        return scalars.has_code(function, operands)
 
     def routine(self, op: CustomCall) -> AddRoutine | None:
         return ROUTINES.get(type(op))

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
 from typing import Any
 
 from kroton import cache
 from kroton.errors import DeviceError
 from kroton.system.host import usable_cores
-from kroton.targets.cuda.parts import BLOCK
-from kroton.targets.cuda.printer import NAME
+from kroton.targets.cuda.printer import NAME, prelude
 
 # A value may be recomputed in two kernels and then compared with itself, as in the gradient of a
 # maximum. So it must round alike in both, which contraction to FMA would not promise.
@@ -21,14 +18,9 @@ OPTIONS = ("--std=c++17", "--fmad=false", "--disable-warnings")
 _UNIT_BYTES = 60_000  # Of kernels that are compiled together.
 
 
-@functools.cache
-def _prelude() -> str:
-    return f"#define BLOCK {BLOCK}\n" + files(__package__).joinpath("prelude.cuh").read_text()
-
-
 def source_of(texts: Sequence[str]) -> str:
     """A translation unit, whose kernels are called k0, k1 and so on."""
-    return "\n".join([_prelude(), *(text.replace(NAME, f"k{n}") for n, text in enumerate(texts))])
+    return "\n".join([prelude(), *(text.replace(NAME, f"k{n}") for n, text in enumerate(texts))])
 
 
 def in_units(texts: Sequence[str]) -> list[list[str]]:

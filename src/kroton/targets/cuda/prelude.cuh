@@ -40,6 +40,7 @@ GENERIC T op_invert(T x) { return ~x; }
 FUNCTION bool op_invert(bool x) { return !x; }
 GENERIC T op_sigmoid(T x) { T e = exp(-fabs(x)); return (x < 0 ? e : T(1)) / (1 + e); }
 GENERIC T op_softplus(T x) { return op_maximum(x, T(0)) + log1p(exp(-fabs(x))); }
+GENERIC T op_ndtr(T x) { return T(0.5) * erfc(x * T(-0.7071067811865476)); }
 GENERIC T op_gammaln(T x) { return x < 0 && x + x == x ? x : lgamma(x); }  // As SciPy at -inf.
 
 GENERIC T op_absolute(T x) {

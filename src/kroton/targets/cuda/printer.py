@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +58,17 @@ class Kernel(NamedTuple):
     arguments: list[Buffer | Size]
     blocks: list[Size]
     traps: list[Trap]
+
+
+@functools.cache
+def prelude() -> str:
+    return f"#define BLOCK {BLOCK}\n" + files(__package__).joinpath("prelude.cuh").read_text()
+
+
+@functools.cache
+def function_names() -> frozenset[str]:
+    """The elementwise functions that a kernel can call."""
+    return frozenset([*_FORMS, *_LIBRARY, *re.findall(r"\bop_(\w+)\(", prelude())])
 
 
 def _literal(number: Any, dtype: str) -> str:

@@ -19,11 +19,13 @@ from kroton.core.sizes import Size
 from kroton.core.variable import Variable, constant
 from kroton.errors import UnsupportedError
 from kroton.ops.contraction import Conv
+from kroton.ops.elemwise import Scalar
 from kroton.ops.lowering import CustomCall, Layout
 from kroton.targets.cuda.cublas import Matrices, Product, blas_for
 from kroton.targets.cuda.cudnn import Convolution, dnn_for
 from kroton.targets.cuda.device import Device
 from kroton.targets.cuda.launches import gather_launches
+from kroton.targets.cuda.printer import function_names
 
 
 class Bound(Protocol):
@@ -136,6 +138,9 @@ class CudaTarget:
                 nests.copy(nests.standing_for(source), view)
             views.append(view)
         nests.add(MatMulStep(**self._fields(views[0], views[1], out, a.sizes[-1]), label="matmul"))
+
+    def has_code(self, function: Scalar, operands: Sequence[Variable]) -> bool:
+        return function.name in function_names()
 
     def routine(self, op: CustomCall) -> None:
         """It has none. `routines.py` lists the host steps that CuPy runs on the device."""

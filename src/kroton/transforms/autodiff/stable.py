@@ -19,8 +19,6 @@ from kroton.ops.cloning import blank_like, copy_node
 from kroton.ops.composite import LogSoftmax, LogSumExp, Softmax
 from kroton.ops.functions import (
     add,
-    erf,
-    erfc,
     exp,
     expm1,
     log,
@@ -35,6 +33,7 @@ from kroton.ops.functions import (
 )
 from kroton.ops.norms import EuclideanNorm
 from kroton.ops.reduce import Extremum
+from kroton.ops.special import erf, erfc, log_ndtr, ndtr
 from kroton.ops.views import Dim, DimShuffle, Identity, with_pattern
 from kroton.tensor.elementwise import logaddexp
 from kroton.transforms.autodiff.markers import Marker
@@ -162,6 +161,11 @@ def log_one_plus_erf(x: Variable) -> Variable:
 @rules.on(log1p(-erf(X)))
 def log_one_minus_erf(x: Variable) -> Variable:
     return log(erfc(x))
+
+
+@rules.on(log(ndtr(X)))
+def log_of_normal_tail(x: Variable) -> Variable:
+    return log_ndtr(x)
 
 
 @rules.on(log(erfc(X)))
