@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kroton.core.serial import class_reference, registered
 from kroton.errors import ArgumentError
@@ -87,7 +87,12 @@ def _structure(tree: Any, leaves: list[Any]) -> Structure:
     return Structure(kind, keys, tuple(_structure(tree[key], leaves) for key in keys))
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+class Flattened(NamedTuple):
+    leaves: list[Any]
+    structure: Structure
+
+
+def flatten(tree: Any) -> Flattened:
     """The leaves of `tree`, in order, and the structure that rebuilds it.
 
     >>> leaves, structure = flatten({"a": (1, 2), "b": [3]})
@@ -95,7 +100,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     {'a': (10, 20), 'b': [30]}
     """
     leaves: list[Any] = []
-    return leaves, _structure(tree, leaves)
+    return Flattened(leaves, _structure(tree, leaves))
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

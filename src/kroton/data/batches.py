@@ -27,7 +27,7 @@ _LIVE = ("_progress", "_unread", "_locks")  # A pickle holds the place instead.
 
 
 def _examples_in(batch: Any) -> int:
-    shapes = (getattr(leaf, "shape", ()) for leaf in flatten(batch)[0])
+    shapes = (getattr(leaf, "shape", ()) for leaf in flatten(batch).leaves)
     return next((shape[0] for shape in shapes if shape), 1)
 
 

@@ -221,7 +221,7 @@ def draw(thing: Any, path: str | os.PathLike[str] | None = None, *, fused: bool 
         work = thing.computation
         picture = _as_fused(thing) if fused else _as_built(work.outputs, work.updates)
     else:
-        leaves = flatten(thing)[0]
+        leaves = flatten(thing).leaves
         outputs = [x for leaf in leaves for x in getattr(leaf, "outputs", [leaf])]
         require_variables(outputs, "things to draw, other than a function,")
         inputs = [x for x in graph_inputs(outputs) if not isinstance(x, Constant | SharedVariable)]

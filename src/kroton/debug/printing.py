@@ -24,7 +24,7 @@ def _printed_variables(thing: Any) -> tuple[list[Variable], set[Variable]]:
     """The results to print, and the roots that stand for shared variables in compiled graphs."""
     variables: list[Variable] = []
     stored: set[Variable] = set()
-    for leaf in flatten(thing)[0]:
+    for leaf in flatten(thing).leaves:
         if isinstance(leaf, Function):
             variables += [*leaf.graph.outputs, *leaf.graph.updates.values()]
             stored.update(leaf.graph.shared)

@@ -267,11 +267,11 @@ class Scatter(Assembly):
 
     def reference(self, x: np.ndarray, update: np.ndarray, *indices: np.ndarray) -> np.ndarray:
         result, index = x.copy(), _numpy_index(x, indices)
-        stretched = np.broadcast_to(update, x[index].shape)
+        broadcast = np.broadcast_to(update, x[index].shape)
         if self.accumulate:
-            np.add.at(result, index, stretched)
+            np.add.at(result, index, broadcast)
         else:
-            result[index] = stretched
+            result[index] = broadcast
         return result
 
     def vjp(

@@ -20,7 +20,7 @@ At = Sequence[Index]
 
 class Reader(Protocol):
     def read(self, x: Variable, at: At, mask: Expr | None = None) -> Expr:
-        """The element of `x` at an index. Axes of size 1 broadcast; `mask` guards the access."""
+        """The element of `x` at an index, read only where `mask` holds. Size 1 broadcasts."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from kroton.ops.batching import (
 from kroton.ops.lowering import At, Layout, Map, Reader
 from kroton.ops.pass_through import PassThrough
 
-STRETCH_HINT = "\nAn axis stretches only if it is declared with size 1."
+BROADCAST_HINT = "\nAn axis broadcasts only if it is declared with size 1."
 
 
 def _product(a: Index, b: Index) -> Index:
@@ -99,7 +99,7 @@ class Identity(PassThrough):
     Each field adds one thing, and with none there are no `others`.
     """
 
-    # The sizes of `x`, which are checked. An axis given as None does not stretch.
+    # The sizes of `x`, which are checked. An axis given as None does not broadcast.
     declared: tuple[int | None, ...] | None = None
     # "sizes": the others are two sizes, which must be equal. "shape": `x` has the other's shape.
     # The error reads "cannot {action} {x}: {problem}", with `problem` a template over two sizes.
@@ -110,7 +110,7 @@ class Identity(PassThrough):
     # `set_subtensor` undoes. `masked` says that the subscript is one boolean mask.
     steps: int | None = None
     masked: bool = False
-    # The other is a `Guard`. The node stays, since a plan runs only the guards that it reaches.
+    # The other is a `Guard`. The node stays, since a plan runs only the traps that it reaches.
     after_guard: bool = False
 
     unhashed_fields = ("action", "problem")  # They quote the names of variables.
@@ -192,10 +192,10 @@ def only_declares(op: Primitive | None) -> bool:
 
 
 def with_pattern(x: Variable, broadcastable: Sequence[bool]) -> Variable:
-    """`x`, with exactly these axes stretching."""
+    """`x`, with exactly these axes broadcasting."""
     if x.broadcastable == tuple(broadcastable):
         return x
-    return Identity(declared=tuple(1 if stretches else None for stretches in broadcastable))(x)
+    return Identity(declared=tuple(1 if broadcasts else None for broadcasts in broadcastable))(x)
 
 
 @dataclass(frozen=True)
@@ -276,19 +276,19 @@ def stretched_sizes(need: ShapeConstraints, operands: Sequence[Variable], axes: 
         size = fixed[0] if fixed else 1
         for other in fixed[1:]:
             if other != size:
-                problem = f"axis {axis} is {{}} in one and {{}} in the other{STRETCH_HINT}"
+                problem = f"axis {axis} is {{}} in one and {{}} in the other{BROADCAST_HINT}"
                 size = need.equal(size, other, problem)
         sizes.append(size)
     return sizes
 
 
 def require_fit(need: ShapeConstraints, x: Variable, sizes: Sequence[Size]) -> None:
-    """Require that `x` has these sizes, or stretches to them."""
+    """Require that `x` has these sizes, or broadcasts to them."""
     if x.ndim != len(sizes):
         raise ShapeError(f"{x!r} has {x.ndim} axes, too many to fill {len(sizes)}")
     for axis, size in enumerate(sizes):
         if not x.broadcastable[axis]:
-            problem = f"axis {axis} is {{}} where {{}} is needed{STRETCH_HINT}"
+            problem = f"axis {axis} is {{}} where {{}} is needed{BROADCAST_HINT}"
             need.equal(x.sizes[axis], size, problem)
 
 

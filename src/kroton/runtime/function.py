@@ -12,7 +12,7 @@ from kroton._executor import Callable, Program
 from kroton.compiler.options import Options
 from kroton.compiler.profile import Profile
 from kroton.compiler.rewrite.freeze import freeze
-from kroton.compiler.rewrite.guarding import FAULTS
+from kroton.compiler.rewrite.nan_guard import FAULTS
 from kroton.config import config
 from kroton.core.dialect import ambient, current_dialect, native
 from kroton.core.frozen import FrozenGraph

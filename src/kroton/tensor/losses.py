@@ -58,7 +58,7 @@ def _weighted_logs(weight: Variable, logs: Variable, from_logits: bool) -> Varia
 
 
 def _distributions(scores: Variable, targets: Variable, axis: int) -> Variable:
-    """The targets, which have as many classes as the scores: neither side stretches over them."""
+    """The targets, which have as many classes as the scores: neither side broadcasts over them."""
     if not targets.ndim or current_dialect() != "native":
         return targets
     if targets.broadcastable[axis] and not scores.broadcastable[axis]:

@@ -208,7 +208,7 @@ def _parse(subscripts: str, operands: Sequence[Variable]) -> tuple[list[_Term], 
 
 
 def _simplified(term: _Term) -> _Term:
-    """Take diagonals, so that no label repeats, and drop the axes that stretch."""
+    """Take diagonals, so that no label repeats, and drop the axes that broadcast."""
     x, labels = term.x, list(term.labels)
     while repeated := [label for label in labels if labels.count(label) > 1]:
         i = labels.index(repeated[0])

@@ -73,7 +73,7 @@ def _saved_objects(step: Any, state: Mapping[str, Any], **own: Any) -> dict[str,
                 f"state[{keyword!r}] is a plain value, which cannot be restored in place; keep it "
                 "in a shared variable, or in an object with get_state and set_state"
             )
-    if not is_live(step) and not any(isinstance(x, Function) for x in flatten(state)[0]):
+    if not is_live(step) and not any(isinstance(x, Function) for x in flatten(state).leaves):
         raise ArgumentError(
             "a checkpoint cannot see into a Python function; "
             "list the compiled functions that it calls, as state={'update': update}"

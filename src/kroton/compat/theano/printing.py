@@ -26,7 +26,7 @@ from .configdefaults import config
 def _results(obj: Any) -> list[Variable]:
     """Of nested variables, nodes, graphs and functions."""
     results = []
-    for leaf in flatten(obj)[0]:
+    for leaf in flatten(obj).leaves:
         leaf = leaf.graph if isinstance(leaf, Function) else leaf
         own = [leaf] if isinstance(leaf, Variable) else getattr(leaf, "outputs", [leaf])
         results += [*own, *({} if own == [leaf] else getattr(leaf, "updates", {})).values()]

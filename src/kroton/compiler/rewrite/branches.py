@@ -18,7 +18,7 @@ from kroton.ops.elemwise import Elemwise
 from kroton.ops.loop import Skipped
 from kroton.ops.promotion import Cast
 from kroton.ops.views import Dim, with_pattern
-from kroton.transforms.control.owners import decided, find_owners, is_lazy
+from kroton.transforms.control.dependence import controlling_branches, decided, is_lazy
 
 
 def with_merged_conditions(results: list[Variable]) -> list[Variable]:
@@ -59,14 +59,14 @@ def without_decided_choices(results: list[Variable]) -> list[Variable]:
     order = ancestors(results)
     if not any(isinstance(x.producer, IfElse) for x in order):
         return results
-    owners = find_owners(order, results, lambda x: x.operands)
+    controlled_by = controlling_branches(order, results, lambda x: x.operands)
     copies: dict[Variable, Variable] = {}
     for x in order:
         node = x.owner
-        if node is None or node not in owners or x in copies:
+        if node is None or node not in controlled_by or x in copies:
             continue
         inputs = [copies.get(operand, operand) for operand in node.inputs]
-        known = decided(owners[node], node.inputs[2]) if is_lazy(node) else None
+        known = decided(controlled_by[node], node.inputs[2]) if is_lazy(node) else None
         if known is not None:
             copies[x] = with_pattern(inputs[not known], x.broadcastable)
         elif not are_same(inputs, node.inputs):

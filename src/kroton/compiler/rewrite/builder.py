@@ -17,7 +17,7 @@ import numpy as np
 
 from kroton.compiler.rewrite.folding import folded
 from kroton.compiler.rewrite.frozen_ops import broadcast, size_variable, with_sizes
-from kroton.compiler.rewrite.loops import Loops
+from kroton.compiler.rewrite.loops import LoopRewriter
 from kroton.compiler.rewrite.sizing import is_modest
 from kroton.config import config
 from kroton.core.constraints import ShapeConstraints
@@ -51,7 +51,7 @@ class Builder:
         self.scopes: dict[Variable, Scope] = {}
         self.symbol_loops: dict[Atom, Loop | None] = {}
         self.read_again: set[Variable] = set()  # By more than one of the user's operations.
-        self.loops = Loops(self, rules is not None)
+        self.loops = LoopRewriter(self, rules is not None)
 
     def scope(self, x: Variable) -> Scope:
         return self.scopes.get(x, TOP)

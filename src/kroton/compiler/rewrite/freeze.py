@@ -16,7 +16,7 @@ from typing import Any
 from kroton.compiler.rewrite.branches import with_merged_conditions, without_decided_choices
 from kroton.compiler.rewrite.builder import NOWHERE, Builder
 from kroton.compiler.rewrite.frozen_ops import broadcast, like, size_variable, with_sizes
-from kroton.compiler.rewrite.guarding import guard_for
+from kroton.compiler.rewrite.nan_guard import nan_test_for
 from kroton.compiler.rewrite.opening import Begin, Carried, End, open_bodies
 from kroton.compiler.rewrite.rules import RULES
 from kroton.compiler.rewrite.sizing import Sizing
@@ -69,8 +69,8 @@ class _Freezer:
                             builder.read_again.add(new)
 
     def _keep(self, old: Variable, new: Variable) -> None:
-        guard = guard_for(old, self.faults) if self.faults else None
-        self.copies[old] = self.builder.apply(guard, [new])[0] if guard else new
+        test = nan_test_for(old, self.faults) if self.faults else None
+        self.copies[old] = self.builder.apply(test, [new])[0] if test else new
         for symbol, axis in self._bound_to.get(old, ()):
             self._bind(symbol, self.builder.intern(_as_int64(new)) if axis is None else new, axis)
 

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 _MOST_TERMS = 64
 
 
-class Loops:
+class LoopRewriter:
     def __init__(self, builder: Builder, rewrite: bool) -> None:
         self._builder, self._rewrite = builder, rewrite
         self._from_rows: set[Variable] = set()  # They depend on their loop only through its rows.
@@ -70,7 +70,7 @@ class Loops:
     def _inside(self, loop: Loop, x: Variable) -> bool:
         return self._builder.scope(x).loop is loop
 
-    def _is_steady(self, loop: Loop, x: Variable) -> bool:
+    def _runs_every_step(self, loop: Loop, x: Variable) -> bool:
         """Whether `x` is computed at every step, always with the same sizes."""
         if not self._inside(loop, x):
             return True
@@ -105,7 +105,7 @@ class Loops:
         if isinstance(out.producer, Slice) and isinstance(out.operands[0].producer, Stack):
             return self._last_row(out, out.producer)
         loop = self._builder.scope(out).loop
-        if loop is None or not self._is_steady(loop, out):
+        if loop is None or not self._runs_every_step(loop, out):
             return None
         varying = [x for x in out.operands if self._inside(loop, x)]
         if isinstance(out.producer, Row):
@@ -135,7 +135,11 @@ class Loops:
         assert isinstance(stack.producer, Stack)
         loop, y = stack.producer.loop, stack.operands[1]
         lasts = (0,) if loop.reverse else (-1, loop.steps - 1)
-        if op.cuts[0] != INDEX or size_of(bounds[0]) not in lasts or not self._is_steady(loop, y):
+        if (
+            op.cuts[0] != INDEX
+            or size_of(bounds[0]) not in lasts
+            or not self._runs_every_step(loop, y)
+        ):
             return None
         current = next((carry.current for carry in loop.carries if carry.next is y), None)
         if current is None:
@@ -202,7 +206,7 @@ class Loops:
                 found = self._builder.find(op, operands)
                 originals[x] = found and found[x.index]
             original = originals[out]
-            if original is None or not self._is_steady(forward, original):
+            if original is None or not self._runs_every_step(forward, original):
                 return None
             return self.stack(forward, original)
 
@@ -235,7 +239,7 @@ class Loops:
         """The sum of a product over all the steps."""
         op = term.producer
         if not self._inside(loop, term) or not all(
-            self._is_steady(loop, x) for x in (term, *term.operands)
+            self._runs_every_step(loop, x) for x in (term, *term.operands)
         ):
             return None
         if isinstance(op, DimShuffle | Reshape):

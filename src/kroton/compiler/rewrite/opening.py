@@ -1,10 +1,16 @@
-"""Copy the bodies of loops and calls into the graph around them, so that one pass sees it all."""
+"""Copy the bodies of loops and calls into the graph around them, so that one pass sees it all.
+
+Takes the results of a graph. Gives results in which calls are inlined, and each loop that can run
+natively is ordinary nodes between a `Begin` and an `End`.
+
+    Scan(h -> h * 2)(n, a)    ->    t = Begin(n); h = Carried(t, a); End(t, h, h * 2)
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kroton.core.dialect import building_in
 from kroton.core.dtypes import COMPLEXES, NATIVE_DTYPES
@@ -54,6 +60,15 @@ class Carried(_LoopPart):
     number: int
 
 
+class EndOperands(NamedTuple):
+    """`stop` has one item if the loop can stop early, and otherwise none."""
+
+    currents: Sequence[Any]
+    nexts: Sequence[Any]
+    stop: Sequence[Any]
+    ys: Sequence[Any]
+
+
 @dataclass(eq=False)
 class End(_LoopPart):
     """From (position, *currents, *nexts, the stop if any, *ys) to (*finals, steps, *stacks)."""
@@ -61,11 +76,10 @@ class End(_LoopPart):
     loop: Loop
     carries: int
 
-    def parts(self, items: Sequence[Any]) -> tuple[Sequence[Any], ...]:
-        """The currents, the nexts, the stop if any, and the ys among a node's inputs."""
+    def parts(self, items: Sequence[Any]) -> EndOperands:
         nexts, stop = 1 + self.carries, 1 + 2 * self.carries
         ys = stop + self.loop.stops
-        return items[1:nexts], items[nexts:stop], items[stop:ys], items[ys:]
+        return EndOperands(items[1:nexts], items[nexts:stop], items[stop:ys], items[ys:])
 
 
 def _is_tensor(x: Variable) -> bool:
@@ -130,7 +144,7 @@ class _Opener:
                 self._open[key] = self._begin(node, op, inputs, parent)
         end, copies = self._open[key]
         count = len(op.body.carries)
-        nexts = dict(zip(op.body.nexts, end.op.parts(end.inputs)[1], strict=True))
+        nexts = dict(zip(op.body.nexts, end.op.parts(end.inputs).nexts, strict=True))
         ys = self.copy(op.ys, copies, end.op.loop)
         stacks = [blank_like(stack) for stack in node.outputs[count:-1]]
         for inner, y, stack in zip(op.ys, ys, stacks, strict=True):

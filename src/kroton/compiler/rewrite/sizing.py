@@ -38,7 +38,7 @@ from kroton.ops.loop import Skipped
 from kroton.ops.promotion import Cast
 from kroton.ops.reduce import Product
 from kroton.ops.views import Dim
-from kroton.transforms.control.owners import Branch, find_owners, is_lazy
+from kroton.transforms.control.dependence import Branch, controlling_branches, is_lazy
 
 _LONGEST_SHAPE = 64
 
@@ -81,7 +81,7 @@ class Sizing:
         self._set_by_loops: dict[Atom, Loop] = {}
 
         self.variables = postorder([*inputs, *outputs], self._needs)
-        self._owners = find_owners(self.variables, outputs, self._needs)
+        self._controlled_by = controlling_branches(self.variables, outputs, self._needs)
         for x in self.variables:
             if x.owner is None:
                 self._visit_root(x)
@@ -189,7 +189,7 @@ class Sizing:
         self._entries[node.outputs[op.carries]] = _objects(loop.steps)
 
     def _visit(self, node: Apply) -> None:
-        guard = self.guards[node] = self._guard(self._owners[node])
+        guard = self.guards[node] = self._guard(self._controlled_by[node])
         if self._symbol_loops:
             loop = innermost([self._loop_of(guard), *map(self._loops.get, node.inputs)])
             self._loops.update(dict.fromkeys(node.outputs, loop))

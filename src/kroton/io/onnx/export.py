@@ -38,7 +38,7 @@ def _keys(tree: Any, key: str | None = None) -> Iterator[str | None]:
 
 
 def _ports(tree: Any, what: str) -> tuple[list[Variable], list[str]]:
-    variables = flatten(tree)[0]
+    variables = flatten(tree).leaves
     require_variables(variables, f"the {what}s to export")
     for x in variables:
         if not isinstance(x.type, TensorType):

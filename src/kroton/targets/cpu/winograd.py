@@ -25,9 +25,9 @@ from kroton.targets.cpu.kernel import SCRATCH, Kernel, KernelEmitter
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.planes import TRANSPOSED_ROWS
 from kroton.targets.cpu.toom import POINTS, Toom
-from kroton.targets.cpu.winograd_guard import (
-    emit_guarded_filters,
-    emit_guarded_maps,
+from kroton.targets.cpu.winograd_fallback import (
+    emit_screened_filters,
+    emit_screened_maps,
     flag_bytes,
     screening_bytes,
 )
@@ -132,9 +132,9 @@ class PatchStep(ContractionStep):
         e = emitter(self.toom, self.source, self.owned, self.block, vectors)
         direct = self.direct.kernel(vectors, split)
         if self.screened is None:
-            emit_guarded_filters(e, self.geometry, self.filters, direct)
+            emit_screened_filters(e, self.geometry, self.filters, direct)
         else:
-            emit_guarded_maps(e, self.op, self.geometry, self.filters, self.screened, direct)
+            emit_screened_maps(e, self.op, self.geometry, self.filters, self.screened, direct)
         return e.finish()
 
 

@@ -97,7 +97,7 @@ def custom_vjp(function: Callable[..., Any], vjp: Callable[..., Any]) -> Callabl
     def with_rule(*args: Any, **kwargs: Any) -> Variable:
         bound = signature.bind(*args, **kwargs)
         for name, option in bound.kwargs.items():
-            if any(isinstance(leaf, Variable) for leaf in flatten(option)[0]):
+            if any(isinstance(leaf, Variable) for leaf in flatten(option).leaves):
                 raise ArgumentError(f"{name} holds a variable, so it must be passed by position")
         leaves, structure = flatten(bound.args)
         plain = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, Variable)}

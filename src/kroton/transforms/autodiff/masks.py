@@ -1,4 +1,10 @@
-"""Cotangents that remember where `where` zeroed them, so that `0 * nan` never gets through."""
+"""Cotangents that remember where `where` zeroed them, so that `0 * nan` never gets through.
+
+Takes a node and the masked cotangent of its result. Gives those of its operands, which keep the
+mask so that it can be applied again after the arithmetic.
+
+    where(x > 0, sqrt(x), 0), with the cotangent g    ->    where(x > 0, g / (2 * sqrt(x)), 0)
+"""
 
 from __future__ import annotations
 
@@ -45,7 +51,7 @@ class Mask:
         return where(self.kept, g, 0)
 
     def summed_to(self, x: Variable) -> Mask:
-        """The elements of `x` that were stretched to any element of this mask."""
+        """The elements of `x` that were broadcast to any element of this mask."""
         pairs = enumerate(zip(x.broadcastable, self.kept.broadcastable, strict=True))
         axes = tuple(axis for axis, (summed, same) in pairs if summed and not same)
         return Mask(restore_axes(Logical(axes, "any")(self.kept), axes), True) if axes else self
@@ -130,7 +136,7 @@ def masked_vjp(
         return _elementwise(node, masked, wanted)
     if type(op) is Cast or op == Identity():
         return [masked._replace(value=op.vjp(masked.value, out, *node.inputs)[0])]
-    if isinstance(op, DimShuffle) and None in op.order and masked.mask:  # It is about to stretch.
+    if isinstance(op, DimShuffle) and None in op.order and masked.mask:  # It is about to broadcast.
         value, kept = (op.vjp(x, out, *node.inputs)[0] for x in (masked.value, masked.mask.kept))
         return [MaskedCotangent(value, Mask(kept, True), masked.may_hold_nan)]
     if isinstance(op, LogSumExp) and masked.mask:

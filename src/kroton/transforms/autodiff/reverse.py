@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kroton.core.dialect import building_in, native
 from kroton.core.dtypes import COMPLEXES
@@ -45,8 +45,14 @@ from kroton.transforms.autodiff.tape import (
 )
 
 Cotangent = MaskedCotangent | Zero | NullType | None
-Term = tuple[Cotangent, Side]  # A cotangent, which may be computed only if that side is taken.
 Seeds = Sequence[tuple[Variable, Derivative]]
+
+
+class Term(NamedTuple):
+    """A cotangent, which may be computed only if its side is taken."""
+
+    cotangent: Cotangent
+    side: Side
 
 
 def _with_mask(term: Derivative) -> Cotangent:
@@ -65,20 +71,20 @@ def _total(terms: Sequence[Term], x: Variable, goal: Side | None = None) -> Term
     best = strongest([cotangent for cotangent, _ in terms])
     parts = [(g, side) for g, side in terms if isinstance(g, MaskedCotangent)]
     if not isinstance(best, MaskedCotangent):
-        return best, terms[0][1]
+        return Term(best, terms[0].side)
     with building_in("native"):
         holder, taken = (goal, goal) if goal else meeting([side for _, side in parts])
-        return closed(parts, x, holder), taken
+        return Term(closed(parts, x, holder), taken)
 
 
 def _together(terms: Sequence[Term], outputs: Sequence[Variable]) -> tuple[list[Cotangent], Side]:
     """The cotangents of a node's outputs, brought to one side."""
     sides = [side for g, side in terms if isinstance(g, MaskedCotangent)]
     if len(set(sides)) < 2:
-        return [g for g, _ in terms], sides[0] if sides else terms[0][1]
+        return [g for g, _ in terms], sides[0] if sides else terms[0].side
     with building_in("native"):
         holder, taken = meeting(sides)
-    return [_total([term], y, holder)[0] for term, y in zip(terms, outputs, strict=True)], taken
+    return [_total([x], y, holder).cotangent for x, y in zip(terms, outputs, strict=True)], taken
 
 
 def _pull_branch(entry: TapeEntry, masked: MaskedCotangent, side: Side) -> list[Term]:
@@ -89,10 +95,10 @@ def _pull_branch(entry: TapeEntry, masked: MaskedCotangent, side: Side) -> list[
     ):
         if is_connected and x.broadcastable != masked.value.broadcastable:
             with building_in("native"):
-                terms.append((MaskedCotangent(fitted(masked.cleaned(), x)), part))
+                terms.append(Term(MaskedCotangent(fitted(masked.cleaned(), x)), part))
         else:
-            terms.append((masked if is_connected else None, part))
-    return [*terms, (None, side)]
+            terms.append(Term(masked if is_connected else None, part))
+    return [*terms, Term(None, side)]
 
 
 def _pull(entry: TapeEntry, cotangents: list[Cotangent]) -> Sequence[Cotangent]:
@@ -124,16 +130,16 @@ def backpropagate(
 ) -> list[Derivative]:
     """The cotangents of `wrt`. Nothing is added to the seed of a variable that is `known`."""
     always = Side()
-    terms: dict[Variable, list[Term]] = defaultdict(lambda: [(None, always)])
+    terms: dict[Variable, list[Term]] = defaultdict(lambda: [Term(None, always)])
     for x, seed in seeds:
-        terms[x].append((_with_mask(seed), always))
+        terms[x].append(Term(_with_mask(seed), always))
 
     def arriving(y: Variable) -> Term:
         if y in constants:
-            return None, always
+            return Term(None, always)
         terms[y] = [_total(terms[y], y)]
         g, side = terms[y][0]
-        return ZERO if g is not None and is_discrete(y) else g, side
+        return Term(ZERO if g is not None and is_discrete(y) else g, side)
 
     for entry in reversed(active_nodes(wrt, list(terms), constants, known=known, stable=stable)):
         node = entry.node
@@ -142,11 +148,11 @@ def backpropagate(
         if isinstance(node.op, IfElse) and isinstance(cotangents[0], MaskedCotangent):
             pulled = _pull_branch(entry, cotangents[0], side)
         else:
-            pulled = [(g, side) for g in _pull(entry, cotangents)]
+            pulled = [Term(g, side) for g in _pull(entry, cotangents)]
         for x, term in zip(node.inputs, pulled, strict=True):
-            if term[0] is not None and x not in known:
+            if term.cotangent is not None and x not in known:
                 terms[x].append(term)
-    return [_settled(_total(terms[x], x, always)[0]) for x in wrt]
+    return [_settled(_total(terms[x], x, always).cotangent) for x in wrt]
 
 
 def _variables(tree: Any, what: str) -> list[Variable]:

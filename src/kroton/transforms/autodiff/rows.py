@@ -1,4 +1,10 @@
-"""Gradients that are zero but for some rows, as that of an embedding is."""
+"""Gradients that are zero but for some rows, as that of an embedding is.
+
+Takes the graph of a gradient. Gives the positions and the values of its rows, or None if it is not
+only a sum of scatters.
+
+    2 * inc_subtensor(zeros[i], g)    ->    Rows(at=i, values=2 * g)
+"""
 
 from __future__ import annotations
 
@@ -62,8 +68,8 @@ def as_rows(grad: Variable) -> Rows | None:
     places, parts = [], []
     for values, (index,) in found:
         places.append(WrapIndex()(flatten(index), count))
-        stretched = Broadcast()(values, *dims(index), *row)
-        parts.append(Reshape()(stretched, *dims(places[-1]), *row))
+        broadcast = Broadcast()(values, *dims(index), *row)
+        parts.append(Reshape()(broadcast, *dims(places[-1]), *row))
     return Rows(concatenate(places), concatenate(parts))
 
 

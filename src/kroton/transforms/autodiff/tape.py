@@ -1,4 +1,10 @@
-"""The nodes that a derivative passes through, and what both directions do at each."""
+"""The nodes that a derivative passes through, and what both directions do at each.
+
+`active_nodes` is the activity analysis. It takes sources and sinks, and gives the nodes between
+them, operands first.
+
+    exp(x) * sin(w), from x    ->    [exp, multiply]
+"""
 
 from __future__ import annotations
 
@@ -106,7 +112,7 @@ def active_nodes(
 
 
 def fitted(term: Variable, x: Variable) -> Variable:
-    """A derivative of `x` with its dtype and stretching axes. That of an integer is a float."""
+    """A derivative of `x` with its dtype and broadcasting axes. That of an integer is a float."""
     if not isinstance(x.type, TensorType):
         return term
     if x.dtype not in DISCRETE:

@@ -23,7 +23,7 @@ def _chosen(condition: Variable, then: Any, otherwise: Any, path: str) -> Variab
         f"the branches give {then!r} and {otherwise!r}{path and f' at {path}'}; "
         f"they need one nesting, dtype and rank.\n  built at {users_line()}"
     )
-    if then is None or otherwise is None or not flatten(otherwise)[1].is_leaf:
+    if then is None or otherwise is None or not flatten(otherwise).structure.is_leaf:
         raise GraphTypeError(problem)
     sides = [x if type(x) in (int, float, complex) else as_tensor(x) for x in (then, otherwise)]
     strong = {x.dtype for x in sides if isinstance(x, Variable) and not x.weak}

@@ -91,7 +91,7 @@ def jacobian(
     count = product(sizes)
     positions = Iota()(count)
     trace = Trace()
-    lazy, leaves = conditional_nodes([y]), flatten(wrt)[0]
+    lazy, leaves = conditional_nodes([y]), flatten(wrt).leaves
     trace.built.update(lazy)
     with recording_nodes(trace.built):
         # Through `where`, an infinite slope of one element stays out of the other rows.

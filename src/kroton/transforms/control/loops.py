@@ -47,7 +47,7 @@ class _Tree:
         try:
             leaves = self._structure.leaves_of(tree, f"the new {self._label}")
             for path, old, new in zip(self._paths, self._all, leaves, strict=True):
-                if (old is None) != (new is None) or not flatten(new)[1].is_leaf:
+                if (old is None) != (new is None) or not flatten(new).structure.is_leaf:
                     raise ArgumentError(f"{path} starts as {old!r}, but a step makes it {new!r}")
         except ArgumentError as error:
             raise ArgumentError(f"{error}.\n  built at {users_line()}") from None
@@ -175,7 +175,9 @@ def scan(
     skipping = Skipping(trace, n, [stop, *nexts, *ys])
     stop, *results = skipping.with_safe_lookups()
     nexts, ys = results[: len(nexts)], results[len(nexts) :]
-    loop = skipping.guarded(close_with_draws(trace, n, nexts, ys, stop, reverse and not flipped))
+    loop = skipping.if_any_step(
+        close_with_draws(trace, n, nexts, ys, stop, reverse and not flipped)
+    )
     stacks = [flip(stack, [0]) for stack in loop.stacks] if flipped else loop.stacks
     return state.holding(loop.finals), outputs.holding(stacks)
 

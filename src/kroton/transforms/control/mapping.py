@@ -1,4 +1,10 @@
-"""A function of one example as a function of a batch."""
+"""A function of one example as a function of a batch.
+
+Takes a Python function, and calls it on placeholders. Gives a function that batches the graph which
+that call built.
+
+    vmap(lambda x: x @ w)(xs)    ->    xs @ w
+"""
 
 from __future__ import annotations
 

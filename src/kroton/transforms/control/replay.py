@@ -1,4 +1,10 @@
-"""Going back over the steps of a loop, with the values that each step saw."""
+"""Going back over the steps of a loop, with the values that each step saw.
+
+Takes a loop's node. Gives a copy of its step in a loop that runs backwards, whose carries are rows
+of what the forward loop saved.
+
+    for t: h = f(h, xs[t])    ->    for t reversed: f(hs[t], xs[t])
+"""
 
 from __future__ import annotations
 

@@ -188,7 +188,7 @@ class Skipping:
                         copies.update(zip(node.outputs, copy_node(node, inputs), strict=True))
         return [copies.get(x, x) if isinstance(x, Variable) else x for x in self._given]
 
-    def guarded(self, loop: LoopResults) -> LoopResults:
+    def if_any_step(self, loop: LoopResults) -> LoopResults:
         """The loop's results, which are computed only if it takes a step, if that is needed."""
         if not self._hoisting.can_fail:
             return loop

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.compiler.rewrite.guarding import guard_for
+from kroton.compiler.rewrite.nan_guard import nan_test_for
 from kroton.core.variable import Apply, warn_user
 from kroton.errors import NumericalError, UnsupportedError
 
@@ -51,7 +51,7 @@ class NanGuardMode(Mode):
         """A kernel can only stop at a fault, so warnings come from the reference back end."""
         thunk()
         for y, (value,) in zip(node.outputs, thunk.outputs, strict=True):
-            if guard := guard_for(y, tuple(self._faults)):
+            if guard := nan_test_for(y, tuple(self._faults)):
                 try:
                     guard.reference(value)
                 except NumericalError as error:

@@ -254,7 +254,7 @@ def clone_output(
     pairs = cloning.pairs_of(replace, "replace")
     if not (share_inputs if copy_inputs is None else copy_inputs):
         replaced = {old for old, _ in pairs}
-        roots = graph_inputs(flatten(output)[0], replaced)
+        roots = graph_inputs(flatten(output).leaves, replaced)
         pairs += [(x, _twin(x)) for x in roots if x not in replaced]
     with config.change(test_values="off"):  # A copy has the test value of its original.
         if strict or not any(retypes(*pair) for pair in pairs):

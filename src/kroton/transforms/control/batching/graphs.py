@@ -1,4 +1,10 @@
-"""The walk that batches a graph, and the branches in it."""
+"""The walk that batches a graph, and the branches in it.
+
+Takes the outputs for one example, and batches for some of their inputs. Gives the outputs for all
+the examples, by each operation's batching rule.
+
+    (x * w).sum(), for x in xs    ->    (xs * w[None]).sum(1)
+"""
 
 from __future__ import annotations
 
@@ -30,7 +36,7 @@ from kroton.ops.gather import Gather
 from kroton.ops.reduce import Logical
 from kroton.ops.views import Dim, sizes_agree, spread, with_pattern
 from kroton.transforms.control.batching.operands import NeedsLoop, Operand, batched_like, stand_ins
-from kroton.transforms.control.owners import Branch, decided, find_owners, lies_in
+from kroton.transforms.control.dependence import Branch, controlling_branches, decided, lies_in
 from kroton.transforms.control.replay import is_tensor
 from kroton.transforms.control.scan_op import Scan
 from kroton.transforms.control.tracing import Trace, placeholder_like
@@ -119,12 +125,12 @@ class Batcher:
         self.nodes = list(dict.fromkeys(x.owner for x in order if x.owner and x not in given))
         self.memo: dict[Any, Any] = {}
         self._values = dict(given)
-        self._owners = find_owners(order, outputs, needs)
+        self._controlled_by = controlling_branches(order, outputs, needs)
         self._homes: dict[Variable, Branch | None] = {}
         self._rows: dict[Branch | None, Variable | None] = {None: None}
-        for node in filter(self._owners.__contains__, self.nodes):
+        for node in filter(self._controlled_by.__contains__, self.nodes):
             if any(x in self._values for x in node.inputs):
-                branch = self._owners[node]
+                branch = self._controlled_by[node]
                 with attributed_to(node.origin):
                     results = self._batched(node, branch)
                 self._values.update(zip(node.outputs, results, strict=True))

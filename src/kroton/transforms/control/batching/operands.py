@@ -21,7 +21,7 @@ class NeedsLoop(UnsupportedError):
 class Operand(NamedTuple):
     """What stands for a variable of one example.
 
-    If `mapped`, `value` has a first axis of examples, which never stretches; otherwise all the
+    If `mapped`, `value` has a first axis of examples, which never broadcasts; otherwise all the
     examples share it. A `padded` one is the stack of a loop that ran longer for some examples than
     for others, so its last rows may mean nothing.
     """
@@ -32,7 +32,7 @@ class Operand(NamedTuple):
 
     @property
     def lifted(self) -> Variable:
-        """The value with a first axis, which may stretch."""
+        """The value with a first axis, which may broadcast."""
         return self.value if self.mapped else restore_axes(self.value, [0])
 
     def stretched(self, size: Extent) -> Variable:

@@ -1,4 +1,4 @@
-"""Find the side of a condition that owns each variable: the only one that needs it.
+"""Find the side of a condition that controls each node: the only one that needs it.
 
 This is control dependence. It takes a graph in topological order, and gives for each node the
 branch that all its uses lie in, or None if it always runs.
@@ -75,7 +75,7 @@ def decided(branch: Branch | None, condition: Variable) -> bool | None:
     return None if branch is None else branch.side
 
 
-def find_owners(
+def controlling_branches(
     order: Sequence[Variable],
     results: Iterable[Variable],
     needs: Callable[[Variable], Sequence[Variable]],
@@ -85,10 +85,10 @@ def find_owners(
     What is needed only by a side that can never be taken is left out.
     """
     nodes = list(dict.fromkeys(x.owner for x in order if x.owner))
-    owners: dict[Apply, Branch | None] = {x.owner: None for x in results if x.owner}
+    controlled_by: dict[Apply, Branch | None] = {x.owner: None for x in results if x.owner}
     branches = _Branches()
-    for node in filter(owners.__contains__, reversed(nodes)):
-        owner = owners[node]
+    for node in filter(controlled_by.__contains__, reversed(nodes)):
+        owner = controlled_by[node]
         uses = [(x, owner) for x in needs(node.outputs[0])]
         if is_lazy(node):
             then, otherwise, condition = node.inputs
@@ -103,5 +103,5 @@ def find_owners(
             uses = [(runs, owner), (stack, branches.within(owner, runs, True))]
         for x, branch in uses:
             if x.owner:
-                owners[x.owner] = branches.common(owners.get(x.owner, branch), branch)
-    return owners
+                controlled_by[x.owner] = branches.common(controlled_by.get(x.owner, branch), branch)
+    return controlled_by

@@ -1,4 +1,4 @@
-"""Emit Winograd's method under a guard: what the screening rejects is done by the direct method.
+"""Emit Winograd's method with a fallback: what the screening rejects is done by the direct method.
 
 The screening follows the products, while their operands are still in the cache.
 """
@@ -90,7 +90,7 @@ def _past_flags(e: PatchEmitter) -> Pointer:
     return e.address(SCRATCH, "uint8") + ((e.end - e.begin + _LINE - 1) & -_LINE)
 
 
-def emit_guarded_maps(
+def emit_screened_maps(
     e: PatchEmitter, op: Conv, g: Geometry, packed: View, screened: View, direct: Kernel
 ) -> None:
     """The result or the images' gradient. `screened` is what `screening.filters_text` made."""
@@ -111,7 +111,7 @@ def emit_guarded_maps(
             last.set(row + 1)
 
 
-def emit_guarded_filters(e: PatchEmitter, g: Geometry, partial: View, direct: Kernel) -> None:
+def emit_screened_filters(e: PatchEmitter, g: Geometry, partial: View, direct: Kernel) -> None:
     source, owned, side = e.source, e.owned, e.argument(g.kernel[0])
     filters = e.start_of(partial)
     with e.when(e.first_tile.differs(0)):

@@ -62,7 +62,7 @@ class Sound(Guard):
         return Refusal(NumericalError, "", tuple(findings))
 
 
-def guard_for(x: Variable, faults: tuple[str, ...]) -> Sound | None:
+def nan_test_for(x: Variable, faults: tuple[str, ...]) -> Sound | None:
     """The test for a variable of the user's graph, if it needs one."""
     if getattr(x.type, "dtype", None) not in INEXACT or isinstance(x, Constant):
         return None
