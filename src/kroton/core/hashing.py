@@ -73,7 +73,7 @@ class _Walk:
         self.ranked: list[int] = []
         self.texts: dict[int, str] = {}
         self.alive: list[Any] = []  # An id stands for one object only while that exists.
-        self._kinds: dict[Hashable, str] = {}  # Of variables, few of which differ.
+        self._kinds: dict[Any, str] = {}  # Of variables, few of which differ.
 
     def text(self, item: Any) -> str:
         """A value in full, or the number of an object that has an identity."""
@@ -191,6 +191,7 @@ class _StrictWalk(_Walk):
     def __init__(self) -> None:
         super().__init__()
         self.lines: dict[Origin, str] = {}
+        self.arrays: list[str] = []  # The contents of the constants that are not scalars.
         self._equals: dict[Hashable, int] = {}
         self._line(users_line())  # It is blamed for nodes that the compiler adds by itself.
 
@@ -221,7 +222,9 @@ class _StrictWalk(_Walk):
         text = super().described(item)
         if isinstance(item, Apply):
             return f"{text}{self._line(item.origin)}{'' if item.origin.line else item.origin}"
-        if isinstance(item, Constant):
+        if isinstance(item, Constant) and item.sizes:
+            self.arrays.append(self.text(item.data))
+        elif isinstance(item, Constant):
             text += self.text(item.data)
         return f"{text}{item.name!r}" if isinstance(item, Variable) else text
 
@@ -230,11 +233,13 @@ class Fingerprint:
     """Graphs with one `digest` compile to one program, but for the source lines in its errors.
 
     Beyond the structure, it covers names, the wording of errors, and which nodes share a line. It
-    gives a graph's objects names that are the same in all such graphs.
+    gives a graph's objects names that are the same in all such graphs. `outline` is a digest of all
+    but the contents of constant arrays.
     """
 
-    def __init__(self, digest: str, walk: _StrictWalk) -> None:
-        self.digest, self.shared, self._walk = digest, walk.shared, walk
+    def __init__(self, outline: str, walk: _StrictWalk) -> None:
+        self.outline, self.shared, self._walk = outline, walk.shared, walk
+        self.digest = hashlib.sha256(" ".join([outline, *walk.arrays]).encode()).hexdigest()
 
     @property
     def constants(self) -> list[Constant]:

@@ -254,6 +254,13 @@ def test_no_constant_is_left_on_disk_nor_what_is_folded_from_one(compiled):
     assert all(path.stat().st_size < data.nbytes / 10 for path in programs())
 
 
+def test_a_loop_over_new_data_does_not_flood_the_cache(compiled):
+    for seed in range(3 * stored._PROGRAMS):
+        data = randn(4, 4, seed=seed)
+        assert_same((-kt.constant(data) * kt.shared(X)).eval(), -data * X)
+    assert len(programs()) == stored._PROGRAMS
+
+
 def test_folding_warns_again(compiled):
     class Noted(UserWarning):
         pass

@@ -206,7 +206,7 @@ class _Reader:
         return symbol.size
 
     def read_size_function(self, name: str, *arguments: sz.Size) -> sz.Size:
-        return _SIZE_FUNCTIONS[name](*arguments)  # type: ignore[operator]
+        return _SIZE_FUNCTIONS[name](*arguments)
 
     def read_term(self, *factors: sz.Size) -> sz.Size:
         return sz.product(factors)

@@ -1,7 +1,10 @@
 """Keep a computation's programs on disk, so that a later function for it skips the compiler.
 
-The key covers all that decides a program but the sizes of a call. Under it are a few numbered
-entries, each for some sizes. An entry names its kernels, whose object code has entries of its own.
+The key covers all that decides a program but the sizes of a call and the contents of constant
+arrays. Under it are a few numbered entries, each of which opens with the contents' digest and the
+sizes that it is for. So a loop that puts new data into its graphs cannot flood the cache.
+
+An entry names its kernels, whose object code has entries of its own.
 """
 
 from __future__ import annotations
@@ -95,18 +98,21 @@ class StoredPrograms:
             fixed = [observed.fixed_sizes.get(x) for x in graph.shared]
             machine = host_machine(options.vectors)
             settings = options, config.compile_key()
-            described = repr((graph.digest, fixed, settings, machine, _libraries(), self._source))
+            described = repr((graph.outline, fixed, settings, machine, _libraries(), self._source))
             if self._source:
-                self._keys = [cache.key_for("p", f"{n} {described}") for n in range(_PROGRAMS)]
+                key = cache.key_for("p", described)
+                self._keys = [cache.key_for("p", f"{key} {n}") for n in range(_PROGRAMS)]
 
     def find(self, admits: Callable[[Any], bool]) -> Iterator[Linked]:
         """Those whose `sizes` are admitted."""
         for key in self._keys:
             try:
-                sizes, _, stored = (cache.load(key) or b"").partition(b"\n")
-                if stored and not admits(json.loads(sizes)):
-                    continue
-                found = _decoded(stored, self._graph, self._options) if stored else None
+                found = None
+                if entry := cache.load(key):
+                    digest, sizes, stored = entry.split(b"\n")
+                    if digest.decode() != self._graph.digest or not admits(json.loads(sizes)):
+                        continue
+                    found = _decoded(stored, self._graph, self._options)
             except Exception:  # If folding raised it, compiling will too.
                 found = None
             if found is None:
@@ -119,6 +125,7 @@ class StoredPrograms:
         # The compiler's modules are imported late, so they may be newer than the key.
         if self._keys and source_digest() == self._source:
             with contextlib.suppress(Unstorable):
-                entry = json.dumps(sizes).encode() + b"\n" + _encoded(program, self._graph, folds)
+                opening = f"{self._graph.digest}\n{json.dumps(sizes)}\n"
+                entry = opening.encode() + _encoded(program, self._graph, folds)
                 key = self._free.pop(0) if self._free else self._keys[zlib.crc32(entry) % _PROGRAMS]
                 cache.save(key, entry)
