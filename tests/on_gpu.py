@@ -22,7 +22,8 @@ SUITES = [
     "targets/cuda",
     "compat/cudarray",  # One of its tests is long, so it starts early.
     *modules("tensor/test", "elementwise", "reductions", "shapes", "indexing", "products"),
-    *modules("tensor/test", "network_ops", "resampling", "fft"),
+    *modules("tensor/test", "convolution", "pooling", "normalization", "resampling", "fft"),
+    *modules("tensor/test", "classification_losses", "network_mistakes"),
     *modules("transforms/test", "control", "control_grad", "control_random", "grad"),
     "random/test_random.py",
     "linalg/test_linalg.py",

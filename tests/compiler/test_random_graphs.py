@@ -10,7 +10,6 @@ import pytest
 
 import kroton as kt
 from fuzzer import compare, needs_no_bad_index
-from kroton.compiler.plan import memory
 from kroton.compiler.rewrite.rules import RULES
 from kroton.core.evaluation import evaluate
 from kroton.core.patterns import Rules, X
@@ -19,6 +18,7 @@ from kroton.targets.cpu import screening
 from kroton.targets.cpu.emitter import Emitter
 from kroton.targets.cpu.toom import Toom
 from kroton.targets.cpu.winograd import PatchStep
+from planted_faults import early_reuse
 from random_graphs import IMAGES
 from support import python
 
@@ -59,15 +59,6 @@ def short_vector_tail():
         return sound(e, count.equals(3).select(count - 1, count), lanes)
 
     return mock.patch.object(Emitter, "first_lanes", all_but_the_third)
-
-
-def early_reuse():
-    sound = memory.share_blocks
-
-    def without_last_use(intervals, estimate):
-        return sound([i._replace(last=max(i.first, i.last - 1)) for i in intervals], estimate)
-
-    return mock.patch.object(memory, "share_blocks", without_last_use)
 
 
 @pytest.mark.parametrize("fault", [unsound_rewrite, short_vector_tail, early_reuse])

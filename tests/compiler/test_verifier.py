@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.compiler.plan import memory, planner, schedule, tiling
+from kroton.compiler.plan import planner, schedule, tiling
 from kroton.compiler.plan.verifier import InvalidPlanError
+from planted_faults import early_reuse
 from support import randn
 
 
@@ -60,15 +61,6 @@ def everything_in_tiles():
     return mock.patch.object(
         tiling, "_tile", lambda region, private, *rest: sound(region, region.local, *rest)
     )
-
-
-def early_reuse():
-    sound = memory.share_blocks
-
-    def without_last_use(intervals, estimate):
-        return sound([i._replace(last=max(i.first, i.last - 1)) for i in intervals], estimate)
-
-    return mock.patch.object(memory, "share_blocks", without_last_use)
 
 
 @pytest.mark.parametrize(

@@ -1,25 +1,24 @@
-"""Data sources, downloads, images, monitors and schedules."""
+"""Data sources, their iterators and caches, and downloads."""
 
 import functools
 import gc
 import http.server
-import io
 import threading
 
 import nnabla.monitor as M
 import nnabla.utils.data_iterator as D
-import nnabla.utils.learning_rate_scheduler as L
 import numpy as np
 import pytest
 from nnabla.config import nnabla_config
 from nnabla.utils import image_utils as images
+from nnabla.utils.data_iterator import data_iterator, data_iterator_simple
+from nnabla.utils.data_source import DataSource
 from nnabla.utils.data_source_implements import CsvDataSource, SimpleDataSource
-from nnabla.utils.data_source_loader import download, get_data_home, load_image
-from nnabla.utils.progress import configure_progress, progress
-from numpy.testing import assert_allclose, assert_array_equal
+from nnabla.utils.data_source_loader import download, get_data_home
+from numpy.testing import assert_allclose
 
-import nnabla as nn
 from kroton.errors import DataError, ShapeError
+from nnabla_support import close
 
 PICTURE = np.random.RandomState(0).randint(256, size=(4, 6, 3)).astype(np.uint8)
 
@@ -164,76 +163,6 @@ def test_a_download_is_kept_and_a_broken_one_leaves_nothing(tmp_path, monkeypatc
     assert [path.name for path in (tmp_path / "nnabla_data").iterdir()] == ["whole"]
 
 
-def test_images_go_to_files_and_back(tmp_path):
-    path = str(tmp_path / "a.png")
-    images.backend_manager.set_backend("PilBackend")
-    images.imsave(path, PICTURE.transpose(2, 0, 1), channel_first=True)
-    assert_array_equal(images.imread(path), PICTURE)
-    assert images.imread(path, size=(3, 2), channel_first=True, num_channels=4).shape == (4, 2, 3)
-    gray = images.imread(path, grayscale=True)
-    assert_allclose(gray, PICTURE @ [0.299, 0.587, 0.114], atol=0.51)
-    with open(path, "rb") as file:
-        assert load_image(io.BytesIO(file.read()), (3, 2, 5), normalize=True).shape == (3, 2, 5)
-    deep = gray.astype(np.uint16) * 255
-    images.imsave(path, deep, as_uint16=True)
-    for bad, error in ((PICTURE / 2, DataError), (PICTURE[None], ShapeError)):
-        with pytest.raises(error):
-            images.imsave(path, bad)
-    with pytest.raises(DataError, match="16-bit colour"):
-        images.imsave(path, PICTURE, as_uint16=True)
-    assert_array_equal(images.imread(path, as_uint16=True), deep)
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
-@pytest.mark.parametrize("channels", [1, 3, 5])
-def test_resizing_keeps_the_dtype(dtype, channels):
-    image = np.dstack([PICTURE] * 2)[..., :channels].astype(dtype)
-    larger = images.imresize(image, (12, 8), "nearest")
-    assert_array_equal(larger, image.repeat(2, 0).repeat(2, 1), strict=True)
-
-
-def test_image_monitors(tmp_path):
-    monitor, batch = M.Monitor(tmp_path), np.arange(12.0).reshape(3, 1, 2, 2)
-    M.MonitorImage("a b", monitor, num_images=2).add(0, nn.Variable.from_numpy_array(batch))
-    tiles = M.MonitorImageTile("t", monitor, interval=2, normalize_method=lambda x: x / 255)
-    for i in range(3):
-        tiles.add(i, nn.NdArray.from_numpy_array(batch + 0.5))
-    written = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("*/*"))
-    assert written == ["a-b/000000-000.png", "a-b/000000-001.png", "t/000000.png", "t/000001.png"]
-    assert M.tile_images(batch)[1].tolist() == [2, 3, 0, 6, 7, 0]
-    assert_array_equal(images.imread(tmp_path / written[-1]), M.tile_images(batch))
-
-
-def test_a_series_keeps_each_value_of_a_live_array(tmp_path):
-    series, live = M.MonitorSeries("s", M.Monitor(tmp_path), interval=2), np.zeros(())
-    for i in range(2):
-        live[...] = i
-        series.add(i, live)
-    assert (tmp_path / "s.series.txt").read_text() == "1 0.5\n"
-
-
-def test_progress_goes_to_a_file_and_a_callback(tmp_path):
-    calls = []
-    configure_progress(str(tmp_path / "state"), lambda *state: calls.append(state))
-    progress("Work", 0.5)
-    configure_progress("", lambda *state: None)
-    assert calls == [(None, 0.0), ("Work", 0.5)] and (tmp_path / "state").exists()
-
-
-@pytest.mark.parametrize(
-    "scheduler, rates",
-    [
-        (L.PolynomialScheduler(2, 4, 2), [2, 0.5, 0]),
-        (L.CosineScheduler(2, 4), [2, 1, 0]),
-        (L.ExponentialScheduler(2, 0.5, 3), [2, 2, 1]),
-        (L.StepScheduler(2, 0.5, [2, 3]), [2, 1, 0.5]),
-        (L.LinearWarmupScheduler(L.ExponentialScheduler(2, 1), 4), [0.5, 1.5, 2]),
-    ],
-)
-def test_schedules(scheduler, rates):
-    assert_allclose([scheduler.get_learning_rate(i) for i in (0, 2, 4)], rates, atol=1e-12)
-
-
 def cached(directory, load):
     options = {"use_thread": False, "with_file_cache": True, "cache_dir": directory}
     return D.data_iterator_simple(lambda i: (np.array(load(i)),), 8, 8, **options)
@@ -267,13 +196,6 @@ def test_no_row_or_column_of_a_table_is_dropped(tmp_path):
             CsvDataSource(str(path)).next()
 
 
-@pytest.mark.parametrize("pixels", [np.float32([[0.5, 300]]), np.int32([[1, 70000]])])
-def test_pixels_that_do_not_fit_are_refused(tmp_path, pixels):
-    pytest.importorskip("PIL.Image").fromarray(pixels).save(tmp_path / "a.tif")
-    with pytest.raises(DataError, match="cannot hold"):
-        images.imread(tmp_path / "a.tif", as_uint16=True)
-
-
 def test_a_mask_is_never_dropped(tmp_path):
     masked = np.ma.masked_equal(PICTURE, PICTURE[0, 0, 0])
     for take in (
@@ -285,8 +207,45 @@ def test_a_mask_is_never_dropped(tmp_path):
             take()
 
 
-def test_a_second_run_starts_its_log_afresh_and_keeps_the_first(tmp_path):
-    for loss in (5, 7):
-        M.MonitorSeries("loss", M.Monitor(tmp_path)).add(0, loss)
-    logs = {path.name: path.read_text() for path in tmp_path.iterdir()}
-    assert logs == {"loss.series.txt": "0 7\n", "loss.series.1.txt": "0 5\n"}
+def test_data_iterator_in_order_and_shuffled():
+    it = data_iterator_simple(
+        lambda i: (np.full(2, i, np.float32), np.array([-i])), 5, 2, with_file_cache=False
+    )
+    with it:
+        assert (it.size, it.batch_size) == (5, 2)
+        batches = [it.next() for _ in range(4)]
+    assert [b[0].shape for b in batches] == [(2, 2)] * 4
+    close(np.concatenate([b[1] for b in batches])[:, 0], [0, -1, -2, -3, -4, 0, -1, -2])
+
+    it = data_iterator_simple(
+        lambda i: (np.array([i]), np.array([i * i])),
+        12,
+        4,
+        shuffle=True,
+        rng=np.random.RandomState(0),
+        with_file_cache=False,
+    )
+    with it:
+        batches = [it.next() for _ in range(6)]
+    index, square = (np.concatenate(column).reshape(2, 12) for column in zip(*batches, strict=True))
+    close(square, index**2)
+    close(np.sort(index), [np.arange(12)] * 2)
+    assert not np.array_equal(index[0], index[1])
+
+
+def test_data_iterator_over_a_user_defined_source():
+    class Squares(DataSource):
+        def __init__(self):
+            super().__init__(shuffle=False)
+            self._size, self._variables = 3, ("x", "y")
+            self.reset()
+
+        def _get_data(self, position):
+            return np.array([position]), np.array([position**2])
+
+        def reset(self):
+            super().reset()
+
+    with data_iterator(Squares(), 2, with_memory_cache=False, with_file_cache=False) as it:
+        assert (it.size, tuple(it.variables)) == (3, ("x", "y"))
+        close(np.concatenate([it.next()[1] for _ in range(3)])[:, 0], [0, 1, 4, 0, 1, 4])

@@ -1,19 +1,15 @@
-"""Solvers, monitors and data iterators."""
+"""Solvers in a training loop: their rates, decay, clipping and saved states."""
 
-import logging
 from pathlib import Path
 
 import nnabla.functions as F
-import nnabla.monitor as M
 import nnabla.solvers as S
+import nnabla.utils.learning_rate_scheduler as L
 import numpy as np
 import pytest
-from nnabla.logger import logger as same
-from nnabla.utils.data_iterator import data_iterator, data_iterator_simple
-from nnabla.utils.data_source import DataSource
+from numpy.testing import assert_allclose
 
 from door_support import rand
-from nnabla import logger
 from nnabla_support import adam, close, var
 
 HERE = Path(__file__).parent
@@ -107,65 +103,15 @@ def test_adam_resumes_from_saved_states(tmp_path, source):
     close(w.d, adam(rand(2, 3), [g for g, _ in history] + [1], 0.1), 1e-5)
 
 
-def test_monitors_write_interval_means_and_times(tmp_path):
-    monitor = M.Monitor(str(tmp_path / "run"))
-    series = M.MonitorSeries("Training loss", monitor, interval=2)
-    timer = M.MonitorTimeElapsed("Training time", monitor, interval=2)
-    for i in range(5):
-        series.add(i, np.array(i * 1.5, np.float32))
-        timer.add(i)
-    assert (tmp_path / "run" / "Training-loss.series.txt").read_text() == "1 0.75\n3 3.75\n"
-    times = np.loadtxt(tmp_path / "run" / "Training-time.timer.txt")
-    close(times[:, [0, 2]], [[1, 2], [3, 2]])
-    assert (times[:, [1, 3]] >= 0).all()
-
-
-def test_data_iterator_in_order_and_shuffled():
-    it = data_iterator_simple(
-        lambda i: (np.full(2, i, np.float32), np.array([-i])), 5, 2, with_file_cache=False
-    )
-    with it:
-        assert (it.size, it.batch_size) == (5, 2)
-        batches = [it.next() for _ in range(4)]
-    assert [b[0].shape for b in batches] == [(2, 2)] * 4
-    close(np.concatenate([b[1] for b in batches])[:, 0], [0, -1, -2, -3, -4, 0, -1, -2])
-
-    it = data_iterator_simple(
-        lambda i: (np.array([i]), np.array([i * i])),
-        12,
-        4,
-        shuffle=True,
-        rng=np.random.RandomState(0),
-        with_file_cache=False,
-    )
-    with it:
-        batches = [it.next() for _ in range(6)]
-    index, square = (np.concatenate(column).reshape(2, 12) for column in zip(*batches, strict=True))
-    close(square, index**2)
-    close(np.sort(index), [np.arange(12)] * 2)
-    assert not np.array_equal(index[0], index[1])
-
-
-def test_data_iterator_over_a_user_defined_source():
-    class Squares(DataSource):
-        def __init__(self):
-            super().__init__(shuffle=False)
-            self._size, self._variables = 3, ("x", "y")
-            self.reset()
-
-        def _get_data(self, position):
-            return np.array([position]), np.array([position**2])
-
-        def reset(self):
-            super().reset()
-
-    with data_iterator(Squares(), 2, with_memory_cache=False, with_file_cache=False) as it:
-        assert (it.size, tuple(it.variables)) == (3, ("x", "y"))
-        close(np.concatenate([it.next()[1] for _ in range(3)])[:, 0], [0, 1, 4, 0, 1, 4])
-
-
-def test_logger_is_a_standard_logger_under_both_imports(caplog):
-    assert logger is same
-    with caplog.at_level(logging.INFO, logger="nnabla"):
-        logger.info("context: %s", "cpu")
-    assert caplog.messages == ["context: cpu"]
+@pytest.mark.parametrize(
+    "scheduler, rates",
+    [
+        (L.PolynomialScheduler(2, 4, 2), [2, 0.5, 0]),
+        (L.CosineScheduler(2, 4), [2, 1, 0]),
+        (L.ExponentialScheduler(2, 0.5, 3), [2, 2, 1]),
+        (L.StepScheduler(2, 0.5, [2, 3]), [2, 1, 0.5]),
+        (L.LinearWarmupScheduler(L.ExponentialScheduler(2, 1), 4), [0.5, 1.5, 2]),
+    ],
+)
+def test_schedules(scheduler, rates):
+    assert_allclose([scheduler.get_learning_rate(i) for i in (0, 2, 4)], rates, atol=1e-12)

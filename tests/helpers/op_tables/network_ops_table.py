@@ -21,3 +21,17 @@ POOLS = [
     {"window": (3, 2), "stride": 2, "padding": "same"},
     {"window": (2, 3, 3), "stride": (1, 3, 2), "padding": (0, 1, (0, 1)), "ragged": True},
 ]
+
+
+def each_axis(value, n):
+    return [value] * n if isinstance(value, int) else list(value)
+
+
+def margins(padding, lengths, spans, strides):
+    if padding == "same":
+        axes = zip(lengths, spans, strides, strict=True)
+        totals = [max((-(-n // step) - 1) * step + span - n, 0) for n, span, step in axes]
+        return [(total // 2, total - total // 2) for total in totals]
+    if isinstance(padding, str):
+        padding = [{"valid": 0, "half": span // 2, "full": span - 1}[padding] for span in spans]
+    return [each_axis(pair, 2) for pair in each_axis(padding, len(spans))]
