@@ -53,7 +53,7 @@ def scrambled(array, rng):
 
 
 class Item(NamedTuple):
-    """A tensor, with a name for each size. Axes with one name have one size; "1" stretches."""
+    """A tensor, with a name for each size. Axes with one name have one size; "1" broadcasts."""
 
     x: kt.Variable
     axes: tuple

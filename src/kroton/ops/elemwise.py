@@ -190,7 +190,7 @@ class Elemwise(Map):
         return self.scalar.reference(*values)
 
     def pullback(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable | None]:
-        """`g` times each partial derivative, before any summing over stretched axes.
+        """`g` times each partial derivative, before any summing over broadcast axes.
 
         A complex cotangent holds those of the real and the imaginary part, so it is scaled by the
         conjugate of a holomorphic function's derivative.

@@ -64,7 +64,7 @@ def size(x: Any) -> Variable:
 
 @native
 def specify_shape(x: Any, shape: Any) -> Variable:
-    """`x`, checked to have these sizes. None leaves an axis as it is; a literal 1 stretches."""
+    """`x`, checked to have these sizes. None leaves an axis as it is; a literal 1 broadcasts."""
     x = as_tensor(x)
     given = shape if isinstance(shape, list | tuple) else as_shape(shape, x.ndim)
     if len(given) != x.ndim:
@@ -164,7 +164,7 @@ def moveaxis(x: Any, source: Axes, destination: Axes) -> Variable:
 
 @native
 def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Variable:
-    """Insert axes of size 1, which stretch, at these places of the result."""
+    """Insert axes of size 1, which broadcast, at these places of the result."""
     x = as_tensor(x)
     added = len(axis) if isinstance(axis, Sequence) else 1
     return restore_axes(x, as_axes(axis, x.ndim + added))
@@ -180,13 +180,13 @@ def squeeze(x: Any, axis: Axes = None) -> Variable:
 
 @native
 def broadcast_to(x: Any, shape: Any) -> Variable:
-    """`x` stretched to `shape`, whose sizes may be symbolic."""
+    """`x` broadcast to `shape`, whose sizes may be symbolic."""
     return Broadcast()(x, *as_shape(shape))
 
 
 @native
 def broadcast_arrays(*tensors: Any) -> tuple[Variable, ...]:
-    """The tensors, each stretched to their common shape."""
+    """The tensors, each broadcast to their common shape."""
     given = [as_tensor(x) for x in tensors]
     ndim = max((x.ndim for x in given), default=0)
     padded = [pad_rank(x, ndim) for x in given]
@@ -215,7 +215,7 @@ def _common_size(sizes: Sequence[Extent | None]) -> Extent | None:
 
 @native
 def broadcast_shapes(*shapes: Any) -> tuple[Extent | None, ...]:
-    """The shape that tensors of these shapes stretch to. A size may be symbolic, or None.
+    """The shape that tensors of these shapes broadcast to. A size may be symbolic, or None.
 
     >>> kt.broadcast_shapes((None, 1, 3), (2, 1))
     (None, 2, 3)
@@ -312,16 +312,16 @@ def repeat_axes(x: Variable, counts: dict[int, Extent], *, whole: bool) -> Varia
     if not counts:
         return x
     order: list[int | None] = []
-    stretched: list[Extent] = []
+    broadcast: list[Extent] = []
     merged: list[Extent] = []
     for axis, length in enumerate(extents(x)):
         parts: list[tuple[int | None, Extent]] = [(axis, length)]
         if axis in counts:
             parts.insert(0 if whole else 1, (None, counts[axis]))
         order += [source for source, _ in parts]
-        stretched += [n for _, n in parts]
+        broadcast += [n for _, n in parts]
         merged.append(product(n for _, n in parts))
-    return Reshape()(Broadcast()(shuffle(x, order), *stretched), *merged)
+    return Reshape()(Broadcast()(shuffle(x, order), *broadcast), *merged)
 
 
 @native

@@ -63,7 +63,7 @@ class LibraryStep(Step):
 
 
 def _as_matrices(view: View, stack: Sequence[Size]) -> tuple[bool, Size, Size] | None:
-    """The fields of `Matrices`, if cuBLAS can read the view, stretched to `stack`, as it lies."""
+    """The fields of `Matrices`, if cuBLAS can read the view, broadcast to `stack`, as it lies."""
     apart: Size | None = None
     inner: Size = 1
     for size, own, stride in reversed(list(zip(stack, view.sizes, view.strides, strict=False))):
@@ -132,7 +132,7 @@ class CudaTarget:
         for operand, view in zip(x.operands, (a, b), strict=True):
             if not _as_matrices(view, stack):
                 view = nests.arranged(operand, view, tuple(range(x.ndim)))
-            if not _as_matrices(view, stack):  # It stretches along only some of the stack's axes.
+            if not _as_matrices(view, stack):  # It broadcasts along only some of the stack's axes.
                 source, sizes = view, (*stack, *view.sizes[-2:])
                 view = nests.allocate(x.dtype, sizes, Reason.LAYOUT, operand)
                 nests.copy(nests.standing_for(source), view)

@@ -1,4 +1,11 @@
-"""Stable forms: what is computed, and differentiated, in place of a formula that loses digits."""
+"""Stable forms: what is computed, and differentiated, in place of a formula that loses digits.
+
+Takes the results of a graph, and gives equal ones. The compiler computes those, and both modes of
+differentiation go through them.
+
+    log(1 + x)         ->    log1p(x)
+    log(softmax(x))    ->    log_softmax(x)
+"""
 
 from __future__ import annotations
 
