@@ -62,7 +62,12 @@ CASES = [
         lambda a: 1.05070098735548 * np.where(a > 0, a, 1.67326324235438 * np.expm1(a)),
     ),
     *(Case(name, getattr(kt, name), getattr(special, name)) for name in ("ndtr", "log_ndtr")),
-    Case("gammainc", lambda x: kt.gammainc(1.5, x), lambda a: special.gammainc(1.5, a), POSITIVE),
+    Case(
+        "gammainc",
+        lambda x: kt.gammainc(1.5, x),
+        lambda a: special.gammainc(a.dtype.type(1.5), a),
+        POSITIVE,
+    ),
     Case(
         "betainc",
         lambda x: kt.betainc(2, 0.5, x),

@@ -206,3 +206,9 @@ def test_the_slopes_for_the_shapes(backend):
     arguments = list(np.array([[0.3, 2, 9, 20], [4, 0.5, 8, 3], [0.2, 0.7, 0.5, 0.95]]))
     wanted = exactly(exact, *arguments).T.astype("float64")
     np.testing.assert_allclose(evaluate(slopes, arguments), wanted, 1e-8)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_error_functions_are_exact_at_zero(dtype):
+    got = evaluate(lambda x: [kt.erfc(x), kt.erfcx(x), 2 * kt.ndtr(x)], [np.zeros(3, dtype)])
+    assert_same(got, [np.ones(3, dtype)] * 3, 0)

@@ -6,7 +6,12 @@ import math
 
 from kroton.targets.cpu.emitter import Value
 from kroton.targets.cpu.vector_math import polynomials
-from kroton.targets.cpu.vector_math.exponentials import exp_of_negative, exp_of_sum, times_gaussian
+from kroton.targets.cpu.vector_math.exponentials import (
+    exp_of_negative,
+    exp_of_sum,
+    gaussian_headroom,
+    raised_gaussian,
+)
 from kroton.targets.cpu.vector_math.floats import (
     FORMATS,
     at_most,
@@ -19,8 +24,6 @@ from kroton.targets.cpu.vector_math.floats import (
 from kroton.targets.cpu.vector_math.logarithms import log, log1p
 
 __all__ = ["erf", "erfc", "erfcinv", "erfcx", "erfinv", "log_ndtr", "ndtr"]
-
-_ROOT_HALF = math.sqrt(0.5)
 
 
 def erf(x: Value) -> Value:
@@ -44,11 +47,26 @@ def _erf_float64(x: Value) -> Value:
     return (x < 1).select(centre, tail)
 
 
-def _erfcx_of_size(size: Value) -> Value:
+def _falling(size: Value, pole: float, coefficients: polynomials.Polynomial) -> Value:
     """A rounding error in `inverse` moves the polynomial so as to cancel a part of itself."""
-    inverse = 1 / (size + polynomials.ERFCX_POLE[size.dtype])
-    argument = at_most(size, FORMATS[size.dtype].largest).fma(inverse, -0.5)
-    return horner(argument, polynomials.ERFCX[size.dtype]) * inverse
+    inverse = 1 / (size + pole)
+    return horner(size.fma(inverse, -0.5), coefficients) * inverse
+
+
+def _erfcx_of_size(size: Value) -> Value:
+    finite = at_most(size, FORMATS[size.dtype].largest)
+    scaled = _falling(finite, polynomials.ERFCX_POLE[size.dtype], polynomials.ERFCX[size.dtype])
+    return size.equals(math.inf).select(0, scaled)
+
+
+def _tail(x: Value, rate: float, pole: float, table: dict[str, polynomials.Polynomial]) -> Value:
+    size, gaussian = raised_gaussian(x.intrinsic("fabs"), rate)
+    lowered = tuple(math.ldexp(c, -gaussian_headroom(x.dtype)) for c in table[x.dtype])
+    return _falling(size, pole, lowered) * gaussian
+
+
+def _normal_tail(x: Value) -> Value:
+    return _tail(x, 0.5, 4, polynomials.NORMAL_TAIL)
 
 
 def erfcx(x: Value) -> Value:
@@ -57,26 +75,19 @@ def erfcx(x: Value) -> Value:
 
 
 def erfc(x: Value) -> Value:
-    size = x.intrinsic("fabs")
-    tail = times_gaussian(_erfcx_of_size(size), size, 1)
+    tail = _tail(x, 1, polynomials.ERFCX_POLE[x.dtype], polynomials.ERFCX)
     return (x < 0).select(2 - tail, tail)
 
 
-def _scaled_normal_tail(size: Value) -> Value:
-    return _erfcx_of_size(size * _ROOT_HALF) * 0.5
-
-
 def ndtr(x: Value) -> Value:
-    size = x.intrinsic("fabs")
-    tail = times_gaussian(_scaled_normal_tail(size), size, 0.5)
+    tail = _normal_tail(x)
     return (x < 0).select(tail, 1 - tail)
 
 
 @outlined
 def log_ndtr(x: Value) -> Value:
-    size = x.intrinsic("fabs")
-    scaled = _scaled_normal_tail(size)
-    return (x < 0).select((x * -0.5).fma(x, log(scaled)), log1p(-times_gaussian(scaled, size, 0.5)))
+    scaled = _erfcx_of_size(x.intrinsic("fabs") * math.sqrt(0.5)) * 0.5
+    return (x < 0).select((x * -0.5).fma(x, log(scaled)), log1p(-_normal_tail(x)))
 
 
 @outlined

@@ -77,14 +77,23 @@ def exp_of_sum(high: Value, low: Value) -> Value:
     return _scale_gradually(head + tail, twice_biased)
 
 
-def times_gaussian(factor: Value, x: Value, rate: float) -> Value:
-    """`factor * exp(-rate * x * x)` for `x >= 0` and a power of two. The square is not rounded."""
-    form = FORMATS[x.dtype]
-    x = at_most(x, math.sqrt(-_exponent_range(x.dtype)[0] * LN2 / rate))
-    scaled = x * -rate
-    n, twice_biased = round_product(scaled * x, LOG2_E, 2 * form.bias)
-    r = n.fma(-form.ln2[1], exact_fma(scaled, x, n * -form.ln2[0]))
-    return _scale_gradually(factor.fma(_expm1_reduced(r), factor), twice_biased)
+def gaussian_headroom(dtype: str) -> int:
+    return FORMATS[dtype].fraction_bits + 3
+
+
+def raised_gaussian(size: Value, rate: float) -> tuple[Value, Value]:
+    """`size`, limited to where it matters, and `exp(-rate * size * size) * 2^gaussian_headroom`.
+
+    That is never denormal, so one product underflows gradually. `rate` is a power of two, and the
+    square is not rounded.
+    """
+    bias = FORMATS[size.dtype].bias + gaussian_headroom(size.dtype)
+    size = at_most(size, math.sqrt(bias * LN2 / rate))
+    n, biased = round_product(size * size, -rate * LOG2_E, bias)
+    ln2, ln2_low = FORMATS[size.dtype].ln2
+    r = n.fma(ln2_low / rate, exact_fma(size, size, n * (ln2 / rate)))
+    series = [c * (-rate) ** k for k, c in enumerate((1.0, *polynomials.EXP[size.dtype]))]
+    return size, horner(r, tuple(series)) * power_of_two(biased, size.dtype)
 
 
 def exp2(x: Value) -> Value:
