@@ -29,7 +29,7 @@ SUITES = [
     "linalg/test_linalg.py",
     *modules("targets/cpu/test", "dtypes", "strides", "thin_tiles"),
     "compiler/test_size_arithmetic.py",
-    "runtime/test_inplace.py",
+    "extend/test_inplace.py",
     "compiler/test_random_graphs.py::test_native_code_matches_the_reference",
     *modules("compat/theano/test_theano", "function", "grad", "models", "nnet", "ops"),
     *modules("compat/theano/test_theano", "random", "scan", "tensor", "linalg", "pickle"),

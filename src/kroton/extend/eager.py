@@ -1,98 +1,91 @@
-"""Functions that write into their callers' arrays, for libraries whose arrays are live."""
+"""Running one operation at a time on live arrays, without compiling for each shape.
+
+`call` is for an operation that can be built for unknown sizes, and `for_any_size` for one that is
+built anew for each shape. Both keep their programs for as long as the settings stay the same.
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kroton.config import config
-from kroton.core.computation import Computation
-from kroton.core.dialect import building_in
-from kroton.core.dtypes import NATIVE_DTYPES
-from kroton.core.variable import Variable
-from kroton.errors import ArgumentError, GraphTypeError
-from kroton.ops.broadcast import broadcast_like
-from kroton.ops.promotion import cast
-from kroton.runtime.function import Function
-from kroton.runtime.signature import make_signature
+from kroton.core.types import TensorType
+from kroton.errors import ShapeError
+from kroton.extend.any_size import for_any_size
+from kroton.extend.inplace import InPlace, in_place, remembered, tracing
 
-__all__ = ["InPlace", "in_place", "tracing"]
-
-
-@contextmanager
-def tracing() -> Iterator[None]:
-    """A block, or a decorated function, that builds graphs which the user never sees.
-
-    Their placeholders have no test values, so none are asked for.
-    """
-    with building_in("native"), config.change(test_values="off"):
-        yield
+__all__ = [
+    "InPlace",
+    "Operand",
+    "call",
+    "compiled",
+    "for_any_size",
+    "in_place",
+    "remembered",
+    "tracing",
+]
 
 
-class InPlace(Function):
-    """What `in_place` gives. The executor takes every call whose arrays can be used as they are."""
+class Operand(NamedTuple):
+    """What a program knows of an argument. One that is `transposed` is passed as its `.T`."""
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
-        if kwargs:
-            raise ArgumentError("an in-place function takes its arrays by position")
-        updated = {x for x, _ in self.computation.updates}
-        values = self._convert(args, None)
-        written = {i: args[i] for i, x in enumerate(self.computation.inputs) if x in updated}
-        for i, array in written.items():
-            label, dtype = self._signature.slots[i].label, self.computation.inputs[i].dtype
-            if not (isinstance(array, np.ndarray) and array.flags.writeable):
-                raise ArgumentError(f"{label} is written to, so it must be a writable array")
-            if array.dtype != dtype:
-                raise ArgumentError(f"{label} is written to as {dtype}, but holds {array.dtype}")
-        for (i, a), (j, b) in itertools.combinations(written.items(), 2):
-            if np.shares_memory(a, b):
-                raise ArgumentError(f"arguments {i} and {j} are both written to, and overlap")
-        for i, value in enumerate(values):
-            if i in written:
-                values[i] = np.require(value, requirements=["C", "A", "E"])
-            elif any(np.may_share_memory(value, array) for array in written.values()):
-                values[i] = np.array(value)
-        results = self._run(tuple(values))
-        for i, array in written.items():
-            if values[i] is not array:
-                array[...] = values[i]
-        return results
+    dtype: np.dtype
+    shape: tuple[int | None, ...]
+    transposed: bool = False
 
 
-@tracing()
-def in_place(
-    inputs: Sequence[Variable],
-    outputs: Sequence[Variable] = (),
-    writes: Mapping[Variable, Variable] | None = None,
+@remembered
+def compiled(
+    build: Callable[..., Any],
+    options: tuple[Hashable, ...],
+    operands: tuple[Operand, ...],
+    out: int | np.dtype | None,
 ) -> InPlace:
-    """Compile a function that gives a list of fresh `outputs`, and overwrites some arguments.
+    """The program for `build(*variables, *options)`, which gives one tensor.
 
-    `writes` maps inputs to their new contents, which are cast and broadcast to fit. All results
-    are computed from the old contents, and a call that fails writes nothing. Strided or overlapping
-    arguments are right too, at the cost of copies.
-
-    >>> x, total = kt.vector("x"), kt.vector("total")
-    >>> accumulate = in_place([x, total], writes={total: total + x})
-    >>> held = np.ones(2, "float32")
-    >>> _ = accumulate(held[::-1], held)
-    >>> held
-    array([2., 2.], dtype=float32)
+    `out` is None for a fresh result, the position of the operand to overwrite, or the dtype of
+    one more argument to write to.
     """
-    writes, positions = writes or {}, {x: i for i, x in enumerate(inputs)}
-    for x in writes:
-        if x not in positions or x.dtype not in NATIVE_DTYPES:
-            raise GraphTypeError(
-                f"cannot write to {x!r}: it must be a real tensor among the inputs"
-            )
-    contents = [broadcast_like(cast(new, x.dtype), x) for x, new in writes.items()]
-    signature = make_signature(inputs, [*outputs, *contents], on_unused_input="ignore")
-    whole, count = signature.computation, len(outputs)
-    targets = [whole.inputs[positions[x]] for x in writes]
-    updates = [*whole.updates, *zip(targets, whole.outputs[count:], strict=True)]
-    computation = Computation(whole.inputs, whole.outputs[:count], updates)
-    return InPlace(replace(signature, computation=computation), None, None, True)
+    inputs = [TensorType(dtype, shape)() for dtype, shape, _ in operands]
+    pairs = zip(inputs, operands, strict=True)
+    result = build(*(x.T if transposed else x for x, (_, _, transposed) in pairs), *options)
+    if out is None:
+        return in_place(inputs, [result])
+    if not isinstance(out, int):
+        inputs.append(TensorType(out, result.type.shape)())
+        out = -1
+    if not np.can_cast(result.dtype, inputs[out].dtype, "same_kind"):
+        raise ShapeError(f"dtype mismatch: cannot write {result.dtype} to {inputs[out].dtype}")
+    return in_place(inputs, writes={inputs[out]: result})
+
+
+def call(
+    build: Callable[..., Any],
+    values: Sequence[Any],
+    *options: Hashable,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Compute `build(*variables, *options)` at once, for NumPy arrays and Python numbers.
+
+    It compiles for new dtypes, ranks and `options`, and not for new sizes or numbers. No axis
+    broadcasts. The result is fresh, or is written to `out`, which may overlap the values.
+
+    >>> call(kt.sum, [np.ones((2, 3))], 1)
+    array([3., 3.])
+    """
+    arguments, operands = [], []
+    for x in values:
+        # Plain tuples are equal to `Operand`s, and quicker to make.
+        if isinstance(x, np.ndarray):
+            transposed = x.flags.fnc
+            arguments.append(x.T if transposed else x)
+            operands.append((x.dtype, (None,) * x.ndim, transposed))
+        else:
+            arguments.append(x)
+            operands.append((np.dtype(type(x)), (), False))
+    if out is None:
+        return compiled(build, options, tuple(operands), None)(*arguments)[0]
+    compiled(build, options, tuple(operands), out.dtype)(*arguments, out)
+    return out

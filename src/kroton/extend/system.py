@@ -7,11 +7,13 @@ from collections.abc import Callable
 
 from kroton import cache
 from kroton.core.variable import warn_user
+from kroton.errors import DeviceError
 from kroton.system.extras import import_extra, missing_extra
 from kroton.system.files import keep_copy, replacing
 
 __all__ = [
     "cached",
+    "gpu_count",
     "import_extra",
     "keep_copy",
     "missing_extra",
@@ -31,6 +33,14 @@ def cached(kind: str, description: str, make: Callable[[], bytes]) -> bytes:
     if stored is None:
         cache.save(key, stored := make())
     return stored
+
+
+def gpu_count() -> int:
+    """How many of NVIDIA's GPUs can be used. Without the extra `cuda`, none can."""
+    try:
+        return importlib.import_module("kroton.targets.cuda.device").count_devices()
+    except DeviceError:
+        return 0
 
 
 def require_gpu(name: str) -> None:

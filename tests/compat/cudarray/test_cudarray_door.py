@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cudarray._plans import plan
 
 import cudarray as ca
 import kroton as kt
 from cudarray_support import close, rand, slope, windows
+from kroton.extend.eager import InPlace
 
 
-def test_new_sizes_and_numbers_compile_nothing():
+def test_new_sizes_and_numbers_compile_nothing(monkeypatch):
     conv, pool = ca.nnet.ConvBC01((1, 1), (1, 1)), ca.nnet.PoolB01((2, 2), (0, 0), (2, 2))
 
     def step(n, rate):
@@ -27,9 +27,8 @@ def test_new_sizes_and_numbers_compile_nothing():
         ca.nnet.rescale(x, 1 + rate, "nearest")
 
     step(2, 0.1)
-    compiled = plan.cache_info().misses
+    monkeypatch.setattr(InPlace, "__init__", lambda *_: pytest.fail("it compiled again"))
     step(4, 0.3)
-    assert plan.cache_info().misses == compiled
 
 
 def test_strided_and_overlapping_arrays_give_what_numpy_gives():

@@ -52,6 +52,36 @@ def test_a_graph_that_is_rebuilt_with_new_numbers_compiles_once(calls, auto):
         assert not (step and compiled)
 
 
+def test_auto_forward_mode_stops_compiling_as_shapes_keep_changing(calls):
+    def train(rows, side, auto):
+        x, w = var(rows, 2, side, side), var(3, 2, 3, 3)
+        x.grad.zero(), w.grad.zero()
+        with nn.auto_forward(auto):
+            pooled = F.max_pooling(F.convolution(x, w, pad=(1, 1)), (2, 2))
+            loss = F.mean(F.mean(F.reshape(pooled, (rows * 3, -1))[1:], 1) ** 2)
+        if not auto:
+            loss.forward()
+        loss.backward()
+        return loss.d, x.g, w.g
+
+    for rows, side in [(2, 4), (3, 7), (5, 8)]:
+        train(rows, side, True)
+    compiled = calls(Function, "_compile")
+    found = [train(rows, side, True) for rows, side in [(4, 6), (7, 5), (6, 9)]]
+    assert not compiled
+    for got, want in zip(found[-1], train(6, 9, False), strict=True):
+        assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+def test_a_stream_event_handler_has_nothing_to_wait_for():
+    handler, x = cuda.StreamEventHandler(0), var(3).data
+    doubled = x * 2
+    handler.add_default_stream_event()
+    handler.default_stream_synchronize()
+    handler.event_synchronize()
+    assert_allclose(doubled.data, 2 * x.data)
+
+
 def test_eager_functions_compile_nothing_for_new_sizes(calls):
     compiled = calls(Function, "_compile")
     for rows in (2, 3, 7):

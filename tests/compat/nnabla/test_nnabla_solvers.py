@@ -1,4 +1,4 @@
-"""Every solver against NNabla 1.39's results, and the engine's rules as native optimisers."""
+"""Every solver against NNabla 1.39's results, and solvers of a user's own."""
 
 import nnabla.solvers as S
 import numpy as np
@@ -84,3 +84,25 @@ def test_adam_differs_from_the_native_one_only_in_its_epsilon(backend):
         w.g = 2 * w.d
         solver.update()
     assert_allclose(param.get_value(), w.d, atol=1e-4)
+
+
+def test_a_subclass_of_solver_can_wrap_another():
+    class Decaying(S.Solver):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def set_parameters(self, params):
+            self.inner.setup(params)
+
+        def update(self):
+            self.inner.weight_decay(0.5)
+            self.inner.update()
+
+    solver = Decaying(S.Sgd(1.0))
+    w = solving(solver)
+    w.g = 1
+    solver.update()
+    assert_allclose(w.d, [-0.5, -2])
+    with pytest.raises(AttributeError, match="Decaying has no parameters or rule of its own"):
+        solver.zero_grad()

@@ -171,3 +171,26 @@ def test_contexts():
     assert repr(nn.get_current_context()) == repr(ctx)
     with pytest.raises(ImportError):
         get_extension_context("no_such_extension")
+
+
+def test_a_subclass_is_built_in_new_as_in_cython():
+    class Weight(nn.Variable):
+        def __new__(cls, rows, fill):
+            self = super().__new__(cls, (rows, 2), True)
+            self.d = fill
+            return self
+
+        def __init__(self, rows, fill):
+            super().__init__()
+
+    class Named(nn.Variable):
+        def __init__(self, shape, need_grad=None):
+            self.name = f"of {self.size}"
+
+    w, named = Weight(3, 0.5), Named((4,), need_grad=True)
+    assert (w.shape, w.need_grad, w.d.sum()) == ((3, 2), True, 3)
+    assert (named.name, named.need_grad) == ("of 4", True)
+    loss = F.sum(w * w)
+    loss.forward()
+    loss.backward()
+    close(w.g, np.ones((3, 2)))

@@ -1,25 +1,19 @@
-"""Run one operation at once, through a plan that is kept for its dtypes and ranks."""
+"""CUDArray's arrays and dtypes, on the way to the engine's eager calls and back."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import kroton as kt
-from kroton import config
 from kroton.errors import ArgumentError, ShapeError
-from kroton.extend.eager import InPlace, in_place, tracing
+from kroton.extend import eager
 from kroton.extend.types import host_array
 
 from ._arrays import LIKE_CUDA, ndarray, stored
-
-_REMEMBERED = 4096
-
-# What a plan knows of an operand: its dtype, its fixed sizes, and whether it comes transposed.
-Form = tuple[np.dtype, tuple[int | None, ...], bool]
 
 
 def plain(x: Any) -> Any:
@@ -33,34 +27,16 @@ def plain(x: Any) -> Any:
     return host_array(x)
 
 
-@functools.lru_cache(_REMEMBERED)
-def plan(
-    build: Callable[..., Any],
-    options: tuple[Any, ...],
-    forms: tuple[Form, ...],
-    out: int | np.dtype | None,
-    settings: Hashable,
-) -> InPlace:
-    """Compile `build(*operands, *options)`.
+@functools.cache
+def as_stored(build: Callable[..., Any]) -> Callable[..., kt.Variable]:
+    """`build`, with its result in a dtype and a rank that the chosen back end has."""
 
-    `out` is None for a fresh result, the position of the operand to overwrite, or the dtype of
-    one more argument to write to. `settings` is `config.compile_key()`.
-    """
-    with tracing():
-        inputs = [kt.TensorType(dtype.name, sizes)() for dtype, sizes, _ in forms]
-        operands = [x.T if form[2] else x for x, form in zip(inputs, forms, strict=True)]
-        result = build(*operands, *options)
+    def built(*arguments: Any) -> kt.Variable:
+        result = build(*arguments)
         result = kt.astype(result, stored(result.dtype).name)
-        if LIKE_CUDA and not result.ndim:
-            result = result[None]
-        if out is None:
-            return in_place(inputs, [result])
-        if not isinstance(out, int):
-            inputs.append(kt.TensorType(out.name, result.type.shape)())
-            out = -1
-        if not np.can_cast(result.dtype, inputs[out].dtype, "same_kind"):
-            raise ShapeError(f"dtype mismatch: cannot write {result.dtype} to {inputs[out].dtype}")
-        return in_place(inputs, writes={inputs[out]: result})
+        return result[None] if LIKE_CUDA and not result.ndim else result
+
+    return built
 
 
 def wrapped(result: np.ndarray) -> Any:
@@ -75,22 +51,12 @@ def target(out: Any) -> np.ndarray:
 
 def run(build: Callable[..., Any], operands: Sequence[Any], *options: Any, out: Any = None) -> Any:
     """Apply `build` to arrays of any sizes and to numbers. Each value of `options` has a plan."""
-    arguments, forms = [], []
-    for x in map(plain, operands):
-        if type(x) is np.ndarray:
-            transposed = x.flags.fnc
-            arguments.append(x.T if transposed else x)
-            forms.append((x.dtype, (None,) * x.ndim, transposed))
-        else:
-            arguments.append(x)
-            forms.append((np.dtype(type(x)), (), False))
-    settings = config.compile_key()
+    values = list(map(plain, operands))
     if out is None:
-        return wrapped(plan(build, options, tuple(forms), None, settings)(*arguments)[0])
+        return wrapped(eager.call(as_stored(build), values, *options))
     written = target(out)
-    function = plan(build, options, tuple(forms), written.dtype, settings)
     try:
-        function(*arguments, written)
+        eager.call(as_stored(build), values, *options, out=written)
     except ArgumentError as error:
         raise ShapeError(
             f"the result does not fit an array of shape {out.shape}: {error}"

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import kroton as kt
-from kroton import config
 from kroton.errors import ShapeError
+from kroton.extend.eager import Operand, compiled, remembered
 from kroton.extend.types import host_array
 
 from ._arrays import LIKE_CUDA, float_, ndarray, stored
-from ._plans import Form, plain, plan, target, wrapped
+from ._plans import as_stored, plain, target, wrapped
 
 __all__ = [
     "abs", "absolute", "add", "clip", "cos", "divide", "equal", "exp", "fabs", "greater",
@@ -30,14 +29,13 @@ def _promoted(*operands_and_options: Any) -> kt.Variable:
     return function(*(kt.astype(x, dtype) for x in operands[:count]))
 
 
-@functools.lru_cache(16384)
+@remembered
 def _prepared(
     function: Callable[..., Any],
     floats: bool,
     kinds: tuple[Any, ...],
     count: int,
     out: int | None,
-    settings: Hashable,
 ) -> tuple[Any, bool, tuple[int, ...]]:
     """The plan, whether it takes its arrays flattened, and the shape of the result.
 
@@ -53,19 +51,19 @@ def _prepared(
         raise ShapeError(f"a result of shape {shape} does not fit shape {kinds[out][1]}")
     flat = bool(shapes) and len(shape) != 1 and all(s == shape for s in shapes)
 
-    def form(kind: Any) -> Form:
+    def form(kind: Any) -> Operand:
         if not isinstance(kind, tuple):
-            return np.dtype(kind), (), False
+            return Operand(np.dtype(kind), ())
         if flat:
-            return kind[0], (None,), False
+            return Operand(kind[0], (None,))
         axes = zip(kind[1], shape[len(shape) - len(kind[1]) :], strict=True)
-        return kind[0], tuple(None if own == whole else 1 for own, whole in axes), False
+        return Operand(kind[0], tuple(None if own == whole else 1 for own, whole in axes))
 
     # A Python zero stands for a number, which never widens an array.
     dtype = stored(np.result_type(*(k[0] if isinstance(k, tuple) else k() for k in kinds[:count])))
     dtype = np.dtype(float_) if floats and dtype.kind != "f" else dtype
     options = function, count, dtype.name
-    return plan(_promoted, options, tuple(map(form, kinds)), out, settings), flat, shape
+    return compiled(as_stored(_promoted), options, tuple(map(form, kinds)), out), flat, shape
 
 
 def apply(function: Callable[..., Any], floats: bool, operands: tuple[Any, ...], out: Any) -> Any:
@@ -83,12 +81,10 @@ def apply(function: Callable[..., Any], floats: bool, operands: tuple[Any, ...],
             where = len(arguments)
             arguments.append(written)
     kinds: Any = [(x.dtype, x.shape) if type(x) is np.ndarray else type(x) for x in arguments]
-    compiled, flat, shape = _prepared(
-        function, floats, tuple(kinds), len(operands), where, config.compile_key()
-    )
+    program, flat, shape = _prepared(function, floats, tuple(kinds), len(operands), where)
     if flat:
         arguments = [x.ravel() if type(x) is np.ndarray else x for x in arguments]
-    results = compiled(*arguments)
+    results = program(*arguments)
     return wrapped(results[0].reshape(shape)) if out is None else out
 
 

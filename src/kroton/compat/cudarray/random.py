@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 import kroton as kt
-from kroton import config
 from kroton.errors import ShapeError
-from kroton.extend.eager import InPlace, in_place, tracing
+from kroton.extend.eager import InPlace, in_place, remembered
 
 from ._arrays import LIKE_CUDA, float_, rest_from
 from ._plans import wrapped
@@ -24,23 +21,22 @@ __getattr__ = rest_from(np.random, __name__)
 _seeds: Any = np.random.RandomState() if LIKE_CUDA else np.random
 
 
-@functools.cache
-def _sampler(distribution: str, settings: Hashable) -> InPlace:
+@remembered
+def _sampler(distribution: str) -> InPlace:
     """It holds no state: the key of each draw is the 53 bits of a fraction from `_seeds`."""
-    with tracing():
-        count, stream = kt.scalar("size", dtype="int64"), kt.RandomStream(0)
-        fraction, *parameters = (kt.scalar(dtype="float64") for _ in range(3))
-        draw = getattr(stream, distribution)((count,), *parameters, float_)
-        key = kt.astype(fraction * 2.0**53, "uint64") * kt.constant([1, 0], "uint64")
-        ((state, _),) = stream.state_updates
-        return in_place([count, fraction, *parameters], [kt.clone(draw, {state: key})])
+    count, stream = kt.scalar("size", dtype="int64"), kt.RandomStream(0)
+    fraction, *parameters = (kt.scalar(dtype="float64") for _ in range(3))
+    draw = getattr(stream, distribution)((count,), *parameters, float_)
+    key = kt.astype(fraction * 2.0**53, "uint64") * kt.constant([1, 0], "uint64")
+    ((state, _),) = stream.state_updates
+    return in_place([count, fraction, *parameters], [kt.clone(draw, {state: key})])
 
 
 def _draw(distribution: str, size: Any, first: float, second: float) -> Any:
     shape = () if size is None else tuple(size) if np.iterable(size) else (size,)
     if min(shape, default=0) < 0:
         raise ShapeError(f"a size cannot be negative, as in {size}")
-    sampler = _sampler(distribution, config.compile_key())
+    sampler = _sampler(distribution)
     (values,) = sampler(math.prod(shape), _seeds.random_sample(), float(first), float(second))
     return wrapped(values.reshape(shape))
 

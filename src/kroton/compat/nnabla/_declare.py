@@ -26,6 +26,8 @@ __all__ = ["DECLARED", "Effects", "function", "require", "sink", "with_gradient"
 
 DECLARED: dict[str, Any] = {}
 _KEY_STEP = 0x9E3779B97F4A7C15  # Sets apart the keys of the draws within one function.
+# These arguments follow the shapes of tensors, so a plan is not compiled for their values.
+_SIZES = frozenset({"shape", "start", "stop", "output_size", "sizes", "pad_width"})
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
@@ -156,6 +158,7 @@ def _template(
     held = [placeholder(()) for _ in declared.numbers]
     arguments = dict(zip([*declared.fixed, *declared.numbers], [*fixed, *held], strict=True))
     arguments.update(zip(names, tensors, strict=False))
+    family = declared, *(arguments[name] for name in declared.fixed if name not in _SIZES)
     stream = kt.RandomStream(0) if declared.random else None
     if stream:
         arguments["rng"] = stream
@@ -177,7 +180,8 @@ def _template(
                 }
                 values = kt.clone(values, keys)
             written = dict(zip(map(tensors.index, updates), values[len(results) :], strict=True))
-            return Template([*tensors, *held], len(tensors), values[: len(results)], written)
+            outputs = values[: len(results)]
+            return Template([*tensors, *held], len(tensors), outputs, written, family)
         except (ShapeError, GraphTypeError, BoundsError, NNablaError) as error:
             listed = ", ".join(map(str, shapes))
             raise NNablaError(f"{declared.type_name}({listed}): {error}") from None

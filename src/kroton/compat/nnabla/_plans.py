@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import kroton as kt
 from kroton import Variable, config
-from kroton.extend.eager import in_place, tracing
-from kroton.extend.graph import Cloner, ancestors
+from kroton.extend.eager import for_any_size, in_place, tracing
+from kroton.extend.graph import ancestors
 from kroton.extend.primitives import Conv, DimShuffle, Reshape
 
 from ._storage import Buffer, Form, form_of
@@ -28,26 +28,6 @@ class Step(NamedTuple):
     adds: tuple[bool, ...]
 
 
-@functools.lru_cache(4096)
-def _plans_like(structure: tuple[Any, ...], large: bool, settings: Hashable) -> list[Any]:
-    return []
-
-
-@tracing()
-def _compile_alone(graph: Graph) -> Any:
-    """One plan serves all sizes, but for convolutions, whose kernels gain much from fixed ones."""
-    if any(isinstance(node.op, Conv) for node in graph.nodes):
-        return in_place(graph.inputs, graph.outputs)
-    large = any(math.prod(form.shape) >= LARGE for form in graph.reads + graph.writes)
-    plans = _plans_like(graph.structure(), large, config.compile_key())
-    if not plans:
-        free, cloner = [placeholder(x.broadcastable, x.dtype) for x in graph.inputs], Cloner()
-        for fixed, x in zip(graph.inputs, free, strict=True):
-            cloner.replace(fixed, x)
-        plans.append(in_place(free, cloner.copy(graph.outputs)))
-    return plans[0]
-
-
 def run_alone(step: Step) -> None:
     graph, reads, writes, adds = step
     if not writes:
@@ -55,7 +35,9 @@ def run_alone(step: Step) -> None:
     settings = config.compile_key()
     plan = graph.plans.get(settings)
     if plan is None:
-        plan = graph.plans[settings] = _compile_alone(graph)
+        large = any(math.prod(form.shape) >= LARGE for form in graph.reads + graph.writes)
+        plan = for_any_size(graph.inputs, graph.outputs, (graph.family, large))
+        graph.plans[settings] = plan
     results = plan(*map(Buffer.read, reads, graph.reads))
     for i, buffer in enumerate(writes):
         (buffer.add if adds[i] else buffer.store)(results[i], graph.writes[i])

@@ -5,15 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
 
 import kroton as kt
-from kroton import config
-from kroton.extend.eager import in_place, tracing
+from kroton.extend.eager import in_place, remembered
 
 from ._errors import require
 from ._plans import LARGE
@@ -58,6 +57,7 @@ _REWRITES: dict[str, Callable[..., kt.Variable]] = {
     "scale": lambda param, grad, scale: grad * scale,
     "clip": _clipped,
 }
+_KEPT_BY_A_KIND = ("info", "_numbers", "_params", "_rate_name", "_rule", "_state")
 _CHECKS: dict[str, Callable[..., kt.Variable]] = {
     "inf": kt.isinf,
     "nan": kt.isnan,
@@ -65,28 +65,24 @@ _CHECKS: dict[str, Callable[..., kt.Variable]] = {
 }
 
 
-@functools.cache
-@tracing()
-def _rewriter(kind: str, large: bool, settings: Hashable) -> Any:
+@remembered
+def _rewriter(kind: str, large: bool) -> Any:
     param, grad, number = placeholder([None]), placeholder([None]), placeholder(())
     return in_place([param, grad, number], writes={grad: _REWRITES[kind](param, grad, number)})
 
 
-@functools.cache
-@tracing()
-def _checker(kind: str, settings: Hashable) -> Any:
+@remembered
+def _checker(kind: str) -> Any:
     grad = placeholder([None])
     return in_place([grad], [kt.any(_CHECKS[kind](grad))])
 
 
-@functools.cache
-@tracing()
+@remembered
 def _updater(
     rule: Callable[..., tuple[kt.Variable, ...]],
     states: int,
     switches: tuple[Any, ...],
     names: tuple[str, ...],
-    settings: Hashable,
     large: bool,
 ) -> Any:
     numbers, steps = placeholder([len(names)], "float64"), placeholder((), "float64")
@@ -103,6 +99,9 @@ class Solver:
     A kind of solver has `_defaults`, of which the first is the rate, and the names of `_states`.
     Its `_rule` gets these arguments, the count `t`, `wd`, the weight decay of this step, and
     `schedule`, the rate as a fraction of the first one.
+
+    A user's subclass has no rule and no parameters. It defines each method that is used, usually
+    by passing the call on to another solver.
     """
 
     _defaults: ClassVar[dict[str, Any]]
@@ -111,8 +110,10 @@ class Solver:
     _fuses_decay: ClassVar[bool] = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if not hasattr(self, "_rule"):
+        if type(self) is Solver:
             raise TypeError("Solver is abstract; make one of its kinds, such as Adam()")
+        if not hasattr(self, "_rule"):
+            return
         bound = inspect.signature(type(self)).bind(*args, **kwargs)
         self.info = self._defaults | bound.arguments
         flags = [name for name, default in self._defaults.items() if isinstance(default, bool)]
@@ -123,6 +124,15 @@ class Solver:
         self._numbers["schedule"] = 1.0
         self._params: dict[str, Cell] = {}
         self._state: dict[str, SolverState] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        problem = f"{type(self).__name__!r} object has no attribute {name!r}"
+        if name in _KEPT_BY_A_KIND:
+            problem = (
+                f"{type(self).__name__} has no parameters or rule of its own, so it cannot inherit "
+                "this method of Solver; define it, and pass the call on to a solver such as Adam()"
+            )
+        raise AttributeError(problem)
 
     @property
     def name(self) -> str:
@@ -157,6 +167,10 @@ class Solver:
             if key not in kept:
                 zeros = {name: Variable(x.shape).apply(d=0) for name in self._state_names()}
                 self._state[key] = SolverState(zeros)
+
+    def setup(self, params: Mapping[str, Variable]) -> None:
+        """The old name of `set_parameters`."""
+        self.set_parameters(params)
 
     def remove_parameters(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -219,7 +233,7 @@ class Solver:
 
     def update(self, update_pre_hook: Any = None, update_post_hook: Any = None) -> None:
         kind: Any = self._rule, len(self._state_names()), self._switches, tuple(self._numbers)
-        plans = [_updater(*kind, config.compile_key(), large) for large in (False, True)]
+        plans = [_updater(*kind, large) for large in (False, True)]
         numbers = np.array(list(self._numbers.values()))
         for key, cell in self._reached(update_pre_hook, update_post_hook):
             state, param = self._state[key], _flat(cell.data)
@@ -229,10 +243,10 @@ class Solver:
         self._numbers["wd"] = self._usual_decay
 
     def _rewrite(self, kind: str, number: float, pre_hook: Any, post_hook: Any) -> None:
-        scalar, settings = np.array(number, "float32"), config.compile_key()
+        scalar = np.array(number, "float32")
         for _, cell in self._reached(pre_hook, post_hook):
             param = _values(cell.data)
-            _rewriter(kind, param.size >= LARGE, settings)(param, _flat(cell.grad), scalar)
+            _rewriter(kind, param.size >= LARGE)(param, _flat(cell.grad), scalar)
 
     def weight_decay(self, decay_rate: float, pre_hook: Any = None, post_hook: Any = None) -> None:
         """Add `decay_rate` times each parameter to its gradient, or use it in the next update."""
@@ -252,7 +266,7 @@ class Solver:
         self._rewrite("scale", scale, pre_hook, post_hook)
 
     def _check(self, kind: str, pre_hook: Any = None, post_hook: Any = None) -> bool:
-        test, cells = _checker(kind, config.compile_key()), self._reached(pre_hook, post_hook)
+        test, cells = _checker(kind), self._reached(pre_hook, post_hook)
         return any([bool(test(_values(cell.grad))[0]) for _, cell in cells])  # noqa: C419
 
     check_inf_grad = functools.partialmethod(_check, "inf")

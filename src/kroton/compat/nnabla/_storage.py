@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from kroton import TensorType, config
-from kroton.extend.eager import in_place
+from kroton import TensorType
+from kroton.extend.eager import in_place, remembered
 
 from ._errors import require
 
@@ -52,8 +51,8 @@ def _converted(array: np.ndarray, old: Form, new: Form) -> np.ndarray:
     return np.asarray(values, new.dtype, order="C")
 
 
-@functools.cache
-def _adder(settings: Hashable) -> Any:
+@remembered
+def _adder() -> Any:
     total, term = (TensorType("float32", (None,))() for _ in range(2))
     return in_place([total, term], writes={total: total + term})
 
@@ -156,7 +155,7 @@ class Buffer:
         if self.form is None and not self.pending:
             self.store(array, form)
         else:
-            _adder(config.compile_key())(self.own(form).reshape(-1), array.reshape(-1))
+            _adder()(self.own(form).reshape(-1), array.reshape(-1))
 
     def fill(self, value: float) -> None:
         self.writes += 1

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton import Apply, Constant, TensorType, Variable
+from kroton import Apply, TensorType, Variable
 from kroton.errors import UnsupportedError
 from kroton.extend.autodiff import NullType, backpropagate
 from kroton.extend.eager import tracing
@@ -76,9 +76,15 @@ def _substituted(
 
 
 class Graph:
-    """Outputs of known shapes, from those of the placeholders `offered` at the positions `used`."""
+    """Outputs of known shapes, from those of the placeholders `offered` at the positions `used`.
 
-    def __init__(self, offered: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+    Run alone, it shares a plan with those graphs of its `family` that differ only in sizes.
+    """
+
+    def __init__(
+        self, offered: Sequence[Variable], outputs: Sequence[Variable], family: Hashable = None
+    ) -> None:
+        self.family = family
         reached = set(ancestors(outputs))
         self.used = [i for i, x in enumerate(offered) if x in reached]
         self.inputs, self.outputs = [offered[i] for i in self.used], list(outputs)
@@ -94,23 +100,10 @@ class Graph:
             copies.update(zip(node.outputs, made, strict=True))
         return [copies.get(y, y) for y in self.outputs]
 
-    def structure(self) -> tuple[Any, ...]:
-        """Equal for graphs that differ only in the sizes of their inputs."""
-        numbers = {x: i for i, x in enumerate(self.inputs)}
-
-        def name(x: Variable) -> Any:
-            if isinstance(x, Constant):
-                return x.dtype, x.data.shape, x.data.tobytes()
-            return numbers.setdefault(x, len(numbers))
-
-        nodes = [(node.op, *map(name, node.inputs + node.outputs)) for node in self.nodes]
-        types = [(x.dtype, x.broadcastable) for x in numbers]
-        return *types, *nodes, *map(name, self.outputs)
-
 
 @functools.lru_cache(1024)
 def filled(shape: Shape, value: float) -> Graph:
-    return Graph([], [_with_shape(kt.full(shape, value, "float32"), shape)])
+    return Graph([], [_with_shape(kt.full(shape, value, "float32"), shape)], value)
 
 
 def _shapes(inputs: Sequence[Variable], results: Sequence[Variable]) -> list[Shape]:
@@ -134,8 +127,9 @@ class Template:
         count: int,
         results: Sequence[Variable],
         updates: Mapping[int, Variable] | None = None,
+        family: Hashable = None,
     ) -> None:
-        self.inputs, self.count = list(inputs), count
+        self.inputs, self.count, self.family = list(inputs), count, family
         updates = updates or {}
         values = _substituted([*results, *updates.values()], {}, _idle_reshape)
         results, moved = values[: len(results)], values[len(results) :]
@@ -148,7 +142,7 @@ class Template:
             i: _with_shape(kt.astype(new, "float32"), shape_of(inputs[i]))
             for i, new in zip(updates, moved, strict=True)
         }
-        self.forward = Graph(self.inputs, [*self.results, *self.updates.values()])
+        self.forward = Graph(self.inputs, [*self.results, *self.updates.values()], family)
 
     @functools.cached_property
     def derivative(self) -> Derivative:
@@ -204,7 +198,8 @@ class Derivative:
         statistics = _statistics(gradients, [*stored, *seeds])
         self._saved = {x: _stand_in(x) for x in statistics}
         saved = [*(inputs[i] for i in self.overwritten), *statistics]
-        self.saving = Graph(inputs, template.forward.outputs + saved) if saved else template.forward
+        forward = template.forward
+        self.saving = Graph(inputs, forward.outputs + saved, template.family) if saved else forward
         self.saves = len(saved)
         self._graphs: dict[Any, tuple[Graph, list[int]]] = {}
         self._templates: dict[Any, tuple[Template, list[int], list[int]]] = {}
@@ -227,7 +222,7 @@ class Derivative:
             if saved and self._saved:
                 gradients = _substituted(gradients, self._saved)
             offered = [*self.offered, *self._saved.values()]
-            self._graphs[wanted, saved] = Graph(offered, gradients), moved
+            self._graphs[wanted, saved] = Graph(offered, gradients, self._template.family), moved
         return self._graphs[wanted, saved]
 
     def template(
@@ -241,6 +236,7 @@ class Derivative:
             seeds = range(len(self.offered) - len(source.results), len(self.offered))
             tensors = [*seeds, *(i for i in graph.used if i not in held and i not in seeds)]
             order = [*tensors, *(i for i in graph.used if i in held)]
-            made = Template([self.offered[i] for i in order], len(tensors), graph.outputs)
+            inputs = [self.offered[i] for i in order]
+            made = Template(inputs, len(tensors), graph.outputs, family=source.family)
             self._templates[wanted] = made, order, moved
         return self._templates[wanted]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -66,12 +66,19 @@ class Variable(Tensor):
     _persistent = _recompute = False
     _watched = False  # Some pass has been planned with what it is now.
     _prune_at = 16
+    _cell: Cell
+    _uses: list[weakref.ref[Function]]
 
-    def __init__(self, shape: Any = (), need_grad: Any = None, info: Any = None) -> None:
-        self._cell = Cell(array_over(as_shape(shape), Buffer()))
-        self._uses: list[weakref.ref[Function]] = []
+    def __new__(cls, shape: Any = (), need_grad: Any = None, info: Any = None) -> Self:
+        """NNabla's is built here, so a subclass may use it before `__init__`, or call that bare."""
+        self = super().__new__(cls)
+        self._cell, self._uses = Cell(array_over(as_shape(shape), Buffer())), []
         self._need_grad = None if need_grad is None else bool(need_grad)
         self._recompute, self.info = modes.recompute, info
+        return self
+
+    def __init__(self, shape: Any = (), need_grad: Any = None, info: Any = None) -> None:
+        pass
 
     @staticmethod
     def from_numpy_array(data: Any, grad: Any = None, need_grad: Any = None) -> Variable:
@@ -267,7 +274,7 @@ class Variable(Tensor):
 
 
 def variable_over(cell: Cell, parent: Function | None = None) -> Variable:
-    variable = Variable.__new__(Variable)
+    variable = object.__new__(Variable)
     variable._cell, variable._uses, variable._parent = cell, [], parent
     variable._recompute = modes.recompute
     return variable

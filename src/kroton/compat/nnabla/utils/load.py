@@ -25,26 +25,42 @@ from .data_iterator import data_iterator_cache, data_iterator_csv_dataset
 __all__ = ["load"]
 
 
-def _dataset(proto: Any, index: int, prepare: bool) -> SimpleNamespace:
-    normalize, cache = not proto.no_image_normalization, proto.cache_dir or None
-    options = {"shuffle": proto.shuffle, "rng": np.random.RandomState(index)}
+def _create_dataset(
+    uri: str,
+    batch_size: int,
+    shuffle: bool,
+    no_image_normalization: bool,
+    cache_dir: str | None,
+    overwrite_cache: bool,
+    create_cache_explicitly: bool,
+    prepare_data_iterator: bool,
+    dataset_index: int,
+) -> SimpleNamespace:
+    """nnabla-nas calls it by this name. A cache is always made by the first iterator."""
+    normalize, cache = not no_image_normalization, cache_dir or None
+    options = {"shuffle": shuffle, "rng": np.random.RandomState(dataset_index)}
     from_table = functools.partial(
-        data_iterator_csv_dataset, proto.uri, proto.batch_size, cache_dir=cache, **options
+        data_iterator_csv_dataset, uri, batch_size, cache_dir=cache, **options
     )
 
     def iterator() -> Any:
         if cache is None:
             return from_table(normalize=normalize)
-        if proto.overwrite_cache or not (os.path.isdir(cache) and os.listdir(cache)):
+        if overwrite_cache or not (os.path.isdir(cache) and os.listdir(cache)):
             from_table(normalize=False, with_memory_cache=False).close()
-        return data_iterator_cache(cache, proto.batch_size, normalize=normalize, **options)
+        return data_iterator_cache(cache, batch_size, normalize=normalize, **options)
 
     return SimpleNamespace(
-        uri=proto.uri,
-        cache_dir=proto.cache_dir,
+        uri=uri,
+        cache_dir=cache_dir,
         normalize=normalize,
-        data_iterator=iterator if prepare else None,
+        data_iterator=iterator if prepare_data_iterator else None,
     )
+
+
+def _dataset(proto: Any, index: int, prepare: bool) -> SimpleNamespace:
+    source = proto.uri, proto.batch_size, proto.shuffle, proto.no_image_normalization
+    return _create_dataset(*source, proto.cache_dir, proto.overwrite_cache, False, prepare, index)
 
 
 def _scheduler(solver: Any, rate: float) -> Any:

@@ -1,12 +1,11 @@
 """The context of a GPU. If there is none, the CPU stands in."""
 
 import functools
-import importlib
 from typing import Any
 
 from kroton.compat._gpu import find_gpu
 from kroton.errors import DeviceError
-from kroton.extend.system import warn_user
+from kroton.extend.system import gpu_count, warn_user
 from nnabla import Context
 
 from .. import cpu
@@ -25,11 +24,7 @@ def _warn_once(reason: str) -> None:
 
 
 def get_devices() -> list[str]:
-    try:
-        count = importlib.import_module("kroton.targets.cuda.device").count_devices()
-    except DeviceError:
-        return cpu.get_devices()
-    return list(map(str, range(count)))
+    return list(map(str, range(gpu_count()))) or cpu.get_devices()
 
 
 def get_device_count() -> int:
@@ -46,3 +41,16 @@ def context(device_id: Any = 0, type_config: str = "float", **options: Any) -> C
     else:
         found.backend[:0] = [f"cudnn:{type_config}", f"cuda:{type_config}"]
     return found
+
+
+class StreamEventHandler:
+    """Every call here has finished when it returns, so there is never anything to wait for."""
+
+    def __init__(self, device_id: int = -1) -> None:
+        self.device_id = device_id
+
+    def _done(self, *arguments: Any) -> None:
+        pass
+
+    add_default_stream_event = event_synchronize = default_stream_synchronize = _done
+    stream_create = stream_destroy = stream_synchronize = _done

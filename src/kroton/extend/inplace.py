@@ -1,0 +1,119 @@
+"""Functions that write into their callers' arrays, for libraries whose arrays are live."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kroton.config import config
+from kroton.core.computation import Computation
+from kroton.core.dialect import building_in
+from kroton.core.dtypes import NATIVE_DTYPES
+from kroton.core.variable import Variable
+from kroton.errors import ArgumentError, GraphTypeError
+from kroton.ops.broadcast import broadcast_like
+from kroton.ops.promotion import cast
+from kroton.runtime.function import Function
+from kroton.runtime.signature import make_signature
+
+_REMEMBERED = 16384
+
+T = TypeVar("T")
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """A block, or a decorated function, that builds graphs which the user never sees.
+
+    Their placeholders have no test values, so none are asked for.
+    """
+    with building_in("native"), config.change(test_values="off"):
+        yield
+
+
+def remembered(make: Callable[..., T]) -> Callable[..., T]:
+    """A decorator for what compiles a function, which is then kept for its positional arguments.
+
+    `make` runs under `tracing`, and again after a change to the settings that a function keeps.
+    """
+
+    @functools.lru_cache(_REMEMBERED)
+    def made(settings: Hashable, *arguments: Hashable) -> T:
+        with tracing():
+            return make(*arguments)
+
+    @functools.wraps(make)
+    def find(*arguments: Hashable) -> T:
+        return made(config.compile_key(), *arguments)
+
+    return find
+
+
+class InPlace(Function):
+    """What `in_place` gives. The executor takes every call whose arrays can be used as they are."""
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        if kwargs:
+            raise ArgumentError("an in-place function takes its arrays by position")
+        updated = {x for x, _ in self.computation.updates}
+        values = self._convert(args, None)
+        written = {i: args[i] for i, x in enumerate(self.computation.inputs) if x in updated}
+        for i, array in written.items():
+            label, dtype = self._signature.slots[i].label, self.computation.inputs[i].dtype
+            if not (isinstance(array, np.ndarray) and array.flags.writeable):
+                raise ArgumentError(f"{label} is written to, so it must be a writable array")
+            if array.dtype != dtype:
+                raise ArgumentError(f"{label} is written to as {dtype}, but holds {array.dtype}")
+        for (i, a), (j, b) in itertools.combinations(written.items(), 2):
+            if np.shares_memory(a, b):
+                raise ArgumentError(f"arguments {i} and {j} are both written to, and overlap")
+        for i, value in enumerate(values):
+            if i in written:
+                values[i] = np.require(value, requirements=["C", "A", "E"])
+            elif any(np.may_share_memory(value, array) for array in written.values()):
+                values[i] = np.array(value)
+        results = self._run(tuple(values))
+        for i, array in written.items():
+            if values[i] is not array:
+                array[...] = values[i]
+        return results
+
+
+@tracing()
+def in_place(
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable] = (),
+    writes: Mapping[Variable, Variable] | None = None,
+) -> InPlace:
+    """Compile a function that gives a list of fresh `outputs`, and overwrites some arguments.
+
+    `writes` maps inputs to their new contents, which are cast and broadcast to fit. All results
+    are computed from the old contents, and a call that fails writes nothing. Strided or overlapping
+    arguments are right too, at the cost of copies.
+
+    >>> x, total = kt.vector("x"), kt.vector("total")
+    >>> accumulate = in_place([x, total], writes={total: total + x})
+    >>> held = np.ones(2, "float32")
+    >>> _ = accumulate(held[::-1], held)
+    >>> held
+    array([2., 2.], dtype=float32)
+    """
+    writes, positions = writes or {}, {x: i for i, x in enumerate(inputs)}
+    for x in writes:
+        if x not in positions or x.dtype not in NATIVE_DTYPES:
+            raise GraphTypeError(
+                f"cannot write to {x!r}: it must be a real tensor among the inputs"
+            )
+    contents = [broadcast_like(cast(new, x.dtype), x) for x, new in writes.items()]
+    signature = make_signature(inputs, [*outputs, *contents], on_unused_input="ignore")
+    whole, count = signature.computation, len(outputs)
+    targets = [whole.inputs[positions[x]] for x in writes]
+    updates = [*whole.updates, *zip(targets, whole.outputs[count:], strict=True)]
+    computation = Computation(whole.inputs, whole.outputs[:count], updates)
+    return InPlace(replace(signature, computation=computation), None, None, True)
