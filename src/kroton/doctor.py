@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton import cache
 from kroton.config import config
 from kroton.core.dialect import native
 from kroton.errors import CheckError, DeviceError, printable
 from kroton.system.host import usable_cores, usable_memory
+from kroton.targets import cache
 
 _FEATURES = ("avx", "avx2", "fma", "avx512f", "neon", "sve")
 _TOOLING_EXTRAS = ("dev", "test")

@@ -18,8 +18,8 @@ from types import ModuleType
 
 import numpy as np
 
-from kroton import cache
 from kroton.errors import KrotonError, UnsupportedError
+from kroton.targets import cache
 
 MODULE = "kroton_user_op"
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 
-from kroton import cache
 from kroton.core.variable import warn_user
 from kroton.errors import DeviceError
 from kroton.system.extras import import_extra, missing_extra
 from kroton.system.files import keep_copy, replacing
+from kroton.targets import cache
 
 __all__ = [
     "cached",

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import pytest
 
 import kroton as kt
-from kroton import cache
+from kroton.targets import cache
 from kroton.targets.cpu import helpers, jit
 from kroton.targets.cpu.machine import host_machine
 from support import python

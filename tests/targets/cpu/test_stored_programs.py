@@ -11,11 +11,11 @@ import pytest
 import scipy.sparse
 
 import kroton as kt
-from kroton import cache
 from kroton.compiler import pipeline
 from kroton.core.trees import flatten
 from kroton.errors import BoundsError, CheckError, NumericalError, ShapeError
 from kroton.ops.gather import Require
+from kroton.targets import cache
 from kroton.targets.cpu import image, jit, stored
 from pickle_samples import GRAPHS, MATRIX
 from support import assert_same, python, randn

@@ -10,8 +10,8 @@ from unittest import mock
 import pytest
 
 import kroton as kt
-from kroton import cache
 from kroton.errors import ConfigError, DeviceError
+from kroton.targets import cache
 from kroton.targets.cuda import cublas, cudnn, device, nvrtc
 from support import python
 

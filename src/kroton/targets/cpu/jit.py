@@ -14,11 +14,11 @@ from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
 
-from kroton import cache
 from kroton._executor import after_fork_in_parent, before_fork
 from kroton.config import config
 from kroton.errors import UnsupportedError
 from kroton.system.host import usable_cores
+from kroton.targets import cache
 from kroton.targets.cpu.emitter import Emitter
 from kroton.targets.cpu.helpers import helping
 from kroton.targets.cpu.machine import Machine

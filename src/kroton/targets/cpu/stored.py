@@ -23,7 +23,6 @@ import llvmlite.binding as llvm
 import numpy as np
 
 import kroton._executor as executor
-from kroton import cache
 from kroton.compiler.observed import Observed
 from kroton.compiler.options import Options
 from kroton.compiler.program import host
@@ -34,6 +33,7 @@ from kroton.core import constraints
 from kroton.core.hashing import Fingerprint
 from kroton.core.shared import SharedVariable
 from kroton.system.sources import source_digest
+from kroton.targets import cache
 from kroton.targets.cpu import foreign, image, jit
 from kroton.targets.cpu.image import Code, Image
 from kroton.targets.cpu.machine import host_machine

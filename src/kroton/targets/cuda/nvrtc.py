@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from kroton import cache
 from kroton.errors import DeviceError
 from kroton.system.host import usable_cores
+from kroton.targets import cache
 from kroton.targets.cuda.printer import NAME, prelude
 
 # A value may be recomputed in two kernels and then compared with itself, as in the gradient of a

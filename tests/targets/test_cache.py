@@ -8,7 +8,8 @@ from unittest import mock
 import pytest
 
 import kroton as kt
-from kroton import cache, doctor
+from kroton import doctor
+from kroton.targets import cache
 from kroton.targets.cpu import jit
 from kroton.targets.cpu.machine import host_machine
 from support import python
