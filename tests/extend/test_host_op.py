@@ -70,3 +70,55 @@ def test_a_subclass_of_print_is_heeded(backend, capsys):
     value, slope = kt.function([x], [y, kt.grad(y.sum(), x)], backend=backend)(X)
     np.testing.assert_array_equal([value, slope], [X, [3, 3, 3]])
     assert capsys.readouterr().out.startswith("before\nx = ")
+
+
+def giving(result, shape=(None,)):
+    """A function that doubles what a user's op gives, so that a kernel reads it."""
+    x = kt.vector("x")
+    y = kt.as_op([x.type], [kt.TensorType("float32", shape)])(result)(x)
+    return kt.function([x], 2 * y)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda x: x,
+        lambda x: x.base,
+        lambda x: x.astype("int8"),
+        lambda x: x.astype(">f4"),
+        lambda x: np.repeat(x, 2)[::2],
+        lambda x: np.frombuffer(b"." + x.tobytes(), "float32", offset=1),
+        lambda x: np.ma.array(x),
+        lambda x: [x.tolist()],
+    ],
+)
+def test_a_result_in_any_form_is_converted(result):
+    np.testing.assert_array_equal(giving(result)(X), 2 * X)
+
+
+@pytest.mark.parametrize(
+    ("result", "shape"),
+    [
+        (lambda x: x[None].copy(), (None,)),
+        (lambda x: x.sum(), (None,)),
+        (lambda x: x[:2].copy(), (3,)),
+        (lambda x: x[:0].copy(), (1,)),
+        (lambda x: None, (None,)),
+        (lambda x: x * 1j, (None,)),
+    ],
+)
+def test_a_result_that_does_not_fit_is_refused(result, shape):
+    with pytest.raises(kt.errors.KrotonError, match="test_host_op"):
+        giving(result, shape)(X)
+
+
+@pytest.mark.parametrize("result", [lambda w: w, lambda w: w.base, lambda w: w[:]])
+def test_a_result_does_not_change_with_the_shared_variable_that_it_came_from(result):
+    w = kt.shared(X)
+    f = kt.function([], kt.as_op([w.type], [w.type])(result)(w), updates={w: w + 1})
+    np.testing.assert_array_equal([f(), f()], [X, X + 1])
+
+
+def test_a_users_op_cannot_write_to_its_operand():
+    with pytest.raises(ValueError, match="read-only"):
+        giving(lambda x: np.negative(x, out=x))(X)

@@ -16,7 +16,7 @@ from scipy import special
 
 from kroton.core.dtypes import FLOATS
 from kroton.core.evaluation import run_node
-from kroton.core.op import Primitive
+from kroton.core.op import Opaque
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, SafeSoftmax, Softmax
 from kroton.ops.contraction import Contraction, Conv, MatMul
@@ -128,7 +128,7 @@ class Rounding:
 
     def __call__(self, node, values, impl=None):
         op, dtype = node.op, node.outputs[0].dtype
-        if not isinstance(op, Primitive):
+        if isinstance(node.primitive, Opaque):
             cells = [[None] for _ in node.outputs]
             op.perform(node, list(values), cells)
             return [np.asarray(cell[0]) for cell in cells]

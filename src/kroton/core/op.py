@@ -67,16 +67,19 @@ def run_node(node: Apply, values: Sequence[Any], impl: str | None = None) -> lis
 
     With `impl="py"`, a user's operation that has both Python and C code runs the former.
     """
-    found, results = node.primitive.run_on_host(node, values, impl), []
-    for index, (output, value) in enumerate(zip(node.outputs, found, strict=True)):
-        try:
-            results.append(output.type.filter(value, allow_downcast=True))
-        except TypeError as error:
-            raise GraphTypeError(
-                f"output {index} of {node.op}.perform does not fit its type: {error}"
-                f"\n  built at {node.origin}"
-            ) from None
-    return results
+    pairs = zip(node.outputs, node.primitive.run_on_host(node, values, impl), strict=True)
+    return [held_to_type(node, output, value) for output, value in pairs]
+
+
+def held_to_type(node: Apply, output: Variable, value: Any) -> Any:
+    """What `node` gave for one of its outputs, as the type of that holds it."""
+    try:
+        return output.type.filter(value, allow_downcast=True)
+    except TypeError as error:
+        raise GraphTypeError(
+            f"output {output.index} of {node.op}.perform does not fit its type: {error}"
+            f"\n  built at {node.origin}"
+        ) from None
 
 
 def get_test_value(x: Variable) -> Any:
@@ -359,16 +362,29 @@ class Primitive(Operation):
         stand_ins = [Variable(x.type) for x in node.inputs[:count]]
         for stand_in, value in zip(stand_ins, values, strict=False):
             stand_in.sizes = value.shape
-        inferred = self._checked(node.inputs, [*stand_ins, *sizes], node.origin)
-        try:
-            with np.errstate(all="ignore"):
-                pairs = zip(
-                    self.listed(self.reference(*values[:count], *sizes)), inferred, strict=True
-                )
-                return [np.asarray(result, dtype) for result, (dtype, _) in pairs]
-        except (IndexError, ValueError, AssertionError) as error:
-            error.args = (f"{error}\n  built at {node.origin}",)
-            raise
+        self._checked(node.inputs, [*stand_ins, *sizes], node.origin)
+        pairs = zip(self.host_function(node)(*values), node.outputs, strict=True)
+        with np.errstate(all="ignore"):
+            return [np.asarray(result, y.dtype) for result, y in pairs]
+
+    def host_function(self, node: Apply) -> Callable[..., Sequence[Any]]:
+        """From the values of operands that are known to fit, to results that are not yet checked.
+
+        A program makes it once, and calls it many times.
+        """
+        count, several = len(node.inputs[: self.tensors]), self.multiple_results
+        has_sizes, reference = count < len(node.inputs), np.errstate(all="ignore")(self.reference)
+
+        def run(*values: Any) -> Sequence[Any]:
+            if has_sizes:
+                values = (*values[:count], *map(int, values[count:]))
+            try:
+                return reference(*values) if several else [reference(*values)]
+            except (IndexError, ValueError, AssertionError) as error:
+                error.args = (f"{error}\n  built at {node.origin}",)
+                raise
+
+        return run
 
 
 def fully_connected(op: Primitive, node: Apply) -> list[list[bool]]:
@@ -398,3 +414,6 @@ class Opaque(Primitive):
 
     def run_on_host(self, node: Apply, values: Sequence[Any], impl: str | None) -> list[Any]:
         return self.listed(self.reference(*values))
+
+    def host_function(self, node: Apply) -> Callable[..., Sequence[Any]]:
+        return lambda *values: self.run_on_host(node, values, None)

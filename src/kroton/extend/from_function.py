@@ -34,7 +34,11 @@ class FromFunctionOp(Op):
 
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
         results = self.fn(*inputs)
-        results = results if isinstance(results, list | tuple) else [results]
+        if not isinstance(results, (list, tuple)):
+            if len(output_storage) == 1:
+                output_storage[0][0] = results
+                return
+            results = [results]
         if len(results) != len(output_storage):
             raise ArgumentError(f"{self} gave {len(results)} results, not {len(output_storage)}")
         for cell, result in zip(output_storage, results, strict=True):

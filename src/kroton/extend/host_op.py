@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,21 +63,28 @@ class HostOp(Opaque):
         return declared
 
     def run_on_host(self, node: Apply, values: Sequence[Any], impl: str | None) -> list[Any]:
+        return list(self.host_function(node, impl)(*values))
+
+    def host_function(self, node: Apply, impl: str | None = None) -> thunks.Runner:
         runners = vars(node).setdefault("_evaluators", {})  # Pickles and copies leave this out.
         if impl not in runners:
-            runners[impl] = thunks.node_runner(node, impl)
-        return list(runners[impl](*_private(node, values)))
+            runners[impl] = _with_private_operands(node, thunks.node_runner(node, impl))
+        return runners[impl]
 
 
-def _private(node: Apply, values: Sequence[Any]) -> list[Any]:
-    """`values`, with copies of those that the node writes to, or could keep inside an object."""
-    values = list(values)
-    if not all(isinstance(y.type, TensorType) for y in node.outputs):
-        values = [np.array(x) if isinstance(x, np.ndarray) else x for x in values]
-    for positions in getattr(node.op, "destroy_map", {}).values():
-        for position in positions:
-            values[position] = copy.deepcopy(values[position])
-    return values
+def _with_private_operands(node: Apply, run: thunks.Runner) -> thunks.Runner:
+    """`run`, on copies of the values that the node writes to, or could keep inside an object."""
+    may_keep = not all(isinstance(y.type, TensorType) for y in node.outputs)
+    written = {i for positions in getattr(node.op, "destroy_map", {}).values() for i in positions}
+
+    def private(position: int, x: Any) -> Any:
+        if position in written:
+            return copy.deepcopy(x)
+        return np.array(x) if may_keep and isinstance(x, np.ndarray) else x
+
+    if not (may_keep or written):
+        return run
+    return lambda *values: run(*itertools.starmap(private, enumerate(values)))
 
 
 @own_vjp.register(HostOp)

@@ -28,14 +28,19 @@ def params_of(node: Apply) -> list[Any]:
 
 
 def python_runner(node: Apply) -> Runner:
-    params = params_of(node)
+    op, params = node.op, params_of(node)
 
     def run(*values: Any) -> list[Any]:
         cells: list[list[Any]] = [[None] for _ in node.outputs]
-        node.op.perform(node, list(values), cells, *params)
+        op.perform(node, [*values], cells, *params)
         return [cell[0] for cell in cells]
 
-    return run
+    def run_for_one(*values: Any) -> list[Any]:
+        cells = [[None]]
+        op.perform(node, [*values], cells)
+        return cells[0]
+
+    return run if params or len(node.outputs) != 1 else run_for_one
 
 
 def c_runner(node: Apply) -> Runner:

@@ -17,5 +17,5 @@ def ragged_rows(loop: Loop, first: Size, found: Size) -> Failure:
 
 def broken_promise(node: Apply, axis: int, found: Size, promised: Size) -> Failure:
     """A host step's result is not of the size that was promised for it."""
-    problem = f"it gave size {{}} on axis {axis}, where its infer_shape promised {{}}"
+    problem = f"it gave size {{}} on axis {axis}, where its type or infer_shape promised {{}}"
     return Failure(ShapeError, f"run {node.op}", (), problem, (found, promised), node.origin)
