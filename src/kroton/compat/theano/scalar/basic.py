@@ -168,7 +168,8 @@ def renamed(table: str, module: str) -> dict[str, Any]:
     made: dict[str, Any] = {}
     for entry in table.split():
         kind, instance, native = [*entry.split(":"), "", ""][:3]
-        function = getattr(functions, native or instance or kind.lower())
+        name = native or instance or kind.lower()
+        function = getattr(functions, name, None) or getattr(kt, name)
         members = {"function": function, "nin": function.scalar.arity, "__module__": module}
         members["impl"] = staticmethod(function.scalar.reference)
         made[kind] = _Builtin(kind, (ScalarOp,), members)

@@ -1,7 +1,7 @@
 """Special functions, which clients construct for themselves and wrap in `Elemwise`."""
 
+import kroton.tensor as kt
 from kroton.config import config
-from kroton.ops import functions
 from kroton.ops.elemwise import Elemwise
 
 from .._door import elementwise
@@ -19,6 +19,6 @@ def _of_order(family: Elemwise, order: int) -> Composite:
 
 
 with config.change(test_values="off"):
-    i0, i1 = (_of_order(functions.bessel_i, order) for order in (0, 1))
-    j0, j1 = (_of_order(functions.bessel_j, order) for order in (0, 1))
-    tri_gamma = _of_order(functions.polygamma, 1)
+    i0, i1 = (_of_order(kt.bessel_i, order) for order in (0, 1))
+    j0, j1 = (_of_order(kt.bessel_j, order) for order in (0, 1))
+    tri_gamma = _of_order(kt.polygamma, 1)

@@ -42,8 +42,8 @@ _RENAMED = {
     "gt": functions.greater,
     "int_div": functions.floor_divide,
     "inv": functions.reciprocal,
-    "iv": functions.bessel_i,
-    "jv": functions.bessel_j,
+    "iv": kt.bessel_i,
+    "jv": kt.bessel_j,
     "le": functions.less_equal,
     "lt": functions.less,
     "mod": functions.remainder,
@@ -52,7 +52,7 @@ _RENAMED = {
     "neq": functions.not_equal,
     "or_": functions.bitwise_or,
     "pow": functions.power,
-    "psi": functions.digamma,
+    "psi": kt.digamma,
     "round_half_away_from_zero": functions.round_away,
     "round_half_to_even": functions.rint,
     "sgn": functions.sign,
@@ -62,14 +62,14 @@ _RENAMED = {
     "true_div": functions.divide,
     "xor": functions.bitwise_xor,
 }
-PRIMITIVES = {name: elementwise(getattr(functions, name)) for name in _SAME_NAME.split()}
+PRIMITIVES = {name: elementwise(getattr(kt, name)) for name in _SAME_NAME.split()}
 PRIMITIVES |= {name: elementwise(function) for name, function in _RENAMED.items()}
 
 deg2rad, rad2deg = door(kt.deg2rad), door(kt.rad2deg)
 isclose = door(kt.isclose)
-i0, i1 = (functools.partial(elementwise(functions.bessel_i), order) for order in (0, 1))
-j0, j1 = (functools.partial(elementwise(functions.bessel_j), order) for order in (0, 1))
-tri_gamma = functools.partial(elementwise(functions.polygamma), 1)
+i0, i1 = (functools.partial(elementwise(kt.bessel_i), order) for order in (0, 1))
+j0, j1 = (functools.partial(elementwise(kt.bessel_j), order) for order in (0, 1))
+tri_gamma = functools.partial(elementwise(kt.polygamma), 1)
 
 
 class Elemwise(elemwise.Elemwise, metaclass=StandIn):

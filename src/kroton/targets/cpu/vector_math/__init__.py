@@ -11,8 +11,8 @@ float64. The gamma functions' figures are for positive arguments.
     tanh     2.7 2.9    arcsinh  2.2 2.3    arccosh  2.5 2.5    arctanh  2.5 2.5
     sin      2.0 2.0    cos      2.0 2.0    tan      3.7 3.7    hypot    1.3 1.3
     arcsin   2.4 2.4    arccos   1.3 1.3    arctan   1.8 2.1    arctan2  1.9 2.1
-    erf      4.5 1.8    erfc     4.7 3.5    erfcx    3.0 3.5    ndtr     5.5 4.0
-    log_ndtr 6.8 5.2    erfinv   2.7 3.5    erfcinv  3.2 4.5    gamma    8.0 8.0
+    erf      4.5 1.8    erfc     4.7 3.5    erfcx    3.0 3.5    ndtr     5.7 4.0
+    log_ndtr 7.2 5.2    erfinv   2.7 3.5    erfcinv  3.2 4.5    gamma    8.0 8.0
     gammaln  3.1 3.5    digamma  4.0 4.5
 
 NaN, infinities, signed zeros and denormals behave as in NumPy, except that `sigmoid` and
