@@ -1,6 +1,7 @@
 """A symbolic tensor compiler: build a graph, differentiate it, run it as native code."""
 
 import importlib
+import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from kroton.core.shared import SharedVariable, shared
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable
 from kroton.debug import Print, check_grad, debugprint, draw, pprint
+from kroton.extend import primitive_as_op as _primitive_as_op  # noqa: F401 (it registers itself)
 from kroton.extend.from_function import as_op
 from kroton.extend.op import Op
 from kroton.nn.attention import dot_product_attention, rotary
@@ -62,6 +64,17 @@ __array_namespace_info__ = _dtypes.NamespaceInfo
 # These five are not in `__all__`: `import *` must not hide Python's own `bool` and `io`.
 bool = "bool"
 _IMPORTED_ON_USE = ("data", "distributed", "io", "train")
+
+
+def _array_namespace(x: Variable, *, api_version: str | None = None) -> ModuleType:
+    if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__):
+        raise errors.ConfigError(
+            f"kroton follows the Array API up to {__array_api_version__}, not {api_version!r}"
+        )
+    return sys.modules[__name__]
+
+
+Variable.__array_namespace__ = _array_namespace  # type: ignore[attr-defined]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -5,16 +5,13 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from kroton.core.dtypes import COMPLEXES, dtype_name
 from kroton.core.serial import Registered
 from kroton.errors import ArgumentError, GraphTypeError
-
-if TYPE_CHECKING:
-    from kroton.core.variable import Variable
 
 MAX_RANK = 32
 
@@ -79,12 +76,12 @@ def host_array(value: Any) -> np.ndarray:
 class Type(Registered):
     """The type of a variable that holds any Python object. Calling a type makes a variable."""
 
-    variable_class: ClassVar[Callable[..., Variable]]
+    variable_class: ClassVar[Callable[..., Any]]  # `Variable`, which is built on types.
 
-    def __call__(self, name: str | None = None) -> Variable:
+    def __call__(self, name: str | None = None) -> Any:
         return self.make_variable(name)
 
-    def make_variable(self, name: str | None = None) -> Variable:
+    def make_variable(self, name: str | None = None) -> Any:
         return Type.variable_class(self, name=name)
 
     def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:

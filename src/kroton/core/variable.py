@@ -24,9 +24,6 @@ from kroton.core.sizes import UNKNOWN, Size
 from kroton.core.types import TensorType, Type, host_array, is_array
 from kroton.errors import GraphTypeError, printable
 
-if TYPE_CHECKING:
-    from kroton.core.op import Operation, Primitive
-
 _LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -130,7 +127,8 @@ class Variable(GraphObject):
         return tuple(size if isinstance(size, int) else None for size in self.sizes)
 
     @property
-    def producer(self) -> Primitive | None:
+    def producer(self) -> Any:
+        """The primitive that computes it, or None."""
         return self.owner.op.as_primitive() if self.owner else None
 
     @property
@@ -271,7 +269,7 @@ class Apply(GraphObject):
 
     def __init__(
         self,
-        op: Operation,
+        op: Any,
         inputs: Sequence[Variable],
         outputs: Sequence[Variable],
         origin: Origin | None = None,
@@ -290,7 +288,7 @@ class Apply(GraphObject):
             record.add(self)
 
     @property
-    def primitive(self) -> Primitive:
+    def primitive(self) -> Any:
         """`op` as the compiler and the transforms see it. Only a user's `Op` looks different."""
         return self.op.as_primitive()
 

@@ -12,7 +12,6 @@ from kroton.core.serial import loader, reduction
 from kroton.core.types import Type
 from kroton.core.variable import Apply
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.extend import primitive_as_op  # noqa: F401 (it registers itself)
 from kroton.extend.op import Op
 
 

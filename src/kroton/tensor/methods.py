@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -11,12 +10,11 @@ from kroton.core.dialect import ambient, current_dialect
 from kroton.core.op import as_tensor
 from kroton.core.types import TensorType
 from kroton.core.variable import Variable
-from kroton.errors import ConfigError, GraphTypeError, UnsupportedError
+from kroton.errors import GraphTypeError, UnsupportedError
 from kroton.ops import functions
 from kroton.ops.views import Identity
 from kroton.tensor import elementwise, indexing, products, reductions, searching, shapes, structure
 from kroton.tensor.arguments import DEVICE, check_device
-from kroton.tensor.dtypes import ARRAY_API_VERSION
 
 
 def _spread(arguments: tuple[Any, ...]) -> Any:
@@ -75,14 +73,6 @@ def _assign(x: Variable, index: Any, value: Any) -> NoReturn:
     raise GraphTypeError("a variable cannot be changed; use y = set_subtensor(x[index], value)")
 
 
-def _namespace(x: Variable, *, api_version: str | None = None) -> Any:
-    if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12", ARRAY_API_VERSION):
-        raise ConfigError(
-            f"kroton follows the Array API up to {ARRAY_API_VERSION}, not {api_version!r}"
-        )
-    return importlib.import_module("kroton")
-
-
 def _to_device(x: Variable, device: Any, *, stream: None = None) -> Variable:
     check_device(device)
     if stream is not None:
@@ -102,7 +92,6 @@ _METHODS: dict[str, Any] = {
     "__rdivmod__": lambda x, y: (y // x, y % x),
     "__matmul__": products.matmul,
     "__rmatmul__": lambda x, y: products.matmul(y, x),
-    "__array_namespace__": _namespace,
     "_equal": lambda x, y: functions.equal(x, y),  # What a `Comparison` builds its node with.
     "_not_equal": lambda x, y: functions.not_equal(x, y),
     "to_device": _to_device,

@@ -11,11 +11,11 @@ import ast
 import importlib.abc
 import os
 import re
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
 from kroton.compat.launcher.array_syntax import add_imports, call
-from kroton.compat.launcher.sources import parse
 
 _TEST_FILE = re.compile(r"test_.*|.*_test\.py|conftest\.py")
 _OPERANDS = ("__left__", "__right__")
@@ -26,8 +26,12 @@ _SIGNS = {
 
 
 class OldCodeLoader(importlib.abc.FileLoader, importlib.abc.SourceLoader):  # type: ignore[misc]
+    def __init__(self, name: str, path: str, parse: Callable[..., ast.Module]) -> None:
+        super().__init__(name, path)
+        self._parse = parse
+
     def get_code(self, fullname: str) -> CodeType:
-        tree = parse(self.get_data(self.path), self.path)
+        tree = self._parse(self.get_data(self.path), self.path)
         if _TEST_FILE.fullmatch(os.path.basename(self.path)):
             _explain_comparisons(tree)
         return compile(tree, self.path, "exec", dont_inherit=True)

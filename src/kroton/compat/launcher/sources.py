@@ -117,7 +117,7 @@ class _Finder(machinery.FileFinder):
 def _loader_for(name: str, path: str) -> Any:
     if may_be_old(path) and not _found_by_another(name.partition(".")[0]):
         if "pytest" in sys.modules and needs_rewriting(path, only_if_old=True):
-            return resolve(f"{__package__}.old_tests:OldCodeLoader")
+            return functools.partial(resolve(f"{__package__}.old_tests:OldCodeLoader"), parse=parse)
         return _Loader
     if _PY2_PROJECT and os.path.realpath(path).startswith(INSTALLED):
         return _InstalledLoader
@@ -137,7 +137,8 @@ def _repair_imp(imp: Any) -> None:
 def install_rewriting() -> None:
     after_import("imp", _repair_imp)
     if _PY2_PROJECT:
-        importlib.import_module("kroton.compat.launcher.py2.modules").install_modules()
+        modules = importlib.import_module("kroton.compat.launcher.py2.modules")
+        modules.install_modules(compile_file)
     hook = _Finder.path_hook(
         (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
         (SourceFileLoader, machinery.SOURCE_SUFFIXES),

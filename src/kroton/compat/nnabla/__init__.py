@@ -13,6 +13,7 @@ from ._init import (
 )
 from ._nd_array import NdArray
 from ._variable import Variable, forward_all
+from ._version import __version__
 from .auto_forward import auto_forward, get_auto_forward, set_auto_forward
 from .callback import (
     set_function_post_hook,
@@ -31,18 +32,16 @@ from .parameter import (
     clear_parameters,
     get_current_parameter_scope,
     get_parameters,
+    load_parameters,
     no_grad,
     parameter_scope,
+    save_parameters,
 )
 from .random import seed
 from .recompute import recompute, recompute_fn, set_global_recompute
 
-__version__ = "1.39.0"
-
 # Names whose modules are imported when they are first used.
 _LATER = {
-    "load_parameters": "utils._parameters",
-    "save_parameters": "utils._parameters",
     "Module": "core.module",
     "Sequential": "core.sequential",
 }

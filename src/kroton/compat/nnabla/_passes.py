@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import heapq
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from kroton.extend.graph import postorder
 
@@ -15,9 +15,9 @@ from ._storage import Buffer
 from ._templates import filled
 from .callback import after_clearing, after_function, before_function
 
-if TYPE_CHECKING:
-    from ._function import Function
-    from ._variable import Variable
+# The classes of the graph's nodes run passes, and so are built on this module.
+Function: TypeAlias = Any
+Variable: TypeAlias = Any
 
 
 class Unit(NamedTuple):

@@ -14,13 +14,13 @@ import numpy as np
 import kroton as kt
 from kroton.extend.eager import in_place, remembered
 
+from . import _files
 from ._errors import require
 from ._plans import LARGE
 from ._storage import Form, form_of
 from ._templates import placeholder
 from ._variable import Cell, Variable, variable_over
 from .callback import after_solver, before_solver
-from .utils import _files
 
 
 class SolverState:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,12 +14,9 @@ from kroton.extend.graph import postorder
 from ._errors import NNablaError, require
 from ._modes import modes
 from ._nd_array import NdArray, Tensor, array_over, as_shape
-from ._passes import Backward, Forward, Pass, parents
+from ._passes import Backward, Forward, Function, Pass, parents
 from ._storage import Buffer, Shape
 from .context import Context
-
-if TYPE_CHECKING:
-    from ._function import Function
 
 __all__ = ["Context", "Variable", "forward_all"]
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from kroton.errors import ArgumentError, DataError
 
-from . import parameter
-from .utils import _files, _io
+from . import _files, _io, parameter
+from .parameter import arrays_of, assign
 from .utils._describing import describe, with_any_batch
 from .utils._network import Network
-from .utils._parameters import arrays_of, assign
 
 __all__ = ["ProtoGraph", "ProtoNetwork", "create_graph_from_variable", "load"]
 

@@ -11,7 +11,9 @@ Hoisting needs no rule, and nor does dropping what is dead: see `core/scopes.py`
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from kroton.compiler.rewrite.frozen_ops import (
     broadcast,
@@ -36,11 +38,19 @@ from kroton.ops.slicing import INDEX, Slice, spans
 from kroton.ops.views import DimShuffle, Reshape, shuffle
 from kroton.transforms.control.batching.operands import Operand
 
-if TYPE_CHECKING:
-    from kroton.compiler.rewrite.builder import Builder
-
-
 _MOST_TERMS = 64
+
+
+class Builder(Protocol):
+    """What loops need of the builder that holds them."""
+
+    def scope(self, x: Variable) -> Scope: ...
+    def loop_of(self, sizes: Iterable[Size]) -> Loop | None: ...
+    def guarded_as(self, scope: Loop | Scope) -> AbstractContextManager[None]: ...
+    def find(self, op: Any, inputs: Sequence[Variable | None]) -> Any: ...
+    def add(
+        self, op: Any, inputs: Sequence[Variable], outputs: Sequence[Variable], scope: Scope
+    ) -> list[Variable]: ...
 
 
 class LoopRewriter:

@@ -9,14 +9,14 @@ import itertools
 import random
 import string
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from kroton.compat.launcher.old_names import same
 from kroton.compat.launcher.py2.files import File, old_opener, open_file, string_file
-from kroton.compat.launcher.py2.runtime import BUILTINS
+from kroton.compat.launcher.py2.runtime import BUILTINS, compiler
 from kroton.compat.launcher.shims import OverlayLoader, resolve
 
 _PREFIX = "_python2_"
@@ -115,7 +115,8 @@ class _Finder:
         return ModuleSpec(name, loader)
 
 
-def install_modules() -> None:
+def install_modules(compile_file: Callable[[str], CodeType]) -> None:
+    compiler.compile_file = compile_file
     sys.meta_path.append(_Finder)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

@@ -11,12 +11,12 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from kroton.compat.launcher.py2.attributes import attribute, sort_key
 from kroton.compat.launcher.py2.files import File, OldBytes, open_file
 from kroton.compat.launcher.shims import Overlay
-from kroton.compat.launcher.sources import compile_file
 
 __all__ = ["attribute", "divide", "divide_in_place", "old_comparisons", "order", "subscripts"]
 
@@ -79,10 +79,14 @@ def _cmp(a: Any, b: Any) -> int:
     return 0 if a == b else -1 if order("lt", a, b) else 1
 
 
+# `install_modules` gives it the `compile_file` that translates, which is built on this module.
+compiler = SimpleNamespace()
+
+
 def _execfile(path: str, names: Any = None, local_names: Any = None) -> None:
     if names is None:
         names, local_names = sys._getframe(1).f_globals, sys._getframe(1).f_locals
-    exec(compile_file(str(path)), names, local_names)
+    exec(compiler.compile_file(str(path)), names, local_names)
 
 
 def _filter(function: Any, items: Any) -> Any:

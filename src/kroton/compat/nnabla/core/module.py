@@ -12,7 +12,7 @@ from typing import Any
 from kroton.errors import DataError
 
 from .. import parameter
-from ..utils._parameters import load_parameters, save_parameters
+from ..parameter import load_parameters, save_parameters
 
 __all__ = ["Module"]
 

@@ -10,7 +10,7 @@ from typing import Any
 from kroton.extend.system import import_extra
 
 from .. import parameter
-from ..utils._io import write
+from .._io import write
 
 __all__ = ["SimpleGraph"]
 

@@ -21,8 +21,8 @@ from kroton.errors import DataError, ShapeError
 from kroton.extend.system import import_extra
 from kroton.extend.types import host_array
 
+from .._io import parsing, read, write
 from ..config import nnabla_config
-from ._io import parsing, read, write
 from .data_source_loader import FileReader, csv_rows
 from .progress import progress
 

@@ -10,9 +10,9 @@ from typing import Any
 from kroton.errors import DataError
 from kroton.extend.graph import postorder
 
+from .. import _schema
 from ..auto_forward import auto_forward
 from ..logger import logger
-from . import _schema
 from ._network import Network, declaration
 
 _TO_THE_END = 2**31 - 1  # The stop of a slice that has none.

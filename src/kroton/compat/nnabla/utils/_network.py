@@ -12,12 +12,11 @@ import numpy as np
 
 from kroton.errors import DataError, KrotonError, ShapeError, UnsupportedError
 
-from .. import functions, initializer, parameter
+from .. import _schema, functions, initializer, parameter
 from .._declare import DECLARED
+from .._io import parsing
 from .._variable import Variable
 from ..auto_forward import get_auto_forward
-from . import _schema
-from ._io import parsing
 from ._unrolling import unrolled
 
 _SCALED = re.compile(r"(Normal|Uniform)(Affine|Convolution|CLConv)(Glorot|He|HeForward|HeBackward)")

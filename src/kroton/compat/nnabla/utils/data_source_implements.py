@@ -11,8 +11,8 @@ import numpy as np
 
 from kroton.errors import DataError
 
+from .._io import extension_of
 from ._cache_files import CacheFiles
-from ._io import extension_of
 from .data_source import DataSource
 from .data_source_loader import FileReader, _load_functions, csv_rows
 

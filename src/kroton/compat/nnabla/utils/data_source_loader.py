@@ -16,7 +16,7 @@ import numpy as np
 
 from kroton.errors import DataError, ShapeError, UnsupportedError
 
-from ._io import extension_of, label, parsing, read
+from .._io import extension_of, label, parsing, read
 from .download import download, get_data_home
 from .image_utils import imread, imresize
 

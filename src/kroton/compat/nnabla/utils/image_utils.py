@@ -12,7 +12,7 @@ from kroton.errors import DataError, ShapeError
 from kroton.extend.system import import_extra
 from kroton.extend.types import host_array
 
-from ._io import extension_of, label, parsing, write
+from .._io import extension_of, label, parsing, write
 
 __all__ = [
     "backend_manager",

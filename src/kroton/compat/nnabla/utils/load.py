@@ -12,14 +12,13 @@ import numpy as np
 
 from kroton.errors import DataError, UnsupportedError
 
-from .. import functions, parameter, solvers
+from .. import _files, _io, _schema, functions, parameter, solvers
 from .._variable import Variable
 from ..context import Context, set_default_context
 from ..ext_utils import get_extension_context
-from . import _files, _io, _schema
+from ..parameter import assign, check
 from . import learning_rate_scheduler as schedulers
 from ._network import Network, Value, generator
-from ._parameters import assign, check
 from .data_iterator import data_iterator_cache, data_iterator_csv_dataset
 
 __all__ = ["load"]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ._schema import message
+from .._schema import message
 
 
 def __getattr__(name: str) -> Any:

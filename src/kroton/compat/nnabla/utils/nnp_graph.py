@@ -10,10 +10,9 @@ import numpy as np
 
 from kroton.errors import DataError, ShapeError
 
-from .. import parameter
-from . import _files, _io
+from .. import _files, _io, parameter
+from ..parameter import assign
 from ._network import Call, Network, Value
-from ._parameters import assign
 
 __all__ = ["NnpLoader", "NnpNetwork", "NnpNetworkPass"]
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from kroton.errors import UnsupportedError
 
-from .. import __version__, parameter
+from .. import parameter
+from .._version import __version__
 
 __all__ = ["GraphProfiler", "GraphProfilerCsvWriter", "ProfileStat", "convert_time_scale"]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from ._io import write
+from .._io import write
 
 __all__ = ["configure_progress", "progress"]
 

@@ -7,12 +7,11 @@ from typing import Any
 
 from kroton.errors import DataError
 
-from .. import parameter
+from .. import _files, _io, _schema, parameter
 from ..logger import logger
-from . import _files, _io, _schema
+from ..parameter import arrays_of
 from ._describing import describe, with_any_batch
 from ._network import Network
-from ._parameters import arrays_of
 
 __all__ = ["create_proto", "save"]
 
