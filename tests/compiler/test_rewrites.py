@@ -65,7 +65,19 @@ REWRITES = [
         ]
         for left in (False, True)
     ),
-    Rewrite("scale_before_reshaping", lambda x, y: y[1, 5] - (x * y).reshape((-1, 3))),
+    Rewrite("compute_before_reshaping", lambda x, y: y[1, 5] - (x * y).reshape((-1, 3))),
+    Rewrite("compute_before_reshaping", lambda x, y: (x * y).reshape(-1) / (x - y).reshape(-1)),
+    Rewrite("compute_before_reshaping", lambda x, y: (x * y).reshape(-1).astype("float32")),
+    Rewrite(
+        "add_before_multiplying",
+        partial(two_products, lambda p, q: 3 + p.T + 1 + q.T, left=True),
+        keeps_signs=False,
+    ),
+    Rewrite(
+        "subtract_before_multiplying",
+        partial(two_products, lambda p, q: p.reshape(-1) + 2 - q.reshape(-1), left=False),
+        keeps_signs=False,
+    ),
     Rewrite("drop_identity", lambda x, y: x * 1, "multiply"),
     Rewrite("drop_identity", lambda x, y: kt.ones_like(y) * x, "multiply"),
     Rewrite("drop_identity", lambda x, y: x / 1, "divide"),
@@ -85,8 +97,11 @@ REWRITES = [
         for n in (0, 2, 3, 4, -0.5, -1, -2)
     ),
     Rewrite("expand_small_power", lambda x, y: x**3, "power", "int32"),
-    Rewrite("square_ignores_sign", lambda x, y: abs(x) ** 2, "absolute"),
-    Rewrite("square_ignores_sign", lambda x, y: kt.square(-x), "negative"),
+    Rewrite("even_function_ignores_sign", lambda x, y: abs(x) ** 2, "absolute"),
+    Rewrite("even_function_ignores_sign", lambda x, y: kt.square(-x), "negative"),
+    Rewrite("even_function_ignores_sign", lambda x, y: kt.cos(-abs(x)), "absolute"),
+    Rewrite("even_function_ignores_sign", lambda x, y: abs(-x), "negative"),
+    Rewrite("even_function_ignores_sign", lambda x, y: abs(x) * abs(x), "absolute"),
     Rewrite("choose_early", lambda x, y: kt.where(True, x, y), "where"),
     Rewrite("choose_early", lambda x, y: kt.where(kt.zeros_like(x), x, y), "where"),
     Rewrite("choose_early", lambda x, y: kt.where(y > 0, x, x), "where"),

@@ -23,7 +23,7 @@ from kroton.ops.contraction import Contraction, Conv, MatMul
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import add, exp, log, sigmoid, softplus, subtract
 from kroton.ops.promotion import Cast
-from kroton.ops.reduce import CumProd, CumSum, Product, Recurrence
+from kroton.ops.running import CumProd, CumSum, Product, Recurrence
 from kroton.ops.window import Unwindow
 
 ULPS, SPREADS, RUNS = 4, 4, 96

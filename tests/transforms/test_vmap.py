@@ -422,3 +422,23 @@ def test_jacobian_of_a_backward_pass_that_cannot_be_batched():
         return kt.jacobian(y, x)
 
     assert_same(evaluate(build, [randn(3)]), np.tile(randn(3), (3, 1)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"stride": (2, 3), "padding": 1}, {"dilation": (2, 1), "groups": 2, "stride": 2}],
+    ids=str,
+)
+def test_gradients_of_a_convolution_whose_operands_are_both_mapped(options):
+    rng = np.random.default_rng(0)
+    shapes = (3, 2, 4, 8, 7), (3, 6, 4 // options.get("groups", 1), 3, 2)
+    arrays = [rng.normal(size=shape) for shape in shapes]
+    inputs = [kt.placeholder(shape=(None,) * 5, dtype="float64") for _ in shapes]
+
+    def slopes(images, filters):
+        return kt.grad((kt.conv(images, filters, **options) ** 2).sum(), [images, filters])
+
+    found = kt.function(inputs, kt.vmap(slopes)(*inputs), backend="reference")(*arrays)
+    one = kt.function(inputs, slopes(*(x[1] for x in inputs)), backend="reference")(*arrays)
+    for batch, expected in zip(found, one, strict=True):
+        np.testing.assert_allclose(batch[1], expected)

@@ -307,6 +307,10 @@ class Primitive(Operation):
         """
         return None
 
+    def batch_with_mapped_sizes(self, size: Extent, *operands: Any) -> Any:
+        """`batch`, where the examples differ in a size operand. With None, `vmap` refuses."""
+        return None
+
     def batches_steps(self, varying: Sequence[bool], *inputs: Any) -> bool:
         """Whether it pays to `batch` it over all a loop's steps, given which operands vary."""
         return False

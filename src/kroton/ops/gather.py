@@ -25,7 +25,6 @@ from kroton.ops.functions import equal, where
 from kroton.ops.lowering import Assembly, At, Guard, Map, Reader, Write
 from kroton.ops.promotion import cast
 from kroton.ops.reduce import Logical, flat_position
-from kroton.ops.slicing import require_same_dtype
 from kroton.ops.views import (
     Dim,
     Identity,
@@ -142,6 +141,11 @@ class Require(Guard):
     @property
     def refusal(self) -> Refusal:
         return Refusal(CheckError, "", (self.message,))
+
+
+def require_same_dtype(x: Variable, update: Variable) -> None:
+    if x.dtype != update.dtype:
+        raise GraphTypeError(f"cannot write {update!r} into {x!r}: cast it to {x.dtype} first")
 
 
 def _prepared(indices: Sequence[Any]) -> list[Variable]:

@@ -22,7 +22,9 @@ from kroton.ops.batching import (
     always,
 )
 from kroton.ops.broadcast import filled_like, sum_to
+from kroton.ops.gather import Gather, Scatter, require_same_dtype
 from kroton.ops.lowering import Assembly, At, Map, Reader, Write
+from kroton.ops.mapped_bounds import as_indices
 from kroton.ops.promotion import promote
 from kroton.ops.views import Dim, pad_rank, require_fit, require_sizes, shuffle
 
@@ -162,6 +164,9 @@ class Slice(Map):
     def batch(self, size: Extent, x: Batched, *bounds: Batched) -> Variable:
         return Slice((WHOLE, *self.cuts))(x.value, *(bound.value for bound in bounds))
 
+    def batch_with_mapped_sizes(self, size: Extent, x: Batched, *bounds: Batched) -> Variable:
+        return Gather().batch(size, x, *as_indices(Slice, self.cuts, x, bounds))
+
     def element(self, k: Reader, at: At, out: Variable, x: Variable, *bounds: Size) -> Expr:
         return k.read(x, _place(_ranges(ShapeConstraints(), self.cuts, x, bounds), at))
 
@@ -175,11 +180,6 @@ def spans(x: Variable, bounds: dict[int, tuple[Any, Any]]) -> Variable:
 def reverse(x: Variable, axes: Sequence[int]) -> Variable:
     cuts = tuple(STEPPED if axis in axes else WHOLE for axis in range(x.ndim))
     return Slice(cuts)(x, *[-1] * cuts.count(STEPPED))
-
-
-def require_same_dtype(x: Variable, update: Variable) -> None:
-    if x.dtype != update.dtype:
-        raise GraphTypeError(f"cannot write {update!r} into {x!r}: cast it to {x.dtype} first")
 
 
 @dataclass(frozen=True)
@@ -224,6 +224,12 @@ class SliceUpdate(Assembly):
     def batch(self, size: Extent, x: Batched, update: Batched, *bounds: Batched) -> Variable:
         write = SliceUpdate((WHOLE, *self.cuts), self.accumulate)
         return write(x.stretched(size), update.lifted, *(bound.value for bound in bounds))
+
+    def batch_with_mapped_sizes(
+        self, size: Extent, x: Batched, update: Batched, *bounds: Batched
+    ) -> Variable:
+        indices = as_indices(Slice, self.cuts, x, bounds)
+        return Scatter(self.accumulate).batch(size, x, update, *indices)
 
     def writes(self, out: Variable, x: Variable, update: Variable, *bounds: Size) -> list[Write]:
         ranges = _ranges(ShapeConstraints(), self.cuts, x, bounds)

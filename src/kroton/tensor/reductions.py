@@ -32,7 +32,8 @@ from kroton.ops.functions import (
 )
 from kroton.ops.norms import EuclideanNorm, PowerNorm
 from kroton.ops.promotion import cast, promote
-from kroton.ops.reduce import ArgExtremum, CumProd, CumSum, Extremum, Logical, Product
+from kroton.ops.reduce import ArgExtremum, Extremum, Logical
+from kroton.ops.running import CumProd, CumSum, Product
 from kroton.ops.slicing import Pad
 from kroton.ops.views import restore_axes
 from kroton.tensor.arguments import Axes, as_axes, as_axis, known_integer, vector_items

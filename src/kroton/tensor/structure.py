@@ -16,7 +16,8 @@ from kroton.ops.extents import extent, is_number, larger, smaller
 from kroton.ops.functions import equal, where
 from kroton.ops.gather import Gather, Require
 from kroton.ops.promotion import cast
-from kroton.ops.reduce import CumSum, Logical
+from kroton.ops.reduce import Logical
+from kroton.ops.running import CumSum
 from kroton.ops.search import SearchSorted
 from kroton.ops.slicing import Pad, spans
 from kroton.ops.views import Iota, iota_along, restore_axes, shuffle

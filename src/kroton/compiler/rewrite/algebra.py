@@ -17,7 +17,19 @@ from kroton.core.dtypes import DISCRETE, FLOATS
 from kroton.core.patterns import Rules, X, Y, Z, uniform_value
 from kroton.core.variable import Variable
 from kroton.ops.broadcast import filled_like
-from kroton.ops.functions import absolute, equal, reciprocal, sqrt, square, where
+from kroton.ops.elemwise import Elemwise
+from kroton.ops.functions import (
+    absolute,
+    cos,
+    cosh,
+    equal,
+    multiply,
+    negative,
+    reciprocal,
+    sqrt,
+    square,
+    where,
+)
 
 rules = Rules()
 _negated = -X
@@ -95,10 +107,21 @@ def expand_small_power(x: Variable, y: Variable) -> Variable | None:
     return None
 
 
-@rules.on(square(absolute(X)))
-@rules.on(square(-X))
-def square_ignores_sign(x: Variable) -> Variable | None:
-    return square(x) if x.dtype in FLOATS else None
+def _magnitude(x: Variable) -> Variable:
+    """`x`, without the operations on top of it that change only its sign."""
+    while x.producer in (absolute, negative) and x.operands[0].dtype == x.dtype:
+        x = x.operands[0]
+    return x
+
+
+@rules.on(Elemwise)
+def even_function_ignores_sign(out: Variable, x: Variable, *others: Variable) -> Variable | None:
+    """`x * x` counts as a function of `x`."""
+    op = out.producer
+    is_even = op in (absolute, cos, cosh, square) or (op == multiply and others[0] is x)
+    if not is_even or x.dtype not in FLOATS or (plain := _magnitude(x)) is x:
+        return None
+    return op(plain, *[plain] * len(others))
 
 
 @rules.on(where(X, Y, Z))

@@ -17,27 +17,57 @@ from kroton.core.traversal import are_same
 from kroton.core.variable import Variable
 from kroton.ops.contraction import Contraction
 from kroton.ops.functions import add, subtract
+from kroton.ops.views import DimShuffle, Reshape
 
 rules = Rules()
 
 
+_DEEPEST = 4  # How far into a sum a partner is looked for, which keeps the pass linear.
+
+
 def _merged(x: Variable, y: Variable, combine: Callable[..., Variable]) -> Variable | None:
+    """`combine(x, y)` as one product, if they are the same view of two that share an operand."""
     op = x.producer
-    if not isinstance(op, Contraction) or op != y.producer:
+    if not isinstance(op, Contraction | DimShuffle | Reshape) or op != y.producer:
         return None
-    if x is y or not are_same(x.operands[2:], y.operands[2:]) or not are_read_once(x, y):
+    tensors = 2 if isinstance(op, Contraction) else 1
+    sizes = x.operands[tensors:]
+    if x is y or not are_same(sizes, y.operands[tensors:]) or not are_read_once(x, y):
         return None
-    (a, b, *sizes), (c, d, *_) = x.operands, y.operands
+    if not isinstance(op, Contraction):
+        a, b = x.operands[0], y.operands[0]
+        inner = _merged(a, b, combine) if a.sizes == b.sizes else None
+        return None if inner is None else op(inner, *sizes)
+    (a, b), (c, d) = x.operands[:2], y.operands[:2]
     if a is c and b.sizes == d.sizes:
         return op(a, combine(b, d), *sizes)
     return op(combine(a, c), b, *sizes) if b is d and a.sizes == c.sizes else None
 
 
+def _merged_into(
+    total: Variable, y: Variable, combine: Callable[..., Variable], depth: int = _DEEPEST
+) -> Variable | None:
+    """`combine(total, y)`, with `y` merged into `total` or into one of the terms that it adds."""
+    if total.producer != add:
+        return _merged(total, y, combine)
+    if depth and are_read_once(total):
+        for term, rest in (total.operands, total.operands[::-1]):
+            if (found := _merged_into(term, y, combine, depth - 1)) is not None:
+                return found + rest
+    return None
+
+
+def _is_product(x: Variable) -> bool:
+    while isinstance(x.producer, DimShuffle | Reshape):
+        x = x.operands[0]
+    return isinstance(x.producer, Contraction)
+
+
 @rules.on(X + Y)
 def add_before_multiplying(x: Variable, y: Variable) -> Variable | None:
-    return _merged(x, y, add)
+    return _merged_into(x, y, add) if _is_product(y) else None
 
 
 @rules.on(X - Y)
 def subtract_before_multiplying(x: Variable, y: Variable) -> Variable | None:
-    return _merged(x, y, subtract)
+    return _merged_into(x, y, subtract) if _is_product(y) else None

@@ -36,7 +36,7 @@ from kroton.ops.broadcast import Sum
 from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
 from kroton.ops.loop import Skipped
 from kroton.ops.promotion import Cast
-from kroton.ops.reduce import Product
+from kroton.ops.running import Product
 from kroton.ops.views import Dim
 from kroton.transforms.control.dependence import Branch, controlling_branches, is_lazy
 

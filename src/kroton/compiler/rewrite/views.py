@@ -11,6 +11,7 @@ A replacement may have size 1 on any axis: the builder broadcasts it.
 from __future__ import annotations
 
 from kroton.compiler.rewrite.frozen_ops import are_read_once, long_axes, reshaped
+from kroton.core.dtypes import TABLE
 from kroton.core.patterns import Rules
 from kroton.core.traversal import are_same
 from kroton.core.variable import Variable
@@ -43,16 +44,25 @@ def broadcast_afterwards(out: Variable, *operands: Variable) -> Variable | None:
 
 
 @rules.on(Elemwise)
-def scale_before_reshaping(out: Variable, *operands: Variable) -> Variable | None:
-    """A reshape puts its operand in memory, so arithmetic with scalars joins the pass before."""
-    large = {x for x in operands if long_axes(x)}
-    if len(large) != 1 or not isinstance((x := large.pop()).producer, Reshape) or not out.owner:
+@rules.on(Cast)
+def compute_before_reshaping(out: Variable, *operands: Variable) -> Variable | None:
+    """A reshape puts its operand in memory, so elementwise work joins the pass before.
+
+    Each operand is one number or a reshape from the same sizes, and then one value is stored.
+    """
+    large = [x for x in operands if long_axes(x)]
+    if not all(isinstance(x.producer, Reshape) and x.sizes == out.sizes for x in large):
         return None
-    inner = x.operands[0]
-    if not isinstance(inner.producer, Elemwise) or not are_read_once(x, inner):
+    inner = [x.operands[0] for x in large]
+    if len({x.sizes for x in inner}) != 1 or not are_read_once(*large):
         return None
-    moved = (inner if y is x else shuffle(y, [None] * inner.ndim) for y in operands)
-    return reshaped(out.owner.op(*moved), out.sizes)
+    computed = [x for x in inner if isinstance(x.producer, Elemwise | Cast) and are_read_once(x)]
+    widens = isinstance(out.producer, Cast) and TABLE[out.dtype].bits > TABLE[inner[0].dtype].bits
+    if not computed or widens:
+        return None
+    ndim = inner[0].ndim
+    moved = (x.operands[0] if long_axes(x) else shuffle(x, [None] * ndim) for x in operands)
+    return reshaped(out.producer(*moved), out.sizes)
 
 
 @rules.on(Broadcast)

@@ -15,7 +15,8 @@ from kroton.io.onnx.rules import Sizes, ordered, rule, signed
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import LogSoftmax, Peak, SafeSoftmax, Softmax
 from kroton.ops.norms import EuclideanNorm
-from kroton.ops.reduce import ArgExtremum, CumProd, CumSum, Extremum, Logical, Product, Recurrence
+from kroton.ops.reduce import ArgExtremum, Extremum, Logical
+from kroton.ops.running import CumProd, CumSum, Product, Recurrence
 from kroton.ops.search import ArgSort, Nonzero, SearchSorted, SliceRanks
 
 _LONGEST_SINGLE_SUM = 2**13  # ONNX Runtime adds in the operand's dtype, at worst one by one.

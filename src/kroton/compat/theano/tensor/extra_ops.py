@@ -8,7 +8,7 @@ import kroton.tensor as kt
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError
-from kroton.ops.reduce import CumProd, CumSum
+from kroton.ops.running import CumProd, CumSum
 from kroton.tensor.arguments import as_shape
 
 from .._door import door, dtype_or

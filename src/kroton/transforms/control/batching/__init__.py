@@ -1,3 +1,3 @@
 """Turning the graph of one example into the graph of a batch, whose first axis is the examples."""
 
-from kroton.transforms.control.batching import calls, loops, patches, subscripts  # noqa: F401 (their rules)
+from kroton.transforms.control.batching import calls, loops, patches  # noqa: F401 (their rules)

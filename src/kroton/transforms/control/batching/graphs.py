@@ -15,7 +15,7 @@ from typing import Any
 
 from kroton.config import config
 from kroton.core.dialect import building_in
-from kroton.core.op import Extent, Primitive, compute_test_values
+from kroton.core.op import Extent, compute_test_values
 from kroton.core.sizes import UNKNOWN
 from kroton.core.traversal import postorder, toposort
 from kroton.core.variable import (
@@ -89,12 +89,6 @@ def loop(outputs: Sequence[Variable], given: Given, size: Extent) -> list[Operan
 def example_of(node: Apply) -> Apply:
     """A copy of `node` whose operands are distinct roots."""
     return copy_node(node, [placeholder_like(x) for x in node.inputs])[0].owner  # type: ignore[return-value]
-
-
-@functools.singledispatch
-def with_mapped_sizes(op: Primitive, size: Extent, *operands: Operand) -> Variable:
-    """The result of a primitive to which the examples give different sizes or positions."""
-    raise varying_shape(type(op).__name__)
 
 
 @functools.singledispatch
@@ -173,7 +167,9 @@ class Batcher:
         elif not any(x.mapped or x.padded for x in operands):
             results = copy_node(node, [x.value for x in operands])
         elif op.tensors is not None and any(x.mapped for x in operands[op.tensors :]):
-            results = with_mapped_sizes(op, self.size, *operands)
+            results = op.batch_with_mapped_sizes(self.size, *operands)
+            if results is None:
+                raise varying_shape(type(op).__name__)
         else:
             results = op.batch(self.size, *operands)
         if results is None:

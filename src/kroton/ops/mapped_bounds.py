@@ -8,23 +8,27 @@ Takes a slice and its mapped bounds. Gives the batch of its results, which must 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from kroton.core.op import Extent
+from kroton.core.op import Batched
 from kroton.core.variable import Variable, constant
+from kroton.ops.broadcast import Sum
 from kroton.ops.functions import equal, maximum, minimum, not_equal, where
-from kroton.ops.gather import Gather, Require, Scatter
+from kroton.ops.gather import Require
 from kroton.ops.promotion import cast
 from kroton.ops.reduce import Logical
-from kroton.ops.slicing import INDEX, SPAN, WHOLE, Cut, Slice, SliceUpdate
 from kroton.ops.views import Dim, Iota, shuffle
-from kroton.transforms.control.batching.graphs import with_mapped_sizes
-from kroton.transforms.control.batching.operands import Operand, largest
 
 _UNEVEN = (
     "cannot vmap over a slice whose length differs between the examples; "
     "keep its length fixed, or mask with where"
 )
+
+
+class _Mapped(NamedTuple):
+    value: Variable
+    lifted: Variable
+    mapped: bool = True
 
 
 def _required(x: Variable, holds: Variable, message: str) -> Variable:
@@ -48,39 +52,34 @@ def _python_range(n: Variable, bounds: Sequence[Variable | None]) -> tuple[Varia
     return first, maximum(-((first - last) // step), 0), step
 
 
-def _positions(cut: Cut, n: Variable, operands: Iterator[Operand]) -> Variable:
+def _positions(slice_by: Any, cut: Any, n: Variable, operands: Iterator[Batched]) -> Variable:
     """What a cut picks for each example (or for all): a vector for an index, else a matrix."""
     given: list[Any] = [next(operands) if is_given else None for is_given in cut.given]
-    if cut == INDEX:
+    if cut.kind == "index":
         return given[0].lifted
     if not any(x and x.mapped for x in given):
-        return Slice((cut,))(Iota()(n), *(x.value for x in given if x))[None]
+        return slice_by((cut,))(Iota()(n), *(x.value for x in given if x))[None]
     bounds: list[Any] = [x and cast(x.lifted, "int64") for x in given]
     start, lengths, step = (
-        (*bounds, constant([1], "int64")) if cut == SPAN else _python_range(n, bounds)
+        (*bounds, constant([1], "int64")) if cut.kind == "span" else _python_range(n, bounds)
     )
-    length = largest(lengths)
+    length = Sum((0,))(lengths) // maximum(Dim(0)(lengths), 1)  # It is 0 with no examples.
     length = _required(length, equal(lengths, length), _UNEVEN)
     return start[:, None] + step[:, None] * Iota()(length)
 
 
-def _as_indices(x: Operand, cuts: Sequence[Cut], bounds: Sequence[Operand]) -> list[Operand]:
-    """Index tensors that pick what the cuts do, for all the axes up to the last that is cut."""
-    cuts = cuts[: 1 + max(axis for axis, cut in enumerate(cuts) if cut != WHOLE)]
-    kept, remaining = [axis for axis, cut in enumerate(cuts) if cut != INDEX], iter(bounds)
+def as_indices(
+    slice_by: Any, cuts: Sequence[Any], x: Batched, bounds: Sequence[Batched]
+) -> list[Any]:
+    """Index tensors that pick what the cuts do, for all the axes up to the last that is cut.
+
+    `slice_by(cuts)` is the `Slice` for the cuts whose bounds the examples share.
+    """
+    cuts = cuts[: 1 + max(axis for axis, cut in enumerate(cuts) if any(cut.given))]
+    kept, remaining = [axis for axis, cut in enumerate(cuts) if cut.kind != "index"], iter(bounds)
     indices = []
     for axis, cut in enumerate(cuts):
-        positions = _positions(cut, Dim(axis + x.mapped)(x.value), remaining)
+        positions = _positions(slice_by, cut, Dim(axis + x.mapped)(x.value), remaining)
         index = shuffle(positions, [0, *(1 if other == axis else None for other in kept)])
-        indices.append(Operand(index, True))
+        indices.append(_Mapped(index, index))
     return indices
-
-
-@with_mapped_sizes.register
-def _slice(op: Slice, size: Extent, x: Operand, *bounds: Operand) -> Variable:
-    return Gather().batch(size, x, *_as_indices(x, op.cuts, bounds))
-
-
-@with_mapped_sizes.register
-def _update(op: SliceUpdate, size: Extent, x: Operand, new: Operand, *bounds: Operand) -> Variable:
-    return Scatter(op.accumulate).batch(size, x, new, *_as_indices(x, op.cuts, bounds))
