@@ -69,6 +69,11 @@ def dtype_name(dtype: Any) -> str:
     return name
 
 
+def is_widest_float(dtype: str) -> bool:
+    """Whether no wider float is left in which its squares or sums would be safe."""
+    return dtype in ALL_FLOATS and TABLE[dtype].accumulator == dtype
+
+
 def real_dtype(dtype: str) -> str:
     """That of a complex dtype's parts. Any other is its own."""
     return TABLE[dtype].arithmetic if dtype in COMPLEXES else dtype

@@ -212,6 +212,12 @@ class Primitive(Operation):
     is_view: ClassVar[bool] = False
     # It is linear in all its operands that are not integers, taken together.
     linear: ClassVar[bool] = False
+    # Each element of the result is a function of the operands' elements at the same position.
+    is_elementwise: ClassVar[bool] = False
+    # It is a view that shows every element of its operand exactly once.
+    reorders: ClassVar[bool] = False
+    # A backward loop should read its results from the forward one, and not compute them again.
+    is_costly: ClassVar[bool] = False
     op_protocol: ClassVar[OpProtocol] = OpProtocol()
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -74,6 +74,7 @@ class Reduce(Fold):
     axes: tuple[int, ...]
     batch = along_shifted_axes
     batches_steps = always
+    is_costly = True
 
     def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
         return x.dtype, [size for axis, size in enumerate(x.sizes) if axis not in self.axes]

@@ -110,6 +110,7 @@ class Elemwise(Map):
     __name__ = OfInstances(lambda op: op.scalar.name)
     __signature__ = OfInstances(lambda op: op.scalar.signature)
     __doc__ = OfInstances(lambda op: op.scalar.docstring, __doc__)
+    is_elementwise = True
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Elemwise) and other.scalar is self.scalar

@@ -135,6 +135,7 @@ class CustomCall(Lowered):
 
     # The operands of which an unrolled nest reads each element once, and so may compute them.
     read_once: ClassVar[tuple[int, ...]] = ()
+    is_costly = True
 
     def layouts(self, out: Variable, *operands: Any) -> dict[int, Layout]:
         return dict.fromkeys(range(len(operands[: self.tensors])), Layout())

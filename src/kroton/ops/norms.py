@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import is_widest_float
 from kroton.core.op import Inferred, as_tensor
 from kroton.core.variable import Variable, constant
 from kroton.ops.broadcast import Reduce, Sum, sum_to
@@ -58,7 +59,7 @@ class EuclideanNorm(_Norm):
         return [restore_axes(g, self.axes) * over_length(x, restore_axes(out, self.axes))]
 
     def expand(self, x: Variable) -> Variable:
-        if x.dtype == "float64":
+        if is_widest_float(x.dtype):
             return self._by_magnitudes(x)
         return cast(sqrt(Sum(self.axes)(square(cast(x, "float64")))), x.dtype)
 

@@ -33,6 +33,7 @@ class Cast(Map):
     batch = over_leading_axes
     batches_steps = always
     connection_pattern = fully_connected
+    is_elementwise = True
 
     @property
     def cost(self) -> int:

@@ -208,6 +208,7 @@ class DimShuffle(Map):
     is_view = True
     linear = True
     batches_steps = always
+    reorders = True
 
     @property
     def verb(self) -> str:
@@ -314,6 +315,7 @@ class Reshape(Map):
     is_view = True
     linear = True
     batches_steps = always
+    reorders = True
 
     @property
     def verb(self) -> str:

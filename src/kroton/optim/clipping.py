@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from kroton.core.dialect import native
+from kroton.core.dtypes import is_widest_float
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable, constant
 from kroton.errors import ArgumentError
@@ -30,8 +31,8 @@ def global_norm(tensors: Iterable[Variable]) -> Variable:
     sizes = [signed_size(as_tensor(x)) for x in tensors]
     # Squares of float32 overflow long before the gradients that most need clipping do. In float64
     # they never do, so all the narrower tensors share one root.
-    squares = [square(cast(x, "float64")).sum() for x in sizes if x.dtype != "float64"]
-    norms = [reductions.norm(x) for x in sizes if x.dtype == "float64"]
+    squares = [square(cast(x, "float64")).sum() for x in sizes if not is_widest_float(x.dtype)]
+    norms = [reductions.norm(x) for x in sizes if is_widest_float(x.dtype)]
     if squares:
         norms.append(safe_sqrt(functools.reduce(add, squares)))
     return functools.reduce(hypot, norms) if norms else constant(0, "float64")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kroton.core.dialect import current_dialect, native
-from kroton.core.dtypes import INTEGERS
+from kroton.core.dtypes import INTEGERS, is_widest_float
 from kroton.core.op import Extent, as_tensor
 from kroton.core.shared import SharedVariable
 from kroton.core.types import TensorType
@@ -214,7 +214,7 @@ class RandomStream(Stream):
         return whole_numbers(low + cast(offset, "int64"), low, high - 1, dtype)
 
     def _outcomes(self, weights: Variable, sizes: Sequence[Extent]) -> Variable:
-        if weights.dtype == "float64":  # Their sum could overflow, or be a denormal.
+        if is_widest_float(weights.dtype):  # Their sum could overflow, or be a denormal.
             weights = weights / reductions.max(weights, -1, keepdims=True)
         running = reductions.cumsum(weights, -1, "float64")
         point = (self._standard_uniform(sizes, "float64") * running[..., -1])[..., None]

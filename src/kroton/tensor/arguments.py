@@ -13,7 +13,6 @@ from kroton.core.op import Extent, as_size, as_tensor
 from kroton.core.types import refuse_mask
 from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError, UnsupportedError
-from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import Cast
 from kroton.ops.slicing import INDEX, Concat, Slice
 from kroton.ops.views import DimShuffle, Identity
@@ -104,7 +103,7 @@ def vector_items(vector: Variable, depth: int = _LOOK_THROUGH) -> list[Variable]
     if depth and all(x.ndim == 1 and isinstance(x.sizes[0], int) for x in vector.operands):
         if isinstance(op, Concat):
             return [item for piece in vector.operands for item in vector_items(piece, depth - 1)]
-        if isinstance(op, Elemwise | Cast) and all(x.dtype in INTEGERS for x in vector.operands):
+        if op and op.is_elementwise and all(x.dtype in INTEGERS for x in vector.operands):
             columns = [vector_items(x, depth - 1) for x in vector.operands]
             return [op(*(items[i % len(items)] for items in columns)) for i in range(length)]
     return [Slice((INDEX,))(vector, i) for i in range(length)]

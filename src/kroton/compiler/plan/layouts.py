@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from kroton.core.kernel.expr import Expr, Index, literal
 from kroton.core.variable import Variable
-from kroton.ops.elemwise import Elemwise
 from kroton.ops.lowering import At, Fold, Map
-from kroton.ops.promotion import Cast
 
 Order = tuple[int, ...]
 
@@ -38,7 +36,7 @@ class _Probe:
 
 
 def is_pointwise(x: Variable) -> bool:
-    return isinstance(x.producer, Elemwise | Cast)
+    return x.owner is not None and x.producer.is_elementwise
 
 
 def loop_sizes(x: Variable) -> tuple:

@@ -14,9 +14,7 @@ from kroton.core.types import TensorType
 from kroton.core.variable import Constant, Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import copy_node
-from kroton.ops.elemwise import Elemwise
 from kroton.ops.loop import Skipped
-from kroton.ops.promotion import Cast
 from kroton.ops.views import Dim, with_pattern
 from kroton.transforms.control.dependence import controlling_branches, decided, is_lazy
 
@@ -39,7 +37,10 @@ def with_merged_conditions(results: list[Variable]) -> list[Variable]:
             is_number = isinstance(x, Constant) and isinstance(x.type, TensorType) and not x.ndim
             firsts[x] = by_form.setdefault((x.dtype, x.data.tobytes()), x) if is_number else x
         elif (
-            isinstance(op, Dim | Elemwise | Cast) and not x.ndim and firsts.keys() >= {*x.operands}
+            op
+            and (op.is_elementwise or isinstance(op, Dim))
+            and not x.ndim
+            and firsts.keys() >= {*x.operands}
         ):
             firsts[x] = by_form.setdefault((op, *map(firsts.get, x.operands)), x)
         elif x not in copies:

@@ -24,18 +24,16 @@ from kroton.compiler.rewrite.frozen_ops import (
     with_sizes,
 )
 from kroton.core.dtypes import ALL_FLOATS
-from kroton.core.op import Primitive, size_of
+from kroton.core.op import size_of
 from kroton.core.scopes import Carry, Current, Entry, Exit, Final, Loop, Scope, Stack
 from kroton.core.sizes import Size
 from kroton.core.traversal import postorder
 from kroton.core.variable import Variable, constant, new_tensor
-from kroton.ops.broadcast import Reduce
 from kroton.ops.contraction import Contraction, MatMul, transposed
 from kroton.ops.functions import add, multiply
 from kroton.ops.loop import Row
-from kroton.ops.lowering import CustomCall
 from kroton.ops.slicing import INDEX, Slice, spans
-from kroton.ops.views import DimShuffle, Reshape, shuffle
+from kroton.ops.views import shuffle
 from kroton.transforms.control.batching.operands import Operand
 
 _MOST_TERMS = 64
@@ -126,7 +124,7 @@ class LoopRewriter:
                 self._batchable.add(out)
         elif varying and self._from_rows.issuperset(varying):
             self._from_rows.add(out)
-            costly = isinstance(out.producer, Contraction | Reduce | CustomCall)
+            costly = out.producer.is_costly or isinstance(out.producer, Contraction)
             saved = self._saved(loop, out) if costly else None
             if saved is not None:
                 return self._row(loop, saved)
@@ -161,7 +159,7 @@ class LoopRewriter:
 
     def _can_batch(self, loop: Loop, x: Variable) -> bool:
         op, varying = x.producer, [self._inside(loop, y) for y in x.operands]
-        return isinstance(op, Primitive) and op.batches_steps(varying, *x.operands)
+        return op is not None and op.batches_steps(varying, *x.operands)
 
     def _all_steps(self, loop: Loop, x: Variable) -> Variable:
         """`x` for every step at once, along a new first axis that may broadcast.
@@ -252,7 +250,7 @@ class LoopRewriter:
             self._runs_every_step(loop, x) for x in (term, *term.operands)
         ):
             return None
-        if isinstance(op, DimShuffle | Reshape):
+        if op and op.reorders:
             total = self._total(loop, term.operands[0])
             return None if total is None else op(total, *term.operands[1:])
         # Stacks of deeper products, as in attention by blocks, have operands too large to keep.

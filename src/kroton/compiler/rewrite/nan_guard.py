@@ -12,11 +12,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kroton.compiler.rewrite.opening import Begin, Carried, End
 from kroton.core.constraints import Refusal, ShapeConstraints
 from kroton.core.dtypes import INEXACT
 from kroton.core.kernel.expr import Expr, literal, scalar
-from kroton.core.op import Inferred, Primitive
+from kroton.core.op import Inferred
 from kroton.core.shared import SharedVariable
 from kroton.core.variable import Constant, Variable
 from kroton.errors import NumericalError, printable
@@ -71,7 +70,6 @@ def nan_test_for(x: Variable, faults: tuple[str, ...]) -> Sound | None:
         kind = "shared variable" if isinstance(x, SharedVariable) else "input"
         return Sound(faults, f"the {kind}{named} holds")
     # What is only copied was tested before, or is a constant such as a mask.
-    op = x.producer
-    if op.only_copies if isinstance(op, Primitive) else isinstance(op, Begin | Carried | End):
+    if x.producer.only_copies:
         return None
     return Sound(faults, f"{printable(x.producer)}{named and f', giving{named},'} made")

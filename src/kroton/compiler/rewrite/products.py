@@ -17,7 +17,6 @@ from kroton.core.traversal import are_same
 from kroton.core.variable import Variable
 from kroton.ops.contraction import Contraction
 from kroton.ops.functions import add, subtract
-from kroton.ops.views import DimShuffle, Reshape
 
 rules = Rules()
 
@@ -28,7 +27,7 @@ _DEEPEST = 4  # How far into a sum a partner is looked for, which keeps the pass
 def _merged(x: Variable, y: Variable, combine: Callable[..., Variable]) -> Variable | None:
     """`combine(x, y)` as one product, if they are the same view of two that share an operand."""
     op = x.producer
-    if not isinstance(op, Contraction | DimShuffle | Reshape) or op != y.producer:
+    if op is None or not (op.reorders or isinstance(op, Contraction)) or op != y.producer:
         return None
     tensors = 2 if isinstance(op, Contraction) else 1
     sizes = x.operands[tensors:]
@@ -58,7 +57,7 @@ def _merged_into(
 
 
 def _is_product(x: Variable) -> bool:
-    while isinstance(x.producer, DimShuffle | Reshape):
+    while x.owner and x.producer.reorders:
         x = x.operands[0]
     return isinstance(x.producer, Contraction)
 

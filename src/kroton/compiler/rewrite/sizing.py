@@ -32,11 +32,10 @@ from kroton.core.sizes import (
 from kroton.core.traversal import postorder
 from kroton.core.types import MAX_RANK, TensorType
 from kroton.core.variable import Apply, Constant, Variable
-from kroton.ops.broadcast import Sum
+from kroton.ops.broadcast import Reduce
 from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
 from kroton.ops.loop import Skipped
 from kroton.ops.promotion import Cast
-from kroton.ops.running import Product
 from kroton.ops.views import Dim
 from kroton.transforms.control.dependence import Branch, controlling_branches, is_lazy
 
@@ -268,8 +267,8 @@ class Sizing:
             return None
         if isinstance(op, Cast):
             return operands[0] if tensors[0].dtype != "uint64" else None
-        if isinstance(op, Sum | Product):
-            return _objects((np.sum if isinstance(op, Sum) else np.prod)(operands[0], op.axes))
+        if isinstance(op, Reduce) and op.combiner in ("add", "multiply"):
+            return _objects(getattr(np, op.combiner).reduce(operands[0], op.axes))
         if isinstance(op, Elemwise) and op.scalar.name in SIZE_ARITHMETIC:
             if op.scalar.name == "remainder" and not all(_is_divisor(n) for n in operands[1].flat):
                 return None

@@ -56,7 +56,7 @@ def compute_before_reshaping(out: Variable, *operands: Variable) -> Variable | N
     inner = [x.operands[0] for x in large]
     if len({x.sizes for x in inner}) != 1 or not are_read_once(*large):
         return None
-    computed = [x for x in inner if isinstance(x.producer, Elemwise | Cast) and are_read_once(x)]
+    computed = [x for x in inner if x.owner and x.producer.is_elementwise and are_read_once(x)]
     widens = isinstance(out.producer, Cast) and TABLE[out.dtype].bits > TABLE[inner[0].dtype].bits
     if not computed or widens:
         return None

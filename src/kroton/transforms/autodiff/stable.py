@@ -17,7 +17,6 @@ from typing import Any
 from kroton.config import config
 from kroton.core.dialect import building_in
 from kroton.core.dtypes import FLOATS
-from kroton.core.op import Primitive
 from kroton.core.patterns import Pattern, Rules, X, Y, matches, uniform_value
 from kroton.core.traversal import ancestors, are_same
 from kroton.core.variable import Constant, Variable, attributed_to
@@ -61,7 +60,7 @@ def _is_number(x: Variable, number: int, beside: Variable) -> bool:
 
 
 def _is_view(op: Any) -> bool:
-    return isinstance(op, Primitive) and op.is_view
+    return op is not None and op.is_view
 
 
 def _passes_on(op: Any) -> bool:
