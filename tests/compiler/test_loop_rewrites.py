@@ -7,7 +7,7 @@ import numpy as np
 import kroton as kt
 from kroton.core.scopes import Exit, Stack
 from kroton.ops.contraction import MatMul
-from kroton.targets.cpu import loop_kernel, matmul, reuse
+from kroton.targets.cpu import loop_kernel, matmul, reuse, small_products
 from support import assert_same, randn
 
 
@@ -91,7 +91,10 @@ def test_stacks_of_outer_products_are_summed_after_the_loop():
 
 def test_weights_are_packed_once():
     inputs, states, *_, arguments = recurrent_network()
-    with mock.patch.object(matmul, "PackStep", wraps=matmul.PackStep) as packing:
+    with (
+        mock.patch.object(matmul, "PackStep", wraps=matmul.PackStep) as packing,
+        mock.patch.object(small_products, "_DEEPEST", 0),
+    ):
         compiled(inputs, states, *arguments)
     assert packing.call_count == 2  # Those of the loop, and those that project its inputs.
 

@@ -12,17 +12,28 @@ def this_line():
     return inspect.currentframe().f_back.f_lineno
 
 
+def test_a_loop_that_is_one_kernel_counts_the_steps_that_it_took():
+    x, w = kt.matrix(), kt.shared(randn(20, 20, dtype="float32"))
+    step, line = lambda state, _: ((state[0] @ w, state[1] + 1), None), this_line()
+    (y, _), _ = kt.scan(step, (x, 0), length=99, until=lambda state: state[1] == 7)
+    f = kt.function([x], y, profile=True)
+    f(randn(5, 20, dtype="float32"))
+    (kernel,) = [k for k in f.profile.kernels if k.in_loop]
+    assert (kernel.runs, kernel.flops) == (1, 7 * 2 * 5 * 400)
+    assert "matmul" in kernel.name and (__file__, line) in kernel.lines
+
+
 def test_kernels_have_their_work_and_lines_also_in_loops():
-    xs, w = kt.placeholder(shape=(None,) * 3), kt.shared(randn(20, 30, dtype="float32"))
-    step, step_line = lambda h, x: (kt.tanh(h @ w @ w.T + x), None), this_line()
+    xs, w = kt.placeholder(shape=(None,) * 3), kt.shared(randn(200, 300, dtype="float32"))
+    step, step_line = lambda h, x: (kt.tanh(h @ w @ w.T + x)[::-1], None), this_line()
     last, _ = kt.scan(step, xs[0], xs)
     y, sort_line = kt.sort(last), this_line()
-    f, value = kt.function([xs], y, profile=True), randn(7, 5, 20, dtype="float32")
+    f, value = kt.function([xs], y, profile=True), randn(7, 50, 200, dtype="float32")
     assert_same(f(value), kt.function([xs], y)(value))
     f(value[:3])
     kernels = f.profile.kernels
     products = [k for k in kernels if k.name == "matmul"]
-    assert [(k.runs, k.flops, k.in_loop) for k in products] == [(10, 10 * 2 * 5 * 600, True)] * 2
+    assert [(k.runs, k.flops, k.in_loop) for k in products] == [(10, 10 * 2 * 50 * 60000, True)] * 2
     for kernel in products + [k for k in kernels if "tanh" in k.name]:
         assert (__file__, step_line) in kernel.lines and kernel.bytes and kernel.seconds > 0
     assert [k.lines for k in kernels if "host" in k.name] == [((__file__, sort_line),)]

@@ -73,7 +73,8 @@ def test_the_slice_catches(fault):
                 tests.compare(seed)
     """
     result = python(script)
-    assert "is wrong in" in result.stderr or result.returncode == -signal.SIGSEGV, result.stderr
+    is_wrong = "is wrong in" in result.stderr or "has the wrong shape" in result.stderr
+    assert is_wrong or result.returncode == -signal.SIGSEGV, result.stderr
 
 
 def inexact_winograd(role):

@@ -393,7 +393,7 @@ def nested(p, items):
     outer, p.items = p.items, [*p.items, *items]
     p.depth += 1
     for _ in range(p.rng.randint(1, 4)):
-        made = p.rng.choice(STEPS[:-2] if p.depth > 1 else STEPS)(p, p.rng.choice(p.items[-2:]))
+        made = p.rng.choice(STEPS[:-3] if p.depth > 1 else STEPS)(p, p.rng.choice(p.items[-2:]))
         if made is not None and len(made.axes) <= 3:
             p.items.append(made)
     p.depth -= 1
@@ -431,6 +431,46 @@ def loop(p, item):
     return p.rng.choice([stacked, stacked, Item(last, axes[1:]), Item(ys[-1], shown[0].axes)])
 
 
+def simulate(p, item):
+    """A loop that carries a whole tensor, whose rows are often examples that never meet."""
+    x, axes = p.real(item.x), item.axes
+    if not axes or axes[0] == "1" or p.depth > (p.scale is SMALL):
+        return None
+    rng, kind = p.rng, p.rng.choice(["steps", "steps", "rows", "branch", "stops"])
+    if rng.random() < 0.6:  # Lanes need a known size for each example.
+        x = kt.stack([x[(slice(None), *[slice(1)] * (x.ndim - 1))].sum(range(1, x.ndim))] * 3, 1)
+        x, axes = kt.sin(x * np.array([1, 2, 3], x.dtype)), (axes[0], "three")
+    shown = []
+
+    def step(state, _):
+        h, t = state
+        scaled = Item(kt.sin(h) * kt.cos(t.astype(h.dtype)), axes)
+        if kind == "rows":
+            at = t % kt.maximum(h.shape[0], 1)
+            index = rng.choice([slice(at, at + 1), kt.arange(h.shape[0])[at : at + 1]])
+            new = rng.choice([kt.set_subtensor, kt.inc_subtensor])(h[index], scaled.x[index])
+            new = kt.ifelse(t % 3 > 0, new, h) if rng.random() < 0.4 else new
+            shown[:] = [Item(new[:1].sum(0) + rng.choice([new, h])[-1:].sum(0), axes[1:])]
+            return (new, t + 1), shown[0].x
+        made = nested(p, [scaled, Item(h, axes)])
+        same = [other.x for other in made if other.axes == axes] or [scaled.x]
+        new = p.converted(kt.tanh(p.real(same[-1]) + scaled.x), h.dtype)
+        shown[:] = [rng.choice([Item(new, axes), rng.choice(made)])]
+        new = kt.ifelse(t % 2 > 0, new, 0.5 * h) if kind == "branch" else new
+        return (new, t + 1), shown[0].x
+
+    def example(row, limit):
+        def advance(state):
+            return kt.sin(state[0]) + row, state[1] + 1
+
+        return kt.while_loop(lambda s: s[1] < limit, advance, (row, kt.constant(0, "int64")))[0]
+
+    if kind == "stops":
+        return Item(kt.vmap(example)(x, kt.arange(x.shape[0]) * 7 % 5), axes)
+    (last, _), ys = kt.scan(step, (x, kt.constant(0, "int64")), length=4)
+    return rng.choice([Item(last, axes), Item(last, axes), Item(ys, ("four", *shown[0].axes))])
+
+
 def branch(p, item):
     condition = p.rng.choice(p.inputs + p.shared).x.sum() > 0.01
     sides = [blend(p, item, nested(p, [Item(x, item.axes)])) for x in (item.x, changed(item.x))]
@@ -438,7 +478,7 @@ def branch(p, item):
 
 
 STEPS = [unary, unary, binary, binary, binary, cast, compare, integral, integral, transpose, reduce]
-STEPS += [along_axis, look_up, part, grow, reshape, product, convolve, pool, loop, branch]
+STEPS += [along_axis, look_up, part, grow, reshape, product, convolve, pool, loop, simulate, branch]
 
 
 def eager_threads():
@@ -453,6 +493,14 @@ def eager_threads():
         mock.patch.multiple("kroton.compiler.plan.fetching", _COLD_BYTES=0, _BUSY_COST=8),
         mock.patch("kroton.targets.cpu.matmul.LEAST_ROWS", 1),
         mock.patch("kroton.targets.cpu.conv._LEAST_PIXELS", 4),
+        mock.patch.multiple(
+            "kroton.targets.cpu.whole_loops",
+            _WORTH_A_CALL=64,
+            _SERIAL_WORK=2000,
+            _FIRST_LEVEL_BYTES=256,
+            _FEWEST_IN_A_TILE=1,
+            _FIRST_ROWS=1,
+        ),
     ]
     stack = ExitStack()
     for patch in patches:

@@ -112,6 +112,10 @@ class Names:
             return f"whether the weights may have changed since {since}"
         if symbol in self.plan.partials.values():
             return "the number of partial results"
+        if any(
+            stages.advanced == symbol.size for stages in self.plan.loops.values() if stages.stop
+        ):
+            return "the steps that a loop's kernel has done"
         if symbol not in self.graph.bindings:
             return "a size that the program compares with another"
         x, axis = self.graph.bindings[symbol]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +10,18 @@ from kroton.compiler.explain.names import Names
 from kroton.compiler.explain.nests import nest_lines
 from kroton.compiler.pipeline import Levels
 from kroton.compiler.plan.describing import describe, lines_of
-from kroton.compiler.plan.steps import UNSPLIT, LoopStep, NestStep, Plan, Region, Step
+from kroton.compiler.plan.steps import (
+    UNSPLIT,
+    LoopBody,
+    LoopStep,
+    NestStep,
+    Plan,
+    Region,
+    SizeInMemory,
+    Step,
+    guard_of,
+)
+from kroton.core.frozen import Check
 from kroton.core.kernel.expr import Buffer
 from kroton.errors import printable
 
@@ -24,12 +36,33 @@ def indented(lines: Iterable[str]) -> Iterator[str]:
     return (f"  {line}" for line in lines)
 
 
+def _body_lines(body: LoopBody, names: Names, note: str = "") -> Iterator[str]:
+    stop = f", until {names.buffer(body.stop.buffer)}" if body.stop else ""
+    yield f"for each step of {names.loops[body.loop]}{stop}{note}:"
+    for guard, items in itertools.groupby(body.items, guard_of):
+        lines: list[str] = []
+        for item in items:
+            if isinstance(item, SizeInMemory):
+                lines.append(
+                    f"{names.size(item.symbol.size)} = load {names.buffer(item.view.buffer)}"
+                )
+            elif isinstance(item, Check):
+                left, right, exact = item.constraint[:3]
+                test = f"{names.size(left)} {'==' if exact else '<='} {names.size(right)}"
+                lines.append(f"raise {item.failure.kind.__name__} unless {test}")
+            else:
+                lines += (_body_lines if isinstance(item, LoopBody) else _step_lines)(item, names)  # type: ignore[operator]
+        if guard not in (1, body.loop.guard):
+            lines = [f"if {names.size(guard)}:", *indented(lines)]
+        yield from indented(lines)
+
+
 def _step_lines(step: Step, names: Names) -> Iterator[str]:
     if isinstance(step, NestStep):
         yield from nest_lines(step.nest, names)
     elif isinstance(step, LoopStep):
-        yield f"for each step of {names.loops[step.loop]}:"
-        yield from indented(line for inner in step.body for line in _step_lines(inner, names))
+        note = f", with {step.block} examples in lanes" * bool(step.block)
+        yield from _body_lines(step.body, names, note)
     else:
         written, read = (", ".join(map(names.buffer, b)) for b in (step.writes, step.reads))
         yield f"{written} from {read}"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+from kroton.compiler.plan.loop_bodies import from_outside, repeated_steps
 from kroton.compiler.plan.steps import LoopStep, NestStep, Region, Step
 from kroton.core import sizes as sz
 from kroton.core.dtypes import ALL_FLOATS
@@ -32,12 +33,18 @@ def _name(node: Apply) -> str:
     return str(node.op) if isinstance(node.op, Elemwise) else type(node.op).__name__.lower()
 
 
+def _names(step: Step) -> list[str]:
+    return [step.label] if step.label else [_name(n) for n in reversed(step.nodes) if _computes(n)]
+
+
 def describe(step: Step | Apply) -> str:
     """A node stands for the host step that runs it."""
     if isinstance(step, Apply):
         return f"{step.op} on the host"
-    names = [_name(node) for node in step.nodes if _computes(node)]
-    return step.label or summarised(names[::-1]) or "copy"
+    if isinstance(step, LoopStep):
+        names = (name for inner in step.body.steps for name in _names(inner))
+        return f"loop of {summarised(names) or 'copies'}"
+    return summarised(_names(step)) or "copy"
 
 
 def lines_of(step: Step | Apply) -> tuple[Origin, ...]:
@@ -48,14 +55,17 @@ def lines_of(step: Step | Apply) -> tuple[Origin, ...]:
     return tuple(dict.fromkeys(node.origin for node in reversed(nodes) if node.origin.line))
 
 
-def _repeats(step: LoopStep) -> Size:
-    return step.until - step.loop.done.size
+def _repeated(step: LoopStep, measure: Callable[[Step], Size]) -> Size:
+    """What only the kernel knows, such as the length of an inner loop, is guessed."""
+    each = sum(measure(inner) * times for inner, times in repeated_steps(step.body))
+    reached = step.until if step.reached is None else step.reached.size
+    return from_outside(step.body)(each) * (reached - step.body.loop.done.size)
 
 
 def flops(step: Step) -> Size:
     """A function such as `exp` counts as one operation."""
     if isinstance(step, LoopStep):
-        return _repeats(step) * sum(map(flops, step.body))
+        return _repeated(step, flops)
     if not isinstance(step, NestStep):
         return step.flops
     nest = step.nest
@@ -66,7 +76,7 @@ def flops(step: Step) -> Size:
 
 def moved_bytes(step: Step, region: Region) -> Size:
     if isinstance(step, LoopStep):
-        return _repeats(step) * sum(moved_bytes(inner, region) for inner in step.body)
+        return _repeated(step, lambda inner: moved_bytes(inner, region))
 
     def touched(buffer: Buffer) -> Size:
         if not isinstance(step, NestStep):

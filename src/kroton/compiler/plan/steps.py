@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from kroton.compiler.plan.reasons import Reason
 from kroton.core import sizes as sz
+from kroton.core.frozen import Check
 from kroton.core.kernel.expr import Access, Buffer, Index
 from kroton.core.kernel.nest import Nest
 from kroton.core.scopes import Carry, Loop, Scope
@@ -117,17 +118,75 @@ class NestStep(Step):
     nest: Nest
 
 
-@dataclass(eq=False, kw_only=True)
-class LoopStep(Step):
-    """Takes several steps of a loop at once."""
+class SizeInMemory(NamedTuple):
+    symbol: Atom
+    view: View  # Of an int64.
+    guard: Size
+
+
+BodyItem: TypeAlias = "Step | SizeInMemory | Check | LoopBody"
+
+
+class LoopBody(NamedTuple):
+    """All that a step of a loop does, in order."""
 
     loop: Loop
-    body: list[NestStep]
-    until: Size  # The steps that are done afterwards.
+    items: list[BodyItem]
+    stop: View | None
+
+    def flattened(self) -> Iterator[BodyItem]:
+        """Every item, with those of an inner loop after that loop."""
+        for item in self.items:
+            yield item
+            if isinstance(item, LoopBody):
+                yield from item.flattened()
+
+    @property
+    def steps(self) -> list[Step]:
+        return [item for item in self.flattened() if isinstance(item, Step)]
+
+
+def guard_of(item: BodyItem) -> Size:
+    if isinstance(item, LoopBody):
+        return item.loop.guard
+    return item.place.guard if isinstance(item, Step) else item.guard
+
+
+class Examples(NamedTuple):
+    """The rows of a loop that never meet. Its other steps and buffers are uniform."""
+
+    count: Size
+    rows: dict[Step, Size]  # Of a step, for each example. A nest's first axis is the examples.
+    pitches: dict[Buffer, Size]  # The elements of each example in a buffer that the loop writes.
+
+
+@dataclass(eq=False, kw_only=True)
+class LoopStep(Step):
+    """Takes all the steps of a loop, or as many as its growing stacks have room for."""
+
+    body: LoopBody
+    until: Size  # The steps that are done afterwards, unless it stops.
+    reached: Atom | None  # If it can stop, it binds this to the steps that are done.
+    inlined: Collection[Step]  # The others have kernels of their own, which it calls.
     inner: Collection[Buffer]  # They last for one step only.
+    private: Sequence[Buffer]  # It keeps them on its stack,
+    sources: dict[Buffer, Buffer]  # and takes the carries among them from these.
+    examples: Examples | None  # They are its rows.
+    block: int  # How many examples it takes at once, in the lanes of vectors; or 0.
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        rows, most = self.examples.rows if self.examples else {}, 0
+        for step in self.body.steps:
+            own = tile * rows[step] if step in rows else next(iter(step.splits))
+            most = sz.maximum(most, step.scratch_bytes(own))
+        return most
 
 
 def can_fail(step: Step) -> bool:
+    if isinstance(step, LoopStep):
+        return any(isinstance(item, Check) for item in step.body.flattened()) or any(
+            map(can_fail, step.body.steps)
+        )
     return isinstance(step, NestStep) and step.nest.trap is not None
 
 
@@ -190,6 +249,7 @@ class LoopPlan:
     objects: list[Carry]  # The carries that are Python objects.
     growing: dict[Buffer, Size] = field(default_factory=dict)  # With the elements a step needs.
     stop: View | None = None
+    is_fused: bool = False  # A `LoopStep` loads its sizes, makes its checks and runs its loops.
 
 
 @dataclass

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from kroton.compiler.plan.memory import Block
-from kroton.compiler.plan.steps import Region, View
+from kroton.compiler.plan.steps import Region, SizeInMemory, View
 from kroton.core.constraints import Failure
 from kroton.core.kernel.expr import Buffer
 from kroton.core.sizes import Atom, Size
@@ -65,12 +65,6 @@ class CompareVersions(Instruction):
 @dataclass(frozen=True, slots=True)
 class RememberVersions(Instruction):
     """The next `CompareVersions` compares with what this call's found."""
-
-
-class SizeInMemory(NamedTuple):
-    symbol: Atom
-    view: View  # Of an int64.
-    guard: Size
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from kroton.compiler.plan.memory import LiveInterval, Memory
-from kroton.compiler.plan.steps import HostStep, Plan
+from kroton.compiler.plan.steps import HostStep, Plan, SizeInMemory
 from kroton.compiler.program import instructions as i
 from kroton.compiler.program.failures import broken_promise, ragged_rows
 from kroton.compiler.program.host import CopyValue, PassOn, RunNode
@@ -40,17 +40,19 @@ class _Lowering:
         self.first_step_sizes: dict[Atom, Atom] = {}  # For each of the loops' settled symbols.
 
         # Each of these holds what a stage does before its work, in this order.
-        self.loads: dict[int, list[i.SizeInMemory]] = defaultdict(list)
+        self.loads: dict[int, list[SizeInMemory]] = defaultdict(list)
         self.promises: dict[int, Code] = defaultdict(list)
         self.checks: dict[int, Code] = defaultdict(list)
         self.arrays: dict[int, Code] = defaultdict(list)
         for symbol, view in plan.loaded.items():
             guard = graph.scope(graph.bindings[symbol].variable).guard
-            self.loads[plan.symbol_stages[symbol]].append(i.SizeInMemory(symbol, view, guard))
+            self.loads[plan.symbol_stages[symbol]].append(SizeInMemory(symbol, view, guard))
         for check in graph.live.checks:
-            needed = check.constraint
-            test = i.Check(needed.left, needed.right, needed.exact, check.failure)
-            self.checks[plan.stage_of(check.sizes)] += only_if(check.guard, test)
+            needed, stage = check.constraint, plan.stage_of(check.sizes)
+            loop = plan.stages[stage].loop
+            if loop is None or not plan.loops[loop].is_fused:
+                test = i.Check(needed.left, needed.right, needed.exact, check.failure)
+                self.checks[stage] += only_if(check.guard, test)
         for buffer, sizes in plan.arrays.items():
             stage, guard, _ = plan.allocations[buffer].place
             self.arrays[stage] += only_if(guard, i.NewArray(self.slot(buffer), buffer, sizes))

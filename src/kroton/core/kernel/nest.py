@@ -11,7 +11,7 @@ import numpy as np
 
 from kroton.core.constraints import TrapFailure
 from kroton.core.dtypes import ALL_FLOATS
-from kroton.core.kernel.expr import Access, Expr, Index
+from kroton.core.kernel.expr import Access, Buffer, Expr, Index
 from kroton.core.sizes import Size
 from kroton.core.traversal import postorder
 
@@ -113,33 +113,52 @@ class Nest:
         axes = (axis for axis in range(len(self.sizes)) if not self.is_reduced(axis))
         return next((a for a in axes for _, at in accesses if self.runs_across(at, a)), None)
 
-    def stores_given(self, values: Mapping[Access, Expr]) -> tuple[Store, ...]:
-        """The stores, with loads of these places replaced by the values known to be there."""
+    def rewritten(
+        self,
+        *,
+        axes: Mapping[int, Index] | None = None,
+        buffers: Mapping[Buffer, Buffer] | None = None,
+        values: Mapping[Access, Expr] | None = None,
+    ) -> Nest:
+        """The nest with indices for its axes, other buffers, or known values for some loads."""
         new: dict[Expr, Expr] = {}
 
+        def term(old: int | Expr) -> Index:
+            if isinstance(old, Expr):
+                return Index.of(new[old])
+            return axes[old] if axes else Index.of(old)
+
         def index(old: Index) -> Index:
-            if not old.computed:
+            if not (axes or old.computed):
                 return old
-            terms = (Index.of(new[t] if isinstance(t, Expr) else t) * n for t, n in old.terms)
-            return sum(terms, Index(offset=old.offset))
+            return sum((term(t) * n for t, n in old.terms), Index(offset=old.offset))
 
         def access(old: Access) -> Access:
-            return Access(old.buffer, index(old.address))
+            return Access((buffers or {}).get(old.buffer, old.buffer), index(old.address))
 
         for expr in self.expressions:
-            if expr.op == "load" and expr.payload in values:
+            if values and expr.op == "load" and expr.payload in values:
                 new[expr] = values[expr.payload]
-            elif all(new[child] is child for child in expr.children):
+            elif expr.index is None and all(new[arg] is arg for arg in expr.args):
                 new[expr] = expr
             else:
                 payload = expr.payload
                 if expr.index:
                     payload = access(payload) if expr.op == "load" else index(payload)
                 new[expr] = Expr(expr.op, expr.dtype, tuple(new[a] for a in expr.args), payload)
-        return tuple(s._replace(access=access(s.access), value=new[s.value]) for s in self.stores)
+        trap = self.trap
+        return replace(
+            self,
+            stores=tuple(
+                s._replace(access=access(s.access), value=new[s.value]) for s in self.stores
+            ),
+            trap=trap and Trap(new[trap.condition], new[trap.reported], trap.failure),
+            only_if=self.only_if and new[self.only_if],
+            fetched=tuple(map(access, self.fetched)),
+        )
 
     def followed_by(self, other: Nest) -> Nest:
         """One nest for two with the same axes, that meet only at the same points."""
         written = {store.access: store.value for store in self.stores if store.is_plain}
-        stores = self.stores + other.stores_given(written)
+        stores = self.stores + other.rewritten(values=written).stores
         return replace(self, stores=stores, reduced=self.reduced | other.reduced)

@@ -28,7 +28,6 @@
 #pragma GCC poison Py_RETURN_RICHCOMPARE
 
 #define MAX_PARTITIONS 1024
-#define MAX_ARGUMENTS 512
 
 /* A size that overflowed. It spreads through arithmetic, and nothing can be allocated for it. */
 #define TOO_LARGE INT64_MAX
@@ -107,18 +106,41 @@ typedef struct {
     int64_t failure, reported; /* Failures are numbered from 1. */
 } Fault;
 
+#define INTERRUPTED (-1) /* The failure after a signal's handler has raised. */
+
+/* A kernel's last parameter. Only a kernel that takes a whole loop looks beyond the fault. */
+typedef struct Runtime {
+    Fault fault;
+    int64_t fuel;       /* The work that this thread may do before it calls `poll`. */
+    int64_t *registers; /* For the symbols that a loop gives back. */
+    void (*poll)(struct Runtime *runtime);
+    /* Runs a kernel on some rows with denormals flushed. */
+    void (*flushing)(const int64_t *arguments, int64_t begin, int64_t end, int64_t kernel,
+                     struct Runtime *runtime);
+    struct Region *region;
+} Runtime;
+
+/* The thread that made a call, which alone can run the handlers of signals. */
+typedef struct {
+    PyThreadState *released; /* NULL while it holds the GIL. */
+    int64_t polled;          /* When it last looked for signals, or 0. */
+} Caller;
+
 extern PyType_Spec storage_spec, program_spec, callable_spec;
 extern PyTypeObject *storage_type, *program_type;
 
 /* pool.c: no GIL needed. */
 void pool_run(void (*task)(void *, int64_t), void *context, int64_t partitions);
+/* If the caller must wait for other threads, it calls `waiting(context)` every so often. */
+void pool_run_waiting(void (*task)(void *, int64_t), void *context, int64_t partitions,
+                      void (*waiting)(void *));
 void pool_park(void);
 int64_t nanoseconds(void);
 void pool_after_fork(void);
 
 /* region.c: no GIL needed. */
 bool region_is_long(const int64_t *code, const int64_t *registers);
-Fault region_run(const int64_t *code, const int64_t *registers);
+Fault region_run(const int64_t *code, int64_t *registers, Caller *caller);
 
 /* memory.c */
 extern int64_t largest_block;
@@ -139,7 +161,9 @@ int storage_recall(Storage *storage);
 int storage_make_private(Storage *storage);
 PyObject *holding(PyObject *module, PyObject *args);
 
-/* program.c. A stale plan gives None, and has changed nothing. */
+/* program.c: no GIL needed. If a handler raises, it gives -1 and holds the GIL. */
+int poll_signals(Caller *caller);
+/* A stale plan gives None, and has changed nothing. */
 PyObject *program_run(Program *program, PyObject *values, bool converted);
 
 static inline void tally(int64_t address, int64_t amount) {

@@ -1,6 +1,8 @@
 #define KROTON_IMPORTS_NUMPY
 #include "executor.h"
 
+#include <stddef.h>
+
 #include <pthread.h>
 
 static void after_fork(void) {
@@ -12,6 +14,10 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
     PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
     return type && !PyModule_AddType(module, type) ? type : NULL;
 }
+
+/* Kernels find it so many words into their last parameter. */
+#define ADD_FIELD(name, field) \
+    PyModule_AddIntConstant(module, name, offsetof(Runtime, field) / sizeof(int64_t))
 
 /* Kernels call it by address. */
 static int add_c_function(PyObject *module, const char *name, void *function) {
@@ -49,7 +55,9 @@ PyMODINIT_FUNC PyInit__executor(void) {
         !add_type(module, &callable_spec) OPCODES(ADD_OPCODE) ||
         add_c_function(module, "pool_run", (void *)pool_run) ||
         add_c_function(module, "pool_park", (void *)pool_park) ||
-        PyModule_AddIntMacro(module, MAX_ARGUMENTS) || PyModule_AddIntMacro(module, USE_READ) ||
+        ADD_FIELD("RUNTIME_FUEL", fuel) || ADD_FIELD("RUNTIME_REGISTERS", registers) ||
+        ADD_FIELD("RUNTIME_POLL", poll) || ADD_FIELD("RUNTIME_FLUSHING", flushing) ||
+        PyModule_AddIntMacro(module, USE_READ) ||
         PyModule_AddIntMacro(module, USE_REPLACE) || PyModule_AddIntMacro(module, USE_OVERWRITE)) {
         Py_DECREF(module);
         return NULL;

@@ -94,6 +94,11 @@ static void start_workers(int64_t wanted) {
 }
 
 void pool_run(void (*task)(void *, int64_t), void *context, int64_t partitions) {
+    pool_run_waiting(task, context, partitions, NULL);
+}
+
+void pool_run_waiting(void (*task)(void *, int64_t), void *context, int64_t partitions,
+                      void (*waiting)(void *)) {
     if (partitions == 1 || atomic_exchange(&busy, true)) {
         for (int64_t p = 0; p < partitions; p++) task(context, p);
         return;
@@ -115,8 +120,14 @@ void pool_run(void (*task)(void *, int64_t), void *context, int64_t partitions) 
     for (int64_t p = 1; p < partitions; p++)
         if (p >= helped || claim(&workers[p], IDLE)) task(context, p);
     for (int64_t p = 1; p < helped; p++)
-        for (unsigned spins = 1; atomic_load(&workers[p].state) != IDLE; spins++)
-            spins % SPINS_BETWEEN_YIELDS ? relax() : (void)sched_yield();
+        for (unsigned spins = 1; atomic_load(&workers[p].state) != IDLE; spins++) {
+            if (spins % SPINS_BETWEEN_YIELDS) {
+                relax();
+                continue;
+            }
+            if (waiting) waiting(context);
+            sched_yield();
+        }
     atomic_store(&busy, false);
 }
 

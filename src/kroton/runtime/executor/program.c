@@ -102,20 +102,31 @@ static int run_host_step(const Program *program, PyObject **slots, const int64_t
     return 0;
 }
 
-static void take_gil(PyThreadState **released) {
-    if (*released) PyEval_RestoreThread(*released);
-    *released = NULL;
+static void take_gil(Caller *caller) {
+    if (caller->released) PyEval_RestoreThread(caller->released);
+    caller->released = NULL;
+}
+
+int poll_signals(Caller *caller) {
+    int64_t now = nanoseconds();
+    if (now - caller->polled <= NANOSECONDS_BETWEEN_POLLS) return 0;
+    bool is_long = caller->released || caller->polled;
+    take_gil(caller);
+    if (PyErr_CheckSignals()) return -1;
+    if (is_long) caller->released = PyEval_SaveThread(); /* Let other threads run. */
+    caller->polled = now;
+    return 0;
 }
 
 static PyObject *interpret(Program *program, Frame *frame, Hold *hold) {
     int64_t *r = frame->registers;
     PyObject **slots = frame->slots, *results = NULL;
-    PyThreadState *released = NULL;
+    Caller caller = {NULL, 0};
     Fault fault = {0, 0};
-    int64_t steps = 0, polled = 0, clocked = 0;
+    int64_t steps = 0, clocked = 0;
     for (const int64_t *w = program->code; !fault.failure;) {
         int64_t opcode = *w++;
-        if (opcode >= OP_FETCH && opcode != OP_REGION && opcode != OP_ARENA) take_gil(&released);
+        if (opcode >= OP_FETCH && opcode != OP_REGION && opcode != OP_ARENA) take_gil(&caller);
         switch (opcode) {
         case OP_ADD:
             r[w[0]] = sum(r[w[1]], r[w[2]]);
@@ -155,15 +166,8 @@ static PyObject *interpret(Program *program, Frame *frame, Hold *hold) {
             w += 2 + (r[w[0]] > 0 ? 0 : w[1]);
             break;
         case OP_REPEAT:
-            if (released || !(++steps % STEPS_BETWEEN_CLOCKS)) {
-                int64_t now = nanoseconds();
-                if (now - polled > NANOSECONDS_BETWEEN_POLLS) {
-                    take_gil(&released);
-                    if (PyErr_CheckSignals()) return NULL;
-                    released = polled ? PyEval_SaveThread() : NULL; /* Let other threads run. */
-                    polled = now;
-                }
-            }
+            if ((caller.released || !(++steps % STEPS_BETWEEN_CLOCKS)) && poll_signals(&caller))
+                return NULL;
             w += 4 - (r[w[0]] < r[w[1]] && !r[w[2]] ? w[3] : 0);
             break;
         case OP_CLOCK: {
@@ -208,7 +212,7 @@ static PyObject *interpret(Program *program, Frame *frame, Hold *hold) {
         case OP_ARENA: {
             Block *block = &frame->arenas[w[1]];
             if (!block->start || (size_t)r[w[2]] > block->capacity) {
-                take_gil(&released);
+                take_gil(&caller);
                 if ((opcode == OP_GROW ? block_grow : block_reserve)(block, r[w[2]])) return NULL;
             }
             r[w[0]] = (intptr_t)block->start;
@@ -225,8 +229,8 @@ static PyObject *interpret(Program *program, Frame *frame, Hold *hold) {
             break;
         }
         case OP_REGION:
-            if (!released && region_is_long(w + 1, r)) released = PyEval_SaveThread();
-            fault = region_run(w + 1, r);
+            if (!caller.released && region_is_long(w + 1, r)) caller.released = PyEval_SaveThread();
+            fault = region_run(w + 1, r, &caller);
             w += 1 + w[0];
             break;
         case OP_HOST:
@@ -255,8 +259,9 @@ static PyObject *interpret(Program *program, Frame *frame, Hold *hold) {
             return results;
         }
     }
-    take_gil(&released);
+    take_gil(&caller);
     Py_XDECREF(results);
+    if (fault.failure == INTERRUPTED) return NULL;
     PyObject *registers = PyBytes_FromStringAndSize((char *)r, PyBytes_Size(program->registers));
     return PyObject_CallFunction(program->fail, "LLN", (long long)fault.failure,
                                  (long long)fault.reported, registers);

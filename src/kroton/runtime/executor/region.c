@@ -11,26 +11,31 @@
  */
 #include "executor.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
 
 #define LONG_WORK 20000
+#define FIRST_FUEL (1 << 21)
 
 enum { ROWS, PARTITIONS, TILE, WORK, GRAIN, SHARES_TILES, RUNS, HEADER };
 
 typedef void (*Kernel)(const int64_t *arguments, int64_t begin, int64_t end, int64_t first_tile,
-                       Fault *fault);
+                       Runtime *runtime);
 
 typedef struct {
     _Alignas(64) atomic_llong tiles;
 } Progress;
 
-typedef struct {
-    const int64_t *code, *registers;
+typedef struct Region {
+    const int64_t *code;
+    int64_t *registers;
     Progress *taken; /* Of each partition, if one that is done may help the others. */
-    atomic_bool locked;
+    Caller *caller;
+    pthread_t calling_thread;
+    atomic_bool locked, is_loop, interrupted;
     int64_t faulty_partition;
     Fault fault;
 } Region;
@@ -56,18 +61,41 @@ static void set_float_mode(uint64_t mode) { (void)mode; }
 static int64_t ceiling(int64_t a, int64_t b) { return a / b + (a % b > 0); }
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
+/* Only loops may be interrupted: any other region may be applying updates. */
+static void look_for_signals(void *context) {
+    Region *region = context;
+    if (atomic_load(&region->is_loop) && !atomic_load(&region->interrupted) &&
+        poll_signals(region->caller))
+        atomic_store(&region->interrupted, true);
+}
+
+static void poll(Runtime *runtime) {
+    Region *region = runtime->region;
+    if (!atomic_load(&region->is_loop)) atomic_store(&region->is_loop, true);
+    if (pthread_equal(pthread_self(), region->calling_thread)) look_for_signals(region);
+    if (atomic_load(&region->interrupted)) runtime->fault.failure = INTERRUPTED;
+}
+
+static void flushing(const int64_t *arguments, int64_t begin, int64_t end, int64_t kernel,
+                     Runtime *runtime) {
+    uint64_t mode = get_float_mode();
+    set_float_mode(mode | FLUSH_DENORMALS);
+    ((Kernel)(intptr_t)kernel)(arguments, begin, end, true, runtime);
+    set_float_mode(mode);
+}
+
 typedef struct {
     int64_t partition, tile_begin, begin, end;
     bool is_first;
 } Strip;
 
 /* Calls the kernel whose words these are, and gives the next word. */
-static const int64_t *call(const int64_t *word, const int64_t *r, const Strip *strip, Fault *fault) {
-    int64_t arguments[MAX_ARGUMENTS];
+static const int64_t *call(const int64_t *word, const int64_t *r, const Strip *strip,
+                           Runtime *runtime) {
     Kernel kernel = (Kernel)(intptr_t)*word++;
     bool flushes = *word++;
     int64_t timer = *word++, start = timer ? nanoseconds() : 0;
-    int64_t count = *word++;
+    int64_t count = *word++, arguments[count + 1];
     for (int64_t i = 0; i < count; i++) arguments[i] = r[*word++];
     for (count = *word++; count; count--, word += 4) {
         int64_t first_row = word[3] ? strip->begin : strip->tile_begin;
@@ -75,14 +103,14 @@ static const int64_t *call(const int64_t *word, const int64_t *r, const Strip *s
     }
     uint64_t mode = flushes ? get_float_mode() : 0;
     if (flushes) set_float_mode(mode | FLUSH_DENORMALS);
-    kernel(arguments, strip->begin, strip->end, strip->is_first, fault);
+    kernel(arguments, strip->begin, strip->end, strip->is_first, runtime);
     if (flushes) set_float_mode(mode);
     if (timer) tally(timer, nanoseconds() - start);
     return word;
 }
 
 static void run_tile(const Region *region, int64_t partition, int64_t begin, int64_t end,
-                     bool first_tile, Fault *fault) {
+                     bool first_tile, Runtime *runtime) {
     const int64_t *r = region->registers, *word = region->code + HEADER;
     for (int64_t runs = region->code[RUNS]; runs; runs--) {
         const int64_t rows = r[word[0]], kernels = word[1], *first = word + 2;
@@ -91,8 +119,8 @@ static void run_tile(const Region *region, int64_t partition, int64_t begin, int
             strip.end = least(end, strip.begin + rows);
             word = first;
             for (int64_t left = kernels; left; left--) {
-                word = call(word, r, &strip, fault);
-                if (fault->failure) return;
+                word = call(word, r, &strip, runtime);
+                if (runtime->fault.failure) return;
             }
             strip.begin = strip.end;
             strip.is_first = false;
@@ -106,7 +134,7 @@ static int64_t boundary(int64_t rows, int64_t grain, int64_t partitions, int64_t
 }
 
 /* Runs tiles of partition `owner`'s rows, in the scratch of `partition`, until none is left. */
-static void run_tiles(Region *region, int64_t owner, int64_t partition, Fault *fault) {
+static void run_tiles(Region *region, int64_t owner, int64_t partition, Runtime *runtime) {
     const int64_t *code = region->code, *r = region->registers;
     int64_t rows = r[code[ROWS]], partitions = r[code[PARTITIONS]], grain = code[GRAIN];
     int64_t start = 0, stop = rows, tile = r[code[TILE]];
@@ -116,24 +144,24 @@ static void run_tiles(Region *region, int64_t owner, int64_t partition, Fault *f
     }
     if (stop - start > tile)
         tile = ceiling(ceiling(stop - start, ceiling(stop - start, tile)), grain) * grain;
-    for (int64_t turn = 0; !fault->failure; turn++) {
+    for (int64_t turn = 0; !runtime->fault.failure; turn++) {
         if (region->taken) turn = atomic_fetch_add(&region->taken[owner].tiles, 1);
         int64_t begin = start + turn * tile;
         if (begin >= stop && turn) break; /* With no rows there is one tile, to set partials. */
-        run_tile(region, partition, begin, least(stop, begin + tile), !turn, fault);
+        run_tile(region, partition, begin, least(stop, begin + tile), !turn, runtime);
     }
 }
 
 static void run_partition(void *context, int64_t partition) {
     Region *region = context;
     int64_t partitions = region->registers[region->code[PARTITIONS]];
-    Fault fault = {0, 0};
+    Runtime runtime = {{0, 0}, FIRST_FUEL, region->registers, poll, flushing, region};
     for (int64_t i = 0; i < (region->taken ? partitions : 1); i++)
-        run_tiles(region, (partition + i) % partitions, partition, &fault);
-    if (!fault.failure) return;
+        run_tiles(region, (partition + i) % partitions, partition, &runtime);
+    if (!runtime.fault.failure) return;
     while (atomic_exchange(&region->locked, true)) {}
     if (!region->fault.failure || partition < region->faulty_partition) {
-        region->fault = fault;
+        region->fault = runtime.fault;
         region->faulty_partition = partition;
     }
     atomic_store(&region->locked, false);
@@ -143,13 +171,13 @@ bool region_is_long(const int64_t *code, const int64_t *registers) {
     return registers[code[WORK]] > LONG_WORK;
 }
 
-Fault region_run(const int64_t *code, const int64_t *registers) {
+Fault region_run(const int64_t *code, int64_t *registers, Caller *caller) {
     int64_t partitions = registers[code[PARTITIONS]];
     Progress taken[partitions];
     for (int64_t p = 0; p < partitions; p++) atomic_init(&taken[p].tiles, 0);
     bool shares = code[SHARES_TILES] && partitions > 1 &&
                   registers[code[ROWS]] / partitions > registers[code[TILE]];
-    Region region = {code, registers, shares ? taken : NULL, false, 0, {0, 0}};
-    pool_run(run_partition, &region, partitions);
-    return region.fault;
+    Region region = {code, registers, shares ? taken : NULL, caller, pthread_self()};
+    pool_run_waiting(run_partition, &region, partitions, look_for_signals);
+    return atomic_load(&region.interrupted) ? (Fault){INTERRUPTED, 0} : region.fault;
 }

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from kroton.compiler.plan.steps import View
+from kroton.core.constraints import Failure, TrapFailure
 from kroton.core.kernel.expr import Buffer
-from kroton.core.sizes import Size
+from kroton.core.sizes import Atom, Size
 from kroton.targets.cpu.emitter import Emitter, Pointer, Value
 from kroton.targets.cpu.foreign import Foreign
 
@@ -18,12 +19,25 @@ class Routine(NamedTuple):
     text: str
 
 
+class Numbered(NamedTuple):
+    """As an argument: the number by which a kernel reports a failure."""
+
+    failure: Failure | TrapFailure
+
+
+class Register(NamedTuple):
+    """As an argument: the executor's register in which the kernel leaves a symbol's value."""
+
+    symbol: Atom
+    is_reported: bool = False  # The value is only for the message of an error.
+
+
 class Own:
     """As an argument: something that the step itself is given."""
 
 
 SCRATCH, FAILURE_NUMBER = Own(), Own()
-Argument: TypeAlias = "Size | Buffer | Routine | Foreign | Own"
+Argument: TypeAlias = "Size | Buffer | Routine | Foreign | Numbered | Register | Own"
 
 
 class Kernel(NamedTuple):

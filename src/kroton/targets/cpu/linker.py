@@ -23,7 +23,15 @@ from kroton.core.types import TensorType, Type
 from kroton.targets.cpu.contraction import ContractionStep
 from kroton.targets.cpu.foreign import Foreign
 from kroton.targets.cpu.image import Code, Data, Image, Section, Word
-from kroton.targets.cpu.kernel import FAILURE_NUMBER, SCRATCH, Argument, Kernel, Routine
+from kroton.targets.cpu.kernel import (
+    FAILURE_NUMBER,
+    SCRATCH,
+    Argument,
+    Kernel,
+    Numbered,
+    Register,
+    Routine,
+)
 from kroton.targets.cpu.registers import Registers
 from kroton.targets.uses import use_codes
 
@@ -237,6 +245,15 @@ class Linker:
             return self._addresses[argument]
         if isinstance(argument, int | sz.Expression):
             return self.r.of(argument)
+        if isinstance(argument, Numbered):
+            return self.r.of(self._failure_number(argument.failure))
+        if isinstance(argument, Register):
+            register = self.r.variable()
+            if argument.is_reported:
+                self.r.symbols[argument.symbol] = register
+            else:
+                self.r.bind(argument.symbol, register)
+            return self.r.of(register)
         assert argument is FAILURE_NUMBER and isinstance(step, NestStep) and step.nest.trap
         return self.r.of(self._failure_number(step.nest.trap.failure))
 
@@ -247,7 +264,6 @@ class Linker:
                 r.bind(self.program.partials[buffer], r.of(region.partitions))
         text, asked = self._kernels[step]
         arguments = [region.scratch if a is SCRATCH and region.scratch else a for a in asked]
-        assert len(arguments) <= op.MAX_ARGUMENTS
         words: Words = [self._code[text], _flushes_denormals(step), self.timer(step, region)]
         words += [len(arguments), *(self._argument(argument, step) for argument in arguments)]
         moving = []

@@ -11,7 +11,13 @@ from kroton.core.kernel.nest import Nest, Store, identity
 from kroton.core.traversal import postorder
 from kroton.targets.cpu.emitter import Cell, Pointer, Value, transposed
 from kroton.targets.cpu.kernel import FAILURE_NUMBER, KernelEmitter
-from kroton.targets.cpu.loops import InductionVariable, choose_schedule, is_contiguous, picked_rows
+from kroton.targets.cpu.loops import (
+    InductionVariable,
+    Schedule,
+    choose_schedule,
+    is_contiguous,
+    picked_rows,
+)
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.scalars import SCALARS
 
@@ -19,6 +25,7 @@ _ROWS_AHEAD = 8
 _PREFETCHED_BYTES = 512
 _LINE_BYTES = 64
 _MOST_PICKED = 7
+_LONGEST_UNROLLED = 16
 
 
 class Lanes(NamedTuple):
@@ -28,10 +35,10 @@ class Lanes(NamedTuple):
     active: Value | None = None
 
 
-class _NestEmitter:
-    def __init__(self, e: KernelEmitter, nest: Nest, row_axes: int, vectors: Vectors) -> None:
+class NestEmitter:
+    def __init__(self, e: KernelEmitter, nest: Nest, schedule: Schedule, unrolled: int = 0) -> None:
+        """Short loops are unrolled, from the inside, until there are `unrolled` expressions."""
         self.e, self.nest = e, nest
-        schedule = choose_schedule(nest, row_axes, vectors)
         self.loops, self.register_lanes, self.step_lanes, self.in_memory, self.cross = schedule
         kept = sum(not nest.is_reduced(loop.axes[0]) for loop in self.loops)
         self.totals_level = None if self.in_memory else kept
@@ -42,6 +49,17 @@ class _NestEmitter:
         self.positions: dict[int, Value] = {}
         self.values: dict[Expr, Value] = {}
         self.totals: dict[tuple[int, int], Cell] = {}  # By store, and by lanes if they are reduced.
+
+        self.unrolled: set[InductionVariable] = set()
+        copies = len(nest.expressions)
+        for loop in reversed(self.loops):
+            if not loop.mask & self.lane_bit:
+                if not isinstance(loop.size, int) or loop.per_row is not None or self.cross:
+                    break
+                copies *= loop.size
+                self.unrolled.update(
+                    [loop] * (copies <= unrolled and loop.size <= _LONGEST_UNROLLED)
+                )
 
         # An expression is computed in the outermost loop that has all its axes.
         bound = [0]
@@ -58,7 +76,7 @@ class _NestEmitter:
         for access in picked_rows(nest):
             (index,) = access.address.computed
             level = next(level for level, found in enumerate(self.levels) if index in found)
-            if not bound[level] & self.lane_bit and not self.cross:
+            if not (bound[level] & self.lane_bit or self.cross or self.unrolled):
                 self.gathered.setdefault(level, []).append(access)
 
     def emit(self) -> None:
@@ -150,6 +168,11 @@ class _NestEmitter:
 
         if loop is self.cross and self.lanes.active is None:
             self._square(loop, body)
+        elif loop in self.unrolled:
+            assert isinstance(loop.size, int)
+            for counter in range(loop.size):
+                with self._at(loop, e.constant(counter), Lanes()):
+                    body()
         elif not loop.mask & self.lane_bit:
             part(start, stop, 1)
         elif self.cross:
@@ -222,17 +245,22 @@ class _NestEmitter:
 
     def _index(self, index: Index, *, first_lane: bool = False) -> Value:
         e = self.e
-        total, spread = e.size(index.offset), []
+        # Constants are added here, since LLVM keeps a local in registers only if they are.
+        fixed, parts, spread = int(isinstance(index.offset, int) and index.offset), [], []
+        if not isinstance(index.offset, int):
+            parts.append(e.size(index.offset))
         for term, stride in index.terms:
             value = self.positions[term] if isinstance(term, int) else self.values[term]
             if value.lanes > 1:
                 spread.append(value * e.size(stride))
+            elif not value.name.startswith("%") and isinstance(stride, int):
+                fixed += int(value.name) * stride
             elif value.name != "0":
-                scaled = value if stride == 1 else value * e.size(stride)
-                total = scaled if total.name == "0" else total + scaled
+                parts.append(value if stride == 1 else value * e.size(stride))
             if term == self.nest.lane_axis and not first_lane and self.lanes.width > 1:
                 spread.append(e.constants(range(self.lanes.width), "int64") * e.size(stride))
-        return sum(spread, total)
+        first, *others = [e.constant(fixed)] * bool(fixed or not parts) + parts + spread
+        return sum(others, first)
 
     def _pointer(self, access: Access) -> tuple[Pointer, Lanes]:
         if access in self.squares:
@@ -290,6 +318,8 @@ class _NestEmitter:
                 return args[0].cast(expr.dtype)
             case "carry":
                 return self.totals[0, 0].get()
+            case "multiply_add":
+                return args[0].fma(*args[1:])
             case "quotient":
                 return (args[0].cast("uint64") // args[1].cast("uint64")).cast("int64")
         lanes = max(arg.lanes for arg in args)
@@ -393,6 +423,8 @@ class _NestEmitter:
             self._store(store.access, total)
 
 
-def emit_nest(e: KernelEmitter, nest: Nest, row_axes: int, vectors: Vectors) -> None:
+def emit_nest(
+    e: KernelEmitter, nest: Nest, row_axes: int, vectors: Vectors, unrolled: int = 0
+) -> None:
     """`row_axes` leading axes make up the rows; with none, the code does the whole nest."""
-    _NestEmitter(e, nest, row_axes, vectors).emit()
+    NestEmitter(e, nest, choose_schedule(nest, row_axes, vectors), unrolled).emit()

@@ -10,7 +10,7 @@ import numpy as np
 
 import kroton._executor as op
 from kroton.compiler.plan.describing import describe, flops, lines_of, moved_bytes
-from kroton.compiler.plan.steps import Region, Step
+from kroton.compiler.plan.steps import LoopStep, Region, Step
 from kroton.compiler.profile import KernelTime, Profile
 from kroton.compiler.program.host import RunNode
 from kroton.compiler.program.instructions import (
@@ -61,6 +61,7 @@ class ProfilingLinker(Linker):
         super().__init__(program, kernels, names)
         steps = len(kernels) + sum(isinstance(x, CallPython) for x in flattened(program.code))
         self._open_loops = 0
+        self._uncounted: list[Region] = []
         self._counters = counters = np.zeros((_EXECUTOR + 1 + steps, _COLUMNS), "int64")
         self._groups = [_Group(_EXECUTOR, [KernelTime("sizes, checks and memory", (), 0, 0, 0)])]
         self._rows: dict[Step, int] = {}
@@ -105,16 +106,29 @@ class ProfilingLinker(Linker):
     def _untimed(self, work: Step | Apply) -> KernelTime:
         return KernelTime(describe(work), lines_of(work), 0, 0, 0, in_loop=self._open_loops > 0)
 
+    def _work(self, region: Region) -> Words:
+        words: Words = []
+        for step in region.steps:
+            words += self._tally(self._rows[step], _FLOPS, flops(step))
+            words += self._tally(self._rows[step], _BYTES, moved_bytes(step, region))
+        return words
+
+    def add(self, code: Sequence[Instruction]) -> None:
+        """A loop's kernel ends the body that repeats it, and only then are its steps known."""
+        super().add(code)
+        while self._uncounted:
+            self.r.chunks.append(self._work(self._uncounted.pop()))
+
     def words(self, instruction: Instruction) -> Words:
         match instruction:
             case Run(region):
-                first, tallies = self._add_group(list(map(self._untimed, region.steps))), []
+                first = self._add_group(list(map(self._untimed, region.steps)))
                 self._rows.update((step, row) for row, step in enumerate(region.steps, first))
                 words = super().words(instruction)
-                for step in region.steps:
-                    tallies += self._tally(self._rows[step], _FLOPS, flops(step))
-                    tallies += self._tally(self._rows[step], _BYTES, moved_bytes(step, region))
-                return self._timed(words, first, region.partitions) + tallies
+                if isinstance(region.steps[0], LoopStep):
+                    self._uncounted.append(region)
+                    return self._timed(words, first, region.partitions)
+                return self._timed(words, first, region.partitions) + self._work(region)
             case CallPython(RunNode(node)):
                 row = self._add_group([self._untimed(node)])
                 return self._timed(super().words(instruction), row)

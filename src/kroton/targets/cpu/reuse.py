@@ -65,18 +65,23 @@ class Kernels:
         self._emitted: dict[Hashable, tuple[Kernel, list[Buffer]]] = {}
 
     def of(self, step: Step, region: Region) -> Kernel:
-        vectors = self._vectors
         if isinstance(step, LoopStep):
-            return loop_kernel(step, vectors)
+            return loop_kernel(step, self._vectors, self._of_rows)
         if isinstance(step, RoutineStep):
-            split, structure = region.rows != UNSPLIT, _routine_structure(step)
+            return self._of_rows(step, region.rows != UNSPLIT)
+        return self._of_rows(step, step.splits[region.rows].axes)
+
+    def _of_rows(self, step: Step, row_axes: int) -> Kernel:
+        """With no axes of rows, the kernel does the whole step."""
+        vectors = self._vectors
+        if isinstance(step, RoutineStep):
+            split, structure = bool(row_axes), _routine_structure(step)
             return self._reused(*structure, split, lambda: step.kernel(vectors, split))
         assert isinstance(step, NestStep)
-        row_axes = step.splits[region.rows].axes
 
         def emit() -> Kernel:
             e = KernelEmitter()
-            emit_nest(e, step.nest, row_axes, vectors)
+            emit_nest(e, step.nest, int(row_axes), vectors)
             return e.finish()
 
         return self._reused(*_nest_structure(step.nest), row_axes, emit)

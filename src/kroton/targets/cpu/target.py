@@ -19,9 +19,10 @@ from kroton.targets.cpu import scalars
 from kroton.targets.cpu.contraction import channels_last, filters_last
 from kroton.targets.cpu.conv import direct_step
 from kroton.targets.cpu.gemm import panel_width
-from kroton.targets.cpu.loop_kernel import fuse_if_small
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.matmul import add_matmul
+from kroton.targets.cpu.small_products import add_small_product, is_small_product
+from kroton.targets.cpu.whole_loops import fuse_loops
 from kroton.targets.cpu.winograd import choose_method, winograd_step
 
 ROUTINES: dict[type, AddRoutine] = {}
@@ -44,6 +45,9 @@ class CpuTarget:
 
     def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
         op = x.producer
+        if not isinstance(op, Conv) and is_small_product(nests, a, b):
+            add_small_product(nests, x, a, b, out)
+            return
         if not isinstance(op, Conv):
             add_matmul(nests, x.operands[1], a, b, out, panel_width(x.dtype, self.vectors))
             return
@@ -63,5 +67,4 @@ class CpuTarget:
         return ROUTINES.get(type(op))
 
     def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
-        for loop in plan.loops:
-            fuse_if_small(graph, plan, loop)
+        fuse_loops(graph, plan, estimate, self.threads, self.vectors)

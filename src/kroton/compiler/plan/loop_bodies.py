@@ -1,0 +1,110 @@
+"""Gather all that a step of a loop does, so that one kernel can do it instead of the executor.
+
+Takes the stages of a loop. Gives, in order, the sizes that they load, their checks, their steps
+and their inner loops; or nothing, if the loop needs Python or allocates as it goes.
+
+    stage 1: k = i + 1   stage 2: y = x[k]     ->     k = i + 1; load k; check k < n; y = x[k]
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from kroton.compiler.plan.steps import BodyItem, LoopBody, Plan, SizeInMemory, Step, touched_by
+from kroton.core import sizes as sz
+from kroton.core.frozen import Check, FrozenGraph
+from kroton.core.kernel.expr import Buffer
+from kroton.core.scopes import Loop
+from kroton.core.sizes import Atom, Size
+
+_LIKELY_SIZE = 256  # Of what only the kernel finds out.
+_MOST_COUNTED_STEPS = 1 << 20  # Keeps the work of loops within loops from overflowing.
+
+
+def bound_symbols(body: LoopBody) -> list[Atom]:
+    """Those that change while the kernel runs."""
+    symbols = [body.loop.done]
+    for item in body.flattened():
+        if isinstance(item, SizeInMemory):
+            symbols.append(item.symbol)
+        elif isinstance(item, LoopBody):
+            symbols += [item.loop.done, *sz.symbols_of([item.loop.steps] * item.loop.stops)]
+    return symbols
+
+
+def repeated_steps(body: LoopBody) -> Iterator[tuple[Step, Size]]:
+    """Each step, and how often it may run in one step of the loop."""
+    for item in body.items:
+        if isinstance(item, Step):
+            yield item, 1
+        elif isinstance(item, LoopBody):
+            count = likely_steps(item.loop)
+            yield from ((step, count * times) for step, times in repeated_steps(item))
+
+
+def likely_steps(loop: Loop) -> Size:
+    return sz.minimum(loop.count, _LIKELY_SIZE if loop.stops else _MOST_COUNTED_STEPS)
+
+
+def from_outside(body: LoopBody) -> sz.Substitution:
+    """Gives sizes that the executor can compute, with guesses for what only the kernel knows."""
+    bound = set(bound_symbols(body))
+    return sz.Substitution(lambda symbol: _LIKELY_SIZE if symbol in bound else symbol.size)
+
+
+def with_steps(body: LoopBody, forms: Mapping[Step, Step]) -> LoopBody:
+    def changed(item: BodyItem) -> BodyItem:
+        if isinstance(item, LoopBody):
+            return with_steps(item, forms)
+        return forms.get(item, item) if isinstance(item, Step) else item
+
+    return body._replace(items=list(map(changed, body.items)))
+
+
+class LoopBodies:
+    def __init__(self, graph: FrozenGraph, plan: Plan) -> None:
+        self._graph, self._plan = graph, plan
+        self._preludes: dict[int, list[SizeInMemory | Check]] = defaultdict(list)
+        for symbol, view in plan.loaded.items():
+            guard = graph.scope(graph.bindings[symbol].variable).guard
+            self._preludes[plan.symbol_stages[symbol]].append(SizeInMemory(symbol, view, guard))
+        for check in graph.live.checks:
+            self._preludes[plan.stage_of(check.sizes)].append(check)
+
+    def of(self, loop: Loop) -> LoopBody | None:
+        plan = self._plan
+        first, last = plan.loops[loop].first, plan.loops[loop].last
+        stages = plan.stages[first : last + 1]
+        loops = {stage.loop for stage in stages if stage.loop}
+        if any(stage.host_steps for stage in stages) or any(
+            x.settled or plan.loops[x].objects or (plan.loops[x].growing and x is not loop)
+            for x in loops
+        ):
+            return None
+        bodies = {x: LoopBody(x, [], plan.loops[x].stop) for x in loops}
+        for number, stage in enumerate(stages, first):
+            assert stage.loop is not None
+            body = bodies[stage.loop]
+            if plan.loops[stage.loop].first == number and stage.loop is not loop:
+                assert stage.loop.parent is not None
+                bodies[stage.loop.parent].items.append(body)
+            body.items.extend(self._preludes[number])
+            body.items.extend(step for region in stage.regions for step in region.steps)
+        buffers = touched_by(bodies[loop].steps)
+        return bodies[loop] if all(self._fits_before(b, loop) for b in buffers) else None
+
+    def _fits_before(self, buffer: Buffer, loop: Loop) -> bool:
+        """Whether a buffer can be allocated before the loop, whatever its steps go on to check."""
+        plan = self._plan
+        if buffer.role in ("given", "growing"):
+            return True
+        first, place = plan.loops[loop].first, plan.allocations[buffer].place
+        if place.stage < first:
+            return True
+        if buffer.role == "array" or plan.stage_of([buffer.elements]) >= first:
+            return False
+        # In a branch that is not taken, a size that comes from a value may be anything.
+        bindings = map(self._graph.bindings.get, sz.symbols_of([buffer.elements]))
+        from_axes = all(binding and binding.axis is not None for binding in bindings)
+        return place.guard == loop.guard or (from_axes and sz.is_nonnegative(buffer.elements))

@@ -1,0 +1,285 @@
+"""Choose the loops that become one kernel each, and how each uses threads and lanes.
+
+Takes a scheduled plan, in which the executor repeats a loop's stages. Gives one region for each
+loop whose body is small, or whose examples are independent.
+
+    repeat n times: run(h = tanh(h + x[t]))     ->     run(for t in range(n): h = tanh(h + x[t]))
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from kroton.compiler.plan.examples import find_examples
+from kroton.compiler.plan.loop_bodies import (
+    LoopBodies,
+    from_outside,
+    likely_steps,
+    repeated_steps,
+    with_steps,
+)
+from kroton.compiler.plan.nests import partitions_for
+from kroton.compiler.plan.reasons import Reason
+from kroton.compiler.plan.splits import SMALL_WORK, nest_step
+from kroton.compiler.plan.steps import (
+    UNSPLIT,
+    Allocation,
+    Estimate,
+    Examples,
+    LoopBody,
+    LoopStep,
+    NestStep,
+    Place,
+    Plan,
+    Region,
+    SizeInMemory,
+    Step,
+    StripGroup,
+)
+from kroton.compiler.plan.strips import CACHED_BYTES
+from kroton.core import sizes as sz
+from kroton.core.frozen import FrozenGraph
+from kroton.core.kernel.expr import Access, Buffer, Index
+from kroton.core.kernel.nest import Nest, Store
+from kroton.core.scopes import Loop
+from kroton.core.sizes import Size
+from kroton.targets.cpu.lane_kernel import choose_block
+from kroton.targets.cpu.machine import Vectors
+
+_MOST_STEPS = 600  # Of a body. With the next, it bounds the time that compiling a kernel takes.
+_MOST_INLINED = 3000  # Expressions.
+_WORTH_A_CALL = 4000  # Work beside which the call of a step's own kernel costs nothing.
+_SERIAL_WORK = 4 * SMALL_WORK  # A region with less gets one thread.
+_LARGEST_IN_REGISTERS = 64  # Elements of a buffer that is kept on the stack for that reason.
+_MOST_UNIFORM_BYTES = 32 << 10
+_FIRST_LEVEL_BYTES = 24 << 10  # Of a tile with no product: it then stays in any L1 cache.
+_FEWEST_IN_A_TILE = 256  # Elements of the narrowest buffer, so that each nest has a few vectors.
+_FIRST_ROWS = 64  # That a growing stack gets. They then double.
+
+
+class _Form(NamedTuple):
+    """How a loop runs."""
+
+    body: LoopBody
+    examples: Examples | None = None
+    block: int = 0
+
+
+def _copy(source: Buffer, target: Buffer, estimate: Estimate) -> NestStep:
+    store = Store(Access(target, Index.of(0)), Access(source, Index.of(0)).load())
+    return nest_step(Nest((source.elements,), (store,), lane_axis=0), estimate)
+
+
+class _Fusion:
+    def __init__(
+        self, graph: FrozenGraph, plan: Plan, estimate: Estimate, threads: int, vectors: Vectors
+    ) -> None:
+        self.plan, self.estimate, self.threads, self.vectors = plan, estimate, threads, vectors
+        self.bodies = LoopBodies(graph, plan)
+        self.shared_out: dict[Loop, _Form | None] = {}
+
+    def run(self) -> None:
+        end = -1
+        for loop, stages in sorted(self.plan.loops.items(), key=lambda item: item[1].first):
+            if stages.first > end and (form := self._form(loop)):
+                self._fuse(form)
+                end = stages.last
+
+    def _form(self, loop: Loop) -> _Form | None:
+        body = self.bodies.of(loop)
+        if body is None or not 0 < len(body.steps) <= _MOST_STEPS:
+            return None
+        if form := self._by_examples(body):
+            return form
+        # An inner loop with much work must not lose its threads and lanes.
+        inner = (item for item in body.flattened() if isinstance(item, LoopBody))
+        large = (x for x in inner if self._is_long(x))
+        return (
+            _Form(body)
+            if self._is_serial(loop) and not any(map(self._by_examples, large))
+            else None
+        )
+
+    def _is_serial(self, loop: Loop) -> bool:
+        first, last = self.plan.loops[loop].first, self.plan.loops[loop].last
+        regions = (r for stage in self.plan.stages[first : last + 1] for r in stage.regions)
+        return all(r.rows == UNSPLIT or self.estimate(r.work) < _SERIAL_WORK for r in regions)
+
+    def _total_work(self, body: LoopBody) -> Size:
+        each = sum(step.work * times for step, times in repeated_steps(body))
+        return from_outside(body)(each) * likely_steps(body.loop)
+
+    def _is_long(self, body: LoopBody) -> bool:
+        return self.estimate(self._total_work(body)) >= _SERIAL_WORK
+
+    def _is_inner(self, buffer: Buffer, loop: Loop) -> bool:
+        """Whether a buffer that the loop writes lasts for one of its steps only."""
+        return self.plan.allocations[buffer].place.stage >= self.plan.loops[loop].first
+
+    def _stacks(self, body: LoopBody) -> set[Buffer]:
+        written = (buffer for step in body.steps for buffer in step.writes)
+        return {b for b in written if b.role != "state" and not self._is_inner(b, body.loop)}
+
+    def _counts(self, body: LoopBody) -> list[Size]:
+        """The numbers of examples that the loop may have: its largest carries' first sizes."""
+        written = {buffer: None for step in body.steps for buffer in step.writes}
+        carries = [self.plan.allocations[b].value for b in written if b.role == "state"]
+        shapes = [x.sizes for x in carries if x is not None and x.sizes and x.sizes[0] != 1]
+        shapes.sort(key=lambda sizes: -self.estimate(sz.product(sizes)))
+        return [n for n in dict.fromkeys(sizes[0] for sizes in shapes) if self.estimate(n) > 1][:2]
+
+    def _by_examples(self, body: LoopBody) -> _Form | None:
+        if body.loop not in self.shared_out:
+            self.shared_out[body.loop] = next(self._forms_by_examples(body), None)
+        return self.shared_out[body.loop]
+
+    def _forms_by_examples(self, body: LoopBody) -> Iterator[_Form]:
+        estimate, stacks = self.estimate, self._stacks(body)
+        items = [body, *body.flattened()]
+        steering = {item.view.buffer for item in items if isinstance(item, SizeInMemory)}
+        steering |= {item.stop.buffer for item in items if isinstance(item, LoopBody) and item.stop}
+        for count in self._counts(body):
+            examples, forms = find_examples(body.steps, count, stacks, steering)
+            form = _Form(with_steps(body, forms), examples)
+            uniform = [step for step in form.body.steps if step not in examples.rows]
+            private = {buffer for step in uniform for buffer in step.writes} - stacks
+            room = sum(buffer.elements * buffer.itemsize for buffer in private)
+            if not isinstance(room, int) or room > _MOST_UNIFORM_BYTES:
+                continue
+            own, repeated = (estimate(sum(s.work for s in part)) for part in (forms, uniform))
+            if not examples.pitches or repeated > max(own // (2 * self.threads), 64):
+                continue
+            if block := choose_block(
+                form.body.steps, examples, estimate, self.threads, self.vectors
+            ):
+                yield form._replace(block=block)
+            elif not self._is_serial(body.loop):
+                if estimate(count) >= self.threads:
+                    yield form
+            elif own >= _WORTH_A_CALL and self.threads > 1 and self._is_long(body):
+                yield form
+
+    def _inlined(self, steps: Sequence[Step], form: _Form, share: float) -> set[Step]:
+        """The nests that the kernel holds itself, lightest first. It calls the other steps.
+
+        A tile has this `share` of the examples.
+        """
+        nests = [step for step in steps if isinstance(step, NestStep)]
+        if form.block:
+            return set(nests)
+        divided = form.examples.rows if form.examples else ()
+        work = {s: self.estimate(s.work) * (share if s in divided else 1) for s in nests}
+        inlined, room = set[Step](), _MOST_INLINED
+        for step in sorted(nests, key=work.__getitem__):
+            room -= len(step.nest.expressions)
+            if room >= 0 and work[step] < _WORTH_A_CALL:
+                inlined.add(step)
+        return inlined
+
+    def _tile(self, region: Region, form: _Form, examples: Examples) -> None:
+        count, pitches = examples.count, examples.pitches
+        called = {s: rows for s, rows in examples.rows.items() if not isinstance(s, NestStep)}
+        narrowest = min(map(self.estimate, pitches.values()))
+        region.rows = count
+        region.grain = form.block or (1 if narrowest >= 16 or self.estimate(count) < 64 else 16)
+        grains = sz.maximum(sz.ceiling(count, region.grain), 1)
+        region.partitions = sz.minimum(partitions_for(region.work, self.threads), grains)
+        row_bytes = sz.maximum(sum(pitch * b.itemsize for b, pitch in pitches.items()), 1)
+        tile = (CACHED_BYTES if called else _FIRST_LEVEL_BYTES) // row_bytes
+        uniform = sum(step.work for step in form.body.steps if step not in examples.rows)
+        own = max(self.estimate(sum(step.work for step in examples.rows)), 1)
+        tile = sz.maximum(tile, 8 * self.estimate(uniform * count) // own)
+        tile = sz.maximum(
+            tile,
+            _FEWEST_IN_A_TILE // max(self.estimate(max(pitches.values(), key=self.estimate)), 1),
+        )
+        for step, rows in called.items():
+            tile = sz.maximum(tile, sz.ceiling(step.splits[rows * count].least_tile, rows))
+        if form.block:  # Small tiles let threads even out examples that take longer than others.
+            tile = sz.ceiling(count, 16 * self.threads)
+        region.tile = (
+            sz.maximum(sz.minimum(sz.ceiling(tile, region.grain), grains), 1) * region.grain
+        )
+
+    def _fuse(self, form: _Form) -> None:
+        plan, (body, examples, block) = self.plan, form
+        loop, steps = body.loop, body.steps
+        stages = plan.loops[loop]
+        place = Place(stages.last, loop.guard, loop)
+        written = dict.fromkeys(buffer for step in steps for buffer in step.writes)
+        inner = [buffer for buffer in written if self._is_inner(buffer, loop)]
+        stacks, pitches = self._stacks(body), examples.pitches if examples else {}
+
+        def is_private(buffer: Buffer) -> bool:
+            if examples:
+                return buffer not in pitches and buffer not in stacks
+            is_small = isinstance(buffer.elements, int) and buffer.elements <= _LARGEST_IN_REGISTERS
+            return is_small and buffer not in stacks and buffer.role != "partial"
+
+        private = list(filter(is_private, written))
+        sources = {buffer: buffer for buffer in private if buffer not in inner}
+        region, regions = Region([], UNSPLIT, work=self._total_work(body)), []
+        if examples:
+            self._tile(region, form, examples)
+            region.local = {buffer: pitches[buffer] for buffer in inner if buffer in pitches}
+            # One tile may leave its last value of a uniform carry before another takes the first.
+            sources = {buffer: Buffer(buffer.dtype, buffer.elements) for buffer in sources}
+            copies: list[Step] = [_copy(*pair, self.estimate) for pair in sources.items()]
+            for copy, (carry, snapshot) in zip(copies, sources.items(), strict=True):
+                copy.place, value = place, plan.allocations[carry].value
+                plan.allocations[snapshot] = Allocation(place, Reason.SNAPSHOT, value)
+            regions += [Region(copies, UNSPLIT, groups=[StripGroup(copies, 1)])] * bool(copies)
+
+        until = loop.count
+        if stages.growing:
+            until = sz.minimum(loop.done.size + self._rows_ahead(loop), loop.count)
+            at_the_end = sz.Substitution(lambda s: until - 1 if s is loop.done else s.size)
+            stages.growing = {buffer: at_the_end(n) for buffer, n in stages.growing.items()}
+        reached = sz.new_symbol() if body.stop else None
+        share = self.estimate(region.tile) / max(self.estimate(region.rows), 1)
+        loaded = [item.view.buffer for item in body.flattened() if isinstance(item, SizeInMemory)]
+        reads = [*(buffer for step in steps for buffer in step.reads), *loaded, *sources.values()]
+        fused = LoopStep(
+            reads=list(dict.fromkeys(reads)),
+            writes=list(written),
+            splits={},
+            work=region.work,
+            place=place,
+            nodes=tuple(node for step in reversed(steps) for node in step.nodes),
+            body=body,
+            until=until,
+            reached=reached,
+            inlined=self._inlined(steps, form, share),
+            private=private,
+            sources=sources,
+            inner=set(inner),
+            examples=examples,
+            block=block,
+        )
+        region.steps, region.groups = [fused], [StripGroup([fused], region.tile)]
+        stages.is_fused, stages.advanced = True, until if reached is None else reached.size
+        for item in body.flattened():
+            if isinstance(item, SizeInMemory):
+                del plan.loaded[item.symbol]
+            elif isinstance(item, LoopBody):
+                plan.loops[item.loop].stop = None
+        for buffer in inner:
+            plan.allocations[buffer] = plan.allocations[buffer]._replace(place=place)
+        for stage in plan.stages[stages.first : stages.last + 1]:
+            stage.loop, stage.regions = loop, []
+        plan.stages[stages.last].regions = [*regions, region]
+
+    def _rows_ahead(self, loop: Loop) -> Size:
+        """How many steps to make room for. The loop may stop at the first of them."""
+        one_row = sz.Substitution(lambda symbol: 0 if symbol is loop.done else symbol.size)
+        row_bytes = sum(one_row(n) * b.itemsize for b, n in self.plan.loops[loop].growing.items())
+        first = sz.minimum(CACHED_BYTES // sz.maximum(row_bytes, 1), _FIRST_ROWS)
+        return loop.done.size // 2 + first + 1
+
+
+def fuse_loops(
+    graph: FrozenGraph, plan: Plan, estimate: Estimate, threads: int, vectors: Vectors
+) -> None:
+    if plan.loops:
+        _Fusion(graph, plan, estimate, threads, vectors).run()
