@@ -176,6 +176,12 @@ def test_each_example_is_changed_on_its_own(change, outcomes):
     assert {tuple(row.ravel()) for row in found} == outcomes
 
 
+def test_a_crop_may_shorten_the_axis_of_examples():
+    x = np.arange(36.0).reshape(6, 6)
+    found = augmentation.random_crop(kt.RandomStream(0), x, (3, 2)).eval()
+    assert (np.diff(found // 6, axis=0) == 1).all() and (np.diff(found) == 1).all()
+
+
 def test_random_lighting_and_boxes_stay_in_range():
     rng = kt.RandomStream(0)
     lit = augmentation.random_lighting(rng, np.full((500, 2), 3.0), contrast=2, centre=1).eval()

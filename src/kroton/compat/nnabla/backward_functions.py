@@ -59,6 +59,10 @@ class BuiltIn:
 
     type_name: str
 
+    @property
+    def __name__(self) -> str:
+        return f"{DECLARED[self.type_name].__name__}_backward"
+
     def __call__(
         self,
         grad_inputs: Sequence[Variable],

@@ -15,8 +15,8 @@ from ._common import Tensor
 Range = Sequence[float]
 
 
-def _per_example(x: Tensor, batch: int) -> list[Extent]:
-    return [*extents(x, range(batch)), *[1] * (x.ndim - batch)]
+def _per_example(sizes: Sequence[Extent], batch: int) -> list[Extent]:
+    return [*sizes[:batch], *[1] * (len(sizes) - batch)]
 
 
 def _window(
@@ -31,7 +31,7 @@ def random_flip(rng: kt.RandomStream, x: Any, axes: Any = -1, batch: int = 1) ->
     """Reverse each of `axes` with a probability of one half."""
     x = kt.asarray(x)
     for axis in as_axes(axes, x.ndim):
-        x = kt.where(rng.bernoulli(_per_example(x, min(batch, axis))), kt.flip(x, axis), x)
+        x = kt.where(rng.bernoulli(_per_example(extents(x), min(batch, axis))), kt.flip(x, axis), x)
     return x
 
 
@@ -43,8 +43,9 @@ def random_crop(rng: kt.RandomStream, x: Any, size: Sequence[int], batch: int = 
     pairs = list(zip(lengths, sizes, strict=False))
     if len(size) > x.ndim or any(isinstance(old, int) and new > old for old, new in pairs):
         raise ShapeError(f"cannot crop {x!r} to {tuple(size)}")
+    # An axis of examples may be cropped too, so the draws follow the new sizes.
     starts = {
-        axis: rng.integers(_per_example(x, min(batch, axis)), 0, old - new + 1)
+        axis: rng.integers(_per_example(sizes, min(batch, axis)), 0, old - new + 1)
         for axis, (old, new) in enumerate(pairs)
         if axis >= x.ndim - len(size) and not (isinstance(old, int) and old == new)
     }
@@ -64,7 +65,7 @@ def random_shift(
     if len(limits) > x.ndim:
         raise ShapeError(f"cannot shift {x!r} along {len(limits)} axes")
     starts = {
-        axis: rng.integers(_per_example(x, min(batch, axis)), -limit, limit + 1)
+        axis: rng.integers(_per_example(extents(x), min(batch, axis)), -limit, limit + 1)
         for axis, limit in enumerate(limits, x.ndim - len(limits))
         if limit
     }
@@ -151,9 +152,13 @@ def random_lighting(
     `x` is (batch, channels, ...). `each_channel` gives channels their own brightness and contrast.
     """
     x = kt.asarray(x)
-    offsets, gains = (_per_example(x, 1 + bool(own)) for own in each_channel)
+    offsets, gains = (_per_example(extents(x), 1 + bool(own)) for own in each_channel)
     if brightness:
         x = x + rng.uniform(offsets, -brightness, brightness)
     if contrast != 1:
         x = (x - centre) * _log_uniform(rng, gains, 1 / contrast, contrast) + centre
-    return x + rng.normal(extents(x)) * rng.uniform(_per_example(x, 1), 0, noise) if noise else x
+    return (
+        x + rng.normal(extents(x)) * rng.uniform(_per_example(extents(x), 1), 0, noise)
+        if noise
+        else x
+    )
