@@ -139,7 +139,6 @@ class Config:
     check_memory = _choice("off", "end", "start")
     verify = _switch()
     vectors = _choice("host", "avx512", "avx2", "neon")
-    dialect = _choice("native", "theano")
     theano_float = _choice("float64", "float32")
     test_values = _choice("off", "ignore", "warn", "raise")
 

@@ -17,7 +17,6 @@ import numpy as np
 
 import kroton as kt
 from kroton.config import config
-from kroton.core.dialect import native
 from kroton.errors import CheckError, DeviceError, printable
 from kroton.system.host import usable_cores, usable_memory
 from kroton.targets import cache
@@ -93,7 +92,6 @@ def _programs() -> str:
     return ", ".join(f"{p} for {use} ({shutil.which(p) or 'missing'})" for p, use in uses.items())
 
 
-@native
 def _self_check() -> str:
     """A convolution, a product, a loop and their gradients must match the reference back end."""
     rng = np.random.default_rng(0)

@@ -13,7 +13,6 @@ import numpy as np
 
 import kroton.tensor as kt
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dialect import native
 from kroton.core.dtypes import COMPLEXES, complex_dtype, real_dtype
 from kroton.core.op import Extent, Inferred, Primitive, as_tensor
 from kroton.core.sizes import Size, quotient
@@ -156,7 +155,6 @@ def _complex_transform(x: Any, s: Any, axes: Axes, norm: str | None, inverse: bo
     return _scaled(y, extents(y, found), norm, "backward" if inverse else "forward")
 
 
-@native
 def fftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> Variable:
     """The transform over `axes`, which are first cut or padded with zeros to the sizes `s`.
 
@@ -169,13 +167,11 @@ def fftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> V
     return _complex_transform(x, s, axes, norm, inverse=False)
 
 
-@native
 def ifftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> Variable:
     """The inverse of `fftn`."""
     return _complex_transform(x, s, axes, norm, inverse=True)
 
 
-@native
 def rfftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> Variable:
     """`fftn` of a real tensor, without the negative frequencies of the last of `axes`.
 
@@ -190,7 +186,6 @@ def rfftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> 
     return _scaled(RealFFT(found)(x), extents(x, found), norm, "forward")
 
 
-@native
 def irfftn(x: Any, s: Any = None, axes: Axes = None, norm: str | None = None) -> Variable:
     """The inverse of `rfftn`. `s` is the result's sizes; without it, the last is even.
 
@@ -226,7 +221,6 @@ irfft, irfft2 = _forms(irfftn)
 _OPPOSITE: dict[Any, str] = {None: "forward", "backward": "forward", "forward": "backward"}
 
 
-@native
 def hfft(x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Variable:
     """The real transform of a Hermitian signal, of which `x` is the first half.
 
@@ -236,7 +230,6 @@ def hfft(x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Vari
     return irfft(conjugated(as_tensor(x)), n, axis, _OPPOSITE.get(norm, norm))
 
 
-@native
 def ihfft(x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Variable:
     """The inverse of `hfft`."""
     return kt.conj(rfft(x, n, axis, _OPPOSITE.get(norm, norm)))
@@ -248,7 +241,6 @@ def _shifted(x: Any, axes: Axes, direction: int) -> Variable:
     return kt.roll(x, [direction * (size // 2) for size in extents(x, found)], found)
 
 
-@native
 def fftshift(x: Any, axes: Axes = None) -> Variable:
     """Move the zero frequency to the middle of `axes`.
 
@@ -258,7 +250,6 @@ def fftshift(x: Any, axes: Axes = None) -> Variable:
     return _shifted(x, axes, 1)
 
 
-@native
 def ifftshift(x: Any, axes: Axes = None) -> Variable:
     """The inverse of `fftshift`."""
     return _shifted(x, axes, -1)
@@ -270,7 +261,6 @@ def _frequencies(cycles: Variable, n: Any, d: Any, dtype: Any, device: str | Non
     return kt.astype(cycles, dtype) / (kt.astype(n, dtype) * kt.astype(d, dtype))
 
 
-@native
 def fftfreq(n: Any, d: Any = 1.0, *, dtype: Any = None, device: str | None = None) -> Variable:
     """The frequencies of `fft`, for `n` samples that are `d` apart.
 
@@ -280,7 +270,6 @@ def fftfreq(n: Any, d: Any = 1.0, *, dtype: Any = None, device: str | None = Non
     return _frequencies((kt.arange(n) + n // 2) % n - n // 2, n, d, dtype, device)
 
 
-@native
 def rfftfreq(n: Any, d: Any = 1.0, *, dtype: Any = None, device: str | None = None) -> Variable:
     """The frequencies of `rfft`, for `n` samples that are `d` apart."""
     return _frequencies(kt.arange(n // 2 + 1), n, d, dtype, device)

@@ -156,7 +156,4 @@ def test_settings_are_those_of_the_place_that_compares():
     x.tag.test_value = np.float32([0, 1])
     with kt.config.change(test_values="raise"):
         zero = x == 0
-    with kt.config.change(dialect="theano"):
-        assert zero.tag.test_value.tolist() == [True, False]
-        assert (x == 0, x != 0, x == x, x != x, x == zero) == (False, True, True, False, False)
-        assert all(type(result) is bool for result in (x == 0, x == x, x != zero))
+    assert zero.tag.test_value.tolist() == [True, False]

@@ -36,8 +36,7 @@ NEVER_STORED = (
 
 @pytest.fixture(scope="module")
 def made():
-    with kt.config.change(dialect="native"):
-        return samples()
+    return samples()
 
 
 def engine_classes(*bases):

@@ -1,4 +1,4 @@
-"""Serve the drop-in. A folder whose conftest imports the fixture builds by Theano's rules."""
+"""Serve the drop-in. Where the fixture is imported, no test's flags outlast it."""
 
 import importlib
 
@@ -8,13 +8,10 @@ import kroton.compat
 from kroton import config
 
 kroton.compat.install()
-
-# Importing theano switches the dialect. Within a scope, that switch ends with the scope.
-with config.change(dialect="theano"):
-    importlib.import_module("theano")
+importlib.import_module("theano")
 
 
 @pytest.fixture(autouse=True)
 def _theano_dialect():
-    with config.change(dialect="theano", theano_float="float64", test_values="off"):
+    with config.change(theano_float="float64", test_values="off"):
         yield

@@ -91,5 +91,5 @@ def results(kind, sample):
 
 
 if __name__ == "__main__":
-    kt.config.backend, kt.config.dialect = "reference", "theano"
+    kt.config.backend = "reference"
     write(sys.argv[1], samples(), results)

@@ -216,20 +216,6 @@ def test_dropout_between_recurrent_layers():
         assert (f() != f()).any() == training
 
 
-def test_every_layer_stays_float32_beside_theano():
-    with kt.config.change(dialect="theano"):
-        x = kt.tensor3(shape=(None, None, 4))
-        results = [
-            nn.GRU(4, 2, rng=0)(x, kt.matrix())[0],
-            nn.MultiHeadAttention(4, 2, rotary=True, causal=True, dropout=0.1, rng=0)(x),
-            nn.SpectralNorm(nn.Linear(4, 2, rng=0), rng=0)(x),
-            nn.RMSNorm(4)(x),
-            nn.GroupNorm(1, 2)(x),
-            kt.ctc_loss(x, [[1]]),
-        ]
-    assert {y.dtype for y in results} == {"float32"}
-
-
 @pytest.mark.parametrize(
     ("init", "variance"),
     [

@@ -99,16 +99,6 @@ def test_initial_variance(init, shape, variance):
     assert np.mean(weights**2) == pytest.approx(variance, rel=0.05)
 
 
-def test_layers_and_optimizers_stay_float32_beside_theano():
-    with kt.config.change(dialect="theano"):
-        model = nn.Sequential(nn.Linear(2, 2, rng=0), nn.BatchNorm(2), nn.Dropout(0.1, rng=0))
-        loss = kt.mean(model(kt.matrix()))
-        updates = optim.Adam(optim.one_cycle(0.1, 9)).updates(loss, model.parameters())
-        updates |= model.updates(loss)
-    assert loss.dtype == "float32"
-    assert all(new.dtype == old.dtype for old, new in updates.items())
-
-
 W = kt.shared(1.0)
 MISTAKES = {
     "integer_parameter": (lambda: nn.Parameter([1, 2]), ArgumentError),

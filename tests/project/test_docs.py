@@ -1,6 +1,5 @@
 """The examples in the README and in the manual run, and the manual builds."""
 
-import doctest
 import importlib
 import inspect
 import re
@@ -35,19 +34,32 @@ def test_the_readme(tmp_path):
     assert all(f"(docs/{name}.md)" in README for name in PAGES.keys() - {"index"})
 
 
+# Importing Theano must change nothing for native code, so the manual runs both ways.
+BOTH_WAYS = pytest.mark.parametrize(
+    "start",
+    ["", "import kroton.compat; kroton.compat.install(); import theano.sparse\n"],
+    ids=["alone", "beside_theano"],
+)
+SESSIONS = """import doctest, sys
+import kroton
+kroton.config.verify = True
+found = doctest.testfile(sys.argv[1], False, optionflags=doctest.ELLIPSIS, encoding="utf-8")
+print(found.attempted and not found.failed)
+"""
+
+
+@BOTH_WAYS
 @pytest.mark.parametrize("name", [name for name, text in PAGES.items() if ">>> " in text])
-def test_the_sessions_of_a_page(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    failed, attempted = doctest.testfile(
-        str(DOCS / f"{name}.md"), False, optionflags=doctest.ELLIPSIS, encoding="utf-8"
-    )
-    assert attempted and not failed
+def test_the_sessions_of_a_page(name, start, tmp_path):
+    output = run("-c", start + SESSIONS, DOCS / f"{name}.md", folder=tmp_path)
+    assert output.endswith("True\n"), output
 
 
+@BOTH_WAYS
 @pytest.mark.parametrize("name", [name for name, text in PAGES.items() if scripts(text)])
-def test_the_scripts_of_a_page(name, tmp_path):
+def test_the_scripts_of_a_page(name, start, tmp_path):
     for code in scripts(PAGES[name]):
-        run("-c", code, folder=tmp_path)
+        run("-c", start + code, folder=tmp_path)
 
 
 def test_the_gallery_has_every_example_and_picture():

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.core import dialect
 from kroton.errors import CheckError, GraphTypeError, ShapeError
 from op_tables.elementwise_table import (
     CASES,
@@ -78,16 +77,12 @@ def test_rounding_of_halves(backend):
         kt.round(a, mode="up")
 
 
-@pytest.mark.parametrize(
-    ("scope", "plain", "leaky"),
-    [(dialect.native, 0, 0.25), (dialect.theano, 0.5, 0.625)],
-)
-def test_slope_of_rectifiers_at_zero(scope, plain, leaky, backend):
+def test_slope_of_rectifiers_at_zero(backend):
     def slopes(x):
-        return [kt.grad(y.sum(), x) for y in (scope(kt.relu)(x), scope(kt.leaky_relu)(x, 0.25))]
+        return [kt.grad(y.sum(), x) for y in (kt.relu(x), kt.leaky_relu(x, 0.25))]
 
     got = evaluate(slopes, [np.array([-1.0, 0, 2])])
-    assert_same(got, [np.array([0.0, plain, 1]), np.array([0.25, leaky, 1])])
+    assert_same(got, [np.array([0.0, 0, 1]), np.array([0.25, 0.25, 1])])
 
 
 def test_rectifiers_pass_nan_and_infinity(backend):
@@ -156,13 +151,6 @@ def test_weak_numbers_keep_all_their_digits_beside_float64(backend):
 def test_a_python_integer_must_fit():
     with pytest.raises(GraphTypeError, match="300 does not fit uint8"):
         vector("uint8") + 300
-
-
-def test_functions_stay_native_when_operators_follow_theano():
-    x = vector("float32")
-    with kt.config.change(dialect="theano"):
-        assert (x * 0.1).dtype == vector("int32").mean().dtype == "float64"
-        assert kt.multiply(x, 0.1).dtype == kt.mean(vector("int32")).dtype == "float32"
 
 
 def test_the_gradient_of_logaddexp_beside_an_infinity(backend):

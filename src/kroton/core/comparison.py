@@ -9,7 +9,7 @@ from numbers import Number
 from types import SimpleNamespace
 from typing import Any
 
-from kroton.core.dialect import building_in, operators_dialect
+from kroton.core.dialect import NATIVE
 from kroton.core.op import active_builder, as_tensor
 from kroton.core.traversal import postorder
 from kroton.core.trees import map_leaves
@@ -74,7 +74,7 @@ class Comparison(Variable):
             return
         assert active_builder.get() is None, "a rewrite must call equal or not_equal"
         left, right = self._sides
-        with building_in("native"), attributed_to(self._origin):
+        with attributed_to(self._origin):
             result = left._equal(right) if self._is_equal else left._not_equal(right)
         vars(self).update(vars(result), name=self.name, _sides=None, _context=None)
         result.owner.outputs[result.index] = self
@@ -94,9 +94,9 @@ def _is_tensor_like(value: Any) -> bool:
 
 def compare(left: Variable, right: Any, equal: bool) -> Any:
     """`left == right`, or `left != right`. For what is no tensor, Python falls back on identity."""
-    if operators_dialect() == "theano":
-        return (left is right) == equal if isinstance(right, Variable) else NotImplemented
     if isinstance(right, Variable):
+        if right.dialect is not NATIVE:  # Its own operator answers.
+            return NotImplemented
         return Comparison(left, right, equal, truth=(left is right) == equal)
     if type(right) in (bool, int, float, complex):
         return Comparison(left, right, equal, truth=None)
@@ -105,5 +105,5 @@ def compare(left: Variable, right: Any, equal: bool) -> Any:
         return NotImplemented
     if leaves and all(isinstance(leaf, Variable) for leaf in leaves):
         return Comparison(left, map_leaves(lambda leaf: leaf, right), equal, truth=not equal)
-    with building_in("native"):  # The values are copied now, since their owner may change them.
-        return Comparison(left, as_tensor(right), equal, truth=None)
+    # The values are copied now, since their owner may change them.
+    return Comparison(left, as_tensor(right), equal, truth=None)

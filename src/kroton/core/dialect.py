@@ -1,84 +1,73 @@
-"""Whose rules a graph is being built by. The outermost library call decides."""
+"""Dialects: the rules in which array libraries differ, such as the dtype of `x * 0.1`.
+
+Every variable has one, through its class, and a node passes it on from its operands to its results.
+The engine's classes have `NATIVE`. A door with other rules has subclasses of them, and asks for its
+rules `in_dialect` for the length of each call that it makes into the engine. Nothing else changes
+the rules, so a program that calls no door is native throughout.
+"""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from typing import Any, Literal
 
-from kroton.config import config
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-_building: ContextVar[str | None] = ContextVar("building", default=None)
+import numpy as np
 
 
-def current_dialect() -> str:
-    return _building.get() or "native"
+class Dialect:
+    """The native rules. A door overrides those in which its library differs."""
+
+    weak_numbers = True  # Python numbers and sizes take the dtype of the other operands.
+    checks_ranges = True  # Labels, probabilities and what is written must fit where they go.
+    ties: Literal["first", "all"] = "first"  # Which of equal extremes get the gradient.
+    halves_kinks = False  # A rectifier's slope at zero is the mean of those on its two sides.
+    scalar_masks = True  # A boolean with no axes is a subscript.
+    updates_keep_new_axes = False  # Updating `x[None, i]` gives the shape of `x[None]`.
+    mean_of_integers = "float32"
+
+    @property
+    def default_float(self) -> str:
+        return "float32"
+
+    def float_for(self, dtype: str) -> str:
+        """The dtype in which a function such as `exp` takes integers."""
+        return "float32"
+
+    def literal_dtype(self, value: Any, array: np.ndarray) -> str:
+        """The dtype of a Python number or list, of which NumPy has made `array`."""
+        return {"f": "float32", "c": "complex64"}.get(array.dtype.kind, array.dtype.name)
+
+    def rounds_arguments(self, dtype: str, ndim: int) -> bool:
+        """Whether a function rounds Python numbers that it is given for such a float input."""
+        return True
+
+    def adopt(self, item: Any) -> None:
+        """Give a new variable, node or function the class that it has in this dialect."""
 
 
-def operators_dialect() -> str:
-    """The dialect that an operator or a method would build in, if it were called now."""
-    return _building.get() or config.dialect
+NATIVE = Dialect()
+_asked_for: ContextVar[Dialect] = ContextVar("dialect", default=NATIVE)
 
 
-def is_building() -> bool:
-    """Whether a library call is under way, as opposed to the user's own code."""
-    return _building.get() is not None
-
-
-def default_float() -> str:
-    return config.theano_float if current_dialect() == "theano" else "float32"
+def current_dialect() -> Dialect:
+    """The native rules, unless the running function was called by a door."""
+    return _asked_for.get()
 
 
 @contextmanager
-def building_in(dialect: str | None) -> Iterator[None]:
-    """Force a dialect on the block. Pass None around a call back into the user's code."""
-    token = _building.set(dialect)
+def in_dialect(dialect: Dialect) -> Iterator[None]:
+    token = _asked_for.set(dialect)
     try:
         yield
     finally:
-        _building.reset(token)
+        _asked_for.reset(token)
 
 
-def _outermost(choose: Callable[[], str], function: Callable[P, R]) -> Callable[P, R]:
-    @functools.wraps(function)
-    def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
-        if _building.get() is not None:
-            return function(*args, **kwargs)
-        token = _building.set(choose())
-        try:
-            return function(*args, **kwargs)
-        finally:
-            _building.reset(token)
-
-    return scoped
-
-
-def native(function: Callable[P, R]) -> Callable[P, R]:
-    """Build natively when the user calls, and in the caller's dialect when the library does."""
-    return _outermost(lambda: "native", function)
-
-
-def theano(function: Callable[P, R]) -> Callable[P, R]:
-    """Build by Theano's rules when the user calls."""
-    return _outermost(lambda: "theano", function)
-
-
-def ambient(function: Callable[P, R]) -> Callable[P, R]:
-    """Build in `config.dialect` when the user calls. For operators and methods."""
-    return _outermost(lambda: config.dialect, function)
-
-
-def with_theano_form(method: Callable[..., R], form: Callable[..., R]) -> Callable[..., R]:
-    """A method whose arguments differ by dialect. The library's own calls always get `method`."""
-
-    @functools.wraps(method)
-    def chosen(*args: object, **kwargs: object) -> R:
-        theirs = _building.get() is None and config.dialect == "theano"
-        return (form if theirs else method)(*args, **kwargs)
-
-    return chosen
+def dialect_of(variables: Iterable[Any]) -> Dialect:
+    """The dialect of a result: a door's, if any of the operands has one."""
+    for x in variables:
+        if x.dialect is not NATIVE:
+            return x.dialect
+    return NATIVE

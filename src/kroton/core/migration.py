@@ -17,10 +17,11 @@ from types import ModuleType
 from typing import Any
 
 from kroton.core import serial
+from kroton.core.dialect import NATIVE, Dialect
 from kroton.core.pickling import restore
 from kroton.core.shared import SharedVariable
 from kroton.core.traversal import graph_inputs
-from kroton.core.variable import Apply, Variable
+from kroton.core.variable import Apply, Constant, Variable
 
 # "module" to "module", or "module:name" to "module:name". A name's row overrides its module's.
 MOVED: dict[str, str] = {
@@ -178,9 +179,45 @@ def _check_format_1(version: int) -> None:
         raise serial.unknown_format(version)
 
 
+_imported_dialects: list[Dialect] = []
+
+
+def assume_in_format_1(dialect: Dialect) -> None:
+    """Format 1 stored no dialect. Its variables followed Theano's rules once that was imported."""
+    _imported_dialects.append(dialect)
+
+
+def _adopt(dialect: Dialect, items: list[Any]) -> None:
+    """Operands count too, since a pickle may have met a shared variable before its uses."""
+    for item in items:
+        for part in (item, *(vars(item).get("inputs", ()) if isinstance(item, Apply) else ())):
+            dialect.adopt(part)
+
+
+def _missing_dialect(item: Any) -> Dialect:
+    """The dialect that `item` would have today, if it was stored without it."""
+    if type(item) is Apply:
+        found = (x.dialect for x in vars(item).get("inputs", ()))
+        return next((dialect for dialect in found if dialect is not NATIVE), NATIVE)
+    if type(item) in (Variable, Constant, SharedVariable):
+        return getattr(vars(item).get("type"), "dialect", NATIVE)
+    return NATIVE
+
+
+@serial.loader("graph")
+def _restore_format_2(started: None, shells: list[Any], states: list[Any]) -> Any:
+    """At first only the types of a graph's inputs showed that a door had made it."""
+    root = restore(started, shells, states)
+    for dialect in {*map(_missing_dialect, shells)} - {NATIVE}:
+        _adopt(dialect, shells)
+    return root
+
+
 def _restore_format_1(checked: None, shells: list[Any], states: list[Any]) -> Any:
     """Every variable and application of a format 1 pickle passes through here."""
     root = restore(checked, shells, states)
+    for dialect in _imported_dialects:
+        _adopt(dialect, shells)
     for node, state in zip(shells, states, strict=True):
         # The protocols before 2 make an instance without calling its class's `__new__`.
         if state and isinstance(node, Apply) and isinstance(node.op, _Replaced):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from kroton.config import config
 from kroton.core.constraints import ShapeConstraints
+from kroton.core.dialect import NATIVE, in_dialect
 from kroton.core.dtypes import DISCRETE, INTEGERS
 from kroton.core.serial import Registered
 from kroton.core.shared import SharedVariable
@@ -43,8 +45,7 @@ class Operation(Registered):
         node = self.make_node(*inputs, **options)
         if not isinstance(self, Primitive):  # Blame the caller, and not a user's own `make_node`.
             node.origin = users_line()
-        if config.test_values != "off":
-            compute_test_values(node)
+        compute_test_values(node)
         outputs = list(node.outputs)
         if self.default_output is not None:
             outputs = [outputs[self.default_output]]
@@ -92,6 +93,9 @@ def get_test_value(x: Variable) -> Any:
 
 
 def compute_test_values(node: Apply) -> None:
+    """The one hook on a new node. It does nothing within `internal_graph`."""
+    if config.test_values == "off":
+        return
     values = []
     for x in node.inputs:
         try:
@@ -105,6 +109,17 @@ def compute_test_values(node: Apply) -> None:
             return
     for output, value in zip(node.outputs, run_node(node, values, "py"), strict=True):
         output.tag.test_value = value
+
+
+@contextmanager
+def internal_graph() -> Iterator[None]:
+    """What the block builds is for the engine alone: a compiler pass, say, or a loop's body.
+
+    So it is built natively whoever called, and gets no test values. A user's method that the block
+    calls finds the setting off, and so does not look for them.
+    """
+    with in_dialect(NATIVE), config.change(test_values="off"):
+        yield
 
 
 class GraphBuilder(Protocol):

@@ -15,13 +15,14 @@ from typing import Any, Self
 from kroton.core.serial import Reduction, Registered, loader, name_of, reduction
 
 _local = threading.local()
+_TRANSIENT = ("_evaluators", "_subscript_of")  # Copies and pickles leave these out.
 
 
 class GraphObject(Registered):
     """The base of variables and applications."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_evaluators"}
+        return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
 
     def __copy__(self) -> Self:
         return _filled(_shell(type(self)), self.__getstate__())
@@ -109,7 +110,6 @@ def _shell(kind: type) -> Any:
     return object.__new__(kind)
 
 
-@loader("graph")
 def restore(started: None, shells: list[Any], states: list[Any]) -> Any:
     for shell, state in zip(shells, states, strict=True):
         if state is not None:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from kroton._executor import Storage
-from kroton.config import config
 from kroton.core.dialect import current_dialect
 from kroton.core.dtypes import ALL_FLOATS
 from kroton.core.serial import loader, reduction
@@ -83,12 +82,8 @@ class SharedVariable(Variable):
         self.counts_steps = False
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Programs for Theano keep notes of their own under these names.
-        if (
-            name in FOREIGN_ATTRIBUTES
-            and type(self) is SharedVariable
-            and config.dialect == "native"
-        ):
+        # Subclasses, and programs for Theano, keep notes of their own under these names.
+        if name in FOREIGN_ATTRIBUTES and type(self) is SharedVariable:
             remedy = FOREIGN_ATTRIBUTES[name]
             raise ArgumentError(f"setting `{name}` on {self!r} would do nothing; {remedy}")
         super().__setattr__(name, value)
@@ -141,7 +136,7 @@ def shared(
     kind: Type = OpaqueType(type(value))
     if is_array(value) or isinstance(value, int | float | complex | list | tuple):
         if not isinstance(value, np.ndarray):
-            literal = current_dialect() == "native" and not is_array(value)
+            literal = current_dialect().weak_numbers and not is_array(value)
             value = constant(value).data.copy() if literal else host_array(_on_host(value))
         kind = TensorType(value.dtype, (None,) * value.ndim if shape is None else shape)
     return SharedVariable(

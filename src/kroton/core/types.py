@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kroton.core.dialect import NATIVE, Dialect
 from kroton.core.dtypes import COMPLEXES, dtype_name
 from kroton.core.serial import Registered
 from kroton.errors import ArgumentError, GraphTypeError
@@ -77,6 +78,7 @@ class Type(Registered):
     """The type of a variable that holds any Python object. Calling a type makes a variable."""
 
     variable_class: ClassVar[Callable[..., Any]]  # `Variable`, which is built on types.
+    dialect: ClassVar[Dialect] = NATIVE  # That of the variables which have this type.
 
     def __call__(self, name: str | None = None) -> Any:
         return self.make_variable(name)

@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from kroton.config import config
-from kroton.core.dialect import current_dialect, is_building
+from kroton.core.dialect import NATIVE, Dialect, current_dialect, dialect_of
 from kroton.core.dtypes import dtype_name
 from kroton.core.pickling import GraphObject
 from kroton.core.serial import registered
@@ -88,6 +87,7 @@ class Variable(GraphObject):
     """
 
     __array_priority__ = 1000  # Makes `array + variable` call `Variable.__radd__`.
+    dialect: ClassVar[Dialect] = NATIVE
     weak = False  # A size, or arithmetic on sizes: natively it never widens a float.
 
     def __init__(
@@ -103,6 +103,8 @@ class Variable(GraphObject):
         self.owner, self.index, self.name = owner, index, name
         shape = type.shape if isinstance(type, TensorType) else ()
         self.sizes: tuple[Size, ...] = tuple(UNKNOWN if n is None else n for n in shape)
+        dialect = getattr(type, "dialect", NATIVE)
+        (current_dialect() if dialect is NATIVE else dialect).adopt(self)
 
     @functools.cached_property
     def tag(self) -> SimpleNamespace:
@@ -145,12 +147,6 @@ class Variable(GraphObject):
         return f"<{label}: {self.dtype}{list(self.sizes)}>"
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        # To NumPy, Theano's variables were plain objects: `np.exp(x)` called `x.exp()`.
-        by_user = config.dialect == "theano" and not is_building()
-        if by_user and (dtype is None or np.dtype(dtype).hasobject):
-            holder = np.empty((), object)
-            holder[()] = self
-            return holder
         raise GraphTypeError(
             f"{self!r} is symbolic and has no values; evaluate it with .eval() or a function"
         )
@@ -207,9 +203,13 @@ def type_for(dtype: str, sizes: Sequence[Size]) -> TensorType:
     return _broadcasting_type(dtype, tuple([size == 1 for size in sizes]))
 
 
-def new_tensor(dtype: str, sizes: Sequence[Size], name: str | None = None) -> Variable:
+def new_tensor(
+    dtype: str, sizes: Sequence[Size], name: str | None = None, dialect: Dialect = NATIVE
+) -> Variable:
+    """A root that stands for a user's variable must be given its `dialect`."""
     variable = Variable(type_for(dtype, sizes), name=name)
     variable.sizes = tuple(sizes)
+    dialect.adopt(variable)
     return variable
 
 
@@ -233,31 +233,21 @@ class Constant(Variable):
         return " ".join(np.array2string(self.data, threshold=8, edgeitems=2).split())
 
 
-def _theano_literal_dtype(number: int | float) -> str:
-    if isinstance(number, int):
-        fitting = (f"int{bits}" for bits in (8, 16, 32) if np.iinfo(f"int{bits}").min <= number)
-        return next(
-            (d for d in fitting if number <= np.iinfo(d).max), np.asarray(number).dtype.name
-        )
-    with np.errstate(over="ignore"):
-        exact = float(np.float32(number)) == number or number != number
-    return "float32" if exact else config.theano_float
-
-
-def _literal_dtype(value: Any, array: np.ndarray) -> str:
-    if is_array(value):
-        return array.dtype.name
-    if current_dialect() == "native":
-        return {"f": "float32", "c": "complex64"}.get(array.dtype.kind, array.dtype.name)
-    return _theano_literal_dtype(value) if type(value) in (int, float) else array.dtype.name
+# Each is shown a Python bool that is to be a tensor, and raises if a door's `==` gave it.
+bool_checks: list[Callable[[bool], None]] = []
 
 
 def constant(value: Any, dtype: Any = None, name: str | None = None) -> Constant:
     """A constant tensor holding a copy of `value`. Its axes of size 1 broadcast."""
+    if type(value) is bool:
+        for check in bool_checks:
+            check(value)
     array = host_array(value)
     if array.dtype.kind not in "biufc":
         raise GraphTypeError(f"cannot make a tensor from {value!r}; give numbers or an array")
-    dtype = dtype_name(_literal_dtype(value, array) if dtype is None else dtype)
+    if dtype is None:
+        dtype = array.dtype if is_array(value) else current_dialect().literal_dtype(value, array)
+    dtype = dtype_name(dtype)
     with np.errstate(over="ignore"):
         data = np.array(array, dtype, order="C")
     data.flags.writeable = False
@@ -283,6 +273,9 @@ class Apply(GraphObject):
             if output.owner is not None:
                 raise GraphTypeError(f"{op} cannot produce {output}: another operation does")
             output.owner, output.index = self, index
+        if (dialect := dialect_of(self.inputs + self.outputs)) is not NATIVE:
+            for item in (self, *self.outputs):
+                dialect.adopt(item)
         self.origin = origin or users_line()
         for record in _records.get():
             record.add(self)

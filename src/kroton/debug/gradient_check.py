@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import building_in, native
+from kroton.core.dialect import NATIVE, in_dialect
 from kroton.core.dtypes import COMPLEXES, FLOATS
 from kroton.core.trees import flatten
 from kroton.core.types import host_array
@@ -67,7 +67,6 @@ def _derivatives(
     return levels
 
 
-@native
 def check_grad(
     fn: Callable[..., Any],
     args: Sequence[Any],
@@ -108,7 +107,7 @@ def check_grad(
         arguments.append(complex(*own) if len(own) == 2 else own[0])
         inputs += own
         values += map(np.array, parts.values())
-    with building_in(None):
+    with in_dialect(NATIVE):  # The user's code is no part of a door's call.
         results, _ = flatten(fn(*arguments))
     require_variables(results, "the results of the function to check")
     outputs = [part for y in results for part in _float_parts(y)]
@@ -117,8 +116,7 @@ def check_grad(
         raise ArgumentError("check_grad needs at least one float argument and one float result")
     wrt, rng = [inputs[i] for i in moving], np.random.default_rng(seed)
     tangents = [x.type() for x in wrt]
-    with building_in("native"):
-        levels = _derivatives(outputs, wrt, tangents, order, modes, rng)
+    levels = _derivatives(outputs, wrt, tangents, order, modes, rng)
     run = function([inputs, tangents], levels, on_unused_input="ignore", no_default_updates=True)
 
     precision = min(x.dtype for x in [*wrt, *outputs])

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.core.dialect import native
 from kroton.core.dtypes import NARROW_FLOATS
 from kroton.core.op import Opaque, as_tensor
 from kroton.core.patterns import uniform_value
@@ -76,7 +75,6 @@ class AllReduce(Opaque):
     jvp = vjp  # A sum over the ranks is its own transpose.
 
 
-@native
 def sum(tensors: Any) -> Any:
     """The sum over the ranks of a tensor, or of each in nested lists, tuples and dicts.
 
@@ -108,7 +106,6 @@ def _share(total: Variable) -> Variable:
     return where(total > 0, 1 / total, 0)
 
 
-@native
 def mean(tensors: Any, count: Any = 1) -> Any:
     """Like `sum`, but the mean, in which this rank's tensors have the weight `count`.
 
@@ -146,7 +143,6 @@ def _combined(
     return means
 
 
-@native
 def grad(
     loss: Variable,
     params: Iterable[SharedVariable],
@@ -195,7 +191,6 @@ def _is_common(x: Variable, common: set[Variable], combined: set[Variable]) -> b
     return all(known) and not combined.isdisjoint(roots)
 
 
-@native
 def batch_norm(
     x: Any, gain: Any = 1, shift: Any = 0, axes: Axes = None, epsilon: Any = 1e-5
 ) -> Normalized:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import building_in
 from kroton.core.op import Opaque, as_size
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Variable
@@ -34,8 +33,7 @@ class HostOp(Opaque):
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         if not hasattr(self.op, "connection_pattern"):
             return super().connection_pattern(node)
-        with building_in(None):
-            pattern = [list(row) for row in self.op.connection_pattern(node)]
+        pattern = [list(row) for row in self.op.connection_pattern(node)]
         if [len(row) for row in pattern] != [len(node.outputs)] * len(node.inputs):
             raise OpProtocolError(
                 f"{self}.connection_pattern must give {len(node.inputs)} rows, one for each input, "
@@ -51,8 +49,7 @@ class HostOp(Opaque):
             return super().declared_shapes(node)
         shapes = [tuple(dims(x)) if isinstance(x.type, TensorType) else None for x in node.inputs]
         try:
-            with building_in(None):
-                answers = list(self.op.infer_shape(node, shapes))
+            answers = list(self.op.infer_shape(node, shapes))
         except (NotImplementedError, ShapeError):
             return super().declared_shapes(node)
         declared = [None if shape is None else [as_size(n) for n in shape] for shape in answers]
@@ -102,8 +99,7 @@ def _by_grad(host: HostOp, entry: TapeEntry, cotangents: Sequence[Derivative]) -
             given.append(zeros_for(y) if is_zero else DisconnectedType()())
     context = [list(node.inputs), list(node.outputs)] if method == "L_op" else [list(node.inputs)]
     try:
-        with building_in(None):
-            terms = getattr(op, method)(*context, given)
+        terms = getattr(op, method)(*context, given)
     except UnsupportedError as error:
         return [null_at(node, error)] * len(node.inputs)
     return returned(terms, node.inputs, node, method)
@@ -119,8 +115,7 @@ def _by_r_op(host: HostOp, entry: TapeEntry, tangents: Tangents) -> list[Derivat
         for x, t in zip(node.inputs, tangents, strict=True)
     ]
     try:
-        with building_in(None):
-            terms = host.op.R_op(list(node.inputs), points)
+        terms = host.op.R_op(list(node.inputs), points)
     except NotImplementedError:
         return transposed_vjp(entry, tangents)
     return returned(terms, node.outputs, node, "R_op")

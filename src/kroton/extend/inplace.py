@@ -13,8 +13,8 @@ import numpy as np
 
 from kroton.config import config
 from kroton.core.computation import Computation
-from kroton.core.dialect import building_in
 from kroton.core.dtypes import NATIVE_DTYPES
+from kroton.core.op import internal_graph
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.ops.broadcast import broadcast_like
@@ -33,7 +33,7 @@ def tracing() -> Iterator[None]:
 
     Their placeholders have no test values, so none are asked for.
     """
-    with building_in("native"), config.change(test_values="off"):
+    with internal_graph():
         yield
 
 

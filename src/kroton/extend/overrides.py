@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kroton.core.dialect import building_in
 from kroton.core.dtypes import DISCRETE, FLOATS
 from kroton.core.variable import Apply, Variable
 from kroton.ops.broadcast import filled_like
@@ -66,15 +65,13 @@ class Redefined(PassThrough, serial_name="theano:Redefined"):
         ]
 
     def vjp(self, g: Variable, out: Variable, value: Variable, *inputs: Variable) -> list[Any]:
-        with building_in(None):
-            terms = self.op.L_op(list(inputs), [out], [g])
+        terms = self.op.L_op(list(inputs), [out], [g])
         return [None, *self._checked_terms(terms, inputs, out, "grad")]
 
     def jvp(self, moves: list[Any], out: Variable, value: Variable, *inputs: Variable) -> Any:
         pairs = zip(inputs, moves[1:], strict=True)
         points = [filled_like(x, 0) if t is None else t for x, t in pairs]
-        with building_in(None):
-            terms = self.op.R_op(list(inputs), points)
+        terms = self.op.R_op(list(inputs), points)
         (term,) = self._checked_terms(terms, [out], out, "R_op")
         return filled_like(out, 0) if term is None else term
 

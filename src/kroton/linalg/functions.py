@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from kroton.core.dialect import native
 from kroton.core.dtypes import COMPLEXES
 from kroton.core.op import Primitive, as_tensor
 from kroton.core.serial import registered
@@ -33,7 +32,6 @@ def _solve_by(solver: Primitive, a: Any, b: Any) -> Variable:
     return solver(a, b[:, None])[..., 0] if b.ndim == 1 else solver(a, b)
 
 
-@native
 def cholesky(a: Any, *, upper: bool = False, on_error: str = "raise") -> Variable:
     """The lower triangular `L` for which `L @ L.conj().T` is `a`; with `upper`, its adjoint.
 
@@ -50,7 +48,6 @@ def cholesky(a: Any, *, upper: bool = False, on_error: str = "raise") -> Variabl
     return matrix_transpose(factor(matrix_transpose(a))) if upper else factor(a)
 
 
-@native
 def solve(a: Any, b: Any) -> Variable:
     """The `x` for which `a @ x` is `b`. A singular `a` raises `LinAlgError`.
 
@@ -62,7 +59,6 @@ def solve(a: Any, b: Any) -> Variable:
     return _solve_by(Solve(), a, b)
 
 
-@native
 def solve_triangular(
     a: Any, b: Any, *, lower: bool = False, unit_diagonal: bool = False
 ) -> Variable:
@@ -70,7 +66,6 @@ def solve_triangular(
     return _solve_by(SolveTriangular(bool(lower), bool(unit_diagonal)), a, b)
 
 
-@native
 def cho_solve(factor: Any, b: Any, *, upper: bool = False) -> Variable:
     """`solve(a, b)`, given the `factor` that `cholesky(a, upper=upper)` gives."""
     b = as_tensor(b)
@@ -80,19 +75,16 @@ def cho_solve(factor: Any, b: Any, *, upper: bool = False) -> Variable:
     return solve_triangular(adjoint(lower), solve_triangular(lower, b, lower=True))
 
 
-@native
 def inv(a: Any) -> Variable:
     """The inverse. A singular matrix raises `LinAlgError`."""
     return Inverse()(a)
 
 
-@native
 def det(a: Any) -> Variable:
     """The determinant. At a singular matrix it has a gradient, but a second derivative raises."""
     return Determinant()(a)
 
 
-@native
 def slogdet(a: Any) -> SignAndLog:
     """The determinant's sign, and the logarithm of its magnitude: 0 and -inf if `a` is singular.
 

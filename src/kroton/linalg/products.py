@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.core.dialect import native
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import ShapeError
@@ -15,7 +14,6 @@ from kroton.ops.views import pad_rank, sizes_agree
 from kroton.tensor.arguments import axis_list, known_integer
 
 
-@native
 def diagonal(x: Any, *, offset: Any = 0) -> Variable:
     """A diagonal of each matrix.
 
@@ -25,7 +23,6 @@ def diagonal(x: Any, *, offset: Any = 0) -> Variable:
     return kt.diagonal(x, offset, -2, -1)
 
 
-@native
 def trace(x: Any, *, offset: Any = 0, dtype: Any = None) -> Variable:
     """The sum along a diagonal of each matrix.
 
@@ -35,7 +32,6 @@ def trace(x: Any, *, offset: Any = 0, dtype: Any = None) -> Variable:
     return kt.sum(diagonal(x, offset=offset), -1, dtype)
 
 
-@native
 def cross(a: Any, b: Any, *, axis: int = -1) -> Variable:
     """The cross products of the vectors of three elements along `axis`.
 
@@ -48,7 +44,6 @@ def cross(a: Any, b: Any, *, axis: int = -1) -> Variable:
     return kt.stack(parts, axis)
 
 
-@native
 def kron(a: Any, b: Any) -> Variable:
     """The Kronecker product: a block `a[i, j] * b` for each element of `a`.
 
@@ -62,7 +57,6 @@ def kron(a: Any, b: Any) -> Variable:
     return kt.reshape(kt.expand_dims(a, odd) * kt.expand_dims(b, even), sizes)
 
 
-@native
 def matrix_power(a: Any, n: int) -> Variable:
     """The product of `n` copies of a square matrix, or if `n` is negative of its inverse.
 
@@ -82,7 +76,6 @@ def matrix_power(a: Any, n: int) -> Variable:
     return result
 
 
-@native
 def tensorinv(a: Any, ind: int = 2) -> Variable:
     """The inverse of `a` as a map from its axes after the first `ind` to those.
 
@@ -96,7 +89,6 @@ def tensorinv(a: Any, ind: int = 2) -> Variable:
     return kt.reshape(inv(kt.reshape(a, [product(first), product(last)])), [*last, *first])
 
 
-@native
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Variable:
     """The `x` for which `tensordot(a, x, x.ndim)` is `b`, once `axes` of `a` are moved last.
 

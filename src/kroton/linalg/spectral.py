@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kroton.tensor as kt
-from kroton.core.dialect import native
 from kroton.core.op import as_tensor
 from kroton.core.serial import registered
 from kroton.core.variable import Variable
@@ -52,7 +51,6 @@ def _triangle(UPLO: str) -> str:
     return UPLO
 
 
-@native
 def eigh(a: Any, UPLO: str = "L") -> Eigen:
     """The ascending eigenvalues of a symmetric or Hermitian matrix, and eigenvectors as columns.
 
@@ -64,7 +62,6 @@ def eigh(a: Any, UPLO: str = "L") -> Eigen:
     return Eigen(*Eigh(_triangle(UPLO))(a))
 
 
-@native
 def eigvalsh(a: Any, UPLO: str = "L") -> Variable:
     """The eigenvalues that `eigh` gives.
 
@@ -74,7 +71,6 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Variable:
     return Eigh(_triangle(UPLO), vectors=False)(a)
 
 
-@native
 def eig(a: Any) -> Eigen:
     """The eigenvalues and eigenvectors of any square matrix. They are always complex.
 
@@ -84,7 +80,6 @@ def eig(a: Any) -> Eigen:
     return Eigen(*Eig()(a))
 
 
-@native
 def eigvals(a: Any) -> Variable:
     """The eigenvalues that `eig` gives.
 
@@ -94,7 +89,6 @@ def eigvals(a: Any) -> Variable:
     return eig(a).eigenvalues
 
 
-@native
 def svd(a: Any, full_matrices: bool = True) -> SVDResult:
     """Orthogonal `U` and `Vh` and descending `S`, whose product is `a`.
 
@@ -106,7 +100,6 @@ def svd(a: Any, full_matrices: bool = True) -> SVDResult:
     return SVDResult(*SVD(bool(full_matrices))(a))
 
 
-@native
 def svdvals(a: Any) -> Variable:
     """The singular values, descending.
 
@@ -116,7 +109,6 @@ def svdvals(a: Any) -> Variable:
     return SVD(vectors=False)(a)
 
 
-@native
 def qr(a: Any, mode: str = "reduced") -> QRResult:
     """Orthonormal columns `Q`, as many as fit if `mode` is "complete", and a triangular `R`.
 
@@ -135,7 +127,6 @@ def _tolerance(a: Variable, rtol: Any) -> Variable:
     return kt.astype(kt.maximum(a.shape[-2], a.shape[-1]), limits.dtype) * limits.eps
 
 
-@native
 def pinv(a: Any, *, rtol: Any = None) -> Variable:
     """The pseudo-inverse. Singular values up to `rtol` times the largest count as zero.
 
@@ -148,7 +139,6 @@ def pinv(a: Any, *, rtol: Any = None) -> Variable:
     return PseudoInverse()(a, _tolerance(a, rtol))
 
 
-@native
 def matrix_rank(a: Any, *, rtol: Any = None) -> Variable:
     """The number of singular values that `pinv` does not count as zero.
 
@@ -161,7 +151,6 @@ def matrix_rank(a: Any, *, rtol: Any = None) -> Variable:
     return kt.count_nonzero(values > least[..., None], -1)
 
 
-@native
 def lstsq(a: Any, b: Any, *, rtol: Any = None) -> LeastSquares:
     """The shortest `x` that minimises `|a @ x - b|`, and that minimum squared, for each column.
 
@@ -176,7 +165,6 @@ def lstsq(a: Any, b: Any, *, rtol: Any = None) -> LeastSquares:
     return LeastSquares(solution, residuals, matrix_rank(a, rtol=rtol), svdvals(a))
 
 
-@native
 def expm(a: Any) -> Variable:
     """The matrix exponential.
 
@@ -186,7 +174,6 @@ def expm(a: Any) -> Variable:
     return Exponential()(a)
 
 
-@native
 def vector_norm(x: Any, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Variable:
     """The norm of the elements along `axis`, taken as one vector.
 
@@ -196,7 +183,6 @@ def vector_norm(x: Any, *, axis: Axes = None, keepdims: bool = False, ord: Any =
     return kt.norm(x, ord, axis, keepdims)
 
 
-@native
 def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Variable:
     """The norm of each matrix. `ord` is "fro", "nuc", or 1, 2 or infinity with either sign.
 
@@ -218,7 +204,6 @@ def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Variable
     return result[..., None, None] if keepdims else result
 
 
-@native
 def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Variable:
     """NumPy's `linalg.norm`: that of a vector over one axis, and that of a matrix over two.
 

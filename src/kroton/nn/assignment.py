@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import sys
+import traceback
 from collections.abc import Iterable, Mapping
 
 from kroton.errors import ArgumentError
@@ -15,6 +16,16 @@ def by_own_method(owner: object) -> bool:
     """Whether the assignment that called `owner.__setattr__` is in one of its own methods."""
     frame = sys._getframe(2)
     return frame.f_code.co_varnames[:1] == ("self",) and frame.f_locals.get("self") is owner
+
+
+def in_a_formula() -> bool:
+    """Whether the `p += x` that called an operator is the library's, or in an optimiser's step.
+
+    There it means `p = p + x`, and no one expects the parameter to change.
+    """
+    frames = traceback.walk_stack(sys._getframe(2))
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in frames]
+    return modules[0].startswith("kroton.") or "kroton.optim.base" in modules
 
 
 def _misspelt(name: str, known: Iterable[str]) -> str | None:

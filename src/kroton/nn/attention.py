@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton import tensor as kt
-from kroton.core.dialect import native
 from kroton.core.op import Extent
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
@@ -28,7 +27,6 @@ _BLOCK = 64  # The queries in each step of the loop. Two blocks are faster taken
 _LAYOUTS = ("(batch, keys)", "(batch, queries, keys)")
 
 
-@native
 def rotary(x: Any, positions: Any = None, base: float = 10000.0) -> Variable:
     """Encode the positions of `x` (..., time, features), so that dot products see their distance.
 
@@ -68,7 +66,6 @@ def _over_scores(x: Variable, queries: Extent, keys: Extent) -> Variable:
     return x
 
 
-@native
 def dot_product_attention(
     query: Any,
     key: Any,
@@ -111,7 +108,6 @@ def dot_product_attention(
     mask = None if mask is None else _over_scores(as_mask(mask, takes_bias=True), queries, keys)
     bias = None if bias is None else _over_scores(as_bias(bias, query.dtype), queries, keys)
 
-    @native
     def attend(block: Variable, start: Extent) -> Variable:
         count = extent(block, -2)
         seen = smaller(larger(offset + start + count, 0), keys) if causal else keys
@@ -207,7 +203,6 @@ class MultiHeadAttention(Module):
         shape = (*extents(x, (0, 1)), self.heads, self.size // self.heads)
         return kt.swapaxes(kt.reshape(y, shape), 1, 2)
 
-    @native
     def __call__(
         self,
         x: Variable,
@@ -267,7 +262,6 @@ class AdditiveAttention(Module):
         self.key = Linear(n_key, size, rng=generator, init=init)
         self.score = Linear(size, 1, rng=generator, bias=False, init=init)
 
-    @native
     def __call__(
         self,
         query: Variable,

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton import tensor as kt
-from kroton.core.dialect import native
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
 from kroton.nn.gates import gru_step, lstm_step
@@ -54,7 +53,6 @@ class _Cell(Module):
         self.state_bias = filled(self._gates * size, 0, "state_bias", self.input_weight.dtype)
         self.size = size
 
-    @native
     def __call__(self, x: Variable, state: Any = None) -> Any:
         """The state after one step on `x` (batch, features). None is a state of zeros."""
         driven = self._driven(as_float(x))
@@ -146,7 +144,7 @@ def _unrolled(
             new = tuple(kt.where(present, *pair) for pair in zip(new, old, strict=True))
         return new, new[0]
 
-    last, ys = scan(native(step), first, (cell._driven(xs), mask), reverse=reverse)
+    last, ys = scan(step, first, (cell._driven(xs), mask), reverse=reverse)
     shape = (xs.static_shape[1], cell.size)  # A loop's results forget their sizes.
     return tuple(kt.specify_shape(x, shape) for x in last), kt.specify_shape(ys, (None, *shape))
 
@@ -178,7 +176,6 @@ class _Recurrent(Module):
         ]
         self.dropout = Dropout(dropout, rng=generator)
 
-    @native
     def __call__(self, x: Variable, mask: Any = None, state: Any = None) -> tuple[Variable, Any]:
         """The outputs (batch, time, directions * size) for `x` (batch, time, features), and the
         last state.

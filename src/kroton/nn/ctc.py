@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from kroton import tensor as kt
-from kroton.core.dialect import native
 from kroton.core.dtypes import INTEGERS
 from kroton.core.op import Extent
 from kroton.core.variable import Variable
@@ -41,7 +40,6 @@ def _shifted(x: Variable, places: int, fill: float) -> Variable:
     return pad_axes(x, {1: (places, 0)}, fill)[:, :-places]
 
 
-@native
 def ctc_loss(
     scores: Any, labels: Any, lengths: Any = None, label_lengths: Any = None, *, blank: int = 0
 ) -> Variable:
@@ -75,7 +73,6 @@ def ctc_loss(
     never = kt.constant(_NEVER, dtype=scores.dtype)
     emissions = kt.maximum(kt.take_along_axis(logs, emitted[None], 2), never)
 
-    @native
     def step(paths: Variable, row: tuple[Variable, Variable]) -> tuple[Variable, None]:
         emission, is_running = row
         skipping = kt.where(may_skip, _shifted(paths, 2, _NEVER), never)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from kroton import tensor as kt
-from kroton.core.dialect import native
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
 
@@ -19,7 +18,6 @@ def _counted(gates: Sequence[Any], count: int, name: str) -> list[Variable]:
     return [kt.asarray(gate) for gate in gates]
 
 
-@native
 def lstm_step(gates: Sequence[Any], c: Any) -> tuple[Variable, Variable]:
     """The next `(h, c)` of an LSTM, from the sums that drive its four gates.
 
@@ -34,7 +32,6 @@ def lstm_step(gates: Sequence[Any], c: Any) -> tuple[Variable, Variable]:
     return kt.sigmoid(show) * kt.tanh(c), c
 
 
-@native
 def gru_step(from_input: Sequence[Any], from_state: Sequence[Any], h: Any) -> Variable:
     """The next `h` of a GRU, from what the input and the state add to its three gates.
 

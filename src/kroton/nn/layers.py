@@ -9,7 +9,6 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from kroton import distributed, tensor
-from kroton.core.dialect import native
 from kroton.core.dtypes import dtype_name
 from kroton.core.op import as_tensor
 from kroton.core.shared import shared
@@ -92,7 +91,6 @@ class Linear(Module):
         self.weight = Parameter(init(np.random.default_rng(rng), (n_in, n_out)), "weight")
         self.bias = filled(n_out, 0, "bias", self.weight.dtype) if bias else None
 
-    @native
     def __call__(self, x: Variable) -> Variable:
         y = tensor.matmul(x, self.weight)
         return y if self.bias is None else y + self.bias
@@ -125,7 +123,6 @@ class _Conv(Module):
     def _convolved(self, x: Variable, **options: Any) -> Variable:
         return tensor.conv(x, self.weight, **options)
 
-    @native
     def __call__(self, x: Variable) -> Variable:
         y = self._convolved(
             x, stride=self.stride, padding=self.padding, dilation=self.dilation, groups=self.groups
@@ -208,7 +205,6 @@ class PReLU(Module):
     def __init__(self, channels: int = 1, *, slope: float = 0.25, dtype: Any = "float32") -> None:
         self.slope = filled(channels, slope, "slope", dtype)
 
-    @native
     def __call__(self, x: Variable) -> Variable:
         one = self.slope.static_shape == (1,)
         slope = self.slope[0] if one else _per_channel(self.slope, as_tensor(x).ndim)
@@ -272,7 +268,6 @@ class BatchNorm(Norm):
         self.variance = shared(np.ones(channels, self.gain.dtype), "variance", shape=(channels,))
         self.rate, self.epsilon, self.across_ranks = rate, epsilon, across_ranks
 
-    @native
     def __call__(self, x: Variable) -> Variable:
         if not self.training:
             return tensor.batch_norm_inference(
@@ -291,7 +286,6 @@ class BatchNorm(Norm):
         pairs = (self.mean, batch.mean), (self.variance, batch.unbiased_variance)
         return {state: towards(state, seen, share) for state, seen in pairs}
 
-    @native
     def own_updates(self, graph: Sequence[Variable]) -> Updates:
         """Those for a plain `batch_norm` with this layer's gain, which carries no marker."""
         updates: Updates = {}
@@ -328,7 +322,6 @@ class Dropout(Module):
         self.rate, self.shared_axes = rate, shared_axes
         self.stream = RandomStream(np.random.default_rng(rng).integers(2**63))
 
-    @native
     def __call__(self, x: Variable) -> Variable:
         if not self.training:
             return x

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
 
-from kroton.core.dialect import is_building
 from kroton.core.dtypes import COMPLEXES, FLOATS
 from kroton.core.shared import FOREIGN_ATTRIBUTES, SharedVariable
 from kroton.core.traversal import ancestors, graph_inputs
 from kroton.core.types import TensorType
 from kroton.core.variable import Constant, Variable
 from kroton.errors import ArgumentError
-from kroton.nn.assignment import by_own_method, check_new_name
+from kroton.nn.assignment import by_own_method, check_new_name, in_a_formula
 from kroton.tensor.creation import constant
 from kroton.transforms.control.state import state_updates
 
@@ -50,7 +49,7 @@ class Parameter(SharedVariable):
 
     def _in_place(self, other: Any) -> Any:
         """Python would bind the name to an expression, and leave the parameter as it is."""
-        if is_building():  # A formula, such as an optimiser's step, means just that.
+        if in_a_formula():
             return NotImplemented
         raise ArgumentError(
             f"{self!r} cannot change in place. To change its value, write "

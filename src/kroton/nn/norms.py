@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton import tensor
-from kroton.core.dialect import native
 from kroton.core.dtypes import COMPLEXES
 from kroton.core.shared import shared
 from kroton.core.traversal import graph_inputs
@@ -100,7 +99,6 @@ class WeightNorm(_Reweighted):
         self.gain = Parameter(np.hypot.reduce(abs(weight), self._axes, keepdims=True), "gain")
         self.gain.trainable = self.layer.weight.trainable
 
-    @native
     def normalized_weight(self) -> Variable:
         return self.gain * tensor.l2_normalize(self.layer.weight, self._axes, _TINY)
 
@@ -122,7 +120,6 @@ class SpectralNorm(_Reweighted):
         "right": "parametrizations.weight.0._v",
     }
 
-    @native
     def __init__(self, layer: Module, *, rng: Seed, steps: int = 1) -> None:
         super().__init__(layer)
         if steps < 1:
@@ -146,7 +143,6 @@ class SpectralNorm(_Reweighted):
             self._next_left = _direction(self._matrix @ self._next_right)
             self._next_right = _direction(self._next_left @ self._matrix)
 
-    @native
     def normalized_weight(self) -> Variable:
         weight, parts = self.layer.weight, [self._matrix, self._next_left, self._next_right]
         (first_weight,) = [x for x in graph_inputs(parts[:1]) if isinstance(x, Parameter)]
@@ -161,7 +157,6 @@ class SpectralNorm(_Reweighted):
         found = tensor.any(tensor.not_equal(right, 0))
         return {x: towards(x, new, found) for x, new in ((self.left, left), (self.right, right))}
 
-    @native
     def own_updates(self, graph: Sequence[Variable]) -> Updates:
         """Those for a stored graph that takes the power method's steps, and carries no marker."""
         variables = set(graph)

@@ -6,7 +6,6 @@ from typing import Any
 
 from kroton import fft
 from kroton import tensor as kt
-from kroton.core.dialect import native
 from kroton.core.dtypes import COMPLEXES, real_dtype
 from kroton.core.op import Extent
 from kroton.core.variable import Variable
@@ -24,7 +23,6 @@ def _weights(window: Any, dtype: str) -> tuple[Variable, Extent]:
     return weights, extent(weights, 0)
 
 
-@native
 def stft(x: Any, window: Any, stride: int) -> Variable:
     """The complex spectra (..., frequencies, frames) of real signals (..., time).
 
@@ -43,7 +41,6 @@ def stft(x: Any, window: Any, stride: int) -> Variable:
     return kt.matrix_transpose(fft.rfft(frames * weights))
 
 
-@native
 def istft(spectra: Any, window: Any, stride: int, trim: int = 0) -> Variable:
     """The signals whose `stft` is nearest to `spectra`, less `trim` samples at each end.
 

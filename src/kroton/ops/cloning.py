@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kroton.config import config
-from kroton.core.dialect import native
 from kroton.core.dtypes import ALL_FLOATS, DISCRETE
-from kroton.core.op import Opaque
+from kroton.core.op import Opaque, internal_graph
 from kroton.core.traversal import ancestors
 from kroton.core.trees import flatten
 from kroton.core.types import TensorType
@@ -92,7 +90,7 @@ def rebuild_node(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
     """Like `copy_node`, but what is known of the sizes is worked out afresh."""
     if isinstance(node.primitive, Opaque):
         return copy_node(node, inputs)
-    with attributed_to(node.origin), config.change(test_values="off"):
+    with attributed_to(node.origin), internal_graph():
         pairs = zip(node.op.make_node(*inputs).outputs, node.outputs, strict=True)
         return [_inherit(with_pattern(new, old.broadcastable), old) for new, old in pairs]
 
@@ -136,7 +134,6 @@ def require_variables(items: Iterable[Any], what: str) -> None:
             raise GraphTypeError(f"{what} must be symbolic variables, and {found} is not one")
 
 
-@native
 def clone(outputs: Any, replace: Any = None) -> Any:
     """Copy the graph of `outputs`, which may be nested, swapping variables as `replace` says.
 

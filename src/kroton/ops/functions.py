@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import ambient
+from kroton.core.dialect import NATIVE
 from kroton.core.dtypes import COMPLEXES
 from kroton.core.patterns import Pattern, uniform_value
 from kroton.core.types import is_array
@@ -443,9 +443,17 @@ def _is_foreign(value: Any) -> bool:
     return not known and not is_array(value)
 
 
+def _outranks(right: Any, left: Any) -> bool:
+    """Whether `right` has a door's rules, which a mixed operation follows, and `left` has not."""
+    is_doors = isinstance(right, Variable) and right.dialect is not NATIVE
+    return is_doors and isinstance(left, Variable) and left.dialect is NATIVE
+
+
 def _bind(name: str, function: Elemwise, *, reflect: bool) -> None:
     def forward(*operands: Any) -> Any:
         if reflect and _is_foreign(operands[-1]) and hasattr(operands[-1], f"__r{name}__"):
+            return NotImplemented
+        if reflect and _outranks(operands[-1], operands[0]):
             return NotImplemented
         return function(*operands)
 
@@ -453,9 +461,9 @@ def _bind(name: str, function: Elemwise, *, reflect: bool) -> None:
         return function(left, right)
 
     for owner in (Variable, Pattern):
-        setattr(owner, f"__{name}__", ambient(forward))
+        setattr(owner, f"__{name}__", forward)
         if reflect:
-            setattr(owner, f"__r{name}__", ambient(reflected))
+            setattr(owner, f"__r{name}__", reflected)
 
 
 for _name, _function in {

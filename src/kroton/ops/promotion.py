@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dialect import current_dialect, default_float
+from kroton.core.dialect import current_dialect
 from kroton.core.dtypes import COMPLEXES, DISCRETE, INTEGERS, TABLE, complex_dtype, dtype_name
 from kroton.core.kernel.expr import Expr, convert
 from kroton.core.op import Inferred, as_tensor, fully_connected, size_of
@@ -83,7 +83,7 @@ def _is_weak(x: Any) -> bool:
 
 def all_weak(operands: Sequence[Any]) -> bool:
     """Whether the operands are only Python numbers and sizes, under the native rules."""
-    return current_dialect() == "native" and all(
+    return current_dialect().weak_numbers and all(
         type(x) in _NUMBERS or getattr(x, "weak", False) for x in operands
     )
 
@@ -103,12 +103,6 @@ def _native_dtype(operands: Sequence[Any]) -> str:
         return "float32"
     symbolic = [x.dtype for x in operands if isinstance(x, Variable) and x.weak]
     return np.result_type(dtype, *symbolic, *([0] if "i" in kinds else [])).name
-
-
-def _float_for(dtype: str) -> str:
-    if current_dialect() == "native":
-        return "float32"
-    return np.result_type(dtype, "float32").name
 
 
 def _fits(x: Any, dtype: str) -> bool:
@@ -138,9 +132,11 @@ def promote(operands: Sequence[Any], domain: str = "any") -> list[Variable]:
     For the domains `float` and `quotient` that is never an integer, for `number` never bool, and
     for `comparison` it holds every Python integer among them.
     """
-    native = current_dialect() == "native"
-    operands = [x if native and type(x) in _NUMBERS else as_tensor(x) for x in operands]
-    if native:
+    dialect = current_dialect()
+    operands = [
+        x if dialect.weak_numbers and type(x) in _NUMBERS else as_tensor(x) for x in operands
+    ]
+    if dialect.weak_numbers:
         dtype = _native_dtype(operands)
     else:
         dtypes = {x.dtype for x in operands}
@@ -149,7 +145,7 @@ def promote(operands: Sequence[Any], domain: str = "any") -> list[Variable]:
         if domain in ("float", "quotient") and all_weak(operands):
             dtype = "float64"
         elif domain in ("float", "quotient"):
-            dtype = _float_for(dtype) if domain == "float" else default_float()
+            dtype = dialect.float_for(dtype) if domain == "float" else dialect.default_float
         elif domain == "number" and dtype == "bool":
             dtype = "int8"
         elif domain == "comparison" and not all(_fits(x, dtype) for x in operands):

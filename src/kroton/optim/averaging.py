@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from kroton.core.dialect import native
 from kroton.core.shared import SharedVariable, shared
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
@@ -55,7 +54,6 @@ class Average:
             param.set_value(mean.get_value(borrow=True))
             mean.set_value(held, borrow=True)
 
-    @native
     def updates(self, updates: Mapping[SharedVariable, Variable]) -> Updates:
         """The updates that take in the values which `updates` gives the parameters."""
         if not isinstance(updates, Mapping):

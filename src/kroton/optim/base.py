@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton import tensor
-from kroton.core.dialect import native
 from kroton.core.dtypes import COMPLEXES, FLOATS
 from kroton.core.migration import mark_step_counters
 from kroton.core.shared import SharedVariable, shared
@@ -90,7 +89,6 @@ class Optimizer(ABC):
     def step(self, param: SharedVariable, grad: Variable) -> Updates:
         """The next value of one parameter, and of any state kept for it."""
 
-    @native
     def updates(
         self,
         loss: Variable,
@@ -107,7 +105,6 @@ class Optimizer(ABC):
         grads = collectives.grad(loss, params, disconnected_inputs=disconnected_inputs)
         return self.apply(params, grads)
 
-    @native
     def apply(self, params: Iterable[SharedVariable], grads: Iterable[Variable]) -> Updates:
         """One step with gradients of your own, such as clipped ones."""
         params, grads = trainable(params), list(grads)

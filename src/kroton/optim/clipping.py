@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 
-from kroton.core.dialect import native
 from kroton.core.dtypes import is_widest_float
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable, constant
@@ -21,7 +20,6 @@ def require_limit(what: str, limit: float) -> None:
         raise ArgumentError(f"the limit on {what} must be positive and finite, not {limit}")
 
 
-@native
 def global_norm(tensors: Iterable[Variable]) -> Variable:
     """The Euclidean norm of all the elements together, as a float64.
 
@@ -47,7 +45,6 @@ def shrunk(grads: Sequence[Variable], norm: Variable, limit: float) -> list[Vari
     return [g * cast(factor, g.dtype) for g in grads]
 
 
-@native
 def clip_by_global_norm(grads: Iterable[Variable], limit: float) -> list[Variable]:
     """`grads`, all scaled by one factor so that their joint Euclidean norm is at most `limit`.
 

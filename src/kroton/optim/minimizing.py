@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import native
 from kroton.core.dtypes import COMPLEXES
 from kroton.core.shared import SharedVariable
 from kroton.core.types import TensorType
@@ -51,7 +50,6 @@ class Objective:
     array([6., 0.])
     """
 
-    @native
     def __init__(
         self,
         loss: Variable,
@@ -100,7 +98,6 @@ class Objective:
         return self._compiled(products, direction)
 
     @functools.cached_property
-    @native
     def _settled(self) -> tuple[list[SharedVariable], Function | None]:
         """The inputs never change, so each state goes to where its moves would take it at last."""
         moves = Tracking([self._loss]).moves()

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kroton.core.dialect import native
 from kroton.core.shared import SharedVariable, shared
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
@@ -19,7 +18,6 @@ from kroton.tensor import clip
 from kroton.tensor.arguments import whole_number
 
 
-@native
 def step_counter() -> SharedVariable:
     """An int64 that starts at 0, and goes up by one in each call whose updates depend on it.
 
@@ -43,7 +41,6 @@ def _rate(peak: float | Variable, factor: Variable) -> Variable:
     return cast(cast(peak, "float64") * factor, "float32")
 
 
-@native
 def one_cycle(
     peak: float,
     steps: int,
@@ -72,7 +69,6 @@ def one_cycle(
     return cast(peak * (lowest + (1 - lowest) * (1 + cos(math.pi * from_peak)) / 2), "float32")
 
 
-@native
 def linear_decay(
     peak: float | Variable, steps: int, *, end: float = 0.0, step: Variable | None = None
 ) -> Variable:
@@ -88,7 +84,6 @@ def linear_decay(
     return _rate(peak, 1 + (end - 1) * minimum(_now(step) / steps, 1))
 
 
-@native
 def cosine_decay(
     peak: float | Variable,
     steps: int,
@@ -111,7 +106,6 @@ def cosine_decay(
     return _rate(peak, end + (1 - end) * (1 + cos(math.pi * progress)) / 2)
 
 
-@native
 def exponential_decay(
     peak: float | Variable, factor: float, every: int = 1, *, step: Variable | None = None
 ) -> Variable:
@@ -127,7 +121,6 @@ def exponential_decay(
     return _rate(peak, float(factor) ** floor(_now(step) / every))
 
 
-@native
 def piecewise(
     rates: Sequence[float | Variable], boundaries: Sequence[int], *, step: Variable | None = None
 ) -> Variable:
@@ -151,7 +144,6 @@ def piecewise(
     return chosen
 
 
-@native
 def warm_up(rate: float | Variable, steps: int, *, step: Variable | None = None) -> Variable:
     """`rate`, which may be a schedule, scaled by a factor that rises to 1 over the first `steps`.
 
@@ -164,7 +156,6 @@ def warm_up(rate: float | Variable, steps: int, *, step: Variable | None = None)
     return _rate(rate, minimum((_now(step) + 1) / steps, 1))
 
 
-@native
 def inverse_sqrt(peak: float | Variable, steps: int, *, step: Variable | None = None) -> Variable:
     """A rate that warms up to `peak` over `steps`, then falls as the root of the step rises.
 
@@ -189,7 +180,6 @@ class Plateau:
     [1.0, 1.0, 1.0, 0.5]
     """
 
-    @native
     def __init__(
         self,
         rate: float,

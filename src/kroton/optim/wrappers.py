@@ -9,7 +9,6 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from kroton import distributed
-from kroton.core.dialect import native
 from kroton.core.shared import SharedVariable, shared
 from kroton.core.traversal import ancestors
 from kroton.core.variable import Variable
@@ -32,7 +31,6 @@ def _require_optimizer(optimizer: object) -> None:
 class _Wrapper(Optimizer):
     """It sees all the parameters at once."""
 
-    @native
     def step(self, param: SharedVariable, grad: Variable) -> Updates:
         return self._steps([param], [grad])
 
@@ -191,7 +189,6 @@ class RowSparse(Optimizer):
                 "put Clipped, Accumulated and Groups around it"
             )
 
-    @native
     def step(self, param: SharedVariable, grad: Variable) -> Updates:
         if param.ndim < 2:
             return self.optimizer.step(param, grad)

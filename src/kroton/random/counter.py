@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import current_dialect, native
+from kroton.core.dialect import current_dialect
 from kroton.core.dtypes import INTEGERS, is_widest_float
 from kroton.core.op import Extent, as_tensor
 from kroton.core.shared import SharedVariable
@@ -76,7 +76,7 @@ def _share_of(count: Variable, high: Variable, low: Variable) -> Variable:
 
 def _chances(p: Any) -> Variable:
     chances = cast(p, float_dtype(None, p))
-    if current_dialect() == "theano":
+    if not current_dialect().checks_ranges:
         return chances
     valid = reductions.all((chances >= -_SLACK) & (chances <= 1 + _SLACK))
     return require(chances, valid, "a probability must lie in [0, 1]; give logits to sigmoid")
@@ -140,7 +140,6 @@ class RandomStream(Stream):
         radius = sqrt(-2 * log(1 - _fraction(bits[0], dtype)))
         return radius * cos(turn * number_like(2 * math.pi, turn))
 
-    @native
     def truncated_normal(
         self,
         shape: Any = None,
@@ -169,12 +168,10 @@ class RandomStream(Stream):
         rest = _fraction(bits, "float32", 40) * number_like(2.0**-24, chance)
         return rest < chance - _fraction(bits, "float32")
 
-    @native
     def bernoulli(self, shape: Any = None, p: Any = 0.5, dtype: Any = "bool") -> Variable:
         """True with probability `p`."""
         return cast(self._successes(sizes_of_draw(shape, p), p), dtype)
 
-    @native
     def binomial(
         self, shape: Any = None, n: Any = 1, p: Any = 0.5, dtype: Any = "int64"
     ) -> Variable:
@@ -196,7 +193,6 @@ class RandomStream(Stream):
         most = as_extent(reductions.max(counts) if counts.ndim else n)
         return most, restore_axes(Iota()(most), range(1, len(sizes) + 1)) < counts
 
-    @native
     def integers(
         self, shape: Any = None, low: Any = 0, high: Any = 2, dtype: Any = "int64"
     ) -> Variable:
@@ -220,7 +216,6 @@ class RandomStream(Stream):
         point = (self._standard_uniform(sizes, "float64") * running[..., -1])[..., None]
         return reductions.sum(running <= point, -1)
 
-    @native
     def categorical(self, p: Any, shape: Any = None) -> Variable:
         """Positions along the last axis of `p`, each with a probability in proportion to it."""
         weights = _weights(p)
@@ -229,7 +224,6 @@ class RandomStream(Stream):
             raise GraphTypeError(f"the shape {shape} has too few axes for {weights!r}")
         return self._outcomes(weights, sizes)
 
-    @native
     def multinomial(self, n: Any, p: Any, shape: Any = None, dtype: Any = "int64") -> Variable:
         """How often each outcome of `categorical` occurs in `n` trials, along a last axis."""
         weights = _weights(p)
@@ -239,14 +233,12 @@ class RandomStream(Stream):
         hits = equal(outcomes[..., None], Iota()(extent(weights, -1))) & held[..., None]
         return whole_numbers(reductions.sum(hits, 0), 0, n, dtype)
 
-    @native
     def permutation(self, a: Any, shape: Any = ()) -> Variable:
         """The rows of `a`, or the integers below it, in a new order for each place in `shape`."""
         count, items = population(a)
         order = argsort(self._bits([*as_shape(shape), count])[0])
         return order if items is None else take(items, order, 0)
 
-    @native
     def choice(self, a: Any, shape: Any = (), replace: bool = True, p: Any = None) -> Variable:
         """Pick rows of `a`, or integers below it, evenly or in proportion to the last axis of `p`.
 
@@ -276,7 +268,6 @@ class RandomStream(Stream):
         times = log(-log(1 - self._standard_uniform([*batch, count], "float64"))) - log(weights)
         return Reshape()(spans(argsort(times), {len(batch): (0, wanted)}), *batch, *sizes)
 
-    @native
     def dropout(self, x: Any, rate: Any = 0.5) -> Variable:
         """`x` with each element zeroed with probability `rate`, and the rest scaled up to match."""
         if isinstance(rate, int | float) and not 0 <= rate < 1:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.random import RandomState
 
-from kroton.core.dialect import native
 from kroton.core.op import Extent, Opaque, as_size, as_tensor, size_of
 from kroton.core.shared import shared
 from kroton.core.types import host_array
@@ -111,7 +110,6 @@ class NumPyStream(Stream):
     def _standard_normal(self, sizes: Sequence[Extent], dtype: str) -> Variable:
         return self._draw("normal", sizes)
 
-    @native
     def binomial(
         self, shape: Any = None, n: Any = 1, p: Any = 0.5, dtype: Any = "int64"
     ) -> Variable:
@@ -119,13 +117,11 @@ class NumPyStream(Stream):
         sizes = sizes_of_draw(shape, n, p)
         return whole_numbers(self._draw("binomial", sizes, n, cast(p, "float64")), 0, n, dtype)
 
-    @native
     def poisson(self, shape: Any = None, rate: Any = 1.0, dtype: Any = "int64") -> Variable:
         """Counts of events, `rate` of them on average."""
         draw = self._draw("poisson", sizes_of_draw(shape, rate), cast(rate, "float64"))
         return whole_numbers(draw, 0, draw, dtype)
 
-    @native
     def integers(
         self, shape: Any = None, low: Any = 0, high: Any = 2, dtype: Any = "int64"
     ) -> Variable:
@@ -133,21 +129,18 @@ class NumPyStream(Stream):
         draw = self._draw("integers", sizes_of_draw(shape, low, high), low, high)
         return whole_numbers(draw, low, cast(high, "int64") - 1, dtype)
 
-    @native
     def multinomial(self, n: Any, p: Any, shape: Any = None, dtype: Any = "int64") -> Variable:
         """How often each outcome occurs in `n` trials. `p` sums to 1 along its last axis."""
         p = as_float(p if isinstance(p, Variable) else host_array(p))
         sizes = [*sizes_of_draw(shape, n, p[..., 0]), extent(p, -1)]
         return whole_numbers(self._draw("multinomial", sizes, n, p), 0, n, dtype)
 
-    @native
     def permutation(self, a: Any, shape: Any = ()) -> Variable:
         """The rows of `a`, or the integers below it, in a new order for each place in `shape`."""
         count, items = population(a)
         order = self._draw("permutation", [*as_shape(shape), count])
         return order if items is None else take(items, order, 0)
 
-    @native
     def choice(self, a: Any, shape: Any = (), replace: bool = True, p: Any = None) -> Variable:
         """Pick rows of `a`, or integers below it, evenly or by the vector of probabilities `p`."""
         count, items = population(a)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from kroton.core.dialect import native
 from kroton.core.op import Extent
 from kroton.core.variable import Variable, constant
 from kroton.ops.choice import chosen
@@ -33,7 +32,6 @@ class KeyedStream(RandomStream):
         return [philox(key, constant(word, "uint64"), places) for word in range(words)]
 
 
-@native
 def stochastic_pool(
     x: Any, window: Any, stride: Any = None, padding: Any = 0, *, rng: Stream, ragged: bool = False
 ) -> Variable:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import current_dialect, default_float, native
+from kroton.core.dialect import current_dialect
 from kroton.core.dtypes import FLOATS, INTEGERS, dtype_name
 from kroton.core.op import Extent, as_tensor
 from kroton.core.shared import SharedVariable
@@ -37,7 +37,7 @@ def fitted(parameter: Any, sizes: Sequence[Extent], dtype: str) -> Variable:
 
 def float_dtype(dtype: Any, *parameters: Any) -> str:
     if dtype is None:
-        return promote([constant(0, default_float()), *parameters])[0].dtype
+        return promote([constant(0, current_dialect().default_float), *parameters])[0].dtype
     if dtype_name(dtype) not in FLOATS:
         raise GraphTypeError(f"this distribution gives float32 or float64, not {dtype}")
     return dtype_name(dtype)
@@ -46,7 +46,7 @@ def float_dtype(dtype: Any, *parameters: Any) -> str:
 def whole_numbers(draw: Variable, low: Any, high: Any, dtype: Any) -> Variable:
     """An int64 draw from `low` to `high` inclusive, in a dtype that must hold all of those."""
     dtype = dtype_name(dtype)
-    if dtype == "int64" or current_dialect() == "theano":
+    if dtype == "int64" or not current_dialect().checks_ranges:
         return cast(draw, dtype)
     if dtype in INTEGERS:
         least, most = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)
@@ -113,7 +113,6 @@ class Stream(ABC):
         state.default_update = advanced
         self.state_updates.append((state, advanced))
 
-    @native
     def uniform(
         self, shape: Any = None, low: Any = 0.0, high: Any = 1.0, dtype: Any = None
     ) -> Variable:
@@ -127,12 +126,11 @@ class Stream(ABC):
         if not is_standard:  # Halving is exact, and the width of the range may not be finite.
             draw = (low * 0.5 + (high * 0.5 - low * 0.5) * draw) * 2
         draw, low, high = (cast(x, dtype) for x in (draw, low, high))
-        if current_dialect() == "theano":
+        if not current_dialect().checks_ranges:
             return draw
         # What rounds up to `high` makes up for `low`, to which nothing rounds up.
         return where(equal(draw, high) & not_equal(low, high), low, draw)
 
-    @native
     def normal(
         self, shape: Any = None, loc: Any = 0.0, scale: Any = 1.0, dtype: Any = None
     ) -> Variable:

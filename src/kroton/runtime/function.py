@@ -14,7 +14,7 @@ from kroton.compiler.profile import Profile
 from kroton.compiler.rewrite.freeze import freeze
 from kroton.compiler.rewrite.nan_guard import FAULTS
 from kroton.config import config
-from kroton.core.dialect import ambient, current_dialect, native
+from kroton.core.dialect import current_dialect, dialect_of
 from kroton.core.frozen import FrozenGraph
 from kroton.core.introspection import OfInstances
 from kroton.core.serial import loader, reduction
@@ -101,6 +101,9 @@ class Function(Callable):
             self.profile = Profile(name or f"the function at {users_line()}")
             if kept["profile"]:
                 self.profile.show_at_exit()
+        dialect = dialect_of([*self.computation.inputs, *self.computation.results])
+        for item in (self, self.profile):
+            dialect.adopt(item)
         # A missing GPU is reported here, and not at the first call.
         self._compiler: Any = None if self._options.device == "cpu" else self._new_compiler()
         self._accept = getattr(self._compiler, "accept", Slot.accept)
@@ -222,7 +225,6 @@ def _loaded(kind: type[Function], fields: dict[str, Any]) -> Function:
     return made
 
 
-@native
 def function(
     inputs: Any,
     outputs: Any = None,
@@ -263,7 +265,7 @@ def function(
     >>> advance(2.0), advance(step=0.5)
     ({'before': array(0., dtype=float32)}, {'before': array(2., dtype=float32)})
     """
-    with config.change(test_values="off"), collector_paused():
+    with collector_paused():
         signature = make_signature(
             inputs,
             outputs,
@@ -273,17 +275,17 @@ def function(
             on_unused_input=on_unused_input,
             allow_input_downcast=allow_input_downcast,
             fold=rewrite,
+            dialect=current_dialect(),
         )
         return Function(signature, name, backend, rewrite, nan_guard, profile)
 
 
-@ambient
 def _eval(self: Variable, inputs_to_values: Mapping[Variable, Any] | None = None) -> Any:
     """The value of this variable, given a value for each input that it depends on."""
     given = {} if inputs_to_values is None else inputs_to_values
     if not isinstance(given, Mapping):
         raise ArgumentError("eval takes a dict from variables to their values, such as {x: 1.0}")
-    key = (tuple(given), current_dialect(), config.compile_key())
+    key = (tuple(given), config.compile_key())
     evaluators = vars(self).setdefault("_evaluators", {})
     if key in evaluators:
         return evaluators[key](*given.values())

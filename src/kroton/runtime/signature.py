@@ -10,12 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from kroton.config import config
 from kroton.core.computation import Computation
-from kroton.core.dialect import building_in, current_dialect
+from kroton.core.dialect import NATIVE, Dialect
 from kroton.core.dtypes import DISCRETE
 from kroton.core.evaluation import evaluate
-from kroton.core.op import Opaque
+from kroton.core.op import Opaque, internal_graph
 from kroton.core.serial import registered
 from kroton.core.shared import SharedVariable
 from kroton.core.traversal import ancestors, graph_inputs, toposort
@@ -249,18 +248,19 @@ def _as_input(item: Any) -> In:
     return spec
 
 
-def _rounds(kind: Type) -> bool:
+def _rounds(kind: Type, dialect: Dialect) -> bool:
     if not isinstance(kind, TensorType) or kind.dtype in DISCRETE:
         return False
-    return current_dialect() == "native" or (kind.ndim == 0 and kind.dtype == config.theano_float)
+    return dialect.rounds_arguments(kind.dtype, kind.ndim)
 
 
-def _slot(spec: In, place: str, allow_downcast: bool | None) -> Slot:
+def _slot(spec: In, place: str, allow_downcast: bool | None, dialect: Dialect) -> Slot:
     name, kind = spec.name or spec.variable.name, spec.variable.type
     label = f"input `{name}` ({place})" if name else place
     if spec.allow_downcast is not None:
         allow_downcast = spec.allow_downcast
-    slot = Slot(label, kind, spec.strict, allow_downcast, allow_downcast is None and _rounds(kind))
+    rounds = allow_downcast is None and _rounds(kind, dialect)
+    slot = Slot(label, kind, spec.strict, allow_downcast, rounds)
     if isinstance(spec.value, SharedVariable):
         if spec.value.type != kind:
             raise ArgumentError(f"the default of {label} has type {spec.value.type}, not {kind}")
@@ -300,14 +300,13 @@ def _counted(
 ) -> dict[SharedVariable, Variable]:
     """A step counter advances in the calls that store something computed from it."""
     laziness, updates = Laziness(stored, list(counters)), {}
-    with building_in("native"):
-        for x, advanced in counters.items():
-            used = laziness.chosen(
-                x, [constant(True)], [constant(False)], lambda a, b: [a[0] | b[0]]
-            )
-            if used is not None:
-                always = isinstance(used[0], Constant)
-                updates[x] = advanced if always else IfElse()(advanced, x, used[0])
+    for x, advanced in counters.items():
+        used = laziness.chosen(
+            x, [constant(1, "bool")], [constant(0, "bool")], lambda a, b: [a[0] | b[0]]
+        )
+        if used is not None:
+            always = isinstance(used[0], Constant)
+            updates[x] = advanced if always else IfElse()(advanced, x, used[0])
     return updates
 
 
@@ -382,6 +381,7 @@ def _folded(results: list[Variable]) -> list[Variable]:
     return cloner.copy(results) if values else results
 
 
+@internal_graph()
 def make_signature(
     inputs: Any,
     outputs: Any,
@@ -392,6 +392,7 @@ def make_signature(
     on_unused_input: str = "raise",
     allow_input_downcast: bool | None = None,
     fold: bool = True,
+    dialect: Dialect = NATIVE,
 ) -> Signature:
     """Check the arguments of `function`, and copy the part of the graph that they mark out."""
     if not isinstance(inputs, list | tuple):
@@ -406,7 +407,7 @@ def make_signature(
         parameters.append(Parameter(name, structure, len(specs)))
         specs += own
         for spec, path in zip(own, structure.paths(), strict=True):
-            slots.append(_slot(spec, f"argument {position}{path}", allow_input_downcast))
+            slots.append(_slot(spec, f"argument {position}{path}", allow_input_downcast, dialect))
 
     cloner = Cloner()
     for spec, slot in zip(specs, slots, strict=True):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.core.dialect import native
 from kroton.core.dtypes import DISCRETE, INTEGERS, dtype_name
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
@@ -36,7 +35,6 @@ def _agreeing(x: Variable, size: Any, other: Any, action: str) -> Variable:
     return sizes_agree(action, "an axis is {} in one operand and {} in the other")(x, size, other)
 
 
-@native
 def from_dense(x: Any, format: str = "csr") -> Variable:
     """The elements of `x` that are not zero. A vector becomes a row.
 
@@ -47,13 +45,11 @@ def from_dense(x: Any, format: str = "csr") -> Variable:
     return ops.Convert(format, x.dtype)(x)
 
 
-@native
 def to_dense(x: Any, *, structured: bool = False) -> Variable:
     """A tensor with the elements of `x`. For `structured`, see `matmul`."""
     return ops.ToDense(structured)(as_sparse(x))
 
 
-@native
 def from_entries(values: Any, rows: Any, columns: Any, shape: Any, format: str = "csr") -> Variable:
     """The matrix with these values at these positions. Values at one position are summed.
 
@@ -65,7 +61,6 @@ def from_entries(values: Any, rows: Any, columns: Any, shape: Any, format: str =
     return ops.FromEntries(format)(as_vector(values, "values"), *at, kt.stack(as_shape(shape, 2)))
 
 
-@native
 def entries(x: Any) -> tuple[Variable, Variable, Variable]:
     """The values, rows and columns of what `x` stores, with one entry for each position.
 
@@ -75,7 +70,6 @@ def entries(x: Any) -> tuple[Variable, Variable, Variable]:
     return tuple(ops.Entries()(as_sparse(x)))
 
 
-@native
 def from_compressed(
     data: Any, indices: Any, indptr: Any, shape: Any, format: str = "csr"
 ) -> Variable:
@@ -88,32 +82,27 @@ def from_compressed(
     return ops.FromCompressed(format)(as_vector(data, "data"), *at, kt.stack(as_shape(shape, 2)))
 
 
-@native
 def compressed(x: Any) -> tuple[Variable, Variable, Variable]:
     """The `data`, `indices` and `indptr` of `x`, as they are stored."""
     return tuple(ops.Compressed()(as_sparse(x)))
 
 
-@native
 def shape(x: Any) -> Variable:
     return ops.Shape()(as_sparse(x))
 
 
-@native
 def astype(x: Any, dtype: Any = None, *, format: str | None = None) -> Variable:
     """`x` with another dtype, another format, or both."""
     x = as_sparse(x)
     return ops.Convert(format or x.type.format, dtype_name(dtype or x.dtype))(x)
 
 
-@native
 def eliminate_zeros(x: Any) -> Variable:
     """`x` with its entries in order, and none of them zero."""
     x = as_sparse(x)
     return ops.Convert(x.type.format, x.dtype, prune=True)(x)
 
 
-@native
 def map_values(function: Callable[[Variable], Any], x: Any) -> Variable:
     """Apply an elementwise `function` to what `x` stores. All other elements stay zero.
 
@@ -125,13 +114,11 @@ def map_values(function: Callable[[Variable], Any], x: Any) -> Variable:
     return from_entries(function(values), rows, columns, shape(x), x.type.format)
 
 
-@native
 def transpose(x: Any) -> Variable:
     """The transpose, which has the other format."""
     return ops.Transpose()(as_sparse(x))
 
 
-@native
 def add(a: Any, b: Any) -> Variable:
     """`a + b`, which is sparse if both are."""
     if issparse(a) and issparse(b):
@@ -140,7 +127,6 @@ def add(a: Any, b: Any) -> Variable:
     return to_dense(a) + b
 
 
-@native
 def multiply(a: Any, b: Any) -> Variable:
     """`a * b` elementwise, which is sparse. A dense operand broadcasts.
 
@@ -157,20 +143,17 @@ def multiply(a: Any, b: Any) -> Variable:
     return ops.Multiply()(a, b)
 
 
-@native
 def negative(x: Any) -> Variable:
     """`-x`, which stores the same entries."""
     x = as_sparse(x)
     return multiply(x, -kt.ones((), x.dtype))
 
 
-@native
 def subtract(a: Any, b: Any) -> Variable:
     """`a - b`, which is sparse if both are."""
     return add(a, negative(b) if issparse(b) else -b if type(b) in (int, float) else -as_tensor(b))
 
 
-@native
 def matmul(a: Any, b: Any, *, structured: bool = False) -> Variable:
     """`a @ b`, which is sparse if both are. A dense operand may be a vector.
 
@@ -195,7 +178,6 @@ def matmul(a: Any, b: Any, *, structured: bool = False) -> Variable:
     return ops.Product(int(not issparse(a)) if structured else None)(a, b)
 
 
-@native
 def sampled_matmul(a: Any, b: Any, pattern: Any) -> Variable:
     """`pattern * (a @ b)` for dense `a` and `b`, computed only where `pattern` stores an entry.
 
@@ -212,7 +194,6 @@ def sampled_matmul(a: Any, b: Any, pattern: Any) -> Variable:
     return map_values(lambda values: values * ops.sampled(a, b, rows, columns), pattern)
 
 
-@native
 def sum(x: Any, axis: Any = None, *, structured: bool = False) -> Variable:
     """The dense sum along `axis`, or of everything. For `structured`, see `matmul`.
 
@@ -227,7 +208,6 @@ def sum(x: Any, axis: Any = None, *, structured: bool = False) -> Variable:
     return kt.sum(ops.summed(x, axes[0], structured), axes)
 
 
-@native
 def concatenate(blocks: Sequence[Any], axis: int = 0, *, format: str | None = None) -> Variable:
     """Sparse matrices joined along `axis`, in `format` or else in that of the first.
 
@@ -240,14 +220,12 @@ def concatenate(blocks: Sequence[Any], axis: int = 0, *, format: str | None = No
     return ops.Stack(as_axis(axis, 2), format or parts[0].type.format)(*parts)
 
 
-@native
 def diagonal(x: Any) -> Variable:
     """The main diagonal, as a dense vector."""
     at = kt.arange(kt.min(shape(x)))
     return ops.Lookup()(as_sparse(x), at, at)
 
 
-@native
 def diag(values: Any, format: str = "csr") -> Variable:
     """The square matrix that has `values` on its diagonal.
 

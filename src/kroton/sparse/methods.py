@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.core.dialect import ambient
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.sparse import functions as sparse
@@ -66,8 +65,6 @@ _UNARY: dict[str, Method] = {
 
 
 def _dispatching(method: Method, form: Method, operands: int) -> Method:
-    form = ambient(form)
-
     @functools.wraps(method)
     def chosen(*args: Any, **kwargs: Any) -> Any:
         return (form if any(map(issparse, args[:operands])) else method)(*args, **kwargs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from kroton.core.dialect import current_dialect, native
+from kroton.core.dialect import current_dialect
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.ops.composite import LogSoftmax, Relu, Softmax
@@ -23,41 +23,36 @@ def _coefficient(value: Any, x: Variable) -> Variable:
     return number_like(value, x) if isinstance(value, int | float) else as_tensor(value)
 
 
-@native
 def relu(x: Any) -> Variable:
-    """`maximum(x, 0)`. Its slope at zero is 0 (one half in Theano's dialect).
+    """`maximum(x, 0)`. Its slope at zero is 0.
 
     >>> kt.relu([-1.0, 2.0]).eval()
     array([0., 2.], dtype=float32)
     """
-    return Relu(halfway=current_dialect() == "theano")(x)
+    return Relu(halfway=current_dialect().halves_kinks)(x)
 
 
-@native
 def leaky_relu(x: Any, slope: Any = 0.01) -> Variable:
     """`x` where it is positive, and `slope * x` elsewhere. `slope` may be a tensor."""
     x = as_float(x)
     below = _coefficient(slope, x)
-    if current_dialect() == "theano":
+    if current_dialect().halves_kinks:
         below = where(x < 0, below, (1 + below) * 0.5)
     return x * where(x > 0, 1, below)
 
 
-@native
 def elu(x: Any, alpha: Any = 1.0) -> Variable:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     x = as_float(x)
     return where(x > 0, x, _coefficient(alpha, x) * expm1(minimum(x, 0)))
 
 
-@native
 def selu(x: Any) -> Variable:
     """The scaled `elu` that keeps a mean of 0 and a variance of 1."""
     x = as_float(x)
     return number_like(_SELU_SCALE, x) * elu(x, _SELU_ALPHA)
 
 
-@native
 def gelu(x: Any, *, approximate: bool = False) -> Variable:
     """`x` times the probability that a standard normal variable is less than `x`.
 
@@ -70,28 +65,24 @@ def gelu(x: Any, *, approximate: bool = False) -> Variable:
     return x * ndtr(x)
 
 
-@native
 def silu(x: Any) -> Variable:
     """`x * sigmoid(x)`."""
     x = as_float(x)
     return x * sigmoid(x)
 
 
-@native
 def mish(x: Any) -> Variable:
     """`x * tanh(softplus(x))`."""
     x = as_float(x)
     return x * tanh(softplus(x))
 
 
-@native
 def hard_swish(x: Any) -> Variable:
     """`x * clip(x + 3, 0, 6) / 6`, which is close to `silu`."""
     x = as_float(x)
     return where(x <= -3, 0, where(x >= 3, x, x * (x + 3) / 6))
 
 
-@native
 def glu(x: Any, axis: int = -1) -> Variable:
     """The first half of `axis`, gated by the sigmoid of the second.
 
@@ -102,27 +93,23 @@ def glu(x: Any, axis: int = -1) -> Variable:
     return values * sigmoid(gates)
 
 
-@native
 def softsign(x: Any) -> Variable:
     """`x / (1 + |x|)`."""
     x = as_float(x)
     return x / (1 + absolute(x))
 
 
-@native
 def hard_sigmoid(x: Any) -> Variable:
     """`0.2 * x + 0.5`, clipped to [0, 1]."""
     x = as_float(x)
     return clip(x * number_like(0.2, x) + 0.5, 0, 1)
 
 
-@native
 def log_sigmoid(x: Any) -> Variable:
     """`log(sigmoid(x))`, finite however negative `x` is."""
     return -softplus(-as_float(x))
 
 
-@native
 def softmax(x: Any, axis: Axes = -1) -> Variable:
     """`exp(x)`, scaled to sum to 1 along `axis`, without overflow.
 
@@ -133,7 +120,6 @@ def softmax(x: Any, axis: Axes = -1) -> Variable:
     return Softmax(as_axes(axis, x.ndim))(x)
 
 
-@native
 def log_softmax(x: Any, axis: Axes = -1) -> Variable:
     """`log(softmax(x))`, finite where that would underflow."""
     x = as_float(x)

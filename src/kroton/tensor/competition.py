@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import native
 from kroton.core.variable import Variable
 from kroton.errors import ShapeError
 from kroton.ops.choice import chosen
@@ -36,7 +35,6 @@ def neighbourhood_sums(
     return moveaxis(sums, -1, axis)
 
 
-@native
 def response_norm_parts(
     x: Any, size: int, alpha: Any, beta: Any, k: Any, axis: int, blocked: bool
 ) -> tuple[Variable, Variable]:
@@ -47,7 +45,6 @@ def response_norm_parts(
     return x * denominators**-beta, denominators
 
 
-@native
 def response_norm_grad(
     x: Variable,
     y: Variable,
@@ -96,7 +93,6 @@ def pooling_windows(
     return windows, tuple(axes)
 
 
-@native
 def tied_max_pool(
     x: Any, window: Any, stride: Any, padding: Any, *, ragged: bool, choice: Variable | None = None
 ) -> Variable:
@@ -105,7 +101,6 @@ def tied_max_pool(
     return chosen(windows, axes, reductions.max(windows, axes) if choice is None else choice)
 
 
-@native
 def weighted_pool(
     x: Any, window: Any, stride: Any = None, padding: Any = 0, *, ragged: bool = False
 ) -> Variable:
@@ -122,7 +117,6 @@ def weighted_pool(
     return where(empty, 0, squares / where(empty, 1, total))
 
 
-@native
 def probabilistic_max_pool(x: Any, window: Any, top_down: Any = 0) -> tuple[Variable, Variable]:
     """A softmax over each window's elements and the state in which all of them are off.
 

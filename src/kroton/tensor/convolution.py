@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from kroton.core.dialect import native
 from kroton.core.op import Extent, as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
@@ -128,7 +127,6 @@ def _surplus(output_padding: Extent, stride: Extent, dilation: int) -> int:
     return output_padding - output_padding % stride
 
 
-@native
 def conv(
     x: Any,
     filters: Any,
@@ -159,7 +157,6 @@ def conv(
     return strided.thinned(strided.op(x, _flipped(filters, flip), *_amounts(pairs)))
 
 
-@native
 def conv_transpose(
     y: Any,
     filters: Any,
@@ -204,7 +201,6 @@ def conv_transpose(
     return pad_axes(images, zeros)
 
 
-@native
 def conv_filter_grad(
     x: Any,
     y: Any,
@@ -225,7 +221,6 @@ def conv_filter_grad(
     return _flipped(strided.op(x, y, *_amounts(pairs), *kernel), flip)
 
 
-@native
 def local_conv(
     x: Any,
     filters: Any,

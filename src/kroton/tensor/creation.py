@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core import variable
-from kroton.core.dialect import current_dialect, default_float, native
+from kroton.core.dialect import current_dialect
 from kroton.core.dtypes import COMPLEXES, DISCRETE, dtype_name
 from kroton.core.op import Extent, as_tensor
 from kroton.core.types import TensorType, refuse_mask
-from kroton.core.variable import Constant, Variable
+from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
 from kroton.ops.broadcast import Broadcast, broadcast_like
 from kroton.ops.extents import is_number, larger
@@ -25,18 +24,15 @@ from kroton.tensor.arguments import as_extent, as_shape, check_device
 
 Shape = Sequence[int | None]
 
-constant = native(variable.constant)
-
 
 class _CopyError(UnsupportedError, ValueError, BufferError):
     """The standard asks for a `ValueError` from `asarray`, and the other from `from_dlpack`."""
 
 
 def _dtype(dtype: Any) -> Any:
-    return default_float() if dtype is None else dtype
+    return current_dialect().default_float if dtype is None else dtype
 
 
-@native
 def placeholder(name: str | None = None, *, shape: Shape, dtype: Any = None) -> Variable:
     """An input with one axis for each entry of `shape`: a fixed size, or None for any.
 
@@ -54,37 +50,31 @@ def _of_rank(ndim: int, name: str | None, shape: Shape | None, dtype: Any) -> Va
     return placeholder(name, shape=(None,) * ndim if shape is None else shape, dtype=dtype)
 
 
-@native
 def scalar(name: str | None = None, *, dtype: Any = None) -> Variable:
     """An input with no axes."""
     return _of_rank(0, name, None, dtype)
 
 
-@native
 def vector(name: str | None = None, *, shape: Shape | None = None, dtype: Any = None) -> Variable:
     """An input with one axis."""
     return _of_rank(1, name, shape, dtype)
 
 
-@native
 def matrix(name: str | None = None, *, shape: Shape | None = None, dtype: Any = None) -> Variable:
     """An input with two axes."""
     return _of_rank(2, name, shape, dtype)
 
 
-@native
 def tensor3(name: str | None = None, *, shape: Shape | None = None, dtype: Any = None) -> Variable:
     """An input with three axes."""
     return _of_rank(3, name, shape, dtype)
 
 
-@native
 def tensor4(name: str | None = None, *, shape: Shape | None = None, dtype: Any = None) -> Variable:
     """An input with four axes."""
     return _of_rank(4, name, shape, dtype)
 
 
-@native
 def asarray(
     value: Any, dtype: Any = None, *, device: str | None = None, copy: bool | None = None
 ) -> Variable:
@@ -104,7 +94,6 @@ def asarray(
     return constant(value, dtype) if isinstance(x, Constant) and x is not value else cast(x, dtype)
 
 
-@native
 def from_dlpack(x: Any, *, device: str | None = None, copy: bool | None = None) -> Variable:
     """A constant with the values of an array that has `__dlpack__`, and is in host memory.
 
@@ -117,7 +106,6 @@ def from_dlpack(x: Any, *, device: str | None = None, copy: bool | None = None) 
     return asarray(np.from_dlpack(x), device=device, copy=copy)
 
 
-@native
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
     """`fill_value` broadcast to `shape`, whose sizes may be symbolic.
 
@@ -128,25 +116,21 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str | None =
     return Broadcast()(asarray(fill_value, dtype, device=device), *as_shape(shape))
 
 
-@native
 def zeros(shape: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
     """A tensor of zeros, whose sizes may be symbolic."""
     return full(shape, 0, _dtype(dtype), device=device)
 
 
-@native
 def empty(shape: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
     """`zeros`: no element of a graph is ever undefined."""
     return zeros(shape, dtype, device=device)
 
 
-@native
 def ones(shape: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
     """A tensor of ones, whose sizes may be symbolic."""
     return full(shape, 1, _dtype(dtype), device=device)
 
 
-@native
 def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
     """`fill_value` in the shape of `x` and, by default, its dtype."""
     check_device(device)
@@ -154,19 +138,16 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: str | None 
     return broadcast_like(asarray(fill_value, x.dtype if dtype is None else dtype), x)
 
 
-@native
 def zeros_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
     """Zeros in the shape of `x` and, by default, its dtype."""
     return full_like(x, 0, dtype, device=device)
 
 
-@native
 def empty_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
     """`zeros_like`: no element of a graph is ever undefined."""
     return zeros_like(x, dtype, device=device)
 
 
-@native
 def ones_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Variable:
     """Ones in the shape of `x` and, by default, its dtype."""
     return full_like(x, 1, dtype, device=device)
@@ -198,7 +179,6 @@ def _integer_range(start: Extent, stop: Extent, step: Extent) -> Variable:
     return steps if is_number(start, 0) else steps + start
 
 
-@native
 def arange(
     start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: str | None = None
 ) -> Variable:
@@ -220,11 +200,10 @@ def arange(
     else:
         count = max(math.ceil((float(stop) - float(start)) / float(step)), 0)
     if dtype is None:
-        dtype = common if any(hasattr(bound, "dtype") for bound in bounds) else default_float()
+        dtype = common if any(hasattr(bound, "dtype") for bound in bounds) else _dtype(None)
     return cast(first + cast(Iota()(count), "float64") * stride, dtype)
 
 
-@native
 def linspace(
     start: Any,
     stop: Any,
@@ -236,7 +215,7 @@ def linspace(
 ) -> Variable:
     """`num` evenly spaced values from `start` to `stop`."""
     check_device(device)
-    common = _scalars("linspace", start, stop, variable.constant(0, default_float()))[0].dtype
+    common = _scalars("linspace", start, stop, constant(0, _dtype(None)))[0].dtype
     wide = "complex128" if common in COMPLEXES else "float64"
     first, last = cast(start, wide), cast(stop, wide)
     num = as_extent(num)
@@ -251,7 +230,6 @@ def _column_minus_row(rows: Any, columns: Any) -> Variable:
     return Iota()(columns) - restore_axes(Iota()(rows), [1])
 
 
-@native
 def eye(
     n: Any, m: Any = None, k: Any = 0, dtype: Any = None, *, device: str | None = None
 ) -> Variable:
@@ -260,7 +238,6 @@ def eye(
     return cast(equal(_column_minus_row(n, m), as_extent(k)), _dtype(dtype))
 
 
-@native
 def tri(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
     """An (n, m) matrix with ones on and below the diagonal `k`."""
     return cast(_column_minus_row(n, m) <= as_extent(k), _dtype(dtype))
@@ -272,21 +249,18 @@ def _diagonal_numbers(x: Variable) -> Variable:
     return iota_along(x, x.ndim - 1) - iota_along(x, x.ndim - 2)
 
 
-@native
 def tril(x: Any, k: Any = 0) -> Variable:
     """`x` with zeros above the diagonal `k` of its last two axes."""
     x = as_tensor(x)
     return where(_diagonal_numbers(x) <= as_extent(k), x, constant(0, x.dtype))
 
 
-@native
 def triu(x: Any, k: Any = 0) -> Variable:
     """`x` with zeros below the diagonal `k` of its last two axes."""
     x = as_tensor(x)
     return where(_diagonal_numbers(x) >= as_extent(k), x, constant(0, x.dtype))
 
 
-@native
 def meshgrid(*vectors: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Variable, ...]:
     """Coordinate tensors, one for each vector. With "xy" the first two axes change places."""
     lines = [as_tensor(line) for line in vectors]
@@ -300,7 +274,6 @@ def meshgrid(*vectors: Any, indexing: str = "xy", sparse: bool = False) -> tuple
     return tuple(grid if sparse else Broadcast()(grid, *sizes) for grid in grids)
 
 
-@native
 def one_hot(labels: Any, classes: Any, dtype: Any = None) -> Variable:
     """Add a last axis of size `classes`, with a 1 at each label. A label out of range is an error.
 
@@ -311,12 +284,11 @@ def one_hot(labels: Any, classes: Any, dtype: Any = None) -> Variable:
     labels, classes = as_tensor(labels), as_extent(classes)
     if not np.issubdtype(labels.dtype, np.integer):
         raise GraphTypeError(f"labels must be integers, not {labels!r}")
-    check = WrapIndex(labels=current_dialect() == "native")  # Theano counts from the end.
+    check = WrapIndex(labels=current_dialect().checks_ranges)  # Or else -1 is the last class.
     positions = restore_axes(check(labels, classes), [labels.ndim])
     return cast(equal(positions, Iota()(classes)), _dtype(dtype))
 
 
-@native
 def bartlett(count: Any, dtype: Any = "float32") -> Variable:
     """The triangular window of `count` points.
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import native
 from kroton.core.dtypes import DTYPES, INTEGERS, dtype_name
 from kroton.core.op import as_tensor
 from kroton.core.types import MAX_RANK, TensorType
@@ -103,7 +102,6 @@ def isdtype(dtype: Any, kind: Any) -> bool:
         raise ArgumentError(f"a kind is a dtype or one of {[*_KINDS]}, not {kind!r}") from None
 
 
-@native
 def result_type(*arrays_and_dtypes: Any) -> str:
     """The dtype that arithmetic on these tensors, dtypes and Python numbers has.
 

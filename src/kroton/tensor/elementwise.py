@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from kroton.core.dialect import native
 from kroton.core.dtypes import COMPLEXES, DISCRETE
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable, constant
@@ -37,7 +36,6 @@ def as_float(x: Any) -> Variable:
     return promote([as_tensor(x)], "float")[0]
 
 
-@native
 def astype(x: Any, dtype: Any, *, copy: bool = True, device: str | None = None) -> Variable:
     """`x` converted as NumPy does: floats are truncated to integers, and integers wrap.
 
@@ -47,13 +45,11 @@ def astype(x: Any, dtype: Any, *, copy: bool = True, device: str | None = None) 
     return cast(x, dtype)
 
 
-@native
 def positive(x: Any) -> Variable:
     """`+x`, which is `x`."""
     return as_tensor(x)
 
 
-@native
 def signbit(x: Any) -> Variable:
     """Whether the sign bit is set, as it is in -0.0.
 
@@ -66,7 +62,6 @@ def signbit(x: Any) -> Variable:
     return copysign(1, x) < 0
 
 
-@native
 def require(x: Any, condition: Any, message: str = "a required condition is false") -> Variable:
     """`x`; but a function that computes it raises `CheckError` if the scalar `condition` is false.
 
@@ -77,7 +72,6 @@ def require(x: Any, condition: Any, message: str = "a required condition is fals
     return Require(message)(x, condition)
 
 
-@native
 def clip(x: Any, min: Any = None, max: Any = None) -> Variable:
     """`x` limited to [min, max]. None leaves a side open. At a bound, `x` gets the gradient."""
     x = as_tensor(x)
@@ -85,7 +79,6 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Variable:
     return x if max is None else minimum(x, max)
 
 
-@native
 def round(x: Any, decimals: int = 0, mode: str = "half_to_even") -> Variable:
     """Round to `decimals` places. `mode` may also be "half_away_from_zero"."""
     modes = {"half_to_even": rint, "half_away_from_zero": round_away}
@@ -100,21 +93,18 @@ def round(x: Any, decimals: int = 0, mode: str = "half_to_even") -> Variable:
     return modes[mode](x * scale) / scale if decimals > 0 else modes[mode](x / scale) * scale
 
 
-@native
 def deg2rad(x: Any) -> Variable:
     """Degrees in radians."""
     x = as_float(x)
     return x * number_like(math.pi / 180, x)
 
 
-@native
 def rad2deg(x: Any) -> Variable:
     """Radians in degrees."""
     x = as_float(x)
     return x * number_like(180 / math.pi, x)
 
 
-@native
 def logaddexp(a: Any, b: Any) -> Variable:
     """`log(exp(a) + exp(b))`, without overflow."""
     a, b = promote([a, b], "float")
@@ -123,14 +113,12 @@ def logaddexp(a: Any, b: Any) -> Variable:
     return high + softplus(where(isinf(high) & equal(low, high), 0, low - high))
 
 
-@native
 def isfinite(x: Any) -> Variable:
     """Whether each element is neither infinite nor NaN."""
     x = as_tensor(x)
     return ~(isnan(x) | isinf(x))
 
 
-@native
 def isclose(
     a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> Variable:
@@ -140,25 +128,21 @@ def isclose(
     return close | isnan(a) & isnan(b) if equal_nan else close
 
 
-@native
 def logical_and(a: Any, b: Any) -> Variable:
     """Where both are not zero."""
     return cast(a, "bool") & cast(b, "bool")
 
 
-@native
 def logical_or(a: Any, b: Any) -> Variable:
     """Where either is not zero."""
     return cast(a, "bool") | cast(b, "bool")
 
 
-@native
 def logical_xor(a: Any, b: Any) -> Variable:
     """Where just one of them is zero."""
     return cast(a, "bool") ^ cast(b, "bool")
 
 
-@native
 def logical_not(x: Any) -> Variable:
     """Where `x` is zero."""
     return ~cast(x, "bool")

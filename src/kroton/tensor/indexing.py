@@ -6,11 +6,10 @@ import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from kroton.core.dialect import current_dialect, native
+from kroton.core.dialect import current_dialect
 from kroton.core.dtypes import INTEGERS
 from kroton.core.op import as_tensor
 from kroton.core.variable import Constant, Variable, constant
@@ -39,9 +38,6 @@ from kroton.tensor.shapes import along, broadcast_arrays, size_vector, stack
 _EVERYTHING = slice(None)
 _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
-# `x.shape[1]` is built straight from `x`, so the graph does not show that it is a subscript.
-_shape_subscripts: WeakKeyDictionary[Variable, tuple[Variable, Any]] = WeakKeyDictionary()
-
 
 def index_tensor(index: Any, *, scalar_mask: bool = False) -> Variable:
     """Positions or a mask. An empty list holds integers, whatever NumPy makes of it."""
@@ -65,7 +61,7 @@ def _items(index: Any) -> list[Any]:
     spread = isinstance(index, tuple) or (
         isinstance(index, list) and any(map(_is_punctuation, index))
     )
-    as_index = functools.partial(index_tensor, scalar_mask=current_dialect() == "native")
+    as_index = functools.partial(index_tensor, scalar_mask=current_dialect().scalar_masks)
     return [
         item if _is_punctuation(item) or type(item) is int else as_index(item)
         for item in (index if spread else [index])
@@ -175,8 +171,8 @@ def _subscript(x: Variable, index: Any) -> Variable:
         picks = [i for i, item in enumerate(given) if not _is_punctuation(item)]
         adjacent = picks[-1] - picks[0] < len(picks)
         result = _gathered(result, indices, min(indices) if adjacent else 0)
-    if current_dialect() == "theano" and result is not expanded:
-        x = expanded  # Theano's updates keep the axes that None added.
+    if current_dialect().updates_keep_new_axes and result is not expanded:
+        x = expanded
     return _marked(result, x, masked=len(given) == 1 and _is_mask(given[0]))
 
 
@@ -197,14 +193,14 @@ def _pick_sizes(x: Variable, index: Any) -> Variable | None:
     return op(*sizes[index].operands) if op else None
 
 
-@native
 def getitem(x: Any, index: Any) -> Variable:
     """`x[index]`, by NumPy's rules. Any part of the index may be symbolic."""
     x = as_tensor(x)
     sizes = _pick_sizes(x, index)
     if sizes is None:
         return _subscript(x, index)
-    _shape_subscripts[sizes] = (x, index)
+    # `x.shape[1]` is built straight from `x`, so the graph does not show that it is a subscript.
+    vars(sizes)["_subscript_of"] = x, index
     return sizes
 
 
@@ -216,7 +212,7 @@ def _adds_axes_only(op: Any) -> bool:
 def _update_for(target: Variable, value: Any) -> Variable:
     update = as_tensor(value)
     loses = _KIND_RANKS[np.dtype(update.dtype).kind] > _KIND_RANKS[np.dtype(target.dtype).kind]
-    if loses and current_dialect() == "native":
+    if loses and current_dialect().checks_ranges:
         raise GraphTypeError(f"cannot write {update!r} into {target!r}: cast it to {target.dtype}")
     if update.ndim > target.ndim:
         raise GraphTypeError(f"cannot write {update!r} into {target!r}: it has too many axes")
@@ -233,15 +229,15 @@ def _masked_update(picked: Variable, update: Variable, accumulate: bool) -> Vari
 
 def _updated(target: Any, value: Any, accumulate: bool) -> Variable:
     target = as_tensor(target)
-    if target in _shape_subscripts:
-        target = _subscript(*_shape_subscripts[target])
+    if subscript := vars(target).get("_subscript_of"):
+        target = _subscript(*subscript)
     update, op, steps = _update_for(target, value), target.producer, 1
     if isinstance(op, Identity) and op.steps is not None:
         target, steps = target.operands[0], op.steps
         if op.masked and all(update.broadcastable):
             return _masked_update(target, update, accumulate)
     elif _adds_axes_only(op):
-        steps = int(current_dialect() == "native")
+        steps = 0 if current_dialect().updates_keep_new_axes else 1
     elif not isinstance(op, Slice | Gather):
         raise GraphTypeError(f"{target!r} is not a subscript; pass something like x[1:, rows]")
     whole = False
@@ -259,7 +255,6 @@ def _updated(target: Any, value: Any, accumulate: bool) -> Variable:
     return target + update if accumulate else update
 
 
-@native
 def set_subtensor(target: Any, value: Any) -> Variable:
     """Given `x[index]`, all of `x` with that part replaced. At a repeated position the last wins.
 
@@ -270,7 +265,6 @@ def set_subtensor(target: Any, value: Any) -> Variable:
     return _updated(target, value, accumulate=False)
 
 
-@native
 def inc_subtensor(target: Any, value: Any) -> Variable:
     """Given `x[index]`, all of `x` with `value` added to that part, once for each mention.
 
@@ -280,7 +274,6 @@ def inc_subtensor(target: Any, value: Any) -> Variable:
     return _updated(target, value, accumulate=True)
 
 
-@native
 def take(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Variable:
     """Pick along `axis`. Out of range, an index is an error, or by `mode` wraps or is clipped."""
     x, axis = along(x, axis)
@@ -294,7 +287,6 @@ def take(x: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> 
     return _marked(_gathered(x, {axis: positions}, axis), x)
 
 
-@native
 def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Variable:
     """Pick from each line along `axis` at the positions in the same line of `indices`."""
     x, axis = along(x, axis)
@@ -305,7 +297,6 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Variable:
     return Gather()(x, *itertools.islice(lines, axis), positions, *lines)
 
 
-@native
 def choose(a: Any, choices: Any, mode: str = "raise") -> Variable:
     """At each position, the element of `choices[a]`. All broadcast, and `mode` is as for `take`.
 
@@ -322,7 +313,6 @@ def choose(a: Any, choices: Any, mode: str = "raise") -> Variable:
     return take_along_axis(choices, restore_axes(a, [0]), 0)[0]
 
 
-@native
 def embedding(table: Any, ids: Any) -> Variable:
     """`table[ids]`, so -1 is the last row. The gradient touches only the rows that are read."""
     return take(table, ids, 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.dialect import current_dialect, native
+from kroton.core.dialect import current_dialect
 from kroton.core.dtypes import DISCRETE, INTEGERS
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
@@ -39,7 +39,7 @@ _IGNORING = "; to leave a label out of the loss, give it as ignore_index"
 def _alike(predictions: Any, targets: Any) -> list[Variable]:
     """Both as floats of one dtype. Ranks must match, or (n, 1) against (n,) would be (n, n)."""
     predictions, targets = as_float(predictions), as_tensor(targets)
-    if current_dialect() == "native":
+    if current_dialect().checks_ranges:
         if targets.ndim not in (0, predictions.ndim):
             raise GraphTypeError(
                 f"cannot compare {predictions!r} with {targets!r}: their numbers of axes differ"
@@ -59,7 +59,7 @@ def _weighted_logs(weight: Variable, logs: Variable, from_logits: bool) -> Varia
 
 def _distributions(scores: Variable, targets: Variable, axis: int) -> Variable:
     """The targets, which have as many classes as the scores: neither side broadcasts over them."""
-    if not targets.ndim or current_dialect() != "native":
+    if not targets.ndim or not current_dialect().checks_ranges:
         return targets
     if targets.broadcastable[axis] and not scores.broadcastable[axis]:
         raise GraphTypeError(
@@ -72,7 +72,7 @@ def _distributions(scores: Variable, targets: Variable, axis: int) -> Variable:
 
 def _probabilities(targets: Variable, message: str) -> Variable:
     """The targets, which are checked to lie in [0, 1]. A NaN passes, and shows in the loss."""
-    if current_dialect() != "native":
+    if not current_dialect().checks_ranges:
         return targets
     return require(targets, ~some((targets < -_SLACK) | (targets > 1 + _SLACK)), message)
 
@@ -88,12 +88,11 @@ def _at_labels(x: Variable, labels: Variable, axis: int) -> Variable:
         check = sizes_agree("use the labels", f"their axis {i} is {{}}, and the scores have {{}}")
         labels = check(labels, Dim(i)(labels), Dim(a)(x))
         positions.append(shuffle(Iota()(Dim(a)(x)), [0 if b == a else None for b in others]))
-    if current_dialect() == "native":
+    if current_dialect().checks_ranges:
         labels = WrapIndex(labels=True, remedy=_IGNORING)(labels, Dim(axis)(x))
     return Gather()(x, *positions[:axis], labels, *positions[axis:])
 
 
-@native
 def cross_entropy(
     scores: Any,
     targets: Any,
@@ -169,7 +168,6 @@ def _cross_entropy(
     return Weighted()(1 - share, loss) - spread
 
 
-@native
 def kl_divergence(
     scores: Any, targets: Any, axis: int = -1, *, from_logits: bool = True
 ) -> Variable:
@@ -187,7 +185,6 @@ def kl_divergence(
     return Sum((axis,))(where(equal(targets, 0), 0, targets * (log(targets) - logs)))
 
 
-@native
 def normal_kl_divergence(mean: Any, log_variance: Any) -> Variable:
     """KL(N(mean, exp(log_variance)) || N(0, 1)) for each element, as a VAE needs.
 
@@ -198,7 +195,6 @@ def normal_kl_divergence(mean: Any, log_variance: Any) -> Variable:
     return 0.5 * (square(mean) + (expm1(log_variance) - log_variance))
 
 
-@native
 def contrastive_loss(a: Any, b: Any, same: Any, margin: Any = 1.0) -> Variable:
     """`d ** 2` where `same` is true and `max(margin - d, 0) ** 2` elsewhere.
 
@@ -215,7 +211,6 @@ def contrastive_loss(a: Any, b: Any, same: Any, margin: Any = 1.0) -> Variable:
     return Weighted()(same, power) + (1 - same) * square(shortfall)
 
 
-@native
 def binary_cross_entropy(
     scores: Any, targets: Any, *, from_logits: bool = True, ignore_index: int | None = None
 ) -> Variable:
@@ -238,7 +233,6 @@ def binary_cross_entropy(
     return loss if ignored is None else where(ignored, 0, loss)
 
 
-@native
 def unchecked_binary_cross_entropy(
     scores: Any, targets: Any, *, from_logits: bool = True
 ) -> Variable:
@@ -250,14 +244,12 @@ def unchecked_binary_cross_entropy(
     return -(if_true + _weighted_logs(1 - targets, log(1 - scores), from_logits))
 
 
-@native
 def squared_error(predictions: Any, targets: Any) -> Variable:
     """The squared difference, whose mean is the mean squared error."""
     predictions, targets = _alike(predictions, targets)
     return square(signed_size(predictions - targets))
 
 
-@native
 def huber(predictions: Any, targets: Any, delta: Any = 1.0) -> Variable:
     """Half the squared difference up to `delta`, and a straight line from there on."""
     predictions, targets = _alike(predictions, targets)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from kroton.core.comparison import compare
-from kroton.core.dialect import ambient, current_dialect
 from kroton.core.op import as_tensor
 from kroton.core.types import TensorType
 from kroton.core.variable import Variable
@@ -60,8 +59,7 @@ def _iterate(x: Variable) -> Iterator[Variable]:
 
 
 def _truth(x: Variable) -> bool:
-    # Theano refuses only comparisons, and its clients write `if bias:` for `bias is not None`.
-    if isinstance(x.type, TensorType) and (current_dialect() == "native" or x.dtype == "bool"):
+    if isinstance(x.type, TensorType):
         raise GraphTypeError(
             f"{x!r} is symbolic, so it is neither true nor false; "
             "choose with where(), combine with & and |, or test with `is None`"
@@ -126,6 +124,6 @@ Variable.device = DEVICE  # type: ignore[attr-defined]
 Variable.__eq__ = lambda self, other: compare(self, other, True)  # type: ignore[method-assign]
 Variable.__ne__ = lambda self, other: compare(self, other, False)  # type: ignore[method-assign]
 for _name, _function in _METHODS.items():
-    setattr(Variable, _name, ambient(_function))
+    setattr(Variable, _name, _function)
 for _name, _function in _PROPERTIES.items():
-    setattr(Variable, _name, property(ambient(_function)))
+    setattr(Variable, _name, property(_function))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from kroton.core.dialect import native
 from kroton.core.op import as_tensor
 from kroton.core.serial import registered
 from kroton.core.variable import Variable, constant
@@ -55,7 +54,6 @@ def _aligned(value: Any, x: Variable, missing: tuple[int, ...]) -> Any:
     return restore_axes(tensor, missing)
 
 
-@native
 def batch_norm(
     x: Any, gain: Any = 1, shift: Any = 0, axes: Axes = None, epsilon: Any = 1e-5
 ) -> Normalized:
@@ -76,7 +74,6 @@ def batch_norm(
     return Normalized(Normalize(axes)(x, gain, shift, epsilon), *(shuffle(s, kept) for s in found))
 
 
-@native
 def batch_norm_inference(
     x: Any,
     mean: Any,
@@ -94,7 +91,6 @@ def batch_norm_inference(
     return (x - mean) * (gain * reciprocal(sqrt(variance + cast(epsilon, x.dtype)))) + shift
 
 
-@native
 def layer_norm(
     x: Any, gain: Any = 1, shift: Any = 0, axes: Axes = -1, epsilon: Any = 1e-5
 ) -> Variable:
@@ -105,7 +101,6 @@ def layer_norm(
     return Normalize(axes)(x, _aligned(gain, x, others), _aligned(shift, x, others), epsilon)
 
 
-@native
 def rms_norm(x: Any, gain: Any = 1, axes: Axes = -1, epsilon: Any = 1e-6) -> Variable:
     """`x` over its root mean square along `axes`, times `gain`, which has those axes.
 
@@ -122,7 +117,6 @@ def rms_norm(x: Any, gain: Any = 1, axes: Axes = -1, epsilon: Any = 1e-6) -> Var
     return x * cast(inverse, length.dtype) * _aligned(gain, x, others)
 
 
-@native
 def group_norm(x: Any, groups: int, gain: Any = 1, shift: Any = 0, epsilon: Any = 1e-5) -> Variable:
     """Standardise each of `groups` runs of channels, in each example of (batch, channels, ...).
 
@@ -141,7 +135,6 @@ def group_norm(x: Any, groups: int, gain: Any = 1, shift: Any = 0, epsilon: Any 
     return reshape(standard, extents(x)) * _aligned(gain, x, others) + _aligned(shift, x, others)
 
 
-@native
 def l2_normalize(x: Any, axis: Axes = None, epsilon: float = 1e-12) -> Variable:
     """`x` over the root of `epsilon` plus its sum of squares along `axis`, without overflow.
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kroton.core.dialect import native
 from kroton.core.dtypes import INTEGERS
 from kroton.core.op import Extent, as_tensor
 from kroton.core.variable import Variable
@@ -84,7 +83,6 @@ def _windows(
     return windows, range(x.ndim, windows.ndim)
 
 
-@native
 def patches(x: Any, window: Any, stride: Any = None, padding: Any = 0) -> Variable:
     """Every window that `max_pool` would see, with its elements along new last axes.
 
@@ -96,7 +94,6 @@ def patches(x: Any, window: Any, stride: Any = None, padding: Any = 0) -> Variab
     return _windows(x, _slides(x, window, stride, padding, ragged=False))[0]
 
 
-@native
 def fold_patches(windows: Any, size: Any, stride: Any = None) -> Variable:
     """The transpose of `patches`: add each back into last axes of this `size`."""
     windows, lengths = as_tensor(windows), as_shape(size)
@@ -108,7 +105,6 @@ def fold_patches(windows: Any, size: Any, stride: Any = None) -> Variable:
     return Unwindow(rank)(windows, *lengths, *strides)
 
 
-@native
 def max_pool(
     x: Any,
     window: Any,
@@ -134,7 +130,6 @@ def max_pool(
     return reductions.max(*_windows(x, slides, lowest, allow_empty))
 
 
-@native
 def sum_pool(
     x: Any,
     window: Any,
@@ -149,7 +144,6 @@ def sum_pool(
     return reductions.sum(*_windows(x, _slides(x, window, stride, padding, ragged), 0, allow_empty))
 
 
-@native
 def avg_pool(
     x: Any,
     window: Any,
@@ -176,7 +170,6 @@ def avg_pool(
     return total / cast(product(counts), x.dtype)
 
 
-@native
 def interpolate(x: Any, positions: Any, axis: int = -1) -> Variable:
     """Read `x` at a vector of fractional positions along `axis`, linearly between neighbours.
 
@@ -193,7 +186,6 @@ def interpolate(x: Any, positions: Any, axis: int = -1) -> Variable:
     return take(x, lower, axis) * (1 - share) + take(x, minimum(lower + 1, last), axis) * share
 
 
-@native
 def upsample(x: Any, factor: Any, mode: str = "nearest") -> Variable:
     """Enlarge the last axes by whole factors, given as the window of `max_pool` is.
 

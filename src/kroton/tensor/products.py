@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from kroton.core.dialect import native
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
@@ -83,7 +82,6 @@ def _paired(a: Variable, b: Variable, pairs: dict[int, int], batch: int = 0) -> 
     return _contract(_Term(a, range(a.ndim)), _Term(b, second), range(batch)).x
 
 
-@native
 def dot(a: Any, b: Any) -> Variable:
     """NumPy's `dot`: sum over the last axis of `a` and the last but one, or only, axis of `b`."""
     a, b = promote([a, b])
@@ -92,7 +90,6 @@ def dot(a: Any, b: Any) -> Variable:
     return _paired(a, b, {max(b.ndim - 2, 0): a.ndim - 1})
 
 
-@native
 def matmul(a: Any, b: Any) -> Variable:
     """`a @ b`: the product of vectors, matrices, or stacks of matrices that broadcast together.
 
@@ -107,7 +104,6 @@ def matmul(a: Any, b: Any) -> Variable:
     return MatMul()(pad_rank(a, b.ndim), pad_rank(b, a.ndim))
 
 
-@native
 def tensordot(a: Any, b: Any, axes: Any = 2, *, batch: int = 0) -> Variable:
     """Sum over the last `axes` axes of `a` and the first of `b`, or over two lists of axes.
 
@@ -127,7 +123,6 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, batch: int = 0) -> Variable:
     return _paired(a, b, dict(zip(second, first, strict=True)), batch)
 
 
-@native
 def batched_dot(a: Any, b: Any) -> Variable:
     """`dot(a[i], b[i])` for every `i`, stacked."""
     a, b = promote([a, b])
@@ -136,7 +131,6 @@ def batched_dot(a: Any, b: Any) -> Variable:
     return _paired(a, b, {} if 1 in (a.ndim, b.ndim) else {max(b.ndim - 2, 1): a.ndim - 1}, 1)
 
 
-@native
 def vecdot(a: Any, b: Any, *, axis: int = -1) -> Variable:
     """The inner products of the vectors along `axis`. Those of `a` are conjugated.
 
@@ -147,13 +141,11 @@ def vecdot(a: Any, b: Any, *, axis: int = -1) -> Variable:
     return (conjugated(a)[..., None, :] @ b[..., None])[..., 0, 0]
 
 
-@native
 def outer(a: Any, b: Any) -> Variable:
     """The matrix of products of every element of `a` with every element of `b`."""
     return restore_axes(flatten(a), [1]) * flatten(b)
 
 
-@native
 def cov(
     m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
 ) -> Variable:
@@ -220,7 +212,6 @@ def _simplified(term: _Term) -> _Term:
     return _Term(shuffle(x, fixed), [labels[axis] for axis in fixed])
 
 
-@native
 def einsum(subscripts: str, *operands: Any) -> Variable:
     """A sum of products in Einstein's notation, as in NumPy.
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kroton.core.dialect import current_dialect, default_float, native
+from kroton.core.dialect import current_dialect
 from kroton.core.dtypes import COMPLEXES, DISCRETE, UNSIGNED, dtype_name
 from kroton.core.op import Extent, as_tensor
 from kroton.core.variable import Variable
@@ -65,7 +65,6 @@ def _total(op: Reducer, combine: Any, x: Variable, axis: Axes, keepdims: bool) -
     return _reduce(op, x, axis, keepdims)
 
 
-@native
 def sum(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Variable:
     """The sum. Integers widen to 64 bits; float32 is accumulated in float64.
 
@@ -75,7 +74,6 @@ def sum(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) ->
     return _total(Sum, add, _widened(x, dtype), axis, keepdims)
 
 
-@native
 def prod(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Variable:
     """The product. Its gradient is right where elements are zero."""
     return _total(Product, multiply, _widened(x, dtype), axis, keepdims)
@@ -89,14 +87,13 @@ def _averaged(x: Any, dtype: Any) -> tuple[Variable, Any]:
     """`x` in a dtype that can be averaged, and the dtype of the result."""
     x = as_tensor(x)
     if x.dtype in DISCRETE:
-        usual = default_float() if current_dialect() == "native" else "float64"
+        usual = current_dialect().mean_of_integers
         return cast(x, "float64"), usual if dtype is None else dtype
     if dtype is None:
         return x, x.dtype
     return cast(x, np.result_type(x.dtype, dtype_name(dtype))), dtype
 
 
-@native
 def mean(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Variable:
     """The average. That of integers or booleans is a float."""
     x, dtype = _averaged(x, dtype)
@@ -114,7 +111,6 @@ def _degrees_of_freedom(x: Variable, axis: Axes, ddof: float, correction: float)
     return maximum(cast(_count(x, axis), "float64") - ddof, 0) if ddof else _count(x, axis)
 
 
-@native
 def var(
     x: Any,
     axis: Axes = None,
@@ -135,7 +131,6 @@ def var(
     return spread if x.dtype in COMPLEXES else cast(spread, dtype)
 
 
-@native
 def std(
     x: Any,
     axis: Axes = None,
@@ -155,23 +150,20 @@ def std(
 
 
 def _extremum(which: Which, x: Any, axis: Axes, keepdims: bool) -> Variable:
-    ties: Literal["first", "all"] = "first" if current_dialect() == "native" else "all"
+    ties = current_dialect().ties
     return _reduce(lambda axes: Extremum(axes, which, ties), as_tensor(x), axis, keepdims)
 
 
-@native
 def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The largest element, or NaN if there is one. The first of a tie gets the gradient."""
     return _extremum("maximum", x, axis, keepdims)
 
 
-@native
 def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The smallest element, or NaN if there is one. The first of a tie gets the gradient."""
     return _extremum("minimum", x, axis, keepdims)
 
 
-@native
 def ptp(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The largest element less the smallest."""
     x = as_tensor(x)
@@ -185,37 +177,31 @@ def _position(which: Which, x: Any, axis: Axes, keepdims: bool) -> Variable:
     return _reduce(lambda axes: ArgExtremum(axes, which), x, axis, keepdims)
 
 
-@native
 def argmax(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The position of the first largest element, counted through the axes in row-major order."""
     return _position("maximum", x, axis, keepdims)
 
 
-@native
 def argmin(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The position of the first smallest element, counted through the axes in row-major order."""
     return _position("minimum", x, axis, keepdims)
 
 
-@native
 def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """Whether no element is zero."""
     return _reduce(lambda axes: Logical(axes, "all"), cast(x, "bool"), axis, keepdims)
 
 
-@native
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """Whether some element is not zero."""
     return _reduce(lambda axes: Logical(axes, "any"), cast(x, "bool"), axis, keepdims)
 
 
-@native
 def count_nonzero(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The number of elements that are not zero."""
     return sum(cast(x, "bool"), axis, keepdims=keepdims)
 
 
-@native
 def norm(x: Any, ord: Any = 2, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The vector norm of the elements along `axis`. `ord` may be 0, infinite, or symbolic.
 
@@ -247,7 +233,6 @@ def _power_norm(x: Variable, order: Any, axes: tuple[int, ...], keepdims: bool) 
     return restore_axes(PowerNorm(axes)(x, order), axes if keepdims else ())
 
 
-@native
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """`log(sum(exp(x)))`, without overflow.
 
@@ -257,14 +242,12 @@ def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     return _reduce(LogSumExp, promote([x], "float")[0], axis, keepdims)
 
 
-@native
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Variable:
     """Running sums along `axis`, or through the flattened tensor."""
     x, axis = along(_widened(x, dtype), axis)
     return CumSum(axis)(x)
 
 
-@native
 def cumprod(x: Any, axis: int | None = None, dtype: Any = None) -> Variable:
     """Running products along `axis`, or through the flattened tensor."""
     x, axis = along(_widened(x, dtype), axis)
@@ -279,7 +262,6 @@ def _running(op: Any, x: Variable, axis: int | None, initial: int | None) -> Var
     return totals if initial is None else Pad((axis,), initial)(totals, 1, 0)
 
 
-@native
 def cumulative_sum(
     x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Variable:
@@ -291,7 +273,6 @@ def cumulative_sum(
     return _running(CumSum, _widened(x, dtype), axis, 0 if include_initial else None)
 
 
-@native
 def cumulative_prod(
     x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Variable:
@@ -299,7 +280,6 @@ def cumulative_prod(
     return _running(CumProd, _widened(x, dtype), axis, 1 if include_initial else None)
 
 
-@native
 def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Variable:
     """The differences of neighbours along `axis`, taken `n` times over.
 

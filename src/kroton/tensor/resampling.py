@@ -8,7 +8,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from kroton.core.dialect import native
 from kroton.core.dtypes import DISCRETE
 from kroton.core.op import Extent, as_tensor
 from kroton.core.variable import Variable
@@ -51,7 +50,6 @@ def _neighbours(position: Variable, mode: str) -> list[tuple[Variable, Variable 
     return [(index, 1 - (position - lower)), (index + 1, position - lower)]
 
 
-@native
 def sample_at(
     x: Any, positions: Sequence[Any], mode: str = "linear", border: str = "edge", fill: Any = 0
 ) -> Variable:
@@ -85,7 +83,6 @@ def sample_at(
     return functools.reduce(operator.add, terms)
 
 
-@native
 def warp(
     x: Any, positions: Sequence[Any], mode: str = "linear", border: str = "edge", fill: Any = 0
 ) -> Variable:
@@ -101,7 +98,6 @@ def warp(
     return moveaxis(sample_at(moveaxis(x, 1, -1), [image, *places], mode, border, fill), -1, 1)
 
 
-@native
 def grid_sample(
     x: Any, grid: Any, mode: str = "linear", border: str = "constant", *, corners: bool = False
 ) -> Variable:
@@ -123,7 +119,6 @@ def grid_sample(
     return warp(x, positions, mode, border)
 
 
-@native
 def affine_grid(transforms: Any, size: Any, *, corners: bool = False) -> Variable:
     """The grids for `grid_sample` that apply matrices (batch, n, n + 1) to images of this size.
 

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from kroton.core.dialect import native
 from kroton.core.dtypes import DISCRETE, FLOATS
 from kroton.core.op import as_tensor
 from kroton.core.serial import registered
@@ -46,7 +45,6 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Variable
 
 
-@native
 def argsort(
     x: Any, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Variable:
@@ -60,7 +58,6 @@ def argsort(
     return extent(x, axis) - 1 - reverse(ArgSort(axis)(reverse(x, [axis])), [axis])
 
 
-@native
 def sort(
     x: Any, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Variable:
@@ -69,7 +66,6 @@ def sort(
     return take_along_axis(x, argsort(x, axis, descending=descending), axis)
 
 
-@native
 def topk(
     x: Any, k: Any, axis: int | None = -1, *, largest: bool = True
 ) -> tuple[Variable, Variable]:
@@ -83,7 +79,6 @@ def topk(
     return take_along_axis(x, positions, axis), positions
 
 
-@native
 def nonzero(x: Any) -> tuple[Variable, ...]:
     """The positions of the elements that are not zero: one vector for each axis."""
     x = as_tensor(x)
@@ -92,19 +87,16 @@ def nonzero(x: Any) -> tuple[Variable, ...]:
     return tuple(mask_positions(x))
 
 
-@native
 def flatnonzero(x: Any) -> Variable:
     """The positions in the flattened tensor of the elements that are not zero."""
     return nonzero(flatten(x))[0]
 
 
-@native
 def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:
     """The slices of `x` along `axis` at which the vector `condition` is true."""
     return take(x, flatnonzero(as_vector(condition, "a condition")), axis)
 
 
-@native
 def unique(
     x: Any,
     return_index: bool = False,
@@ -143,7 +135,6 @@ def _distinct(x: Variable, merge_nan: bool) -> UniqueAll:
     )
 
 
-@native
 def unique_all(x: Any) -> UniqueAll:
     """The distinct elements, ascending; where each first is; which each element is; their counts.
 
@@ -155,27 +146,23 @@ def unique_all(x: Any) -> UniqueAll:
     return _distinct(as_tensor(x), merge_nan=False)
 
 
-@native
 def unique_counts(x: Any) -> UniqueCounts:
     """The `values` and `counts` of `unique_all`."""
     found = unique_all(x)
     return UniqueCounts(found.values, found.counts)
 
 
-@native
 def unique_inverse(x: Any) -> UniqueInverse:
     """The `values` and `inverse_indices` of `unique_all`."""
     found = unique_all(x)
     return UniqueInverse(found.values, found.inverse_indices)
 
 
-@native
 def unique_values(x: Any) -> Variable:
     """The `values` of `unique_all`."""
     return unique_all(x).values
 
 
-@native
 def isin(x1: Any, x2: Any, *, invert: bool = False) -> Variable:
     """Whether each element of `x1` equals some element of `x2`; with `invert`, none.
 
@@ -190,7 +177,6 @@ def isin(x1: Any, x2: Any, *, invert: bool = False) -> Variable:
     return ~found if invert else found
 
 
-@native
 def searchsorted(
     ordered: Any, values: Any, side: Literal["left", "right"] = "left", sorter: Any = None
 ) -> Variable:
@@ -203,7 +189,6 @@ def searchsorted(
     return SearchSorted(side)(*promote([ordered, values], "comparison"))
 
 
-@native
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Variable:
     """How often each of 0, 1, ... occurs in a vector, or the sum of the weights where it does."""
     x = cast(as_vector(index_tensor(x), "what is counted"), "int64")
@@ -227,7 +212,6 @@ def _fastest_first(items: Sequence[Any], order: str) -> Sequence[Any]:
     return items[::-1] if order == "C" else items
 
 
-@native
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Variable, ...]:
     """Turn positions in a flattened tensor of this shape into positions on each axis."""
     sizes = as_shape(shape)
@@ -239,7 +223,6 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Variable,
     return tuple(_fastest_first(positions, order))
 
 
-@native
 def ravel_multi_index(
     multi_index: Sequence[Any], dims: Any, mode: str = "raise", order: str = "C"
 ) -> Variable:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import native
 from kroton.core.op import Extent, as_tensor, size_of
 from kroton.core.variable import Variable, constant
 from kroton.errors import GraphTypeError, ShapeError
@@ -43,7 +42,6 @@ def size_vector(sizes: Sequence[Variable]) -> Variable:
     return slicing.stack(sizes) if sizes else constant(np.zeros(0, "int64"))
 
 
-@native
 def shape(x: Any) -> Variable:
     """The sizes of `x`, as an int64 vector that can be unpacked. Using it never computes `x`.
 
@@ -55,14 +53,12 @@ def shape(x: Any) -> Variable:
     return size_vector(dims(as_tensor(x)))
 
 
-@native
 def size(x: Any) -> Variable:
     """The number of elements."""
     count = product(dims(as_tensor(x)))
     return constant(count, "int64") if isinstance(count, int) else count
 
 
-@native
 def specify_shape(x: Any, shape: Any) -> Variable:
     """`x`, checked to have these sizes. None leaves an axis as it is; a literal 1 broadcasts."""
     x = as_tensor(x)
@@ -79,7 +75,6 @@ def specify_shape(x: Any, shape: Any) -> Variable:
     return x if fixed == x.static_shape else Identity(declared=fixed)(x)
 
 
-@native
 def reshape(x: Any, shape: Any, ndim: int | None = None, *, copy: bool | None = None) -> Variable:
     """The same elements in row-major order, with other sizes, one of which may be -1.
 
@@ -89,7 +84,6 @@ def reshape(x: Any, shape: Any, ndim: int | None = None, *, copy: bool | None = 
     return Reshape()(x, *as_shape(shape, ndim))
 
 
-@native
 def flatten(x: Any, ndim: int = 1) -> Variable:
     """Keep the first `ndim - 1` axes and merge the rest into one.
 
@@ -103,7 +97,6 @@ def flatten(x: Any, ndim: int = 1) -> Variable:
     return x if x.ndim == ndim else Reshape()(x, *sizes[: ndim - 1], product(sizes[ndim - 1 :]))
 
 
-@native
 def ravel(x: Any) -> Variable:
     """All the elements as a vector, in row-major order."""
     return flatten(x)
@@ -115,7 +108,6 @@ def along(x: Any, axis: Any) -> tuple[Variable, int]:
     return (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
-@native
 def transpose(x: Any, axes: Axes = None) -> Variable:
     """Put the axes in the order given, or reverse them."""
     x = as_tensor(x)
@@ -125,7 +117,6 @@ def transpose(x: Any, axes: Axes = None) -> Variable:
     return shuffle(x, order[::-1] if axes is None else order)
 
 
-@native
 def dimshuffle(x: Any, order: Sequence[int | str | None]) -> Variable:
     """Reorder axes. "x" or None adds one of size 1; one left out must be declared with size 1."""
     x = as_tensor(x)
@@ -136,7 +127,6 @@ def dimshuffle(x: Any, order: Sequence[int | str | None]) -> Variable:
     return shuffle(x, axes)
 
 
-@native
 def swapaxes(x: Any, axis1: int, axis2: int) -> Variable:
     """`x` with two axes swapped."""
     x = as_tensor(x)
@@ -144,13 +134,11 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Variable:
     return shuffle(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
 
 
-@native
 def matrix_transpose(x: Any) -> Variable:
     """`x` with its last two axes swapped."""
     return swapaxes(x, -1, -2)
 
 
-@native
 def moveaxis(x: Any, source: Axes, destination: Axes) -> Variable:
     """Move some axes to new places. The others keep their order."""
     x = as_tensor(x)
@@ -162,7 +150,6 @@ def moveaxis(x: Any, source: Axes, destination: Axes) -> Variable:
     return shuffle(x, [moved[a] if a in moved else next(others) for a in range(x.ndim)])
 
 
-@native
 def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Variable:
     """Insert axes of size 1, which broadcast, at these places of the result."""
     x = as_tensor(x)
@@ -170,7 +157,6 @@ def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Variable:
     return restore_axes(x, as_axes(axis, x.ndim + added))
 
 
-@native
 def squeeze(x: Any, axis: Axes = None) -> Variable:
     """Drop these axes, which must have size 1. By default, drop all that are declared so."""
     x = as_tensor(x)
@@ -178,13 +164,11 @@ def squeeze(x: Any, axis: Axes = None) -> Variable:
     return shuffle(x, [a for a in range(x.ndim) if a not in dropped])
 
 
-@native
 def broadcast_to(x: Any, shape: Any) -> Variable:
     """`x` broadcast to `shape`, whose sizes may be symbolic."""
     return Broadcast()(x, *as_shape(shape))
 
 
-@native
 def broadcast_arrays(*tensors: Any) -> tuple[Variable, ...]:
     """The tensors, each broadcast to their common shape."""
     given = [as_tensor(x) for x in tensors]
@@ -213,7 +197,6 @@ def _common_size(sizes: Sequence[Extent | None]) -> Extent | None:
     return common
 
 
-@native
 def broadcast_shapes(*shapes: Any) -> tuple[Extent | None, ...]:
     """The shape that tensors of these shapes broadcast to. A size may be symbolic, or None.
 
@@ -236,7 +219,6 @@ def _pieces(tensors: Any, action: str) -> list[Variable]:
     return promote(tensors)
 
 
-@native
 def concatenate(tensors: Sequence[Any], axis: int | None = 0) -> Variable:
     """Join tensors along an axis that they have.
 
@@ -250,7 +232,6 @@ def concatenate(tensors: Sequence[Any], axis: int | None = 0) -> Variable:
     return op(*pieces) if len(pieces) > 1 else pieces[0]
 
 
-@native
 def stack(tensors: Sequence[Any], axis: int = 0) -> Variable:
     """Join tensors of one shape along a new axis."""
     pieces = _pieces(tensors, "stack")
@@ -259,7 +240,6 @@ def stack(tensors: Sequence[Any], axis: int = 0) -> Variable:
     return slicing.stack(pieces, as_axis(axis, pieces[0].ndim + 1))
 
 
-@native
 def unstack(x: Any, *, axis: int = 0) -> tuple[Variable, ...]:
     """The slices of `x` along an axis whose size is fixed: the inverse of `stack`.
 
@@ -282,7 +262,6 @@ def between(x: Variable, axis: int, start: Extent | None, stop: Extent | None) -
     return Slice(cuts)(x, *(bound for bound in (start, stop) if bound is not None))
 
 
-@native
 def split_sizes(x: Any, sizes: Any, axis: int = 0) -> list[Variable]:
     """Cut `x` into parts with these sizes along `axis`, which they must fill."""
     x, axis = along(x, as_axis(axis, as_tensor(x).ndim))
@@ -293,7 +272,6 @@ def split_sizes(x: Any, sizes: Any, axis: int = 0) -> list[Variable]:
     return [spans(x, {axis: part}) for part in zip(starts, counts, strict=True)]
 
 
-@native
 def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Variable]:
     """Cut `x` into a number of equal parts, or before each of some positions."""
     x, axis = along(x, as_axis(axis, as_tensor(x).ndim))
@@ -324,7 +302,6 @@ def repeat_axes(x: Variable, counts: dict[int, Extent], *, whole: bool) -> Varia
     return Reshape()(Broadcast()(shuffle(x, order), *broadcast), *merged)
 
 
-@native
 def tile(x: Any, reps: Any) -> Variable:
     """Lay copies of `x` side by side: `reps` of them along each of the last axes."""
     counts = as_shape(reps)
@@ -332,7 +309,6 @@ def tile(x: Any, reps: Any) -> Variable:
     return repeat_axes(x, dict(enumerate(counts, x.ndim - len(counts))), whole=True)
 
 
-@native
 def flip(x: Any, axis: Axes = None) -> Variable:
     """Reverse the elements along `axis`, or along every axis."""
     x = as_tensor(x)
@@ -340,7 +316,6 @@ def flip(x: Any, axis: Axes = None) -> Variable:
     return reverse(x, axes) if axes else x
 
 
-@native
 def roll(x: Any, shift: Any, axis: Axes = None) -> Variable:
     """Move the elements `shift` places along `axis`; those that fall off come back in front."""
     x = as_tensor(x)

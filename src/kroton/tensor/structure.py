@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import native
 from kroton.core.dtypes import INTEGERS
 from kroton.core.op import Extent, as_tensor
 from kroton.core.variable import Variable, constant
@@ -59,7 +58,6 @@ def _source_positions(mode: str, place: Variable, length: Extent) -> Any:
     return smaller(place % period, period - place % period - int(mode == "symmetric"))
 
 
-@native
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Variable:
     """Extend `x` by a width, a (before, after) pair, or a pair for each axis.
 
@@ -88,7 +86,6 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
     return set_subtensor(spans(full(sizes, constant_values, x.dtype), inside), x)
 
 
-@native
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
     """Repeat each element along `axis`: all equally often, or each by its entry in a vector."""
     x, axis = along(x, axis)
@@ -102,7 +99,6 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
     return take(x, SearchSorted("right")(CumSum(0)(counts), Iota()(Sum((0,))(counts))), axis)
 
 
-@native
 def diagonal(x: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variable:
     """The elements whose position on `axis2` is `offset` more than on `axis1`, as a last axis."""
     x, offset = as_tensor(x), as_extent(offset)
@@ -115,13 +111,11 @@ def diagonal(x: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variabl
     return shuffle(picked, [*range(1, picked.ndim), 0])
 
 
-@native
 def trace(x: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variable:
     """The sum along a diagonal."""
     return reductions.sum(diagonal(x, offset, axis1, axis2), -1)
 
 
-@native
 def diag(x: Any, k: int = 0) -> Variable:
     """The diagonal `k` of a matrix, or a square matrix with a vector on that diagonal."""
     x = as_tensor(x)

@@ -60,15 +60,15 @@ def test_the_hook_wins_over_an_installed_theano_unless_it_is_late(python, tmp_pa
     assert "already been imported" in python("import theano\n" + INSTALL).stderr
 
 
-def test_only_the_import_switches_the_dialect(python):
+def test_the_import_is_lazy_and_adds_nothing_to_numpy(python):
     script = """
 import sys, numpy
 names = set(vars(numpy))
-print(kroton.config.dialect, "theano" in sys.modules)
+print("theano" in sys.modules)
 import theano
-print(kroton.config.dialect, "scipy" in sys.modules, set(vars(numpy)) - names - {"random"})
+print("scipy" in sys.modules, set(vars(numpy)) - names - {"random"})
 """
-    assert python(INSTALL + script).stdout == "native False\ntheano False set()\n"
+    assert python(INSTALL + script).stdout == "False\nFalse set()\n"
 
 
 def test_flags_come_from_the_environment_and_then_the_file(python, tmp_path):

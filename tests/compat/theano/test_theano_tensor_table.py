@@ -43,7 +43,7 @@ VALUES = {
     "one_point": (lambda a, b: T.bartlett(1), np.bartlett(1)),
     "permute": (lambda a, b: T.permute_row_elements(a, ORDER, True), A[:, np.argsort(ORDER)]),
     "ceil_intdiv": (lambda a, b: T.ceil_intdiv(a.size, 2), np.int64(5)),
-    "old_division": (lambda a, b: T.div_proxy(a.size, 2) + a.__div__(b), 4 + A / B),
+    "old_division": (lambda a, b: T.div_proxy(a.size, 2) + T.tensor_copy(a).__div__(b), 4 + A / B),
     "crossed_clip": (lambda a, b: T.clip(a, b, 0.5), np.where(A < B, B, np.minimum(A, 0.5))),
     "pow": (T.pow, A**B),
     "logic": (

@@ -51,6 +51,7 @@ _DATA = {
         SharedVariable TensorType UNKNOWN""",
     r"theano\.(gof\.(link|utils)|tensor\.(sharedvar|type))": """Container ScalarSharedVariable
         scratchpad Scratchpad TensorSharedVariable TensorType""",
+    r"theano\.compile\.sharedvalue": "SharedVariable",
     r"theano\.sandbox\.cuda\.(type|var)": """CudaNdarray_unpickler CudaNdarraySharedVariable
         CudaNdarrayType""",
 }

@@ -9,7 +9,6 @@ from theano._door import refuse_overrides  # type: ignore[import-not-found]
 from theano.sandbox.cuda import as_cuda_ndarray_variable  # type: ignore[import-not-found]
 
 import kroton as kt
-from kroton.core.dialect import native
 from kroton.core.op import Extent, as_tensor
 from kroton.core.variable import Apply, Variable
 from kroton.errors import GraphTypeError
@@ -40,7 +39,6 @@ class C01BOp(kt.Op):
 
     build: Callable[..., Any]
 
-    @native
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
         refuse_overrides(self, C01BOp)
         result = self.build(*inputs, **options)

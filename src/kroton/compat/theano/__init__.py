@@ -6,6 +6,7 @@ import sys
 from kroton.core import migration as _migration
 
 from . import (
+    _dialect,
     _door,
     compat,
     compile,
@@ -91,3 +92,4 @@ if config.device != "cpu":
     importlib.import_module("theano.gpuarray")
 importlib.import_module("._old_pickles", __name__)  # Last, since it fills in missing classes.
 _migration.keep_old_paths(__name__)
+_migration.assume_in_format_1(_dialect.THEANO)

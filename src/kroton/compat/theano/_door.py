@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from kroton.config import config
-from kroton.core.dialect import theano as door
 from kroton.core.dtypes import dtype_name
 from kroton.core.op import Operation, as_tensor
 from kroton.core.variable import Apply
@@ -16,8 +15,11 @@ from kroton.extend.primitive_as_op import PrimitiveAsOp
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import promote
 
+from ._dialect import door
+
 __all__ = [
     "StandIn",
+    "anything",
     "door",
     "dtype_or",
     "elementwise",
@@ -25,9 +27,6 @@ __all__ = [
     "only_default",
     "refuse_overrides",
 ]
-
-if not __name__.startswith("theano."):  # A second copy would have classes and flags of its own.
-    raise ImportError("call kroton.compat.install(), and then import this package as `theano`")
 
 
 def dtype_or(dtype: Any, default: str | None = "floatX") -> Any:
@@ -64,9 +63,14 @@ def refuse_overrides(op: Any, base: type, names: Sequence[str] = _CALLED) -> Non
 
 
 def extend(owner: type, **members: Any) -> None:
-    """Give one of the engine's classes methods that only Theano has."""
+    """Give one of the engine's ops the names by which programs read Theano's, and replace none."""
     for name, member in members.items():
+        assert not hasattr(owner, name), f"{owner.__name__}.{name} would change for native code"
         setattr(owner, name, member)
+
+
+def anything(instance: Any) -> bool:
+    return True
 
 
 class StandIn(type):
@@ -74,6 +78,7 @@ class StandIn(type):
 
     `class Door(Engine, metaclass=StandIn)` counts every `Engine` among its instances, or only
     those for which its static method `admits` is true. Instances of its `lookalikes` count too.
+    A subclass of `Door` is an ordinary class, unless it has an `admits` of its own.
     """
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -84,9 +89,9 @@ class StandIn(type):
         return super().__call__(*args, **kwargs)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        base, *others = cls.__mro__[1:]
-        if any(isinstance(kind, StandIn) for kind in (base, *others)):  # A subclass of a door.
+        if "admits" not in vars(cls) and any(isinstance(kind, StandIn) for kind in cls.__bases__):
             return super().__instancecheck__(instance)
+        base = next(kind for kind in cls.__mro__ if not isinstance(kind, StandIn))
         if type(instance) in getattr(cls, "lookalikes", ()):
             return True
         return isinstance(instance, base) and (not hasattr(cls, "admits") or cls.admits(instance))

@@ -16,7 +16,7 @@ from typing import Any
 from kroton.config import config
 from kroton.core.op import Primitive
 from kroton.core.shared import SharedVariable
-from kroton.core.variable import Apply, Constant, Origin, Variable
+from kroton.core.variable import Constant, Origin, Variable
 from kroton.errors import UnsupportedError
 from kroton.extend.op import Op
 from kroton.ops.cloning import blank_like
@@ -26,7 +26,8 @@ from kroton.transforms.control.call import OpFromGraph
 from ._door import door
 from ._old_ops import INERT, TRANSLATIONS
 from .compile import In, Mode, function, function_module
-from .gof import utils
+from .gof import graph, utils
+from .gof.graph import Apply
 from .gof.type import Generic
 from .scalar.basic import Composite
 from .scalar.types import Scalar
@@ -243,10 +244,7 @@ for _path, _names in INERT.items():
 for _kind in (Elemwise, _named("tensor.elemwise", "DimShuffle"), Subtensor):
     _allow_shells(_kind)
 _accept_old_state(Apply, lambda state: "origin" not in state, _set_node_state)
-# A comparison of kroton's has neither entry until its node is built.
-_accept_old_state(
-    Variable, lambda state: "type" in state and "sizes" not in state, _set_variable_state
-)
+_accept_old_state(graph.Variable, lambda state: "sizes" not in state, _set_variable_state)
 _accept_old_state(Elemwise, lambda state: "scalar_op" in state, _set_elemwise_state)
 _accept_old_state(
     Scalar, lambda state: "shape" not in state, lambda t, state: t.__init__(state["dtype"])

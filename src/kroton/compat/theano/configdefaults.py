@@ -169,4 +169,3 @@ def _declare_flags() -> None:
 
 
 _declare_flags()
-settings.dialect = "theano"

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from kroton.core.op import as_size, as_tensor
-from kroton.core.types import TensorType, Type
+from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.extend.op import Op
 
-from .gof.type import generic
+from .gof import graph
+from .gof.type import Type, generic
 
 
 class TypedListType(Type):
@@ -133,7 +134,7 @@ remove, index_ = _searching("remove", None), _searching("index", _NUMBER)
 count = _searching("count", _NUMBER)
 
 
-class TypedListVariable(Variable):
+class TypedListVariable(graph.Variable):
     __getitem__ = getitem
     append, count, extend, ind = append, count, extend, index_
     insert, remove, reverse = insert, remove, reverse

@@ -19,9 +19,7 @@ from kroton.compiler.rewrite.folding import folded
 from kroton.compiler.rewrite.frozen_ops import broadcast, size_variable, with_sizes
 from kroton.compiler.rewrite.loops import LoopRewriter
 from kroton.compiler.rewrite.sizing import is_modest
-from kroton.config import config
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dialect import building_in
 from kroton.core.frozen import sizes_used
 from kroton.core.op import Operation, Primitive, active_builder
 from kroton.core.patterns import Rules, uniform_value
@@ -69,8 +67,7 @@ class Builder:
     def active(self) -> Iterator[None]:
         token = active_builder.set(self)
         try:
-            with building_in("native"), config.change(test_values="off"):
-                yield
+            yield
         finally:
             active_builder.reset(token)
 

@@ -20,10 +20,10 @@ from kroton.compiler.rewrite.nan_guard import nan_test_for
 from kroton.compiler.rewrite.opening import Begin, Carried, End, open_bodies
 from kroton.compiler.rewrite.rules import RULES
 from kroton.compiler.rewrite.sizing import Sizing
-from kroton.config import config
 from kroton.core.computation import Computation
+from kroton.core.dialect import Dialect, dialect_of
 from kroton.core.frozen import Binding, FrozenGraph
-from kroton.core.op import Opaque
+from kroton.core.op import Opaque, internal_graph
 from kroton.core.scopes import Carry, Loop
 from kroton.core.shared import SharedVariable
 from kroton.core.sizes import Atom, Size, symbols_of
@@ -45,6 +45,8 @@ class _Freezer:
         self.copies: dict[Variable, Variable] = {}
         self.roots: dict[Variable, Variable] = {}  # Their copies, before any test of their values.
         self.faults = faults
+        # A frozen graph is native, but a user's op expects the kind of node that it built.
+        self._users_nodes: dict[Apply, Dialect] = {}
         self.bindings: dict[Atom, Binding] = {}
         self._bound_to: dict[Variable, list[tuple[Atom, int | None]]] = defaultdict(list)
         for symbol, (x, axis) in sizing.bindings.items():
@@ -67,6 +69,9 @@ class _Freezer:
                         self._keep(old, new)
                         if readers[old] > 1:
                             builder.read_again.add(new)
+        for node, dialect in self._users_nodes.items():
+            for item in (node, *node.inputs, *node.outputs):
+                dialect.adopt(item)
 
     def _keep(self, old: Variable, new: Variable) -> None:
         test = nan_test_for(old, self.faults) if self.faults else None
@@ -106,7 +111,10 @@ class _Freezer:
             inputs = [*tensors, *map(self._size, node.inputs[len(tensors) :])]
             if self.sizing.measured.isdisjoint(node.outputs):
                 return builder.apply(op, inputs)
-        return builder.add(op, inputs, [self._like(x) for x in node.outputs])
+        copies = builder.add(op, inputs, [self._like(x) for x in node.outputs])
+        if node.primitive is not op and (copied := copies[0].owner):
+            self._users_nodes[copied] = dialect_of(node.outputs)
+        return copies
 
     def _sized(self, x: Variable) -> Variable:
         """The copy of `x`, with the very sizes that sizing found for it."""
@@ -142,6 +150,7 @@ class _Freezer:
         return [*finals, self._size(node.outputs[op.carries]), *stacks]
 
 
+@internal_graph()
 def freeze(
     computation: Computation,
     values: Mapping[Variable, Any],
@@ -153,10 +162,9 @@ def freeze(
 ) -> tuple[FrozenGraph, dict[Atom, int]]:
     """The frozen graph, and the values that its symbols have for `values`. See `Sizing`."""
     targets = [target for target, _ in computation.updates]
-    with config.change(test_values="off"):
-        results = without_decided_choices(with_merged_conditions(open_bodies(computation.results)))
-        results = stabilize(results) if rewrite else results
-        sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
+    results = without_decided_choices(with_merged_conditions(open_bodies(computation.results)))
+    results = stabilize(results) if rewrite else results
+    sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
     builder = Builder(RULES if rewrite else None, sizing.numbers, decompose)
     freezer = _Freezer(sizing, builder, faults)
     freezer.run(results)

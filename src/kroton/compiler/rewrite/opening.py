@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kroton.core.dialect import building_in
 from kroton.core.dtypes import COMPLEXES, NATIVE_DTYPES
 from kroton.core.op import Opaque
 from kroton.core.scopes import Loop
@@ -182,5 +181,4 @@ class _Opener:
 
 def open_bodies(outputs: Sequence[Variable]) -> list[Variable]:
     """The same values, with each call inlined and each set of twin scans as one open loop."""
-    with building_in("native"):
-        return _Opener().copy(outputs, {}, None)
+    return _Opener().copy(outputs, {}, None)

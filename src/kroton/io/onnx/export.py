@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from kroton.config import config
-from kroton.core.dialect import building_in
 from kroton.core.dtypes import COMPLEXES
+from kroton.core.op import internal_graph
 from kroton.core.trees import flatten
 from kroton.core.types import TensorType
 from kroton.core.variable import Variable
@@ -96,7 +95,7 @@ def export_onnx(
     )
     if not outputs:
         raise ArgumentError("there is nothing to export; give at least one output")
-    with building_in("native"), config.change(test_values="off"):
+    with internal_graph():
         options = {"no_default_updates": True, "on_unused_input": "ignore", "fold": False}
         computation = make_signature(inputs, outputs, givens=givens, **options).computation  # type: ignore[arg-type]
         _require_inference(computation.outputs)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dialect import default_float
 from kroton.core.dtypes import DISCRETE
 from kroton.core.op import Batched, Extent, Inferred, Primitive
 from kroton.core.op import is_discrete as is_discrete
@@ -125,4 +124,4 @@ def zeros_for(x: Variable, *others: Variable) -> Variable:
         return x.type.zero_derivative(x)
     if not isinstance(x.type, TensorType):
         raise UnsupportedError(f"cannot make a zero derivative for {x}, whose type is {x.type}")
-    return Fill(0, default_float() if x.dtype in DISCRETE else x.dtype)(x, *others)
+    return Fill(0, x.dialect.default_float if x.dtype in DISCRETE else x.dtype)(x, *others)

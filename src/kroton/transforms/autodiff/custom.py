@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.core.dialect import native
 from kroton.core.op import as_tensor
 from kroton.core.serial import registered
 from kroton.core.trees import Structure, flatten
@@ -20,7 +19,6 @@ from kroton.tensor.shapes import specify_shape
 from kroton.transforms.autodiff.markers import disconnected_grad
 
 
-@native
 def with_gradient(value: Any, inputs: Sequence[Any], rule: Rule) -> Variable:
     """Return `value`, but send its gradient `g` to `inputs` as `rule(g, result, *inputs)` says.
 

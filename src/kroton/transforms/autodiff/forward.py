@@ -12,7 +12,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kroton.core.dialect import building_in, native
+from kroton.core.dialect import NATIVE, in_dialect
 from kroton.core.dtypes import COMPLEXES
 from kroton.core.trees import flatten
 from kroton.core.types import TensorType
@@ -113,7 +113,7 @@ def _primitive_jvp(entry: TapeEntry, tangents: Tangents) -> Sequence[Derivative]
 def own_jvp(op: Any, entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
     """The tangents of a node's outputs. A primitive that holds a graph registers a rule."""
     node = entry.node
-    with building_in("native"), attributed_to(node.origin):
+    with attributed_to(node.origin):
         try:
             pushed = zip(_primitive_jvp(entry, tangents), node.outputs, strict=True)
         except UnsupportedError as error:
@@ -135,6 +135,7 @@ def _push(entry: TapeEntry, arrived: Sequence[Derivative]) -> list[Derivative]:
     return [term if isinstance(kind, Variable) else kind for term, kind in found]
 
 
+@in_dialect(NATIVE)  # The rules of derivatives are written for it.
 def push_forward(
     sources: Mapping[Variable, Derivative], outputs: Sequence[Variable]
 ) -> list[Derivative]:
@@ -147,7 +148,6 @@ def push_forward(
     return [tangents.get(y) for y in outputs]
 
 
-@native
 def Rop(
     f: Any,
     wrt: Any,

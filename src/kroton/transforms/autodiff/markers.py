@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.core.dialect import native
 from kroton.core.variable import Apply, Variable
 from kroton.errors import ArgumentError
 from kroton.ops.functions import each_part, maximum, minimum
@@ -75,13 +74,11 @@ def _number(value: Any, what: str) -> float:
         raise ArgumentError(f"{what} must be a plain number, not {value!r}") from None
 
 
-@native
 def zero_grad(x: Any) -> Variable:
     """Return `x` unchanged. Derivatives through the result are zero."""
     return ZeroGrad()(x)
 
 
-@native
 def disconnected_grad(x: Any) -> Variable:
     """Return `x` unchanged, as if it were a constant.
 
@@ -90,13 +87,11 @@ def disconnected_grad(x: Any) -> Variable:
     return DisconnectedGrad()(x)
 
 
-@native
 def undefined_grad(x: Any) -> Variable:
     """Return `x` unchanged. It is an error to ask for any derivative through the result."""
     return UndefinedGrad()(x)
 
 
-@native
 def grad_clip(x: Any, low: float, high: float) -> Variable:
     """Return `x` unchanged, clipping the gradient that flows back through it to [low, high].
 
@@ -109,7 +104,6 @@ def grad_clip(x: Any, low: float, high: float) -> Variable:
     return GradClip(_number(low, "a bound"), _number(high, "a bound"))(x)
 
 
-@native
 def grad_scale(x: Any, multiplier: float) -> Variable:
     """Return `x` unchanged, multiplying the gradient that flows back through it.
 

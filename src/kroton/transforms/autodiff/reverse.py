@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from kroton.core.dialect import building_in, native
+from kroton.core.dialect import NATIVE, in_dialect
 from kroton.core.dtypes import COMPLEXES
 from kroton.core.trees import flatten
 from kroton.core.types import TensorType
@@ -62,8 +62,7 @@ def _with_mask(term: Derivative) -> Cotangent:
 def _settled(cotangent: Cotangent) -> Derivative:
     if not isinstance(cotangent, MaskedCotangent):
         return cotangent
-    with building_in("native"):
-        return cotangent.cleaned()
+    return cotangent.cleaned()
 
 
 def _total(terms: Sequence[Term], x: Variable, goal: Side | None = None) -> Term:
@@ -72,9 +71,8 @@ def _total(terms: Sequence[Term], x: Variable, goal: Side | None = None) -> Term
     parts = [(g, side) for g, side in terms if isinstance(g, MaskedCotangent)]
     if not isinstance(best, MaskedCotangent):
         return Term(best, terms[0].side)
-    with building_in("native"):
-        holder, taken = (goal, goal) if goal else meeting([side for _, side in parts])
-        return Term(closed(parts, x, holder), taken)
+    holder, taken = (goal, goal) if goal else meeting([side for _, side in parts])
+    return Term(closed(parts, x, holder), taken)
 
 
 def _together(terms: Sequence[Term], outputs: Sequence[Variable]) -> tuple[list[Cotangent], Side]:
@@ -82,8 +80,7 @@ def _together(terms: Sequence[Term], outputs: Sequence[Variable]) -> tuple[list[
     sides = [side for g, side in terms if isinstance(g, MaskedCotangent)]
     if len(set(sides)) < 2:
         return [g for g, _ in terms], sides[0] if sides else terms[0].side
-    with building_in("native"):
-        holder, taken = meeting(sides)
+    holder, taken = meeting(sides)
     return [_total([x], y, holder).cotangent for x, y in zip(terms, outputs, strict=True)], taken
 
 
@@ -94,8 +91,7 @@ def _pull_branch(entry: TapeEntry, masked: MaskedCotangent, side: Side) -> list[
         branches, side.split(condition), entry.connected, strict=False
     ):
         if is_connected and x.broadcastable != masked.value.broadcastable:
-            with building_in("native"):
-                terms.append(Term(MaskedCotangent(fitted(masked.cleaned(), x)), part))
+            terms.append(Term(MaskedCotangent(fitted(masked.cleaned(), x)), part))
         else:
             terms.append(Term(masked if is_connected else None, part))
     return [*terms, Term(None, side)]
@@ -105,7 +101,7 @@ def _pull(entry: TapeEntry, cotangents: list[Cotangent]) -> Sequence[Cotangent]:
     node, masked = entry.node, cotangents[0]
     if len(node.outputs) == 1 and isinstance(masked, MaskedCotangent):
         wanted = [row[0] for row in entry.connected]
-        with building_in("native"), attributed_to(node.origin):
+        with attributed_to(node.origin):
             try:
                 parts = masked_vjp(node, masked, wanted)
             except UnsupportedError as error:
@@ -120,6 +116,7 @@ def _pull(entry: TapeEntry, cotangents: list[Cotangent]) -> Sequence[Cotangent]:
     return [_with_mask(term) for term in node_vjp(entry, [_settled(g) for g in cotangents])]
 
 
+@in_dialect(NATIVE)  # The rules of derivatives are written for it.
 def backpropagate(
     seeds: Seeds,
     wrt: Sequence[Variable],
@@ -199,7 +196,6 @@ def _gradients(
     return structure.rebuild(results)
 
 
-@native
 def grad(
     cost: Variable | None,
     wrt: Any,
@@ -239,7 +235,6 @@ def grad(
     return _gradients(seeds, wrt, consider_constant, disconnection, null_gradients, known)
 
 
-@native
 def Lop(
     f: Any,
     wrt: Any,
@@ -260,7 +255,6 @@ def Lop(
     return _gradients(seeds, wrt, consider_constant, disconnection)
 
 
-@native
 def subgraph_grad(
     wrt: Sequence[Variable],
     end: Sequence[Variable],

@@ -14,9 +14,8 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from kroton.config import config
-from kroton.core.dialect import building_in
 from kroton.core.dtypes import FLOATS
+from kroton.core.op import internal_graph
 from kroton.core.patterns import Pattern, Rules, X, Y, matches, uniform_value
 from kroton.core.traversal import ancestors, are_same
 from kroton.core.variable import Constant, Variable, attributed_to
@@ -323,7 +322,7 @@ def _stable_graph(
     counterparts: dict[Variable, Variable] = {}
     forms: dict[Variable, Variable] = {}
     copies: dict[Variable, Variable] = {}
-    with building_in("native"), config.change(test_values="off"):
+    with internal_graph():
         for x in ancestors(outputs):
             operands = [counterparts[operand] for operand in x.operands]
             if isinstance(x.producer, Marker) and not keep_markers:
@@ -365,7 +364,7 @@ def stable_forms(
     def translated(x: Variable) -> Variable:
         if x.owner is None:
             return x
-        with attributed_to(x.owner.origin), building_in("native"):
+        with attributed_to(x.owner.origin):
             return x.owner.op(*(originals[operand] for operand in x.operands))
 
     for x, form in forms.items():

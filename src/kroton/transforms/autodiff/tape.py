@@ -15,7 +15,6 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from kroton.core.dialect import building_in, default_float
 from kroton.core.dtypes import DISCRETE
 from kroton.core.op import as_tensor
 from kroton.core.traversal import postorder, toposort
@@ -118,7 +117,7 @@ def fitted(term: Variable, x: Variable) -> Variable:
     if x.dtype not in DISCRETE:
         term = cast(term, x.dtype)
     elif term.dtype in DISCRETE:
-        term = cast(term, default_float())
+        term = cast(term, x.dialect.default_float)
     return with_pattern(term, x.broadcastable)
 
 
@@ -179,7 +178,7 @@ def own_vjp(op: Any, entry: TapeEntry, cotangents: Sequence[Derivative]) -> list
     # A complex cotangent is dL/dRe + i dL/dIm, and most rules are plain transposes.
     flip: Any = (lambda x: x) if op.vjp_is_adjoint else conjugated
     terms: list[Derivative] = [None] * len(node.inputs)
-    with building_in("native"), attributed_to(node.origin):
+    with attributed_to(node.origin):
         try:
             gs = [flip(g) if isinstance(g, Variable) else None for g in cotangents]
             given = (gs, node.outputs) if op.multiple_results else (gs[0], node.outputs[0])
@@ -223,8 +222,7 @@ def added(terms: Sequence[Derivative]) -> Derivative:
     best = strongest(terms)
     if not isinstance(best, Variable):
         return best
-    with building_in("native"):
-        return functools.reduce(operator.add, [t for t in terms if isinstance(t, Variable)])
+    return functools.reduce(operator.add, [t for t in terms if isinstance(t, Variable)])
 
 
 def with_type_of(term: Variable, x: Variable) -> Variable:
@@ -233,6 +231,7 @@ def with_type_of(term: Variable, x: Variable) -> Variable:
         return term
     declared = Identity(declared=x.type.shape)(term)
     declared.type = TensorType(term.dtype, x.type.shape)
+    declared.dialect.adopt(declared)
     return declared
 
 

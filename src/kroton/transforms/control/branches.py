@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import building_in, native
 from kroton.core.op import as_tensor
 from kroton.core.trees import flatten, map_leaves
 from kroton.core.variable import Variable, users_line
@@ -33,7 +32,6 @@ def _chosen(condition: Variable, then: Any, otherwise: Any, path: str) -> Variab
     return IfElse()(a, b, condition)
 
 
-@native
 def ifelse(pred: Any, a: Any, b: Any) -> Any:
     """`a` if the scalar `pred` is true (or not zero), and else `b`. The other is not computed.
 
@@ -56,7 +54,6 @@ def ifelse(pred: Any, a: Any, b: Any) -> Any:
     return structure.rebuild([_chosen(condition, *triple) for triple in triples])
 
 
-@native
 def cond(
     pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any
 ) -> Any:
@@ -70,6 +67,5 @@ def cond(
     -1.0
     """
     operands = map_leaves(lambda x: as_tensor(x) if isinstance(x, np.ndarray) else x, operands)
-    with building_in(None):
-        sides = true_fun(*operands), false_fun(*operands)
+    sides = true_fun(*operands), false_fun(*operands)
     return ifelse(pred, *sides)

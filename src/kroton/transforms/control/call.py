@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kroton.config import config
-from kroton.core.dialect import building_in
 from kroton.core.evaluation import evaluate
-from kroton.core.op import Opaque, Operation
+from kroton.core.op import Opaque, Operation, internal_graph
 from kroton.core.shared import SharedVariable
 from kroton.core.sizes import UNKNOWN
 from kroton.core.traversal import graph_inputs
@@ -115,7 +113,7 @@ class OpFromGraph(Opaque):
         cloner, roots = Cloner(), [*inputs, *self.shared_inputs]
         for x in roots:
             cloner.replace(x, blank_like(x))
-        with config.change(test_values="off"):
+        with internal_graph():
             self.inner_inputs, self.inner_outputs = cloner.copy(roots), cloner.copy(outputs)
             self._moves = {state: Move(*cloner.copy(move)) for state, move in moves.items()}
             self._by_batch = bool(tracking.by_batch())
@@ -195,10 +193,9 @@ def _spread(overrides: Any, count: int) -> list[Any]:
 
 
 def _ask(rule: Callable[..., Any], arguments: list[list[Variable]]) -> Any:
-    with building_in(None):
-        if isinstance(rule, Operation):
-            return rule(*(x for group in arguments for x in group), return_list=True)
-        return rule(*(list(group) for group in arguments))
+    if isinstance(rule, Operation):
+        return rule(*(x for group in arguments for x in group), return_list=True)
+    return rule(*(list(group) for group in arguments))
 
 
 def _overridden(
@@ -253,7 +250,7 @@ def _call_vjp(
     op: OpFromGraph, entry: TapeEntry, cotangents: Sequence[Derivative]
 ) -> list[Derivative]:
     inputs, outputs, grads = op.inner_inputs, op.inner_outputs, _stand_ins(cotangents)
-    with config.change(test_values="off"):
+    with internal_graph():
         arguments = [inputs, *([outputs] if op._sees_outputs else []), _dense(grads, outputs)]
         terms = _overridden(entry.node, op._option, op._reverse, arguments, inputs)
         rest = [i for i, row in enumerate(entry.connected) if any(row) and i not in terms]
@@ -265,7 +262,7 @@ def _call_vjp(
 @own_jvp.register(OpFromGraph)
 def _call_jvp(op: OpFromGraph, entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
     inputs, outputs, points = op.inner_inputs, op.inner_outputs, _stand_ins(tangents)
-    with config.change(test_values="off"):
+    with internal_graph():
         arguments = [inputs, _dense(points, inputs)]
         given = _overridden(entry.node, "rop_overrides", op._forward, arguments, outputs)
         terms: dict[int, Derivative] = {

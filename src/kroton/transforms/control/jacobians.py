@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.dialect import native
 from kroton.core.op import Extent, as_tensor
 from kroton.core.trees import flatten, map_leaves
 from kroton.core.variable import Apply, Variable, recording_nodes
@@ -68,7 +67,6 @@ def _in_batches(one: Trace, rows: list[Variable], count: Extent, most: Extent) -
     return [spans(x, {0: (0, count)}) for x in flat]
 
 
-@native
 def jacobian(
     y: Variable, wrt: Any, *, consider_constant: Any = None, disconnected_inputs: str = "raise"
 ) -> Any:
@@ -110,7 +108,6 @@ def jacobian(
     return structure.rebuild(results)
 
 
-@native
 def hessian(
     cost: Variable, wrt: Any, *, consider_constant: Any = None, disconnected_inputs: str = "raise"
 ) -> Any:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import building_in, native
 from kroton.core.op import as_size, as_tensor
 from kroton.core.shared import SharedVariable
 from kroton.core.traversal import are_same
@@ -120,7 +119,6 @@ def close_with_draws(
     return loop
 
 
-@native
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -182,7 +180,6 @@ def scan(
     return state.holding(loop.finals), outputs.holding(stacks)
 
 
-@native
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init: Any) -> Any:
     """Run `carry = body_fun(carry)` while `cond_fun(carry)` is true, and give the last carry.
 
@@ -199,7 +196,6 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     def ends(carry: Any) -> Variable:
         return ~as_condition(cond_fun(carry))
 
-    with building_in(None):
-        starts = cond_fun(state.holding(list(map(_as_variable, state.leaves))))
+    starts = cond_fun(state.holding(list(map(_as_variable, state.leaves))))
     n = where(as_condition(starts), constant(_NO_LIMIT, "int64"), constant(0, "int64"))
     return scan(lambda carry, _: (body_fun(carry), None), init, length=n, until=ends)[0]

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dialect import native
 from kroton.core.op import Extent, as_tensor
 from kroton.core.trees import Structure, flatten
 from kroton.core.variable import Variable, constant, users_line
@@ -134,7 +133,6 @@ def _shared_by_all(trace: Trace, y: Variable, size: Extent, name: str) -> Variab
     raise ArgumentError(f"out_axes is None for {name}, which each example computes{_where_built()}")
 
 
-@native
 def _apply(
     function: Callable[..., Any], args: Any, in_axes: Any, out_axes: Any, axis_size: Any
 ) -> Any:

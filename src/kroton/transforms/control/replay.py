@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kroton.config import config
-from kroton.core.op import Opaque
+from kroton.core.op import Opaque, internal_graph
 from kroton.core.traversal import toposort
 from kroton.core.types import OpaqueType, TensorType, Type
 from kroton.core.variable import Apply, Constant, Variable, constant, new_tensor
@@ -59,7 +58,7 @@ def is_tensor(x: Variable) -> bool:
 
 
 def row_like(xs: Variable) -> Variable:
-    return new_tensor(xs.dtype, xs.sizes[1:])
+    return new_tensor(xs.dtype, xs.sizes[1:], dialect=xs.dialect)
 
 
 def _drawn_from(opaque: list[Variable], results: list[Variable]) -> list[Variable] | None:
@@ -113,7 +112,7 @@ class Replay:
         cloner, recorder = Cloner(), body
         if drawn is None:
             tape = _TAPE("tape")
-            with config.change(test_values="off"):
+            with internal_graph():
                 longer = Push()(tape, *opaque)
             recorder = replace(body, carries=[*body.carries, tape], nexts=[*body.nexts, longer])
             inits = [*inits, Constant(_TAPE, ())]
@@ -127,7 +126,7 @@ class Replay:
             self._sequences[cloner.copies[x]] = self._window(sequence)
         for x in [*opaque, *body.consts]:
             cloner.replace(x, placeholder_like(x))
-        with config.change(test_values="off"):
+        with internal_graph():
             if drawn is None:
                 tape = _TAPE("tape")
                 shorter, *states = Pop(tuple(x.type for x in opaque))(tape)
@@ -153,7 +152,7 @@ class Replay:
         """The last values of `states`, each a placeholder, first and next value, and the stacks."""
         carried = [*states, *self._tapes]
         carries, firsts, nexts = ([state[i] for state in carried] for i in range(3))
-        with config.change(test_values="off"):
+        with internal_graph():
             nexts = [
                 with_pattern(x, carry.broadcastable) if is_tensor(x) else x
                 for x, carry in zip(nexts, carries, strict=True)

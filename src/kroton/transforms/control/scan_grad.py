@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kroton.config import config
-from kroton.core.dialect import building_in
+from kroton.core.op import internal_graph
 from kroton.core.variable import Apply, Variable, attributed_to, new_tensor
 from kroton.ops.broadcast import filled_like
 from kroton.ops.promotion import cast
@@ -35,7 +34,7 @@ class _State(NamedTuple):
 
 
 def _blank(x: Variable, dtype: str) -> Variable:
-    return new_tensor(dtype, x.sizes, x.name and f"d({x.name})")
+    return new_tensor(dtype, x.sizes, x.name and f"d({x.name})", x.dialect)
 
 
 def _or_zeros(term: Derivative, like: Variable, dtype: str) -> Variable:
@@ -115,13 +114,13 @@ def _pull_loop(op: Scan, entry: TapeEntry, cotangents: Sequence[Derivative]) -> 
         if g is not None
     ]
     states: dict[Variable, _State] = {}
-    with config.change(test_values="off"):
+    with internal_graph():
         terms = _pull_step(node, replay, wanted, held, seeds)
     for i, g in held.items():
         carry = replay.carries[i]
         if isinstance(g, Variable) and (wanted_inits[i] or not is_discrete(carry)):
             first = _or_zeros(arrived.finals[i], inits[i], g.dtype)
-            with config.change(test_values="off"):
+            with internal_graph():
                 states[carry] = _State(g, first, _or_zeros(terms[carry], carry, g.dtype))
         terms[carry] = g
     for const, value in zip(replay.consts, consts, strict=True):
@@ -129,7 +128,7 @@ def _pull_loop(op: Scan, entry: TapeEntry, cotangents: Sequence[Derivative]) -> 
         terms[const] = total
         if isinstance(term, Variable) and isinstance(total, Variable):
             first = filled_like(value, 0, total.dtype)
-            with config.change(test_values="off"):
+            with internal_graph():
                 states[const] = _State(total, first, total + term)
     stacked = {row: term for row in replay.rows if isinstance(term := terms.get(row), Variable)}
 
@@ -154,7 +153,7 @@ def _pull_loop(op: Scan, entry: TapeEntry, cotangents: Sequence[Derivative]) -> 
 @own_vjp.register(Scan)
 def _scan_vjp(op: Scan, entry: TapeEntry, cotangents: Sequence[Derivative]) -> list[Derivative]:
     """A loop in the opposite direction, which recomputes each step to pull back through it."""
-    with building_in("native"), attributed_to(entry.node.origin):
+    with attributed_to(entry.node.origin):
         return _pull_loop(op, entry, cotangents)
 
 
@@ -174,7 +173,7 @@ def _push_loop(op: Scan, node: Apply, tangents: Tangents) -> list[Derivative]:
             if isinstance(inner, Variable):
                 fixed[inner] = tangent
     held = {i: _inside(t, body.carries[i], node) for i, t in enumerate(d_inits)}
-    with config.change(test_values="off"):
+    with internal_graph():
         while True:
             moving.update({body.carries[i]: t for i, t in held.items() if t is not None})
             terms = push_forward(moving, [*body.nexts, *op.ys])
@@ -199,5 +198,5 @@ def _push_loop(op: Scan, node: Apply, tangents: Tangents) -> list[Derivative]:
 @own_jvp.register(Scan)
 def _scan_jvp(op: Scan, entry: TapeEntry, tangents: Tangents) -> list[Derivative]:
     """The same loop, carrying a tangent beside each state that moves."""
-    with building_in("native"), attributed_to(entry.node.origin):
+    with attributed_to(entry.node.origin):
         return _push_loop(op, entry.node, tangents)

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kroton.config import config
-from kroton.core.dialect import building_in
-from kroton.core.op import Batched, Extent
+from kroton.core.dialect import NATIVE, in_dialect
+from kroton.core.op import Batched, Extent, internal_graph
 from kroton.core.serial import registered
 from kroton.core.shared import SharedVariable
 from kroton.core.traversal import ancestors, are_same
@@ -36,7 +36,7 @@ _calls = itertools.count()
 def bookkeeping() -> Iterator[None]:
     """Build what the user never sees: natively, and with test values only where they exist."""
     values = "off" if config.test_values == "off" else "ignore"
-    with building_in("native"), config.change(test_values=values):
+    with in_dialect(NATIVE), config.change(test_values=values):
         yield
 
 
@@ -110,7 +110,7 @@ def tracked(results: Sequence[Variable], moves: Moves, by_batch: bool) -> list[V
     if not (moves and tensors):
         return list(results)
     operands = [x for state, move in moves.items() for x in (state, *move)]
-    with config.change(test_values="off"):
+    with internal_graph():
         first = Tracked(next(_calls), by_batch)(tensors[0], *operands)
         marked = {x: Follows()(x, first) for x in tensors[1:]} | {tensors[0]: first}
     for old, new in marked.items():

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kroton.config import config
-from kroton.core.dialect import building_in
+from kroton.core.dialect import NATIVE, in_dialect
 from kroton.core.dtypes import DISCRETE
 from kroton.core.op import as_tensor, get_test_value
 from kroton.core.shared import SharedVariable
@@ -71,7 +71,7 @@ def placeholder_like(x: Variable, name: str | None = None) -> Variable:
     """A root with what is known of `x`."""
     if not isinstance(x.type, TensorType):
         return Variable(x.type, name=name or x.name)
-    placeholder = new_tensor(x.dtype, x.sizes, name or x.name)
+    placeholder = new_tensor(x.dtype, x.sizes, name or x.name, x.dialect)
     if x.weak:
         placeholder.weak = True
     return placeholder
@@ -153,7 +153,7 @@ class Trace:
                 f"the sequence `{name or xs}` is a scalar, and has no rows to loop over."
                 f"\n  built at {users_line()}"
             )
-        placeholder = new_tensor(xs.dtype, xs.sizes[1:], name)
+        placeholder = new_tensor(xs.dtype, xs.sizes[1:], name, xs.dialect)
         _lend_test_value(placeholder, xs, _first_row)
         self.rows[placeholder] = xs
         return placeholder
@@ -170,8 +170,8 @@ class Trace:
         return placeholder
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call the user's code, in the user's dialect, noting what it builds."""
-        with tracing_a_body(), building_in(None), recording_nodes(self.built):
+        """Call the user's code, which is no part of a door's call, noting what it builds."""
+        with tracing_a_body(), in_dialect(NATIVE), recording_nodes(self.built):
             return function(*args)
 
     def default_updates(

@@ -14,6 +14,7 @@ from kroton.runtime.function import Function
 from kroton.runtime.function import function as native_function
 from kroton.system.files import replacing
 
+from .._dialect import THEANO
 from .._door import door
 from ..configdefaults import config
 from ..gof.graph import clone_output, retypes
@@ -83,6 +84,8 @@ def function(
         nan_guard=mode.nan_guard,
         profile=None if profile is None else bool(profile),
     )
+    for item in (made, made.profile):  # Its graph may be all native.
+        THEANO.adopt(item)
     if config.warn_float64 != "ignore":
         _report_float64(made)
     if profile:

@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import kroton as kt
 from kroton.core.frozen import FrozenGraph
+from kroton.core.traversal import toposort
 from kroton.errors import ArgumentError, UnusedInputError
-from kroton.runtime.function import Function
 from kroton.runtime.signature import In, Out
 
-from .._door import extend
+from .._dialect import THEANO, counterpart_of
+from .._door import StandIn
 from .function import function
 from .mode import get_default_mode
 from .profiling import ProfileStats
+from .sharedvalue import _Container
 
 __all__ = ["Function", "UnusedInputError", "function"]
-
-_native_copy, _native_call = Function.copy, Function._call
 
 
 class _Maker:
@@ -30,58 +31,65 @@ class _Maker:
         listed = zip(made._signature.variables, work.inputs, strict=True)
         self.inputs = [In(x if own is None else own, x.name) for own, x in listed]
         updates = dict(work.updates)
-        self.inputs += [In(x, x.name, x.container, updates.get(x)) for x in made.get_shared()]  # type: ignore[attr-defined]
+        self.inputs += [
+            In(x, x.name, _Container(x), updates.get(x)) for x in work.shared_variables()
+        ]
         self.outputs = [Out(y) for y in work.outputs]
 
     @property
     def fgraph(self) -> FrozenGraph:
-        return self._function.graph
+        graph = self._function.graph
+        for node in toposort([*graph.outputs, *graph.updates.values()]):
+            for item in (node, *node.inputs, *node.outputs):
+                THEANO.adopt(item)
+        return graph
 
     env = fgraph
 
 
-@functools.wraps(_native_copy)
-def _copy(
-    made: Function,
-    share_memory: bool = False,
-    swap: Any = None,
-    delete_updates: bool = False,
-    name: str | None = None,
-    profile: Any = None,
-) -> Function:
-    # `share_memory` was about intermediate results, which no caller can see.
-    twin = _native_copy(made, swap=swap, delete_updates=delete_updates, name=name)
-    if profile:
-        twin.profile = profile if isinstance(profile, ProfileStats) else ProfileStats(message=name)
-    return twin
+@counterpart_of(kt.Function)
+class Function(kt.Function, metaclass=StandIn):
+    maker = property(_Maker)
+    value = property(lambda made: made)
 
+    def copy(  # type: ignore[override]
+        self,
+        share_memory: bool = False,
+        swap: Any = None,
+        delete_updates: bool = False,
+        name: str | None = None,
+        profile: Any = None,
+    ) -> kt.Function:
+        """`share_memory` was about intermediate results, which no caller can see."""
+        twin = super().copy(swap=swap, delete_updates=delete_updates, name=name)
+        if profile:
+            is_given = isinstance(profile, ProfileStats)
+            twin.profile = profile if is_given else ProfileStats(message=name)
+        return twin
 
-def _call(made: Function, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
-    """With `output_subset`, all is still computed, and those positions or keys are returned."""
-    kwargs = dict(kwargs or {})
-    if (subset := kwargs.pop("output_subset", None)) is None:
-        return _native_call(made, args, kwargs)
-    returns = made._signature.returns
+    def get_shared(self) -> list[Any]:
+        return self.computation.shared_variables()
 
-    def chosen(results: Any) -> Any:
-        if isinstance(results, dict):
-            return {key: results[key] for key in subset}
-        return [(results if isinstance(results, list | tuple) else [results])[i] for i in subset]
+    def free(self) -> None:
+        """Between calls, a function keeps no intermediate results."""
 
-    try:  # Before anything is updated.
-        chosen(returns.rebuild([0] * len(made.computation.outputs)))
-    except (LookupError, TypeError):
-        raise ArgumentError(f"output_subset={subset!r} is not a list of its outputs") from None
-    return chosen(_native_call(made, args, kwargs))
+    def sync_shared(self) -> None:
+        """A call ends only when its updates are stored."""
 
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        """With `output_subset`, all is still computed, and those positions or keys are returned."""
+        kwargs = dict(kwargs or {})
+        if (subset := kwargs.pop("output_subset", None)) is None:
+            return super()._call(args, kwargs)
 
-extend(
-    Function,
-    _call=_call,
-    copy=_copy,
-    free=lambda made: None,  # Between calls, a function keeps no intermediate results.
-    get_shared=lambda made: made.computation.shared_variables(),
-    maker=property(_Maker),
-    sync_shared=lambda made: None,  # A call ends only when its updates are stored.
-    value=property(lambda made: made),
-)
+        def chosen(results: Any) -> Any:
+            if isinstance(results, dict):
+                return {key: results[key] for key in subset}
+            listed = results if isinstance(results, list | tuple) else [results]
+            return [listed[i] for i in subset]
+
+        try:  # Before anything is updated.
+            chosen(self._signature.returns.rebuild([0] * len(self.computation.outputs)))
+        except (LookupError, TypeError):
+            raise ArgumentError(f"output_subset={subset!r} is not a list of its outputs") from None
+        return chosen(super()._call(args, kwargs))

@@ -10,11 +10,12 @@ from kroton.core.variable import Apply, Variable
 from kroton.extend.from_function import FromFunctionOp, as_op
 from kroton.ops.views import Identity
 
-from .._door import RUNNING, refuse_overrides
+from .._door import RUNNING, door, refuse_overrides
 
 
 @dataclass(frozen=True)
 class ViewOp(Identity):
+    @door
     def make_node(self, *operands: Any) -> Apply:
         refuse_overrides(self, ViewOp, RUNNING[1:])
         return super().make_node(*operands)

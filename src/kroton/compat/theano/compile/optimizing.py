@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from kroton.config import config
-from kroton.core.dialect import building_in
+from kroton.core.op import internal_graph
 from kroton.core.traversal import toposort
 from kroton.core.variable import Apply, Variable
 from kroton.ops.cloning import clone
@@ -64,7 +64,7 @@ def apply_mode(function: Function, mode: Mode) -> None:
     if not optimizer and not mode.wrapper:
         return
     results = work.results
-    with config.change(test_values="off"), building_in(None):
+    with internal_graph():
         if optimizer:
             results = _optimised(work.inputs, results, optimizer)
         if mode.wrapper:

@@ -9,11 +9,17 @@ from typing import Any
 from kroton.compiler.profile import Profile
 from kroton.config import config
 
-from .._door import extend
+from .._dialect import counterpart_of
 
 
+@counterpart_of(Profile)
 class ProfileStats(Profile):
     """Adds up the calls of every function that is given it."""
+
+    compile_time = property(lambda profile: sum(profile.compile_seconds.values()))
+    fct_call_time = vm_call_time = property(lambda profile: profile.seconds)
+    fct_callcount = property(lambda profile: profile.calls)
+    message = property(lambda profile: profile.name)
 
     def __init__(
         self,
@@ -26,30 +32,19 @@ class ProfileStats(Profile):
         if atexit_print and config.profile:
             self.show_at_exit()
 
+    def summary(self, file: Any = None, n_ops_to_print: int = 20, **options: Any) -> None:
+        print(self.table(n_ops_to_print), file=file or sys.stderr)
 
-def _summary(profile: Profile, file: Any = None, n_ops_to_print: int = 20, **options: Any) -> None:
-    print(profile.table(n_ops_to_print), file=file or sys.stderr)
+    print_summary = summary
 
+    def op_callcount(self) -> dict[str, float]:
+        return self._by_kernel("runs")
 
-def _by_kernel(field: str) -> Any:
-    def totals(profile: Profile) -> dict[str, float]:
+    def op_time(self) -> dict[str, float]:
+        return self._by_kernel("seconds")
+
+    def _by_kernel(self, field: str) -> dict[str, float]:
         found: Counter[str] = Counter()
-        for kernel in profile.kernels:
+        for kernel in self.kernels:
             found[kernel.name] += getattr(kernel, field)
         return dict(found)
-
-    return totals
-
-
-extend(
-    Profile,
-    compile_time=property(lambda profile: sum(profile.compile_seconds.values())),
-    fct_call_time=Profile.seconds,
-    fct_callcount=Profile.calls,
-    message=property(lambda profile: profile.name),
-    op_callcount=_by_kernel("runs"),
-    op_time=_by_kernel("seconds"),
-    print_summary=_summary,
-    summary=_summary,
-    vm_call_time=Profile.seconds,
-)

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.shared import SharedVariable
-from kroton.core.shared import shared as native_shared
+from kroton.core import shared as core
 from kroton.core.types import Type
+from kroton.random.counter import CounterState
 
-from .._door import door, extend, only_default
+from .._dialect import counterpart_of
+from .._door import anything, door, only_default
+from ..gof.graph import Variable
 
 __all__ = ["SharedVariable", "shared", "shared_constructor"]
 
-_constructors: list[Callable[..., SharedVariable]] = []
-_native_init = SharedVariable.__init__
+_constructors: list[Callable[..., core.SharedVariable]] = []
 
 
 def shared_constructor(ctor: Callable[..., Any], remove: bool = False) -> Callable[..., Any]:
@@ -28,9 +29,9 @@ def shared_constructor(ctor: Callable[..., Any], remove: bool = False) -> Callab
 
 def _default_constructor(
     value: Any, *, broadcastable: Any = None, target: Any = None, **options: Any
-) -> SharedVariable:
+) -> core.SharedVariable:
     shape = None if broadcastable is None else tuple(map(bool, broadcastable))
-    return native_shared(value, shape=shape, **options)
+    return core.shared(value, shape=shape, **options)
 
 
 @door
@@ -40,7 +41,7 @@ def shared(
     strict: bool = False,
     allow_downcast: bool | None = None,
     **kwargs: Any,
-) -> SharedVariable:
+) -> core.SharedVariable:
     """Further keywords are `borrow`, `broadcastable` and `target`."""
     options = {"name": name, "strict": strict, "allow_downcast": allow_downcast, **kwargs}
     for constructor in reversed(_constructors):
@@ -58,7 +59,7 @@ vars(shared)["constructors"] = _constructors
 class _Container:
     """`x.container.value`, `.data` and `.storage[0]` are all the stored value."""
 
-    variable: SharedVariable
+    variable: core.SharedVariable
 
     def __getitem__(self, index: int = 0) -> Any:
         return self.variable.get_value(borrow=True)
@@ -88,16 +89,21 @@ def _theano_order(
     }
 
 
-def _init(x: SharedVariable, *args: Any, **kwargs: Any) -> None:
-    """Theano's constructor began with the name, and the engine's begins with the type."""
-    if (args and not isinstance(args[0], Type)) or "container" in kwargs:
-        args, kwargs = (), _theano_order(*args, **kwargs)
-    _native_init(x, *args, **kwargs)
+@counterpart_of(core.SharedVariable)
+class SharedVariable(Variable, core.SharedVariable):
+    admits = staticmethod(anything)
+    container = property(_Container)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Theano's constructor began with the name, and the engine's begins with the type."""
+        if (args and not isinstance(args[0], Type)) or "container" in kwargs:
+            args, kwargs = (), _theano_order(*args, **kwargs)
+        super().__init__(*args, **kwargs)
+
+    def zero(self, borrow: bool = False) -> None:
+        self.set_value(np.zeros_like(self.get_value(borrow=True)), borrow=True)
 
 
-extend(
-    SharedVariable,
-    __init__=_init,
-    container=property(_Container),
-    zero=lambda x, borrow=False: x.set_value(np.zeros_like(x.get_value(borrow=True)), borrow=True),
-)
+@counterpart_of(CounterState)
+class StreamState(SharedVariable, CounterState):
+    """The state of a draw from `MRG_RandomStreams`."""

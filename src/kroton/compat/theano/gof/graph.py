@@ -5,22 +5,26 @@ from __future__ import annotations
 import copy
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from kroton.config import config
+from kroton.core import variable as core
 from kroton.core.traversal import ancestors as operands_first
 from kroton.core.traversal import graph_inputs, postorder, toposort
 from kroton.core.trees import flatten
 from kroton.core.types import TensorType
-from kroton.core.variable import Apply, Constant, Variable, attributed_to
+from kroton.core.variable import attributed_to
 from kroton.errors import ArgumentError
 from kroton.ops import cloning
 from kroton.ops.views import Identity
 from kroton.transforms.autodiff.tape import dependencies
 
-from .._door import door, extend
+from .._dialect import THEANO, counterpart_of, is_formula
+from .._door import StandIn, anything, door
+from .._identity import identity_test
 
 
 def stack_search(
@@ -44,30 +48,32 @@ def stack_search(
     return (list(visited.values()), sources) if build_inv else list(visited.values())
 
 
-def ancestors(variable_list: Iterable[Variable], blockers: Any = None) -> list[Variable]:
+def ancestors(variable_list: Iterable[core.Variable], blockers: Any = None) -> list[core.Variable]:
     stops = set(blockers or ())
     return stack_search(variable_list, lambda x: () if x in stops else x.operands[::-1], "dfs")
 
 
-def inputs(variable_list: Iterable[Variable], blockers: Any = None) -> list[Variable]:
+def inputs(variable_list: Iterable[core.Variable], blockers: Any = None) -> list[core.Variable]:
     return [x for x in ancestors(variable_list, blockers) if x.owner is None]
 
 
 def io_toposort(
-    inputs: Iterable[Variable],
-    outputs: Iterable[Variable],
+    inputs: Iterable[core.Variable],
+    outputs: Iterable[core.Variable],
     orderings: Any = None,
     clients: Any = None,
-) -> list[Apply]:
+) -> list[core.Apply]:
     """`orderings` maps a node to more nodes that must precede it. `clients` is filled in."""
     given, extra = set(inputs), orderings or {}
 
     def needs(item: Any) -> list[Any]:
-        if isinstance(item, Apply):
+        if isinstance(item, core.Apply):
             return [*item.inputs[::-1], *extra.get(item, ())]  # Blocks' parameters take this order.
         return [item.owner] if item.owner and item not in given else []
 
-    return [x for x in general_toposort(outputs, needs, clients=clients) if isinstance(x, Apply)]
+    return [
+        x for x in general_toposort(outputs, needs, clients=clients) if isinstance(x, core.Apply)
+    ]
 
 
 def general_toposort(
@@ -85,49 +91,51 @@ def general_toposort(
     return order
 
 
-def list_of_nodes(inputs: Iterable[Variable], outputs: Iterable[Variable]) -> list[Apply]:
+def list_of_nodes(
+    inputs: Iterable[core.Variable], outputs: Iterable[core.Variable]
+) -> list[core.Apply]:
     return toposort(outputs, set(inputs))[::-1]
 
 
-def ops(i: Iterable[Variable], o: Iterable[Variable]) -> set[Apply]:
+def ops(i: Iterable[core.Variable], o: Iterable[core.Variable]) -> set[core.Apply]:
     return set(list_of_nodes(i, o))
 
 
-def variables(i: Iterable[Variable], o: Sequence[Variable]) -> list[Variable]:
+def variables(i: Iterable[core.Variable], o: Sequence[core.Variable]) -> list[core.Variable]:
     given = set(i)
     siblings = (y for node in toposort(o, given) for y in node.outputs)
     return list(dict.fromkeys([*ancestors(o, given), *siblings]))
 
 
-def orphans(i: Iterable[Variable], o: Iterable[Variable]) -> list[Variable]:
+def orphans(i: Iterable[core.Variable], o: Iterable[core.Variable]) -> list[core.Variable]:
     given = set(i)
     return [x for x in inputs(o, given) if x not in given]
 
 
-def is_in_ancestors(l_node: Apply, f_node: Apply) -> bool:
+def is_in_ancestors(l_node: core.Apply, f_node: core.Apply) -> bool:
     return f_node in toposort(l_node.outputs)
 
 
-def view_roots(r: Variable) -> list[Variable]:
+def view_roots(r: core.Variable) -> list[core.Variable]:
     """What `r` is a view of, by the `view_map`s of users' operations."""
 
-    def viewed(x: Variable) -> list[Variable]:
+    def viewed(x: core.Variable) -> list[core.Variable]:
         view_map = getattr(x.owner and x.owner.op, "view_map", {})
         return [x.operands[i] for i in view_map.get(x.index, ())]
 
     return [x for x in postorder([r], viewed) if not viewed(x)]
 
 
-def io_connection_pattern(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Any:
+def io_connection_pattern(inputs: Sequence[core.Variable], outputs: Sequence[core.Variable]) -> Any:
     reached = dependencies(inputs, outputs)
     return [[i in found for found in reached] for i in range(len(inputs))]
 
 
-def as_string(i: Iterable[Variable], o: Sequence[Variable]) -> list[str]:
+def as_string(i: Iterable[core.Variable], o: Sequence[core.Variable]) -> list[str]:
     """The outputs as nested calls. `*1 -> f(x)` marks a part that comes again as `*1`."""
     given = set(i)
     uses = Counter([*o, *(x for node in toposort(o, given) for x in node.inputs)])
-    labels: dict[Variable, str] = {}
+    labels: dict[core.Variable, str] = {}
     texts = []
     for y in o:
         words: list[str] = []
@@ -145,27 +153,29 @@ def as_string(i: Iterable[Variable], o: Sequence[Variable]) -> list[str]:
     return texts
 
 
-def identity_of(x: Variable, number: Callable[[Variable], int]) -> Hashable:
+def identity_of(x: core.Variable, number: Callable[[core.Variable], int]) -> Hashable:
     """Equal for variables that are sure to have one value, if `number` is for their operands."""
     if x.owner:
         return x.owner.op, x.index, *map(number, x.operands)
-    if isinstance(x, Constant) and isinstance(x.data, np.ndarray):
+    if isinstance(x, core.Constant) and isinstance(x.data, np.ndarray):
         return x.type, x.data.shape, x.data.tobytes()
     return x
 
 
 @door
-def is_same_graph(var1: Variable, var2: Variable, givens: Any = None, debug: bool = False) -> bool:
+def is_same_graph(
+    var1: core.Variable, var2: core.Variable, givens: Any = None, debug: bool = False
+) -> bool:
     """Whether equal operations lead to both from the same inputs, once `givens` are applied."""
     roots = cloning.clone([var1, var2], givens)
-    numbers: dict[Variable, int] = {}
+    numbers: dict[core.Variable, int] = {}
     seen: dict[Hashable, int] = {}
     for x in operands_first(roots):
         numbers[x] = seen.setdefault(identity_of(x, numbers.__getitem__), len(seen))
     return numbers[roots[0]] == numbers[roots[1]]
 
 
-def _twin(x: Variable) -> Variable:
+def _twin(x: core.Variable) -> core.Variable:
     """A copy of `x` that nothing computes. That of a shared variable has the same storage."""
     if x.owner:
         return cloning.blank_like(x)
@@ -177,8 +187,8 @@ def _twin(x: Variable) -> Variable:
 
 
 def clone_get_equiv(
-    inputs: Sequence[Variable],
-    outputs: Sequence[Variable],
+    inputs: Sequence[core.Variable],
+    outputs: Sequence[core.Variable],
     copy_inputs: bool = True,
     copy_orphans: bool = True,
     memo: dict[Any, Any] | None = None,
@@ -196,15 +206,18 @@ def clone_get_equiv(
 
 
 def clone(
-    i: Sequence[Variable], o: Sequence[Variable], copy_inputs: bool = True, copy_orphans: Any = None
-) -> tuple[list[Variable], list[Variable]]:
+    i: Sequence[core.Variable],
+    o: Sequence[core.Variable],
+    copy_inputs: bool = True,
+    copy_orphans: Any = None,
+) -> tuple[list[core.Variable], list[core.Variable]]:
     copies = clone_get_equiv(
         i, o, copy_inputs, copy_inputs if copy_orphans is None else copy_orphans
     )
     return [copies[x] for x in i], [copies[y] for y in o]
 
 
-def retypes(old: Variable, new: Any) -> bool:
+def retypes(old: core.Variable, new: Any) -> bool:
     """Whether `new` is a tensor that cannot be given the type of `old`."""
     if not all(isinstance(getattr(x, "type", None), TensorType) for x in (old, new)):
         return False
@@ -213,7 +226,7 @@ def retypes(old: Variable, new: Any) -> bool:
 
 
 @door
-def _with_new_inputs(node: Apply, inputs: Sequence[Any], strict: bool = True) -> Any:
+def _with_new_inputs(node: core.Apply, inputs: Sequence[Any], strict: bool = True) -> Any:
     pairs = list(zip(node.inputs, inputs, strict=True))
     if not strict and any(retypes(*pair) for pair in pairs):
         with attributed_to(node.origin):
@@ -227,7 +240,7 @@ def _with_new_inputs(node: Apply, inputs: Sequence[Any], strict: bool = True) ->
     return outputs[0].owner
 
 
-def loosely_replaced(outputs: Sequence[Variable], pairs: Any) -> list[Variable]:
+def loosely_replaced(outputs: Sequence[core.Variable], pairs: Any) -> list[core.Variable]:
     """Like cloning, but an operation whose input gets another type is built afresh."""
     copies = {
         old: new if retypes(old, new) else cloning.conform(new, old, "replacement")
@@ -263,26 +276,67 @@ def clone_output(
         return structure.rebuild(loosely_replaced(leaves, pairs))
 
 
-def _default_output(node: Apply) -> Variable:
-    if node.op.default_output is None and len(node.outputs) != 1:
-        raise AttributeError(f"{node.op} has several outputs, and no default_output")
-    return node.outputs[node.op.default_output or 0]
+@counterpart_of(core.Variable)
+class Variable(core.Variable, metaclass=StandIn):
+    """A variable that follows Theano's rules. `tensor/var.py` gives it its operators."""
+
+    dialect = THEANO
+    clone = _twin
+    __hash__ = core.Variable.__hash__
+
+    def get_parents(self) -> list[core.Apply]:
+        return [self.owner] if self.owner else []
+
+    def __eq__(self, other: object) -> Any:
+        return identity_test(self, other, True)
+
+    def __ne__(self, other: object) -> Any:
+        return identity_test(self, other, False)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        """To NumPy, Theano's variables were plain objects: `np.exp(x)` called `x.exp()`."""
+        if is_formula() or not (dtype is None or np.dtype(dtype).hasobject):
+            return super().__array__(dtype, copy)
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
 
 
-extend(Variable, clone=_twin, get_parents=lambda x: [x.owner] if x.owner else [])
-extend(
-    Constant,
-    equals=lambda x, other: isinstance(other, Constant) and x.signature() == other.signature(),
-    signature=lambda x: identity_of(x, id),
-    value=property(lambda x: x.data),
-)
-extend(
-    Apply,
-    clone=lambda node: cloning.copy_node(node, node.inputs)[0].owner,
-    clone_with_new_inputs=_with_new_inputs,
-    default_output=_default_output,
-    get_parents=lambda node: list(node.inputs),
-    nin=property(lambda node: len(node.inputs)),
-    nout=property(lambda node: len(node.outputs)),
-    out=property(_default_output),
-)
+@counterpart_of(core.Constant)
+class Constant(Variable, core.Constant):
+    admits = staticmethod(anything)
+
+    @property
+    def value(self) -> Any:
+        return self.data
+
+    def signature(self) -> Hashable:
+        return identity_of(self, id)
+
+    def equals(self, other: Any) -> bool:
+        return isinstance(other, Constant) and self.signature() == identity_of(other, id)
+
+
+@counterpart_of(core.Apply)
+class Apply(core.Apply, metaclass=StandIn):
+    clone_with_new_inputs = _with_new_inputs
+    nin = property(lambda node: len(node.inputs))
+    nout = property(lambda node: len(node.outputs))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for output in self.outputs:
+            THEANO.adopt(output)
+
+    def clone(self) -> Any:
+        return cloning.copy_node(self, self.inputs)[0].owner
+
+    def get_parents(self) -> list[core.Variable]:
+        return list(self.inputs)
+
+    def default_output(self) -> core.Variable:
+        if self.op.default_output is None and len(self.outputs) != 1:
+            raise AttributeError(f"{self.op} has several outputs, and no default_output")
+        return self.outputs[self.op.default_output or 0]
+
+    out = property(default_output)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.types import Type
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.extend.c_types import c_form
 
-from .type import EnumType
+from .type import EnumType, Type
 
 
 class Params(dict[str, Any]):

@@ -5,16 +5,56 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from kroton.core.types import OpaqueType, TensorType, Type
-from kroton.core.variable import Constant, Variable
+from kroton.core import types
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.extend.c_types import CNumber
 
-from .._door import extend
+from .._dialect import THEANO, counterpart_of
+from .._door import StandIn
+from . import graph
 
 __all__ = ["EnumList", "EnumType", "Generic", "PureType", "SingletonType", "Type", "generic"]
+
+
+class Type(types.Type, metaclass=StandIn):
+    """A type whose variables follow Theano's rules."""
+
+    dialect = THEANO
+    Variable: Any = graph.Variable
+    Constant: Any = graph.Constant
+
+    def make_variable(self, name: str | None = None) -> Any:
+        return self.Variable(self, name=name)
+
+    def make_constant(self, value: Any, name: str | None = None) -> Any:
+        return self.Constant(self, value, name)
+
+    def convert_variable(self, var: Any) -> Any:
+        return None
+
+    def filter_variable(self, other: Any, allow_convert: bool = True) -> Any:
+        x: Any = other if isinstance(other, graph.Variable) else self.make_constant(other)
+        fitting = x if x.type == self else self.convert_variable(x) if allow_convert else None
+        if fitting is None:
+            raise GraphTypeError(f"{x} has the type {x.type}, which cannot become {self}")
+        return fitting
+
+    def value_validity_msg(self, a: Any) -> str:
+        try:
+            self.filter(a, strict=True)
+        except (TypeError, ValueError) as error:
+            return str(error)
+        return ""
+
+    def is_valid_value(self, a: Any) -> bool:
+        return not self.value_validity_msg(a)
+
+    def values_eq(self, a: Any, b: Any) -> Any:
+        return a == b
+
+    def values_eq_approx(self, a: Any, b: Any) -> Any:
+        return self.values_eq(a, b)
+
 
 PureType = Type
 
@@ -32,7 +72,8 @@ class SingletonType(Type):
         return type(self).__name__
 
 
-class Generic(OpaqueType):
+@counterpart_of(types.OpaqueType)
+class Generic(Type, types.OpaqueType):
     """Holds any object."""
 
 
@@ -87,50 +128,3 @@ class EnumList(EnumType):
         pairs = [item if isinstance(item, tuple) else (item, None) for item in args]
         numbered: dict[str, Any] = {name: (alias, n) for n, (name, alias) in enumerate(pairs)}
         super().__init__(ctype, cname, **numbered)
-
-
-def _value_validity_msg(kind: Type, a: Any) -> str:
-    try:
-        kind.filter(a, strict=True)
-    except (TypeError, ValueError) as error:
-        return str(error)
-    return ""
-
-
-def _filter_variable(kind: Any, other: Any, allow_convert: bool = True) -> Variable:
-    x = other if isinstance(other, Variable) else kind.make_constant(other)
-    fitting = x if x.type == kind else kind.convert_variable(x) if allow_convert else None
-    if fitting is None:
-        raise GraphTypeError(f"{x} has the type {x.type}, which cannot become {kind}")
-    return fitting
-
-
-def _arrays_eq(a: Any, b: Any, force_same_dtype: bool = True) -> bool:
-    a, b = np.asarray(a), np.asarray(b)
-    return (a.dtype == b.dtype or not force_same_dtype) and np.array_equal(a, b, equal_nan=True)
-
-
-def _arrays_eq_approx(a: Any, b: Any, rtol: Any = None, atol: Any = None) -> bool:
-    a, b = np.asarray(a), np.asarray(b)
-    if (a.dtype, a.shape) != (b.dtype, b.shape) or a.dtype.kind in "biu":
-        return _arrays_eq(a, b)
-    atol = (1e-5 if a.dtype in ("float32", "complex64") else 1e-8) if atol is None else atol
-    return np.allclose(a, b, 1e-5 if rtol is None else rtol, atol, equal_nan=True)
-
-
-extend(
-    Type,
-    Constant=Constant,
-    Variable=Variable,
-    convert_variable=lambda kind, var: None,
-    filter_variable=_filter_variable,
-    is_valid_value=lambda kind, a: not _value_validity_msg(kind, a),
-    make_constant=lambda kind, value, name=None: kind.Constant(kind, value, name),
-    make_variable=lambda kind, name=None: kind.Variable(kind, name=name),
-    value_validity_msg=_value_validity_msg,
-    values_eq=lambda kind, a, b: a == b,
-    values_eq_approx=lambda kind, a, b: kind.values_eq(a, b),
-)
-extend(
-    TensorType, values_eq=staticmethod(_arrays_eq), values_eq_approx=staticmethod(_arrays_eq_approx)
-)

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.types import OpaqueType, TensorType
+from kroton.core.types import OpaqueType
 from kroton.errors import ArgumentError, ConfigError
 
-from .._door import StandIn, dtype_or
+from .._door import anything, dtype_or
 from ..sandbox import _device
 from ..tensor.sharedvar import TensorSharedVariable
+from ..tensor.type import TensorType
 
 gpu_context_type = OpaqueType(SimpleNamespace)
 _CONTEXT = SimpleNamespace(kind=b"cuda", devname="kroton on the CPU")
@@ -31,8 +32,10 @@ def get_context(name: Any) -> SimpleNamespace:
     return _CONTEXT
 
 
-class GpuArrayType(TensorType, metaclass=StandIn):
+class GpuArrayType(TensorType):
     """The type of every tensor is an instance."""
+
+    admits = staticmethod(anything)
 
     def __init__(
         self,
@@ -46,9 +49,6 @@ class GpuArrayType(TensorType, metaclass=StandIn):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         GpuArrayType.__init__(self, state["dtype"], state["broadcastable"], None, state.get("name"))
-
-
-TensorType.context_name = None  # type: ignore[attr-defined]
 
 
 class GpuArraySharedVariable(TensorSharedVariable):

@@ -10,19 +10,21 @@ import numpy as np
 from kroton.core import dtypes as _dtypes
 from kroton.core.op import as_tensor
 from kroton.core.types import TensorType
-from kroton.core.variable import Apply, Constant, Variable
+from kroton.core.variable import Apply, Variable
 from kroton.core.variable import constant as _constant
 from kroton.errors import GraphTypeError
 from kroton.extend.c_types import CNumber
 from kroton.extend.op import Op
 
 from .._door import door, dtype_or
+from ..gof import graph
+from ..gof.type import Type
 
-ScalarVariable, ScalarConstant = Variable, Constant
+ScalarVariable, ScalarConstant = graph.Variable, graph.Constant
 constant = door(_constant)
 
 
-class Scalar(TensorType, CNumber):
+class Scalar(Type, TensorType, CNumber):
     """A tensor type with no axes. As a parameter of an operation it is a plain number in C."""
 
     def __init__(self, dtype: Any) -> None:

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from kroton import sparse
-from kroton.core.dialect import with_theano_form
 from kroton.core.variable import Variable
 
-from .._door import extend
+from ..tensor.var import bind
 from . import basic
 
 _FORMS: dict[str, Callable[[Any, Any], Variable]] = {
@@ -29,17 +28,11 @@ def _if_sparse(form: Callable[..., Any], method: Callable[..., Any]) -> Callable
     return lambda x, y: (form if sparse.issparse(x) or sparse.issparse(y) else method)(x, y)
 
 
-for _name, _form in _FORMS.items():
-    _method = getattr(Variable, _name)
-    setattr(Variable, _name, with_theano_form(_method, _if_sparse(_form, _method)))
-
-
-_toarray = vars(Variable)["toarray"].fget
-
-
 def _structured_toarray(x: Variable) -> Callable[[], Variable]:
-    _toarray(x)  # A tensor has no such attribute.
+    vars(Variable)["toarray"].fget(x)  # A tensor has no such attribute.
     return functools.partial(basic.dense_from_sparse, x)
 
 
-extend(Variable, toarray=property(with_theano_form(_toarray, _structured_toarray)))
+for _name, _form in _FORMS.items():
+    bind(_name, _if_sparse(_form, getattr(Variable, _name)))
+bind("toarray", _structured_toarray)

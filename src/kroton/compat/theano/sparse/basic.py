@@ -28,18 +28,19 @@ from ..tensor.type import (
 )
 from .type import SparseConstant, SparseType, SparseVariable, _is_sparse
 
-all_dtypes, discrete_dtypes = SparseType.dtype_set, integer_dtypes  # type: ignore[attr-defined]
+all_dtypes, discrete_dtypes = SparseType.dtype_set, integer_dtypes
 sparse_formats = ["csc", "csr"]
 csc_dmatrix, csr_dmatrix = (SparseType(format, "float64") for format in sparse_formats)
 csc_fmatrix, csr_fmatrix = (SparseType(format, "float32") for format in sparse_formats)
 
 
+@door
 def matrix(format: str, name: str | None = None, dtype: Any = None) -> Variable:
     return sparse.matrix(name, format=format, dtype=dtype_or(dtype))
 
 
 csc_matrix, csr_matrix = (functools.partial(matrix, format) for format in sparse_formats)
-constant = sparse.constant
+constant = door(sparse.constant)
 
 
 def as_sparse_variable(x: Any, name: str | None = None) -> Variable:
@@ -98,6 +99,7 @@ ensure_sorted_indices = door(sparse.astype)
 square_diagonal = door(functools.partial(sparse.diag, format="csc"))
 
 
+@door
 def cast(variable: Any, dtype: Any) -> Variable:
     return sparse.astype(variable, dtype_or(dtype))
 

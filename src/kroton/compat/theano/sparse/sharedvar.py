@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from kroton import sparse
-from kroton.core.shared import SharedVariable
 
-from .._door import StandIn
-from ..compile.sharedvalue import shared_constructor
+from .._door import door
+from ..compile.sharedvalue import SharedVariable, shared_constructor
 from ..tensor.sharedvar import TensorSharedVariable
 
 
-class SparseTensorSharedVariable(SharedVariable, metaclass=StandIn):
+class SparseTensorSharedVariable(SharedVariable):
     admits = staticmethod(sparse.issparse)
     __setstate__ = TensorSharedVariable.__setstate__
 
 
 @shared_constructor
+@door
 def sparse_constructor(
     value: Any,
     name: str | None = None,
@@ -25,7 +25,7 @@ def sparse_constructor(
     allow_downcast: bool | None = None,
     borrow: bool = False,
     format: str | None = None,
-) -> SharedVariable:
+) -> Any:
     return sparse.shared(
         value, name, format=format, borrow=borrow, strict=strict, allow_downcast=allow_downcast
     )

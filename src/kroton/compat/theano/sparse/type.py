@@ -2,40 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import scipy.sparse
 
 from kroton import sparse
 from kroton.core.dtypes import DTYPES
-from kroton.core.shared import SharedVariable
-from kroton.core.variable import Constant, Variable
 from kroton.sparse.types import is_scipy_sparse as _is_sparse
 
-from .._door import StandIn
-
-SparseType = sparse.SparseType
-
-
-def _values_eq_approx(kind: SparseType, a: Any, b: Any, eps: float = 1e-6) -> bool:
-    return _is_sparse(a) and _is_sparse(b) and bool((abs(a - b).data < eps).all())
+from .._dialect import counterpart_of
+from .._door import anything
+from ..compile.sharedvalue import SharedVariable
+from ..gof.graph import Constant, Variable
+from ..gof.type import Type
 
 
-for _name, _value in {
-    "dtype_set": set(DTYPES) - {"bool"},
-    "format_cls": {"csr": scipy.sparse.csr_matrix, "csc": scipy.sparse.csc_matrix},
-    "is_valid_value": lambda kind, a: _is_sparse(a) and a.format == kind.format,
-    "values_eq": lambda kind, a, b: _is_sparse(a) and _is_sparse(b) and not (a != b).nnz,
-    "values_eq_approx": _values_eq_approx,
-}.items():
-    setattr(SparseType, _name, _value)
+@counterpart_of(sparse.SparseType)
+class SparseType(Type, sparse.SparseType):
+    admits = staticmethod(anything)
+    dtype_set = frozenset(DTYPES) - {"bool"}
+    format_cls: ClassVar = {"csr": scipy.sparse.csr_matrix, "csc": scipy.sparse.csc_matrix}
+
+    def is_valid_value(self, a: Any) -> bool:
+        return _is_sparse(a) and a.format == self.format
+
+    def values_eq(self, a: Any, b: Any) -> bool:
+        return _is_sparse(a) and _is_sparse(b) and not (a != b).nnz
+
+    def values_eq_approx(self, a: Any, b: Any, eps: float = 1e-6) -> bool:
+        return _is_sparse(a) and _is_sparse(b) and bool((abs(a - b).data < eps).all())
 
 
-class SparseVariable(Variable, metaclass=StandIn):
+class SparseVariable(Variable):
     @staticmethod
     def admits(x: Variable) -> bool:
         return sparse.issparse(x) and not isinstance(x, Constant | SharedVariable)
 
 
-class SparseConstant(Constant, metaclass=StandIn):
+class SparseConstant(Constant):
     admits = staticmethod(sparse.issparse)

@@ -63,6 +63,19 @@ class Reshape(views.Reshape):
         return views.Reshape(self.exact)(*operands)
 
 
+@dataclass(frozen=True)
+class Subtensor(Slice):
+    def expand(self, *operands: Any) -> Variable:
+        return Slice(self.cuts)(*operands)
+
+
+def sliced(y: Variable, x: Variable) -> Variable:
+    """`y`, which has just been cut from `x`."""
+    if y.owner and y is not x and type(y.owner.op) is Slice:
+        y.owner.op = Subtensor(y.owner.op.cuts)
+    return y
+
+
 def joined(y: Variable, pieces: Any) -> Variable:
     """Vectors stay as they are, because the engine reads shapes out of them."""
     op = y.producer
@@ -74,12 +87,3 @@ def joined(y: Variable, pieces: Any) -> Variable:
 def reshaped(y: Variable, x: Any) -> Variable:
     op = y.producer
     return Reshape(op.exact, y.ndim)(*y.operands) if type(op) is views.Reshape and y is not x else y
-
-
-def _slice_name(op: Slice) -> str:
-    return Operation.__str__(op).replace(
-        "Slice", "Subtensor" if config.dialect == "theano" else "Slice"
-    )
-
-
-extend(Slice, __str__=_slice_name)

@@ -10,7 +10,6 @@ import numpy as np
 
 import kroton.tensor as kt
 from kroton.core.op import as_tensor
-from kroton.core.types import OpaqueType
 from kroton.core.variable import Apply, Variable
 from kroton.errors import NullGradientError, ShapeError
 from kroton.extend.op import Op
@@ -20,11 +19,12 @@ from kroton.tensor.arguments import as_shape
 
 from .._door import door, dtype_or
 from .._streams import sizes_for
+from ..gof.type import Generic
 
 Draw = tuple[Variable, Variable]
 
 
-class RandomStateType(OpaqueType):
+class RandomStateType(Generic):
     holds = np.random.RandomState  # Theano's own pickles of this type have no state.
 
     def __init__(self) -> None:

@@ -6,22 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.shared import SharedVariable, shared
+from kroton.core.shared import shared
 from kroton.core.variable import Variable
 from kroton.random import NumPyStream
 
-from .._door import StandIn, door
+from .._door import door
 from .._streams import Streams
+from ..compile.sharedvalue import SharedVariable
 from .raw_random import RandomStreamsBase, random_state_type
 
 
-class RandomStateSharedVariable(SharedVariable, metaclass=StandIn):
+class RandomStateSharedVariable(SharedVariable):
     @staticmethod
     def admits(x: SharedVariable) -> bool:
         return x.type == random_state_type
 
 
-def randomstate_constructor(value: Any, name: str | None = None, **options: Any) -> SharedVariable:
+@door
+def randomstate_constructor(value: Any, name: str | None = None, **options: Any) -> Any:
     return shared(random_state_type.filter(value), name, **options)
 
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.shared import SharedVariable
 from kroton.core.types import TensorType, Type
 
-from .._door import StandIn, only_default
-from ..compile.sharedvalue import shared
+from .._door import only_default
+from ..compile.sharedvalue import SharedVariable, shared
 
 
-class TensorSharedVariable(SharedVariable, metaclass=StandIn):
+class TensorSharedVariable(SharedVariable):
     def __init__(
         self,
         name: str | None,

@@ -11,7 +11,9 @@ from kroton.core import dtypes, types
 from kroton.core.variable import Variable
 from kroton.ops.cloning import conform
 
-from .._door import StandIn, door, dtype_or, only_default
+from .._dialect import counterpart_of
+from .._door import anything, door, dtype_or, only_default
+from ..gof.type import Type
 
 int_dtypes = list(dtypes.SIGNED)
 uint_dtypes = list(dtypes.UNSIGNED)
@@ -23,7 +25,12 @@ continuous_dtypes = float_dtypes + complex_dtypes
 all_dtypes = list(dtypes.DTYPES)
 
 
-class TensorType(types.TensorType, metaclass=StandIn):
+@counterpart_of(types.TensorType)
+class TensorType(Type, types.TensorType):
+    admits = staticmethod(anything)
+    name: str | None = None
+    context_name: Any = None
+
     def __init__(
         self,
         dtype: Any,
@@ -36,27 +43,37 @@ class TensorType(types.TensorType, metaclass=StandIn):
         self.name = name
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Theano's own pickles have these three entries too."""
-        TensorType.__init__(self, state["dtype"], state["broadcastable"], state.get("name"))
+        """Theano's own pickles have no shape."""
+        types.TensorType.__init__(self, state["dtype"], map(bool, state["broadcastable"]))
+        vars(self).update({key: state[key] for key in ("shape", "name") if key in state})
 
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        return np.dtype(self.dtype)
 
-def _clone(kind: types.TensorType, dtype: Any = None, broadcastable: Any = None) -> TensorType:
-    pattern = kind.broadcastable if broadcastable is None else broadcastable
-    return TensorType(dtype_or(dtype, kind.dtype), pattern)
+    def clone(self, dtype: Any = None, broadcastable: Any = None) -> TensorType:
+        pattern = self.broadcastable if broadcastable is None else broadcastable
+        return TensorType(dtype_or(dtype, self.dtype), pattern)
 
+    @door
+    def filter_variable(self, other: Any, allow_convert: bool = True) -> Variable:
+        return conform(other, self(), "variable")
 
-@door
-def _filter_variable(kind: types.TensorType, other: Any, allow_convert: bool = True) -> Variable:
-    return conform(other, kind(), "variable")
+    def value_zeros(self, shape: Any) -> np.ndarray:
+        return np.zeros(shape, self.dtype)
 
+    @staticmethod
+    def values_eq(a: Any, b: Any, force_same_dtype: bool = True) -> bool:
+        a, b = np.asarray(a), np.asarray(b)
+        return (a.dtype == b.dtype or not force_same_dtype) and np.array_equal(a, b, equal_nan=True)
 
-for _name, _method in {
-    "clone": _clone,
-    "filter_variable": _filter_variable,
-    "numpy_dtype": property(lambda kind: np.dtype(kind.dtype)),
-    "value_zeros": lambda kind, shape: np.zeros(shape, kind.dtype),
-}.items():
-    setattr(types.TensorType, _name, _method)
+    @staticmethod
+    def values_eq_approx(a: Any, b: Any, rtol: Any = None, atol: Any = None) -> bool:
+        a, b = np.asarray(a), np.asarray(b)
+        if (a.dtype, a.shape) != (b.dtype, b.shape) or a.dtype.kind in "biu":
+            return TensorType.values_eq(a, b)
+        atol = (1e-5 if a.dtype in ("float32", "complex64") else 1e-8) if atol is None else atol
+        return np.allclose(a, b, 1e-5 if rtol is None else rtol, atol, equal_nan=True)
 
 
 def tensor(

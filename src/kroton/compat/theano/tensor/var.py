@@ -1,29 +1,33 @@
-"""The one class of variables, with the methods that only Theano has or that differ there."""
+"""The operators and methods of Theano's variables."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import kroton.tensor as kt
 from kroton import sparse
-from kroton.core.dialect import with_theano_form
-from kroton.core.shared import SharedVariable
 from kroton.core.types import TensorType
-from kroton.core.variable import Constant, Variable
+from kroton.core.variable import Variable
 
-from .._door import StandIn, door, dtype_or
+from .._dialect import is_formula
+from .._door import door, dtype_or
+from ..compile.sharedvalue import SharedVariable
+from ..gof import graph
 from . import creation, elemwise, extra_ops, reductions, shapes
+from ._labelled import sliced
 from .sort import argsort, sort
 
 
-class TensorVariable(Variable, metaclass=StandIn):
+class TensorVariable(graph.Variable):
     @staticmethod
     def admits(x: Variable) -> bool:
-        return isinstance(x.type, TensorType) and not isinstance(x, Constant | SharedVariable)
+        return isinstance(x.type, TensorType) and not isinstance(x, graph.Constant | SharedVariable)
 
 
-class TensorConstant(Constant, metaclass=StandIn):
+class TensorConstant(graph.Constant):
     @staticmethod
     def admits(x: Variable) -> bool:
         return isinstance(x.type, TensorType)
@@ -73,10 +77,16 @@ def _getitem(x: Variable, index: Any) -> Variable:
     plain = all(isinstance(item, slice | int) or getattr(item, "ndim", 1) == 0 for item in used)
     if plain and len(used) < len(items) and all(rest := x.broadcastable[len(used) :]):
         index = (*items, *[0] * len(rest))
-    return _subscript(x, index)
+    return sliced(_subscript(x, index), x)
+
+
+def _truth(x: Variable) -> bool:
+    """Theano refuses only comparisons, and its clients write `if bias:` for `bias is not None`."""
+    return getattr(x.type, "dtype", None) != "bool" or vars(Variable)["__bool__"](x)
 
 
 _DIFFERENT: dict[str, Callable[..., Any]] = {
+    "__bool__": _truth,
     "__getitem__": _getitem,
     "argsort": argsort,
     "astype": _astype,
@@ -119,7 +129,25 @@ _ADDED: dict[str, Callable[..., Any]] = {
     **{name: elemwise.PRIMITIVES[name] for name in _ELEMENTWISE.split()},
 }
 
-for _name, _form in _DIFFERENT.items():
-    setattr(Variable, _name, with_theano_form(getattr(Variable, _name), door(_form)))
+
+def bind(name: str, form: Callable[..., Any] | None = None) -> None:
+    """Have the native method or property `name` follow Theano's rules, or call `form` instead."""
+    member = vars(Variable)[name]
+    native = getattr(member, "fget", member)
+    theirs = door(form or native)
+
+    @functools.wraps(native)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return (native if is_formula() else theirs)(*args, **kwargs)
+
+    setattr(graph.Variable, name, property(method) if isinstance(member, property) else method)
+
+
+# Whatever the layers above have bound to the engine's class builds graphs, so none can be missed.
+for _name, _member in vars(Variable).items():
+    _function = getattr(_member, "fget", _member)
+    _is_bound = inspect.isfunction(_function) and not _function.__qualname__.startswith("Variable.")
+    if _is_bound and _name not in vars(graph.Variable):
+        bind(_name, _DIFFERENT.get(_name))
 for _name, _form in _ADDED.items():
-    setattr(Variable, _name, door(_form))
+    setattr(graph.Variable, _name, door(_form))

@@ -10,9 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kroton.config import config
-from kroton.core.dialect import building_in
-from kroton.core.op import Primitive
+from kroton.core.op import Primitive, internal_graph
 from kroton.core.variable import Apply, Variable
 from kroton.ops.broadcast import Sum
 from kroton.ops.cloning import Cloner
@@ -64,19 +62,18 @@ class Mapped(OpFromGraph):
         operands = list(map(Operand, node.inputs, self.mapped))
         given = {**dict(zip(self.example.inputs, operands, strict=True)), **seeds}
         real, size = [x for x in terms if isinstance(x, Variable)], size_among(operands)
-        with building_in("native"):
-            try:
-                results = batch_within(real, given, size)
-            except NeedsLoop:
-                results = loop(real, given, size)
-            found = iter([x.stretched(size) for x in results])
+        try:
+            results = batch_within(real, given, size)
+        except NeedsLoop:
+            results = loop(real, given, size)
+        found = iter([x.stretched(size) for x in results])
         return [next(found) if isinstance(x, Variable) else x for x in terms]
 
 
 @own_vjp.register(Mapped)
 def _mapped_vjp(op: Mapped, entry: TapeEntry, cotangents: Sequence[Derivative]) -> list[Derivative]:
     rows = {g: row_like(g) for g in cotangents if isinstance(g, Variable)}
-    with config.change(test_values="off"):
+    with internal_graph():
         given = [rows[g] if isinstance(g, Variable) else g for g in cotangents]
         terms = node_vjp(TapeEntry(op.example, entry.connected), given)
     terms = op.of_all(entry.node, terms, {row: Operand(g, True) for g, row in rows.items()})
@@ -93,7 +90,7 @@ def _mapped_jvp(op: Mapped, entry: TapeEntry, tangents: Tangents) -> list[Deriva
         if tangent is not None:
             sources[x] = row_like(tangent) if mapped else placeholder_like(tangent)
             seeds[sources[x]] = Operand(tangent, mapped)
-    with config.change(test_values="off"):
+    with internal_graph():
         terms = push_forward(sources, op.example.outputs)
     return op.of_all(entry.node, terms, seeds)
 

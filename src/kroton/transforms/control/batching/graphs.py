@@ -14,8 +14,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kroton.config import config
-from kroton.core.dialect import building_in
-from kroton.core.op import Extent, compute_test_values
+from kroton.core.op import Extent, compute_test_values, internal_graph
 from kroton.core.sizes import UNKNOWN
 from kroton.core.traversal import postorder, toposort
 from kroton.core.variable import (
@@ -50,7 +49,7 @@ _UNLIKE_SIDES = "a branch's sides have sizes {} and {}, and the examples take di
 def _transforming(results: list[Operand]) -> Iterator[None]:
     """Build natively, and give test values to the new nodes that `results` come to need."""
     built: set[Apply] = set()
-    with building_in("native"), config.change(test_values="off"), recording_nodes(built):
+    with internal_graph(), recording_nodes(built):
         yield
     if config.test_values != "off":
         for node in filter(built.__contains__, toposort(x.value for x in results)):
@@ -80,7 +79,7 @@ def loop(outputs: Sequence[Variable], given: Given, size: Extent) -> list[Operan
     trace, cloner = Trace(), Cloner()
     for x, (value, mapped, _) in given.items():
         cloner.replace(x, trace.row(value) if mapped else trace.const(value))
-    with config.change(test_values="off"), recording_nodes(trace.built):
+    with internal_graph(), recording_nodes(trace.built):
         ys = cloner.copy(outputs)
     stacks = trace.close(size, [], ys).stacks
     return [Operand(batched_like(new, old), True) for new, old in zip(stacks, outputs, strict=True)]
@@ -217,7 +216,8 @@ def as_operand(new: Variable, old: Variable) -> Operand:
 
 def root_for(x: Variable, mapped: bool) -> Operand:
     """What stands for the root `x` of a closed graph, in the batched form of that graph."""
-    return Operand(new_tensor(x.dtype, [UNKNOWN, *x.sizes], x.name) if mapped else x, mapped)
+    root = new_tensor(x.dtype, [UNKNOWN, *x.sizes], x.name, x.dialect) if mapped else x
+    return Operand(root, mapped)
 
 
 def size_among(operands: Iterable[Operand]) -> Extent:

@@ -103,7 +103,7 @@ class _BatchedLoop:
             valid = Logical((0,), "all")(lengths >= 0)
             most = Require("a loop cannot take fewer than 0 steps")(largest(lengths), valid)
             position = most - 1 if op.reverse else constant(0, "int64")
-            counters = position, filled_like(lengths, False, "bool"), filled_like(lengths, 0)
+            counters = position, filled_like(lengths, 0, "bool"), filled_like(lengths, 0)
             self.inputs = [most, *firsts, *counters, *rest, lengths]
 
     def _settles(self, op: Scan, ys: list[Variable], others: list[bool]) -> bool:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.core.dialect import building_in
+from kroton.core.dialect import NATIVE, in_dialect
 from kroton.core.op import as_tensor
-from kroton.core.types import Type
 from kroton.core.variable import Apply, Variable
 from kroton.errors import GraphTypeError, UnsupportedError
 from kroton.extend.op import Op
@@ -16,6 +15,7 @@ from kroton.ops.extents import extents
 from kroton.tensor.arguments import as_shape
 
 from ..._door import door
+from ...gof.type import Type
 from ...tensor.nnet import abstract_conv, bn
 from ...tensor.nnet._composed import Composed
 from ...tensor.signal.pool import Pool, pool_gradient
@@ -213,14 +213,14 @@ class _DnnPool(Composed):
         mode = {"average": "average_inc_pad", "max_deterministic": "max"}.get(mode, mode)
         rank = as_tensor(img).ndim - 2 if isinstance(ws, Variable) else len(ws)
         # cuDNN gives the gradient to one of several tied maxima, as the engine's own rules do.
-        pool = building_in("native")(Pool(True, mode, rank).pool)
+        pool = in_dialect(NATIVE)(Pool(True, mode, rank).pool)
         return pool, ws, (1,) * rank if stride is None else stride, pad
 
 
 class GpuDnnPool(_DnnPool):
     def build(self, img: Any, *sizes: Any) -> Variable:
         pool, *window = self._pooling(img, *sizes)
-        return pool(img, *window)
+        return pool(as_tensor(img), *window)
 
 
 class GpuDnnPoolGrad(_DnnPool):

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.types import TensorType
 from kroton.errors import GraphTypeError
 
-from ..._door import StandIn
+from ...tensor.type import TensorType
 
 
 class CudaNdarray:
@@ -24,7 +23,7 @@ class CudaNdarray:
         return np.zeros(shape, "float32")
 
 
-class CudaNdarrayType(TensorType, metaclass=StandIn):
+class CudaNdarrayType(TensorType):
     """The type of every float32 tensor is an instance."""
 
     def __init__(

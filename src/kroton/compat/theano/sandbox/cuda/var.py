@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.variable import Constant, Variable
 from kroton.errors import ArgumentError
 
-from ..._door import StandIn
+from ...gof.graph import Constant, Variable
 from ...tensor.sharedvar import TensorSharedVariable
 from .type import CudaNdarrayType
 
@@ -18,11 +17,11 @@ def _has_gpu_type(x: Variable) -> bool:
     return CudaNdarrayType in type(x.type).__mro__
 
 
-class CudaNdarrayVariable(Variable, metaclass=StandIn):
+class CudaNdarrayVariable(Variable):
     admits = staticmethod(_has_gpu_type)
 
 
-class CudaNdarrayConstant(Constant, metaclass=StandIn):
+class CudaNdarrayConstant(Constant):
     admits = staticmethod(_has_gpu_type)
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import kroton.tensor as kt
-from kroton.core.dialect import default_float
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
@@ -365,7 +364,7 @@ def assert_shape(x: Any, expected_shape: Any, msg: str = "Unexpected shape.") ->
 
 @door
 def bilinear_kernel_1D(ratio: Any, normalize: bool = True) -> Variable:
-    triangle = kt.astype(ratio - kt.abs(kt.arange(1 - ratio, ratio)), default_float())
+    triangle = kt.astype(ratio - kt.abs(kt.arange(1 - ratio, ratio)), config.floatX)
     return triangle / kt.astype(ratio, triangle.dtype) if normalize else triangle
 
 
