@@ -29,9 +29,10 @@ from pickle_support import (
 from support import python
 
 # Only the compiler makes these, for graphs that it keeps to itself.
-NEVER_STORED = (
-    """Begin Carried Current CustomCall End Entry Exit Final HostOp Row SizeValue Sound Stack"""
-)
+NEVER_STORED = """
+    Begin Carried Current End Entry Exit Final HostOp Row SizeValue Sound Stack
+    ByMinors CheckPivots CholeskyFactor LUFactors PermuteRows ReverseCholesky Substitution
+"""
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,11 @@ PRIMITIVES = {
     if dataclasses.is_dataclass(kind) and not name.startswith("_") and kind is not Reduce
 }
 LOWERINGS = {Map: "element", Guard: "fault", Fold: "term", Sweep: "step", Assembly: "writes"}
-ONLY_IN_FROZEN_GRAPHS = {"After", "NextState", "Row", "SizeValue", "Sound"}
+DECOMPOSED = {
+    *("ByMinors", "CheckPivots", "CholeskyFactor", "LUFactors", "PermuteRows"),
+    *("ReverseCholesky", "Substitution"),
+}
+ONLY_IN_FROZEN_GRAPHS = {"After", "NextState", "Row", "SizeValue", "Sound"} | DECOMPOSED
 FACTORIZATIONS = {"Eig", "Eigh", "Exponential", "PseudoInverse", "QR", "SVD"}
 
 

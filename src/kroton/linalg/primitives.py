@@ -1,8 +1,10 @@
-"""The primitives that call LAPACK. The last two axes are a matrix, and the others a batch."""
+"""Solvers, inverses and determinants. The last two axes are a matrix, and the others a batch.
+
+On the CPU, real ones decompose into the custom calls of `factors.py`. Others are host steps.
+"""
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from kroton.core.op import Batched, Extent, Inferred, Primitive, as_tensor
 from kroton.core.sizes import Size
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, LinAlgError, ShapeError
+from kroton.linalg import elimination, factors
+from kroton.linalg.factors import INDEFINITE, SINGULAR, checked, failure, lapack
 from kroton.ops.batching import (
     over_leading_axes,
 )
@@ -24,21 +28,17 @@ from kroton.ops.contraction import MatMul, side_by_side
 from kroton.ops.functions import complex, conjugated, imag, real
 from kroton.ops.promotion import promote
 from kroton.ops.views import pad_rank, stretched_sizes
-from kroton.tensor import matrix_transpose, tril, triu
-
-
-def _lapack(routine: str, a: np.ndarray, *operands: np.ndarray, **options: Any) -> Any:
-    lapack = importlib.import_module("scipy.linalg.lapack")  # Too slow to import with kroton.
-    return lapack.get_lapack_funcs(routine, (a,))(a, *operands, **options)
+from kroton.tensor import any as any_of
+from kroton.tensor import matrix_transpose, tril, triu, where
 
 
 def _require_regular(info: int) -> None:
     if info:
-        raise LinAlgError(f"is singular: pivot {info - 1} is zero")
+        raise LinAlgError(SINGULAR.format(info - 1))
 
 
 def _solved(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    *_, solution, info = _lapack("gesv", a, b)
+    *_, solution, info = lapack("gesv", a, b)
     _require_regular(info)
     return solution
 
@@ -47,7 +47,7 @@ def _pivots(a: np.ndarray) -> np.ndarray:
     """The numbers whose product is the determinant, in double precision."""
     if not a.size:
         return np.ones(0)
-    factors, rows, _ = _lapack("getrf", a)
+    factors, rows, _ = lapack("getrf", a)
     return factors.diagonal() * np.where(rows == np.arange(len(a)), 1.0, -1.0)
 
 
@@ -81,10 +81,13 @@ def float_matrices(operands: Sequence[Any], action: str) -> list[Variable]:
 
 
 class _OnMatrices(Primitive):
-    """Its first operand is square. `each` computes the result for one item of the batch."""
+    """Its first operand is square. `each` computes the result for one item of the batch, and
+    `from_factors` builds it from custom calls.
+    """
 
     action: ClassVar[str]
     each: ClassVar[Callable[..., Any]]
+    from_factors: ClassVar[Callable[..., Variable]]
     batch = over_leading_axes
 
     @property
@@ -115,9 +118,11 @@ class _OnMatrices(Primitive):
             try:
                 result[at] = self.each(*(x[at] for x in stacks))
             except LinAlgError as error:
-                which = f"matrix {list(at)} of the batch" if at else "the matrix"
-                raise LinAlgError(f"cannot {self.action} {which}, which {error}.") from None
+                raise LinAlgError(failure(self.action, at, str(error))) from None
         return result
+
+    def decompose(self, *operands: Variable) -> Variable | None:
+        return self.from_factors(*operands) if operands[0].dtype in FLOATS else None
 
 
 @dataclass(frozen=True)
@@ -128,32 +133,63 @@ class Cholesky(_OnMatrices):
     action = "factor"
 
     def each(self, a: np.ndarray) -> Any:
-        factor, info = _lapack("potrf", a, lower=True)
+        factor, info = lapack("potrf", a, lower=True)
         if info and not self.lenient:
-            raise LinAlgError(
-                f"is not positive definite in its first {info} rows and columns; "
-                "if rounding is the cause, add a small multiple of the identity"
-            )
+            raise LinAlgError(INDEFINITE.format(info))
         return np.nan if info else factor
 
+    def from_factors(self, a: Variable) -> Variable:
+        factor = factors.CholeskyFactor()(a)
+        if not self.lenient:
+            return checked(factor, factor, self.action, definite=True)
+        return where(any_of(factors.pivots_of(factor) <= 0, -1)[..., None, None], np.nan, factor)
+
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
-        upper = matrix_transpose(out)
-        inner, divide = MatMul()(upper, tril(g)), SolveTriangular(lower=False)
-        both = divide(upper, adjoint(divide(upper, hermitian(inner))))
+        both = _between_inverses(out, g) if a.dtype in COMPLEXES else CholeskyCotangent()(out, g)
         return [(tril(both) + tril(both, -1)) / 2]  # An entry off the diagonal stands for two.
+
+
+def _between_inverses(factor: Variable, g: Variable) -> Variable:
+    upper, divide = matrix_transpose(factor), SolveTriangular(lower=False)
+    return divide(upper, adjoint(divide(upper, hermitian(MatMul()(upper, tril(g))))))
+
+
+@dataclass(frozen=True)
+class CholeskyCotangent(_OnMatrices):
+    """From a real factor and its cotangent, twice the symmetric cotangent of the matrix."""
+
+    action = "differentiate the factor of"
+
+    def each(self, factor: np.ndarray, g: np.ndarray) -> np.ndarray:
+        return factors.ReverseCholesky().reference(factor, g)
+
+    def from_factors(self, factor: Variable, g: Variable) -> Variable:
+        return factors.ReverseCholesky()(factor, g)
+
+    def expand(self, factor: Variable, g: Variable) -> Variable:
+        return _between_inverses(factor, g)
+
+    def vjp(self, c: Variable, out: Variable, factor: Variable, g: Variable) -> list[Variable]:
+        half = SolveTriangular(lower=True)(factor, c + matrix_transpose(c))
+        whole = SolveTriangular(lower=True)(factor, matrix_transpose(half))
+        inner = (tril(whole) + tril(whole, -1)) / 2
+        for_factor = MatMul()(tril(g), matrix_transpose(inner))
+        for_factor -= MatMul()(out, matrix_transpose(half))
+        return [sum_to(tril(for_factor), factor), sum_to(MatMul()(tril(factor), inner), g)]
 
 
 class _Solver(_OnMatrices):
     action = "solve with"
 
-    def transposed(self) -> _Solver:
-        return self
+    def pulled(self, a: Variable, g: Variable) -> Variable:
+        """The solution of the transposed system."""
+        raise NotImplementedError
 
     def part_read(self, a: Variable) -> Variable:
         return a
 
     def vjp(self, g: Variable, out: Variable, a: Variable, b: Variable) -> list[Variable]:
-        pulled = self.transposed()(matrix_transpose(a), g)
+        pulled = self.pulled(a, g)
         for_a = self.part_read(-MatMul()(pulled, matrix_transpose(out)))
         return [sum_to(for_a, a), sum_to(pulled, b)]
 
@@ -172,6 +208,32 @@ class Solve(_Solver):
     def each(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return _solved(a, b)
 
+    def from_factors(self, a: Variable, b: Variable) -> Variable:
+        return elimination.solution(a, b, self.action)
+
+    def pulled(self, a: Variable, g: Variable) -> Variable:
+        return SolveTransposed()(a, g)
+
+
+@dataclass(frozen=True)
+class SolveTransposed(_Solver):
+    """`Solve` with the transpose of `a`, from the factors of `a` itself."""
+
+    def each(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return _solved(a.T, b)
+
+    def from_factors(self, a: Variable, b: Variable) -> Variable:
+        return elimination.transposed_solution(a, b, self.action)
+
+    def expand(self, a: Variable, b: Variable) -> Variable:
+        return Solve()(matrix_transpose(a), b)
+
+    def pulled(self, a: Variable, g: Variable) -> Variable:
+        return Solve()(a, g)
+
+    def part_read(self, a: Variable) -> Variable:
+        return matrix_transpose(a)
+
 
 @dataclass(frozen=True)
 class SolveTriangular(_Solver):
@@ -181,12 +243,16 @@ class SolveTriangular(_Solver):
     unit: bool = False
 
     def each(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        solution, info = _lapack("trtrs", a, b, lower=self.lower, unitdiag=self.unit)
+        solution, info = lapack("trtrs", a, b, lower=self.lower, unitdiag=self.unit)
         _require_regular(info)
         return solution
 
-    def transposed(self) -> _Solver:
-        return SolveTriangular(not self.lower, self.unit)
+    def from_factors(self, a: Variable, b: Variable) -> Variable:
+        x = factors.Substitution(self.lower, self.unit)(a, b)
+        return x if self.unit else checked(x, a, self.action)
+
+    def pulled(self, a: Variable, g: Variable) -> Variable:
+        return SolveTriangular(not self.lower, self.unit)(matrix_transpose(a), g)
 
     def part_read(self, a: Variable) -> Variable:
         return tril(a, -int(self.unit)) if self.lower else triu(a, int(self.unit))
@@ -198,6 +264,9 @@ class Inverse(_OnMatrices):
 
     def each(self, a: np.ndarray) -> np.ndarray:
         return _solved(a, np.eye(len(a), dtype=a.dtype))
+
+    def from_factors(self, a: Variable) -> Variable:
+        return elimination.inverse(a, self.action)
 
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
         flipped = matrix_transpose(out)
@@ -213,9 +282,12 @@ class Cofactors(_OnMatrices):
     def each(self, a: np.ndarray) -> np.ndarray:
         if determinant := _determinant(a):
             return determinant * _solved(a, np.eye(len(a), dtype=a.dtype)).T
-        left, values, right, _ = _lapack("gesvd", a)
+        left, values, right, _ = lapack("gesvd", a)
         others = np.where(np.eye(len(a), dtype=bool), 1, values).prod(1)
         return np.sign(_determinant(left @ right)) * np.conj((left * others) @ right)
+
+    def from_factors(self, a: Variable) -> Variable:
+        return elimination.cofactors(a)
 
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
         flipped = matrix_transpose(Inverse()(a))
@@ -233,6 +305,9 @@ class Determinant(_OnMatrices):
     def each(self, a: np.ndarray) -> Any:
         return _determinant(a)
 
+    def from_factors(self, a: Variable) -> Variable:
+        return elimination.determinant(a)
+
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
         return [g[..., None, None] * Cofactors()(a)]
 
@@ -249,6 +324,9 @@ class LogDeterminant(_OnMatrices):
     def each(self, a: np.ndarray) -> tuple[float, float]:
         pivots = _pivots(a)
         return np.sign(pivots).prod() + 0.0, np.log(np.abs(pivots)).sum()
+
+    def from_factors(self, a: Variable) -> Variable:
+        return elimination.sign_and_logarithm(a)
 
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
         scale = g[..., 1]

@@ -80,7 +80,7 @@ def transposed(x: Variable) -> Variable:
     return shuffle(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
-def _is_transposed(x: Variable) -> bool:
+def is_transposed(x: Variable) -> bool:
     return isinstance(x.producer, DimShuffle) and x.producer.order[-2:] == (x.ndim - 1, x.ndim - 2)
 
 
@@ -107,7 +107,7 @@ class MatMul(Contraction):
 
     def vjp(self, g: Variable, out: Variable, a: Variable, b: Variable) -> list[Variable]:
         def product(left: Variable, right: Variable, like: Variable) -> Variable:
-            if not _is_transposed(like):
+            if not is_transposed(like):
                 return sum_to(self(left, right), like)
             # The gradient of a transposed matrix is made to lie as the matrix itself does.
             return sum_to(transposed(self(transposed(right), transposed(left))), like)
