@@ -130,7 +130,7 @@ REASONS = {
     Reason.MANY_READERS: lambda x: (y := kt.exp(x)) + y.T,
     Reason.NEST_IS_FULL: long_chain,
     Reason.OPERAND: lambda x: kt.exp(x) @ x,
-    Reason.HOST_OPERAND: lambda x: kt.linalg.inv(kt.exp(x)),
+    Reason.HOST_OPERAND: lambda x: kt.linalg.eigvals(kt.exp(x)),
     Reason.RESULT: kt.exp,
     Reason.CARRY: in_a_loop,
     Reason.STACK: lambda x: kt.scan(lambda h, row: (h * row, h), x[0], x)[1],

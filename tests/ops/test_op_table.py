@@ -23,7 +23,7 @@ PRIMITIVES = {
 LOWERINGS = {Map: "element", Guard: "fault", Fold: "term", Sweep: "step", Assembly: "writes"}
 DECOMPOSED = {
     *("ByMinors", "CheckPivots", "CholeskyFactor", "LUFactors", "PermuteRows"),
-    *("ReverseCholesky", "Substitution"),
+    *("ReverseCholesky", "Substitution", "CheckStatus", "WithStatus"),
 }
 ONLY_IN_FROZEN_GRAPHS = {"After", "NextState", "Row", "SizeValue", "Sound"} | DECOMPOSED
 FACTORIZATIONS = {"Eig", "Eigh", "Exponential", "PseudoInverse", "QR", "SVD"}

@@ -1,7 +1,12 @@
-"""Factorisations with several results, and functions of a matrix. Each is a host step."""
+"""Factorisations with several results, and functions of a matrix.
+
+On the CPU, real `QR`, `Eigh`, `SVD` and `PseudoInverse` call LAPACK by pointer. The rest are host
+steps.
+"""
 
 from __future__ import annotations
 
+import enum
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +15,30 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 import kroton.tensor as kt
-from kroton.core.constraints import ShapeConstraints
-from kroton.core.dtypes import COMPLEXES, complex_dtype, real_dtype
+from kroton.core.constraints import Refusal, ShapeConstraints
+from kroton.core.dtypes import COMPLEXES, FLOATS, complex_dtype, real_dtype
+from kroton.core.kernel.expr import Expr, convert, literal, scalar
 from kroton.core.op import Batched, Extent, Inferred, Primitive
-from kroton.core.sizes import minimum
+from kroton.core.sizes import Size, minimum
 from kroton.core.variable import Variable
 from kroton.errors import LinAlgError
 from kroton.linalg.primitives import Solve, SolveTriangular, adjoint, float_matrices, hermitian
 from kroton.ops.functions import conjugated
+from kroton.ops.lowering import At, CustomCall, Guard, Reader
+from kroton.ops.promotion import cast
+from kroton.ops.views import Identity, dims
 
 Cotangents = Sequence[Any]  # None stands for a result that the cost does not depend on.
 _ROUNDING = 1e-2  # A slope below this share of the whole cotangent may be only rounding error.
+_NOT_FINITE = "it holds an infinity or a NaN"
+_LONGEST_SIDE = 2**31 - 1  # LAPACK's integers have 32 bits.
+
+
+class Status(enum.IntEnum):
+    DONE = 0
+    UNCONVERGED = 1
+    NOT_FINITE = 2
+    TOO_LARGE = 3
 
 
 class _Factorization(Primitive):
@@ -58,6 +76,8 @@ class _Factorization(Primitive):
         *batch, rows, columns = a.sizes
         if self.square:
             rows = columns = need.equal(rows, columns, "the matrix is {} by {}, not square")
+        for side in (rows, columns):
+            need.at_most(side, _LONGEST_SIDE, "a side of {} is more than LAPACK can count")
         sizes = {"m": rows, "n": columns, "k": minimum(rows, columns)}
         return [
             (self.result_dtype(a, axes), [*batch, *(sizes[axis] for axis in axes)])
@@ -84,6 +104,65 @@ class _Factorization(Primitive):
     if TYPE_CHECKING:
 
         def __call__(self, *operands: Any) -> Any: ...  # type: ignore[override]
+
+
+@dataclass(frozen=True)
+class WithStatus(CustomCall):
+    """The results of a real factorisation, and then a `Status` for each matrix."""
+
+    op: _Factorization
+    multiple_results = True
+
+    def infer(self, need: ShapeConstraints, a: Variable) -> list[Inferred]:
+        return [*self.op.infer(need, a), ("int32", a.sizes[:-2])]
+
+    def reference(self, a: np.ndarray) -> list[np.ndarray]:
+        return [*self.op.reference(a), np.full(a.shape[:-2], Status.DONE)]
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *operands: Any) -> Any: ...  # type: ignore[override]
+
+
+@dataclass(frozen=True)
+class CheckStatus(Guard):
+    """`CheckStatus(action, method, rank)(status, *sizes)`, given the sizes of the matrices."""
+
+    action: str
+    method: str
+    rank: int
+    tensors = 1
+
+    def infer(self, need: ShapeConstraints, status: Variable, *sizes: Size) -> Inferred:
+        return status.dtype, status.sizes
+
+    def reference(self, status: np.ndarray, *sizes: int) -> np.ndarray:
+        if status.any():
+            raise self.refusal.error(int(status[status != 0][0]), *sizes)
+        return status
+
+    def element(self, k: Reader, at: At, out: Variable, status: Variable, *sizes: Size) -> Expr:
+        return k.read(status, at)
+
+    def fault(
+        self, k: Reader, at: At, out: Variable, status: Variable, *sizes: Size
+    ) -> tuple[Expr, Expr]:
+        found = convert(k.read(status, at), "int64")
+        return scalar("not_equal", found, literal(Status.DONE, "int64")), found
+
+    @property
+    def refusal(self) -> Refusal:
+        shape = ", ".join(f"{{{axis + 1}}}" for axis in range(self.rank))
+        endings = ("", f"{self.method} did not converge.", f"{_NOT_FINITE}.", "it is too large.")
+        return Refusal(LinAlgError, f"cannot {self.action} a matrix of shape ({shape}): ", endings)
+
+
+def _by_lapack(op: _Factorization, a: Variable, action: str, method: str) -> list[Variable] | None:
+    if a.dtype not in FLOATS:
+        return None
+    *results, status = WithStatus(op)(a)
+    check = CheckStatus(action, method, a.ndim)(status, *dims(a))
+    return [Identity(after_guard=True)(x, check) for x in results]
 
 
 def _or_zeros(gs: Cotangents, results: Sequence[Variable]) -> list[Variable]:
@@ -152,6 +231,9 @@ class Eigh(_Factorization):
         read: Any = self.triangle
         return np.linalg.eigh(a, read) if self.vectors else [np.linalg.eigvalsh(a, read)]
 
+    def decompose(self, a: Variable) -> list[Variable] | None:
+        return _by_lapack(self, a, self.action, "Eigenvalues")
+
     def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
         values, vectors = results if self.vectors else Eigh(self.triangle)(a)
         inner = _on_diagonal(_or_zeros(gs, results)[0])
@@ -203,8 +285,11 @@ class SVD(_Factorization):
 
     def compute(self, a: np.ndarray) -> Sequence[np.ndarray]:  # type: ignore[override]
         if not np.isfinite(a).all():  # LAPACK may never return.
-            raise LinAlgError("it holds an infinity or a NaN")
+            raise LinAlgError(_NOT_FINITE)
         return np.linalg.svd(a, self.full) if self.vectors else [np.linalg.svdvals(a)]
+
+    def decompose(self, a: Variable) -> list[Variable] | None:
+        return _by_lapack(self, a, self.action, "SVD")
 
     def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
         if not self.vectors or (gs[0] is None and gs[2] is None):
@@ -245,6 +330,9 @@ class QR(_Factorization):
     def compute(self, a: np.ndarray) -> Sequence[np.ndarray]:  # type: ignore[override]
         return np.linalg.qr(a, "complete" if self.complete else "reduced")
 
+    def decompose(self, a: Variable) -> list[Variable] | None:
+        return WithStatus(self)(a)[:-1] if a.dtype in FLOATS else None  # It cannot fail.
+
     def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
         (q, r), (for_q, for_r) = results, _or_zeros(gs, results)
         count = kt.minimum(a.shape[-2], a.shape[-1])
@@ -272,8 +360,17 @@ class PseudoInverse(_Factorization):
 
     def compute(self, a: np.ndarray, rtol: Any) -> Sequence[np.ndarray]:  # type: ignore[override]
         if not np.isfinite(a).all():
-            raise LinAlgError("it holds an infinity or a NaN")
+            raise LinAlgError(_NOT_FINITE)
         return [np.linalg.pinv(a, rtol=rtol)]
+
+    def decompose(self, a: Variable, rtol: Variable) -> list[Variable] | None:
+        """In float64, so that rounding errors are not taken for singular values."""
+        if a.dtype not in FLOATS or rtol.ndim > a.ndim - 2:
+            return None
+        u, s, vh = _by_lapack(SVD(), cast(a, "float64"), self.action, "SVD") or ()
+        largest = kt.sum(s[..., :1], -1, keepdims=True)
+        reciprocals = kt.where(s > largest * cast(rtol, "float64")[..., None], 1 / s, 0)
+        return [cast(adjoint(u * reciprocals[..., None, :] @ vh), a.dtype)]
 
     def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
         (g,), (p,) = gs, results

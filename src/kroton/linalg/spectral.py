@@ -146,7 +146,7 @@ def matrix_rank(a: Any, *, rtol: Any = None) -> Variable:
     1
     """
     (a,) = float_matrices([a], "find the rank of")
-    values = svdvals(a)
+    values = svdvals(kt.astype(a, np.promote_types(a.dtype, "float64")))  # As `pinv` finds them.
     least = kt.sum(values[..., :1], -1) * _tolerance(a, rtol)
     return kt.count_nonzero(values > least[..., None], -1)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from kroton.core.dialect import current_dialect
 from kroton.core.dtypes import INTEGERS
-from kroton.core.op import as_tensor
+from kroton.core.op import active_builder, as_tensor
 from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
 from kroton.ops.broadcast import broadcast_like
@@ -152,6 +152,8 @@ def _gathered(x: Variable, indices: dict[int, Variable], place: int) -> Variable
 
 
 def _marked(result: Variable, x: Variable, masked: bool = False) -> Variable:
+    if active_builder.get():  # Nothing updates a frozen subscript, and rules may have rewritten it.
+        return result
     steps, link = 0, result
     while link is not x:
         steps, link = steps + 1, link.operands[0]

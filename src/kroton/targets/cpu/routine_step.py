@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,10 +72,13 @@ class BatchStep(RoutineStep):
         """The work for one item, given a `Pointer` to it for each operand and result, or None."""
         raise NotImplementedError
 
+    def around_items(self, e: KernelEmitter) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
         e = KernelEmitter()
         end = e.end * e.argument(1 if split else sz.product(self.batch))
-        with e.loop(e.begin, end) as item:
+        with self.around_items(e), e.loop(e.begin, end) as item:
             positions = self._unravelled(e, item)
             views = (*self.operands, *self.results)
             self.emit_item(e, vectors, *(view and _item(e, view, positions) for view in views))
