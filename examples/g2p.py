@@ -63,10 +63,8 @@ class GRU(nn.Module):
         return kt.embedding(self.input(self.embedding.weight), symbols)
 
     def __call__(self, state, drive):
-        reset, keep, new = kt.split(drive, 3, axis=1)
-        own_reset, own_keep, own_new = kt.split(self.recurrent(state), 3, axis=1)
-        candidate = kt.tanh(new + kt.sigmoid(reset + own_reset) * own_new)
-        return candidate + kt.sigmoid(keep + own_keep) * (state - candidate)
+        gates = [kt.split(x, 3, axis=1) for x in (drive, self.recurrent(state))]
+        return kt.gru_step(*gates, state)
 
 
 class Pronouncer(nn.Module):

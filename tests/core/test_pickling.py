@@ -210,9 +210,9 @@ def test_users_classes_and_attributes_are_kept(protocol):
     y.unit, y.owner.tag.seen, y.owner.op.notes = "metre", True, [y]
     x2, y2 = pickle.loads(pickle.dumps((x, y), protocol))
     assert (type(y2), y2.unit, y2.owner.tag.seen) == (Noted, "metre", True)
-    assert y2.producer == Doubled("twice") and y2.producer.notes[0] is y2
+    assert y2.owner.op == Doubled("twice") and y2.owner.op.notes[0] is y2
     (printed,) = y2.operands
-    assert printed.producer == Quiet("rebuilt", ()) and printed.operands[0].producer is halved
+    assert printed.owner.op == Quiet("rebuilt", ()) and printed.operands[0].owner.op is halved
     assert y2.eval({x2: 3}) == 3
 
 

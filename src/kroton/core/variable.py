@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import linecache
 import os
@@ -24,6 +25,7 @@ from kroton.core.types import TensorType, Type, host_array, is_array
 from kroton.errors import GraphTypeError, printable
 
 _LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_USERS = (_LIBRARY, "<frozen ", contextlib.__file__)  # The last wraps scoped functions.
 
 
 @registered("Origin")
@@ -69,7 +71,7 @@ def users_line() -> Origin:
     if assumed := _assumed_origin.get():
         return assumed
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith((_LIBRARY, "<frozen ")):
+    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back
     return _origin_at(frame.f_code.co_filename, frame.f_lineno)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from kroton.core.variable import Apply
 from kroton.extend.c_build import MODULE, build
-from kroton.extend.c_types import PRELUDE, CObject, c_form, c_name
+from kroton.extend.c_types import PRELUDE, CObject, c_form
 
 _NODE, _PARAMS = "node_0", "params_0"
 
@@ -102,25 +102,6 @@ def _holding(form: Any, name: str, position: int | None, inside: str) -> str:
     drop_{name}: {{ {_text(form, "c_cleanup", name, sub)}\n}}
     Py_XDECREF(py_{name});
     }}"""
-
-
-def elementwise_loop(
-    node: Apply, element: str, inputs: Sequence[str], outputs: Sequence[str], fail: str
-) -> str:
-    """Runs `element` over arrays of one shape. In it, `<name>_i` is one element of `<name>`."""
-    lines = []
-    for name in inputs:
-        lines.append(f"Py_SETREF({name}, PyArray_GETCONTIGUOUS({name})); if (!{name}) {fail}")
-    shape = f"PyArray_NDIM({inputs[0]}), PyArray_DIMS({inputs[0]})"
-    for name, y in zip(outputs, node.outputs, strict=True):
-        empty = f"PyArray_EMPTY({shape}, NPY_{y.dtype.upper()}, 0)"
-        lines.append(f"{name} = (PyArrayObject*){empty}; if (!{name}) {fail}")
-    lines.append(f"for (npy_intp at_ = 0, end_ = PyArray_SIZE({inputs[0]}); at_ < end_; ++at_) {{")
-    for name, x in zip([*inputs, *outputs], node.inputs + node.outputs, strict=True):
-        kind, reference = f"dtype_{name}_i", "&" if name in outputs else ""
-        lines.append(f"typedef {c_name(x.dtype)} {kind};")
-        lines.append(f"{kind}{reference} {name}_i = (({kind}*)PyArray_DATA({name}))[at_];")
-    return "\n".join([*lines, f"{{ {element}\n}} }}"])
 
 
 def _run(node: Apply, code: Callable[..., str], forms: list[Any], params: list[Any]) -> str:

@@ -7,6 +7,7 @@ give it another `grad`. The primitives know none of that, and refer it to `Primi
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from kroton.core.op import Opaque, OpProtocol, Primitive
@@ -17,6 +18,16 @@ from kroton.extend.overrides import Redefined, gradients, tangents
 DERIVATIVES = frozenset(["grad", "L_op", "R_op"])
 _RUNNING = frozenset(["perform", "make_thunk", "c_code", "infer_shape", "do_constant_folding"])
 _MISSING = object()
+_provided: dict[str, dict[type, Callable[[Any], Any]]] = {}
+
+
+def provide_attributes(kind: type[Primitive], **getters: Callable[[Any], Any]) -> None:
+    """Let code that walks graphs read the primitives of this class by another library's names.
+
+    A getter is asked only for a name that the primitive lacks, and the class does not change.
+    """
+    for name, getter in getters.items():
+        _provided.setdefault(name, {})[kind] = getter
 
 
 def _is_users(kind: type) -> bool:
@@ -74,6 +85,9 @@ class _Protocol(OpProtocol):
     }
 
     def member(self, op: Primitive, name: str) -> Any:
+        for kind, getter in _provided.get(name, {}).items():
+            if isinstance(op, kind):
+                return getter(op)
         found: Any = self._members.get(name, _MISSING)
         if found is _MISSING:
             return super().member(op, name)

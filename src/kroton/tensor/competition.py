@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from kroton.core.variable import Variable
 from kroton.errors import ShapeError
-from kroton.ops.choice import chosen
 from kroton.ops.extents import extent, extents
 from kroton.ops.functions import equal, exp, maximum, where
 from kroton.ops.promotion import cast
@@ -35,35 +32,6 @@ def neighbourhood_sums(
     return moveaxis(sums, -1, axis)
 
 
-def response_norm_parts(
-    x: Any, size: int, alpha: Any, beta: Any, k: Any, axis: int, blocked: bool
-) -> tuple[Variable, Variable]:
-    """`local_response_norm`, and its denominators before they are raised to `beta`."""
-    x = as_float(x)
-    alpha, beta, k = (cast(number, x.dtype) for number in (alpha, beta, k))
-    denominators = k + alpha * neighbourhood_sums(x * x, size, axis, blocked)
-    return x * denominators**-beta, denominators
-
-
-def response_norm_grad(
-    x: Variable,
-    y: Variable,
-    denominators: Variable,
-    g: Variable,
-    *,
-    size: int,
-    alpha: Any,
-    beta: Any,
-    axis: int,
-    blocked: bool,
-) -> tuple[Variable, Variable]:
-    """The gradient of `x` from the stored parts, and twice that of each sum of squares."""
-    alpha, beta = cast(alpha, x.dtype), cast(beta, x.dtype)
-    pull = -2 * alpha * beta * y * g / denominators
-    spread = neighbourhood_sums(pull, size, axis, blocked, transposed=True)
-    return g * denominators**-beta + x * spread, pull
-
-
 def local_response_norm(
     x: Any,
     size: int = 5,
@@ -82,7 +50,9 @@ def local_response_norm(
     >>> kt.local_response_norm([[3.0, 4.0, 0.0]], 3, alpha=1, beta=0.5, k=0).eval()
     array([[0.6, 0.8, 0. ]], dtype=float32)
     """
-    return response_norm_parts(x, size, alpha, beta, k, axis, blocked)[0]
+    x = as_float(x)
+    alpha, beta, k = (cast(number, x.dtype) for number in (alpha, beta, k))
+    return x * (k + alpha * neighbourhood_sums(x * x, size, axis, blocked)) ** -beta
 
 
 def pooling_windows(
@@ -91,14 +61,6 @@ def pooling_windows(
     """The windows that `max_pool` would see, and the axes that lie within one."""
     windows, axes = _windows(x, _slides(x, window, stride, padding, ragged), fill)
     return windows, tuple(axes)
-
-
-def tied_max_pool(
-    x: Any, window: Any, stride: Any, padding: Any, *, ragged: bool, choice: Variable | None = None
-) -> Variable:
-    """`max_pool` with the derivatives of `chosen`. A `choice` takes the place of the maxima."""
-    windows, axes = pooling_windows(as_float(x), window, stride, padding, ragged, -np.inf)
-    return chosen(windows, axes, reductions.max(windows, axes) if choice is None else choice)
 
 
 def weighted_pool(

@@ -7,6 +7,8 @@ import inspect
 import operator
 import pickle
 import pkgutil
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -245,3 +247,23 @@ def test_a_node_holds_the_operation_of_the_engine():
         assert node.op == T.mul
         assert hash(node.op) == hash(T.mul)
         assert node.op(x, 0.1).dtype == "float32"
+
+
+UNCHANGED = """
+import sys, kroton.compat, kroton.data, kroton.sparse
+
+def members():
+    modules = [m for name, m in sys.modules.items() if name.split(".")[0] == "kroton"]
+    kinds = {x for m in modules for x in vars(m).values() if isinstance(x, type)}
+    return {kind: dict(vars(kind)) for kind in kinds if kind.__module__.startswith("kroton")}
+
+before = members()
+kroton.compat.install()
+import theano.sparse, theano.sandbox.cuda.dnn, theano.gpuarray, pylearn2.sandbox.cuda_convnet.pool
+changed = [kind for kind, old in before.items() if dict(vars(kind)) != old]
+assert len(before) > 100 and not changed, changed
+"""
+
+
+def test_importing_the_door_changes_no_class_of_the_engine():
+    subprocess.run([sys.executable, "-c", UNCHANGED], check=True)

@@ -2,8 +2,14 @@
 
 import numpy as np
 
+from kroton.ops.choice import chosen
 from kroton.tensor import competition
 from support import Case, normal, uniform
+
+
+def tied_max_pool(x):
+    windows, axes = competition.pooling_windows(x, (2,), None, 0, ragged=True, fill=-np.inf)
+    return chosen(windows, axes, windows.max(axes))
 
 
 def response_norm(size, blocked):
@@ -40,7 +46,7 @@ CASES = [
     ),
     Case(
         "tied_max_pool",
-        lambda x: competition.tied_max_pool(x, (2,), None, 0, ragged=True),
+        tied_max_pool,
         lambda x: pairs(x).max(-1),
     ),
     Case("detectors", lambda x: competition.probabilistic_max_pool(x, (2,), 0.5)[1], detectors),

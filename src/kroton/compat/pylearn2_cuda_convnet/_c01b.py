@@ -9,13 +9,13 @@ from theano._door import refuse_overrides  # type: ignore[import-not-found]
 from theano.sandbox.cuda import as_cuda_ndarray_variable  # type: ignore[import-not-found]
 
 import kroton as kt
-from kroton.core.op import Extent, as_tensor
-from kroton.core.variable import Apply, Variable
+from kroton import Apply, Variable
 from kroton.errors import GraphTypeError
-from kroton.ops.cloning import blank_like
-from kroton.ops.extents import smaller
-from kroton.ops.views import Identity, sizes_agree
-from kroton.transforms.autodiff.absent import DisconnectedType
+from kroton.extend.autodiff import DisconnectedType
+from kroton.extend.graph import blank_like
+from kroton.extend.primitives import Identity
+from kroton.extend.shapes import Extent, sizes_agree, smaller
+from kroton.extend.types import as_tensor
 
 
 def batch_first(c01b: Any) -> Variable:

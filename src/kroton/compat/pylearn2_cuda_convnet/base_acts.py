@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kroton.core.op import Extent
-from kroton.core.variable import Variable
+from kroton import Variable
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
-from kroton.ops.extents import extents
+from kroton.extend.shapes import Extent, extents
 
 from ._c01b import C01BOp, at_least
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import kroton as kt
-from kroton.ops.extents import extents
+from kroton.extend.shapes import extents
 
 from ._c01b import batch_first, batch_last
 from .base_acts import BaseActs

@@ -6,8 +6,7 @@ from typing import Any
 
 import kroton as kt
 from kroton.errors import ShapeError
-from kroton.ops.extents import extents
-from kroton.tensor.arguments import per_axis
+from kroton.extend.shapes import extents, per_axis
 
 from ._c01b import batch_first, batch_last
 from .base_acts import BaseActs

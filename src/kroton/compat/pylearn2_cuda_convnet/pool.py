@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import kroton as kt
-from kroton.core.variable import warn_user
 from kroton.errors import ShapeError
-from kroton.ops.extents import extents
-from kroton.ops.views import Identity
-from kroton.tensor.arguments import known_integer
-from kroton.tensor.competition import tied_max_pool
+from kroton.extend.primitives import Identity
+from kroton.extend.shapes import extents, known_integer
+from kroton.extend.system import warn_user
+from kroton.extend.windows import chosen, pooling_windows
 
 from ._c01b import C01BOp, at_least, batch_first, batch_last
 
@@ -20,6 +19,14 @@ def _side(pair: Any, what: str) -> int:
     if rows != columns:
         raise ShapeError(f"{what} must be the same for rows and columns, not {pair}")
     return rows
+
+
+def _tied_max_pool(
+    x: kt.Variable, window: Any, stride: Any, padding: Any, *, ragged: bool, choice: Any = None
+) -> kt.Variable:
+    """`max_pool` with the derivatives of `chosen`. A `choice` takes the place of the maxima."""
+    windows, axes = pooling_windows(x, window, stride, padding, ragged, -kt.inf)
+    return chosen(windows, axes, kt.max(windows, axes) if choice is None else choice)
 
 
 class _Pool(C01BOp):
@@ -44,7 +51,7 @@ class _Pool(C01BOp):
 
 class MaxPool(_Pool):
     def build(self, images: Any) -> kt.Variable:
-        return self._pooled(tied_max_pool, images)
+        return self._pooled(_tied_max_pool, images)
 
 
 class MaxPoolGrad(_Pool):
@@ -52,7 +59,7 @@ class MaxPoolGrad(_Pool):
 
     def build(self, images: Any, maxout: Any, gz: Any) -> kt.Variable:
         x = Identity()(images)
-        return kt.Lop(self._pooled(tied_max_pool, x, choice=batch_first(maxout)), x, gz)
+        return kt.Lop(self._pooled(_tied_max_pool, x, choice=batch_first(maxout)), x, gz)
 
 
 class MaxPoolRop(_Pool):
@@ -60,7 +67,7 @@ class MaxPoolRop(_Pool):
 
     def build(self, images: Any, evals: Any) -> kt.Variable:
         x = Identity()(images)
-        return kt.Rop(self._pooled(tied_max_pool, x), x, evals)
+        return kt.Rop(self._pooled(_tied_max_pool, x), x, evals)
 
 
 def max_pool_c01b(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import kroton as kt
+from kroton import probabilistic_max_pool
 from kroton.errors import UnsupportedError
-from kroton.tensor.competition import probabilistic_max_pool
 
 from ._c01b import C01BOp, batch_first, batch_last
 

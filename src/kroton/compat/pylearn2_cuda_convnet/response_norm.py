@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import kroton as kt
 from kroton.errors import ShapeError
-from kroton.tensor.competition import response_norm_grad, response_norm_parts
+from kroton.extend.windows import neighbourhood_sums
 
 from ._c01b import C01BOp, batch_first, batch_last
 
@@ -26,7 +26,9 @@ class CrossMapNorm(C01BOp):
 
     def build(self, images: Any) -> list[kt.Variable]:
         size, alpha, beta, blocked = self._properties()
-        y, denominators = response_norm_parts(batch_first(images), size, alpha, beta, 1, 1, blocked)
+        x = batch_first(images)
+        y = kt.local_response_norm(x, size, alpha, beta, blocked=blocked)
+        denominators = 1 + alpha * neighbourhood_sums(x * x, size, 1, blocked)
         return [batch_last(y), batch_last(kt.zero_grad(denominators))]
 
 
@@ -52,8 +54,7 @@ class CrossMapNormUndo(CrossMapNorm):
 
     def build(self, images: Any, acts: Any, denoms: Any, dout: Any) -> list[kt.Variable]:  # type: ignore[override]
         size, alpha, beta, blocked, _ = self._properties()
-        parts = map(batch_first, (images, acts, denoms, dout))
-        found = response_norm_grad(
-            *parts, size=size, alpha=alpha, beta=beta, axis=1, blocked=blocked
-        )
-        return [*map(batch_last, found)]
+        x, y, denominators, g = map(batch_first, (images, acts, denoms, dout))
+        pull = -2 * alpha * beta * y * g / denominators  # Twice the gradient of each sum.
+        spread = neighbourhood_sums(pull, size, 1, blocked, transposed=True)
+        return [batch_last(g * denominators**-beta + x * spread), batch_last(pull)]

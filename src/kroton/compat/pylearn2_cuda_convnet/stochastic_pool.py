@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton.random.pooling import KeyedStream, stochastic_pool
-from kroton.tensor.competition import weighted_pool
+from kroton import weighted_pool
+from kroton.extend.streams import KeyedStream
 
 from .pool import _Pool, _side
 
@@ -25,7 +25,7 @@ class StochasticMaxPool(_Pool):
         self.seed_state.default_update = self.seed_state + 1
 
     def build(self, images: Any) -> kt.Variable:
-        return self._pooled(stochastic_pool, images, rng=KeyedStream(self.seed_state))
+        return self._pooled(kt.random.stochastic_pool, images, rng=KeyedStream(self.seed_state))
 
 
 class WeightedMaxPool(_Pool):

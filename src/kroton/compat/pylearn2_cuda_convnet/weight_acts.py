@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import kroton as kt
-from kroton.ops.extents import extents
-from kroton.tensor.arguments import per_axis
+from kroton.extend.shapes import extents, per_axis
 
 from ._c01b import batch_first, batch_last
 from .base_acts import BaseActs

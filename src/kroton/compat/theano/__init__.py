@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from kroton.core import migration as _migration
+from kroton.extend import serial as _serial
 
 from . import (
     _dialect,
@@ -91,5 +91,5 @@ if config.device != "cpu":
     importlib.import_module("theano.sandbox.cuda")
     importlib.import_module("theano.gpuarray")
 importlib.import_module("._old_pickles", __name__)  # Last, since it fills in missing classes.
-_migration.keep_old_paths(__name__)
-_migration.assume_in_format_1(_dialect.THEANO)
+_serial.keep_old_paths(__name__)
+_serial.assume_in_format_1(_dialect.THEANO)

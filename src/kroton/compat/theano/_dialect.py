@@ -12,7 +12,7 @@ import numpy as np
 
 import kroton
 from kroton.config import config
-from kroton.core.dialect import Dialect, current_dialect, in_dialect
+from kroton.extend.dialects import Dialect, current_dialect, in_dialect
 
 if not __name__.startswith("theano."):  # A second copy would have classes and flags of its own.
     raise ImportError("call kroton.compat.install(), and then import this package as `theano`")

@@ -6,14 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kroton import Apply
 from kroton.config import config
-from kroton.core.dtypes import dtype_name
-from kroton.core.op import Operation, as_tensor
-from kroton.core.variable import Apply
 from kroton.errors import UnsupportedError
-from kroton.extend.primitive_as_op import PrimitiveAsOp
-from kroton.ops.elemwise import Elemwise
-from kroton.ops.promotion import promote
+from kroton.extend.primitives import Elemwise, Operation
+from kroton.extend.protocol import PrimitiveAsOp
+from kroton.extend.types import as_tensor, dtype_name, promote
 
 from ._dialect import door
 
@@ -23,7 +21,6 @@ __all__ = [
     "door",
     "dtype_or",
     "elementwise",
-    "extend",
     "only_default",
     "refuse_overrides",
 ]
@@ -60,13 +57,6 @@ def refuse_overrides(op: Any, base: type, names: Sequence[str] = _CALLED) -> Non
             f"{type(op).__name__} overrides {name} of an operation that kroton composes "
             "from others; derive it from theano.Op, or use OpFromGraph's grad_overrides"
         )
-
-
-def extend(owner: type, **members: Any) -> None:
-    """Give one of the engine's ops the names by which programs read Theano's, and replace none."""
-    for name, member in members.items():
-        assert not hasattr(owner, name), f"{owner.__name__}.{name} would change for native code"
-        setattr(owner, name, member)
 
 
 def anything(instance: Any) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.core.variable import Apply, Variable
-from kroton.ops.pass_through import PassThrough
+from kroton import Apply, Variable
+from kroton.extend.primitives import PassThrough
 
 
 @dataclass(frozen=True)

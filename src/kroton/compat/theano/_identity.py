@@ -15,9 +15,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kroton.core.dialect import current_dialect
-from kroton.core.variable import Variable, bool_checks
+from kroton import Variable
 from kroton.errors import GraphTypeError
+from kroton.extend.dialects import bool_checks, current_dialect
 
 from ._dialect import LIBRARY, THEANO, is_formula
 

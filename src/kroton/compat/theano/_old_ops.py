@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.types import Type
-from kroton.core.variable import Constant, Variable
-from kroton.ops.views import with_pattern
+import kroton as kt
+from kroton import Constant, Variable
+from kroton.extend.shapes import with_pattern
+from kroton.extend.types import Type
 
 from . import tensor as T
 from .tensor import nnet

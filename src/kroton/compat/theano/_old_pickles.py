@@ -13,15 +13,12 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+import kroton as kt
+from kroton import Constant, Op, OpFromGraph, SharedVariable, Variable
 from kroton.config import config
-from kroton.core.op import Primitive
-from kroton.core.shared import SharedVariable
-from kroton.core.variable import Constant, Origin, Variable
 from kroton.errors import UnsupportedError
-from kroton.extend.op import Op
-from kroton.ops.cloning import blank_like
-from kroton.ops.promotion import cast
-from kroton.transforms.control.call import OpFromGraph
+from kroton.extend.graph import Origin, blank_like
+from kroton.extend.primitives import Primitive
 
 from ._door import door
 from ._old_ops import INERT, TRANSLATIONS
@@ -129,7 +126,7 @@ class _OldOp(OpFromGraph):
         pairs = zip(node.inputs, inner, strict=True)
         found = _translation(op)(*(x if isinstance(x, Constant) else blank for x, blank in pairs))
         results = zip(found if isinstance(found, list) else [found], node.outputs, strict=True)
-        super().__init__(inner, [cast(new, old.dtype) for new, old in results], name=self.name)
+        super().__init__(inner, [kt.astype(new, old.dtype) for new, old in results], name=self.name)
 
 
 class scratchpad(ABC):  # noqa: B024

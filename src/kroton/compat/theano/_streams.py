@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Generic, TypeVar
 
-from kroton.core.op import Extent
-from kroton.core.shared import SharedVariable
-from kroton.core.variable import Variable
-from kroton.ops.extents import is_number
+from kroton import SharedVariable, Variable
+from kroton.extend.shapes import Extent, as_shape, is_number
+from kroton.extend.streams import Stream, sizes_of_draw
 from kroton.random import NumPyStream
-from kroton.random.stream import Stream, sizes_of_draw
-from kroton.tensor.arguments import as_shape
 
 S = TypeVar("S", bound=Stream)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from kroton.compat._gpu import use_gpu
 from kroton.config import config as settings
-from kroton.core.variable import warn_user
-from kroton.extend.c_build import toolchain
+from kroton.extend.protocol import toolchain
+from kroton.extend.system import warn_user
 
 from .configparser import (
     THEANO_FLAGS_DICT,

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from kroton.config import config as settings
-from kroton.core.variable import warn_user
 from kroton.errors import ConfigError
+from kroton.extend.system import warn_user
 
 _flags: dict[str, ConfigParam] = {}
 _config_var_list: list[ConfigParam] = []

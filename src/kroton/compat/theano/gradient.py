@@ -7,23 +7,13 @@ from typing import Any
 
 import numpy as np
 
+import kroton as kt
+from kroton import Variable, check_grad
 from kroton.config import config
-from kroton.core.variable import Variable
-from kroton.debug import check_grad
 from kroton.errors import DisconnectedInputError, GradientError
 from kroton.errors import NullGradientError as NullTypeGradError
-from kroton.transforms import autodiff, control
-from kroton.transforms.autodiff import (
-    DisconnectedGrad,
-    DisconnectedType,
-    GradClip,
-    GradScale,
-    NullType,
-    UndefinedGrad,
-    ZeroGrad,
-    grad_not_implemented,
-    grad_undefined,
-)
+from kroton.extend.autodiff import DisconnectedType, NullType, grad_not_implemented, grad_undefined
+from kroton.extend.primitives import DisconnectedGrad, GradClip, GradScale, UndefinedGrad, ZeroGrad
 
 from ._door import door
 from .compile.mode import get_mode
@@ -32,11 +22,11 @@ from .gof.null_type import null_type
 zero_grad_, disconnected_grad_, undefined_grad_ = ZeroGrad(), DisconnectedGrad(), UndefinedGrad()
 ConsiderConstant, consider_constant_ = ZeroGrad, zero_grad_
 disconnected_type = DisconnectedType()
-zero_grad = consider_constant = door(autodiff.zero_grad)
-disconnected_grad = door(autodiff.disconnected_grad)
-undefined_grad = door(autodiff.undefined_grad)
-grad_scale = door(autodiff.grad_scale)
-subgraph_grad = door(autodiff.subgraph_grad)
+zero_grad = consider_constant = door(kt.zero_grad)
+disconnected_grad = door(kt.disconnected_grad)
+undefined_grad = door(kt.undefined_grad)
+grad_scale = door(kt.grad_scale)
+subgraph_grad = door(kt.subgraph_grad)
 
 
 def _listed(items: Any) -> list[Any]:
@@ -45,7 +35,7 @@ def _listed(items: Any) -> list[Any]:
 
 @door
 def grad_clip(x: Any, lower_bound: float, upper_bound: float) -> Variable:
-    return autodiff.grad_clip(x, lower_bound, upper_bound)
+    return kt.grad_clip(x, lower_bound, upper_bound)
 
 
 @door
@@ -59,7 +49,7 @@ def grad(
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
 ) -> Any:
-    gradients = autodiff.grad(
+    gradients = kt.grad(
         cost,
         wrt,
         known_grads=known_grads,
@@ -83,7 +73,7 @@ def Lop(
     consider_constant: Any = None,
     disconnected_inputs: str = "raise",
 ) -> Any:
-    return autodiff.Lop(
+    return kt.Lop(
         _listed(f),
         wrt,
         _listed(eval_points),
@@ -100,7 +90,7 @@ def Rop(
     disconnected_outputs: str = "raise",
     return_disconnected: str = "zero",
 ) -> Any:
-    return autodiff.Rop(
+    return kt.Rop(
         f,
         _listed(wrt),
         _listed(eval_points),
@@ -117,7 +107,7 @@ def jacobian(
     disconnected_inputs: str = "raise",
 ) -> Any:
     constants = None if consider_constant is None else list(consider_constant)
-    return control.jacobian(
+    return kt.jacobian(
         expression, wrt, consider_constant=constants, disconnected_inputs=disconnected_inputs
     )
 
@@ -127,7 +117,7 @@ def hessian(
     cost: Variable, wrt: Any, consider_constant: Any = None, disconnected_inputs: str = "raise"
 ) -> Any:
     constants = None if consider_constant is None else list(consider_constant)
-    return control.hessian(
+    return kt.hessian(
         cost, wrt, consider_constant=constants, disconnected_inputs=disconnected_inputs
     )
 

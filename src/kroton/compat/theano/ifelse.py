@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.ops import branch
-from kroton.transforms import control
+import kroton as kt
+from kroton.extend import primitives
 
 from ._door import StandIn, door
 from .scan_module.scan_utils import listed
@@ -17,7 +17,7 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     then, otherwise = listed(then_branch), listed(else_branch)
     if len(then) != len(otherwise):
         raise ValueError(f"one branch has {len(then)} values, and the other {len(otherwise)}")
-    chosen = control.ifelse(condition, then, otherwise)
+    chosen = kt.ifelse(condition, then, otherwise)
     for x in chosen:
         x.name = name
     if isinstance(then_branch, list | tuple):
@@ -25,7 +25,7 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     return chosen[0]
 
 
-class IfElse(branch.IfElse, metaclass=StandIn):
+class IfElse(primitives.IfElse, metaclass=StandIn):
     """`IfElse(n)(condition, *then, *otherwise)`, with `n` values on each side."""
 
     def __new__(

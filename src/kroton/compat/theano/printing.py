@@ -12,13 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from kroton import debug
-from kroton.core.traversal import ancestors
-from kroton.core.trees import flatten
-from kroton.core.variable import Variable
-from kroton.debug import Print
-from kroton.ops.cloning import blank_like, copy_node, require_variables
-from kroton.runtime.function import Function
+from kroton import Function, Print, Variable, debug
+from kroton.extend.graph import ancestors, blank_like, copy_node, flatten, require_variables
 
 from .configdefaults import config
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.variable import Apply, Variable
-from kroton.extend.op import Op
+from kroton import Apply, Op, Variable
 
 
 class Raise(Op):

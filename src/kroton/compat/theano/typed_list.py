@@ -8,11 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.core.op import as_size, as_tensor
-from kroton.core.types import TensorType
-from kroton.core.variable import Apply, Constant, Variable
+from kroton import Apply, Constant, Op, TensorType, Variable
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.extend.op import Op
+from kroton.extend.types import as_size, as_tensor
 
 from .gof import graph
 from .gof.type import Type, generic

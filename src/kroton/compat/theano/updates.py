@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any
 
-from kroton.core.shared import SharedVariable
+from kroton import SharedVariable
 from kroton.errors import GraphTypeError
 
 

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.variable import Apply
-from kroton.extend.host_op import HostOp
-from kroton.extend.primitive_as_op import DERIVATIVES
-from kroton.transforms import control
-from kroton.transforms.autodiff.forward import own_jvp
-from kroton.transforms.autodiff.tape import own_vjp
+import kroton as kt
+from kroton import Apply
+from kroton.extend.protocol import DERIVATIVES, HostOp
 
 from .._door import door
 from .mode import get_mode
 
 
-class OpFromGraph(control.OpFromGraph):
+class OpFromGraph(kt.OpFromGraph):
     """It is always inlined, so the options of the function that Theano compiled for it do nothing.
 
     Those accepted are `mode`, `on_unused_input`, `accept_inplace`, `profile` and

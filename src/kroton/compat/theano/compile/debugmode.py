@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.op import Primitive, run_node
-from kroton.core.variable import Apply
+from kroton import Apply
 from kroton.errors import KrotonError
+from kroton.extend.evaluation import run_node
+from kroton.extend.primitives import Primitive
 
 from ..configdefaults import config
 from ..gof.link import PerformLinker

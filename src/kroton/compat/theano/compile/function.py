@@ -6,13 +6,11 @@ import inspect
 import pickle
 from typing import Any
 
-from kroton.core.trees import flatten
-from kroton.core.variable import warn_user
+from kroton import Function
+from kroton import function as native_function
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.ops.cloning import pairs_of
-from kroton.runtime.function import Function
-from kroton.runtime.function import function as native_function
-from kroton.system.files import replacing
+from kroton.extend.graph import flatten, pairs_of
+from kroton.extend.system import replacing, warn_user
 
 from .._dialect import THEANO
 from .._door import door

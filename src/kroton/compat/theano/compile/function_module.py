@@ -6,10 +6,9 @@ import functools
 from typing import Any
 
 import kroton as kt
-from kroton.core.frozen import FrozenGraph
-from kroton.core.traversal import toposort
+from kroton import In, Out
 from kroton.errors import ArgumentError, UnusedInputError
-from kroton.runtime.signature import In, Out
+from kroton.extend.graph import toposort
 
 from .._dialect import THEANO, counterpart_of
 from .._door import StandIn
@@ -37,7 +36,7 @@ class _Maker:
         self.outputs = [Out(y) for y in work.outputs]
 
     @property
-    def fgraph(self) -> FrozenGraph:
+    def fgraph(self) -> Any:
         graph = self._function.graph
         for node in toposort([*graph.outputs, *graph.updates.values()]):
             for item in (node, *node.inputs, *node.outputs):

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.variable import Variable
-from kroton.runtime import signature
-from kroton.runtime.signature import Out
+import kroton as kt
+from kroton import Out, Variable
 
 from .._door import only_default
 
 __all__ = ["In", "Out", "Param", "SymbolicInput", "SymbolicOutput"]
 
 
-class In(signature.In):
+class In(kt.In):
     def __init__(
         self,
         variable: Variable,

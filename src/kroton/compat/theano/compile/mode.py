@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 from typing import Any, Self
 
-from kroton.core.serial import Reduction, loader, reduction
 from kroton.errors import ConfigError
+from kroton.extend.serial import Reduction, loader, reduction
 
 from ..configdefaults import config
 from ..gof.link import Linker, PerformLinker

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kroton.compiler.rewrite.nan_guard import nan_test_for
-from kroton.core.variable import Apply, warn_user
+from kroton import Apply
 from kroton.errors import NumericalError, UnsupportedError
+from kroton.extend.evaluation import nan_test_for
+from kroton.extend.system import warn_user
 
 from ..configdefaults import config
 from ..gof.link import PerformLinker

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.core.op import as_tensor
-from kroton.core.variable import Apply, Variable
-from kroton.extend.from_function import FromFunctionOp, as_op
-from kroton.ops.views import Identity
+from kroton import Apply, Variable, as_op
+from kroton.extend.primitives import Identity
+from kroton.extend.protocol import FromFunctionOp
+from kroton.extend.types import as_tensor
 
 from .._door import RUNNING, door, refuse_overrides
 

@@ -6,15 +6,12 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from kroton import Apply, Function, OpFromGraph, Variable, clone
 from kroton.config import config
-from kroton.core.op import internal_graph
-from kroton.core.traversal import toposort
-from kroton.core.variable import Apply, Variable
-from kroton.ops.cloning import clone
-from kroton.runtime.function import Function
-from kroton.transforms.autodiff.stable import stabilize
-from kroton.transforms.control.call import OpFromGraph
-from kroton.transforms.control.scan_op import Scan
+from kroton.extend.autodiff import stabilize
+from kroton.extend.evaluation import internal_graph
+from kroton.extend.graph import toposort
+from kroton.extend.primitives import Scan
 
 from ..gof.fg import FunctionGraph
 from ..gof.link import watched

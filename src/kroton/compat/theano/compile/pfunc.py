@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.shared import SharedVariable
-from kroton.core.variable import Variable
+from kroton import Out, SharedVariable, Variable
 from kroton.errors import GraphTypeError
-from kroton.ops.cloning import conform, pairs_of
-from kroton.runtime.signature import Out
+from kroton.extend.graph import conform, pairs_of
 
 from .._door import door, only_default
 from ..gof import graph

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from typing import Any
 
-from kroton.compiler.profile import Profile
+from kroton import Profile
 from kroton.config import config
 
 from .._dialect import counterpart_of

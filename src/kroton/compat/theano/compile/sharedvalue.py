@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core import shared as core
-from kroton.core.types import Type
-from kroton.random.counter import CounterState
+import kroton as kt
+from kroton.extend.streams import CounterState
+from kroton.extend.types import Type
 
 from .._dialect import counterpart_of
 from .._door import anything, door, only_default
@@ -18,7 +18,7 @@ from ..gof.graph import Variable
 
 __all__ = ["SharedVariable", "shared", "shared_constructor"]
 
-_constructors: list[Callable[..., core.SharedVariable]] = []
+_constructors: list[Callable[..., kt.SharedVariable]] = []
 
 
 def shared_constructor(ctor: Callable[..., Any], remove: bool = False) -> Callable[..., Any]:
@@ -29,9 +29,9 @@ def shared_constructor(ctor: Callable[..., Any], remove: bool = False) -> Callab
 
 def _default_constructor(
     value: Any, *, broadcastable: Any = None, target: Any = None, **options: Any
-) -> core.SharedVariable:
+) -> kt.SharedVariable:
     shape = None if broadcastable is None else tuple(map(bool, broadcastable))
-    return core.shared(value, shape=shape, **options)
+    return kt.shared(value, shape=shape, **options)
 
 
 @door
@@ -41,7 +41,7 @@ def shared(
     strict: bool = False,
     allow_downcast: bool | None = None,
     **kwargs: Any,
-) -> core.SharedVariable:
+) -> kt.SharedVariable:
     """Further keywords are `borrow`, `broadcastable` and `target`."""
     options = {"name": name, "strict": strict, "allow_downcast": allow_downcast, **kwargs}
     for constructor in reversed(_constructors):
@@ -59,7 +59,7 @@ vars(shared)["constructors"] = _constructors
 class _Container:
     """`x.container.value`, `.data` and `.storage[0]` are all the stored value."""
 
-    variable: core.SharedVariable
+    variable: kt.SharedVariable
 
     def __getitem__(self, index: int = 0) -> Any:
         return self.variable.get_value(borrow=True)
@@ -89,8 +89,8 @@ def _theano_order(
     }
 
 
-@counterpart_of(core.SharedVariable)
-class SharedVariable(Variable, core.SharedVariable):
+@counterpart_of(kt.SharedVariable)
+class SharedVariable(Variable, kt.SharedVariable):
     admits = staticmethod(anything)
     container = property(_Container)
 

@@ -10,11 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.types import TensorType
-from kroton.core.variable import Apply
+from kroton import Apply, Op, TensorType
 from kroton.errors import OpProtocolError
-from kroton.extend.c_types import c_name
-from kroton.extend.op import Op
+from kroton.extend.protocol import c_name
 
 from .utils import MethodNotDefined
 

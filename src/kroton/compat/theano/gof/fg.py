@@ -7,13 +7,10 @@ from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from kroton.core.shared import SharedVariable
-from kroton.core.traversal import ancestors, toposort
-from kroton.core.types import TensorType
-from kroton.core.variable import Apply, Constant, Variable
+from kroton import Apply, Constant, SharedVariable, TensorType, Variable
 from kroton.errors import GraphTypeError, KrotonError, MissingInputError
-from kroton.ops.cloning import conform
-from kroton.ops.views import dims
+from kroton.extend.graph import ancestors, conform, toposort
+from kroton.extend.shapes import dims
 
 from . import graph
 from .toolbox import AlreadyThere

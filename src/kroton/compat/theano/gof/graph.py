@@ -10,17 +10,15 @@ from typing import Any
 
 import numpy as np
 
+import kroton as kt
+from kroton import TensorType
 from kroton.config import config
-from kroton.core import variable as core
-from kroton.core.traversal import ancestors as operands_first
-from kroton.core.traversal import graph_inputs, postorder, toposort
-from kroton.core.trees import flatten
-from kroton.core.types import TensorType
-from kroton.core.variable import attributed_to
 from kroton.errors import ArgumentError
-from kroton.ops import cloning
-from kroton.ops.views import Identity
-from kroton.transforms.autodiff.tape import dependencies
+from kroton.extend import graph
+from kroton.extend.autodiff import dependencies
+from kroton.extend.graph import ancestors as operands_first
+from kroton.extend.graph import attributed_to, flatten, graph_inputs, postorder, toposort
+from kroton.extend.primitives import Identity
 
 from .._dialect import THEANO, counterpart_of, is_formula
 from .._door import StandIn, anything, door
@@ -48,32 +46,30 @@ def stack_search(
     return (list(visited.values()), sources) if build_inv else list(visited.values())
 
 
-def ancestors(variable_list: Iterable[core.Variable], blockers: Any = None) -> list[core.Variable]:
+def ancestors(variable_list: Iterable[kt.Variable], blockers: Any = None) -> list[kt.Variable]:
     stops = set(blockers or ())
     return stack_search(variable_list, lambda x: () if x in stops else x.operands[::-1], "dfs")
 
 
-def inputs(variable_list: Iterable[core.Variable], blockers: Any = None) -> list[core.Variable]:
+def inputs(variable_list: Iterable[kt.Variable], blockers: Any = None) -> list[kt.Variable]:
     return [x for x in ancestors(variable_list, blockers) if x.owner is None]
 
 
 def io_toposort(
-    inputs: Iterable[core.Variable],
-    outputs: Iterable[core.Variable],
+    inputs: Iterable[kt.Variable],
+    outputs: Iterable[kt.Variable],
     orderings: Any = None,
     clients: Any = None,
-) -> list[core.Apply]:
+) -> list[kt.Apply]:
     """`orderings` maps a node to more nodes that must precede it. `clients` is filled in."""
     given, extra = set(inputs), orderings or {}
 
     def needs(item: Any) -> list[Any]:
-        if isinstance(item, core.Apply):
+        if isinstance(item, kt.Apply):
             return [*item.inputs[::-1], *extra.get(item, ())]  # Blocks' parameters take this order.
         return [item.owner] if item.owner and item not in given else []
 
-    return [
-        x for x in general_toposort(outputs, needs, clients=clients) if isinstance(x, core.Apply)
-    ]
+    return [x for x in general_toposort(outputs, needs, clients=clients) if isinstance(x, kt.Apply)]
 
 
 def general_toposort(
@@ -91,51 +87,49 @@ def general_toposort(
     return order
 
 
-def list_of_nodes(
-    inputs: Iterable[core.Variable], outputs: Iterable[core.Variable]
-) -> list[core.Apply]:
+def list_of_nodes(inputs: Iterable[kt.Variable], outputs: Iterable[kt.Variable]) -> list[kt.Apply]:
     return toposort(outputs, set(inputs))[::-1]
 
 
-def ops(i: Iterable[core.Variable], o: Iterable[core.Variable]) -> set[core.Apply]:
+def ops(i: Iterable[kt.Variable], o: Iterable[kt.Variable]) -> set[kt.Apply]:
     return set(list_of_nodes(i, o))
 
 
-def variables(i: Iterable[core.Variable], o: Sequence[core.Variable]) -> list[core.Variable]:
+def variables(i: Iterable[kt.Variable], o: Sequence[kt.Variable]) -> list[kt.Variable]:
     given = set(i)
     siblings = (y for node in toposort(o, given) for y in node.outputs)
     return list(dict.fromkeys([*ancestors(o, given), *siblings]))
 
 
-def orphans(i: Iterable[core.Variable], o: Iterable[core.Variable]) -> list[core.Variable]:
+def orphans(i: Iterable[kt.Variable], o: Iterable[kt.Variable]) -> list[kt.Variable]:
     given = set(i)
     return [x for x in inputs(o, given) if x not in given]
 
 
-def is_in_ancestors(l_node: core.Apply, f_node: core.Apply) -> bool:
+def is_in_ancestors(l_node: kt.Apply, f_node: kt.Apply) -> bool:
     return f_node in toposort(l_node.outputs)
 
 
-def view_roots(r: core.Variable) -> list[core.Variable]:
+def view_roots(r: kt.Variable) -> list[kt.Variable]:
     """What `r` is a view of, by the `view_map`s of users' operations."""
 
-    def viewed(x: core.Variable) -> list[core.Variable]:
+    def viewed(x: kt.Variable) -> list[kt.Variable]:
         view_map = getattr(x.owner and x.owner.op, "view_map", {})
         return [x.operands[i] for i in view_map.get(x.index, ())]
 
     return [x for x in postorder([r], viewed) if not viewed(x)]
 
 
-def io_connection_pattern(inputs: Sequence[core.Variable], outputs: Sequence[core.Variable]) -> Any:
+def io_connection_pattern(inputs: Sequence[kt.Variable], outputs: Sequence[kt.Variable]) -> Any:
     reached = dependencies(inputs, outputs)
     return [[i in found for found in reached] for i in range(len(inputs))]
 
 
-def as_string(i: Iterable[core.Variable], o: Sequence[core.Variable]) -> list[str]:
+def as_string(i: Iterable[kt.Variable], o: Sequence[kt.Variable]) -> list[str]:
     """The outputs as nested calls. `*1 -> f(x)` marks a part that comes again as `*1`."""
     given = set(i)
     uses = Counter([*o, *(x for node in toposort(o, given) for x in node.inputs)])
-    labels: dict[core.Variable, str] = {}
+    labels: dict[kt.Variable, str] = {}
     texts = []
     for y in o:
         words: list[str] = []
@@ -153,32 +147,32 @@ def as_string(i: Iterable[core.Variable], o: Sequence[core.Variable]) -> list[st
     return texts
 
 
-def identity_of(x: core.Variable, number: Callable[[core.Variable], int]) -> Hashable:
+def identity_of(x: kt.Variable, number: Callable[[kt.Variable], int]) -> Hashable:
     """Equal for variables that are sure to have one value, if `number` is for their operands."""
     if x.owner:
         return x.owner.op, x.index, *map(number, x.operands)
-    if isinstance(x, core.Constant) and isinstance(x.data, np.ndarray):
+    if isinstance(x, kt.Constant) and isinstance(x.data, np.ndarray):
         return x.type, x.data.shape, x.data.tobytes()
     return x
 
 
 @door
 def is_same_graph(
-    var1: core.Variable, var2: core.Variable, givens: Any = None, debug: bool = False
+    var1: kt.Variable, var2: kt.Variable, givens: Any = None, debug: bool = False
 ) -> bool:
     """Whether equal operations lead to both from the same inputs, once `givens` are applied."""
-    roots = cloning.clone([var1, var2], givens)
-    numbers: dict[core.Variable, int] = {}
+    roots = kt.clone([var1, var2], givens)
+    numbers: dict[kt.Variable, int] = {}
     seen: dict[Hashable, int] = {}
     for x in operands_first(roots):
         numbers[x] = seen.setdefault(identity_of(x, numbers.__getitem__), len(seen))
     return numbers[roots[0]] == numbers[roots[1]]
 
 
-def _twin(x: core.Variable) -> core.Variable:
+def _twin(x: kt.Variable) -> kt.Variable:
     """A copy of `x` that nothing computes. That of a shared variable has the same storage."""
     if x.owner:
-        return cloning.blank_like(x)
+        return graph.blank_like(x)
     twin = copy.copy(x)
     twin.tag = copy.copy(x.tag)
     for name in ("fgraph", "clients"):
@@ -187,8 +181,8 @@ def _twin(x: core.Variable) -> core.Variable:
 
 
 def clone_get_equiv(
-    inputs: Sequence[core.Variable],
-    outputs: Sequence[core.Variable],
+    inputs: Sequence[kt.Variable],
+    outputs: Sequence[kt.Variable],
     copy_inputs: bool = True,
     copy_orphans: bool = True,
     memo: dict[Any, Any] | None = None,
@@ -206,18 +200,18 @@ def clone_get_equiv(
 
 
 def clone(
-    i: Sequence[core.Variable],
-    o: Sequence[core.Variable],
+    i: Sequence[kt.Variable],
+    o: Sequence[kt.Variable],
     copy_inputs: bool = True,
     copy_orphans: Any = None,
-) -> tuple[list[core.Variable], list[core.Variable]]:
+) -> tuple[list[kt.Variable], list[kt.Variable]]:
     copies = clone_get_equiv(
         i, o, copy_inputs, copy_inputs if copy_orphans is None else copy_orphans
     )
     return [copies[x] for x in i], [copies[y] for y in o]
 
 
-def retypes(old: core.Variable, new: Any) -> bool:
+def retypes(old: kt.Variable, new: Any) -> bool:
     """Whether `new` is a tensor that cannot be given the type of `old`."""
     if not all(isinstance(getattr(x, "type", None), TensorType) for x in (old, new)):
         return False
@@ -226,7 +220,7 @@ def retypes(old: core.Variable, new: Any) -> bool:
 
 
 @door
-def _with_new_inputs(node: core.Apply, inputs: Sequence[Any], strict: bool = True) -> Any:
+def _with_new_inputs(node: kt.Apply, inputs: Sequence[Any], strict: bool = True) -> Any:
     pairs = list(zip(node.inputs, inputs, strict=True))
     if not strict and any(retypes(*pair) for pair in pairs):
         with attributed_to(node.origin):
@@ -235,15 +229,15 @@ def _with_new_inputs(node: core.Apply, inputs: Sequence[Any], strict: bool = Tru
             if old.type == new.type or not retypes(new, old):
                 new.name, new.tag = old.name, copy.copy(old.tag)
         return rebuilt
-    fitted = [new if new is old else cloning.conform(new, old, "input") for old, new in pairs]
-    outputs = cloning.rebuild_node(node, fitted)
+    fitted = [new if new is old else graph.conform(new, old, "input") for old, new in pairs]
+    outputs = graph.rebuild_node(node, fitted)
     return outputs[0].owner
 
 
-def loosely_replaced(outputs: Sequence[core.Variable], pairs: Any) -> list[core.Variable]:
+def loosely_replaced(outputs: Sequence[kt.Variable], pairs: Any) -> list[kt.Variable]:
     """Like cloning, but an operation whose input gets another type is built afresh."""
     copies = {
-        old: new if retypes(old, new) else cloning.conform(new, old, "replacement")
+        old: new if retypes(old, new) else graph.conform(new, old, "replacement")
         for old, new in pairs
     }
     for node in toposort(outputs, set(copies)):
@@ -264,27 +258,27 @@ def clone_output(
     """`theano.clone`. Unless `strict`, a replacement may have another type."""
     if copy_inputs is not None and not share_inputs:
         raise ArgumentError("copy_inputs is the old name of share_inputs; give only one")
-    pairs = cloning.pairs_of(replace, "replace")
+    pairs = graph.pairs_of(replace, "replace")
     if not (share_inputs if copy_inputs is None else copy_inputs):
         replaced = {old for old, _ in pairs}
         roots = graph_inputs(flatten(output).leaves, replaced)
         pairs += [(x, _twin(x)) for x in roots if x not in replaced]
     with config.change(test_values="off"):  # A copy has the test value of its original.
         if strict or not any(retypes(*pair) for pair in pairs):
-            return cloning.clone(output, pairs)
+            return kt.clone(output, pairs)
         leaves, structure = flatten(output)
         return structure.rebuild(loosely_replaced(leaves, pairs))
 
 
-@counterpart_of(core.Variable)
-class Variable(core.Variable, metaclass=StandIn):
+@counterpart_of(kt.Variable)
+class Variable(kt.Variable, metaclass=StandIn):
     """A variable that follows Theano's rules. `tensor/var.py` gives it its operators."""
 
     dialect = THEANO
     clone = _twin
-    __hash__ = core.Variable.__hash__
+    __hash__ = kt.Variable.__hash__
 
-    def get_parents(self) -> list[core.Apply]:
+    def get_parents(self) -> list[kt.Apply]:
         return [self.owner] if self.owner else []
 
     def __eq__(self, other: object) -> Any:
@@ -302,8 +296,8 @@ class Variable(core.Variable, metaclass=StandIn):
         return holder
 
 
-@counterpart_of(core.Constant)
-class Constant(Variable, core.Constant):
+@counterpart_of(kt.Constant)
+class Constant(Variable, kt.Constant):
     admits = staticmethod(anything)
 
     @property
@@ -317,8 +311,8 @@ class Constant(Variable, core.Constant):
         return isinstance(other, Constant) and self.signature() == identity_of(other, id)
 
 
-@counterpart_of(core.Apply)
-class Apply(core.Apply, metaclass=StandIn):
+@counterpart_of(kt.Apply)
+class Apply(kt.Apply, metaclass=StandIn):
     clone_with_new_inputs = _with_new_inputs
     nin = property(lambda node: len(node.inputs))
     nout = property(lambda node: len(node.outputs))
@@ -329,12 +323,12 @@ class Apply(core.Apply, metaclass=StandIn):
             THEANO.adopt(output)
 
     def clone(self) -> Any:
-        return cloning.copy_node(self, self.inputs)[0].owner
+        return graph.copy_node(self, self.inputs)[0].owner
 
-    def get_parents(self) -> list[core.Variable]:
+    def get_parents(self) -> list[kt.Variable]:
         return list(self.inputs)
 
-    def default_output(self) -> core.Variable:
+    def default_output(self) -> kt.Variable:
         if self.op.default_output is None and len(self.outputs) != 1:
             raise AttributeError(f"{self.op} has several outputs, and no default_output")
         return self.outputs[self.op.default_output or 0]

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.core.evaluation import Choice
-from kroton.core.op import run_node
-from kroton.core.variable import Apply, Variable
-from kroton.extend.op import Op
-from kroton.extend.thunks import as_thunk
-from kroton.ops.cloning import copy_node
+from kroton import Apply, Op, Variable
+from kroton.extend.evaluation import run_node
+from kroton.extend.graph import copy_node
+from kroton.extend.primitives import Choice
+from kroton.extend.protocol import as_thunk
 
 from .fg import FunctionGraph
 

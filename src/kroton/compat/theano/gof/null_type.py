@@ -1,5 +1,5 @@
 """The type of a gradient that does not exist."""
 
-from kroton.transforms.autodiff import NullType
+from kroton.extend.autodiff import NullType
 
 null_type = NullType()

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from kroton import Apply, Op, Variable
 from kroton.config import config
-from kroton.core import op
-from kroton.core.op import Primitive, as_tensor
-from kroton.core.variable import Apply, Variable, warn_user
-from kroton.extend import thunks
-from kroton.extend.op import Op
+from kroton.extend import evaluation
+from kroton.extend.primitives import Primitive
+from kroton.extend.system import warn_user
+from kroton.extend.types import as_tensor
 
-from .._door import door, extend
+from .._door import door
 from ..configdefaults import config as flags
 from .c_op import COp
 
@@ -46,7 +46,7 @@ class OpenMPOp(Op):
 
 @door
 def get_test_value(v: Any) -> Any:
-    return op.get_test_value(v if isinstance(v, Variable) else as_tensor(v))
+    return evaluation.get_test_value(v if isinstance(v, Variable) else as_tensor(v))
 
 
 def _complain(error: Exception) -> None:

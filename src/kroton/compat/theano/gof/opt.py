@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from kroton.core.patterns import uniform_value
-from kroton.core.variable import Apply, Constant, Variable, attributed_to, warn_user
+from kroton import Apply, Constant, Variable
 from kroton.errors import OpProtocolError
+from kroton.extend.evaluation import uniform_value
+from kroton.extend.graph import attributed_to
+from kroton.extend.system import warn_user
 
 from ..configdefaults import config
 from .fg import FunctionGraph, InconsistencyError

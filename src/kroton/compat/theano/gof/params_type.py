@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.extend.c_types import c_form
+from kroton.extend.protocol import c_form
 
 from .type import EnumType, Type
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from kroton.core import types
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.extend.c_types import CNumber
+from kroton.extend import types
+from kroton.extend.protocol import CNumber
 
 from .._dialect import THEANO, counterpart_of
 from .._door import StandIn

@@ -8,7 +8,7 @@ from functools import cache as memoize
 from types import SimpleNamespace
 from typing import Any
 
-from kroton.core.variable import Variable
+from kroton import Variable
 
 scratchpad = Scratchpad = SimpleNamespace
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from kroton.core.variable import Variable
+from kroton import Variable
 
 from ..gof.utils import MethodNotDefined
 from ..sandbox._device import KernelOp, KernelTool

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from kroton.core.variable import Variable
+from kroton import Variable
 
 from ..sandbox.cuda import dnn as _first
 from ..sandbox.cuda.dnn import (

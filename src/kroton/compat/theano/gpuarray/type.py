@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.types import OpaqueType
 from kroton.errors import ArgumentError, ConfigError
+from kroton.extend.types import OpaqueType
 
 from .._door import anything, dtype_or
 from ..sandbox import _device

@@ -11,9 +11,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from kroton.core.shared import SharedVariable
+from kroton import SharedVariable
 from kroton.errors import ArgumentError, DataError
-from kroton.system.files import replacing
+from kroton.extend.system import replacing
 
 Pickler = pickle.Pickler
 DEFAULT_PROTOCOL = pickle.DEFAULT_PROTOCOL

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+from kroton import Op
 from kroton.compat._gpu import use_gpu
 from kroton.errors import ConfigError, UnsupportedError
-from kroton.extend.op import Op
 
 from ..configdefaults import config
 from ..tensor._composed import Composed

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+import kroton as kt
 import kroton.fft
-import kroton.tensor as kt
-from kroton.core.dtypes import COMPLEXES
-from kroton.core.variable import Variable
+from kroton import Variable
 from kroton.errors import GraphTypeError
-from kroton.tensor.arguments import known_integer
+from kroton.extend.shapes import known_integer
+from kroton.extend.types import COMPLEXES
 
 from ..tensor import as_tensor_variable
 from ..tensor._composed import Composed

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable, scan
 from kroton.errors import UnsupportedError
-from kroton.transforms.control.loops import scan
+from kroton.extend.types import as_tensor
 
 from ..gradient import zero_grad
 from ..tensor._composed import Composed

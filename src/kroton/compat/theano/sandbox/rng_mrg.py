@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.serial import registered
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 from kroton.errors import ArgumentError
+from kroton.extend.serial import registered
+from kroton.extend.streams import float_dtype
+from kroton.extend.types import as_tensor
 from kroton.random import RandomStream
-from kroton.random.stream import float_dtype
 
 from .._door import door, dtype_or, only_default
 from .._streams import Streams, sizes_for

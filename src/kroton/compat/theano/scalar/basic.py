@@ -9,21 +9,39 @@ from typing import Any
 
 import numpy as np
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.traversal import toposort
-from kroton.core.variable import Apply, Variable, type_for
+import kroton as kt
+from kroton import Apply, Op, Variable
 from kroton.errors import GraphTypeError, UnsupportedError
-from kroton.extend.c_source import elementwise_loop
-from kroton.extend.op import Op
-from kroton.ops import functions, promotion
-from kroton.ops.elemwise import Elemwise
-from kroton.ops.views import Identity as _Identity
+from kroton.extend import primitives
+from kroton.extend.graph import toposort
+from kroton.extend.primitives import Elemwise
+from kroton.extend.primitives import Identity as _Identity
+from kroton.extend.protocol import c_name, provide_attributes
+from kroton.extend.types import as_tensor, type_for
 
-from .._door import door, elementwise, extend
+from .._door import door, elementwise
 from ..compile.ops import ViewOp, view_op
 from .types import *
 from .types import Scalar, get_scalar_type
+
+
+def _elementwise_loop(
+    node: Apply, element: str, inputs: Sequence[str], outputs: Sequence[str], fail: str
+) -> str:
+    """Runs `element` over arrays of one shape. In it, `<name>_i` is one element of `<name>`."""
+    lines = []
+    for name in inputs:
+        lines.append(f"Py_SETREF({name}, PyArray_GETCONTIGUOUS({name})); if (!{name}) {fail}")
+    shape = f"PyArray_NDIM({inputs[0]}), PyArray_DIMS({inputs[0]})"
+    for name, y in zip(outputs, node.outputs, strict=True):
+        empty = f"PyArray_EMPTY({shape}, NPY_{y.dtype.upper()}, 0)"
+        lines.append(f"{name} = (PyArrayObject*){empty}; if (!{name}) {fail}")
+    lines.append(f"for (npy_intp at_ = 0, end_ = PyArray_SIZE({inputs[0]}); at_ < end_; ++at_) {{")
+    for name, x in zip([*inputs, *outputs], node.inputs + node.outputs, strict=True):
+        kind, reference = f"dtype_{name}_i", "&" if name in outputs else ""
+        lines.append(f"typedef {c_name(x.dtype)} {kind};")
+        lines.append(f"{kind}{reference} {name}_i = (({kind}*)PyArray_DATA({name}))[at_];")
+    return "\n".join([*lines, f"{{ {element}\n}} }}"])
 
 
 class ScalarOp(Op):
@@ -75,7 +93,7 @@ class ScalarOp(Op):
         one = Apply(self, operands, results)
         elements = ([f"{array}_i" for array in arrays] for arrays in (inputs, outputs))
         element = super()._c_body(one, name, *elements, sub)
-        return elementwise_loop(node, element, inputs, outputs, sub["fail"])
+        return _elementwise_loop(node, element, inputs, outputs, sub["fail"])
 
     def __eq__(self, other: Any) -> bool:
         if self.__props__ is not None:
@@ -114,7 +132,7 @@ class Composite(ScalarOp):
         copies = dict(zip(self.inputs, kt.broadcast_arrays(*inputs), strict=True))
         for node in toposort(self.outputs, set(copies)):
             if any(x in copies for x in node.inputs):
-                if not isinstance(node.op, Elemwise | ScalarOp | promotion.Cast | _Identity):
+                if not isinstance(node.op, Elemwise | ScalarOp | primitives.Cast | _Identity):
                     raise GraphTypeError(f"a Composite cannot hold {node.op}, which is not scalar")
                 results = node.op(*(copies.get(x, x) for x in node.inputs))
                 listed = results if isinstance(results, list) else [results]
@@ -169,7 +187,7 @@ def renamed(table: str, module: str) -> dict[str, Any]:
     for entry in table.split():
         kind, instance, native = [*entry.split(":"), "", ""][:3]
         name = native or instance or kind.lower()
-        function = getattr(functions, name, None) or getattr(kt, name)
+        function = getattr(kt, name, None) or getattr(primitives, name)
         members = {"function": function, "nin": function.scalar.arity, "__module__": module}
         members["impl"] = staticmethod(function.scalar.reference)
         made[kind] = _Builtin(kind, (ScalarOp,), members)
@@ -185,7 +203,7 @@ _FUNCTIONS = """Abs:abs_:absolute Add AND:and_:bitwise_and Angle ArcCos ArcCosh 
     RoundHalfAwayFromZero:round_half_away_from_zero:round_away Sub::subtract Switch::where Tan Tanh
     RoundHalfToEven:round_half_to_even:rint TrueDiv:true_div:divide Trunc XOR::bitwise_xor"""
 globals().update(renamed(_FUNCTIONS, __name__))
-floor_div = elementwise(functions.floor_divide)
+floor_div = elementwise(kt.floor_divide)
 clip, deg2rad, rad2deg = door(kt.clip), door(kt.deg2rad), door(kt.rad2deg)
 Identity, identity = ViewOp, view_op
 
@@ -206,6 +224,6 @@ def _scalar_op(op: Any) -> Any:
     return view_op
 
 
-extend(Elemwise, scalar_op=property(lambda op: op))
-extend(promotion.Cast, scalar_op=property(lambda op: op))
-extend(_Identity, scalar_op=property(_scalar_op))
+provide_attributes(Elemwise, scalar_op=lambda op: op)
+provide_attributes(primitives.Cast, scalar_op=lambda op: op)
+provide_attributes(_Identity, scalar_op=_scalar_op)

@@ -1,8 +1,8 @@
 """Special functions, which clients construct for themselves and wrap in `Elemwise`."""
 
-import kroton.tensor as kt
+import kroton as kt
 from kroton.config import config
-from kroton.ops.elemwise import Elemwise
+from kroton.extend.primitives import Elemwise
 
 from .._door import elementwise
 from .basic import Composite, renamed

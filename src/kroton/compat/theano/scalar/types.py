@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core import dtypes as _dtypes
-from kroton.core.op import as_tensor
-from kroton.core.types import TensorType
-from kroton.core.variable import Apply, Variable
-from kroton.core.variable import constant as _constant
+from kroton import Apply, Op, TensorType, Variable
+from kroton import constant as _constant
 from kroton.errors import GraphTypeError
-from kroton.extend.c_types import CNumber
-from kroton.extend.op import Op
+from kroton.extend import types as _types
+from kroton.extend.protocol import CNumber
+from kroton.extend.types import as_tensor
 
 from .._door import door, dtype_or
 from ..gof import graph
@@ -47,12 +45,12 @@ class _Family(list[Scalar]):
 int_types, uint_types, float_types, complex_types, discrete_types, all_types = (
     _Family(map(Scalar, dtypes))
     for dtypes in (
-        _dtypes.SIGNED,
-        _dtypes.UNSIGNED,
-        _dtypes.FLOATS,
-        _dtypes.COMPLEXES,
-        _dtypes.DISCRETE,
-        _dtypes.DTYPES,
+        _types.SIGNED,
+        _types.UNSIGNED,
+        _types.FLOATS,
+        _types.COMPLEXES,
+        _types.DISCRETE,
+        _types.DTYPES,
     )
 )
 integer_types, continuous_types = int_types + uint_types, float_types + complex_types

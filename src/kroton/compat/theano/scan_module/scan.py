@@ -7,18 +7,14 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from kroton import tensor as kt
-from kroton.core.dtypes import INTEGERS
-from kroton.core.op import Extent, as_tensor
-from kroton.core.shared import SharedVariable
-from kroton.core.traversal import ancestors, postorder
-from kroton.core.variable import Variable, users_line
+import kroton as kt
+from kroton import SharedVariable, Variable
 from kroton.errors import BoundsError, GraphTypeError, MissingInputError
-from kroton.ops.cloning import conform
-from kroton.ops.extents import extent, smaller
-from kroton.ops.slicing import Concat
-from kroton.tensor.arguments import as_extent, known_integer
-from kroton.transforms.control.tracing import Trace, next_value
+from kroton.extend.graph import ancestors, conform, postorder, users_line
+from kroton.extend.loops import Trace, next_value
+from kroton.extend.primitives import Concat
+from kroton.extend.shapes import Extent, as_extent, extent, known_integer, smaller
+from kroton.extend.types import INTEGERS, as_tensor
 
 from .._door import door, only_default
 from .._history import AfterInitial

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kroton import tensor as kt
-from kroton.core.op import Extent, as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 from kroton.errors import UnsupportedError
-from kroton.ops.extents import extents
-from kroton.tensor.arguments import known_integer
+from kroton.extend.shapes import Extent, extents, known_integer
+from kroton.extend.types import as_tensor
 
 from .._door import door
 from ..updates import OrderedUpdates

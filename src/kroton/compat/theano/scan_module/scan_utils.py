@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.traversal import ancestors
-from kroton.core.variable import Constant, Variable, constant
+import kroton as kt
+from kroton import Constant, Variable, constant
 from kroton.errors import GraphTypeError, OpProtocolError
-from kroton.ops.cloning import blank_like, conform, pairs_of, rebuild_node
-from kroton.ops.extents import extents
-from kroton.transforms.control.scan_op import Scan
-from kroton.transforms.control.tracing import Trace
+from kroton.extend.graph import ancestors, blank_like, conform, pairs_of, rebuild_node
+from kroton.extend.loops import Trace
+from kroton.extend.primitives import Scan
+from kroton.extend.shapes import extents
+from kroton.extend.types import as_tensor
 
 from .._door import door
 from ..gof.graph import clone_output as clone

@@ -6,8 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from kroton import sparse
-from kroton.core.variable import Variable
+from kroton import Variable, sparse
 
 from ..tensor.var import bind
 from . import basic

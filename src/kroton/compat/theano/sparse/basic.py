@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-import kroton.tensor as kt
-from kroton import sparse
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
-from kroton.sparse import functions, methods, types
-from kroton.sparse.operations import dense
+import kroton as kt
+from kroton import Variable, sparse
+from kroton.extend import types
+from kroton.extend.types import as_tensor
 
 from .. import tensor
 from .._door import door, dtype_or, only_default
@@ -68,7 +66,7 @@ def _is_dense(x: Any) -> bool:
 
 @door
 def csm_properties(csm: Any) -> list[Variable]:
-    return [*sparse.compressed(csm), kt.astype(functions.shape(csm), "int32")]
+    return [*sparse.compressed(csm), kt.astype(as_sparse(csm).shape, "int32")]
 
 
 def _property(position: int) -> Callable[[Any], Variable]:
@@ -144,9 +142,13 @@ def _joined(axis: int, blocks: Sequence[Any], format: Any = None, dtype: Any = N
 vstack, hstack = (functools.partial(_joined, axis) for axis in (0, 1))
 
 
+def _dense(x: Variable) -> Variable:
+    return sparse.to_dense(x) if sparse.issparse(x) else x
+
+
 @door
 def dot(x: Any, y: Any) -> Variable:
-    return dense(sparse.matmul(x, y))
+    return _dense(sparse.matmul(x, y))
 
 
 @door
@@ -203,7 +205,14 @@ def get_item_2lists(x: Any, ind1: Any, ind2: Any) -> Variable:
 
 
 def _comparison(function: Callable[..., Variable]) -> Callable[[Any, Any], Variable]:
-    return door(lambda x, y: methods.compare(function, x, y).astype("uint8"))
+    @door
+    def compare(x: Any, y: Any) -> Variable:
+        x, y = map(as_sparse_or_tensor_variable, (x, y))
+        result = kt.astype(function(_dense(x), _dense(y)), "uint8")
+        both = sparse.issparse(x) and sparse.issparse(y)
+        return sparse.from_dense(result, x.format) if both else result
+
+    return compare
 
 
 eq, neq, lt, le, gt, ge = map(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import scipy.sparse
+from scipy.sparse import issparse as _is_sparse
 
 from kroton import sparse
-from kroton.core.dtypes import DTYPES
-from kroton.sparse.types import is_scipy_sparse as _is_sparse
+from kroton.extend.types import DTYPES
 
 from .._dialect import counterpart_of
 from .._door import anything

@@ -8,13 +8,11 @@ from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from kroton import Apply, Constant, Op, TensorType, Variable
+from kroton import function as compiled
 from kroton.config import config
-from kroton.core.op import as_tensor
-from kroton.core.types import TensorType
-from kroton.core.variable import Apply, Constant, Variable
 from kroton.errors import UnsupportedError
-from kroton.extend.op import Op
-from kroton.runtime.function import function as compiled
+from kroton.extend.types import as_tensor
 
 from .._door import RUNNING, door, overridden
 from .._overrides import Redefined, gradients, listed, tangents

@@ -8,15 +8,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import kroton as kt
+from kroton import Variable
 from kroton.config import config
-from kroton.core.constraints import ShapeConstraints
-from kroton.core.op import Inferred, Operation, Primitive, as_tensor
-from kroton.core.variable import Variable
-from kroton.ops import views
-from kroton.ops.broadcast import filled_like
-from kroton.ops.slicing import Concat, Slice
-
-from .._door import extend
+from kroton.extend import primitives
+from kroton.extend.primitives import Concat, Inferred, Operation, Primitive, ShapeConstraints, Slice
+from kroton.extend.types import as_tensor
 
 
 @dataclass(frozen=True)
@@ -46,21 +43,21 @@ class Join(Primitive):
 
     def jvp(self, tangents: list[Any], out: Variable, axis: Variable, *pieces: Variable) -> Any:
         pairs = zip(pieces, tangents[1:], strict=True)
-        return self.concat(*(filled_like(x, 0) if t is None else t for x, t in pairs))
+        return self.concat(*(kt.zeros_like(x) if t is None else t for x, t in pairs))
 
     def expand(self, axis: Variable, *pieces: Variable) -> Variable:
         return self.concat(*pieces)
 
 
 @dataclass(frozen=True)
-class Reshape(views.Reshape):
+class Reshape(primitives.Reshape):
     ndim: int = 0
 
     def __str__(self) -> str:
         return f"Reshape{{{self.ndim}}}"
 
     def expand(self, *operands: Any) -> Variable:
-        return views.Reshape(self.exact)(*operands)
+        return primitives.Reshape(self.exact)(*operands)
 
 
 @dataclass(frozen=True)
@@ -86,4 +83,8 @@ def joined(y: Variable, pieces: Any) -> Variable:
 
 def reshaped(y: Variable, x: Any) -> Variable:
     op = y.producer
-    return Reshape(op.exact, y.ndim)(*y.operands) if type(op) is views.Reshape and y is not x else y
+    return (
+        Reshape(op.exact, y.ndim)(*y.operands)
+        if type(op) is primitives.Reshape and y is not x
+        else y
+    )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 
 from ._composed import op_class
 from .reductions import batched_dot

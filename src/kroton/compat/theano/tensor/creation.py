@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-import kroton.tensor as kt
-from kroton.core import op, variable
-from kroton.core.serial import registered
-from kroton.core.variable import Apply, Constant, Variable
+import kroton as kt
+from kroton import Apply, Constant, Variable
 from kroton.errors import ShapeError
-from kroton.ops.views import pad_rank
-from kroton.tensor.folding import known_scalar
+from kroton.extend import types
+from kroton.extend.serial import registered
+from kroton.extend.shapes import pad_rank
 
 from .._door import door, dtype_or
+from .._folding import known_scalar
 
 
 class NotScalarConstantError(Exception):
@@ -32,17 +32,17 @@ def _with_rank(x: Variable, ndim: int | None) -> Variable:
 
 @door
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Any:
-    made = variable.constant(x, dtype_or(dtype, None), name)
+    made = kt.constant(x, dtype_or(dtype, None), name)
     if ndim is None:
         return made
-    return variable.constant(made.data.reshape(_with_rank(made, ndim).static_shape), name=name)
+    return kt.constant(made.data.reshape(_with_rank(made, ndim).static_shape), name=name)
 
 
 @door
 def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Variable:
     if hasattr(x, "_as_TensorVariable"):
         x = x._as_TensorVariable()
-    tensor = op.as_tensor(x.out if isinstance(x, Apply) else x)  # type: ignore[attr-defined]
+    tensor = types.as_tensor(x.out if isinstance(x, Apply) else x)  # type: ignore[attr-defined]
     if isinstance(tensor, Constant) and not isinstance(x, Variable):
         return tensor if name is None and ndim is None else constant(tensor.data, name, ndim)
     return _with_rank(tensor, ndim)
@@ -55,7 +55,7 @@ def get_scalar_constant_value(
     """`elemwise` and `max_recur` limited Theano's search. This one has no limit."""
     value = None
     if orig_v is not None and not (only_process_constants and getattr(orig_v, "owner", None)):
-        value = known_scalar(orig_v if isinstance(orig_v, Variable) else op.as_tensor(orig_v))
+        value = known_scalar(orig_v if isinstance(orig_v, Variable) else types.as_tensor(orig_v))
     if value is None:
         raise NotScalarConstantError(f"{orig_v!r} is not known to be one number")
     return value
@@ -70,7 +70,7 @@ def extract_constant(x: Any, elemwise: bool = True, only_process_constants: bool
 
 @door
 def tensor_copy(x: Any) -> Variable:
-    return op.as_tensor(x).copy()
+    return types.as_tensor(x).copy()
 
 
 def transfer(var: Any, target: Any) -> Variable:
@@ -80,7 +80,7 @@ def transfer(var: Any, target: Any) -> Variable:
 
 @door
 def get_vector_length(v: Any) -> int:
-    v = op.as_tensor(v)
+    v = types.as_tensor(v)
     if v.ndim != 1:
         raise TypeError(f"{v!r} is not a vector")
     if v.static_shape[0] is None:
@@ -125,7 +125,7 @@ class AllocEmpty:
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
     if stop is None:
         start, stop = 0, start
-    common = np.result_type(*(op.as_tensor(bound).dtype for bound in (start, stop, step)))
+    common = np.result_type(*(types.as_tensor(bound).dtype for bound in (start, stop, step)))
     usual = "int64" if common.kind in "biu" else common.name
     return kt.arange(start, stop, step, dtype_or(dtype, usual))
 

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-import kroton.tensor as kt
-from kroton.core.dtypes import COMPLEXES, DISCRETE
-from kroton.core.op import as_tensor
-from kroton.core.variable import Apply, Variable
+import kroton as kt
+from kroton import Apply, Variable
 from kroton.errors import GraphTypeError
-from kroton.ops import elemwise, functions, views
-from kroton.tensor.folding import known_value
+from kroton.extend import primitives
+from kroton.extend.protocol import provide_attributes
+from kroton.extend.types import COMPLEXES, DISCRETE, as_tensor
 
 from .._door import (
     DERIVING,
@@ -22,10 +21,10 @@ from .._door import (
     door,
     dtype_or,
     elementwise,
-    extend,
     only_default,
     overridden,
 )
+from .._folding import known_value
 from ..scalar.basic import ScalarOp
 
 _SAME_NAME = """add angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
@@ -33,34 +32,34 @@ _SAME_NAME = """add angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh b
     floor gamma gammainc gammaincc gammaln imag invert isinf isnan log log10 log1p log2 maximum
     minimum power real sin sinh sqrt square tan tanh trunc where"""
 _RENAMED = {
-    "abs_": functions.absolute,
-    "and_": functions.bitwise_and,
-    "bitwise_not": functions.invert,
-    "eq": functions.equal,
-    "floor_div": functions.floor_divide,
-    "ge": functions.greater_equal,
-    "gt": functions.greater,
-    "int_div": functions.floor_divide,
-    "inv": functions.reciprocal,
+    "abs_": kt.absolute,
+    "and_": kt.bitwise_and,
+    "bitwise_not": kt.invert,
+    "eq": kt.equal,
+    "floor_div": kt.floor_divide,
+    "ge": kt.greater_equal,
+    "gt": kt.greater,
+    "int_div": kt.floor_divide,
+    "inv": kt.reciprocal,
     "iv": kt.bessel_i,
     "jv": kt.bessel_j,
-    "le": functions.less_equal,
-    "lt": functions.less,
-    "mod": functions.remainder,
-    "mul": functions.multiply,
-    "neg": functions.negative,
-    "neq": functions.not_equal,
-    "or_": functions.bitwise_or,
-    "pow": functions.power,
+    "le": kt.less_equal,
+    "lt": kt.less,
+    "mod": kt.remainder,
+    "mul": kt.multiply,
+    "neg": kt.negative,
+    "neq": kt.not_equal,
+    "or_": kt.bitwise_or,
+    "pow": kt.power,
     "psi": kt.digamma,
-    "round_half_away_from_zero": functions.round_away,
-    "round_half_to_even": functions.rint,
-    "sgn": functions.sign,
-    "sqr": functions.square,
-    "sub": functions.subtract,
-    "switch": functions.where,
-    "true_div": functions.divide,
-    "xor": functions.bitwise_xor,
+    "round_half_away_from_zero": primitives.round_away,
+    "round_half_to_even": kt.rint,
+    "sgn": kt.sign,
+    "sqr": kt.square,
+    "sub": kt.subtract,
+    "switch": kt.where,
+    "true_div": kt.divide,
+    "xor": kt.bitwise_xor,
 }
 PRIMITIVES = {name: elementwise(getattr(kt, name)) for name in _SAME_NAME.split()}
 PRIMITIVES |= {name: elementwise(function) for name, function in _RENAMED.items()}
@@ -72,13 +71,13 @@ j0, j1 = (functools.partial(elementwise(kt.bessel_j), order) for order in (0, 1)
 tri_gamma = functools.partial(elementwise(kt.polygamma), 1)
 
 
-class Elemwise(elemwise.Elemwise, metaclass=StandIn):
+class Elemwise(primitives.Elemwise, metaclass=StandIn):
     """Scalar operations take tensors as they are, so there is nothing to wrap.
 
     Only a subclass with its own derivatives has instances.
     """
 
-    lookalikes = (views.Identity,)
+    lookalikes = (primitives.Identity,)
     fixed_methods = RUNNING
     scalar_op: Any = None
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -92,7 +91,7 @@ class Elemwise(elemwise.Elemwise, metaclass=StandIn):
         openmp: Any = None,
     ) -> Any:
         only_default("inplace_pattern", inplace_pattern or None)
-        if not isinstance(scalar_op, ScalarOp | elemwise.Elemwise | views.Identity):
+        if not isinstance(scalar_op, ScalarOp | primitives.Elemwise | primitives.Identity):
             raise GraphTypeError(f"{scalar_op!r} is not a scalar operation")
         own = object.__new__(cls)
         return own if overridden(own, Elemwise, DERIVING[:3]) else scalar_op
@@ -112,17 +111,19 @@ class Elemwise(elemwise.Elemwise, metaclass=StandIn):
         return self.scalar_op.make_node(*operands)
 
 
-class DimShuffle(views.DimShuffle, metaclass=StandIn):
+class DimShuffle(primitives.DimShuffle, metaclass=StandIn):
     def __new__(cls, input_broadcastable: Any, new_order: Any, inplace: bool = True) -> Any:
         for axis, broadcasts in enumerate(input_broadcastable):
             if not broadcasts and axis not in new_order:
                 raise ValueError(f"cannot drop axis {axis}, which is not broadcastable")
-        return views.DimShuffle(tuple(None if axis == "x" else int(axis) for axis in new_order))
+        return primitives.DimShuffle(
+            tuple(None if axis == "x" else int(axis) for axis in new_order)
+        )
 
 
-extend(
-    views.DimShuffle,
-    new_order=property(lambda op: tuple("x" if axis is None else axis for axis in op.order)),
+provide_attributes(
+    primitives.DimShuffle,
+    new_order=lambda op: tuple("x" if axis is None else axis for axis in op.order),
 )
 
 
@@ -160,12 +161,12 @@ def allclose(
 
 @door
 def largest(*args: Any) -> Variable:
-    return functools.reduce(functions.maximum, map(as_tensor, args))
+    return functools.reduce(kt.maximum, map(as_tensor, args))
 
 
 @door
 def smallest(*args: Any) -> Variable:
-    return functools.reduce(functions.minimum, map(as_tensor, args))
+    return functools.reduce(kt.minimum, map(as_tensor, args))
 
 
 @door

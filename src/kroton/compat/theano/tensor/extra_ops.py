@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 from kroton.errors import GraphTypeError
-from kroton.ops.running import CumProd, CumSum
-from kroton.tensor.arguments import as_shape
+from kroton.extend.primitives import CumProd, CumSum
+from kroton.extend.shapes import as_shape
+from kroton.extend.types import as_tensor
 
 from .._door import door, dtype_or
 from ..compile.ops import view_op

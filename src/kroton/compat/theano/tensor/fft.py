@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import kroton.tensor as kt
-from kroton import fft
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable, fft
 from kroton.errors import GraphTypeError
-from kroton.ops.extents import extents
-from kroton.tensor.arguments import as_shape
+from kroton.extend.shapes import as_shape, extents
+from kroton.extend.types import as_tensor
 
 from .._door import door
 from ._composed import Composed

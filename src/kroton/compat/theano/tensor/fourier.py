@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import kroton as kt
 import kroton.fft
-import kroton.tensor as kt
-from kroton.core.variable import Variable
+from kroton import Variable
 
 from ._composed import Composed
 

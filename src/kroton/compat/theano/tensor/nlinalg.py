@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from kroton import linalg
-from kroton import tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable, linalg
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.linalg import primitives
+from kroton.extend import primitives
+from kroton.extend.types import as_tensor
 
 from .._door import door, dtype_or, only_default
 from ._composed import Composed

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import typing
 
-import kroton.tensor as kt
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 from kroton.errors import UnsupportedError
-from kroton.ops import broadcast, contraction, functions, reduce, search, slicing, views
+from kroton.extend import primitives
+from kroton.extend.protocol import provide_attributes
 
-from .._door import extend
 from . import _labelled, creation, reductions, shapes
 from ._composed import op_class
 
 _TOTAL = {"axis": None, "dtype": None, "acc_dtype": None}
 _REDUCERS: dict[typing.Any, typing.Any] = {
-    functions.add: kt.sum,
-    functions.multiply: kt.prod,
-    functions.maximum: kt.max,
-    functions.minimum: kt.min,
-    functions.bitwise_and: kt.all,
-    functions.bitwise_or: kt.any,
+    kt.add: kt.sum,
+    kt.multiply: kt.prod,
+    kt.maximum: kt.max,
+    kt.minimum: kt.min,
+    kt.bitwise_and: kt.all,
+    kt.bitwise_or: kt.any,
 }
 
 
@@ -36,25 +36,25 @@ def _split(x: typing.Any, axis: typing.Any, splits: typing.Any, len_splits: int)
 
 
 All = op_class("All", kt.all, axis=None)
-Alloc = op_class("Alloc", creation.alloc, broadcast.Broadcast)
+Alloc = op_class("Alloc", creation.alloc, primitives.Broadcast)
 Any = op_class("Any", kt.any, axis=None)
-ARange = op_class("ARange", creation.arange, views.Iota, dtype=None)
-Argmax = op_class("Argmax", kt.argmax, reduce.ArgExtremum, axis=None)
-CAReduce = op_class("CAReduce", _reduced, broadcast.Reduce, scalar_op=None, axis=None)
-Dot = op_class("Dot", reductions.dot, contraction.MatMul)
+ARange = op_class("ARange", creation.arange, primitives.Iota, dtype=None)
+Argmax = op_class("Argmax", kt.argmax, primitives.ArgExtremum, axis=None)
+CAReduce = op_class("CAReduce", _reduced, primitives.Reduce, scalar_op=None, axis=None)
+Dot = op_class("Dot", reductions.dot, primitives.MatMul)
 Eye = op_class("Eye", creation.eye, dtype=None)
 Flatten = op_class("Flatten", shapes.flatten, outdim=1)
-Join = op_class("Join", shapes.join, slicing.Concat, _labelled.Join)
-MaxAndArgmax = op_class("MaxAndArgmax", reductions.max_and_argmax, reduce.Extremum, axis=None)
+Join = op_class("Join", shapes.join, primitives.Concat, _labelled.Join)
+MaxAndArgmax = op_class("MaxAndArgmax", reductions.max_and_argmax, primitives.Extremum, axis=None)
 Mean = op_class("Mean", lambda x, axis: kt.mean(x, axis, "float64"), axis=None)
-Nonzero = op_class("Nonzero", lambda a: shapes.nonzero(a, True), search.Nonzero)
-Prod = op_class("Prod", reductions.prod, reduce.Product, **_TOTAL, no_zeros_in_input=False)
-Reshape = op_class("Reshape", shapes.reshape, views.Reshape, ndim=None)
+Nonzero = op_class("Nonzero", lambda a: shapes.nonzero(a, True), primitives.Nonzero)
+Prod = op_class("Prod", reductions.prod, primitives.Product, **_TOTAL, no_zeros_in_input=False)
+Reshape = op_class("Reshape", shapes.reshape, primitives.Reshape, ndim=None)
 Shape = op_class("Shape", kt.shape)
 SpecifyShape = op_class("SpecifyShape", kt.specify_shape)
 Split = op_class("Split", _split, len_splits=None)
-Sum = op_class("Sum", reductions.sum, broadcast.Sum, **_TOTAL)
+Sum = op_class("Sum", reductions.sum, primitives.Sum, **_TOTAL)
 Tile = op_class("Tile", shapes.tile, ndim=None)
 Tri = op_class("Tri", creation.tri, dtype=None)
 
-extend(broadcast.Reduce, axis=property(lambda op: op.axes))
+provide_attributes(primitives.Reduce, axis=lambda op: op.axes)

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Apply, Variable
+import kroton as kt
+from kroton import Apply, Op, Variable
 from kroton.errors import NullGradientError, ShapeError
-from kroton.extend.op import Op
-from kroton.ops.extents import extents
-from kroton.random.host import StateStream
-from kroton.tensor.arguments import as_shape
+from kroton.extend.shapes import as_shape, extents
+from kroton.extend.streams import StateStream
+from kroton.extend.types import as_tensor
 
 from .._door import door, dtype_or
 from .._streams import sizes_for

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-import kroton.tensor as kt
-from kroton import sparse
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable, sparse
 from kroton.errors import GraphTypeError
+from kroton.extend.types import as_tensor
 
 from .._door import door, dtype_or
 

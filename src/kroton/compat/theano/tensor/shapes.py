@@ -7,18 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor as _tensor
-from kroton.core.trees import flatten as flatten_tree
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable, ifelse
 from kroton.errors import ArgumentError, GraphTypeError, ShapeError
-from kroton.ops.extents import extents
-from kroton.ops.views import pad_rank, with_pattern
-from kroton.tensor.arguments import as_axes, as_shape
-from kroton.tensor.folding import known_value
-from kroton.transforms.control import ifelse
+from kroton.extend.graph import flatten as flatten_tree
+from kroton.extend.shapes import as_axes, as_shape, extents, pad_rank, with_pattern
+from kroton.extend.types import as_tensor as _tensor
 
 from .._door import door, only_default
+from .._folding import known_value
 from ._composed import Composed
 from ._labelled import joined, reshaped
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.shared import shared
-from kroton.core.variable import Variable
+from kroton import Variable, shared
 from kroton.random import NumPyStream
 
 from .._door import door

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.types import TensorType, Type
+from kroton import TensorType
+from kroton.extend.types import Type
 
 from .._door import only_default
 from ..compile.sharedvalue import SharedVariable, shared

@@ -5,13 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import kroton.tensor as kt
-from kroton import linalg
-from kroton.core.op import as_tensor
-from kroton.core.types import TensorType
-from kroton.core.variable import Variable
-from kroton.linalg import primitives
-from kroton.ops.extents import extents
+import kroton as kt
+from kroton import TensorType, Variable, linalg
+from kroton.extend import primitives
+from kroton.extend.shapes import extents
+from kroton.extend.types import as_tensor
 
 from .._door import door
 from ._composed import Composed

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable, ifelse
 from kroton.errors import ShapeError
-from kroton.tensor.arguments import as_extent
-from kroton.tensor.shapes import along
-from kroton.transforms.control import ifelse
+from kroton.extend.shapes import along, as_extent
 
 from .._door import door, only_default
 from ._composed import op_class

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 from kroton.errors import UnsupportedError
-from kroton.ops.gather import Gather, Scatter
-from kroton.ops.slicing import Slice, SliceUpdate
+from kroton.extend.primitives import Gather, Scatter, Slice, SliceUpdate
 
 from .._door import StandIn, door
 from .._history import AfterInitial

@@ -7,26 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core import dtypes, types
-from kroton.core.variable import Variable
-from kroton.ops.cloning import conform
+import kroton as kt
+from kroton import Variable
+from kroton.extend import types
+from kroton.extend.graph import conform
 
 from .._dialect import counterpart_of
 from .._door import anything, door, dtype_or, only_default
 from ..gof.type import Type
 
-int_dtypes = list(dtypes.SIGNED)
-uint_dtypes = list(dtypes.UNSIGNED)
-integer_dtypes = list(dtypes.INTEGERS)
-discrete_dtypes = list(dtypes.DISCRETE)
-float_dtypes = list(dtypes.FLOATS)
-complex_dtypes = list(dtypes.COMPLEXES)
+int_dtypes = list(types.SIGNED)
+uint_dtypes = list(types.UNSIGNED)
+integer_dtypes = list(types.INTEGERS)
+discrete_dtypes = list(types.DISCRETE)
+float_dtypes = list(types.FLOATS)
+complex_dtypes = list(types.COMPLEXES)
 continuous_dtypes = float_dtypes + complex_dtypes
-all_dtypes = list(dtypes.DTYPES)
+all_dtypes = list(types.DTYPES)
 
 
-@counterpart_of(types.TensorType)
-class TensorType(Type, types.TensorType):
+@counterpart_of(kt.TensorType)
+class TensorType(Type, kt.TensorType):
     admits = staticmethod(anything)
     name: str | None = None
     context_name: Any = None
@@ -44,7 +45,7 @@ class TensorType(Type, types.TensorType):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Theano's own pickles have no shape."""
-        types.TensorType.__init__(self, state["dtype"], map(bool, state["broadcastable"]))
+        kt.TensorType.__init__(self, state["dtype"], map(bool, state["broadcastable"]))
         vars(self).update({key: state[key] for key in ("shape", "name") if key in state})
 
     @property

@@ -7,10 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import kroton.tensor as kt
-from kroton import sparse
-from kroton.core.types import TensorType
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import TensorType, Variable, sparse
 
 from .._dialect import is_formula
 from .._door import door, dtype_or

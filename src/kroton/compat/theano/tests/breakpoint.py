@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.op import as_tensor
-from kroton.core.variable import Apply, Variable
-from kroton.extend.op import Op
+from kroton import Apply, Op, Variable
+from kroton.extend.types import as_tensor
 
 from ..gradient import disconnected_type
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.variable import Apply
+from kroton import Apply
 from kroton.errors import ArgumentError, KrotonError
 
 from ..compile.mode import Mode

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
+import kroton as kt
 
 from ..._door import door
 from ...tensor.nnet import corr, corr3d

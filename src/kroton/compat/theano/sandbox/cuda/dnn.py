@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.dialect import NATIVE, in_dialect
-from kroton.core.op import as_tensor
-from kroton.core.variable import Apply, Variable
+import kroton as kt
+from kroton import Apply, Op, Variable
 from kroton.errors import GraphTypeError, UnsupportedError
-from kroton.extend.op import Op
-from kroton.ops.extents import extents
-from kroton.tensor.arguments import as_shape
+from kroton.extend.dialects import NATIVE, in_dialect
+from kroton.extend.shapes import as_shape, extents
+from kroton.extend.types import as_tensor
 
 from ..._door import door
 from ...gof.type import Type

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.variable import Variable
+from kroton import Variable
 
 from ...tensor import fft
 from ...tensor.nnet.abstract_conv import AbstractConv2d, AbstractConv3d

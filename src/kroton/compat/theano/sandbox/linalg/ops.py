@@ -1,6 +1,6 @@
 """Linear algebra, and the hint that a matrix is positive semidefinite, which is not needed."""
 
-from kroton.core.op import as_tensor
+from kroton.extend.types import as_tensor
 
 from ..._door import door
 from ...tensor.nlinalg import *

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.op import Extent, as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 from kroton.errors import GraphTypeError
-from kroton.ops.extents import extents
-from kroton.tensor.arguments import as_shape
+from kroton.extend.shapes import Extent, as_shape, extents
+from kroton.extend.types import as_tensor
 
 from ._composed import Composed
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.variable import Variable
-from kroton.ops.extents import extents
-from kroton.tensor.arguments import as_shape
+import kroton as kt
+from kroton import Variable
+from kroton.extend.shapes import as_shape, extents
 
 from ._composed import Composed
 from .Conv3D import channels_first, covered

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.variable import Variable
+from kroton import Variable
 
 from . import abstract_conv, blocksparse, bn, conv, conv3d2d, corr, corr3d, neighbours, nnet, sigm
 from .abstract_conv import conv2d as abstract_conv2d

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from kroton.core.variable import Apply, Variable
-from kroton.ops.views import Identity
+from kroton import Apply, Variable
+from kroton.extend.primitives import Identity
 
 from .. import _composed
 

@@ -8,14 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Lop, Variable, local_conv
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.ops.extents import extent, extents
-from kroton.tensor.arguments import as_extent, as_shape
-from kroton.tensor.convolution import as_padding, local_conv
-from kroton.transforms.autodiff import Lop
+from kroton.extend.shapes import as_extent, as_shape, extent, extents
+from kroton.extend.types import as_tensor
+from kroton.extend.windows import as_padding
 
 from ..._door import door
 from ...configdefaults import config

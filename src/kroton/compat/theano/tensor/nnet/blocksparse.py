@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
+from kroton.extend.types import as_tensor
 
 from ..._door import door
 from ._composed import Composed

@@ -6,12 +6,12 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 from kroton.errors import UnsupportedError
-from kroton.ops.extents import extents
-from kroton.ops.views import Identity
+from kroton.extend.primitives import Identity
+from kroton.extend.shapes import extents
+from kroton.extend.types import as_tensor
 
 from ..._door import door
 from ._composed import Composed

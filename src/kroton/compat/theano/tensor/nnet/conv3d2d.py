@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.variable import Variable
-from kroton.ops.extents import extent
-from kroton.tensor.convolution import as_padding
+import kroton as kt
+from kroton import Variable
+from kroton.extend.shapes import extent
+from kroton.extend.windows import as_padding
 
 from ..._door import door
 from ._composed import Composed

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+from kroton import Variable
 from kroton.errors import ShapeError
-from kroton.ops.extents import extents
+from kroton.extend.shapes import extents
+from kroton.extend.types import as_tensor
 
 from . import abstract_conv
 from .abstract_conv import AbstractConv, AbstractConv_gradInputs, AbstractConv_gradWeights

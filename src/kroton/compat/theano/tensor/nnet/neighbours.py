@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 from kroton.errors import GraphTypeError, UnsupportedError
-from kroton.ops.extents import extent, extents, product
-from kroton.tensor.arguments import as_shape
-from kroton.tensor.convolution import as_padding
+from kroton.extend.shapes import as_shape, extent, extents, product
+from kroton.extend.types import as_tensor
+from kroton.extend.windows import as_padding
 
 from ..._door import door
 from ._composed import Composed

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 from kroton.errors import ShapeError
-from kroton.ops import composite
-from kroton.ops.extents import extent, is_number
-from kroton.ops.views import pad_rank
-from kroton.tensor.elementwise import as_float
+from kroton.extend import primitives
+from kroton.extend.shapes import extent, is_number, pad_rank
+from kroton.extend.types import as_tensor, promote
 
 from ..._door import StandIn, door
 from ._composed import Composed
@@ -22,14 +20,14 @@ from .blocksparse import sparse_block_dot
 elu, selu, softsign = door(kt.elu), door(kt.selu), door(kt.softsign)
 
 
-class Softmax(composite.Softmax, metaclass=StandIn):
+class Softmax(primitives.Softmax, metaclass=StandIn):
     """Calling the class gives the function `softmax`."""
 
     def __new__(cls) -> Any:
         return softmax
 
 
-class LogSoftmax(composite.LogSoftmax, metaclass=StandIn):
+class LogSoftmax(primitives.LogSoftmax, metaclass=StandIn):
     """Calling the class gives the function `logsoftmax`."""
 
     def __new__(cls) -> Any:
@@ -60,7 +58,7 @@ class _OfRows(Composed):
         self.op = op
 
     def build(self, x: Any) -> Variable:
-        return self.op(as_float(_rows(x)))
+        return self.op(*promote([_rows(x)], "float"))
 
     def __eq__(self, other: Any) -> bool:
         return self.op == (other.op if isinstance(other, _OfRows) else other)
@@ -77,7 +75,7 @@ class SoftmaxWithBias(Composed):
 class SoftmaxGrad(Composed):
     def build(self, dy: Any, sm: Any) -> Variable:
         dy, sm = _rows(dy), _rows(sm)
-        (gradient,) = composite.Softmax((1,)).vjp(dy, sm, sm)
+        (gradient,) = primitives.Softmax((1,)).vjp(dy, sm, sm)
         return gradient
 
 
@@ -85,7 +83,7 @@ class SoftmaxGrad(Composed):
 def relu(x: Any, alpha: Any = 0) -> Any:
     if is_number(alpha, 0) and isinstance(x, np.ndarray | np.number | int | float):
         return np.maximum(x, 0.0)  # Theano's was plain arithmetic, so a value gave a value.
-    return kt.relu(as_float(x)) if is_number(alpha, 0) else kt.leaky_relu(x, alpha)
+    return kt.relu(*promote([x], "float")) if is_number(alpha, 0) else kt.leaky_relu(x, alpha)
 
 
 @door
@@ -200,7 +198,7 @@ def confusion_matrix(actual: Any, pred: Any) -> list[Variable]:
 
 
 softmax_graph = softmax
-softmax_op, logsoftmax_op = _OfRows(composite.Softmax((1,))), _OfRows(composite.LogSoftmax((1,)))
+softmax_op, logsoftmax_op = _OfRows(primitives.Softmax((1,))), _OfRows(primitives.LogSoftmax((1,)))
 softmax_with_bias, softmax_grad = SoftmaxWithBias(), SoftmaxGrad()
 crossentropy_categorical_1hot = CrossentropyCategorical1Hot()
 crossentropy_categorical_1hot_grad = CrossentropyCategorical1HotGrad()

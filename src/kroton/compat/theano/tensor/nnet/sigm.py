@@ -5,16 +5,15 @@ from __future__ import annotations
 import functools
 from typing import Any, ClassVar
 
-import kroton.tensor as kt
-from kroton.core.variable import Variable
-from kroton.ops import functions
-from kroton.ops.promotion import promote
+import kroton as kt
+from kroton import Variable
+from kroton.extend.types import promote
 
 from ..._door import door, elementwise, refuse_overrides
 
-sigmoid = elementwise(functions.sigmoid)
+sigmoid = elementwise(kt.sigmoid)
 sigmoid_inplace = scalar_sigmoid = sigmoid
-softplus = scalar_softplus = elementwise(functions.softplus)
+softplus = scalar_softplus = elementwise(kt.softplus)
 hard_sigmoid = door(kt.hard_sigmoid)
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Variable
 from kroton.errors import GraphTypeError
-from kroton.ops.views import pad_rank
+from kroton.extend.shapes import pad_rank
+from kroton.extend.types import as_tensor
 
 from ..._door import door
 from ..nnet import conv

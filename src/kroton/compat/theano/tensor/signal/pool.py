@@ -8,14 +8,11 @@ from typing import Any
 
 import numpy as np
 
-import kroton.tensor as kt
-from kroton.core.op import as_tensor
-from kroton.core.variable import Variable
+import kroton as kt
+from kroton import Lop, Rop, Variable, clone
 from kroton.errors import UnsupportedError
-from kroton.ops.cloning import clone
-from kroton.ops.extents import larger
-from kroton.tensor.arguments import as_shape
-from kroton.transforms.autodiff import Lop, Rop
+from kroton.extend.shapes import as_shape, larger
+from kroton.extend.types import as_tensor
 
 from ..._door import door
 from ..nnet._composed import Composed

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.op import Opaque, run_node
-from kroton.core.patterns import uniform_value
-from kroton.core.traversal import postorder
-from kroton.core.variable import Constant, Variable
-from kroton.ops.views import Dim
+from kroton import Constant, Variable
+from kroton.extend.evaluation import run_node, uniform_value
+from kroton.extend.graph import postorder
+from kroton.extend.primitives import Dim, Opaque
 
 
 def known_value(x: Variable) -> np.ndarray | None:

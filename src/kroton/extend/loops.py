@@ -1,0 +1,5 @@
+"""Building a loop from a step that is traced once, for a `scan` with other conventions."""
+
+from kroton.transforms.control.tracing import Trace, next_value
+
+__all__ = ["Trace", "next_value"]
