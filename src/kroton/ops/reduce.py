@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -9,15 +11,17 @@ from typing import Literal
 import numpy as np
 
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dtypes import ALL_FLOATS
+from kroton.core.dtypes import ALL_FLOATS, NATIVE_DTYPES
 from kroton.core.op import Inferred, Primitive
 from kroton.core.variable import Variable
 from kroton.ops.batching import (
     along_shifted_axes,
+    over_leading_axes,
 )
 from kroton.ops.broadcast import Reduce, filled_like
 from kroton.ops.functions import equal, isnan, where
-from kroton.ops.views import Dim, iota_along, restore_axes
+from kroton.ops.lines import OnLines
+from kroton.ops.views import Dim, Reshape, dims, iota_along, restore_axes
 
 _NOWHERE = 2**63 - 1
 
@@ -99,6 +103,25 @@ class ArgExtremum(Primitive):
 
     def expand(self, x: Variable) -> Variable:
         return _first_position(x, Extremum(self.axes, self.which)(x), self.axes)
+
+    def decompose(self, x: Variable) -> Variable | None:
+        kept = x.ndim - len(self.axes)
+        if self.axes != tuple(range(kept, x.ndim)) or x.dtype not in NATIVE_DTYPES:
+            return None
+        length = functools.reduce(operator.mul, dims(x)[kept:])
+        return ArgExtremumOfLines(self.which)(Reshape()(x, *dims(x)[:kept], length))
+
+
+@dataclass(frozen=True)
+class ArgExtremumOfLines(OnLines):
+    which: Literal["maximum", "minimum"]
+    batch = over_leading_axes
+
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
+        return "int64", x.sizes[:-1]
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return ArgExtremum((x.ndim - 1,), self.which).reference(x)
 
 
 @dataclass(frozen=True)

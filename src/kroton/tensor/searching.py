@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from kroton.core.dtypes import DISCRETE, FLOATS
+from kroton.core.dtypes import FLOATS
 from kroton.core.op import as_tensor
 from kroton.core.serial import registered
 from kroton.core.variable import Variable
@@ -15,14 +15,14 @@ from kroton.ops.extents import extent, larger, product, smaller
 from kroton.ops.functions import equal, isnan, not_equal
 from kroton.ops.gather import Gather, Require, Scatter
 from kroton.ops.promotion import cast, promote
-from kroton.ops.search import ArgSort, SearchSorted, SliceRanks
-from kroton.ops.slicing import Pad, reverse, spans
+from kroton.ops.search import ArgSort, SearchSorted, SliceRanks, Sort, TopK, picked
+from kroton.ops.slicing import Pad, spans
 from kroton.ops.views import Dim, Reshape, dims, iota_along, sizes_agree
 from kroton.tensor import reductions
 from kroton.tensor.arguments import as_axis, as_extent, as_shape, as_vector
 from kroton.tensor.creation import zeros, zeros_like
-from kroton.tensor.indexing import index_tensor, mask_positions, take, take_along_axis
-from kroton.tensor.shapes import along, flatten
+from kroton.tensor.indexing import index_tensor, mask_positions, take
+from kroton.tensor.shapes import along, concatenate, flatten
 
 
 @registered("UniqueAll")
@@ -53,9 +53,7 @@ def argsort(
     Equal elements keep their order, which `stable=False` would not require.
     """
     x, axis = along(x, axis)
-    if not descending:
-        return ArgSort(axis)(x)
-    return extent(x, axis) - 1 - reverse(ArgSort(axis)(reverse(x, [axis])), [axis])
+    return ArgSort(axis, bool(descending))(x)
 
 
 def sort(
@@ -63,7 +61,7 @@ def sort(
 ) -> Variable:
     """The elements along `axis`, in the order that `argsort` gives."""
     x, axis = along(x, axis)
-    return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+    return Sort(axis, bool(descending))(x)
 
 
 def topk(
@@ -75,8 +73,8 @@ def topk(
     [[9, 7], [1, 3]]
     """
     x, axis = along(x, axis)
-    positions = spans(argsort(x, axis, descending=largest), {axis: (0, as_extent(k))})
-    return take_along_axis(x, positions, axis), positions
+    positions = TopK(axis, bool(largest))(x, as_extent(k))
+    return picked(x, positions, axis), positions
 
 
 def nonzero(x: Any) -> tuple[Variable, ...]:
@@ -120,7 +118,7 @@ def unique(
 def _distinct(x: Variable, merge_nan: bool) -> UniqueAll:
     flat = flatten(x)
     length, order = Dim(0)(flat), argsort(flat)
-    ordered = Gather()(flat, order)
+    ordered = sort(flat)
     previous = spans(Pad((0,))(ordered, 1, 0), {0: (0, length)})
     new = not_equal(ordered, previous)
     if merge_nan and x.dtype in FLOATS:
@@ -131,7 +129,7 @@ def _distinct(x: Variable, merge_nan: bool) -> UniqueAll:
         Gather()(ordered, starts),
         Gather()(order, starts),
         Reshape()(Scatter(False)(zeros_like(order), group, order), *dims(x)),
-        Scatter(True)(zeros_like(starts), cast(1, "int64"), group),
+        concatenate([starts, [length]])[1:] - starts,
     )
 
 
@@ -171,9 +169,8 @@ def isin(x1: Any, x2: Any, *, invert: bool = False) -> Variable:
     """
     x, members = promote([x1, x2], "comparison")
     members = sort(members, None)
-    found = SearchSorted("left")(members, x) < SearchSorted("right")(members, x)
-    if x.dtype not in DISCRETE:
-        found &= ~isnan(x)
+    place, count = SearchSorted("left")(members, x), extent(members, 0)
+    found = (place < count) & equal(Gather(checked=True)(Pad((0,))(members, 0, 1), place), x)
     return ~found if invert else found
 
 

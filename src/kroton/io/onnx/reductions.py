@@ -154,7 +154,10 @@ def _recurrence(g: Builder, op: Recurrence, sizes: Sizes, scale: Value, x: Value
 
 
 @rule(ArgSort)
-def _argsort(g: Builder, op: ArgSort, sizes: Sizes, x: Value) -> Value:
+def _argsort(g: Builder, op: ArgSort, sizes: Sizes, x: Value) -> Value | None:
+    if op.descending:
+        return None
+
     def order(keys: Value) -> Value:
         operands = [keys, g.vector([sizes[op.axis]])]
         return g.node("TopK", operands, [keys.dtype, "int64"], axis=op.axis, largest=0)[1]

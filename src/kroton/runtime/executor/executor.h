@@ -150,6 +150,11 @@ PyObject *array_new(int type, int rank, const npy_intp *sizes);
 bool array_is_unseen(PyObject *array);
 bool array_is_private(PyObject *array);
 
+/* sorting.c */
+int sorting_start(void);
+void sort_uint32(uint32_t *keys, int64_t count);
+void sort_uint64(uint64_t *keys, int64_t count);
+
 /* storage.c */
 int hold_acquire(Hold *hold);
 void hold_release(Hold *hold);

@@ -46,7 +46,7 @@ static struct PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__executor(void) {
-    if (PyArray_ImportNumPyAPI() < 0) return NULL;
+    if (PyArray_ImportNumPyAPI() < 0 || sorting_start() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
 #define ADD_OPCODE(name) || PyModule_AddIntConstant(module, #name, OP_##name)
@@ -55,6 +55,8 @@ PyMODINIT_FUNC PyInit__executor(void) {
         !add_type(module, &callable_spec) OPCODES(ADD_OPCODE) ||
         add_c_function(module, "pool_run", (void *)pool_run) ||
         add_c_function(module, "pool_park", (void *)pool_park) ||
+        add_c_function(module, "sort_uint32", (void *)sort_uint32) ||
+        add_c_function(module, "sort_uint64", (void *)sort_uint64) ||
         ADD_FIELD("RUNTIME_FUEL", fuel) || ADD_FIELD("RUNTIME_REGISTERS", registers) ||
         ADD_FIELD("RUNTIME_POLL", poll) || ADD_FIELD("RUNTIME_FLUSHING", flushing) ||
         PyModule_AddIntMacro(module, USE_READ) ||

@@ -1,0 +1,14 @@
+"""The routines that sort and search."""
+
+from kroton.compiler.plan.planner import AddRoutine
+from kroton.ops.reduce import ArgExtremumOfLines
+from kroton.ops.search import CountedNonzero, RankLines, SearchSorted, SortLines
+from kroton.targets.cpu.sorting import searches, sorts
+
+ROUTINES: dict[type, AddRoutine] = {
+    SortLines: sorts.add_sort,
+    RankLines: sorts.add_ranking,
+    ArgExtremumOfLines: searches.add_extremum,
+    CountedNonzero: searches.add_nonzero,
+    SearchSorted: searches.add_bisection,
+}

@@ -1,0 +1,239 @@
+"""Sorting, and ranking for `argsort` and `topk`.
+
+Elements become unsigned keys with the same order, which NumPy's vectorised sort then sorts. To
+rank them, a word holds a key above a position, so equal elements keep their order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.steps import View
+from kroton.core.dtypes import FLOATS, SIGNED
+from kroton.core.sizes import Size
+from kroton.ops.search import RankLines, SortLines
+from kroton.targets.cpu.emitter import BITS, Cell, Emitter, Pointer, Value
+from kroton.targets.cpu.foreign import CFunction
+from kroton.targets.cpu.kernel import SCRATCH, KernelEmitter
+from kroton.targets.cpu.machine import Vectors
+from kroton.targets.cpu.routine_step import BatchStep
+from kroton.targets.cpu.sorting.lanes import across_lanes, count_bits, each_vector, mask_bits
+
+_SORTS = {dtype: CFunction("kroton._executor", f"sort_{dtype}") for dtype in ("uint32", "uint64")}
+_SORTING_COST, _SELECTING_COST = 100, 6  # For each element.
+_LEAST_MINIMA = 32
+
+
+def _key_dtype(dtype: str) -> str:
+    return "uint64" if BITS[dtype] == 64 else "uint32"
+
+
+def _key(x: Value, descending: bool) -> Value:
+    """Both zeros have one key, and every NaN has the largest."""
+    dtype = _key_dtype(x.dtype)
+    sign = 1 << (BITS[dtype] - 1)
+    if x.is_float:
+        word = (x + 0.0).bitcast(dtype[1:])
+        key = x.differs(x).select(-1, word ^ (word >> (BITS[dtype] - 1) | sign)).cast(dtype)
+    else:
+        key = x.cast(dtype) ^ (sign if x.is_signed else 0)
+    return ~key if descending else key
+
+
+def _element(key: Value, dtype: str, descending: bool) -> Value:
+    key, sign = ~key if descending else key, 1 << (BITS[key.dtype] - 1)
+    if dtype in FLOATS:
+        word = key.cast(key.dtype[1:])
+        return (word ^ (~word >> (BITS[dtype] - 1) | sign)).bitcast(dtype)
+    return (key ^ (sign if dtype in SIGNED else 0)).cast(dtype)
+
+
+def _sort(e: KernelEmitter, keys: Pointer, count: Value) -> None:
+    e.run_address(e.argument(_SORTS[keys.dtype]), [keys, count])
+
+
+@dataclass(eq=False, kw_only=True)
+class SortStep(BatchStep):
+    descending: bool
+
+    @property
+    def _sorts_in_place(self) -> bool:
+        return self.operands[0].buffer.itemsize >= 4
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        return 0 if self._sorts_in_place else 4 * self.operands[0].sizes[-1]
+
+    def emit_item(self, e: KernelEmitter, vectors: Vectors, *starts: Any) -> None:
+        line, out = starts
+        length, lanes = e.argument(self.operands[0].sizes[-1]), vectors.lanes(line.dtype)
+        dtype = _key_dtype(line.dtype)
+        keys = out.to(dtype) if self._sorts_in_place else e.address(SCRATCH, dtype)
+        has_negative_zero = Cell(e.constant(False, "bool"))
+        for i, width in each_vector(length, lanes):
+            x = (line + i).load(width)
+            (keys + i).store(_key(x, self.descending))
+            if x.is_float:
+                found = x.bitcast(dtype).equals(1 << (BITS[dtype] - 1)).any()
+                has_negative_zero.set(has_negative_zero.get() | found)
+        _sort(e, keys, length)
+        for i, width in each_vector(length, lanes):
+            (out + i).store(_element((keys + i).load(width), line.dtype, self.descending))
+        if line.dtype in FLOATS:
+            with e.when(has_negative_zero.get()):
+                _restore_zeros(e, line, out, length)
+
+
+def _restore_zeros(e: Emitter, line: Pointer, out: Pointer, length: Value) -> None:
+    """Give the run of zeros in `out` the signs that they have in `line`, in that order."""
+    place, searches = Cell(e.constant(0)), Cell(e.constant(True, "bool"))
+    with e.loop(0, length, only_while=searches) as i:
+        place.set(i)
+        searches.set((out + i).load().differs(0))
+    with e.loop(0, length) as i, e.when((x := (line + i).load()).equals(0)):
+        (out + place.get()).store(x)
+        place.set(place.get() + 1)
+
+
+class _Ranking:
+    """Emits the code that ranks one line."""
+
+    def __init__(
+        self, e: KernelEmitter, line: Pointer, length: Value, descending: bool, lanes: int
+    ) -> None:
+        self.e, self.line, self.length = e, line, length
+        self.descending, self.lanes = descending, lanes
+        self.is_wide = BITS[line.dtype] == 64
+        self.position_bits = e.constant(32, "uint64")
+        if self.is_wide:
+            self.position_bits = 64 - count_bits("ctlz", length.cast("uint64"))
+        self.position_mask = (e.constant(1, "uint64") << self.position_bits) - 1
+
+    def key(self, position: Value, lanes: int = 1) -> Value:
+        return _key((self.line + position.cast("int64")).load(lanes), self.descending)
+
+    def rank(self, words: Pointer, count: Value, *, of_candidates: bool) -> None:
+        """Sort the positions by their keys: all of them, or the candidates that `words` holds."""
+        e = self.e
+
+        def each() -> Iterator[tuple[Pointer, Value, Value]]:
+            if of_candidates:
+                with e.loop(0, count) as i:
+                    position = (words + i).load()
+                    yield words + i, position, self.key(position)
+                return
+            for i, width in each_vector(count, self.lanes):
+                positions = e.constants(range(width), "uint64") + i.cast("uint64")
+                yield words + i, positions, self.key(i, width)
+
+        lowest = dropped = e.constant(0, "uint64")
+        if self.is_wide:
+            low, high = (Cell(e.constant(n, "uint64", self.lanes)) for n in (-1, 0))
+            for _, _, key in each():
+                low.set(low.get().minimum(key))
+                high.set(high.get().maximum(key))
+            lowest = across_lanes(Value.minimum, low.get())
+            spare = count_bits("ctlz", across_lanes(Value.maximum, high.get()) - lowest)
+            dropped = self.position_bits - spare.minimum(self.position_bits)
+        for place, position, key in each():
+            place.store((key.cast("uint64") - lowest) >> dropped << self.position_bits | position)
+        _sort(e, words, count)
+        if self.is_wide:
+            with e.when(dropped > 0):
+                self._break_ties(words, count, lowest)
+
+    def _break_ties(self, words: Pointer, count: Value, lowest: Value) -> None:
+        """Sort each run of words with one prefix again, by the low bits that had no room."""
+        e, bits = self.e, self.position_bits
+        start = Cell(e.constant(0))
+        with e.loop(1, count + 1) as i:
+            change = (words + i.minimum(count - 1)).load() ^ (words + (i - 1)).load()
+            with e.when((change > self.position_mask) | i.equals(count)):
+                with e.when(i - start.get() > 1):
+                    with e.loop(start.get(), i) as j:
+                        position = (words + j).load() & self.position_mask
+                        low_bits = (self.key(position) - lowest) & self.position_mask
+                        (words + j).store(low_bits << bits | position)
+                    _sort(e, words + start.get(), i - start.get())
+                start.set(i)
+
+    def positions(self, words: Pointer, out: Pointer, count: Value) -> None:
+        for i, width in each_vector(count, self.lanes):
+            (out + i).store((words + i).load(width) & self.position_mask)
+
+    def bound(self, minima: Pointer, k: Value) -> Value:
+        """A key that at least `k` do not exceed, and seldom many more.
+
+        Fold the line into at least `2 k` columns. Each column's least key is another element's.
+        """
+        e, lanes = self.e, self.lanes
+        columns = (2 * k + (_LEAST_MINIMA - 1)) & -_LEAST_MINIMA
+        bound = Cell(e.constant(-1, minima.dtype))
+        with e.when(2 * columns <= self.length):
+            with e.loop(0, columns, lanes) as j:
+                (minima + j).store(self.key(j, lanes))
+            with (
+                e.loop(columns, self.length - columns + 1, columns) as row,
+                e.loop(0, columns, _LEAST_MINIMA) as first,
+            ):
+                for j in (first + offset for offset in range(0, _LEAST_MINIMA, lanes)):
+                    (minima + j).store((minima + j).load(lanes).minimum(self.key(row + j, lanes)))
+            _sort(e, minima, columns)
+            bound.set((minima + (k - 1)).load())
+        return bound.get()
+
+    def collect(self, words: Pointer, k: Value) -> Value:
+        """List the positions with keys up to the bound. After the first `k`, a tie cannot win."""
+        e, bound = self.e, self.bound(words.to(_key_dtype(self.line.dtype)), k)
+        count, limit = Cell(e.constant(0)), Cell(bound)
+        for i, width in each_vector(self.length, 2 * self.lanes):
+            passing = Cell(mask_bits(self.key(i, width) <= limit.get()))
+            remains = Cell(passing.get().differs(0))
+            with e.loop(0, width, only_while=remains):
+                (words + count.get()).store((i + count_bits("cttz", passing.get())).cast("uint64"))
+                count.set(count.get() + 1)
+                limit.set(bound - ((count.get() >= k) & (bound > 0)).cast(bound.dtype))
+                passing.set(passing.get() & (passing.get() - 1))
+                remains.set(passing.get().differs(0))
+        return count.get()
+
+
+@dataclass(eq=False, kw_only=True)
+class RankStep(BatchStep):
+    descending: bool
+    selects: bool  # It may be asked for fewer than all the positions.
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        return 8 * self.operands[0].sizes[-1] if self.selects else 0
+
+    def emit_item(self, e: KernelEmitter, vectors: Vectors, *starts: Any) -> None:
+        (line, out), (result,) = starts, self.results
+        assert result is not None
+        length, k = e.argument(self.operands[0].sizes[-1]), e.argument(result.sizes[-1])
+        ranking = _Ranking(e, line, length, self.descending, vectors.lanes(line.dtype))
+        with e.when(k > 0):
+            words = e.address(SCRATCH, "uint64") if self.selects else out.to("uint64")
+            count = ranking.collect(words, k) if self.selects else length
+            ranking.rank(words, count, of_candidates=self.selects)
+            ranking.positions(words, out, k)
+
+
+def add_sort(nests: Nests, op: SortLines, operands: Sequence[View], results: Sequence[Any]) -> None:
+    *batch, length = operands[0].sizes
+    work = _SORTING_COST * length
+    nests.add(SortStep.of(batch, operands, results, work, label="sort", descending=op.descending))
+
+
+def add_ranking(
+    nests: Nests, op: RankLines, operands: Sequence[View], results: Sequence[Any]
+) -> None:
+    (*batch, length), k = operands[0].sizes, results[0].sizes[-1]
+    work, selects = _SELECTING_COST * length + 2 * _SORTING_COST * k, k != length
+    label = "topk" if selects else "argsort"
+    nests.add(
+        RankStep.of(
+            batch, operands, results, work, label=label, descending=op.descending, selects=selects
+        )
+    )
