@@ -27,7 +27,7 @@ def test_kernels_have_their_work_and_lines_also_in_loops():
     xs, w = kt.placeholder(shape=(None,) * 3), kt.shared(randn(200, 300, dtype="float32"))
     step, step_line = lambda h, x: (kt.tanh(h @ w @ w.T + x)[::-1], None), this_line()
     last, _ = kt.scan(step, xs[0], xs)
-    y, sort_line = kt.sort(last), this_line()
+    y, host_line = kt.unique(last, axis=0), this_line()
     f, value = kt.function([xs], y, profile=True), randn(7, 50, 200, dtype="float32")
     assert_same(f(value), kt.function([xs], y)(value))
     f(value[:3])
@@ -36,7 +36,7 @@ def test_kernels_have_their_work_and_lines_also_in_loops():
     assert [(k.runs, k.flops, k.in_loop) for k in products] == [(10, 10 * 2 * 50 * 60000, True)] * 2
     for kernel in products + [k for k in kernels if "tanh" in k.name]:
         assert (__file__, step_line) in kernel.lines and kernel.bytes and kernel.seconds > 0
-    assert [k.lines for k in kernels if "host" in k.name] == [((__file__, sort_line),)]
+    assert [k.lines for k in kernels if "host" in k.name] == [((__file__, host_line),)]
     assert f.profile.calls == 2 and 0 < f.profile.serial_share <= 1 + 1e-9
     assert [*f.profile.compile_seconds] == [
         "rewriting",

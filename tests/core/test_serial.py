@@ -33,6 +33,7 @@ NEVER_STORED = """
     Begin Carried Current End Entry Exit Final HostOp Row SizeValue Sound Stack
     ByMinors CheckPivots CholeskyFactor LUFactors PermuteRows ReverseCholesky Substitution
     CheckStatus WithStatus
+    ArgExtremumOfLines BisectLines CountedNonzero RankLines SortLines
 """
 
 

@@ -16,7 +16,7 @@ def texts(picture):
 def recurrent_step():
     xs, w = kt.matrix("xs"), kt.shared([[1.0, 2.0], [3.0, 4.0]], "w")
     last, _ = kt.scan(lambda h, x: (kt.tanh(h @ w + x), None), xs[0], xs)
-    cost = kt.sort(last)[0]
+    cost = kt.unique(last, axis=0)[0]
     return kt.function([xs], cost, updates={w: w - kt.grad(cost, w)})
 
 
@@ -24,7 +24,7 @@ def test_before_and_after_fusion(tmp_path):
     f = recurrent_step()
     built, fused = texts(kt.draw(f)), texts(kt.draw(f, tmp_path / "plan.PNG", fused=True))
     assert {"xs", "w", "tanh", "add", "body of Scan", "output 0", "new w"} <= set(built)
-    assert {"xs", "w", "loop", "ArgSort{axis=0} on the host"} <= set(fused)
+    assert {"xs", "w", "loop", "SliceRanks{axis=0} on the host"} <= set(fused)
     assert any("add" in text and "tanh" in text for text in fused)
     assert (tmp_path / "plan.PNG").read_bytes().startswith(b"\x89PNG")
 

@@ -35,7 +35,6 @@ REFUSED = [
     (lambda net: net.linear, "weight", lambda old: old * 0.1, "set_value"),
     (lambda net: net.linear, "weight", lambda old: ZEROS, "set_value"),
     (lambda net: net.linear, "weight", lambda old: kt.zeros((2, 2)), "set_value"),
-    (lambda net: net.linear, "weight", lambda old: kt.shared(ZEROS), "set_value"),
     (lambda net: net.blocks["linear"][0], "bias", lambda old: 0.0, "set_value"),
     (lambda net: net.norm, "mean", lambda old: old * 0, "set_value"),
     (lambda net: net.norm.mean, "data", lambda old: ZEROS[0], "set_value"),
@@ -103,3 +102,10 @@ def test_the_mode_reaches_the_modules_inside():
     net = Net()
     net.training = False
     assert [module.training for module in net.modules()] == [False] * 5
+
+
+def test_a_shared_variable_takes_a_parameters_place_as_state():
+    layer = kt.nn.Linear(2, 1, rng=0)
+    layer.weight = weight = kt.shared(np.array([[1], [10]], "float32"))
+    assert layer(kt.constant([[2.0, 3.0]])).eval() == [[32]]
+    assert [*layer.named_parameters()] == ["bias"] and layer.named_state() == {"weight": weight}

@@ -24,6 +24,7 @@ LOWERINGS = {Map: "element", Guard: "fault", Fold: "term", Sweep: "step", Assemb
 DECOMPOSED = {
     *("ByMinors", "CheckPivots", "CholeskyFactor", "LUFactors", "PermuteRows"),
     *("ReverseCholesky", "Substitution", "CheckStatus", "WithStatus"),
+    *("ArgExtremumOfLines", "BisectLines", "CountedNonzero", "RankLines", "SortLines"),
 }
 ONLY_IN_FROZEN_GRAPHS = {"After", "NextState", "Row", "SizeValue", "Sound"} | DECOMPOSED
 FACTORIZATIONS = {"Eig", "Eigh", "Exponential", "PseudoInverse", "QR", "SVD"}
@@ -68,7 +69,7 @@ def test_only_these_primitives_are_host_steps():
         return issubclass(kind, Lowered) or not object.__new__(kind).runs_on_host
 
     assert lacking(is_native) == {
-        *("ArgSort", "Nonzero", "SearchSorted", "SliceRanks"),
+        *("Nonzero", "SliceRanks"),
         *("ComplexFFT", "InverseRealFFT", "RealFFT"),
         *("Cholesky", "Cofactors", "Determinant", "Inverse", "LogDeterminant"),
         *("Solve", "SolveTriangular"),

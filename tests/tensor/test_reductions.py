@@ -114,7 +114,7 @@ def test_topk_prefers_the_first_of_a_tie(backend):
     f = compile_for(lambda x, k: [*kt.topk(x, k), kt.topk(x, k, largest=False)[1]], [a, 2])
     want = [np.array([[7, 7], [9, 5]], "uint8"), np.array([[1, 2], [2, 0]])]
     assert_same(f(a, 2), [*want, np.array([[3, 0], [1, 3]])])
-    with pytest.raises(ShapeError, match="5 elements are needed"):
+    with pytest.raises(ShapeError, match="k is 5, and axis 1 has only 4"):
         f(a, 5)
 
 

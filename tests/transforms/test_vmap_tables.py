@@ -48,7 +48,7 @@ def check(name, build, batches, gradients=True):
     if is_native:
         check_against_loop(build, batches, None, "cpu", gradients)
     used = operations(kt.vmap(build), batches)
-    assert "Scan" not in used or "SearchSorted" in operations(build, [x[0] for x in batches])
+    assert "Scan" not in used
 
 
 @pytest.mark.parametrize(

@@ -320,6 +320,10 @@ class Primitive(Operation):
         """The same value from custom calls, or None. The CPU prefers it to `expand`."""
         return None
 
+    def measured_first(self, *inputs: Any) -> Variable | None:
+        """`decompose` for a result whose sizes depend on data: a form that first computes them."""
+        return None
+
     def batch(self, size: Extent, *operands: Any) -> Any:
         """The result for `size` examples, from `Batched` operands of which some tensor is mapped.
 

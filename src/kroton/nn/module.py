@@ -98,11 +98,9 @@ def _is_trained(x: SharedVariable) -> TypeGuard[Parameter]:
 
 
 def _can_replace(new: Any, old: SharedVariable, kept: Container[SharedVariable]) -> bool:
-    """Its like can, and so can an expression of inputs, or of parameters that are not dropped."""
-    if new is None or isinstance(new, Module):
+    """A shared variable can, and so can an expression of inputs or of parameters that stay."""
+    if new is None or isinstance(new, Module | SharedVariable):
         return True
-    if isinstance(new, SharedVariable):
-        return isinstance(new, Parameter) or not isinstance(old, Parameter)
     roots = graph_inputs([new]) if isinstance(new, Variable) else []
     if any(x is old for x in roots):
         return old in kept

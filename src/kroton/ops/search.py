@@ -9,16 +9,19 @@ from typing import Any, Literal
 import numpy as np
 
 from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import COMPLEXES, NATIVE_DTYPES, TABLE
 from kroton.core.op import Batched, Extent, Inferred, Primitive
 from kroton.core.sizes import UNKNOWN, Size
 from kroton.core.variable import Variable
 from kroton.ops.batching import along_shifted_axes, over_leading_axes, varying_shape
-from kroton.ops.broadcast import filled_like
+from kroton.ops.broadcast import Sum, filled_like
+from kroton.ops.functions import isnan
 from kroton.ops.gather import Gather, Scatter
 from kroton.ops.lines import OnLines
 from kroton.ops.lowering import CustomCall, Layout
+from kroton.ops.promotion import Cast, cast
 from kroton.ops.slicing import reverse, spans
-from kroton.ops.views import Dim, iota_along, shuffle
+from kroton.ops.views import Dim, iota_along, restore_axes, shuffle
 
 _LONGEST_LINE = 2**32 - 1  # A position and half of a key share one word.
 
@@ -40,6 +43,10 @@ def _indices(x: Variable, positions: Variable, axis: int) -> list[Variable]:
 def picked(x: Variable, positions: Variable, axis: int) -> Variable:
     """The elements of `x` at positions along `axis` that are known to be in range."""
     return Gather(checked=True)(x, *_indices(x, positions, axis))
+
+
+def _precedes(a: Variable, b: Variable) -> Variable:
+    return (a < b) | (isnan(b) & ~isnan(a))
 
 
 def _on_last_axis(function: Callable[[Variable], Variable], x: Variable, axis: int) -> Variable:
@@ -97,7 +104,7 @@ class ArgSort(Primitive):
         backwards = ArgSort(self.axis)(reverse(x, [self.axis]))
         return Dim(self.axis)(x) - 1 - reverse(backwards, [self.axis])
 
-    def decompose(self, x: Variable) -> Variable:
+    def decompose(self, x: Variable) -> Variable | None:
         return TopK(self.axis, self.descending).decompose(x, Dim(self.axis)(x))
 
 
@@ -130,7 +137,10 @@ class TopK(Primitive):
     def expand(self, x: Variable, k: Variable) -> Variable:
         return spans(ArgSort(self.axis, self.descending)(x), {self.axis: (0, k)})
 
-    def decompose(self, x: Variable, k: Variable) -> Variable:
+    def decompose(self, x: Variable, k: Variable) -> Variable | None:
+        if x.dtype in COMPLEXES:
+            return None
+        x = cast(x, TABLE[x.dtype].arithmetic)
         return _on_last_axis(lambda lines: RankLines(self.descending)(lines, k), x, self.axis)
 
 
@@ -169,8 +179,11 @@ class Sort(Primitive):
     def expand(self, x: Variable) -> Variable:
         return picked(x, self._positions(x), self.axis)
 
-    def decompose(self, x: Variable) -> Variable:
-        return _on_last_axis(SortLines(self.descending), x, self.axis)
+    def decompose(self, x: Variable) -> Variable | None:
+        if x.dtype in COMPLEXES:
+            return None
+        wide = cast(x, TABLE[x.dtype].arithmetic)
+        return cast(_on_last_axis(SortLines(self.descending), wide, self.axis), x.dtype)
 
 
 @dataclass(frozen=True)
@@ -189,6 +202,10 @@ class Nonzero(Primitive):
     def batch(self, size: Extent, x: Batched) -> Variable:
         raise varying_shape("nonzero, a boolean subscript or a function that is made of them")
 
+    def measured_first(self, x: Variable) -> Variable:
+        mask = Cast("bool")(x)
+        return CountedNonzero()(mask, Sum(tuple(range(mask.ndim)))(Cast("int64")(mask)))
+
 
 @dataclass(frozen=True)
 class CountedNonzero(OnLines):
@@ -202,25 +219,59 @@ class CountedNonzero(OnLines):
 
 
 @dataclass(frozen=True)
-class SearchSorted(CustomCall):
-    """`SearchSorted(side)(ordered, values)`: where each value would go in an ascending vector."""
+class SearchSorted(Primitive):
+    """`SearchSorted(side)(ordered, values)`: where each value would go in an ascending vector.
 
+    Any other axes of `ordered` come first, in `values` too, and each line is searched alone.
+    """
+
+    side: Literal["left", "right"]
+
+    def infer(self, need: ShapeConstraints, ordered: Variable, values: Variable) -> Inferred:
+        for lines, searches in zip(ordered.sizes[:-1], values.sizes, strict=False):
+            need.equal(lines, searches, "there are {} lines for {} sets of values")
+        return "int64", values.sizes
+
+    def reference(self, ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+        places = np.empty(values.shape, "int64")
+        for at in np.ndindex(ordered.shape[:-1]):
+            places[at] = np.searchsorted(ordered[at], values[at], self.side)
+        return places
+
+    def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
+        return []
+
+    def expand(self, ordered: Variable, values: Variable) -> Variable | None:
+        """Libraries search only one vector. For several, count what lies before each value."""
+        if ordered.ndim == 1:
+            return None
+        line = restore_axes(ordered, range(ordered.ndim - 1, values.ndim))
+        value = restore_axes(values, [values.ndim])
+        before = _precedes(line, value) if self.side == "left" else ~_precedes(value, line)
+        return Sum((values.ndim,))(cast(before, "int64"))
+
+    def decompose(self, ordered: Variable, values: Variable) -> Variable | None:
+        is_native = {ordered.dtype, values.dtype} <= set(NATIVE_DTYPES)
+        return BisectLines(self.side)(ordered, values) if is_native else None
+
+    def batch(self, size: Extent, ordered: Batched, values: Batched) -> Variable:
+        if not ordered.mapped and ordered.value.ndim == 1:
+            return self(ordered.value, values.value)
+        return self(ordered.stretched(size), values.stretched(size))
+
+
+@dataclass(frozen=True)
+class BisectLines(CustomCall):
     side: Literal["left", "right"]
 
     def infer(self, need: ShapeConstraints, ordered: Variable, values: Variable) -> Inferred:
         return "int64", values.sizes
 
     def reference(self, ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return np.searchsorted(ordered, values, self.side)
-
-    def vjp(self, g: Variable, out: Variable, *inputs: Variable) -> list[Variable]:
-        return []
+        return SearchSorted(self.side).reference(ordered, values)
 
     def layouts(self, out: Variable, *operands: Variable) -> dict[int, Layout]:
         return {i: Layout(tuple(range(x.ndim))) for i, x in enumerate(operands)}
-
-    def batch(self, size: Extent, ordered: Batched, values: Batched) -> Variable | None:
-        return None if ordered.mapped else self(ordered.value, values.value)
 
 
 @dataclass(frozen=True)

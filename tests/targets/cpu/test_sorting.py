@@ -9,7 +9,7 @@ import kroton as kt
 from kroton.errors import ShapeError
 
 DTYPES = ["float32", "float64", "int64", "uint64", "int32", "int8", "uint16", "bool"]
-LENGTHS = [0, 1, 2, 7, 16, 17, 64, 65, 255, 300, 1031, 5000]
+LENGTHS = [0, 1, 2, 3, 7, 16, 17, 32, 33, 64, 65, 255, 300, 1031, 5000]
 
 
 def samples(dtype, length, rng):
@@ -131,3 +131,25 @@ def test_a_count_out_of_range_is_refused(k, message):
     x, count = kt.vector(), kt.scalar(dtype="int64")
     with pytest.raises(ShapeError, match=message):
         kt.function([x, count], kt.topk(x, count))([1, 2, 3], k)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_each_example_searches_its_own_vector(side, backend):
+    x, y, rng = kt.matrix(), kt.matrix(), np.random.default_rng(5)
+    places = kt.vmap(lambda line, values: kt.searchsorted(line, values, side))(x, y)
+    a, b = (rng.choice(np.array([0, 1, 2, 3, np.nan], "float32"), (5, n)) for n in (9, 13))
+    a.sort()
+    expected = [np.searchsorted(*pair, side) for pair in zip(a, b, strict=True)]
+    np.testing.assert_array_equal(kt.function([x, y], places)(a, b), expected)
+    np.testing.assert_array_equal(places.owner.op.expand(x, y).eval({x: a, y: b}), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "complex64"])
+def test_other_dtypes_sort(dtype):
+    a, x = np.array([3, -1, 2.5, -1, 0], dtype), kt.vector(dtype=dtype)
+    f = kt.function(
+        [x], [kt.sort(x), kt.argsort(x), kt.searchsorted(kt.sort(x), x), *kt.nonzero(x)]
+    )
+    expected = [np.sort(a), order_of(a, False), np.searchsorted(np.sort(a), a), *a.nonzero()]
+    for found, wanted in zip(f(a), expected, strict=True):
+        assert_identical(found, wanted)

@@ -15,8 +15,8 @@ from typing import Any
 
 from kroton.compiler.rewrite.branches import with_merged_conditions, without_decided_choices
 from kroton.compiler.rewrite.builder import NOWHERE, Builder
-from kroton.compiler.rewrite.counting import with_counted_masks
 from kroton.compiler.rewrite.frozen_ops import broadcast, like, size_variable, with_sizes
+from kroton.compiler.rewrite.measuring import with_sizes_measured
 from kroton.compiler.rewrite.nan_guard import nan_test_for
 from kroton.compiler.rewrite.opening import Begin, Carried, End, open_bodies
 from kroton.compiler.rewrite.rules import RULES
@@ -165,7 +165,7 @@ def freeze(
     targets = [target for target, _ in computation.updates]
     results = without_decided_choices(with_merged_conditions(open_bodies(computation.results)))
     results = stabilize(results) if rewrite else results
-    results = with_counted_masks(results) if decompose else results
+    results = with_sizes_measured(results) if decompose else results
     sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
     builder = Builder(RULES if rewrite else None, sizing.numbers, decompose)
     freezer = _Freezer(sizing, builder, faults)

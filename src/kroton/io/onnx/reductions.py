@@ -176,8 +176,12 @@ def _nonzero(g: Builder, op: Nonzero, sizes: Sizes, x: Value) -> Value:
 
 
 @rule(SearchSorted)
-def _search(g: Builder, op: SearchSorted, sizes: Sizes, table: Value, values: Value) -> Value:
+def _search(
+    g: Builder, op: SearchSorted, sizes: Sizes, table: Value, values: Value
+) -> Value | None:
     """Bisection. Each answer lies from `count` to `count + width`."""
+    if len(table.sizes) > 1:
+        return None
     dtype = g.stored(np.result_type(table.dtype, values.dtype).name)
     length, table, values = table.sizes[0], table.cast(dtype), values.cast(dtype)
 

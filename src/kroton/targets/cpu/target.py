@@ -15,16 +15,17 @@ from kroton.core.variable import Variable
 from kroton.ops.contraction import Conv
 from kroton.ops.elemwise import Scalar
 from kroton.ops.lowering import CustomCall, Layout
-from kroton.targets.cpu import scalars
+from kroton.targets.cpu import linalg, scalars, sorting
 from kroton.targets.cpu.contraction import channels_last, filters_last
 from kroton.targets.cpu.conv import direct_step
 from kroton.targets.cpu.gemm import panel_width
-from kroton.targets.cpu.linalg import ROUTINES
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.matmul import add_matmul
 from kroton.targets.cpu.small_products import add_small_product, is_small_product
 from kroton.targets.cpu.whole_loops import fuse_loops
 from kroton.targets.cpu.winograd import choose_method, winograd_step
+
+ROUTINES: dict[type, AddRoutine] = {**linalg.ROUTINES, **sorting.ROUTINES}
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from kroton.compiler.plan.planner import AddRoutine
 from kroton.ops.reduce import ArgExtremumOfLines
-from kroton.ops.search import CountedNonzero, RankLines, SearchSorted, SortLines
+from kroton.ops.search import BisectLines, CountedNonzero, RankLines, SortLines
 from kroton.targets.cpu.sorting import searches, sorts
 
 ROUTINES: dict[type, AddRoutine] = {
@@ -10,5 +10,5 @@ ROUTINES: dict[type, AddRoutine] = {
     RankLines: sorts.add_ranking,
     ArgExtremumOfLines: searches.add_extremum,
     CountedNonzero: searches.add_nonzero,
-    SearchSorted: searches.add_bisection,
+    BisectLines: searches.add_bisection,
 }

@@ -15,7 +15,7 @@ from kroton.compiler.plan.splits import is_small
 from kroton.compiler.plan.steps import UNSPLIT, Split, View
 from kroton.core import sizes as sz
 from kroton.ops.reduce import ArgExtremumOfLines
-from kroton.ops.search import CountedNonzero, SearchSorted
+from kroton.ops.search import BisectLines, CountedNonzero
 from kroton.targets.cpu.emitter import Cell, Emitter, Pointer, Value
 from kroton.targets.cpu.kernel import Kernel, KernelEmitter
 from kroton.targets.cpu.machine import Vectors
@@ -23,6 +23,7 @@ from kroton.targets.cpu.routine_step import BatchStep, RoutineStep
 from kroton.targets.cpu.sorting.lanes import across_lanes, count_bits, each_vector, mask_bits
 
 _BLOCK_VECTORS = 16  # The extremum's block is searched again, so it is short.
+_MOST_LANES = 32  # The bits of two masks share a word.
 _MASK_LANES = 8
 _SEARCHES = 8  # That run side by side, since each step of one waits for a load.
 _BISECTION_COST = 100
@@ -43,20 +44,25 @@ class ExtremumStep(BatchStep):
     def emit_item(self, e: KernelEmitter, vectors: Vectors, *starts: Any) -> None:
         line, out = starts
         line = line.to("uint8") if line.dtype == "bool" else line
-        length, lanes = e.argument(self.operands[0].sizes[-1]), vectors.lanes(line.dtype)
-        with e.when(length < lanes):
-            out.store(self._by_elements(e, line, length))
-        with e.when(length >= lanes):
+        length, lanes = (
+            e.argument(self.operands[0].sizes[-1]),
+            min(vectors.lanes(line.dtype), _MOST_LANES),
+        )
+        for width in (1 << power for power in range(lanes.bit_length())):
+            with e.when((length > (width if width > 1 else 0)) & (length <= 2 * width)):
+                out.store(self._by_two_vectors(line, length - width, width))
+        with e.when(length > 2 * lanes):
             out.store(self._by_vectors(e, line, length, lanes))
 
-    def _by_elements(self, e: Emitter, line: Pointer, length: Value) -> Value:
-        best, place = Cell(line.load()), Cell(e.constant(0))
-        with e.loop(1, length) as i:
-            x = (line + i).load()
-            wins = self._beats(x, best.get()) | (x.differs(x) & best.get().equals(best.get()))
-            best.set(x.differs(x).select(x, self._better(x, best.get())))
-            place.set(place.get().maximum(i & -wins.cast("int64")))
-        return place.get()
+    def _by_two_vectors(self, line: Pointer, last: Value, lanes: int) -> Value:
+        """They start at 0 and at `last`, and may overlap."""
+        a, b = line.load(lanes), (line + last).load(lanes)
+        best = across_lanes(self._better, self._better(a, b))
+        hits = mask_bits(a.equals(best)) | mask_bits(b.equals(best)) << last
+        if a.is_float:
+            nans = mask_bits(a.differs(a)) | mask_bits(b.differs(b)) << last
+            hits = nans.equals(0).select(hits, nans)
+        return count_bits("cttz", hits)
 
     def _by_vectors(self, e: Emitter, line: Pointer, length: Value, lanes: int) -> Value:
         """The last vector overlaps the one before it, which changes no extremum."""
@@ -165,11 +171,15 @@ class BisectionStep(RoutineStep):
         e = KernelEmitter()
         ordered, values, out = map(e.start_of, (self.ordered, self.values, self.out))
         dtype = np.result_type(ordered.dtype, values.dtype).name
-        length = e.argument(self.ordered.sizes[0])
+        *batch, length = map(e.argument, self.ordered.sizes)
+        per_line = e.argument(sz.product(self.values.sizes[len(batch) :]))
         end = e.end * e.argument(1 if split else sz.product(self.values.sizes))
         for i, width in each_vector(end - e.begin, _SEARCHES):
             value = (values + e.begin + i).load(width).cast(dtype)
-            place, left = Cell(e.constant(0, "int64", width)), Cell(length)
+            start = e.constant(0, "int64", width)
+            if batch:
+                start = (e.constants(range(width), "int64") + (e.begin + i)) // per_line * length
+            place, left = Cell(start), Cell(length)
             goes_on = Cell(length > 0)
             with e.loop(0, 64, only_while=goes_on):
                 half = (left.get() + 1) >> 1
@@ -179,7 +189,7 @@ class BisectionStep(RoutineStep):
                 place.set(place.get() + (-beyond.cast("int64") & half))
                 goes_on.set(left.get() > 1)
                 left.set(left.get() - half)
-            (out + e.begin + i).store(place.get())
+            (out + e.begin + i).store(place.get() - start)
         return e.finish()
 
 
@@ -189,7 +199,7 @@ def add_extremum(
     *batch, length = operands[0].sizes
     label = f"arg{op.which[:3]}"
     nests.add(
-        ExtremumStep.of(batch, operands, results, 2 * length + 100, label=label, which=op.which)
+        ExtremumStep.of(batch, operands, results, 2 * length + 30, label=label, which=op.which)
     )
 
 
@@ -201,7 +211,7 @@ def add_nonzero(
 
 
 def add_bisection(
-    nests: Nests, op: SearchSorted, operands: Sequence[View], results: Sequence[Any]
+    nests: Nests, op: BisectLines, operands: Sequence[View], results: Sequence[Any]
 ) -> None:
     (ordered, values), (out,) = operands, results
     count = sz.product(values.sizes)

@@ -141,8 +141,14 @@ class _Ranking:
             place.store((key.cast("uint64") - lowest) >> dropped << self.position_bits | position)
         _sort(e, words, count)
         if self.is_wide:
-            with e.when(dropped > 0):
+            with e.when(dropped > 0), e.when(self._has_ties(words, count)):
                 self._break_ties(words, count, lowest)
+
+    def _has_ties(self, words: Pointer, count: Value) -> Value:
+        least = Cell(self.e.constant(-1, "uint64", self.lanes))
+        for i, width in each_vector(count - 1, self.lanes):
+            least.set(least.get().minimum((words + i).load(width) ^ (words + i + 1).load(width)))
+        return (least.get() <= self.position_mask).any()
 
     def _break_ties(self, words: Pointer, count: Value, lowest: Value) -> None:
         """Sort each run of words with one prefix again, by the low bits that had no room."""
