@@ -16,6 +16,7 @@ import kroton as kt
 
 BACKENDS = ("reference", "cpu")
 _TOLERANCES = {"float32": 2e-5, "float64": 1e-11, "complex64": 2e-5, "complex128": 1e-11}
+_TOLERANCES["float16"] = 2e-3
 
 
 def variables_like(arrays):
@@ -45,6 +46,14 @@ def compile_for(build, arrays, backend=None):
 
 def evaluate(build, arrays, backend=None):
     return compile_for(build, arrays, backend)(*arrays)
+
+
+def host_steps(build, arrays):
+    """The operations that Python would run for `build` on the CPU."""
+    inputs = variables_like(arrays)
+    compiled = kt.function(inputs, build(*inputs), on_unused_input="ignore", backend="cpu")
+    plan = compiled._levels(arrays).plan
+    return [str(step.node.op) for stage in plan.stages for step in stage.host_steps]
 
 
 def assert_same(got, want, tolerance=None):

@@ -281,7 +281,7 @@ class Cube(kt.Op):
         (lambda x: Cube()(x).shape, "Cube"),
         (lambda x: kt.scan(lambda a, b: (a + Cube()(b), None), x[0], x)[0], "Cube"),
         (lambda x: kt.ifelse(x.sum() > 0, x, kt.linalg.eigh(x)[1]), "Eigh"),
-        (lambda x: kt.real(kt.tanh(1j * x)), "tanh.*complex"),
+        (lambda x: kt.real(kt.erf(1j * x)), "erf.*complex"),
         (lambda x: x + kt.RandomStream(0).normal((2,)), "random numbers"),
         (lambda x: x + kt.random.NumPyStream(0).normal((2,)), "random numbers"),
     ],

@@ -3,9 +3,11 @@
 import dataclasses
 
 import kroton.io.onnx.translation  # noqa: F401 (it registers the export rules)
+from kroton.core.kernel import complexes
+from kroton.core.kernel.legalization import OF_REALS
 from kroton.core.op import Opaque, Operation, Primitive
 from kroton.core.serial import CLASSES
-from kroton.io.onnx import complexes, elementwise
+from kroton.io.onnx import elementwise
 from kroton.io.onnx.rules import rule_for
 from kroton.ops.broadcast import Reduce
 from kroton.ops.elemwise import SCALARS
@@ -97,8 +99,9 @@ def test_every_primitive_exports():
 
 def test_every_native_function_has_code_on_each_target():
     native = {name for name, function in SCALARS.items() if function.cost is not None}
-    assert native - scalars.SCALARS.keys() == set()
+    assert native - scalars.SCALARS.keys() - OF_REALS.keys() == set()
     assert native - printer.function_names() == {  # On CUDA, these are host steps.
+        *("angle", "complex", "conj", "imag", "real"),
         *("bessel_i", "bessel_j", "betainc", "betainc_slope", "digamma", "erfcinv", "erfcx"),
         *(
             "erfinv",
@@ -113,7 +116,7 @@ def test_every_native_function_has_code_on_each_target():
 
 
 def test_every_function_exports():
-    tables = (elementwise._FLOATS, elementwise._INTEGERS, complexes._FUNCTIONS)
+    tables = (elementwise._FLOATS, elementwise._INTEGERS, complexes.FUNCTIONS)
     assert SCALARS.keys() - {"where", "complex"}.union(*tables) == {
         *("bessel_i", "bessel_j", "erfcinv", "erfinv", "gammainc", "gammaincc"),
         *("gammainc_slope", "nextafter", "philox", "polygamma", "betainc", "betainc_slope"),

@@ -70,6 +70,7 @@ class Compiler:
                 rewrite=options.rewrite,
                 faults=options.faults,
                 decompose=options.device == "cpu",
+                dtypes=self.target().dtypes,
             )
         example = Substitution(lambda symbol: examples.get(symbol, _GUESSED_SIZE))
 

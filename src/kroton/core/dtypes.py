@@ -34,7 +34,7 @@ TABLE: dict[str, DType] = {
     "float16": DType("float", np.dtype("float16"), "float32", "float32"),
     "float32": DType("float", np.dtype("float32"), "float32", "float64"),
     "float64": DType("float", np.dtype("float64"), "float64", "float64"),
-    "complex64": DType("complex", np.dtype("complex64"), "float32", "complex64"),
+    "complex64": DType("complex", np.dtype("complex64"), "float32", "complex128"),
     "complex128": DType("complex", np.dtype("complex128"), "float64", "complex128"),
 }
 
@@ -43,7 +43,7 @@ def _of_kind(*kinds: Kind) -> tuple[str, ...]:
     return tuple(name for name, row in TABLE.items() if row.kind in kinds)
 
 
-# Kernels compute only in the dtype that they store. Work on the others is done on the host.
+# Processors compute in these. Kernels widen the others, or take them apart.
 NATIVE_DTYPES = frozenset(name for name, row in TABLE.items() if row.arithmetic == name)
 
 SIGNED, UNSIGNED = _of_kind("signed"), _of_kind("unsigned")

@@ -13,16 +13,17 @@ import numpy as np
 
 from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dtypes import DISCRETE
+from kroton.core.dtypes import COMPLEXES, DISCRETE, NARROW_FLOATS, TABLE
 from kroton.core.op import Batched, Extent, Inferred
 from kroton.core.sizes import Size
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
+from kroton.ops import functions
 from kroton.ops.broadcast import Sum, sum_to
 from kroton.ops.extents import extent, extents, product
 from kroton.ops.functions import multiply
 from kroton.ops.lowering import Lowered
-from kroton.ops.promotion import promote
+from kroton.ops.promotion import Cast, cast, promote
 from kroton.ops.views import (
     DimShuffle,
     Reshape,
@@ -66,8 +67,30 @@ def side_by_side(
     return resized(y, axis + 1, axis + 3, [groups * each])
 
 
+def _parts(z: Variable) -> list[Variable]:
+    """The real and the imaginary part, or only the first for a real tensor that was converted."""
+    if isinstance(z.producer, Cast) and z.operands[0].dtype not in COMPLEXES:
+        return [cast(z.operands[0], TABLE[z.dtype].arithmetic)]
+    return [functions.real(z), functions.imag(z)]
+
+
 class Contraction(Lowered):
     """A sum of products of two operands."""
+
+    def expand(self, a: Variable, b: Variable, *sizes: Variable) -> Variable | None:
+        """Narrow floats are multiplied in a wider one, and complex numbers part by part."""
+        if a.dtype in NARROW_FLOATS:
+            wide = TABLE[a.dtype].arithmetic
+            return cast(self(cast(a, wide), cast(b, wide), *sizes), a.dtype)
+        if a.dtype not in COMPLEXES:
+            return None
+        match [self(x, y, *sizes) for x in _parts(a) for y in _parts(b)]:
+            case [reals, first, second, imaginaries]:
+                return functions.complex(reals - imaginaries, first + second)
+            case [reals, mixed]:
+                return functions.complex(reals, mixed)
+            case products:
+                return cast(products[0], a.dtype)
 
     def jvp(self, tangents: list[Any], out: Variable, *inputs: Variable) -> Variable:
         (a, b, *sizes), (da, db) = inputs, tangents[:2]
@@ -129,10 +152,11 @@ class MatMul(Contraction):
         """The rows of all the steps make one tall product."""
         return a.ndim == 2 and not varying[1]
 
-    def expand(self, a: Variable, b: Variable) -> Variable | None:
+    def expand(self, a: Variable, b: Variable, *sizes: Variable) -> Variable | None:
         """With a vector on either side no element is used twice, so a fused sum is as fast."""
-        if a.dtype not in DISCRETE and 1 not in (*a.sizes[-2:], *b.sizes[-2:]):
-            return None
+        has_vector = 1 in (*a.sizes[-2:], *b.sizes[-2:])
+        if a.dtype in NARROW_FLOATS or not (has_vector or a.dtype in DISCRETE):
+            return super().expand(a, b)
         terms = multiply(restore_axes(a, [a.ndim]), restore_axes(b, [b.ndim - 2]))
         return Sum((a.ndim - 1,))(terms)
 

@@ -14,7 +14,8 @@ from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import COMPLEXES, DISCRETE, complex_dtype, real_dtype
 from kroton.core.introspection import OfInstances
-from kroton.core.kernel.expr import PREDICATES, Expr, literal, scalar
+from kroton.core.kernel import complexes
+from kroton.core.kernel.expr import PREDICATES, Expr, literal
 from kroton.core.op import Inferred, active_builder, fully_connected, size_of
 from kroton.core.patterns import Pattern, uniform_value
 from kroton.core.serial import loader, reduction
@@ -135,6 +136,10 @@ class Elemwise(Map):
     def has_lowering(self) -> bool:
         return self.scalar.cost is not None
 
+    def lowers(self, dtype: str) -> bool:
+        known = self.scalar.name in ("complex", "where", *complexes.FUNCTIONS)
+        return known or dtype not in COMPLEXES
+
     @property
     def only_copies(self) -> bool:
         return self.scalar.name == "where"
@@ -221,4 +226,5 @@ class Elemwise(Map):
 
     def element(self, k: Reader, at: At, out: Variable, *operands: Variable) -> Expr:
         known = [literal(uniform_value(operands[0]), out.dtype)] if self.scalar.has_order else []
-        return scalar(self.scalar.name, *known, *[k.read(x, at) for x in operands[len(known) :]])
+        read = [k.read(x, at) for x in operands[len(known) :]]
+        return Expr(self.scalar.name, out.dtype, (*known, *read))

@@ -385,24 +385,21 @@ def _complex(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
     return result
 
 
-real = row("real", 1, "any", lambda g, out, x: g, cost=None, doc="The real part.")
+real = row("real", 1, "any", lambda g, out, x: g, doc="The real part.")
 imag = row(
     "imag",
     1,
     "any",
     _of_complex(lambda g, x: complex(filled_like(g, 0), g)),
-    cost=None,
     doc="The imaginary part, which is 0 for a real `x`.",
 )
-conj = row(
-    "conj", 1, "number", lambda g, out, x: conjugated(g), cost=None, doc="The complex conjugate."
-)
+conj = row("conj", 1, "number", lambda g, out, x: conjugated(g), doc="The complex conjugate.")
 angle = row(
     "angle",
     1,
     "float",
     _of_complex(_angle_pullback),
-    cost=None,
+    cost=SLOW,
     doc="The argument of a complex number, in radians from -pi to pi.",
 )
 complex: Elemwise = row(
@@ -411,7 +408,6 @@ complex: Elemwise = row(
     "float",
     lambda g, out, x, y: (real(g), imag(g)),
     reference=_complex,
-    cost=None,
     parameters="real imag",
     doc="The complex number with these real and imaginary parts.",
 )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from kroton.core.constraints import Refusal
+from kroton.core.dtypes import COMPLEXES, NARROW_FLOATS, NATIVE_DTYPES, TABLE
 from kroton.core.kernel.expr import Expr, Index
 from kroton.core.op import Primitive
 from kroton.core.sizes import Size
@@ -36,6 +37,10 @@ class Lowered(Primitive):
 
     @property
     def has_lowering(self) -> bool:
+        return True
+
+    def lowers(self, dtype: str) -> bool:
+        """Whether the lowering takes operands or results of this dtype."""
         return True
 
     def layouts(self, out: Variable, *operands: Any) -> dict[int, Layout]:
@@ -82,8 +87,11 @@ class Fold(Lowered):
         """The name of an associative elementwise function."""
         return "add"
 
+    def lowers(self, dtype: str) -> bool:
+        return dtype not in COMPLEXES or self.combiner in ("add", "multiply")
+
     def accumulator(self, dtype: str) -> str:
-        return dtype
+        return TABLE[dtype].arithmetic if dtype in NARROW_FLOATS else dtype
 
     def extents(self, out: Variable, *operands: Any) -> Sequence[Size]:
         raise NotImplementedError
@@ -136,6 +144,9 @@ class CustomCall(Lowered):
     # The operands of which an unrolled nest reads each element once, and so may compute them.
     read_once: ClassVar[tuple[int, ...]] = ()
     is_costly = True
+
+    def lowers(self, dtype: str) -> bool:
+        return dtype in NATIVE_DTYPES
 
     def layouts(self, out: Variable, *operands: Any) -> dict[int, Layout]:
         return dict.fromkeys(range(len(operands[: self.tensors])), Layout())

@@ -38,7 +38,7 @@ def test_extreme_constants():
     assert_back_ends_agree(build, [[randn(5, dtype="float32"), np.array([1, -(2**63), 5])]])
 
 
-def test_half_precision_runs_on_the_host(backend):
+def test_half_precision_in_loops_branches_and_updates(backend):
     x, w = kt.matrix(dtype="float16"), kt.shared(np.eye(2, dtype="float16"))
     last, _ = kt.scan(lambda h, row: (h + row, None), x[0], x @ w)
     cost = kt.ifelse(x.sum() > 0, last, -last).sum()

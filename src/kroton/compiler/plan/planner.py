@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 from kroton.compiler.plan.fusion import Reading, choose_stored, is_inlinable
@@ -18,7 +18,6 @@ from kroton.compiler.plan.steps import Estimate, HostStep, LoopPlan, Plan, Stage
 from kroton.compiler.plan.tiling import choose_tiles
 from kroton.compiler.plan.verifier import verify_grouping, verify_schedule, verify_steps
 from kroton.core import sizes as sz
-from kroton.core.dtypes import NATIVE_DTYPES
 from kroton.core.frozen import FrozenGraph
 from kroton.core.kernel.expr import Buffer
 from kroton.core.scopes import Boundary, Current, Exit, Final, Loop, Stack, narrowed
@@ -40,6 +39,10 @@ class Target(Protocol):
 
     threads: int
 
+    @property
+    def dtypes(self) -> Collection[str]:
+        """Those that its buffers hold. Tensors of any other live in Python."""
+
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
         """The order that a contraction's result has, and the layouts that its operands need."""
 
@@ -54,10 +57,6 @@ class Target(Protocol):
 
     def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
         """Regroup a scheduled plan into what this target launches."""
-
-
-def _lives_in_python(x: Variable) -> bool:
-    return not isinstance(x.type, TensorType) or x.dtype not in NATIVE_DTYPES
 
 
 def _is_unrolled(node: Apply) -> bool:
@@ -103,7 +102,7 @@ class _Lowering:
         self.in_place = {
             old: new
             for old, new in self.updates.items()
-            if old.sizes == new.sizes and not _lives_in_python(old)
+            if old.sizes == new.sizes and not self._lives_in_python(old)
         }
 
     def choose_stored(self) -> dict[Variable, Reason]:
@@ -121,7 +120,7 @@ class _Lowering:
         patched = {x for chain in self.chains.values() for x in chain}
         for x in patched:
             self.readings[x].demands[1] = Layout()
-        wanted = [(x, _c_order(x)) for x in self.wanted if not _lives_in_python(x)]
+        wanted = [(x, _c_order(x)) for x in self.wanted if not self._lives_in_python(x)]
         stored = choose_stored(self.live.variables, self.readings, wanted, graph.scope)
         return {x: reason for x, reason in stored.items() if x not in patched}
 
@@ -146,11 +145,17 @@ class _Lowering:
             step.commits = True
         plan.symbol_stages.update({plan.prepacked.changed: 0, plan.prepacked.unsettled: 0})
 
+    def _lives_in_python(self, x: Variable) -> bool:
+        return not isinstance(x.type, TensorType) or x.dtype not in self.target.dtypes
+
     def _is_native(self, node: Apply) -> bool:
         op = node.op
         if not (isinstance(op, Lowered) and op.has_lowering):
             return False
-        if any(map(_lives_in_python, (*node.inputs, *node.outputs))):
+        if any(
+            self._lives_in_python(x) or not op.lowers(x.dtype)
+            for x in (*node.inputs, *node.outputs)
+        ):
             return False
         if isinstance(op, Elemwise):
             return self.target.has_code(op.scalar, node.inputs)
@@ -166,7 +171,7 @@ class _Lowering:
         return {
             c.current: c.next
             for c in carries
-            if c.next is not c.current and not _lives_in_python(c.next)
+            if c.next is not c.current and not self._lives_in_python(c.next)
         }
 
     def _analyse(self, x: Variable) -> None:
@@ -180,7 +185,7 @@ class _Lowering:
             stop = [] if op.loop.stop is None else [op.loop.stop]
             self._want([*self._carried(op.loop).values(), *stop])
         elif isinstance(op, Boundary):
-            if node.inputs and not _lives_in_python(x):
+            if node.inputs and not self._lives_in_python(x):
                 pieces = [] if isinstance(op, Final) else node.inputs[1:]
                 loop = op.loop if isinstance(op, Stack) else op.loop.parent
                 self.readings[x] = Reading([], {}, pieces, loop)
@@ -215,7 +220,7 @@ class _Lowering:
 
     def _own_array(self, x: Variable, reason: Reason) -> Buffer | Variable:
         """`x` as a new array that nothing else will hold."""
-        if _lives_in_python(x):
+        if self._lives_in_python(x):
             return x
         nests = self.nests
         nests.subject = x
@@ -253,7 +258,7 @@ class _Lowering:
                 operands, place = list(map(self._host_operand, node.inputs)), nests.places[x]
                 step = HostStep(node, operands, place.guard, place.stage)
                 self.plan.stages[self.staging.place(x, earlier=1).stage].host_steps.append(step)
-            if not _lives_in_python(x) and not (isinstance(x, Constant) and x.data.size == 1):
+            if not self._lives_in_python(x) and not (isinstance(x, Constant) and x.data.size == 1):
                 self.plan.given[x] = Buffer(x.dtype, sz.product(x.sizes), "given")
                 nests.views[x] = View.dense(self.plan.given[x], x.sizes)
                 is_read = x in self.graph.shared and self.graph.updates.get(x, x) is x
@@ -322,11 +327,11 @@ class _Lowering:
         nests, loop = self.nests, op.loop
         if isinstance(op, Exit):
             self._close(loop)
-        elif isinstance(op, Final) and _lives_in_python(x):
+        elif isinstance(op, Final) and self._lives_in_python(x):
             self.plan.aliases[x] = x.operands[1]
         elif isinstance(op, Final):
             nests.views[x] = nests.views[x.operands[1]]
-        elif isinstance(op, Current) and not _lives_in_python(x):
+        elif isinstance(op, Current) and not self._lives_in_python(x):
             nests.place = self.staging.before(loop)
             view = nests.views[x] = nests.allocate_for(x, Reason.CARRY)
             view.buffer.role = "state"
@@ -336,7 +341,7 @@ class _Lowering:
         """Add what ends a step: its rows are stacked, and then the carries move on."""
         nests, last = self.nests, self.staging.last(loop)
         carries = [loop.carries[number] for number in self.live.carries[loop]]
-        objects = [carry for carry in carries if _lives_in_python(carry.current)]
+        objects = [carry for carry in carries if self._lives_in_python(carry.current)]
         plan = self.plan.loops[loop] = LoopPlan(
             self.staging.first(loop), last.stage, loop.done.size + 1, objects
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from kroton.compiler.plan.steps import UNSPLIT, Estimate, NestStep, Split
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Access, Buffer
+from kroton.core.kernel.legalization import legalized
 from kroton.core.kernel.nest import Nest
 from kroton.core.sizes import Size
 from kroton.ops.elemwise import SCALARS
@@ -73,6 +74,7 @@ def _splits(nest: Nest, estimate: Estimate) -> dict[Size, Split]:
 
 
 def nest_step(nest: Nest, estimate: Estimate, points: Size | None = None) -> NestStep:
+    nest = legalized(nest)
     each = cost(nest) + _STRIDED_COST * _strided_accesses(nest)
     work = each * (sz.product(nest.sizes) if points is None else points)
     splits = _splits(nest, estimate)

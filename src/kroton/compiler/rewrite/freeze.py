@@ -10,7 +10,7 @@ infers the sizes, and then makes each node again through the builder.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from kroton.compiler.rewrite.branches import with_merged_conditions, without_decided_choices
@@ -23,6 +23,7 @@ from kroton.compiler.rewrite.rules import RULES
 from kroton.compiler.rewrite.sizing import Sizing
 from kroton.core.computation import Computation
 from kroton.core.dialect import Dialect, dialect_of
+from kroton.core.dtypes import TABLE
 from kroton.core.frozen import Binding, FrozenGraph
 from kroton.core.op import Opaque, internal_graph
 from kroton.core.scopes import Carry, Loop
@@ -160,10 +161,13 @@ def freeze(
     rewrite: bool,
     faults: tuple[str, ...] = (),
     decompose: bool = False,
+    dtypes: Collection[str] = TABLE,
 ) -> tuple[FrozenGraph, dict[Atom, int]]:
     """The frozen graph, and the values that its symbols have for `values`. See `Sizing`."""
     targets = [target for target, _ in computation.updates]
-    results = without_decided_choices(with_merged_conditions(open_bodies(computation.results)))
+    results = without_decided_choices(
+        with_merged_conditions(open_bodies(computation.results, dtypes))
+    )
     results = stabilize(results) if rewrite else results
     results = with_sizes_measured(results) if decompose else results
     sizing = Sizing([*computation.inputs, *targets], results, values, fixed)

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kroton.core.constraints import Refusal, ShapeConstraints
-from kroton.core.dtypes import INEXACT
-from kroton.core.kernel.expr import Expr, literal, scalar
+from kroton.core.dtypes import INEXACT, TABLE, real_dtype
+from kroton.core.kernel.expr import Expr, convert, literal, scalar
 from kroton.core.op import Inferred
 from kroton.core.shared import SharedVariable
 from kroton.core.variable import Constant, Variable
@@ -47,7 +47,8 @@ class Sound(Guard):
 
     def fault(self, k: Reader, at: At, out: Variable, x: Variable) -> tuple[Expr, Expr]:
         value = k.read(x, at)
-        big = scalar("greater", scalar("absolute", value), literal(BIG, x.dtype))
+        size = convert(Expr("absolute", real_dtype(x.dtype), (value,)), TABLE[x.dtype].arithmetic)
+        big = scalar("greater", size, literal(BIG, size.dtype))
         tests = {"nan": scalar("isnan", value), "inf": scalar("isinf", value), "big": big}
         reported = literal(0, "int64")
         for number, fault in reversed(list(enumerate(self.faults))):

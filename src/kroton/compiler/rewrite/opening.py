@@ -8,11 +8,11 @@ natively is ordinary nodes between a `Begin` and an `End`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kroton.core.dtypes import COMPLEXES, NATIVE_DTYPES
+from kroton.core.dtypes import COMPLEXES
 from kroton.core.op import Opaque
 from kroton.core.scopes import Loop
 from kroton.core.traversal import ancestors, are_same
@@ -89,14 +89,14 @@ def _fitted(x: Variable, like: Variable) -> Variable:
     return with_pattern(x, like.broadcastable) if _is_tensor(x) else x
 
 
-def _can_open(op: Scan) -> bool:
-    """Some dtypes live in Python, so a loop that carries or stacks them runs there."""
+def _can_open(op: Scan, dtypes: Collection[str]) -> bool:
+    """Other dtypes live in Python, so a loop that carries or stacks them runs there."""
     kept = [*filter(_is_tensor, op.body.carries), *op.ys]
-    return all(_is_tensor(x) and x.dtype in NATIVE_DTYPES for x in kept)
+    return all(_is_tensor(x) and x.dtype in dtypes for x in kept)
 
 
 def _chosen_natively(then: Variable, otherwise: Variable, condition: Variable) -> Variable:
-    """A choice between complex or float16 values. On the host it would need both sides."""
+    """A choice between values that live in Python. On the host it would need both sides."""
 
     def chosen(part: Callable[[Variable], Variable]) -> Variable:
         return IfElse()(part(then), part(otherwise), condition)
@@ -107,7 +107,8 @@ def _chosen_natively(then: Variable, otherwise: Variable, condition: Variable) -
 
 
 class _Opener:
-    def __init__(self) -> None:
+    def __init__(self, dtypes: Collection[str]) -> None:
+        self._dtypes = dtypes
         self._open: dict[Any, tuple[Apply, dict[Variable, Variable]]] = {}
 
     def copy(
@@ -119,13 +120,13 @@ class _Opener:
                 copies.setdefault(x, x)
                 continue
             op, inputs = node.op, [copies[operand] for operand in node.inputs]
-            if isinstance(op, Scan) and _can_open(op):
+            if isinstance(op, Scan) and _can_open(op, self._dtypes):
                 results = self._scan(node, op, inputs, loop)
             elif isinstance(op, OpFromGraph):
                 given = {a: _fitted(b, a) for a, b in zip(op.inner_inputs, inputs, strict=True)}
                 inner = self.copy(op.inner_outputs, given, loop)
                 results = list(map(_fitted, inner, node.outputs))
-            elif isinstance(op, IfElse) and x.dtype not in NATIVE_DTYPES:
+            elif isinstance(op, IfElse) and x.dtype not in self._dtypes:
                 with attributed_to(node.origin):
                     results = [_fitted(_chosen_natively(*inputs), x)]
             else:
@@ -179,6 +180,9 @@ class _Opener:
         return end, copies
 
 
-def open_bodies(outputs: Sequence[Variable]) -> list[Variable]:
-    """The same values, with each call inlined and each set of twin scans as one open loop."""
-    return _Opener().copy(outputs, {}, None)
+def open_bodies(outputs: Sequence[Variable], dtypes: Collection[str]) -> list[Variable]:
+    """The same values, with each call inlined and each set of twin scans as one open loop.
+
+    `dtypes` are those that the target keeps in its buffers.
+    """
+    return _Opener(dtypes).copy(outputs, {}, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -119,8 +119,12 @@ class Nest:
         axes: Mapping[int, Index] | None = None,
         buffers: Mapping[Buffer, Buffer] | None = None,
         values: Mapping[Access, Expr] | None = None,
+        rule: Callable[[Expr], Expr] | None = None,
     ) -> Nest:
-        """The nest with indices for its axes, other buffers, or known values for some loads."""
+        """The nest with indices for its axes, other buffers, or known values for some loads.
+
+        `rule` replaces each expression, once its operands have been replaced.
+        """
         new: dict[Expr, Expr] = {}
 
         def term(old: int | Expr) -> Index:
@@ -146,6 +150,8 @@ class Nest:
                 if expr.index:
                     payload = access(payload) if expr.op == "load" else index(payload)
                 new[expr] = Expr(expr.op, expr.dtype, tuple(new[a] for a in expr.args), payload)
+            if rule:
+                new[expr] = rule(new[expr])
         trap = self.trap
         return replace(
             self,

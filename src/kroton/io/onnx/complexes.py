@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kroton.core.dtypes import COMPLEXES
+from kroton.core.kernel import complexes
+from kroton.core.kernel.expr import Expr, literal
 from kroton.core.sizes import Size
 from kroton.fft import ComplexFFT, InverseRealFFT, RealFFT
-from kroton.io.onnx import special
+from kroton.io.onnx.elements import write_expressions
 from kroton.io.onnx.graph import Builder, Value
 from kroton.io.onnx.rules import Sizes, rule, rule_for, widened
-from kroton.ops.contraction import MatMul
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.promotion import Cast
 from kroton.ops.slicing import Pad
@@ -29,46 +29,27 @@ def _parts(z: Value) -> tuple[Value, Value]:
     return Value(z.builder, z.wire, z.sizes), Value(z.builder, imag.wire, z.sizes)
 
 
-def _divided(a: Value, b: Value, c: Value, d: Value) -> tuple[Value, Value]:
-    length = special.hypot(c, d)
-    c, d = c / length, d / length
-    return (a * c + b * d) / length, (b * c - a * d) / length
-
-
-def _polar(length: Value, angle: Value) -> tuple[Value, Value]:
-    return length * angle.apply("Cos"), length * angle.apply("Sin")
-
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {  # Of the parts of each operand in turn.
-    "real": lambda a, b: a,
-    "imag": lambda a, b: b,
-    "conj": lambda a, b: (a, -b),
-    "negative": lambda a, b: (-a, -b),
-    "absolute": special.hypot,
-    "angle": lambda a, b: special.arctan2(b, a),
-    "square": lambda a, b: (a * a - b * b, 2 * a * b),
-    "exp": lambda a, b: _polar(special.exp(a), b),
-    "log": lambda a, b: (special.log(special.hypot(a, b)), special.arctan2(b, a)),
-    "sqrt": lambda a, b: _polar(special.hypot(a, b).apply("Sqrt"), special.arctan2(b, a) / 2),
-    "add": lambda a, b, c, d: (a + c, b + d),
-    "subtract": lambda a, b, c, d: (a - c, b - d),
-    "multiply": lambda a, b, c, d: (a * c - b * d, a * d + b * c),
-    "divide": _divided,
-    "equal": lambda a, b, c, d: a.equals(c) & b.equals(d),
-    "not_equal": lambda a, b, c, d: ~(a.equals(c) & b.equals(d)),
-}
-
-
 def _elementwise(name: str, sizes: Sizes, *operands: Value) -> Value | None:
     if name == "complex":
         return _joined(operands[0].expand(sizes), operands[1].expand(sizes))
     if name == "where":
         condition, then, otherwise = operands
         return _joined(*map(condition.where, _parts(then), _parts(otherwise)))
-    if name not in _FUNCTIONS:
+    if name not in complexes.FUNCTIONS:
         return None
-    result = _FUNCTIONS[name](*(part for z in operands for part in _parts(z)))
-    return result if isinstance(result, Value) else _joined(*result)
+    parts, leaves = [], {}
+    for z in operands:
+        for part, side in zip(_parts(z), ("real", "imag"), strict=True):
+            if z.data is not None and z.data.size == 1 and not z.from_weights:
+                parts.append(literal(getattr(z.data.item(), side), part.dtype))
+            else:
+                parts.append(Expr("read", part.dtype, payload=len(parts)))
+                leaves[parts[-1]] = part.expand(sizes)
+    g = operands[0].builder
+    results = write_expressions(g, complexes.in_parts(name, *parts), sizes, lambda x, _: leaves[x])
+    if results is None:
+        return None
+    return _joined(*results) if len(results) == 2 else results[0]
 
 
 def write_complex(g: Builder, op: Any, sizes: Sizes, *arguments: Any) -> Value | None:
@@ -83,10 +64,6 @@ def write_complex(g: Builder, op: Any, sizes: Sizes, *arguments: Any) -> Value |
         if op.dtype == "bool":
             return real.cast("bool") | imag.cast("bool")
         return _joined(real, imag) if op.dtype in COMPLEXES else real
-    if isinstance(op, MatMul):
-        (a, b), (c, d) = map(_parts, arguments)
-        ac, bd, ad, bc = (x.apply("MatMul", y) for x, y in ((a, c), (b, d), (a, d), (b, c)))
-        return _joined(ac - bd, ad + bc)
     if entry.write in (_fft, _inverse_real_fft):
         return entry.write(g, op, sizes, *arguments)
     if not (op.linear or isinstance(op, Pad)):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,35 @@ def _gathered(x: Value, position: Value, mask: Value | None = None) -> Value:
     return flat.pad([(0, 1)]).apply("Gather", mask.where(position, x.builder.size(count)))
 
 
+def write_expressions(
+    g: Builder, roots: Sequence[Expr], sizes: Sizes, leaf: Callable[..., Value | None]
+) -> list[Value] | None:
+    """Tensors of these sizes, or None if an expression has a function that ONNX lacks.
+
+    `leaf(expr, values)` gives an index or a read, from the values that are written so far.
+    """
+    values: dict[Expr, Value] = {}
+
+    def written(expr: Expr, args: Sequence[Value]) -> Value | None:
+        match expr.op:
+            case "constant":
+                return g.literal(np.array(expr.number), g.stored(expr.dtype)).expand(sizes)
+            case "index" | "read":
+                return leaf(expr, values)
+            case "cast":
+                return args[0]
+            case "quotient":
+                return elementwise("floor_divide", sizes, *args)
+        return elementwise(expr.op, sizes, *args)
+
+    for expr in postorder(roots, lambda expr: expr.children):
+        value = written(expr, [values[arg] for arg in expr.args])
+        if value is None:
+            return None
+        values[expr] = Value(g, value.cast(g.stored(expr.dtype)).wire, sizes)
+    return [values[root] for root in roots]
+
+
 def write_elements(
     g: Builder, op: Map, out: Variable, sizes: Sizes, *arguments: Any
 ) -> Value | None:
@@ -53,31 +82,19 @@ def write_elements(
     at = [Index.of(axis) for axis in range(len(sizes))]
     element = op.element(_Reader(operands), at, new_tensor(g.stored(out.dtype), sizes), *operands)
     # Every value has the result's shape, so an empty result reads nothing.
-    values: dict[int | Expr, Value] = {
-        axis: g.count(size).along("Unsqueeze", range(1, len(sizes) - axis)).expand(sizes)
+    positions = [
+        g.count(size).along("Unsqueeze", range(1, len(sizes) - axis)).expand(sizes)
         for axis, size in enumerate(sizes)
-    }
+    ]
 
-    def written(expr: Expr, args: Sequence[Value]) -> Value | None:
-        match expr.op:
-            case "constant":
-                return g.literal(np.array(expr.number), g.stored(expr.dtype)).expand(sizes)
-            case "index":
-                terms = [values[term] * g.size(stride) for term, stride in expr.payload.terms]
-                return functools.reduce(
-                    operator.add, terms, g.size(expr.payload.offset).expand(sizes)
-                )
-            case "read":
-                return _gathered(arguments[expr.payload], *args)
-            case "cast":
-                return args[0]
-            case "quotient":
-                return elementwise("floor_divide", sizes, *args)
-        return elementwise(expr.op, sizes, *args)
+    def leaf(expr: Expr, values: dict[Expr, Value]) -> Value:
+        if expr.op == "read":
+            return _gathered(arguments[expr.payload], *map(values.__getitem__, expr.args))
+        terms = [
+            (positions[term] if isinstance(term, int) else values[term]) * g.size(stride)
+            for term, stride in expr.payload.terms
+        ]
+        return functools.reduce(operator.add, terms, g.size(expr.payload.offset).expand(sizes))
 
-    for expr in postorder([element], lambda expr: expr.children):
-        value = written(expr, [values[arg] for arg in expr.args])
-        if value is None:
-            return None
-        values[expr] = Value(g, value.cast(g.stored(expr.dtype)).wire, sizes)
-    return values[element]
+    results = write_expressions(g, [element], sizes, leaf)
+    return results[0] if results else None

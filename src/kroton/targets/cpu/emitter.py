@@ -6,20 +6,25 @@ import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from kroton.core.dtypes import NATIVE_DTYPES, SIGNED, TABLE
+import numpy as np
+
+from kroton.core.dtypes import COMPLEXES, NARROW_FLOATS, SIGNED, TABLE, complex_dtype, real_dtype
+from kroton.targets.cpu.narrow_floats import narrowed, widened
 
 Operand: TypeAlias = "Value | int | float"
 
-BITS = {name: TABLE[name].bits for name in NATIVE_DTYPES}
+BITS = {name: row.bits for name, row in TABLE.items()}
 _FLOATS = {"float32": "float", "float64": "double"}
 _ZERO_BYTES = 1024  # More than the widest vector.
 
 
 @functools.cache
 def type_name(dtype: str, lanes: int = 1) -> str:
+    if dtype in COMPLEXES:
+        return type_name(real_dtype(dtype), 2 * lanes)
     element = _FLOATS.get(dtype) or f"i{BITS[dtype]}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
@@ -32,6 +37,8 @@ def _suffix(dtype: str, lanes: int) -> str:
 def _literal(number: int | float, dtype: str) -> str:
     if dtype == "bool":
         return "true" if number else "false"
+    if dtype in NARROW_FLOATS:
+        return str(np.array(number, TABLE[dtype].storage).view("int16"))
     if dtype in _FLOATS:
         if dtype == "float32":
             (number,) = struct.unpack("f", struct.pack("f", number))
@@ -44,7 +51,9 @@ def _literal(number: int | float, dtype: str) -> str:
 class Value:
     """A scalar (one lane) or a vector. Operators are the machine's: `//` and `%` truncate.
 
-    A Python number or a scalar on either side takes the other side's dtype and lanes.
+    A Python number or a scalar on either side takes the other side's dtype and lanes. Narrow floats
+    are held as their bits, and complex numbers with their parts interleaved. Both can be moved and
+    converted, and the latter added; `core/kernel/legalization.py` leaves no other work on them.
     """
 
     emitter: Emitter
@@ -52,6 +61,7 @@ class Value:
     lanes: int
     name: str
     number: int | float | None = None  # What every lane is, if this is a constant.
+    parts: tuple[Value, Value] | None = None  # That a complex value was paired from.
 
     def __str__(self) -> str:
         return f"{type_name(self.dtype, self.lanes)} {self.name}"
@@ -72,8 +82,42 @@ class Value:
     def is_ragged(self) -> bool:
         return self.lanes.bit_count() > 1
 
+    @property
+    def interleaved(self) -> Value:
+        """Complex lanes, as twice as many real ones."""
+        return Value(self.emitter, real_dtype(self.dtype), 2 * self.lanes, self.name)
+
+    @property
+    def as_complex(self) -> Value:
+        return Value(self.emitter, complex_dtype(self.dtype), self.lanes // 2, self.name)
+
+    @property
+    def doubled(self) -> Value:
+        """A mask of complex lanes, as one of their parts. One flag serves any number of lanes."""
+        return self if self.lanes == 1 else self.shuffle([i // 2 for i in range(2 * self.lanes)])
+
+    def part(self, which: int) -> Value:
+        """The real parts for 0, and the imaginary ones for 1."""
+        if self.parts:
+            return self.parts[which]
+        return self.interleaved.shuffle(range(which, 2 * self.lanes, 2))
+
+    def paired(self, imag: Value) -> Value:
+        """The complex numbers with these real parts."""
+        positions = [lane + side for lane in range(self.lanes) for side in (0, self.lanes)]
+        pairs = (
+            self.emitter.vector([self, imag]) if self.lanes == 1 else self.shuffle(positions, imag)
+        )
+        return replace(pairs.as_complex, parts=(self, imag))
+
     def _pick(self, floating: str, signed: str, unsigned: str) -> str:
-        return floating if self.dtype in _FLOATS else signed if self.is_signed else unsigned
+        return (
+            floating
+            if real_dtype(self.dtype) in _FLOATS
+            else signed
+            if self.is_signed
+            else unsigned
+        )
 
     def _binary(self, opcode: str, left: Operand, right: Operand, dtype: str = "") -> Value:
         e, a, b = self.emitter, left, right
@@ -164,7 +208,8 @@ class Value:
 
     def select(self, if_true: Operand, if_false: Operand) -> Value:
         a, b = self.emitter.align(if_true, if_false, lanes=self.lanes)
-        return self.emitter.value(a.dtype, a.lanes, f"select {self}, {a}, {b}")
+        mask = self.doubled if a.dtype in COMPLEXES else self
+        return self.emitter.value(a.dtype, a.lanes, f"select {mask}, {a}, {b}")
 
     def fma(self, factor: Operand, addend: Operand) -> Value:
         """`self * factor + addend`, fused where the processor can."""
@@ -192,6 +237,12 @@ class Value:
         """Convert as C does. A float outside the integer's range gives an arbitrary integer."""
         if dtype == self.dtype:
             return self
+        if self.dtype in NARROW_FLOATS:
+            return widened(self).cast(dtype)
+        if dtype in NARROW_FLOATS:
+            return narrowed(self, dtype)
+        if dtype in COMPLEXES:
+            return self.interleaved.cast(real_dtype(dtype)).as_complex
         if dtype == "bool":
             return self.differs(0)
         wider = BITS[dtype] > BITS[self.dtype]
@@ -219,6 +270,8 @@ class Value:
     def splat(self, lanes: int) -> Value:
         if lanes == self.lanes:
             return self
+        if self.dtype in COMPLEXES:
+            return self.part(0).splat(lanes).paired(self.part(1).splat(lanes))
         kind, e = type_name(self.dtype, lanes), self.emitter
         first = e.value(self.dtype, lanes, f"insertelement {kind} poison, {self}, i32 0")
         return first.shuffle([0] * lanes)
@@ -226,10 +279,15 @@ class Value:
     def lane(self, position: int) -> Value:
         if self.lanes == 1:
             return self
+        if self.dtype in COMPLEXES:
+            return self.shuffle([position])
         return self.emitter.value(self.dtype, 1, f"extractelement {self}, i32 {position}")
 
     def shuffle(self, positions: Sequence[int], other: Value | None = None) -> Value:
         """Pick lanes from `self` followed by `other`."""
+        if self.dtype in COMPLEXES:
+            both = [2 * position + side for position in positions for side in (0, 1)]
+            return self.interleaved.shuffle(both, other and other.interleaved).as_complex
         if len(positions) == 1 and other is None:
             return self.lane(positions[0])
         picks = self.emitter.constants(positions, "int32")
@@ -295,9 +353,20 @@ class Pointer:
     def to(self, dtype: str) -> Pointer:
         return Pointer(self.emitter, dtype, self.name, self.lanes)
 
+    def _to_parts(self) -> Pointer:
+        """Where complex numbers lie, as where their parts do."""
+        e, first, lanes = self.emitter, self.to(real_dtype(self.dtype)), 2 * self.lanes
+        if self.lanes == 1:
+            return first
+        picks = e.constants([i // 2 for i in range(lanes)], "int32")
+        twice = Pointer(e, first.dtype, e.assign(f"shufflevector {self}, {self}, {picks}"), lanes)
+        return twice + e.constants([0, 1] * self.lanes, "int64")
+
     def load(self, lanes: int = 1, mask: Value | None = None) -> Value:
         """Lanes that `mask` leaves out touch no memory and read as zero."""
         e, stored, lanes = self.emitter, self._stored, max(lanes, self.lanes)
+        if stored in COMPLEXES:
+            return self._to_parts().load(2 * lanes, mask and mask.doubled).as_complex
         alignment = BITS[stored] // 8
         if self.lanes == 1 and (mask is None or mask.lanes == 1):
             address = self.name
@@ -314,6 +383,9 @@ class Pointer:
 
     def store(self, value: Value, mask: Value | None = None) -> None:
         e = self.emitter
+        if self.dtype in COMPLEXES:
+            self._to_parts().store(value.cast(self.dtype).interleaved, mask and mask.doubled)
+            return
         value, alignment = value.cast(self._stored), BITS[self._stored] // 8
         if self.lanes == 1 and mask is None:
             e.line(f"store {value}, {self}, align {alignment}")
@@ -430,6 +502,12 @@ class Emitter:
         return Value(self, dtype, lanes, self.assign(text))
 
     def constant(self, number: int | float, dtype: str = "int64", lanes: int = 1) -> Value:
+        if dtype in COMPLEXES:
+            real, imag = (
+                self.constant(n, real_dtype(dtype), lanes) for n in (number.real, number.imag)
+            )
+            pairs = self.constants([number.real, number.imag] * lanes, real.dtype)
+            return replace(pairs.as_complex, parts=(real, imag))
         literal = _literal(number, dtype)
         name = literal if lanes == 1 else f"splat ({type_name(dtype)} {literal})"
         return Value(self, dtype, lanes, name, number)
@@ -443,6 +521,8 @@ class Emitter:
     def vector(self, scalars: Sequence[Value]) -> Value:
         if len(scalars) == 1:
             return scalars[0]
+        if scalars[0].dtype in COMPLEXES:
+            return self.vector([z.part(side) for z in scalars for side in (0, 1)]).as_complex
         whole = Value(self, scalars[0].dtype, len(scalars), "poison")
         for i, scalar in enumerate(scalars):
             text = f"insertelement {whole}, {scalar}, i32 {i}"

@@ -10,6 +10,9 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
+from kroton.core.dtypes import COMPLEXES, NARROW_FLOATS
+from kroton.core.kernel import complexes
+from kroton.core.kernel.legalization import OF_REALS
 from kroton.core.patterns import uniform_value
 from kroton.core.variable import Variable
 from kroton.ops.elemwise import Scalar
@@ -30,10 +33,15 @@ def _false(x: Value) -> Value:
 
 
 def _add(a: Value, b: Value) -> Value:
+    """This and the next also combine totals, and so meet dtypes that `legalized` removes."""
+    if a.dtype in NARROW_FLOATS:
+        return (a.cast("float32") + b.cast("float32")).cast(a.dtype)
     return a | b if a.dtype == "bool" else a + b
 
 
 def _multiply(a: Value, b: Value) -> Value:
+    if a.dtype in COMPLEXES:
+        return Value.paired(*complexes.multiply(a.part(0), a.part(1), b.part(0), b.part(1)))
     return a & b if a.dtype == "bool" else a * b
 
 
@@ -216,6 +224,9 @@ SCALARS: dict[str, Callable[..., Value]] = {
     "copysign": lambda a, b: a.intrinsic("copysign", b),
     "nextafter": _nextafter,
     "philox": _philox,
+    "real": lambda z: z.part(0),
+    "imag": lambda z: z.part(1),
+    "complex": Value.paired,
     **vector_math.FUNCTIONS,
 }
 
@@ -223,4 +234,4 @@ SCALARS: dict[str, Callable[..., Value]] = {
 def has_code(function: Scalar, operands: Sequence[Variable]) -> bool:
     if function.has_order:
         return uniform_value(operands[0]) in _ORDERS[function.name]
-    return function.name in SCALARS
+    return function.name in SCALARS or function.name in OF_REALS

@@ -10,6 +10,7 @@ from kroton.compiler.plan.nests import Nests
 from kroton.compiler.plan.planner import AddRoutine
 from kroton.compiler.plan.steps import Estimate, Plan, View
 from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import TABLE
 from kroton.core.frozen import FrozenGraph
 from kroton.core.variable import Variable
 from kroton.ops.contraction import Conv
@@ -33,6 +34,7 @@ class CpuTarget:
     threads: int
     winograd: bool
     vectors: Vectors
+    dtypes = frozenset(TABLE)
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
         op, plain = x.producer, tuple(range(x.ndim))

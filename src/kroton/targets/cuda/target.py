@@ -14,6 +14,7 @@ from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.steps import UNSPLIT, Estimate, Plan, Split, Step, View
 from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import NATIVE_DTYPES
 from kroton.core.frozen import FrozenGraph
 from kroton.core.sizes import Size
 from kroton.core.variable import Variable, constant
@@ -119,6 +120,7 @@ class ConvStep(LibraryStep):
 class CudaTarget:
     tf32: bool
     threads: int = 1  # Work is shared out after planning, in `parts.py`.
+    dtypes = NATIVE_DTYPES
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
         plain = tuple(range(x.ndim))

@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from kroton.core.dtypes import NATIVE_DTYPES
 from kroton.core.variable import Apply, Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.loop import Skipped
@@ -28,7 +27,7 @@ class Branch:
 
 
 def is_lazy(node: Apply) -> bool:
-    return isinstance(node.op, IfElse) and node.outputs[0].dtype in NATIVE_DTYPES
+    return isinstance(node.op, IfElse)
 
 
 class _Branches:
