@@ -17,6 +17,7 @@ CLOCK: int
 TALLY: int
 GROW: int
 FETCH: int
+INTEGER: int
 VERSION: int
 UNPACK: int
 ARENA: int
@@ -26,7 +27,7 @@ HOST: int
 REPLACE: int
 RESULTS: int
 END: int
-MAX_ARGUMENTS: int
+LASTING_ARENA: int
 USE_READ: int
 USE_REPLACE: int
 USE_OVERWRITE: int
@@ -34,6 +35,7 @@ pool_run: object  # Capsules of C functions.
 pool_park: object
 
 def limit_memory(largest_block: int, /) -> None: ...
+def run_first(programs: list[Program], values: tuple[Any, ...], /) -> list[Any] | None: ...
 def before_fork() -> None: ...
 def after_fork_in_parent() -> None: ...
 def holding(
@@ -63,9 +65,8 @@ class Program:
         arenas: int,
         /,
     ) -> None: ...
-    def run(self, values: tuple[Any, ...], /) -> list[Any] | None: ...
     def release(self) -> None: ...
 
 class Callable:
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-    def _shortcut(self, program: Program, form: int, /) -> None: ...
+    def _shortcut(self, programs: list[Program], form: int, /) -> None: ...

@@ -61,7 +61,7 @@ def test_a_busy_nest_fetches_for_light_ones_and_may_overshoot(side):
     x = kt.matrix(dtype="float64")
     busy = kt.tanh(kt.sin(kt.exp(kt.cos(kt.tanh(x - x.mean(axis=1, keepdims=True))))))
     with kt.config.change(check_memory=side):
-        calls = [randn(300, 200)], [randn(3, 7)]
+        calls = [randn(3, 7)], [randn(64, 65)], [randn(300, 200)]
         regions = planned([x], busy / (busy**2).sum(axis=1, keepdims=True), *calls)
     (host,) = (step for step in nests_in(regions) if step.nest.fetched)
     assert {access.buffer.role for access in host.nest.fetched} == {"given", "array"}

@@ -514,7 +514,7 @@ def eager_winograd(overlaps):
         "kroton.targets.cpu.winograd",
         _WORTHWHILE=np.inf,
         _FEWEST_CHANNELS=0,
-        _overlap_choices=lambda nests, g: (overlaps,),
+        _overlap_choices=lambda batch, threads: (overlaps,),
     )
 
 

@@ -21,7 +21,7 @@ SCRIPT = """
     f = kt.function([x], [x[3]], updates={w: w + 1})
 
     def exercise():
-        f([1, 2, 3, 4]), f(np.ones(4, "float32")), f._program.run(())
+        f([1, 2, 3, 4]), f(np.ones(4, "float32")), kt._executor.run_first(f._programs.loaded, ())
         w.storage.put(w.get_value())
         try:
             f([1])

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kroton.core.computation import Computation
 from kroton.core.shared import SharedVariable
+
+
+class AxisRange(NamedTuple):
+    """The sizes that a program takes on one axis of one argument. The bounds are included."""
+
+    argument: int
+    axis: int
+    least: int | None
+    most: int | None
+
+
+def is_within(size: int, least: int | None, most: int | None) -> bool:
+    return (least is None or least <= size) and (most is None or size <= most)
 
 
 @dataclass(frozen=True)
@@ -18,6 +31,11 @@ class Observed:
 
     arguments: Sequence[Any] = ()  # The last that needed a program, without the arrays' contents.
     fixed_sizes: dict[SharedVariable, dict[int, int]] = field(default_factory=dict)  # By axis.
+    any_size: bool = False  # Whether the program is to serve sizes that it suits badly, too.
+
+    def is_admitted(self, ranges: Sequence[AxisRange]) -> bool:
+        """Whether a program may serve. Its guards on anything else are tested only as it runs."""
+        return all(is_within(self.arguments[n].shape[axis], *ends) for n, axis, *ends in ranges)
 
     def with_call(self, computation: Computation, arguments: Sequence[Any]) -> Observed:
         fixed = {}

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.observed import Observed
 from kroton.compiler.options import Options
 from kroton.compiler.plan.memory import Memory, plan_memory
 from kroton.compiler.plan.planner import Target, make_plan
-from kroton.compiler.plan.steps import Estimate, Plan
+from kroton.compiler.plan.steps import Plan
 from kroton.compiler.plan.verifier import verify_memory
 from kroton.compiler.profile import Profile
 from kroton.compiler.program.instructions import Program
@@ -17,10 +18,7 @@ from kroton.compiler.program.lowering import lower
 from kroton.compiler.rewrite.freeze import freeze
 from kroton.core.computation import Computation
 from kroton.core.frozen import FrozenGraph
-from kroton.core.sizes import Size, Substitution
 from kroton.core.variable import Variable
-
-_GUESSED_SIZE = 256  # For one that only running the function can tell.
 
 
 class Levels(NamedTuple):
@@ -37,50 +35,46 @@ class Compiler:
     def __init__(self, computation: Computation, options: Options, profile: Profile | None) -> None:
         self.computation, self.options, self.profile = computation, options, profile
         self.phase = (profile or Profile(""))._compiling
-        self.observed = Observed()
 
     def target(self) -> Target:
         raise NotImplementedError
 
     def load(self, levels: Levels) -> Any:
-        """Something whose `run(arguments)` gives the results, or None if the program is stale."""
+        """Something whose `run(arguments)` gives the results, or None if a guard fails."""
         raise NotImplementedError
 
-    def compile(self, arguments: Sequence[Any]) -> Any:
-        self.observed = self.observed.with_call(self.computation, arguments)
-        return self.load(self.levels(self.observed))
+    def programs(self, observed: Observed) -> Iterator[Any]:
+        yield self.load(self.levels(observed))
 
-    def preview(self, arguments: Sequence[Any] | None = None) -> Levels:
-        """What these arguments, or else the last ones, would be compiled to. It changes nothing."""
-        given = self.observed.arguments if arguments is None else arguments
-        twin = type(self)(self.computation, self.options, None)
-        return twin.levels(self.observed.with_call(self.computation, given))
+    def preview(self, observed: Observed) -> Levels:
+        """Its time is not the profile's."""
+        return type(self)(self.computation, self.options, None).levels(observed)
 
     def levels(self, observed: Observed) -> Levels:
         """With no arguments, their sizes are guessed."""
         computation, options = self.computation, self.options
-        values: dict[Variable, Any] = {x: x.storage.value for x in observed.fixed_sizes}
+        target = self.target()
+        # A guard on a number that lives on a GPU would make every call wait for it.
+        shared = (x for x in observed.fixed_sizes if x.sizes or options.device == "cpu")
+        values: dict[Variable, Any] = {x: x.storage.value for x in shared}
         values.update(zip(computation.inputs, observed.arguments, strict=False))
         fixed = {x: list(sizes) for x, sizes in observed.fixed_sizes.items()}
         with self.phase("rewriting"):
-            graph, examples = freeze(
+            graph, estimate = freeze(
                 computation,
                 values,
                 fixed,
                 rewrite=options.rewrite,
                 faults=options.faults,
                 decompose=options.device == "cpu",
-                dtypes=self.target().dtypes,
+                dtypes=target.dtypes,
+                threads=target.threads,
             )
-        example = Substitution(lambda symbol: examples.get(symbol, _GUESSED_SIZE))
-
-        def estimate(size: Size) -> int:
-            return int(example(size))  # type: ignore[arg-type]
-
         with self.phase("planning"):
-            plan = make_plan(graph, self.target(), estimate, verify=options.verify)
+            plan = make_plan(graph, target, estimate, verify=options.verify)
             memory = plan_memory(plan, estimate)
             if options.verify:
                 verify_memory(plan, memory)
-            program = lower(graph, plan, memory, [x.type for x in computation.inputs])
+            guards = [*graph.guards, *(() if observed.any_size else estimate.guards())]
+            program = lower(graph, plan, memory, guards, [x.type for x in computation.inputs])
         return Levels(graph, plan, memory, program, estimate)

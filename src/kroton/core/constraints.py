@@ -40,6 +40,17 @@ class ShapeConstraints:
 
     def __init__(self) -> None:
         self.constraints: list[ShapeConstraint] = []
+        # What these sizes measure tells at which values the best plan changes.
+        self.product_sides: list[Size] = []  # Of a matrix product, or a convolution's batch.
+        self.images: list[Sequence[Size]] = []  # The sides of each that is convolved.
+        self.specialised: list[tuple[Size, int]] = []
+
+    def specialise(self, size: Size, at_most: int) -> None:
+        """Ask that the arguments' axes in `size` be integers in the frozen graph, if this short.
+
+        Each length then gets a program of its own, so this is not for what may be a batch.
+        """
+        self.specialised.append((size, at_most))
 
     def equal(self, left: Size, right: Size, problem: str, *shown: Size) -> Size:
         """Require two sizes to be equal, and return the better known."""

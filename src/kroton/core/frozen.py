@@ -35,6 +35,14 @@ class Check(NamedTuple):
         return self.constraint.failure(self.node.op.verb, operands, self.node.origin)
 
 
+class Guard(NamedTuple):
+    """A program serves only calls in which a size lies between two bounds, which are included."""
+
+    size: Size  # It is known on entry.
+    least: int | None
+    most: int | None
+
+
 class Binding(NamedTuple):
     """Where a symbol gets its value: an axis of a variable or, if None, the int64 scalar itself.
 
@@ -71,6 +79,8 @@ class FrozenGraph:
     checks: list[Check]
     bindings: dict[Atom, Binding]
     scopes: dict[Variable, Scope]
+    guards: list[Guard]  # On the inputs' axes that have become integers, or were too long to.
+    integers: dict[Atom, Variable]  # The scalars that a guard may read on entry.
 
     def scope(self, x: Variable) -> Scope:
         return self.scopes.get(x, TOP)

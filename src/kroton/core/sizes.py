@@ -291,6 +291,10 @@ class Substitution:
             known[size] = self._combine(size)
         return known[size]
 
+    def define(self, atom: Atom, size: Size) -> None:
+        """Replace an atom as a whole from now on, though it be no symbol."""
+        self._known[atom] = self._known[atom.size] = size  # type: ignore[index]
+
     def _combine(self, size: Size) -> Size:
         total: Size = 0
         for monomial, coefficient in terms_of(size):

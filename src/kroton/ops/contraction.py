@@ -123,6 +123,8 @@ class MatMul(Contraction):
 
     def infer(self, need: ShapeConstraints, a: Variable, b: Variable) -> Inferred:
         need.equal(a.sizes[-1], b.sizes[-2], "the first has {} columns and the second has {} rows")
+        if 1 not in (sides := (*a.sizes[-2:], *b.sizes[-2:])):
+            need.product_sides += sides
         return a.dtype, [*stretched_sizes(need, [a, b], a.ndim - 2), a.sizes[-2], b.sizes[-1]]
 
     def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -254,7 +256,11 @@ class Conv(Contraction):
         return (g.batch, g.filters, *g.result)
 
     def infer(self, need: ShapeConstraints, a: Variable, b: Variable, *sizes: Size) -> Inferred:
-        return a.dtype, self._shape(self.geometry(need, a.sizes, b.sizes, sizes))
+        g = self.geometry(need, a.sizes, b.sizes, sizes)
+        need.product_sides.append(g.batch)
+        if len(g.image) > 1:
+            need.images.append(g.image)
+        return a.dtype, self._shape(g)
 
     def _taps(self, g: Geometry) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
         """For each tap of each group: where it lies in the padded images, and in the filters."""

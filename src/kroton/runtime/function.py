@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kroton._executor import Callable, Program
+from kroton._executor import Callable
 from kroton.compiler.options import Options
 from kroton.compiler.profile import Profile
 from kroton.compiler.rewrite.freeze import freeze
@@ -20,6 +20,7 @@ from kroton.core.introspection import OfInstances
 from kroton.core.serial import loader, reduction
 from kroton.core.variable import Variable, users_line
 from kroton.errors import ArgumentError, UnsupportedError, printable
+from kroton.runtime.programs import Programs
 from kroton.runtime.signature import Signature, Slot, make_signature
 from kroton.system.host import collector_paused, usable_cores
 from kroton.targets import reference
@@ -104,12 +105,15 @@ class Function(Callable):
         dialect = dialect_of([*self.computation.inputs, *self.computation.results])
         for item in (self, self.profile):
             dialect.adopt(item)
+        self._programs = Programs(self.computation, self._options, self.profile)
         # A missing GPU is reported here, and not at the first call.
-        self._compiler: Any = None if self._options.device == "cpu" else self._new_compiler()
-        self._accept = getattr(self._compiler, "accept", Slot.accept)
-        self._program: Program | None = None
+        on_cpu = self._options.device == "cpu"
+        self._accept = Slot.accept if on_cpu else self._programs.provider.accept
         forms = {None: "single", list: "list", tuple: "tuple"} if signature.returns.is_flat else {}
-        self._output_form = forms.get(signature.returns.kind, "other")
+        flat = all(parameter.structure.is_leaf for parameter in signature.parameters)
+        if on_cpu and flat and not any(slot.strict for slot in signature.slots):
+            form = forms.get(signature.returns.kind, "other")
+            self._shortcut(self._programs.loaded, _OUTPUT_FORMS.index(form))
 
     def _convert(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> list[Any]:
         try:
@@ -127,27 +131,7 @@ class Function(Callable):
     def _run(self, values: tuple[Any, ...]) -> list[Any]:
         if self.backend == "reference":
             return reference.run(self.computation, values)
-        results = self._program.run(values) if self._program else None
-        while results is None:
-            results = self._compile(values).run(values)
-        return results
-
-    def _new_compiler(self) -> Any:
-        """LLVM is loaded only when something is compiled."""
-        arguments = self.computation, self._options, self.profile
-        if self._options.device == "cpu":
-            return importlib.import_module("kroton.targets.cpu.provider").Provider(*arguments)
-        return importlib.import_module("kroton.targets.cuda.compiler").Compiler(*arguments)
-
-    def _compile(self, values: tuple[Any, ...]) -> Program:
-        with collector_paused():  # What compiling makes stays alive, so it would only be walked.
-            self._compiler = self._compiler or self._new_compiler()
-            program = self._program = self._compiler.compile(values)
-        flat = all(parameter.structure.is_leaf for parameter in self._signature.parameters)
-        strict = any(slot.strict for slot in self._signature.slots)
-        if flat and not strict and isinstance(program, Program):
-            self._shortcut(program, _OUTPUT_FORMS.index(self._output_form))
-        return program
+        return self._programs.run(values)
 
     @functools.cached_property
     def graph(self) -> FrozenGraph:
@@ -155,13 +139,13 @@ class Function(Callable):
         return freeze(self.computation, {}, {}, rewrite=self.rewrite)[0]
 
     def _levels(self, arguments: Sequence[Any] | None = None) -> Levels:
-        return (self._compiler or self._new_compiler()).preview(arguments)
+        return self._programs.preview(arguments)
 
     def explain(self, *args: Any, **kwargs: Any) -> None:
         """Print the rewritten graph, the plan and the program, with the lines that built them.
 
-        Sizes steer the plan. They are those of the arguments, if any are given, or else of the call
-        that compiled the function, or else a guess. Nothing is run.
+        Sizes steer the plan. They are those of the arguments, if any are given, or else of the last
+        call that needed a new program, or else a guess. Nothing is run.
         """
         arguments = self._convert(args, kwargs) if args or kwargs else None
         explain = importlib.import_module("kroton.compiler.explain")  # It loads the whole planner.
@@ -297,8 +281,7 @@ def _eval(self: Variable, inputs_to_values: Mapping[Variable, Any] | None = None
     finally:
         # A variable and its node refer to each other, so a temporary waits for the collector.
         # Only one that is evaluated again keeps its working memory.
-        if isinstance(evaluator._program, Program):
-            evaluator._program.release()
+        evaluator._programs.release()
 
 
 Variable.eval = _eval  # type: ignore[attr-defined]

@@ -13,7 +13,7 @@ from nnabla_ext import cuda
 
 import kroton as kt
 import nnabla as nn
-from kroton.runtime.function import Function
+from kroton.targets.cpu.provider import Provider
 from nnabla import _passes
 
 
@@ -36,7 +36,7 @@ def calls(monkeypatch):
 
 @pytest.mark.parametrize("auto", [False, True])
 def test_a_graph_that_is_rebuilt_with_new_numbers_compiles_once(calls, auto):
-    w, solver, compiled = var(3, 2), S.Momentum(), calls(Function, "_compile")
+    w, solver, compiled = var(3, 2), S.Momentum(), calls(Provider, "programs")
     solver.set_parameters({"w": w})
     for step in range(4):
         compiled.clear()
@@ -66,7 +66,7 @@ def test_auto_forward_mode_stops_compiling_as_shapes_keep_changing(calls):
 
     for rows, side in [(2, 4), (3, 7), (5, 8)]:
         train(rows, side, True)
-    compiled = calls(Function, "_compile")
+    compiled = calls(Provider, "programs")
     found = [train(rows, side, True) for rows, side in [(4, 6), (7, 5), (6, 9)]]
     assert not compiled
     for got, want in zip(found[-1], train(6, 9, False), strict=True):
@@ -83,7 +83,7 @@ def test_a_stream_event_handler_has_nothing_to_wait_for():
 
 
 def test_eager_functions_compile_nothing_for_new_sizes(calls):
-    compiled = calls(Function, "_compile")
+    compiled = calls(Provider, "programs")
     for rows in (2, 3, 7):
         compiled.clear()
         a, b = var(rows, rows + 1).data, var(rows + 1, 2).data

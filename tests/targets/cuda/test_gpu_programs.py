@@ -59,7 +59,7 @@ def test_a_step_replays_one_graph_and_moves_only_its_arguments(machine):
     wanted = {"graphs": 1, "waits": 1, "captures": 0, **moved}
     assert {name: machine.events[name] for name in wanted} == wanted
     assert_same(values(state), values(expected_state))
-    assert sum(step.commits for step in f._program._compiled.kernels) == 1
+    assert sum(step.commits for step in f._programs.loaded[0]._compiled.kernels) == 1
 
 
 def test_a_bad_index_changes_nothing(gpu):
@@ -105,7 +105,10 @@ def test_ctrl_c_waits_for_every_update(machine, signals):
     grown, count = kt.shared(np.zeros(1)), kt.shared(0)
     f = kt.function([], [], updates={grown: kt.concatenate([grown, grown]), count: count + 1})
     f()
-    stream, wait = f._program._device.stream, f._program._device.stream.synchronize
+    stream, wait = (
+        f._programs.loaded[0]._device.stream,
+        f._programs.loaded[0]._device.stream.synchronize,
+    )
 
     def interrupted():
         if stream.queue and machine.events["graphs"] == 2:
@@ -147,7 +150,7 @@ def test_results_that_overflow_the_pinned_memory(gpu):
 
 
 def test_nothing_is_collected_during_a_capture(machine):
-    device, collecting = kt.function([], [])._compiler._device, []
+    device, collecting = kt.function([], [])._programs.provider._device, []
     device.capture([lambda: collecting.append(gc.isenabled())])
     assert collecting == [False] and gc.isenabled()
 
@@ -198,7 +201,7 @@ def test_each_minibatch_index_has_its_graph_up_to_a_limit(machine):
     assert machine.events["captures"] == 1 + 10  # The first finds the slice's bounds.
     with mock.patch.object(replay, "_MOST_RECORDED", 9):
         assert [f(i) for i in range(10)] == expected
-        assert f._program._spare[0].recorded < 20
+        assert f._programs.loaded[0]._spare[0].recorded < 20
 
 
 def recurrence(xs, w):

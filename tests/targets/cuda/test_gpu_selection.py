@@ -18,7 +18,7 @@ from support import python
 
 def made_for(name):
     with kt.config.change(device=name):
-        return str(kt.function([], kt.constant(1))._compiler._device)
+        return str(kt.function([], kt.constant(1))._programs.provider._device)
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda0", "cuda:", "cuda:-1", "cuda:1x", None])

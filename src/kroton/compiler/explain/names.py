@@ -28,7 +28,7 @@ def _is_size(x: Variable) -> bool:
 class Names:
     def __init__(self, levels: Levels, declared_inputs: Sequence[Variable]) -> None:
         graph, plan = self.graph, self.plan = levels.graph, levels.plan
-        self.estimate = levels.estimate
+        self.estimate = levels.estimate.unguarded
         users = {**graph.shared, **dict(zip(graph.inputs, declared_inputs, strict=True))}
         self.bodies: dict[Loop | None, list[Variable]] = defaultdict(list)
         for x in graph.live.variables:
@@ -116,6 +116,8 @@ class Names:
             stages.advanced == symbol.size for stages in self.plan.loops.values() if stages.stop
         ):
             return "the steps that a loop's kernel has done"
+        if symbol in self.graph.integers:
+            return f"the value of {self.value(self.graph.integers[symbol])}"
         if symbol not in self.graph.bindings:
             return "a size that the program compares with another"
         x, axis = self.graph.bindings[symbol]

@@ -79,7 +79,8 @@ def _region_lines(region: Region, names: Names) -> Iterator[str]:
     strips = {step: group.strip for group in region.groups for step in group.steps}
     for step in region.steps:
         strip = strips.get(step, region.tile)
-        notes = f", in strips of {names.likely(strip)}" * (strip != region.tile)
+        is_cut = names.estimate(strip) < names.estimate(region.tile)
+        notes = f", in strips of {names.likely(strip)}" * is_cut
         notes += ", commits" * step.commits + names.lines(lines_of(step))
         yield f"  step {names.steps[step]}: {printable(describe(step))}{notes}"
         yield from indented(indented(_step_lines(step, names)))

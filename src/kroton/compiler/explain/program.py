@@ -25,8 +25,13 @@ def _text(instruction: i.Instruction, names: Names) -> str:
         case i.Bind(slot, target, axes):
             shape = (" = ".join(size(symbol.size) for symbol in axis) or "_" for axis in axes)
             return f"bind {buffer(target) if target else '_'}[{', '.join(shape)}] to ${slot}"
-        case i.Assume(found, expected):
-            return f"compile again unless {size(found)} == {size(expected)}"
+        case i.ReadInteger(symbol, slot):
+            return f"{size(symbol.size)} = ${slot}"
+        case i.Guard(guarded, least, most):
+            if least == most:
+                return f"guard {size(guarded)} == {least}"
+            parts = (least, size(guarded), most)
+            return "guard " + " <= ".join(str(part) for part in parts if part is not None)
         case i.Check(left, right, exact, failure):
             test = f"{size(left)} {'==' if exact else '<='} {size(right)}"
             return f"raise {failure.kind.__name__} unless {test}{names.lines([failure.origin])}"
@@ -38,7 +43,8 @@ def _text(instruction: i.Instruction, names: Names) -> str:
             return f"${slot} = new array {buffer(target)}[{', '.join(map(size, sizes))}]"
         case i.Allocate(arena, blocks):
             shown = (" ".join(dict.fromkeys(buffer(x.buffer) for x in block)) for block in blocks)
-            return f"allocate arena {arena}: {' | '.join(shown)}"
+            name = "the lasting arena" if arena == i.LASTING_ARENA else f"arena {arena}"
+            return f"allocate {name}: {' | '.join(shown)}"
         case i.Grow(target, room):
             return f"grow {buffer(target)} to {size(room)} bytes"
         case i.CallPython(function, operands, results):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.splits import cost
-from kroton.compiler.plan.steps import Estimate, NestStep, Region, StripGroup, touched_by
+from kroton.compiler.plan.steps import NestStep, Region, StripGroup, touched_by
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Access, Buffer
 from kroton.core.kernel.nest import Nest
@@ -59,7 +60,9 @@ def fetch_ahead(region: Region, estimate: Estimate) -> None:
         for step in nests:
             for access in _streams(step.nest):
                 buffer = access.buffer
-                if buffer in warm or estimate(buffer.elements) * buffer.itemsize < _COLD_BYTES:
+                if buffer in warm or estimate.at_most(
+                    buffer.elements * buffer.itemsize, _COLD_BYTES - 1
+                ):
                     continue
                 if not _hand_over(access, step, busy, group, step.splits[region.rows].axes):
                     own.append((step, access))

@@ -12,8 +12,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.reasons import Reason
-from kroton.compiler.plan.steps import UNSPLIT, Allocation, Estimate, Plan, Region
+from kroton.compiler.plan.steps import UNSPLIT, Allocation, Plan, Region
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Buffer
 from kroton.core.scopes import Loop
@@ -50,11 +51,11 @@ def share_blocks(intervals: Sequence[LiveInterval], estimate: Estimate) -> list[
     free: list[tuple[int, int, int]] = []  # Bytes, then most recently freed first, then the block.
     leaving: dict[int, list[tuple[int, int]]] = defaultdict(list)
     now = 0
-    for interval in sorted(intervals, key=lambda i: (i.first, -estimate(i.bytes))):
+    for interval in sorted(intervals, key=lambda i: (i.first, -estimate.unguarded(i.bytes))):
         for time in range(now, interval.first):
             for size, block in leaving.pop(time, ()):
                 bisect.insort(free, (size, -time, block))
-        now, size = interval.first, estimate(interval.bytes)
+        now, size = interval.first, estimate.unguarded(interval.bytes)
         position = bisect.bisect_left(free, (size,))
         if position == len(free) or free[position][0] > 4 * size:
             position = position - 1 if position and 2 * free[position - 1][0] >= size else -1

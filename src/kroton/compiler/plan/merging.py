@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from kroton.compiler.plan.steps import NestStep, Region, Split, Step
+from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Access, Buffer
 from kroton.core.kernel.nest import Nest
 
@@ -69,7 +70,7 @@ def _merged(first: NestStep, second: NestStep, region: Region) -> NestStep:
     a, b = first.splits[region.rows], second.splits[region.rows]
     least = b.least_tile if a.least_tile == 1 else a.least_tile
     step = _with_nest(first, first.nest.followed_by(second.nest))
-    step.splits = {region.rows: Split({}, a.axes, least, max(a.grain, b.grain))}
+    step.splits = {region.rows: Split({}, a.axes, least, sz.maximum(a.grain, b.grain), a.row)}
     step.work, step.commits = first.work + second.work, first.commits or second.commits
     step.nodes, step.label = second.nodes + first.nodes, ""
     return step

@@ -12,10 +12,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.layouts import Order, loop_sizes
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.splits import SMALL_WORK, is_small, nest_step
-from kroton.compiler.plan.steps import Allocation, Estimate, Place, Prepacked, Step, View
+from kroton.compiler.plan.steps import Allocation, Place, Prepacked, Step, View
 from kroton.core import sizes as sz
 from kroton.core.constraints import TrapFailure
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index, all_of, convert, literal, scalar
@@ -42,6 +43,11 @@ def _loops(sizes: Sequence[Size], order: Sequence[int], first: int = 0) -> tuple
     looped = [axis for axis in order if sizes[axis] != 1]
     at = [Index.of(first + looped.index(a)) if a in looped else Index() for a in range(len(sizes))]
     return looped, at
+
+
+def _is_wide(width: int, count: int) -> bool:
+    """Whether threads should share the columns of a sum down `count` rows, and not the rows."""
+    return width > 16 * max(count, 16) and (count <= _MOST_STREAMS or width > _WIDEST_PARTIAL)
 
 
 def _innermost(looped: Sequence[int]) -> int | None:
@@ -221,7 +227,9 @@ class Nests:
         order, _ = _loops(target.sizes, _dense_order(target))
         nest = nest_in(order)
         cross = nest.cross_axis
-        if cross is not None and self.estimate(sz.product(nest.sizes[:cross])) < 4 * self.threads:
+        if cross is not None and self.estimate.at_most(
+            sz.product(nest.sizes[:cross]), 4 * self.threads - 1
+        ):
             order.insert(
                 -1, order.pop(cross)
             )  # Threads can share only the axes outside a transpose.
@@ -271,12 +279,14 @@ class Nests:
         looped = [axis for axis in order if sizes[axis] != 1]
         kept = [axis for axis in looped if axis < x.ndim]
         lanes = looped[-1]
-        if kept and lanes not in kept and self.estimate(sizes[lanes]) <= _SHORT_REDUCTION:
+        if kept and lanes not in kept and self.estimate.at_most(sizes[lanes], _SHORT_REDUCTION):
             lanes = kept[-1]
         results, terms = sz.product(x.sizes), sz.product(sizes[x.ndim :])
-        width, count = self.estimate(results), self.estimate(terms)
-        wide = width > 16 * max(count, 16) and (count <= _MOST_STREAMS or width > _WIDEST_PARTIAL)
-        if kept and looped[0] not in kept and (wide or is_small(2 * results * terms)):
+        if (
+            kept
+            and looped[0] not in kept
+            and (is_small(2 * results * terms) or self.estimate.choose(_is_wide, results, terms))
+        ):
             looped = [kept[0], *(axis for axis in looped if axis != kept[0])]
         _, at = _loops(sizes, looped)
         term = op.term(_Reader(self), at[: x.ndim], at[x.ndim :], x, *self.arguments(x))
@@ -313,7 +323,7 @@ class Nests:
         row = sz.product(write.sizes[write.ordered :])
         repeats = any(size != 1 for size in write.sizes[: write.ordered])
         owners: Size = 1
-        if repeats and self.estimate(row) >= _SHORTEST_OWNED_ROW:
+        if repeats and not self.estimate.at_most(row, _SHORTEST_OWNED_ROW - 1):
             owners = partitions_for(8 * sz.product(write.sizes), self.threads)
         leading = (owners,) if owners != 1 else ()
         order: Sequence[int] = range(len(write.sizes))

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.fusion import Reading, choose_stored, is_inlinable
 from kroton.compiler.plan.layouts import Order, Use, loop_order, uses_of
 from kroton.compiler.plan.merging import drop_unread_stores, merge_nests
@@ -14,7 +15,7 @@ from kroton.compiler.plan.overwriting import overwrite, patches
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.schedule import group_into_regions
 from kroton.compiler.plan.staging import Staging
-from kroton.compiler.plan.steps import Estimate, HostStep, LoopPlan, Plan, Stage, View
+from kroton.compiler.plan.steps import HostStep, LoopPlan, Plan, Stage, View
 from kroton.compiler.plan.tiling import choose_tiles
 from kroton.compiler.plan.verifier import verify_grouping, verify_schedule, verify_steps
 from kroton.core import sizes as sz

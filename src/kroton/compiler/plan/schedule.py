@@ -12,10 +12,10 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.splits import is_small
 from kroton.compiler.plan.steps import (
     UNSPLIT,
-    Estimate,
     Region,
     Step,
     can_fail,
@@ -117,8 +117,11 @@ def _group(steps: Sequence[Step], threads: int, estimate: Estimate) -> list[Regi
         return near + [earlier for earlier in before[step] if not waiting[earlier]]
 
     def keeps_threads_busy(region: _Growing, options: list[Size]) -> bool:
-        finest = max(map(estimate, region.pitches))
-        return max(map(estimate, options)) >= min(finest, 4 * threads) or UNSPLIT in options
+        def is_enough(*rows: int) -> bool:
+            return max(rows[: len(options)]) >= min(max(rows), 4 * threads)
+
+        lost = [rows for rows in region.pitches if rows not in options]
+        return not lost or UNSPLIT in options or estimate.choose(is_enough, *options, *lost)
 
     for step in ordered:
         if not waiting[step]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from kroton.compiler.plan.steps import UNSPLIT, Estimate, NestStep, Split
+from kroton.compiler.estimate import Estimate
+from kroton.compiler.plan.steps import UNSPLIT, NestStep, Split
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Access, Buffer
 from kroton.core.kernel.legalization import legalized
@@ -63,14 +64,26 @@ def _splits(nest: Nest, estimate: Estimate) -> dict[Size, Split]:
     for axes in range(1, len(nest.sizes) + 1):
         if nest.is_reduced(axes - 1) != partial:
             break
-        rows, row = sz.product(nest.sizes[:axes]), estimate(sz.product(nest.sizes[axes:]))
+        rows, row = sz.product(nest.sizes[:axes]), sz.product(nest.sizes[axes:])
         has_lanes = nest.lane_axis is not None and nest.lane_axis < axes
         whole_lines = not has_lanes and (crossing is None or crossing >= axes)
-        if all(nest.joins_next[: axes - 1]) or (row >= _SHORTEST_ROW and whole_lines):
-            grain = _LINE_ELEMENTS if row < _LINE_ELEMENTS or has_lanes else 1
-            grain = _LINE_ELEMENTS if crossing is not None and axes == crossing + 1 else grain
-            splits[rows] = Split(_pitches(nest, axes, rows), axes, grain=grain)
+        joined = all(nest.joins_next[: axes - 1])
+        if joined or (whole_lines and not estimate.at_most(row, _SHORTEST_ROW - 1)):
+            cuts_lines = has_lanes or (crossing is not None and axes == crossing + 1)
+            grain = _LINE_ELEMENTS if cuts_lines else 1
+            splits[rows] = Split(_pitches(nest, axes, rows), axes, grain=grain, row=row)
     return splits
+
+
+def grain_of(split: Split, estimate: Estimate) -> Size:
+    """Two threads should not write to one cache line. Only a split that is used need be asked."""
+    if (
+        split.grain == 1
+        and split.row is not None
+        and estimate.at_most(split.row, _LINE_ELEMENTS - 1)
+    ):
+        return _LINE_ELEMENTS
+    return split.grain
 
 
 def nest_step(nest: Nest, estimate: Estimate, points: Size | None = None) -> NestStep:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -14,8 +14,6 @@ from kroton.core.kernel.nest import Nest
 from kroton.core.scopes import Carry, Loop, Scope
 from kroton.core.sizes import Atom, Size
 from kroton.core.variable import Apply, Variable
-
-Estimate = Callable[[Size], int]  # A likely value. It steers choices, and never affects results.
 
 
 class Place(NamedTuple):
@@ -88,7 +86,8 @@ class Split(NamedTuple):
     pitches: dict[Buffer, Size]
     axes: int = 0  # How many of a nest's leading axes make up a row number.
     least_tile: Size = 1  # Fewer rows at a time would waste work.
-    grain: int = 1  # Tiles are best a multiple of this, and always are of a power of two.
+    grain: Size = 1  # Tiles are best a multiple of this, and always are of a power of two.
+    row: Size | None = None  # The points in each row of a nest, if short ones need a coarser grain.
 
 
 UNSPLIT = 1  # The row count of the split that leaves a step whole.
@@ -210,7 +209,7 @@ class Region:
     rows: Size
     partitions: Size = 1
     tile: Size = 1
-    grain: int = 1
+    grain: Size = 1
     work: Size = 0
     local: dict[Buffer, Size] = field(default_factory=dict)  # Only a tile exists; with pitches.
     groups: list[StripGroup] = field(default_factory=list)

@@ -8,16 +8,30 @@ buffers need exist for only one tile.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.fetching import fetch_ahead
 from kroton.compiler.plan.nests import partitions_for
-from kroton.compiler.plan.steps import UNSPLIT, Estimate, Region, StripGroup, touched_by
+from kroton.compiler.plan.splits import grain_of
+from kroton.compiler.plan.steps import UNSPLIT, Region, StripGroup, touched_by
 from kroton.compiler.plan.strips import CACHED_BYTES, strip_groups
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Buffer
+from kroton.core.sizes import Size
+
+
+def _common_grain(grains: Sequence[Size], rows: Size, threads: int) -> Size:
+    known = [grain for grain in grains if isinstance(grain, int)]
+    multiple = math.lcm(*known)
+    common: Size = multiple
+    if multiple > max(known, default=1):  # With few rows, it would leave threads idle.
+        common = sz.if_negative(rows - 8 * threads * multiple, multiple & -multiple, multiple)
+    varying = dict.fromkeys(grain for grain in grains if not isinstance(grain, int))
+    return sz.ceiling(functools.reduce(sz.maximum, varying), common) * common if varying else common
 
 
 def _tile(region: Region, private: Collection[Buffer], threads: int, estimate: Estimate) -> None:
@@ -31,10 +45,9 @@ def _tile(region: Region, private: Collection[Buffer], threads: int, estimate: E
     if region.rows == UNSPLIT:
         region.groups = [StripGroup(region.steps, 1)]
         return
-    grain = math.lcm(*(split.grain for split in splits))
-    if estimate(region.rows) < 8 * threads * grain and all(split.grain < grain for split in splits):
-        grain &= -grain
-    region.grain = grain
+    grain = region.grain = _common_grain(
+        [grain_of(s, estimate) for s in splits], region.rows, threads
+    )
     grains = sz.maximum(sz.ceiling(region.rows, grain), 1)
     region.partitions = sz.minimum(partitions_for(region.work, threads), grains)
     tile = CACHED_BYTES // sz.maximum(row_bytes, 1) if row_bytes != 0 else 1

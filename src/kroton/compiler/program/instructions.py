@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from kroton.compiler.observed import AxisRange
 from kroton.compiler.plan.memory import Block
 from kroton.compiler.plan.steps import Region, SizeInMemory, View
 from kroton.core.constraints import Failure
@@ -22,6 +23,7 @@ from kroton.core.sizes import Atom, Size
 from kroton.core.types import Type
 
 Slot: TypeAlias = int
+LASTING_ARENA = -1  # Every other arena is a stage's, and has its number.
 
 
 class Instruction:
@@ -46,11 +48,20 @@ class Bind(Instruction):
 
 
 @dataclass(frozen=True, slots=True)
-class Assume(Instruction):
-    """If the two differ, the program was made for other sizes. It ends, having changed nothing."""
+class ReadInteger(Instruction):
+    """Give a symbol the value of the integer scalar in a slot."""
 
-    found: Size
-    expected: Size
+    symbol: Atom
+    slot: Slot
+
+
+@dataclass(frozen=True, slots=True)
+class Guard(Instruction):
+    """Outside these bounds, the call is another program's. This one ends, and changes nothing."""
+
+    size: Size
+    least: int | None
+    most: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +112,7 @@ class NewArray(Instruction):
 
 @dataclass(frozen=True, slots=True)
 class Allocate(Instruction):
-    """Place the buffers of some blocks in an arena, which keeps its contents between calls."""
+    """Place the buffers of some blocks in an arena. Only one keeps its contents between calls."""
 
     arena: int
     blocks: Sequence[Block]
@@ -198,6 +209,7 @@ class Program:
     partition_bytes: Mapping[Buffer, Size]  # See `plan.memory.Memory`.
     partials: Mapping[Buffer, Atom]  # See `plan.steps.Plan`.
     slot_count: int
+    ranges: Sequence[AxisRange]  # Its guards on the arguments' axes, again.
     code: Sequence[Instruction]
 
 

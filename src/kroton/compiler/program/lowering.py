@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from kroton.compiler.observed import AxisRange
 from kroton.compiler.plan.memory import LiveInterval, Memory
 from kroton.compiler.plan.steps import HostStep, Plan, SizeInMemory
 from kroton.compiler.program import instructions as i
@@ -19,7 +20,7 @@ from kroton.compiler.program.failures import broken_promise, ragged_rows
 from kroton.compiler.program.host import CopyValue, PassOn, RunNode
 from kroton.compiler.program.instructions import Instruction, Program, Slot, only_if
 from kroton.core import sizes as sz
-from kroton.core.frozen import FrozenGraph
+from kroton.core.frozen import FrozenGraph, Guard
 from kroton.core.kernel.expr import Buffer
 from kroton.core.scopes import Loop
 from kroton.core.sizes import Atom, Size
@@ -27,6 +28,22 @@ from kroton.core.types import TensorType, Type
 from kroton.core.variable import Constant, Variable
 
 Code = list[Instruction]
+
+
+def _intersected(guards: Sequence[Guard]) -> list[Guard]:
+    """One guard for each size, and none that always holds."""
+    by_size: dict[Size, list[Guard]] = defaultdict(list)
+    for guard in guards:
+        by_size[guard.size].append(guard)
+    merged = (
+        Guard(
+            size,
+            max((guard.least for guard in found if guard.least is not None), default=None),
+            min((guard.most for guard in found if guard.most is not None), default=None),
+        )
+        for size, found in by_size.items()
+    )
+    return [guard for guard in merged if guard.least is not None or guard.most is not None]
 
 
 class _Lowering:
@@ -67,10 +84,11 @@ class _Lowering:
         given = [self.slot(x) for x in operands if not isinstance(x, Constant)]
         return i.CallPython(function, given, list(map(self.slot, results)))
 
-    def program(self, declared: Sequence[Type]) -> Program:
+    def program(self, guards: Sequence[Guard], declared: Sequence[Type]) -> Program:
         graph, plan = self.graph, self.plan
         numbers = {x: number for number, x in enumerate(graph.shared)}
-        code = [*self.versions(numbers), *self.roots(numbers)]
+        code = [*self.versions(numbers), *self.roots(numbers), *self.guards(guards)]
+        code += self.room_for_prepacked()
         before_results: Code = []
         results = [self.owned(value, before_results, returned=True) for value in plan.results]
         ending: Code = [
@@ -86,8 +104,25 @@ class _Lowering:
             partition_bytes=self.memory.partition_bytes,
             partials=plan.partials,
             slot_count=len(self.slots),
+            ranges=self.ranges(guards),
             code=code,
         )
+
+    def guards(self, guards: Sequence[Guard]) -> Code:
+        integers = self.graph.integers
+        read = sorted(sz.symbols_of(guard.size for guard in guards) & integers.keys())
+        code: Code = [i.ReadInteger(symbol, self.slot(integers[symbol])) for symbol in read]
+        return code + [i.Guard(*guard) for guard in guards]
+
+    def ranges(self, guards: Sequence[Guard]) -> list[AxisRange]:
+        bounds = {guard.size: (guard.least, guard.most) for guard in guards}
+        return [
+            AxisRange(number, axis, *bounds[symbol.size])
+            for number, x in enumerate(self.graph.inputs)
+            for axis in range(len(x.sizes))
+            for symbol in self.symbols_of_axis[x, axis]
+            if symbol.size in bounds
+        ]
 
     def parameter(self, x: Variable, kind: Type) -> i.Parameter:
         plan = self.plan
@@ -100,14 +135,14 @@ class _Lowering:
         if not prepacked.buffers:
             return []
         watched = sorted(numbers[x] for x in prepacked.watched if x in numbers)
+        return [i.CompareVersions(watched, prepacked.changed, prepacked.unsettled)]
+
+    def room_for_prepacked(self) -> Code:
         blocks = [
             [LiveInterval(buffer, 0, 0, buffer.elements * buffer.itemsize, 1, None)]
-            for buffer in prepacked.buffers
+            for buffer in self.plan.prepacked.buffers
         ]
-        return [
-            i.CompareVersions(watched, prepacked.changed, prepacked.unsettled),
-            i.Allocate(len(self.plan.stages), blocks),
-        ]
+        return [i.Allocate(i.LASTING_ARENA, blocks)] if blocks else []
 
     def bind(self, x: Variable, found: Sequence[Atom | None] = ()) -> Code:
         """`found` are more symbols for the axes."""
@@ -125,7 +160,7 @@ class _Lowering:
             axes = range(len(x.sizes))
             found = [None if self.symbols_of_axis[x, axis] else sz.new_symbol() for axis in axes]
             code += [i.Fetch(self.slot(x), numbers[x]), *self.bind(x, found)]
-            code += [i.Assume(f.size, n) for f, n in zip(found, x.sizes, strict=True) if f]
+            code += [i.Guard(f.size, n, n) for f, n in zip(found, x.sizes, strict=True) if f]
         return code
 
     def owned(self, value: Buffer | Variable, code: Code, *, returned: bool) -> Slot:
@@ -212,6 +247,12 @@ class _Lowering:
         return code
 
 
-def lower(graph: FrozenGraph, plan: Plan, memory: Memory, declared: Sequence[Type]) -> Program:
+def lower(
+    graph: FrozenGraph,
+    plan: Plan,
+    memory: Memory,
+    guards: Sequence[Guard],
+    declared: Sequence[Type],
+) -> Program:
     """`declared` are the types of the inputs, as the user gave them."""
-    return _Lowering(graph, plan, memory).program(declared)
+    return _Lowering(graph, plan, memory).program(_intersected(guards), declared)

@@ -18,6 +18,7 @@ import numpy as np
 from kroton.compiler.rewrite.folding import folded
 from kroton.compiler.rewrite.frozen_ops import broadcast, size_variable, with_sizes
 from kroton.compiler.rewrite.loops import LoopRewriter
+from kroton.compiler.rewrite.numbering import constant_key
 from kroton.compiler.rewrite.sizing import is_modest
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.frozen import sizes_used
@@ -31,7 +32,6 @@ from kroton.ops.broadcast import Broadcast
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.views import Identity, SizeValue
 
-_LARGEST_MERGED_CONSTANT = 1 << 16
 NOWHERE = Origin("<kroton>", 0)
 
 
@@ -74,11 +74,7 @@ class Builder:
     def intern(self, x: Variable) -> Variable:
         if not isinstance(x, Constant) or not isinstance(x.type, TensorType):
             return x
-        data = x.data
-        # Keyed by bytes, not by value: 0.0 == -0.0 would merge two constants whose reciprocals
-        # differ, and nan != nan would keep two identical ones apart.
-        small = data.size <= _LARGEST_MERGED_CONSTANT
-        key = (x.dtype, data.shape, data.tobytes()) if small else x
+        data, key = x.data, constant_key(x)
         if key not in self._known:
             value = uniform_value(x) if data.size > 1 else None
             if value is not None:

@@ -13,8 +13,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.rewrite.branches import with_merged_conditions, without_decided_choices
 from kroton.compiler.rewrite.builder import NOWHERE, Builder
+from kroton.compiler.rewrite.dimensions import estimate_for
 from kroton.compiler.rewrite.frozen_ops import broadcast, like, size_variable, with_sizes
 from kroton.compiler.rewrite.measuring import with_sizes_measured
 from kroton.compiler.rewrite.nan_guard import nan_test_for
@@ -162,8 +164,9 @@ def freeze(
     faults: tuple[str, ...] = (),
     decompose: bool = False,
     dtypes: Collection[str] = TABLE,
-) -> tuple[FrozenGraph, dict[Atom, int]]:
-    """The frozen graph, and the values that its symbols have for `values`. See `Sizing`."""
+    threads: int = 1,
+) -> tuple[FrozenGraph, Estimate]:
+    """The frozen graph, and its likely sizes in calls like `values`. See `Sizing`."""
     targets = [target for target, _ in computation.updates]
     results = without_decided_choices(
         with_merged_conditions(open_bodies(computation.results, dtypes))
@@ -171,6 +174,7 @@ def freeze(
     results = stabilize(results) if rewrite else results
     results = with_sizes_measured(results) if decompose else results
     sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
+    estimate = estimate_for(sizing, threads)
     builder = Builder(RULES if rewrite else None, sizing.numbers, decompose)
     freezer = _Freezer(sizing, builder, faults)
     freezer.run(results)
@@ -183,5 +187,7 @@ def freeze(
         checks=sizing.checks,
         bindings=freezer.bindings,
         scopes=freezer.builder.scopes,
+        guards=sizing.size_guards,
+        integers={symbol: roots[x] for symbol, x in sizing.integers.items()},
     )
-    return graph, sizing.examples
+    return graph, estimate

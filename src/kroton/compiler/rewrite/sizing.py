@@ -8,17 +8,19 @@ every variable, where each symbol is read from, and the checks that a call must 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from kroton.compiler.rewrite.numbering import Numbering
 from kroton.compiler.rewrite.opening import Begin, Carried, End
 from kroton.core.constraints import ShapeConstraint, ShapeConstraints
-from kroton.core.dtypes import INTEGERS
-from kroton.core.frozen import Binding, Check
+from kroton.core.dtypes import DISCRETE, INTEGERS
+from kroton.core.frozen import Binding, Check, Guard
 from kroton.core.op import Opaque, Primitive
 from kroton.core.scopes import Loop, innermost, narrowed
+from kroton.core.shared import SharedVariable
 from kroton.core.sizes import (
     UNKNOWN,
     Atom,
@@ -27,6 +29,7 @@ from kroton.core.sizes import (
     as_symbol,
     maximum,
     new_symbol,
+    product,
     symbols_of,
 )
 from kroton.core.traversal import postorder
@@ -71,6 +74,17 @@ class Sizing:
         self._declared: dict[Apply, Sequence[Sequence[Variable] | None]] = {}
         self._equal_to: dict[Atom, Atom | int] = {}
         self._example = Substitution(lambda symbol: self.examples.get(symbol, UNKNOWN))
+        self._numbering = Numbering(lambda node: self._outwards(self.guards[node]))
+
+        # These only steer choices, and decide nothing of what a call computes.
+        self.product_sides: list[Size] = []
+        self.images: list[Sequence[Size]] = []
+        self.guesses: dict[Atom, Size] = {}  # For symbols that only running can tell.
+        self.integers: dict[Atom, Variable] = {}  # Scalars that are given, and that sizes follow.
+        self._arithmetic: dict[Variable, Size | None] = {}
+        self._formulas: dict[Atom, Size] = {}  # For symbols that kernels compute from those.
+        self._by_formula = Substitution(lambda symbol: self._formulas.get(symbol, symbol.size))
+        self._limits: list[tuple[Size, int]] = []
 
         self.guards: dict[Apply, Size] = {}
         self.enclosing: dict[Size, Size] = {}
@@ -88,6 +102,7 @@ class Sizing:
                 self._visit(x.owner)
         self.checks = list(self._checks.values())
         self._values = {}  # Weights that something still refers to count as lent out.
+        self.size_guards = list(self._specialise_short_axes())
         self._renamed = Substitution(self._canonical_symbol)
         self.numbers: dict[Size, int] = {}  # Expressions that are checked on entry to be a number.
         for left, right, exact, guard in self._checks:
@@ -103,13 +118,76 @@ class Sizing:
         """The size that the integer scalar `x` stands for."""
         if x in self._entries:
             return self._entries[x].item()
+        x = self._numbering.first_like(x)
         if x not in self._loaded:
             symbol = new_symbol(nonnegative=x.dtype == "bool")
             self._symbol_loops[symbol] = self._loops.get(x)
             self.bindings[symbol], self._loaded[x] = Binding(x, None), symbol.size
             if x in self._values:
                 self.examples[symbol] = int(self._values[x])
+            if (formula := self._formula(x)) is not None:
+                self._formulas[symbol] = formula
         return self._loaded[x]
+
+    def _formula(self, x: Variable) -> Size | None:
+        """An integer scalar as arithmetic on sizes, which is right unless it wraps around."""
+        known = self._arithmetic
+
+        def operands(y: Variable) -> list[Variable]:
+            return [] if y in known or y in self._entries or not _is_integer(y) else y.operands
+
+        for y in postorder([x], operands):
+            if y not in known:
+                known[y] = self._formula_from(y, [known[operand] for operand in operands(y)])
+        return known[x]
+
+    def _formula_from(self, x: Variable, operands: list[Any]) -> Size | None:
+        op = x.producer
+        if not _is_integer(x) or None in operands:
+            return None
+        if x in self._entries:
+            return self._by_formula(self._entries[x].item())
+        if isinstance(x, Constant) or (isinstance(x, SharedVariable) and x not in self._values):
+            return None
+        if op is None:
+            symbol = new_symbol(nonnegative=False)
+            self.integers[symbol] = x
+            if x in self._values:
+                self.examples[symbol] = int(self._values[x])
+            return symbol.size
+        if x.dtype == "bool":
+            return None
+        if isinstance(op, Elemwise) and op.scalar.name in SIZE_ARITHMETIC:
+            size = SIZE_ARITHMETIC[op.scalar.name](*operands)
+            return size if size is not None and is_modest(size) else None
+        return (
+            operands[0] if len(operands) == 1 and (isinstance(op, Cast) or op.rearranges) else None
+        )
+
+    def from_entry(self, size: Size) -> Size:
+        """What `size` is likely to be, in symbols that are `is_given` as far as can be."""
+        return self.canonical(self._by_formula(size))
+
+    def is_given(self, symbol: Atom) -> bool:
+        return symbol in self.integers or self._known_on_entry(symbol)
+
+    def specialise(self, size: Size, at_most: int) -> None:
+        """See `ShapeConstraints.specialise`."""
+        self._limits.append((size, at_most))
+
+    def _specialise_short_axes(self) -> Iterator[Guard]:
+        limits: dict[Atom, int] = {}
+        for size, limit in self._limits:
+            for found in map(self._find, sorted(symbols_of([size]))):
+                if isinstance(found, Atom) and self._known_on_entry(found):
+                    limits[found] = max(limit, limits.get(found, limit))
+        for symbol, limit in limits.items():
+            length = self.examples.get(symbol, limit + 1)
+            if length <= limit:
+                self._equal_to[symbol] = length
+                yield Guard(symbol.size, length, length)
+            else:
+                yield Guard(symbol.size, limit + 1, None)
 
     def is_size(self, x: Variable) -> bool:
         return x in self._entries and x.ndim == 0 and x.dtype == "int64"
@@ -131,9 +209,21 @@ class Sizing:
         self._symbol_loops[symbol] = self._loops.get(x)
         if x in self._values:
             self.examples[symbol] = self._values[x].shape[axis]
+        elif (guess := self._guess(x, axis)) is not None:
+            self.guesses[symbol] = guess
         return symbol.size
 
+    def _guess(self, x: Variable, axis: int) -> Size | None:
+        """A host step's result is taken to be as large as its operand: think of `nonzero`."""
+        like = max((self.sizes[operand] for operand in x.operands), key=len, default=())
+        if like and x.sizes.count(UNKNOWN) == 1:
+            return product(like)
+        return like[axis] if len(like) == len(x.sizes) else None
+
     def _with_symbols(self, x: Variable, sizes: Sequence[Size]) -> tuple[Size, ...]:
+        if UNKNOWN in sizes and (first := self._numbering.first_like(x)) is not x:
+            self.measured.add(x)
+            return self.sizes[first]
         return tuple(self._symbol(x, a) if n is UNKNOWN else n for a, n in enumerate(sizes))
 
     def _visit_root(self, x: Variable) -> None:
@@ -156,6 +246,11 @@ class Sizing:
             self._branch_guards[inner], self.enclosing[guard] = guard, around
         return guard
 
+    def _outwards(self, guard: Size | None) -> Iterator[Size]:
+        while guard is not None:
+            yield guard
+            guard = self.enclosing.get(guard)
+
     def _loop_of(self, size: Size) -> Loop | None:
         return innermost(map(self._symbol_loops.get, symbols_of([size])))
 
@@ -165,12 +260,14 @@ class Sizing:
         need.at_most(0, loop.count, "the number of steps is {1}")
         for constraint in need.constraints:
             self._require(Check(constraint, node, [], loop.guard))
-        loop.steps = self._symbol_after(loop).size if loop.stops else loop.count
+        loop.steps = self._symbol_after(loop, loop.count).size if loop.stops else loop.count
+        self.guesses[loop.done] = loop.count // 2
         self._loops[position] = self._symbol_loops[loop.done] = self._set_by_loops[loop.done] = loop
         self.sizes[position], self._entries[position] = (), _objects(loop.position)
 
-    def _symbol_after(self, loop: Loop) -> Atom:
+    def _symbol_after(self, loop: Loop, guess: Size) -> Atom:
         symbol = new_symbol()
+        self.guesses[symbol] = guess
         self._symbol_loops[symbol], self._set_by_loops[symbol] = loop.parent, loop
         return symbol
 
@@ -178,7 +275,7 @@ class Sizing:
         loop, (currents, _, _, ys) = op.loop, op.parts(node.inputs)
         for size in (size for y in ys for size in self.sizes[y]):
             if self._loop_of(size) is loop and size not in loop.settled:
-                loop.settled[size] = self._symbol_after(loop)
+                loop.settled[size] = self._symbol_after(loop, size)
         rows = [
             [loop.settled[n].size if n in loop.settled else n for n in self.sizes[y]] for y in ys
         ]
@@ -208,10 +305,7 @@ class Sizing:
 
     def _as_known_under(self, guard: Size | None, size: Size) -> Size:
         """`size`, from work that is skipped under `guard`; 0 if only that work could tell it."""
-        around = set()
-        while guard is not None:
-            around.add(guard)
-            guard = self.enclosing.get(guard)
+        around = set(self._outwards(guard))
 
         def guard_of(symbol: Atom) -> Size:
             if symbol in self._set_by_loops:
@@ -243,6 +337,9 @@ class Sizing:
         inferred = op.listed(op.infer(need, *stand_ins, *given))
         for constraint in need.constraints:
             self._require(Check(constraint, node, [x.sizes for x in stand_ins], self.guards[node]))
+        self.product_sides += need.product_sides
+        self.images += need.images
+        self._limits += need.specialised
         for y, (_, sizes) in zip(node.outputs, inferred, strict=True):
             self.sizes[y] = self._with_symbols(y, sizes)
         if out.dtype in INTEGERS and not op.multiple_results:
@@ -326,6 +423,10 @@ def is_modest(size: Size) -> bool:
         abs(coefficient) < 2**31 and len(monomial) <= 2 * MAX_RANK
         for monomial, coefficient in size.terms
     )
+
+
+def _is_integer(x: Variable) -> bool:
+    return isinstance(x.type, TensorType) and not x.sizes and x.dtype in DISCRETE
 
 
 def _is_divisor(size: Size) -> bool:

@@ -5,7 +5,7 @@ enum { FORM_SINGLE, FORM_LIST, FORM_TUPLE, FORM_OTHER };
 
 typedef struct {
     PyObject_HEAD
-    PyObject *program;
+    PyObject *programs; /* A list that Python fills. */
     int form;
 } Callable;
 
@@ -18,10 +18,10 @@ static PyObject *in_form(Callable *self, PyObject *results) {
 
 static PyObject *call(PyObject *object, PyObject *args, PyObject *kwargs) {
     Callable *self = (Callable *)object;
-    if (self->program && (!kwargs || !PyDict_Size(kwargs))) {
-        PyObject *program = Py_NewRef(self->program);
-        PyObject *results = program_run((Program *)program, args, false);
-        Py_DECREF(program);
+    if (self->programs && (!kwargs || !PyDict_Size(kwargs))) {
+        PyObject *programs = Py_NewRef(self->programs);
+        PyObject *results = programs_run(programs, args, false);
+        Py_DECREF(programs);
         if (results != Py_None) {
             PyObject *formed = results ? in_form(self, results) : NULL;
             Py_XDECREF(results);
@@ -34,20 +34,20 @@ static PyObject *call(PyObject *object, PyObject *args, PyObject *kwargs) {
 
 static PyObject *shortcut(PyObject *object, PyObject *args) {
     Callable *self = (Callable *)object;
-    PyObject *program;
-    if (!PyArg_ParseTuple(args, "O!i", program_type, &program, &self->form)) return NULL;
-    object_set(&self->program, Py_NewRef(program));
+    PyObject *programs;
+    if (!PyArg_ParseTuple(args, "O!i", &PyList_Type, &programs, &self->form)) return NULL;
+    object_set(&self->programs, Py_NewRef(programs));
     return Py_NewRef(Py_None);
 }
 
 static int traverse(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT((PyObject *)Py_TYPE(self));
-    Py_VISIT(((Callable *)self)->program);
+    Py_VISIT(((Callable *)self)->programs);
     return 0;
 }
 
 static int clear(PyObject *self) {
-    Py_CLEAR(((Callable *)self)->program);
+    Py_CLEAR(((Callable *)self)->programs);
     return 0;
 }
 

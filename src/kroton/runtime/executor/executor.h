@@ -28,6 +28,7 @@
 #pragma GCC poison Py_RETURN_RICHCOMPARE
 
 #define MAX_PARTITIONS 1024
+#define LASTING_ARENA 0 /* The only one whose contents a program needs again at its next call. */
 
 /* A size that overflowed. It spreads through arithmetic, and nothing can be allocated for it. */
 #define TOO_LARGE INT64_MAX
@@ -41,7 +42,7 @@
     X(MAXIMUM)     /* result, a, b */                                                            \
     X(IF_NEGATIVE) /* result, test, then, otherwise */                                           \
     X(LOAD)        /* result, address of an int64 */                                             \
-    X(GUARD)       /* a, b: if they differ, the plan is stale */                                 \
+    X(GUARD)       /* a, then two numbers: outside them, the program refuses the call */         \
     X(EQUAL)       /* a, b, failure number */                                                    \
     X(AT_MOST)     /* a, b, failure number */                                                    \
     X(SKIP_UNLESS) /* a, then a number of words to skip unless it is positive */                 \
@@ -51,6 +52,7 @@
     X(GROW)        /* as ARENA, but keeping the contents */                                      \
     X(FETCH)       /* slot, storage number */                                                    \
     X(VERSION)     /* result, storage number; before its FETCH */                                \
+    X(INTEGER)     /* result, slot of an integer scalar */                                       \
     X(UNPACK)      /* slot, address, then the rank and as many sizes */                          \
     X(ARENA)       /* address, arena number, bytes */                                            \
     X(ARRAY)       /* slot, address, NumPy type number, then the rank and as many sizes */       \
@@ -168,8 +170,10 @@ PyObject *holding(PyObject *module, PyObject *args);
 
 /* program.c: no GIL needed. If a handler raises, it gives -1 and holds the GIL. */
 int poll_signals(Caller *caller);
-/* A stale plan gives None, and has changed nothing. */
-PyObject *program_run(Program *program, PyObject *values, bool converted);
+/* Runs the first in a list whose guards hold, and moves it to the front. If there is
+ * none, it gives None, and has changed nothing. */
+PyObject *programs_run(PyObject *programs, PyObject *values, bool converted);
+PyObject *run_first(PyObject *module, PyObject *args);
 
 static inline void tally(int64_t address, int64_t amount) {
     __atomic_fetch_add((int64_t *)(intptr_t)address, amount, __ATOMIC_RELAXED);

@@ -38,6 +38,7 @@ static PyMethodDef functions[] = {
     {"limit_memory", limit_memory, METH_VARARGS, NULL},
     {"before_fork", before_fork, METH_NOARGS, NULL},
     {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS, NULL},
+    {"run_first", run_first, METH_VARARGS, NULL},
     {"holding", holding, METH_VARARGS, NULL},
     {NULL},
 };
@@ -59,7 +60,7 @@ PyMODINIT_FUNC PyInit__executor(void) {
         add_c_function(module, "sort_uint64", (void *)sort_uint64) ||
         ADD_FIELD("RUNTIME_FUEL", fuel) || ADD_FIELD("RUNTIME_REGISTERS", registers) ||
         ADD_FIELD("RUNTIME_POLL", poll) || ADD_FIELD("RUNTIME_FLUSHING", flushing) ||
-        PyModule_AddIntMacro(module, USE_READ) ||
+        PyModule_AddIntMacro(module, USE_READ) || PyModule_AddIntMacro(module, LASTING_ARENA) ||
         PyModule_AddIntMacro(module, USE_REPLACE) || PyModule_AddIntMacro(module, USE_OVERWRITE)) {
         Py_DECREF(module);
         return NULL;

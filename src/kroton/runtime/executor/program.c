@@ -118,7 +118,17 @@ int poll_signals(Caller *caller) {
     return 0;
 }
 
-static PyObject *interpret(Program *program, Frame *frame, Hold *hold) {
+/* A function's programs pass their working memory on, so it keeps no more than one of them would. */
+static void take_arena(Block *block, const Program *previous, int64_t number) {
+    if (number == LASTING_ARENA || number >= previous->arenas || !previous->spare) return;
+    Block *other = &previous->spare->arenas[number];
+    if (!other->start || (block->start && other->capacity <= block->capacity)) return;
+    free(block->start);
+    *block = *other;
+    *other = (Block){NULL, 0};
+}
+
+static PyObject *interpret(Program *program, const Program *previous, Frame *frame, Hold *hold) {
     int64_t *r = frame->registers;
     PyObject **slots = frame->slots, *results = NULL;
     Caller caller = {NULL, 0};
@@ -154,8 +164,8 @@ static PyObject *interpret(Program *program, Frame *frame, Hold *hold) {
             w += 2;
             break;
         case OP_GUARD:
-            if (r[w[0]] != r[w[1]]) return Py_NewRef(Py_None);
-            w += 2;
+            if (r[w[0]] < w[1] || r[w[0]] > w[2]) return Py_NewRef(Py_None);
+            w += 3;
             break;
         case OP_EQUAL:
         case OP_AT_MOST:
@@ -197,6 +207,18 @@ static PyObject *interpret(Program *program, Frame *frame, Hold *hold) {
             w += 2;
             break;
         }
+        case OP_INTEGER: { /* It follows the slot's UNPACK, which has seen that it is an array. */
+            PyArrayObject *array = (PyArrayObject *)slots[w[1]];
+            PyObject *number = PyArray_GETITEM(array, PyArray_DATA(array));
+            if (!number) return NULL;
+            int overflow;
+            long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
+            Py_DECREF(number);
+            if (PyErr_Occurred()) return NULL;
+            r[w[0]] = overflow ? TOO_LARGE : value;
+            w += 2;
+            break;
+        }
         case OP_UNPACK: {
             PyArrayObject *array = (PyArrayObject *)slots[w[0]];
             if (!PyArray_Check(slots[w[0]]) || PyArray_NDIM(array) != w[2] ||
@@ -213,6 +235,7 @@ static PyObject *interpret(Program *program, Frame *frame, Hold *hold) {
             Block *block = &frame->arenas[w[1]];
             if (!block->start || (size_t)r[w[2]] > block->capacity) {
                 take_gil(&caller);
+                if (opcode == OP_ARENA) take_arena(block, previous, w[1]);
                 if ((opcode == OP_GROW ? block_grow : block_reserve)(block, r[w[2]])) return NULL;
             }
             r[w[0]] = (intptr_t)block->start;
@@ -301,8 +324,9 @@ static bool can_write_inputs(const Program *program, PyObject *values, PyObject 
     return can;
 }
 
-/* Unless `converted`, also gives None for values that need Python's conversions. */
-PyObject *program_run(Program *program, PyObject *values, bool converted) {
+/* Gives None if a guard fails or, unless `converted`, if a value needs Python's conversions. */
+static PyObject *program_run(Program *program, const Program *previous, PyObject *values,
+                             bool converted) {
     if (PyTuple_Size(values) != program->inputs) return Py_NewRef(Py_None);
     Frame *frame = frame_take(program);
     if (!frame) return NULL;
@@ -322,15 +346,43 @@ PyObject *program_run(Program *program, PyObject *values, bool converted) {
                !can_write_inputs(program, values, frame->slots)) {
         results = Py_NewRef(Py_None);
     } else if (!hold_acquire(&hold)) {
-        results = interpret(program, frame, &hold);
+        results = interpret(program, previous, frame, &hold);
         hold_release(&hold);
     }
     frame_return(program, frame);
     return results;
 }
 
-static PyObject *run(PyObject *self, PyObject *values) {
-    return program_run((Program *)self, values, true);
+/* Another thread may have changed the list while the program ran. */
+static void move_to_front(PyObject *programs, Py_ssize_t position, PyObject *program) {
+    if (position >= PyList_Size(programs) || PyList_GetItem(programs, position) != program) return;
+    for (; position; position--)
+        PyList_SetItem(programs, position, Py_NewRef(PyList_GetItem(programs, position - 1)));
+    PyList_SetItem(programs, 0, Py_NewRef(program));
+}
+
+PyObject *programs_run(PyObject *programs, PyObject *values, bool converted) {
+    for (Py_ssize_t i = 0; i < PyList_Size(programs); i++) {
+        PyObject *program = PyList_GetItem(programs, i), *first = PyList_GetItem(programs, 0);
+        if (Py_TYPE(program) != program_type || Py_TYPE(first) != program_type)
+            return PyErr_Format(PyExc_TypeError, "only programs can be run");
+        Py_INCREF(program);
+        Py_INCREF(first);
+        PyObject *results = program_run((Program *)program, (Program *)first, values, converted);
+        if (i && results && results != Py_None) move_to_front(programs, i, program);
+        Py_DECREF(program);
+        Py_DECREF(first);
+        if (results != Py_None) return results;
+        Py_DECREF(results);
+    }
+    return Py_NewRef(Py_None);
+}
+
+PyObject *run_first(PyObject *module, PyObject *args) {
+    PyObject *programs, *values;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &programs, &PyTuple_Type, &values))
+        return NULL;
+    return programs_run(programs, values, true);
 }
 
 /* Gives back the memory that is kept between calls. The next call starts as the first did. */
@@ -390,8 +442,7 @@ static void dealloc(PyObject *self) {
     object_free(self, clear);
 }
 
-static PyMethodDef methods[] = {
-    {"run", run, METH_O, NULL}, {"release", release, METH_NOARGS, NULL}, {NULL}};
+static PyMethodDef methods[] = {{"release", release, METH_NOARGS, NULL}, {NULL}};
 static PyType_Slot slots[] = {
     {Py_tp_new, new},         {Py_tp_traverse, traverse}, {Py_tp_clear, clear},
     {Py_tp_dealloc, dealloc}, {Py_tp_methods, methods},   {0, NULL},

@@ -1,8 +1,8 @@
 /* A region is a chain of kernels over the same rows. Each partition of the rows runs the whole
  * chain on one tile after another, so that what one kernel writes is in cache for the next.
  *
- * Its words: the registers of the row count, partition count, rows per tile and amount of work;
- * the number of rows that partitions and tiles are a multiple of; whether any thread may run
+ * Its words: the registers of the row count, partition count, rows per tile, amount of work,
+ * and of the rows that partitions and tiles are a multiple of; whether any thread may run
  * any tile; the number of runs. A run is some kernels that take a tile in strips: the register of
  * the rows per strip, and the number of kernels. Then for each kernel: its address, whether it
  * flushes denormals, the address of its timer or 0, a count and argument registers, and a count and
@@ -136,7 +136,7 @@ static int64_t boundary(int64_t rows, int64_t grain, int64_t partitions, int64_t
 /* Runs tiles of partition `owner`'s rows, in the scratch of `partition`, until none is left. */
 static void run_tiles(Region *region, int64_t owner, int64_t partition, Runtime *runtime) {
     const int64_t *code = region->code, *r = region->registers;
-    int64_t rows = r[code[ROWS]], partitions = r[code[PARTITIONS]], grain = code[GRAIN];
+    int64_t rows = r[code[ROWS]], partitions = r[code[PARTITIONS]], grain = r[code[GRAIN]];
     int64_t start = 0, stop = rows, tile = r[code[TILE]];
     if (partitions > 1) {
         start = boundary(rows, grain, partitions, owner);

@@ -305,6 +305,10 @@ def _step(
     )
 
 
+def _has_few_channels(nests: Nests, g: Geometry) -> bool:
+    return nests.estimate.at_most(g.channels, _FEWEST_GATHERED_CHANNELS - 1)
+
+
 def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
     """The forward convolution that gives the images' gradient, if there is one that pays."""
     spans = op.spans(g.kernel)
@@ -312,10 +316,9 @@ def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
     grouped = op.groups > 1 and not _is_depthwise(op, g)
     if grouped or max(op.strides) > 1 or not all(map(sz.is_nonnegative, before + after)):
         return None
-    wasteful = nests.estimate(sz.product(g.image)) > _MOST_WASTE * nests.estimate(
-        sz.product(g.result)
-    )
-    if wasteful or nests.estimate(g.channels) < _FEWEST_GATHERED_CHANNELS:
+    if _has_few_channels(nests, g) or nests.estimate.choose(
+        lambda image, result: image > _MOST_WASTE * result, *map(sz.product, (g.image, g.result))
+    ):
         return None
     return Geometry(
         g.batch, g.filters, g.channels, g.result, g.kernel, g.image, tuple(before), tuple(after)
@@ -343,6 +346,6 @@ def direct_step(
     if forward := _as_forward(nests, op, g):
         swapped = filters.transposed((1, 0, *range(2, len(b.sizes))))
         return _step(replace(op, role="result"), forward, a, swapped, out, True)
-    if len(op.strides) == 1 and nests.estimate(g.channels) < _FEWEST_GATHERED_CHANNELS:
+    if len(op.strides) == 1 and _has_few_channels(nests, g):
         return _step(*_as_one_row(op, g), out, filters, a)
     return _step(op, g, out, filters, a)

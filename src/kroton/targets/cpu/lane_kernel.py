@@ -12,9 +12,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from kroton.compiler.estimate import Likely
 from kroton.compiler.plan.examples import fitting_buffers
 from kroton.compiler.plan.splits import cost
-from kroton.compiler.plan.steps import Estimate, Examples, NestStep, Step
+from kroton.compiler.plan.steps import Examples, NestStep, Step
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Access, Buffer, Index
 from kroton.core.kernel.nest import Nest
@@ -68,7 +69,7 @@ def _cost_by_rows(nest: Nest, points: int, lanes: int) -> float:
 
 
 def choose_block(
-    steps: Sequence[Step], examples: Examples, estimate: Estimate, threads: int, vectors: Vectors
+    steps: Sequence[Step], examples: Examples, threads: int, vectors: Vectors, likely: Likely
 ) -> int:
     """How many examples take the loop side by side, or 0 if the nests' own lanes are better."""
     if not all(isinstance(step, NestStep) for step in steps):
@@ -82,11 +83,11 @@ def choose_block(
     held = {**examples.pitches, **own_constants(examples)}
     is_double = any(buffer.dtype == "float64" for buffer in held)
     block = lanes = vectors.lanes("float64" if is_double else "float32")
-    each_bytes = estimate(sum(pitch * buffer.itemsize for buffer, pitch in held.items()))
-    count = estimate(examples.count)
+    each_bytes = likely(sum(pitch * buffer.itemsize for buffer, pitch in held.items()))
+    count = likely(examples.count)
     by_rows = by_lanes = arithmetic = 0.0
     for nest in own:
-        points = estimate(sz.product(nest.sizes[1:]))
+        points = likely(sz.product(nest.sizes[1:]))
         far = [at for buffer, at in _accesses(nest) if buffer not in held and at.axes & 1]
         picks = sum(at.stride(0) != 1 or bool(at.computed) for at in far)
         arithmetic += points * cost(nest)
@@ -94,7 +95,7 @@ def choose_block(
         by_rows += _cost_by_rows(nest, points, lanes)
     if each_bytes * lanes <= 2 * vectors.width * vectors.registers:
         by_lanes /= _GAIN_OF_REGISTERS
-    uniform = sum(estimate(step.work) for step in steps if step not in examples.rows)
+    uniform = sum(likely(step.work) for step in steps if step not in examples.rows)
     filled = count / (lanes * math.ceil(count / lanes))
     if (by_lanes + uniform / lanes) / filled > by_rows or each_bytes * lanes > _MOST_BYTES:
         return 0

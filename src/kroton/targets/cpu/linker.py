@@ -36,6 +36,7 @@ from kroton.targets.cpu.registers import Registers
 from kroton.targets.uses import use_codes
 
 Words = list[Word]
+_INT64 = np.iinfo("int64")
 
 
 def _flushes_denormals(step: Step) -> bool:
@@ -64,7 +65,7 @@ class Linker:
         self.program, self.r = program, Registers()
         self._kernels, self._code = kernels, {text: Code(name) for text, name in names.items()}
         self._addresses = {b: self.r.relocated(Data(x)) for b, x in program.constants.items()}
-        self._arenas: dict[int | Buffer, int] = {}
+        self._arenas: dict[int | Buffer, int] = {i.LASTING_ARENA: op.LASTING_ARENA}
         self._failures: list[Failure | TrapFailure] = []
         self._host_steps: list[Callable[..., list[Any]]] = []
         self._jumps: list[tuple[int, int]] = []  # The chunks that start and end each loop.
@@ -158,8 +159,12 @@ class Linker:
                         r.bind(symbol, register)
                 address = self._setting(buffer) if buffer else r.variable()
                 return [op.UNPACK, slot, address, len(sizes), *sizes]
-            case i.Assume(found, expected):
-                return [op.GUARD, r.of(found), r.of(expected)]
+            case i.ReadInteger(symbol, slot):
+                r.bind(symbol, r.variable())
+                return [op.INTEGER, r.symbols[symbol], slot]
+            case i.Guard(size, least, most):
+                ends = _INT64.min if least is None else least, _INT64.max if most is None else most
+                return [op.GUARD, r.of(size), *ends]
             case i.Check(left, right, exact, failure):
                 opcode = op.EQUAL if exact else op.AT_MOST
                 return [opcode, r.of(left), r.of(right), self._failure_number(failure)]
@@ -228,8 +233,8 @@ class Linker:
 
     def _region(self, region: Region) -> Words:
         r = self.r
-        header = [r.of(size) for size in (region.rows, region.partitions, region.tile, region.work)]
-        words = [*header, region.grain, _shares_tiles(region), len(region.groups)]
+        header = region.rows, region.partitions, region.tile, region.work, region.grain
+        words = [*map(r.of, header), _shares_tiles(region), len(region.groups)]
         for group in region.groups:
             words += [r.of(group.strip), len(group.steps)]
             for step in group.steps:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -160,26 +161,24 @@ def _packed(nests: Nests, x: Variable, b: View, optional: bool, panel: int) -> B
     return nests.prepared[PackStep, x, optional].buffer
 
 
-def _is_worth_keeping(nests: Nests, b: View, rows: int, work: Size) -> bool:
+def _is_worth_keeping(nests: Nests, b: View, rows: Size, work: Size) -> bool:
     """Whether to spend memory on packed weights. With many rows, packing costs little anyway."""
-    if is_small(work) or not _THIN_ROWS < rows <= _ROWS_AT_ONCE:
+    is_tall = isinstance(rows, int) and rows > _ROWS_AT_ONCE
+    if is_small(work) or is_tall or nests.estimate.at_most(rows, _THIN_ROWS):
         return False
     kept = sum(buffer.elements * buffer.itemsize for buffer in nests.prepacked.buffers)
-    return nests.estimate(kept + sz.product(b.sizes) * b.buffer.itemsize) <= _MOST_KEPT_BYTES
+    return nests.estimate.at_most(kept + sz.product(b.sizes) * b.buffer.itemsize, _MOST_KEPT_BYTES)
 
 
-def _choose(nests: Nests, out: View, depth: Size, work: Size, is_packed: bool) -> By:
-    if len(out.sizes) > 2 or is_small(work):
-        return "rows"
-    m, n, k = map(nests.estimate, (*out.sizes, depth))
+def _sharing(threads: int, is_packed: bool, m: int, n: int, k: int) -> By:
     if is_packed:  # By rows, a thread can go on to the rest of the step with what it has made.
-        return "rows" if m >= _FEWEST_ROWS_ALONE * nests.threads or n <= WIDEST_PANEL else "columns"
-    if m * n <= _LARGEST_PARTIAL and k >= max(4 * max(m, n), 2 * LEAST_ROWS * nests.threads):
+        return "rows" if m >= _FEWEST_ROWS_ALONE * threads or n <= WIDEST_PANEL else "columns"
+    if m * n <= _LARGEST_PARTIAL and k >= max(4 * max(m, n), 2 * LEAST_ROWS * threads):
         return "depth"
-    return "rows" if m >= min(n, LEAST_ROWS * nests.threads) else "columns"
+    return "rows" if m >= min(n, LEAST_ROWS * threads) else "columns"
 
 
-def _row_groups(panels: int, rows: int, threads: int) -> int:
+def _row_groups(threads: int, panels: int, rows: int) -> int:
     """How many ways to cut the rows as well, if the panels alone would leave threads idle."""
 
     def longest(groups: int) -> float:
@@ -192,13 +191,17 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel
     """`b` is where the variable `right` lies, and `panel` is how wide it will be packed."""
     depth = a.sizes[-1]
     work = sz.product(out.sizes) * (depth // 2 + 1)
-    height = nests.estimate(out.sizes[-2])
+    estimate, height = nests.estimate, out.sizes[-2]
     is_packed = right.ndim == 2 and nests.places[right].loop is not nests.place.loop
     is_read_only = right.ndim == 2 and not is_packed and nests.can_keep(right, b)
     is_kept = is_read_only and _is_worth_keeping(nests, b, height, work)
-    is_thin = height <= _THIN_ROWS and not is_packed
+    is_thin = not is_packed and estimate.at_most(height, _THIN_ROWS)
     packed = _packed(nests, right, b, is_kept, panel) if is_packed or is_kept else None
-    by = _choose(nests, out, depth, work, is_packed)
+    by: By = "rows"
+    if len(out.sizes) == 2 and not is_small(work):
+        by = estimate.choose(
+            functools.partial(_sharing, nests.threads, is_packed), *out.sizes, depth
+        )
     target = nests.partial(out.buffer.dtype, out.sizes) if by == "depth" else out
     row_groups = 1
     if by == "rows":
@@ -214,7 +217,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel
     elif by == "columns":
         tile = (32 if is_thin else 2) * WIDEST_PANEL
         columns, panels = out.sizes[-1], sz.ceiling(out.sizes[-1], panel)
-        row_groups = _row_groups(nests.estimate(panels), height, nests.threads)
+        row_groups = estimate.choose(functools.partial(_row_groups, nests.threads), panels, height)
         count = columns if row_groups == 1 else row_groups * panels * panel
         splits = {count: Split({}, least_tile=tile, grain=panel)}
     else:

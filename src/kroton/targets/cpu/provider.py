@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import kroton._executor as executor
 from kroton.compiler.observed import Observed
@@ -26,48 +24,35 @@ if TYPE_CHECKING:
     from kroton.targets.cpu.compiler import Compiler
 
 
-def _sizes(values: Sequence[Any]) -> list[Any]:
-    """An integer scalar may serve as a size."""
-    arrays = (x for x in values if isinstance(x, np.ndarray))
-    return [int(x) if not x.ndim and x.dtype.kind in "biu" else list(x.shape) for x in arrays]
-
-
 class Provider:
     """With `verify`, every program is compiled afresh, and then written and read in memory."""
 
     def __init__(self, computation: Computation, options: Options, profile: Profile | None) -> None:
         self.computation, self.options, self.profile = computation, options, profile
-        self.observed = Observed()
 
     @functools.cached_property
     def _compiler(self) -> Compiler:
         module = importlib.import_module("kroton.targets.cpu.compiler")
         return module.Compiler(self.computation, self.options, self.profile)
 
-    def preview(self, arguments: Sequence[Any] | None = None) -> Levels:
-        self._compiler.observed = self.observed
-        return self._compiler.preview(arguments)
+    def preview(self, observed: Observed) -> Levels:
+        return self._compiler.preview(observed)
 
-    def compile(self, arguments: Sequence[Any]) -> executor.Program:
-        return next(self.programs(arguments))
-
-    def programs(self, arguments: Sequence[Any]) -> Iterator[executor.Program]:
-        """The stored programs that may suit these arguments, and then a new one."""
+    def programs(self, observed: Observed) -> Iterator[executor.Program]:
+        """The stored programs that may suit this call, and then a new one."""
         options = self.options
-        observed = self.observed = self.observed.with_call(self.computation, arguments)
         # A profile and the checking mode put objects of this process into the program.
-        is_plain = not self.profile and options.check_memory == "off"
+        is_plain = not self.profile and options.check_memory == "off" and not observed.any_size
         graph = fingerprint(self.computation) if is_plain else None
         stored = StoredPrograms(graph, options, observed) if graph and not options.verify else None
-        sizes = _sizes([*arguments, *(x.storage.value for x in observed.fixed_sizes)])
         if stored:
-            yield from (program.load() for program in stored.find(lambda found: found == sizes))
+            yield from (program.load() for program in stored.find(observed.is_admitted))
 
         with recording_folds() as folds:
             levels = self._compiler.levels(observed)
         program = self._compiler.linked(levels)
         if stored:
-            stored.keep(program, sizes, folds)
+            stored.keep(program, levels.program.ranges, folds)
         elif graph:
             program = through_stored_form(program, graph, folds, options)
         yield program.load()

@@ -28,7 +28,7 @@ def is_small_product(nests: Nests, a: View, b: View) -> bool:
     if not is_repeated or not isinstance(depth, int) or not 0 < depth <= _DEEPEST:
         return False
     largest = _LARGEST_SHALLOW if depth <= _SHALLOW else _LARGEST_DEEP
-    return depth * nests.estimate(b.sizes[-1]) <= largest
+    return nests.estimate.at_most(depth * b.sizes[-1], largest)
 
 
 def _sum_of_products(pairs: Sequence[Sequence[Expr]]) -> Expr:

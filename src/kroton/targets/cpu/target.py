@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.layouts import Order
 from kroton.compiler.plan.nests import Nests
 from kroton.compiler.plan.planner import AddRoutine
-from kroton.compiler.plan.steps import Estimate, Plan, View
+from kroton.compiler.plan.steps import Plan, View
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import TABLE
 from kroton.core.frozen import FrozenGraph

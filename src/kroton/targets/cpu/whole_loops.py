@@ -8,9 +8,11 @@ loop whose body is small, or whose examples are independent.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from kroton.compiler.estimate import Estimate, Likely
 from kroton.compiler.plan.examples import find_examples
 from kroton.compiler.plan.loop_bodies import (
     LoopBodies,
@@ -25,7 +27,6 @@ from kroton.compiler.plan.splits import SMALL_WORK, nest_step
 from kroton.compiler.plan.steps import (
     UNSPLIT,
     Allocation,
-    Estimate,
     Examples,
     LoopBody,
     LoopStep,
@@ -71,6 +72,15 @@ def _copy(source: Buffer, target: Buffer, estimate: Estimate) -> NestStep:
     return nest_step(Nest((source.elements,), (store,), lane_axis=0), estimate)
 
 
+def _grain(count: int, *pitches: int) -> int:
+    return 1 if min(pitches) >= 16 or count < 64 else 16
+
+
+def _fewest_in_a_tile(own: int, repeated: int, *pitches: int) -> int:
+    """`repeated` is the work that belongs to no example, if each example were a tile."""
+    return max(8 * repeated // max(own, 1), _FEWEST_IN_A_TILE // max(*pitches, 1))
+
+
 class _Fusion:
     def __init__(
         self, graph: FrozenGraph, plan: Plan, estimate: Estimate, threads: int, vectors: Vectors
@@ -104,14 +114,16 @@ class _Fusion:
     def _is_serial(self, loop: Loop) -> bool:
         first, last = self.plan.loops[loop].first, self.plan.loops[loop].last
         regions = (r for stage in self.plan.stages[first : last + 1] for r in stage.regions)
-        return all(r.rows == UNSPLIT or self.estimate(r.work) < _SERIAL_WORK for r in regions)
+        return all(
+            r.rows == UNSPLIT or self.estimate.at_most(r.work, _SERIAL_WORK - 1) for r in regions
+        )
 
     def _total_work(self, body: LoopBody) -> Size:
         each = sum(step.work * times for step, times in repeated_steps(body))
         return from_outside(body)(each) * likely_steps(body.loop)
 
     def _is_long(self, body: LoopBody) -> bool:
-        return self.estimate(self._total_work(body)) >= _SERIAL_WORK
+        return not self.estimate.at_most(self._total_work(body), _SERIAL_WORK - 1)
 
     def _is_inner(self, buffer: Buffer, loop: Loop) -> bool:
         """Whether a buffer that the loop writes lasts for one of its steps only."""
@@ -126,8 +138,12 @@ class _Fusion:
         written = {buffer: None for step in body.steps for buffer in step.writes}
         carries = [self.plan.allocations[b].value for b in written if b.role == "state"]
         shapes = [x.sizes for x in carries if x is not None and x.sizes and x.sizes[0] != 1]
-        shapes.sort(key=lambda sizes: -self.estimate(sz.product(sizes)))
-        return [n for n in dict.fromkeys(sizes[0] for sizes in shapes) if self.estimate(n) > 1][:2]
+
+        def largest(likely: Likely) -> list[Size]:
+            ordered = sorted(shapes, key=lambda sizes: -likely(sz.product(sizes)))
+            return [n for n in dict.fromkeys(sizes[0] for sizes in ordered) if likely(n) > 1][:2]
+
+        return self.estimate.decide(largest)
 
     def _by_examples(self, body: LoopBody) -> _Form | None:
         if body.loop not in self.shared_out:
@@ -147,53 +163,58 @@ class _Fusion:
             room = sum(buffer.elements * buffer.itemsize for buffer in private)
             if not isinstance(room, int) or room > _MOST_UNIFORM_BYTES:
                 continue
-            own, repeated = (estimate(sum(s.work for s in part)) for part in (forms, uniform))
-            if not examples.pitches or repeated > max(own // (2 * self.threads), 64):
+            own, repeated = (sum(step.work for step in part) for part in (forms, uniform))
+            if not examples.pitches or estimate.choose(self._repeats_too_much, own, repeated):
                 continue
-            if block := choose_block(
-                form.body.steps, examples, estimate, self.threads, self.vectors
-            ):
+            given = form.body.steps, examples, self.threads, self.vectors
+            if block := estimate.decide(functools.partial(choose_block, *given)):
                 yield form._replace(block=block)
             elif not self._is_serial(body.loop):
-                if estimate(count) >= self.threads:
+                if not estimate.at_most(count, self.threads - 1):
                     yield form
-            elif own >= _WORTH_A_CALL and self.threads > 1 and self._is_long(body):
+            elif (
+                self.threads > 1
+                and not estimate.at_most(own, _WORTH_A_CALL - 1)
+                and self._is_long(body)
+            ):
                 yield form
 
-    def _inlined(self, steps: Sequence[Step], form: _Form, share: float) -> set[Step]:
-        """The nests that the kernel holds itself, lightest first. It calls the other steps.
+    def _repeats_too_much(self, own: int, repeated: int) -> bool:
+        """Every tile does again the work that belongs to no example."""
+        return repeated > max(own // (2 * self.threads), 64)
 
-        A tile has this `share` of the examples.
-        """
-        nests = [step for step in steps if isinstance(step, NestStep)]
+    def _inlined(self, form: _Form, region: Region) -> set[Step]:
+        """The nests that the kernel holds itself, lightest first. It calls the other steps."""
+        nests = [step for step in form.body.steps if isinstance(step, NestStep)]
         if form.block:
             return set(nests)
         divided = form.examples.rows if form.examples else ()
-        work = {s: self.estimate(s.work) * (share if s in divided else 1) for s in nests}
-        inlined, room = set[Step](), _MOST_INLINED
-        for step in sorted(nests, key=work.__getitem__):
-            room -= len(step.nest.expressions)
-            if room >= 0 and work[step] < _WORTH_A_CALL:
-                inlined.add(step)
-        return inlined
+
+        def lightest(likely: Likely) -> set[Step]:
+            share = likely(region.tile) / max(likely(region.rows), 1)
+            work = {s: likely(s.work) * (share if s in divided else 1) for s in nests}
+            inlined, room = set[Step](), _MOST_INLINED
+            for step in sorted(nests, key=work.__getitem__):
+                room -= len(step.nest.expressions)
+                if room >= 0 and work[step] < _WORTH_A_CALL:
+                    inlined.add(step)
+            return inlined
+
+        return self.estimate.decide(lightest)
 
     def _tile(self, region: Region, form: _Form, examples: Examples) -> None:
         count, pitches = examples.count, examples.pitches
         called = {s: rows for s, rows in examples.rows.items() if not isinstance(s, NestStep)}
-        narrowest = min(map(self.estimate, pitches.values()))
         region.rows = count
-        region.grain = form.block or (1 if narrowest >= 16 or self.estimate(count) < 64 else 16)
+        region.grain = form.block or self.estimate.choose(_grain, count, *pitches.values())
         grains = sz.maximum(sz.ceiling(count, region.grain), 1)
         region.partitions = sz.minimum(partitions_for(region.work, self.threads), grains)
         row_bytes = sz.maximum(sum(pitch * b.itemsize for b, pitch in pitches.items()), 1)
         tile = (CACHED_BYTES if called else _FIRST_LEVEL_BYTES) // row_bytes
         uniform = sum(step.work for step in form.body.steps if step not in examples.rows)
-        own = max(self.estimate(sum(step.work for step in examples.rows)), 1)
-        tile = sz.maximum(tile, 8 * self.estimate(uniform * count) // own)
-        tile = sz.maximum(
-            tile,
-            _FEWEST_IN_A_TILE // max(self.estimate(max(pitches.values(), key=self.estimate)), 1),
-        )
+        own = sum(step.work for step in examples.rows)
+        fewest = self.estimate.choose(_fewest_in_a_tile, own, uniform * count, *pitches.values())
+        tile = sz.maximum(tile, fewest)
         for step, rows in called.items():
             tile = sz.maximum(tile, sz.ceiling(step.splits[rows * count].least_tile, rows))
         if form.block:  # Small tiles let threads even out examples that take longer than others.
@@ -237,7 +258,6 @@ class _Fusion:
             at_the_end = sz.Substitution(lambda s: until - 1 if s is loop.done else s.size)
             stages.growing = {buffer: at_the_end(n) for buffer, n in stages.growing.items()}
         reached = sz.new_symbol() if body.stop else None
-        share = self.estimate(region.tile) / max(self.estimate(region.rows), 1)
         loaded = [item.view.buffer for item in body.flattened() if isinstance(item, SizeInMemory)]
         reads = [*(buffer for step in steps for buffer in step.reads), *loaded, *sources.values()]
         fused = LoopStep(
@@ -250,7 +270,7 @@ class _Fusion:
             body=body,
             until=until,
             reached=reached,
-            inlined=self._inlined(steps, form, share),
+            inlined=self._inlined(form, region),
             private=private,
             sources=sources,
             inner=set(inner),

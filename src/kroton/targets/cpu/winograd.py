@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kroton.compiler.plan.describing import CONV_LABELS
 from kroton.compiler.plan.nests import Nests
@@ -54,6 +56,7 @@ _BLOCK_BYTES = 128 << 10  # Of the planes, most of which then come from L1.
 _RESIDENT_BYTES = 256 << 10  # Of transformed filters. With more, a block must use them longer.
 _FEWEST_PATCHES = {"result": (12, 24), "images": (12, 24), "filters": (24, 66)}
 _MOST_PATCHES = 48
+_IMAGES_A_THREAD = 4  # With fewer, threads share the rows of an image.
 _PATCHES_A_SUM = 132  # Before the filters' gradient is transformed back.
 
 
@@ -138,7 +141,7 @@ class PatchStep(ContractionStep):
         return e.finish()
 
 
-def _extents(op: Conv, g: Geometry, method: Method) -> list[Size]:
+def _extents(op: Conv, g: Geometry, method: Method) -> list[Any]:
     """The positions that patches must cover."""
     if op.role != "images" or method.overlaps:
         return list(g.result)
@@ -149,17 +152,13 @@ def _extents(op: Conv, g: Geometry, method: Method) -> list[Size]:
     ]
 
 
-def _shares_whole_images(nests: Nests, g: Geometry) -> bool:
-    return nests.estimate(g.batch) >= 4 * nests.threads
-
-
-def _overlap_choices(nests: Nests, g: Geometry) -> tuple[bool, ...]:
+def _overlap_choices(batch: int, threads: int) -> tuple[bool, ...]:
     """Where a tile ends inside an image, overlapping patches are done twice."""
-    return (False, True) if _shares_whole_images(nests, g) else (False,)
+    return (False, True) if batch >= _IMAGES_A_THREAD * threads else (False,)
 
 
-def _methods(nests: Nests, op: Conv, g: Geometry, taps: int) -> list[Method]:
-    ways = _overlap_choices(nests, g) if op.role == "images" else (False,)
+def _methods(op: Conv, batch: int, taps: int, threads: int) -> list[Method]:
+    ways = _overlap_choices(batch, threads) if op.role == "images" else (False,)
     return [Method(Toom(n, taps), overlaps) for overlaps in ways for n in POINTS if n > taps]
 
 
@@ -174,7 +173,26 @@ def choose_method(nests: Nests, op: Conv, g: Geometry, dtype: str) -> Method | N
     plain = op.strides == (stride, stride) and op.dilations == (1, 1) and op.groups == 1
     if not (plain and isinstance(side, int) and g.kernel == (side, side) and side > stride):
         return None
-    batch, channels, filters = map(nests.estimate, (g.batch, g.channels, g.filters))
+
+    def quickest(batch: int, channels: int, filters: int, *sides: int) -> Method | None:
+        image, result, before = sides[:2], sides[2:4], sides[4:]
+        likely = Geometry(batch, channels, filters, image, g.kernel, result, before, after=())
+        return _quickest(op, likely, nests.threads)
+
+    return nests.estimate.choose(
+        quickest, g.batch, g.channels, g.filters, *g.image, *g.result, *g.before
+    )
+
+
+def _quickest(op: Conv, g: Geometry, threads: int) -> Method | None:
+    """The geometry is all integers."""
+    batch, channels, filters, side, stride = (
+        g.batch,
+        g.channels,
+        g.filters,
+        g.kernel[0],
+        op.strides[0],
+    )
     phased, taps = stride**2 * channels, -(-side // stride)
     if phased < _FEWEST_CHANNELS and op.role != "images":
         return None
@@ -183,22 +201,22 @@ def choose_method(nests: Nests, op: Conv, g: Geometry, dtype: str) -> Method | N
     columns = filters if op.role == "images" else max(filters, _FEWEST_CHANNELS)
 
     def cost(method: Method) -> float:
-        toom, (height, width) = method.toom, map(nests.estimate, _extents(op, g, method))
+        toom, (height, width) = method.toom, _extents(op, g, method)
         patches = batch * -(-height // toom.outputs) * -(-width // toom.outputs)
         lanes = stride * max(stride * channels, _FEWEST_CHANNELS)
         moving = _PER_CHANNEL * (lanes + max(filters, SLACK))
         moving += _PER_OVERLAPPING_CHANNEL * lanes * method.overlaps
         products = max(phased, _FEWEST_CHANNELS) * columns * (1 + 8 / max(depth, 1))
         products *= 1 + _FETCHING * (toom.inputs**2 * phased * filters > _RESIDENT_BYTES)
-        copies = nests.threads if op.role == "filters" else 1  # Each has a sum to transform back.
+        copies = threads if op.role == "filters" else 1  # Each has a sum to transform back.
         weights = _PER_WEIGHT * phased * filters * copies
         return _SETTING_UP + toom.inputs**2 * (patches * (products + moving) + weights)
 
-    best = min(_methods(nests, op, g, taps), key=cost, default=None)
+    best = min(_methods(op, batch, taps, threads), key=cost, default=None)
     window = channels * columns * side**2
     if op.role == "images":  # Its columns are a row of taps, and few would leave lanes idle.
         window += window * _FEWEST_CHANNELS // max(channels, 1) + side * _PER_ROW_OF_TAPS
-    direct = batch * nests.estimate(sz.product(g.result)) * window
+    direct = batch * math.prod(g.result) * window
     return best if best and cost(best) < _WORTHWHILE * max(direct, 1) else None
 
 
@@ -254,14 +272,28 @@ def _transformed_filters(
 
 def _split(nests: Nests, op: Conv, g: Geometry, method: Method, owned: Phases, block: int) -> Split:
     """A tile is best some whole blocks, and whole images unless its bands would fall evenly."""
-    toom, (height, width) = method.toom, map(nests.estimate, owned.view.sizes[2:])
-    bands, across = (-(-nests.estimate(n) // toom.outputs) or 1 for n in _extents(op, g, method))
-    grain = toom.outputs * owned.stride
-    least = -(-(_PATCHES_A_SUM if op.role == "filters" else 2 * block) // across) * grain
-    uneven = method.overlaps or bands * grain != height
-    if uneven and height and width and _shares_whole_images(nests, g):
-        grain, least = height, -(-least // (bands * grain)) * height
-    return Split({}, least_tile=least, grain=grain)
+    toom, height = method.toom, owned.view.sizes[2]
+    bands, across = (sz.maximum(sz.ceiling(n, toom.outputs), 1) for n in _extents(op, g, method))
+    band = toom.outputs * owned.stride
+    least = sz.ceiling(_PATCHES_A_SUM if op.role == "filters" else 2 * block, across)  # In bands.
+    is_even = -1 if method.overlaps else height - bands * band
+
+    def either(in_images: Size, in_bands: Size) -> Size:
+        uneven = sz.if_negative(g.batch - _IMAGES_A_THREAD * nests.threads, in_bands, in_images)
+        return sz.if_negative(is_even, uneven, in_bands)
+
+    return Split(
+        {},
+        least_tile=either(sz.ceiling(least, bands) * height, least * band),
+        grain=either(sz.maximum(height, 1), band),
+    )
+
+
+def _block(role: str, plane_bytes: int, source: int, owned: int) -> int:
+    """The patches to transform at once. `source` and `owned` count channels."""
+    fitting = _BLOCK_BYTES // max(plane_bytes * (source + owned), 1) // TILE_ROWS * TILE_ROWS
+    fewest = _FEWEST_PATCHES[role][plane_bytes * source * owned > _RESIDENT_BYTES]
+    return max(min(fitting, _MOST_PATCHES), fewest)
 
 
 def winograd_step(
@@ -286,13 +318,8 @@ def winograd_step(
         screened = _screened_filters(nests, weights, arranged, backwards)
         filters = _transformed_filters(nests, method, weights, arranged, stride, backwards)
         reads = [*reads, screened.buffer, filters.buffer]
-    patch_bytes = toom.inputs**2 * nests.estimate(source.padded + owned.padded) * a.buffer.itemsize
-    fitting = _BLOCK_BYTES // max(patch_bytes, 1) // TILE_ROWS * TILE_ROWS
-    weights_bytes = (
-        toom.inputs**2 * nests.estimate(source.padded * owned.padded) * a.buffer.itemsize
-    )
-    fewest = _FEWEST_PATCHES[op.role][weights_bytes > _RESIDENT_BYTES]
-    block = max(min(fitting, _MOST_PATCHES), fewest)
+    sizing = functools.partial(_block, op.role, toom.inputs**2 * a.buffer.itemsize)
+    block = nests.estimate.choose(sizing, source.padded, owned.padded)
     split, maps = _split(nests, op, g, method, owned, block), owned.view
     if maps.is_whole and maps.buffer != a.buffer:
         split.pitches[maps.buffer] = maps.sizes[1] * maps.sizes[3]

@@ -31,6 +31,8 @@ class Compiled:
         arguments = {x.buffer: x.slot for x in program.arguments}
         loaded = {load.view.buffer for x in code if isinstance(x, i.LoadSizes) for load in x.loads}
         self.size_arguments = {b: slot for b, slot in arguments.items() if b in loaded}
+        read = (x.slot for x in code if isinstance(x, i.ReadInteger))
+        self.integer_arguments = sorted({*self.size_arguments.values(), *read})
         overwritten = [x for x in (*program.arguments, *program.shared) if x.use is Use.OVERWRITE]
         self.used = {*touched_by(steps), *(loaded - arguments.keys())}
         self.used.update(x.buffer for x in overwritten if x.buffer)

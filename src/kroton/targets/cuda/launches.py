@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.loop_fusion import can_fuse
-from kroton.compiler.plan.steps import UNSPLIT, Estimate, NestStep, Plan, Region, Step
+from kroton.compiler.plan.steps import UNSPLIT, NestStep, Plan, Region, Step
 from kroton.core.frozen import FrozenGraph
 from kroton.core.kernel.expr import Buffer
 from kroton.core.scopes import Loop

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.reasons import Reason
-from kroton.compiler.plan.steps import UNSPLIT, Allocation, Estimate, NestStep, Place, Plan, Region
+from kroton.compiler.plan.steps import UNSPLIT, Allocation, NestStep, Place, Plan, Region
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Access, Buffer, Index, all_of, literal, scalar
 from kroton.core.kernel.nest import Nest, Store
@@ -107,12 +108,15 @@ class Divider:
             self._plan.partition_counts[buffer] = partitions
 
     def _is_large(self, nest: Nest) -> bool:
-        return self._estimate(sz.product(nest.sizes)) >= _LARGE
+        return not self._estimate.at_most(sz.product(nest.sizes), _LARGE - 1)
 
     def _starves(self, rows: Size, length: Size) -> bool:
         """Whether a block for each row would leave most of a device idle for long."""
-        count = self._estimate(rows)
-        return count < _MOST_PARTITIONS and self._estimate(length) > max(8 * BLOCK, 64 * count)
+        return self._estimate.choose(
+            lambda count, each: count < _MOST_PARTITIONS and each > max(8 * BLOCK, 64 * count),
+            rows,
+            length,
+        )
 
     def by_rows(self, region: Region) -> Part | None:
         """One part in which each block takes a few rows through all the steps, if that pays."""
@@ -156,12 +160,16 @@ class Divider:
         bounded = (
             isinstance(results, int) and results <= BLOCK and terms in self.partitions.values()
         )
-        if (bounded or isinstance(points, int)) and self._estimate(points) <= _TINY and not partial:
+        if (
+            (bounded or isinstance(points, int))
+            and not partial
+            and self._estimate.at_most(points, _TINY)
+        ):
             return Part([Share(nest, results, terms, 1, step.commits)], 1, step.place, True)
         in_fours = self._is_large(nest)
         run: Size = 4 * BLOCK if in_fours and not has_totals(nest) else BLOCK
         if team != "alone":
-            wide = partial or self._estimate(results) >= 8 * BLOCK
+            wide = partial or not self._estimate.at_most(results, 8 * BLOCK - 1)
             least = 1 if team == "along_rows" else 32 if wide else _SECTOR
             run = _clamped(4 * BLOCK // sz.maximum(terms, 1), least, BLOCK)
         runs, partitions = sz.ceiling(results, run), 1

@@ -62,11 +62,12 @@ class Replayer:
             there = storage.resident
             slots[x] = there if there and there.device is self._device else storage.value
         shapes = [slots[x].shape for x in compiled.passed_tensors]
-        key = (places, *shapes, *[int(slots[x]) for x in compiled.size_arguments.values()])
+        key = (places, *shapes, *[int(slots[x]) for x in compiled.integer_arguments])
         frame = self._spare.pop() if self._spare else Frame(self._device)
         try:
             results = self._follow(frame, key, slots)
         except StaleError:
+            self._spare[:] = [frame]
             return None
         self._spare[:] = [frame]  # One that has failed is dropped, with whatever fault it holds.
         return results

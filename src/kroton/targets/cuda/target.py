@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.describing import CONV_LABELS
 from kroton.compiler.plan.layouts import Order
 from kroton.compiler.plan.nests import Nests
 from kroton.compiler.plan.reasons import Reason
-from kroton.compiler.plan.steps import UNSPLIT, Estimate, Plan, Split, Step, View
+from kroton.compiler.plan.steps import UNSPLIT, Plan, Split, Step, View
 from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import NATIVE_DTYPES

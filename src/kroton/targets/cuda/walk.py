@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from kroton.compiler.observed import is_within
 from kroton.compiler.plan.steps import Step, View
 from kroton.compiler.program import instructions as i
 from kroton.compiler.program.host import PassOn, RunNode
@@ -37,7 +38,7 @@ Maker = Callable[[tuple[int, ...], np.dtype], Any]
 
 
 class StaleError(Exception):
-    """A shared variable no longer has the sizes that the program was made for."""
+    """A guard has failed: the program was made for other sizes."""
 
 
 @dataclass(eq=False)
@@ -123,8 +124,10 @@ class Walk:
                     yield from self._load([load for load in loads if size(load.guard) > 0])
                 case i.Bind():
                     self._bind_array(instruction)
-                case i.Assume(found, expected):
-                    if size(found) != size(expected):
+                case i.ReadInteger(symbol, slot):
+                    self._bind({symbol: int(self._slots[slot])})
+                case i.Guard(guarded, least, most):
+                    if not is_within(size(guarded), least, most):
                         raise StaleError
                 case i.Check(left, right, exact, failure):
                     if size(left) != size(right) if exact else size(left) > size(right):

@@ -1,0 +1,87 @@
+"""The programs of one function. Each serves a range of sizes, which its guards test."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import kroton._executor as executor
+from kroton.compiler.observed import Observed
+from kroton.compiler.options import Options
+from kroton.compiler.profile import Profile
+from kroton.core.computation import Computation
+from kroton.system.host import collector_paused
+
+if TYPE_CHECKING:
+    from kroton.compiler.pipeline import Levels
+
+_MOST_PROGRAMS = 32
+_GUARDED_TRIES = 2
+
+
+class Programs:
+    def __init__(self, computation: Computation, options: Options, profile: Profile | None) -> None:
+        self._computation, self._options, self._profile = computation, options, profile
+        self._observed = Observed()
+        self.loaded: list[Any] = []  # The latest to run comes first. The executor shares the list.
+
+    @functools.cached_property
+    def provider(self) -> Any:
+        """LLVM is loaded only when something is compiled."""
+        arguments = self._computation, self._options, self._profile
+        if self._options.device == "cpu":
+            return importlib.import_module("kroton.targets.cpu.provider").Provider(*arguments)
+        return importlib.import_module("kroton.targets.cuda.compiler").Compiler(*arguments)
+
+    def run(self, values: tuple[Any, ...]) -> list[Any]:
+        results, tries = self._run_loaded(values), 0
+        while results is None:
+            # A program refuses the call that it was made for if a shared variable has just been
+            # resized, or if a guard's arithmetic overflows. The latter would happen every time.
+            results = self._run_another(values, any_size=tries >= _GUARDED_TRIES)
+            tries += 1
+        return results
+
+    def _run_loaded(self, values: tuple[Any, ...]) -> list[Any] | None:
+        """None if no program's guards hold."""
+        if self._options.device == "cpu":
+            return executor.run_first(self.loaded, values)
+        for position, program in enumerate(self.loaded.copy()):
+            if (results := program.run(values)) is not None:
+                if position:
+                    self.loaded = sorted(self.loaded, key=lambda other: other is not program)
+                return results
+        return None
+
+    def _run_another(self, values: tuple[Any, ...], any_size: bool) -> list[Any] | None:
+        observed = self._observed.with_call(self._computation, values)
+        if observed.fixed_sizes != self._observed.fixed_sizes:
+            self.loaded.clear()
+        self._observed = observed
+        candidates = self.provider.programs(replace(observed, any_size=any_size))
+        while True:
+            with collector_paused():  # What compiling makes stays alive: it would only be walked.
+                program = next(candidates, None)
+            if program is None:
+                return None
+            # It goes last, so that it takes over the working memory of the first.
+            self.loaded[_MOST_PROGRAMS - 1 :] = [program]
+            if (results := self._run_loaded(values)) is not None:
+                return results
+            with contextlib.suppress(ValueError):
+                self.loaded.remove(program)
+
+    def preview(self, arguments: Sequence[Any] | None) -> Levels:
+        """What these arguments, or else the last to need a program, get. It changes nothing."""
+        given = self._observed.arguments if arguments is None else arguments
+        return self.provider.preview(self._observed.with_call(self._computation, given))
+
+    def release(self) -> None:
+        """Give back the working memory that is kept between calls."""
+        for program in self.loaded:
+            if isinstance(program, executor.Program):
+                program.release()
