@@ -11,7 +11,7 @@ from kroton.io.onnx import elementwise
 from kroton.io.onnx.rules import rule_for
 from kroton.ops.broadcast import Reduce
 from kroton.ops.elemwise import SCALARS
-from kroton.ops.lowering import Assembly, CustomCall, Fold, Guard, Lowered, Map, Sweep
+from kroton.ops.lowering import Assembly, CustomCall, Fold, Lowered, Map, Sweep, Trapping
 from kroton.targets.cpu import scalars
 from kroton.targets.cuda import printer
 
@@ -22,7 +22,7 @@ PRIMITIVES = {
     if not issubclass(kind, Opaque)
     if dataclasses.is_dataclass(kind) and not name.startswith("_") and kind is not Reduce
 }
-LOWERINGS = {Map: "element", Guard: "fault", Fold: "term", Sweep: "step", Assembly: "writes"}
+LOWERINGS = {Map: "element", Trapping: "fault", Fold: "term", Sweep: "step", Assembly: "writes"}
 DECOMPOSED = {
     *("ByMinors", "CheckPivots", "CholeskyFactor", "LUFactors", "PermuteRows"),
     *("ReverseCholesky", "Substitution", "CheckStatus", "WithStatus"),
@@ -90,7 +90,7 @@ def test_every_primitive_batches():
 
 def test_every_primitive_exports():
     def exports(kind):
-        by_elements = issubclass(kind, Map) and not issubclass(kind, Guard)
+        by_elements = issubclass(kind, Map) and not issubclass(kind, Trapping)
         return rule_for(object.__new__(kind)) or defines(kind, "expand") or by_elements
 
     refused = {"Cofactors", *FACTORIZATIONS}

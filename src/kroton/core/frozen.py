@@ -23,11 +23,11 @@ class Check(NamedTuple):
     constraint: ShapeConstraint
     node: Apply
     shapes: Sequence[Sequence[Size]]
-    guard: Size = 1
+    predicate: Size = 1
 
     @property
     def sizes(self) -> tuple[Size, ...]:
-        return self.constraint.left, self.constraint.right, self.guard
+        return self.constraint.left, self.constraint.right, self.predicate
 
     @property
     def failure(self) -> Failure:
@@ -95,7 +95,11 @@ class FrozenGraph:
         """The sizes whose symbols must be bound before the node of `x` runs, or by it."""
         siblings = x.owner.outputs if x.owner else []
         count = [x.producer.loop.count] if isinstance(x.producer, Entry) else []
-        return [self.scope(x).guard, *count, *(size for y in siblings for size in sizes_used(y))]
+        return [
+            self.scope(x).predicate,
+            *count,
+            *(size for y in siblings for size in sizes_used(y)),
+        ]
 
     def _needs(self, x: Variable) -> list[Variable]:
         sources = self.sources(self.sizes_needed(x))

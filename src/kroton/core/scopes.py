@@ -16,9 +16,11 @@ from kroton.core.sizes import Atom, Size
 from kroton.core.variable import Origin, Variable
 
 
-def narrowed(guard: Size, taken: Size, side: bool) -> Size:
-    """A guard is 1 where work is to be done and 0 elsewhere. `taken` is a condition's 0 or 1."""
-    return sz.if_negative(taken - 1, 0, guard) if side else sz.if_negative(taken - 1, guard, 0)
+def narrowed(predicate: Size, taken: Size, side: bool) -> Size:
+    """A predicate is 1 where work is to be done, or else 0. `taken` is a condition's 0 or 1."""
+    return (
+        sz.if_negative(taken - 1, 0, predicate) if side else sz.if_negative(taken - 1, predicate, 0)
+    )
 
 
 class Carry(NamedTuple):
@@ -36,7 +38,7 @@ class Loop:
     count: Size = 0  # The most steps that it takes.
     steps: Size = 0  # Those that it took.
     done: Atom = field(default_factory=sz.new_symbol)  # Steps finished before the current one.
-    guard: Size = 1
+    predicate: Size = 1
     carries: list[Carry] = field(default_factory=list)
     stop: Variable | None = None  # An int64 scalar.
     # Sizes of stacked rows that only a step can tell, and the symbols for them afterwards.
@@ -62,7 +64,7 @@ def innermost(loops: Iterable[Loop | None]) -> Loop | None:
 
 class Scope(NamedTuple):
     loop: Loop | None = None
-    guard: Size = 1
+    predicate: Size = 1
 
 
 TOP = Scope()

@@ -22,7 +22,7 @@ from kroton.ops.batching import (
 )
 from kroton.ops.broadcast import Broadcast, filled_like, sum_to
 from kroton.ops.functions import equal, where
-from kroton.ops.lowering import Assembly, At, Guard, Map, Reader, Write
+from kroton.ops.lowering import Assembly, At, Map, Reader, Trapping, Write
 from kroton.ops.promotion import cast
 from kroton.ops.reduce import Logical, flat_position
 from kroton.ops.views import (
@@ -44,7 +44,7 @@ _AFTER = Identity(after_guard=True)
 
 
 @dataclass(frozen=True)
-class WrapIndex(Guard):
+class WrapIndex(Trapping):
     """`WrapIndex()(index, n)` checks positions on an axis of size `n`, and counts them from 0."""
 
     labels: bool = False  # They name classes, so a negative one does not count from the end.
@@ -102,7 +102,7 @@ class WrapIndex(Guard):
 
 
 @dataclass(frozen=True)
-class Require(Guard):
+class Require(Trapping):
     """`Require(message)(x, condition)` is `x`, if the scalar `condition` is true."""
 
     message: str

@@ -62,7 +62,7 @@ class Map(Lowered):
         raise NotImplementedError
 
 
-class Guard(Map):
+class Trapping(Map):
     """A map that can fail. It always runs before any shared variable changes."""
 
     @property

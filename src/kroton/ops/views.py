@@ -110,7 +110,7 @@ class Identity(PassThrough):
     # `set_subtensor` undoes. `masked` says that the subscript is one boolean mask.
     steps: int | None = None
     masked: bool = False
-    # The other is a `Guard`. The node stays, since a plan runs only the traps that it reaches.
+    # The other is a `Trapping`. The node stays, since a plan runs only the traps that it reaches.
     after_guard: bool = False
 
     unhashed_fields = ("action", "problem")  # They quote the names of variables.

@@ -58,8 +58,10 @@ def graph_lines(levels: Levels, names: Names) -> Iterator[str]:
                 kind = "shared" if x in graph.shared else "input"
                 yield f"{kind} {names.value(x)}: {names.type(x)}"
             else:
-                guard = graph.scope(x).guard
-                branch = f" if {names.size(guard)}" * (guard != (loop.guard if loop else 1))
+                predicate = graph.scope(x).predicate
+                branch = f" if {names.size(predicate)}" * (
+                    predicate != (loop.predicate if loop else 1)
+                )
                 fate = f"  [{fates[x]}]" if x in fates else ""
                 definition = f"{names.value(x)}: {names.type(x)} = {_formula(x, names)}"
                 yield definition + branch + fate + names.lines([x.owner.origin])

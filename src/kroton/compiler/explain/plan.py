@@ -19,7 +19,7 @@ from kroton.compiler.plan.steps import (
     Region,
     SizeInMemory,
     Step,
-    guard_of,
+    predicate_of,
 )
 from kroton.core.frozen import Check
 from kroton.core.kernel.expr import Buffer
@@ -39,7 +39,7 @@ def indented(lines: Iterable[str]) -> Iterator[str]:
 def _body_lines(body: LoopBody, names: Names, note: str = "") -> Iterator[str]:
     stop = f", until {names.buffer(body.stop.buffer)}" if body.stop else ""
     yield f"for each step of {names.loops[body.loop]}{stop}{note}:"
-    for guard, items in itertools.groupby(body.items, guard_of):
+    for predicate, items in itertools.groupby(body.items, predicate_of):
         lines: list[str] = []
         for item in items:
             if isinstance(item, SizeInMemory):
@@ -52,8 +52,8 @@ def _body_lines(body: LoopBody, names: Names, note: str = "") -> Iterator[str]:
                 lines.append(f"raise {item.failure.kind.__name__} unless {test}")
             else:
                 lines += (_body_lines if isinstance(item, LoopBody) else _step_lines)(item, names)  # type: ignore[operator]
-        if guard not in (1, body.loop.guard):
-            lines = [f"if {names.size(guard)}:", *indented(lines)]
+        if predicate not in (1, body.loop.predicate):
+            lines = [f"if {names.size(predicate)}:", *indented(lines)]
         yield from indented(lines)
 
 
@@ -73,8 +73,8 @@ def _region_lines(region: Region, names: Names) -> Iterator[str]:
     if region.rows != UNSPLIT:
         parts, tile = names.likely(region.partitions), names.likely(region.tile)
         shape = f"{names.size(region.rows)} rows, threads {parts}, tiles of {tile}"
-    guard = f", if {names.size(region.place.guard)}" * (region.place.guard != 1)
-    yield f"{names.regions[region]}: {shape}{guard}"
+    predicate = f", if {names.size(region.place.predicate)}" * (region.place.predicate != 1)
+    yield f"{names.regions[region]}: {shape}{predicate}"
     # A target may have regrouped the steps, and then there are no strips.
     strips = {step: group.strip for group in region.groups for step in group.steps}
     for step in region.steps:

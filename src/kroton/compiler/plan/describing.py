@@ -13,7 +13,7 @@ from kroton.core.kernel.expr import Buffer
 from kroton.core.sizes import Size
 from kroton.core.variable import Apply, Origin
 from kroton.ops.elemwise import SCALARS, Elemwise
-from kroton.ops.lowering import Guard, Map
+from kroton.ops.lowering import Map, Trapping
 
 CONV_LABELS = {"result": "conv", "images": "conv image gradient", "filters": "conv filter gradient"}
 
@@ -26,7 +26,7 @@ def summarised(names: Iterable[str], most: int = 6) -> str:
 
 
 def _computes(node: Apply) -> bool:
-    return not isinstance(node.op, Map) or isinstance(node.op, Guard) or node.op.cost > 0
+    return not isinstance(node.op, Map) or isinstance(node.op, Trapping) or node.op.cost > 0
 
 
 def _name(node: Apply) -> str:

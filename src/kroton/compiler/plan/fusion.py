@@ -17,7 +17,7 @@ from kroton.core.scopes import Current, Final, Loop, Scope, Stack
 from kroton.core.variable import Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
-from kroton.ops.lowering import Assembly, CustomCall, Fold, Guard, Layout, Map, Sweep
+from kroton.ops.lowering import Assembly, CustomCall, Fold, Layout, Map, Sweep, Trapping
 from kroton.ops.views import DimShuffle
 
 MAX_NEST_NODES = 48  # Bounds the compile time of a kernel, and the depth of lowering it.
@@ -29,7 +29,7 @@ _OWN_REASONS = {
     Fold: Reason.REDUCTION,
     Sweep: Reason.RUNNING_TOTAL,
     Assembly: Reason.PIECES,
-    Guard: Reason.CHECKED,
+    Trapping: Reason.CHECKED,
     IfElse: Reason.BRANCH,
     Current: Reason.CARRY,
     Final: Reason.CARRY,
@@ -59,7 +59,7 @@ def is_inlinable(x: Variable) -> bool:
     op = x.producer
     if isinstance(op, Fold):
         return all(size == 1 for size in loop_sizes(x)[x.ndim :])
-    return isinstance(op, Map) and not isinstance(op, Guard)
+    return isinstance(op, Map) and not isinstance(op, Trapping)
 
 
 def _cost(x: Variable) -> int:

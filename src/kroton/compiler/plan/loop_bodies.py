@@ -67,8 +67,8 @@ class LoopBodies:
         self._graph, self._plan = graph, plan
         self._preludes: dict[int, list[SizeInMemory | Check]] = defaultdict(list)
         for symbol, view in plan.loaded.items():
-            guard = graph.scope(graph.bindings[symbol].variable).guard
-            self._preludes[plan.symbol_stages[symbol]].append(SizeInMemory(symbol, view, guard))
+            predicate = graph.scope(graph.bindings[symbol].variable).predicate
+            self._preludes[plan.symbol_stages[symbol]].append(SizeInMemory(symbol, view, predicate))
         for check in graph.live.checks:
             self._preludes[plan.stage_of(check.sizes)].append(check)
 
@@ -107,4 +107,6 @@ class LoopBodies:
         # In a branch that is not taken, a size that comes from a value may be anything.
         bindings = map(self._graph.bindings.get, sz.symbols_of([buffer.elements]))
         from_axes = all(binding and binding.axis is not None for binding in bindings)
-        return place.guard == loop.guard or (from_axes and sz.is_nonnegative(buffer.elements))
+        return place.predicate == loop.predicate or (
+            from_axes and sz.is_nonnegative(buffer.elements)
+        )

@@ -34,7 +34,7 @@ def buffers_of(nests: Sequence[Nest]) -> list[Buffer]:
 def _needs_the_executor(graph: FrozenGraph, plan: Plan, loop: Loop) -> bool:
     stages = plan.loops[loop]
     varies = stages.objects or stages.growing or stages.stop or loop.settled
-    branches = any(r.place.guard != loop.guard for r in plan.stages[stages.first].regions)
+    branches = any(r.place.predicate != loop.predicate for r in plan.stages[stages.first].regions)
     checks = any(graph.loop_of(check.sizes) is loop for check in graph.live.checks)
     return bool(varies or branches or checks or stages.first != stages.last)
 

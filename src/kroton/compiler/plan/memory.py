@@ -34,7 +34,7 @@ class LiveInterval(NamedTuple):
     first: int
     last: int
     bytes: Size
-    guard: Size
+    predicate: Size
     defined_in: Region | None  # Where it is first written, if its contents are dead before that.
 
 
@@ -121,12 +121,14 @@ def plan_memory(plan: Plan, estimate: Estimate) -> Memory:
             if buffer not in intervals:
                 defined_in = region if region.place.scope == home.scope else None
                 size = total_bytes(buffer, region)
-                intervals[buffer] = LiveInterval(buffer, first, last, size, home.guard, defined_in)
+                intervals[buffer] = LiveInterval(
+                    buffer, first, last, size, home.predicate, defined_in
+                )
             intervals[buffer] = intervals[buffer]._replace(last=max(last, intervals[buffer].last))
     for buffer in plan.read_by_the_executor & intervals.keys():
         intervals[buffer] = intervals[buffer]._replace(last=len(regions))
     by_stage: dict[int, list[LiveInterval]] = defaultdict(list)
     for interval in intervals.values():
-        by_stage[plan.stage_of([interval.bytes, interval.guard])].append(interval)
+        by_stage[plan.stage_of([interval.bytes, interval.predicate])].append(interval)
     memory.arenas.update({n: share_blocks(found, estimate) for n, found in by_stage.items()})
     return memory

@@ -24,7 +24,7 @@ from kroton.core.kernel.nest import Nest, Store, Trap
 from kroton.core.scopes import TOP
 from kroton.core.sizes import Atom, Size
 from kroton.core.variable import Apply, Constant, Variable, new_tensor
-from kroton.ops.lowering import At, CustomCall, Fold, Guard, Layout, Map, Sweep, Write
+from kroton.ops.lowering import At, CustomCall, Fold, Layout, Map, Sweep, Trapping, Write
 
 _SHORT_REDUCTION = 4  # Not worth the lanes of a vector.
 _PARTIAL_ALIGNMENT = 16  # Elements; keeps two threads' partial results off one cache line.
@@ -170,7 +170,7 @@ class Nests:
                 if optional
                 else prepacked.changed.size
             )
-            self.place = Place(guard=due)
+            self.place = Place(predicate=due)
             yield
         for buffer in (buffer for step in self.steps[first:] for buffer in step.writes):
             buffer.role = "lasting"
@@ -236,7 +236,7 @@ class Nests:
             nest = nest_in(order)
         return self._add_nest(nest)
 
-    def guard(self, x: Variable, op: Guard, target: View) -> None:
+    def trap(self, x: Variable, op: Trapping, target: View) -> None:
         assert x.owner is not None
         looped, at = _loops(x.sizes, self.orders[x])
         reader, arguments = _Reader(self), self.arguments(x)

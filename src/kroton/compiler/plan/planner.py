@@ -28,7 +28,7 @@ from kroton.core.variable import Apply, Constant, Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
 from kroton.ops.elemwise import Elemwise, Scalar
-from kroton.ops.lowering import Assembly, CustomCall, Fold, Guard, Layout, Lowered, Map, Sweep
+from kroton.ops.lowering import Assembly, CustomCall, Fold, Layout, Lowered, Map, Sweep, Trapping
 
 # Adds the steps of a custom call, given its op and the views of its tensors and of its results.
 # A result that nothing reads has no view.
@@ -257,7 +257,7 @@ class _Lowering:
             if node is not None and node not in self.host_steps:
                 self.host_steps.add(node)
                 operands, place = list(map(self._host_operand, node.inputs)), nests.places[x]
-                step = HostStep(node, operands, place.guard, place.stage)
+                step = HostStep(node, operands, place.predicate, place.stage)
                 self.plan.stages[self.staging.place(x, earlier=1).stage].host_steps.append(step)
             if not self._lives_in_python(x) and not (isinstance(x, Constant) and x.data.size == 1):
                 self.plan.given[x] = Buffer(x.dtype, sz.product(x.sizes), "given")
@@ -281,15 +281,15 @@ class _Lowering:
             self.target.contract(nests, x, operands[0], operands[1], out)
         elif isinstance(op, Fold):
             nests.fold(x, op, self.loop_orders[x], out)
-        elif isinstance(op, Guard):
-            nests.guard(x, op, out)
+        elif isinstance(op, Trapping):
+            nests.trap(x, op, out)
         elif isinstance(op, Sweep):
             nests.sweep(x, op, out)
         else:
             assert isinstance(op, IfElse)
             place, (then, otherwise, taken) = nests.place, nests.arguments(x)
             for side, source in ((True, then), (False, otherwise)):
-                nests.place = place._replace(guard=narrowed(place.guard, taken, side))
+                nests.place = place._replace(predicate=narrowed(place.predicate, taken, side))
                 nests.copy(source, View.dense(out.buffer, source.sizes, nests.orders[x]))
         return out
 

@@ -127,18 +127,22 @@ class Staging:
                 self._number(inner)
 
     def place(self, x: Variable, earlier: int = 0) -> Place:
-        loop, guard = self._graph.scope(x)
-        return Place(self._numbers[loop, self._levels[x] - earlier], guard, loop)
+        loop, predicate = self._graph.scope(x)
+        return Place(self._numbers[loop, self._levels[x] - earlier], predicate, loop)
 
     def symbol_stage(self, symbol: Atom) -> int:
         loop = self._graph.scope(self._graph.bindings[symbol].variable).loop
         return self._numbers[loop, self._symbol_level(symbol)]
 
     def before(self, loop: Loop) -> Place:
-        return Place(self._numbers[loop.parent, self._loop_levels[loop]], loop.guard, loop.parent)
+        return Place(
+            self._numbers[loop.parent, self._loop_levels[loop]], loop.predicate, loop.parent
+        )
 
     def first(self, loop: Loop) -> int:
         return self._numbers[loop, 0]
 
     def last(self, loop: Loop | None) -> Place:
-        return Place(self._numbers[loop, self._last_levels[loop]], loop.guard if loop else 1, loop)
+        return Place(
+            self._numbers[loop, self._last_levels[loop]], loop.predicate if loop else 1, loop
+        )

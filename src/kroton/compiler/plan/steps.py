@@ -17,15 +17,15 @@ from kroton.core.variable import Apply, Variable
 
 
 class Place(NamedTuple):
-    """When something runs: in which stage, and only if `guard` is 1."""
+    """When something runs: in which stage, and only if `predicate` is 1."""
 
     stage: int = 0
-    guard: Size = 1
+    predicate: Size = 1
     loop: Loop | None = None
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.loop, self.guard)
+        return Scope(self.loop, self.predicate)
 
 
 class Allocation(NamedTuple):
@@ -120,7 +120,7 @@ class NestStep(Step):
 class SizeInMemory(NamedTuple):
     symbol: Atom
     view: View  # Of an int64.
-    guard: Size
+    predicate: Size
 
 
 BodyItem: TypeAlias = "Step | SizeInMemory | Check | LoopBody"
@@ -145,10 +145,10 @@ class LoopBody(NamedTuple):
         return [item for item in self.flattened() if isinstance(item, Step)]
 
 
-def guard_of(item: BodyItem) -> Size:
+def predicate_of(item: BodyItem) -> Size:
     if isinstance(item, LoopBody):
-        return item.loop.guard
-    return item.place.guard if isinstance(item, Step) else item.guard
+        return item.loop.predicate
+    return item.place.predicate if isinstance(item, Step) else item.predicate
 
 
 class Examples(NamedTuple):
@@ -225,7 +225,7 @@ class HostStep(NamedTuple):
 
     node: Apply
     operands: list[Buffer | Variable]
-    guard: Size
+    predicate: Size
     next_stage: int  # The first that has its results.
 
 

@@ -37,7 +37,7 @@ def verify_steps(plan: Plan, steps: Sequence[Step], after: str) -> None:
     for step in steps:
         stage = step.place.stage
         _require(plan.stages[stage].loop is step.place.loop, after, step, "is in another's loop")
-        sizes = [step.place.guard]
+        sizes = [step.place.predicate]
         if isinstance(step, NestStep):
             nest, counts = step.nest, set(plan.partials.values())
             loaded = {load.payload.buffer for load in nest.loads}

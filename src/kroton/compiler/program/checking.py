@@ -92,7 +92,7 @@ class _Checking:
         return [i.NewArray(slot, buffer, sizes), self.call(_blank, [slot], [slot]), address]
 
     def block(self, block: Block) -> list[Instruction]:
-        sizes = [interval.bytes * interval.guard for interval in block]
+        sizes = [interval.bytes * interval.predicate for interval in block]
         largest = functools.reduce(sz.maximum, dict.fromkeys([0, *sizes]))
         slot, whole = self.new_slot(), Buffer("uint8", largest)
         code = self.new_array(slot, whole, [largest])

@@ -62,17 +62,17 @@ class _Lowering:
         self.checks: dict[int, Code] = defaultdict(list)
         self.arrays: dict[int, Code] = defaultdict(list)
         for symbol, view in plan.loaded.items():
-            guard = graph.scope(graph.bindings[symbol].variable).guard
-            self.loads[plan.symbol_stages[symbol]].append(SizeInMemory(symbol, view, guard))
+            predicate = graph.scope(graph.bindings[symbol].variable).predicate
+            self.loads[plan.symbol_stages[symbol]].append(SizeInMemory(symbol, view, predicate))
         for check in graph.live.checks:
             needed, stage = check.constraint, plan.stage_of(check.sizes)
             loop = plan.stages[stage].loop
             if loop is None or not plan.loops[loop].is_fused:
                 test = i.Check(needed.left, needed.right, needed.exact, check.failure)
-                self.checks[stage] += only_if(check.guard, test)
+                self.checks[stage] += only_if(check.predicate, test)
         for buffer, sizes in plan.arrays.items():
-            stage, guard, _ = plan.allocations[buffer].place
-            self.arrays[stage] += only_if(guard, i.NewArray(self.slot(buffer), buffer, sizes))
+            stage, predicate, _ = plan.allocations[buffer].place
+            self.arrays[stage] += only_if(predicate, i.NewArray(self.slot(buffer), buffer, sizes))
 
     def slot(self, key: Any) -> Slot:
         return self.slots.setdefault(self.plan.aliases.get(key, key), len(self.slots))
@@ -189,7 +189,7 @@ class _Lowering:
                 code.append(i.Allocate(number, blocks))
             code += before_last_work if number == len(plan.stages) - 1 else []
             for region in stage.regions:
-                code += only_if(region.place.guard, i.Run(region))
+                code += only_if(region.place.predicate, i.Run(region))
             for step in stage.host_steps:
                 code += self.host_step(step)
             if loop and ends_a_step:
@@ -206,8 +206,8 @@ class _Lowering:
             for axis, (symbol, promised) in enumerate(zip(found, out.sizes, strict=True)):
                 failure = broken_promise(node, axis, symbol.size, promised)
                 test = i.Check(symbol.size, promised, True, failure)
-                self.promises[step.next_stage] += only_if(step.guard, test)
-        return only_if(step.guard, *code)
+                self.promises[step.next_stage] += only_if(step.predicate, test)
+        return only_if(step.predicate, *code)
 
     def before_loop(self, loop: Loop) -> Code:
         stages, code = self.plan.loops[loop], Code()
@@ -221,7 +221,7 @@ class _Lowering:
         code += [i.Grow(buffer, 0) for buffer in stages.growing]
         if inits := [carry.init for carry in stages.objects]:
             currents = [carry.current for carry in stages.objects]
-            code += only_if(loop.guard, self.call(PassOn(inits), inits, currents))
+            code += only_if(loop.predicate, self.call(PassOn(inits), inits, currents))
         return code
 
     def make_room(self, loop: Loop) -> Code:
@@ -238,7 +238,7 @@ class _Lowering:
         stages = self.plan.loops[loop]
         if nexts := [carry.next for carry in stages.objects]:
             body.append(self.call(PassOn(nexts), nexts, [c.current for c in stages.objects]))
-        count: Size = loop.count * loop.guard
+        count: Size = loop.count * loop.predicate
         code: Code = [i.Repeat(loop.done, count, stages.advanced, stages.stop, body)]
         code += [i.Assign(s, self.first_step_sizes[s].size) for s in loop.settled.values()]
         if loop.stops:

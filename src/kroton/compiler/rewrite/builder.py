@@ -44,8 +44,8 @@ class Builder:
         self.origin = NOWHERE
         self._rules, self._numbers, self._decompose = rules, numbers, decompose
         self._known: dict[Hashable, Any] = {}
-        self.guard: Size = 1  # Of the nodes that are being made.
-        self.enclosing: dict[Size, Size] = {}  # The guard around each other one.
+        self.predicate: Size = 1  # Of the nodes that are being made.
+        self.enclosing: dict[Size, Size] = {}  # The predicate around each other one.
         self.scopes: dict[Variable, Scope] = {}
         self.symbol_loops: dict[Atom, Loop | None] = {}
         self.read_again: set[Variable] = set()  # By more than one of the user's operations.
@@ -58,10 +58,10 @@ class Builder:
         return innermost(map(self.symbol_loops.get, symbols_of(sizes)))
 
     @contextmanager
-    def guarded_as(self, scope: Loop | Scope) -> Iterator[None]:
-        previous, self.guard = self.guard, scope.guard
+    def predicated_as(self, scope: Loop | Scope) -> Iterator[None]:
+        previous, self.predicate = self.predicate, scope.predicate
         yield
-        self.guard = previous
+        self.predicate = previous
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -78,7 +78,7 @@ class Builder:
         if key not in self._known:
             value = uniform_value(x) if data.size > 1 else None
             if value is not None:
-                with self.guarded_as(TOP):
+                with self.predicated_as(TOP):
                     self._known[key] = broadcast(constant(value), data.shape)
             else:
                 stored = np.require(data, requirements=["C", "A"])
@@ -87,21 +87,21 @@ class Builder:
         return self._known[key]
 
     def find(self, op: Any, inputs: Sequence[Variable | None]) -> Any:
-        """The results of this operation under the current guard or a weaker one, or None."""
+        """The results of this operation under the current predicate or a weaker one, or None."""
         key = (
             op if isinstance(op, Hashable) else id(op),
             *(None if x is None else self.intern(x) for x in inputs),
         )
-        guard: Size | None = self.guard
-        while guard is not None and (guard, key) not in self._known:
-            guard = self.enclosing.get(guard)
-        return self._known.get((guard, key))
+        predicate: Size | None = self.predicate
+        while predicate is not None and (predicate, key) not in self._known:
+            predicate = self.enclosing.get(predicate)
+        return self._known.get((predicate, key))
 
     def _place(self, node: Apply, scope: Scope | None = None) -> None:
-        if scope is None and (self.symbol_loops or self.guard != 1):
-            sizes = [self.guard, *(size for out in node.outputs for size in sizes_used(out))]
+        if scope is None and (self.symbol_loops or self.predicate != 1):
+            sizes = [self.predicate, *(size for out in node.outputs for size in sizes_used(out))]
             loops = [self.loop_of(sizes), *(self.scope(x).loop for x in node.inputs)]
-            scope = Scope(innermost(loops), self.guard)
+            scope = Scope(innermost(loops), self.predicate)
         if scope is not None:
             self.scopes.update(dict.fromkeys(node.outputs, scope))
 
@@ -117,7 +117,7 @@ class Builder:
             if better := self._replacements(op, outputs, inputs):
                 pairs = zip(better, outputs, strict=True)
                 results = [with_sizes(self.intern(new), old.sizes) for new, old in pairs]
-            self._known[self.guard, (op, *inputs)] = results
+            self._known[self.predicate, (op, *inputs)] = results
         return results
 
     def add(
@@ -129,13 +129,13 @@ class Builder:
     ) -> list[Variable]:
         """Add an operation that no rule looks into, with outputs whose sizes are already given."""
         inputs = [self.intern(x) for x in inputs]
-        with self.guarded_as(scope or Scope(guard=self.guard)):
+        with self.predicated_as(scope or Scope(predicate=self.predicate)):
             found = self.find(op, inputs)
             if found is None:
                 node = Apply(op, inputs, outputs, self.origin)
                 self._place(node, scope)
                 key = (op if isinstance(op, Hashable) else id(op), *inputs)
-                found = self._known[self.guard, key] = node.outputs
+                found = self._known[self.predicate, key] = node.outputs
         return found
 
     def _replacements(

@@ -43,7 +43,7 @@ def _equalities(sizing: Sizing) -> dict[Atom, Size]:
     found: dict[Atom, Size] = {}
     free: set[Atom] = set()
     for check in sizing.checks:
-        if check.constraint.exact and check.guard == 1:
+        if check.constraint.exact and check.predicate == 1:
             sides = [sizing.canonical(side) for side in check.constraint[:2]]
             for symbol, other in zip(map(sz.as_symbol, sides), sides[::-1], strict=True):
                 symbols = sz.symbols_of([other])

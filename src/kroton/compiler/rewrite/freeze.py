@@ -62,7 +62,7 @@ class _Freezer:
         with builder.active():
             for x in self.sizing.variables:
                 node = x.owner
-                builder.guard = self.sizing.guards[node] if node else 1
+                builder.predicate = self.sizing.predicates[node] if node else 1
                 if node is None:
                     builder.origin = NOWHERE
                     self.roots[x] = builder.intern(x) if isinstance(x, Constant) else self._like(x)
@@ -187,7 +187,7 @@ def freeze(
         checks=sizing.checks,
         bindings=freezer.bindings,
         scopes=freezer.builder.scopes,
-        guards=sizing.size_guards,
+        guards=sizing.guards,
         integers={symbol: roots[x] for symbol, x in sizing.integers.items()},
     )
     return graph, estimate

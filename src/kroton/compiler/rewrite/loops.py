@@ -44,7 +44,7 @@ class Builder(Protocol):
 
     def scope(self, x: Variable) -> Scope: ...
     def loop_of(self, sizes: Iterable[Size]) -> Loop | None: ...
-    def guarded_as(self, scope: Loop | Scope) -> AbstractContextManager[None]: ...
+    def predicated_as(self, scope: Loop | Scope) -> AbstractContextManager[None]: ...
     def find(self, op: Any, inputs: Sequence[Variable | None]) -> Any: ...
     def add(
         self, op: Any, inputs: Sequence[Variable], outputs: Sequence[Variable], scope: Scope
@@ -60,19 +60,19 @@ class LoopRewriter:
 
     def entry(self, loop: Loop) -> Variable:
         marker = new_tensor("int64", ())
-        return self._builder.add(Entry(loop), [], [marker], Scope(loop, loop.guard))[0]
+        return self._builder.add(Entry(loop), [], [marker], Scope(loop, loop.predicate))[0]
 
     def exit(self, loop: Loop) -> Variable:
         marker = new_tensor("int64", ())
-        return self._builder.add(Exit(loop), [], [marker], Scope(loop.parent, loop.guard))[0]
+        return self._builder.add(Exit(loop), [], [marker], Scope(loop.parent, loop.predicate))[0]
 
     def current(self, loop: Loop, number: int, init: Variable) -> Variable:
-        inputs, scope = [self.entry(loop), init], Scope(loop, loop.guard)
+        inputs, scope = [self.entry(loop), init], Scope(loop, loop.predicate)
         return self._builder.add(Current(loop, number), inputs, [like(init, init.sizes)], scope)[0]
 
     def _leaving(self, op: Final | Stack, x: Variable, sizes: list[Size]) -> Variable:
         loop = op.loop
-        scope = Scope(loop.parent, loop.guard)
+        scope = Scope(loop.parent, loop.predicate)
         return self._builder.add(op, [self.exit(loop), x], [like(x, sizes)], scope)[0]
 
     def _inside(self, loop: Loop, x: Variable) -> bool:
@@ -82,7 +82,7 @@ class LoopRewriter:
         """Whether `x` is computed at every step, always with the same sizes."""
         if not self._inside(loop, x):
             return True
-        always = self._builder.scope(x).guard == loop.guard
+        always = self._builder.scope(x).predicate == loop.predicate
         return always and self._builder.loop_of(x.sizes) is not loop
 
     def stack(self, loop: Loop, y: Variable) -> Variable:
@@ -151,7 +151,7 @@ class LoopRewriter:
             return None
         current = next((carry.current for carry in loop.carries if carry.next is y), None)
         if current is None:
-            with self._builder.guarded_as(loop):
+            with self._builder.predicated_as(loop):
                 init = broadcast(constant(0, y.dtype), y.sizes)
             current = self._new_carry(loop, init)
             loop.carries.append(Carry(init, current, y))
@@ -180,7 +180,7 @@ class LoopRewriter:
                 return spans(y.operands[0], {0: (0, count)})
             return with_sizes(op.batch(count, *map(operand, y.operands)), [loop.count, *y.sizes])
 
-        with self._builder.guarded_as(loop):
+        with self._builder.predicated_as(loop):
             for y in postorder([x], pending) if self._inside(loop, x) else ():
                 if y not in self._batched:
                     self._batched[y] = batched(y.producer, y)
@@ -203,7 +203,7 @@ class LoopRewriter:
         ):
             return None
         originals: dict[Variable, Variable | None] = {}
-        with self._builder.guarded_as(forward):
+        with self._builder.predicated_as(forward):
             for x in cone:
                 op, operands = x.producer, [originals.get(y, y) for y in x.operands]
                 if isinstance(op, Row) and x.operands[0].producer == Stack(forward):

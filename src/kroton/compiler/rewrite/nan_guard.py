@@ -19,14 +19,14 @@ from kroton.core.op import Inferred
 from kroton.core.shared import SharedVariable
 from kroton.core.variable import Constant, Variable
 from kroton.errors import NumericalError, printable
-from kroton.ops.lowering import At, Guard, Reader
+from kroton.ops.lowering import At, Reader, Trapping
 
 BIG = 1e10
 FAULTS = {"nan": "a NaN", "inf": "an infinity", "big": f"a number beyond {BIG:g} in size"}
 
 
 @dataclass(frozen=True)
-class Sound(Guard):
+class Sound(Trapping):
     """`x`, if it holds none of the `faults`. `culprit` opens the error's sentence."""
 
     faults: tuple[str, ...]

@@ -74,7 +74,7 @@ class Sizing:
         self._declared: dict[Apply, Sequence[Sequence[Variable] | None]] = {}
         self._equal_to: dict[Atom, Atom | int] = {}
         self._example = Substitution(lambda symbol: self.examples.get(symbol, UNKNOWN))
-        self._numbering = Numbering(lambda node: self._outwards(self.guards[node]))
+        self._numbering = Numbering(lambda node: self._outwards(self.predicates[node]))
 
         # These only steer choices, and decide nothing of what a call computes.
         self.product_sides: list[Size] = []
@@ -86,9 +86,9 @@ class Sizing:
         self._by_formula = Substitution(lambda symbol: self._formulas.get(symbol, symbol.size))
         self._limits: list[tuple[Size, int]] = []
 
-        self.guards: dict[Apply, Size] = {}
+        self.predicates: dict[Apply, Size] = {}
         self.enclosing: dict[Size, Size] = {}
-        self._branch_guards: dict[Branch | None, Size] = {None: 1}
+        self._branch_predicates: dict[Branch | None, Size] = {None: 1}
         self._loops: dict[Variable, Loop | None] = {}
         self._symbol_loops: dict[Atom, Loop | None] = {}
         self._set_by_loops: dict[Atom, Loop] = {}
@@ -102,11 +102,11 @@ class Sizing:
                 self._visit(x.owner)
         self.checks = list(self._checks.values())
         self._values = {}  # Weights that something still refers to count as lent out.
-        self.size_guards = list(self._specialise_short_axes())
+        self.guards = list(self._specialise_short_axes())
         self._renamed = Substitution(self._canonical_symbol)
         self.numbers: dict[Size, int] = {}  # Expressions that are checked on entry to be a number.
-        for left, right, exact, guard in self._checks:
-            for size, number in ((left, right), (right, left)) if exact and guard == 1 else ():
+        for left, right, exact, predicate in self._checks:
+            for size, number in ((left, right), (right, left)) if exact and predicate == 1 else ():
                 if isinstance(number, int) and all(map(self._known_on_entry, symbols_of([size]))):
                     self.numbers.setdefault(self._renamed(size), number)
 
@@ -235,31 +235,34 @@ class Sizing:
         if small and isinstance(x.type, TensorType) and x.dtype in INTEGERS:
             self._entries[x] = _objects(np.minimum(_objects(x.data.tolist()), 2**63 - 1))
 
-    def _guard(self, branch: Branch | None) -> Size:
+    def _predicate(self, branch: Branch | None) -> Size:
         pending = []
-        while branch is not None and branch not in self._branch_guards:
+        while branch is not None and branch not in self._branch_predicates:
             pending.append(branch)
             branch = branch.parent
-        guard = self._branch_guards[branch]
+        predicate = self._branch_predicates[branch]
         for inner in reversed(pending):
-            around, guard = guard, narrowed(guard, self.value(inner.condition), inner.side)
-            self._branch_guards[inner], self.enclosing[guard] = guard, around
-        return guard
+            around, predicate = (
+                predicate,
+                narrowed(predicate, self.value(inner.condition), inner.side),
+            )
+            self._branch_predicates[inner], self.enclosing[predicate] = predicate, around
+        return predicate
 
-    def _outwards(self, guard: Size | None) -> Iterator[Size]:
-        while guard is not None:
-            yield guard
-            guard = self.enclosing.get(guard)
+    def _outwards(self, predicate: Size | None) -> Iterator[Size]:
+        while predicate is not None:
+            yield predicate
+            predicate = self.enclosing.get(predicate)
 
     def _loop_of(self, size: Size) -> Loop | None:
         return innermost(map(self._symbol_loops.get, symbols_of([size])))
 
     def _visit_begin(self, loop: Loop, node: Apply) -> None:
         (position,), need = node.outputs, ShapeConstraints()
-        loop.guard, loop.count = self.guards[node], self.value(node.inputs[0])
+        loop.predicate, loop.count = self.predicates[node], self.value(node.inputs[0])
         need.at_most(0, loop.count, "the number of steps is {1}")
         for constraint in need.constraints:
-            self._require(Check(constraint, node, [], loop.guard))
+            self._require(Check(constraint, node, [], loop.predicate))
         loop.steps = self._symbol_after(loop, loop.count).size if loop.stops else loop.count
         self.guesses[loop.done] = loop.count // 2
         self._loops[position] = self._symbol_loops[loop.done] = self._set_by_loops[loop.done] = loop
@@ -285,9 +288,9 @@ class Sizing:
         self._entries[node.outputs[op.carries]] = _objects(loop.steps)
 
     def _visit(self, node: Apply) -> None:
-        guard = self.guards[node] = self._guard(self._controlled_by[node])
+        predicate = self.predicates[node] = self._predicate(self._controlled_by[node])
         if self._symbol_loops:
-            loop = innermost([self._loop_of(guard), *map(self._loops.get, node.inputs)])
+            loop = innermost([self._loop_of(predicate), *map(self._loops.get, node.inputs)])
             self._loops.update(dict.fromkeys(node.outputs, loop))
         if isinstance(node.op, Begin):
             self._visit_begin(node.op.loop, node)
@@ -297,23 +300,23 @@ class Sizing:
             self._visit_end(node.op, node)
         elif isinstance(node.op, Skipped):
             sizes = self.sizes[node.inputs[0]]
-            self.sizes[node.outputs[0]] = tuple(self._as_known_under(guard, n) for n in sizes)
+            self.sizes[node.outputs[0]] = tuple(self._as_known_under(predicate, n) for n in sizes)
         elif isinstance(node.primitive, Opaque):
             self._visit_opaque(node)
         else:
             self._visit_primitive(node.op, node)
 
-    def _as_known_under(self, guard: Size | None, size: Size) -> Size:
-        """`size`, from work that is skipped under `guard`; 0 if only that work could tell it."""
-        around = set(self._outwards(guard))
+    def _as_known_under(self, predicate: Size | None, size: Size) -> Size:
+        """`size`, from work that `predicate` skips; 0 if only that work could tell it."""
+        around = set(self._outwards(predicate))
 
-        def guard_of(symbol: Atom) -> Size:
+        def predicate_of(symbol: Atom) -> Size:
             if symbol in self._set_by_loops:
-                return self._set_by_loops[symbol].guard
+                return self._set_by_loops[symbol].predicate
             node = self.bindings[symbol].variable.owner
-            return self.guards[node] if node else 1
+            return self.predicates[node] if node else 1
 
-        if not around.issuperset(map(guard_of, symbols_of([size]))):
+        if not around.issuperset(map(predicate_of, symbols_of([size]))):
             return 0
         # A size that is left as it is equals the other side's, so the choice has that size too.
         is_count = any(size == loop.count for loop in self._set_by_loops.values())
@@ -336,7 +339,9 @@ class Sizing:
         need = ShapeConstraints()
         inferred = op.listed(op.infer(need, *stand_ins, *given))
         for constraint in need.constraints:
-            self._require(Check(constraint, node, [x.sizes for x in stand_ins], self.guards[node]))
+            self._require(
+                Check(constraint, node, [x.sizes for x in stand_ins], self.predicates[node])
+            )
         self.product_sides += need.product_sides
         self.images += need.images
         self._limits += need.specialised
@@ -375,10 +380,10 @@ class Sizing:
 
     def _require(self, check: Check) -> None:
         left, right, exact = check.constraint[:3]
-        if self._checks.keys() & {(left, right, exact, 1), (left, right, exact, check.guard)}:
+        if self._checks.keys() & {(left, right, exact, 1), (left, right, exact, check.predicate)}:
             return
-        self._checks[left, right, exact, check.guard] = check
-        if check.guard != 1:
+        self._checks[left, right, exact, check.predicate] = check
+        if check.predicate != 1:
             return
         example = ShapeConstraint(self._example(left), self._example(right), *check.constraint[2:])
         if check.constraint.is_broken or example.is_broken:

@@ -138,7 +138,7 @@ class Linker:
         self._failures.append(failure)
         return len(self._failures)
 
-    def _guarded(self, condition: sz.Size, words: Words) -> Words:
+    def _predicated(self, condition: sz.Size, words: Words) -> Words:
         if condition == 1:
             return words
         return [op.SKIP_UNLESS, self.r.of(condition), len(words), *words]
@@ -149,7 +149,7 @@ class Linker:
             case i.Run(region):
                 return self._region(region)
             case i.If(condition, body):
-                return self._guarded(condition, [w for inner in body for w in self.words(inner)])
+                return self._predicated(condition, [w for inner in body for w in self.words(inner)])
             case i.Fetch(slot, shared):
                 return [op.FETCH, slot, shared]
             case i.Bind(slot, buffer, axes):
@@ -170,10 +170,10 @@ class Linker:
                 return [opcode, r.of(left), r.of(right), self._failure_number(failure)]
             case i.LoadSizes(loads):
                 words = []
-                for symbol, view, guard in loads:
+                for symbol, view, predicate in loads:
                     r.bind(symbol, r.variable())
                     load = [op.LOAD, r.symbols[symbol], self._address_of(view)]
-                    words += self._guarded(guard, load)
+                    words += self._predicated(predicate, load)
                 return words
             case i.Assign(symbol, size):
                 if symbol not in r.symbols:
@@ -207,7 +207,7 @@ class Linker:
         total, offsets = r.of(0), {}
         for block in instruction.blocks:
             offsets.update({interval.buffer: total for interval in block})
-            sizes = dict.fromkeys(whole_lines(each.bytes) * each.guard for each in block)
+            sizes = dict.fromkeys(whole_lines(each.bytes) * each.predicate for each in block)
             fixed = max(0, 0, *(size for size in sizes if isinstance(size, int)))
             varying = [r.of(size) for size in sizes if not isinstance(size, int)]
             total = add(total, r.fold(op.MAXIMUM, [r.of(fixed), *varying]))

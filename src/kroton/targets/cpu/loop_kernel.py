@@ -20,7 +20,7 @@ from kroton.compiler.plan.steps import (
     SizeInMemory,
     Step,
     View,
-    guard_of,
+    predicate_of,
 )
 from kroton.core import sizes as sz
 from kroton.core.constraints import TrapFailure
@@ -173,8 +173,8 @@ class _LoopEmitter(SizeEmitter):
         reached, goes_on = Cell(first), Cell(self.constant(True, "bool"))
         with self.loop(first, until, only_while=goes_on if body.stop else None) as done:
             self.cells[body.loop.done].set(done)
-            for guard, items in itertools.groupby(body.items, guard_of):
-                with self._only_if(guard, body.loop.guard):
+            for predicate, items in itertools.groupby(body.items, predicate_of):
+                with self._only_if(predicate, body.loop.predicate):
                     for item in items:
                         self._item(item)
             if body.stop:
@@ -184,11 +184,11 @@ class _LoopEmitter(SizeEmitter):
         return reached.get()
 
     @contextmanager
-    def _only_if(self, guard: Size, known: Size) -> Iterator[None]:
-        if guard in (1, known):
+    def _only_if(self, predicate: Size, known: Size) -> Iterator[None]:
+        if predicate in (1, known):
             yield
         else:
-            with self.when(self.exact_size(guard) > 0):
+            with self.when(self.exact_size(predicate) > 0):
                 yield
 
     def _item(self, item: BodyItem) -> None:

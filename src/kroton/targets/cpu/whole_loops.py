@@ -227,7 +227,7 @@ class _Fusion:
         plan, (body, examples, block) = self.plan, form
         loop, steps = body.loop, body.steps
         stages = plan.loops[loop]
-        place = Place(stages.last, loop.guard, loop)
+        place = Place(stages.last, loop.predicate, loop)
         written = dict.fromkeys(buffer for step in steps for buffer in step.writes)
         inner = [buffer for buffer in written if self._is_inner(buffer, loop)]
         stacks, pitches = self._stacks(body), examples.pitches if examples else {}

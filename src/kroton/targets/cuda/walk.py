@@ -121,7 +121,7 @@ class Walk:
                 case i.CallPython():
                     yield from self._call_python(instruction)
                 case i.LoadSizes(loads):
-                    yield from self._load([load for load in loads if size(load.guard) > 0])
+                    yield from self._load([load for load in loads if size(load.predicate) > 0])
                 case i.Bind():
                     self._bind_array(instruction)
                 case i.ReadInteger(symbol, slot):
@@ -198,7 +198,7 @@ class Walk:
         total, offsets = 0, {}
         for number, block in enumerate(instruction.blocks):
             buffers = [interval.buffer for interval in block]
-            room = max(0, *(self.size(each.bytes) * self.size(each.guard) for each in block))
+            room = max(0, *(self.size(each.bytes) * self.size(each.predicate) for each in block))
             if self._compiled.options.check_memory != "off":  # A sanitizer then sees each end.
                 start = self._reserve((instruction.arena, number), room)
                 self._addresses.update(dict.fromkeys(buffers, start))
