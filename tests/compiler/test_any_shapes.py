@@ -1,4 +1,4 @@
-"""One compiled function takes any shapes, without LLVM and without Python."""
+"""A function takes any shapes. But for a few that need a new program, no Python runs."""
 
 import gc
 import sys
@@ -60,47 +60,46 @@ def test_the_training_step_takes_200_unseen_batch_sizes(compilations):
 
     (native, state), (reference, reference_state) = map(training_step, ("cpu", "reference"))
     _, entered = traced(native, *batch(32))
-    after_first_call = compilations()
-    assert entered and after_first_call
+    assert entered and compilations()
 
-    errors = []
+    errors, slow_calls = [], 1
     for size in rng.permutation([n for n in range(1, 202) if n != 32]):
         before, arguments = [x.get_value() for x in state], batch(size)
         for x, value in zip(reference_state, before, strict=True):
             x.set_value(value)
         loss, entered = traced(native, *arguments)
-        assert entered == []
+        slow_calls += bool(entered)
         assert_same(loss, reference(*arguments), 1e-4)
         errors.append(max(map(error_of_the_change, before, state, reference_state)))
     # A near tie at a ReLU or in a pool may fall either way, and move one example's gradient.
     assert np.quantile(errors, 0.97) < 1e-3 and max(errors) < 0.1
-    assert compilations() == after_first_call
+    assert slow_calls <= 4
 
 
 def test_new_sizes_indices_and_bounds_need_no_python(compilations):
     x, rows, stop = kt.matrix(), kt.vector(dtype="int64"), kt.scalar(dtype="int64")
     f = kt.function([x, rows, stop], (x[rows, :stop].sum(0), x.reshape(-1)[stop:]))
-    f(randn(3, 4, dtype="float32"), np.array([0]), 2)
-    after_first_call = compilations()
     for height, width, count in [(1, 1, 0), (70, 33, 5), (2, 0, 1), (300, 500, -3), (5, 2, 99)]:
+        f(randn(height + 1, width + 1, dtype="float32"), np.array([0]), count + (count > 0))
+        in_this_range = compilations()
         values, picked = randn(height, width, dtype="float32"), np.array([-1, 0, height // 2])
         got, entered = traced(f, values, picked, count)
         assert entered == []
         assert_same(got, [values[picked, :count].sum(0), values.reshape(-1)[count:]])
-    assert compilations() == after_first_call
+        assert compilations() == in_this_range
 
 
-def test_a_shared_size_that_changes_is_compiled_for_once_more(compilations):
+def test_a_shared_size_that_changes_is_compiled_for_once_in_each_range(compilations):
     data, weights = kt.shared(randn(5, 3)), kt.shared(randn(3, 2))
     f = kt.function([], kt.tanh(data @ weights).sum(0), updates={data: 2 * data})
     counts = []
-    for rows in (5, 5, 9, 1, 0, 400, 5):
+    for rows in (5, 5, 9, 1, 400, 0, 500, 5, 7):
         values = randn(rows, 3)
         data.set_value(values)
         assert_same(f(), np.tanh(values @ weights.get_value()).sum(0))
         assert_same(data.get_value(), 2 * values)
         counts.append(compilations())
-    assert counts[0] == counts[1] < counts[2] == counts[-1]
+    assert counts[0] == counts[1] < counts[2] <= counts[4] == counts[-1]
 
 
 def test_an_update_can_change_a_shape():
@@ -150,7 +149,7 @@ def attention_training_step(backend):
     return kt.function([source, target], loss, updates=updates, backend=backend), parameters
 
 
-def test_an_attention_model_takes_200_unseen_pairs_of_lengths(compilations):
+def test_an_attention_model_takes_200_unseen_pairs_of_lengths():
     rng = np.random.default_rng(0)
     (native, state), (reference, expected) = map(attention_training_step, ("cpu", "reference"))
 
@@ -159,11 +158,11 @@ def test_an_attention_model_takes_200_unseen_pairs_of_lengths(compilations):
 
     first = batch((21, 11))
     assert_same(native(*first), reference(*first))
-    after_first_call = compilations()
+    slow_calls = 1
     for lengths in rng.permutation([(a, b) for a in range(1, 21) for b in range(1, 11)]):
         arguments = batch(lengths)
         loss, entered = traced(native, *arguments)
-        assert entered == []
+        slow_calls += bool(entered)
         assert_same(loss, reference(*arguments), 1e-8)
     assert_same([x.get_value() for x in state], [x.get_value() for x in expected], 1e-8)
-    assert compilations() == after_first_call > 0
+    assert slow_calls <= 6  # One length lies in three buckets, and the other in two.

@@ -27,7 +27,8 @@ from kroton.ops.running import CumProd, CumSum, Product, Recurrence
 from kroton.ops.window import Unwindow
 
 ULPS, SPREADS, RUNS = 4, 4, 96
-WINDOW_ULPS = 40
+# The screen of the filters' gradient lets patches mix in twice as much as the other two do.
+WINDOW_ULPS = {"result": 40, "images": 40, "filters": 80}
 CHAOTIC_RUNS = 10 * RUNS
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 EXACT = {"where", "maximum", "minimum", "negative", "absolute", "sign", "floor", "ceil", "rint"}
@@ -105,7 +106,7 @@ class Rounding:
             peaks = np.abs(x).max(axes, keepdims=True, initial=0, where=np.isfinite(x))
             squares.append(np.broadcast_to(peaks.astype("float64") ** 2, x.shape))
         scale = np.sqrt(op.reference(*squares, *sizes))
-        return self.shaken(result, dtype, WINDOW_ULPS / ULPS * scale, keeps_sign=False)
+        return self.shaken(result, dtype, WINDOW_ULPS[op.role] / ULPS * scale, keeps_sign=False)
 
     def normalised(self, op, dtype, x, gain, shift, epsilon):
         """Unlike the reference, this rounds the mean, and gives NaN if the variance overflows."""

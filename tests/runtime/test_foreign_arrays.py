@@ -38,7 +38,7 @@ def test_an_argument_is_not_copied(wrap, writeable):
     x, values = kt.matrix("x"), np.ones((1000, 1000), "float32")
     values.flags.writeable = writeable
     total = kt.function([x], x.sum())
-    total(values[:2])
+    total(values)
     tracemalloc.start()
     try:
         assert total(wrap(values)) == values.size

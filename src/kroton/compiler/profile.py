@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -33,6 +34,11 @@ class KernelTime(NamedTuple):
     flops: int = 0
     bytes: int = 0  # Read and written, but for values that stay within a tile.
     in_loop: bool = False
+
+
+def _added(a: KernelTime, b: KernelTime) -> KernelTime:
+    amounts = "runs", "seconds", "serial_seconds", "flops", "bytes"
+    return a._replace(**{name: getattr(a, name) + getattr(b, name) for name in amounts})
 
 
 class Profile:
@@ -80,9 +86,19 @@ class Profile:
 
     @property
     def kernels(self) -> list[KernelTime]:
-        """Those that ran, slowest first, with the host steps and the executor's own work."""
-        ran = (kernel for read in self._programs for kernel in read()[1] if kernel.runs)
-        return sorted(ran, key=lambda kernel: -kernel.seconds)
+        """Those that ran, slowest first, with the host steps and the executor's own work.
+
+        A function has a program for each range of sizes, and what they have in common is added up.
+        """
+        alike: dict[Hashable, list[KernelTime]] = defaultdict(list)
+        for read in self._programs:
+            seen: Counter[Hashable] = Counter()
+            for kernel in read()[1]:
+                key = kernel.name, kernel.lines, kernel.in_loop
+                seen[key] += 1
+                alike[key, seen[key]].append(kernel)
+        totals = (functools.reduce(_added, kernels) for kernels in alike.values())
+        return sorted((k for k in totals if k.runs), key=lambda kernel: -kernel.seconds)
 
     @property
     def seconds(self) -> float:

@@ -24,7 +24,7 @@ from kroton.core.variable import Variable
 from kroton.errors import LinAlgError
 from kroton.linalg.primitives import Solve, SolveTriangular, adjoint, float_matrices, hermitian
 from kroton.ops.functions import conjugated
-from kroton.ops.lowering import At, CustomCall, Guard, Reader
+from kroton.ops.lowering import At, CustomCall, Reader, Trapping
 from kroton.ops.promotion import cast
 from kroton.ops.views import Identity, dims
 
@@ -125,7 +125,7 @@ class WithStatus(CustomCall):
 
 
 @dataclass(frozen=True)
-class CheckStatus(Guard):
+class CheckStatus(Trapping):
     """`CheckStatus(action, method, rank)(status, *sizes)`, given the sizes of the matrices."""
 
     action: str

@@ -22,7 +22,7 @@ from kroton.core.variable import Variable
 from kroton.errors import LinAlgError
 from kroton.linalg import unrolled
 from kroton.ops.contraction import is_transposed, transposed
-from kroton.ops.lowering import At, CustomCall, Guard, Layout, Map, Reader
+from kroton.ops.lowering import At, CustomCall, Layout, Map, Reader, Trapping
 from kroton.ops.views import Identity, dims, stretched_sizes
 from kroton.tensor import diagonal
 
@@ -240,7 +240,7 @@ class PermuteRows(Map):
 
 
 @dataclass(frozen=True)
-class CheckPivots(Guard):
+class CheckPivots(Trapping):
     """`CheckPivots(...)(pivots, *sizes)` refuses a zero, or what is not positive.
 
     What it reports is a flat position within `sizes`.

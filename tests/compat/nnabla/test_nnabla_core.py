@@ -64,12 +64,12 @@ def test_auto_forward_mode_stops_compiling_as_shapes_keep_changing(calls):
         loss.backward()
         return loss.d, x.g, w.g
 
-    for rows, side in [(2, 4), (3, 7), (5, 8)]:
+    for rows, side in [(2, 4), (3, 7), (5, 10), (9, 15)]:  # Each range of sizes compiles.
         train(rows, side, True)
     compiled = calls(Provider, "programs")
-    found = [train(rows, side, True) for rows, side in [(4, 6), (7, 5), (6, 9)]]
+    found = [train(rows, side, True) for rows, side in [(8, 14), (7, 11), (6, 13)]]
     assert not compiled
-    for got, want in zip(found[-1], train(6, 9, False), strict=True):
+    for got, want in zip(found[-1], train(6, 13, False), strict=True):
         assert_allclose(got, want, rtol=1e-4, atol=1e-5)
 
 

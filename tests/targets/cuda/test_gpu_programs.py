@@ -198,7 +198,7 @@ def test_each_minibatch_index_has_its_graph_up_to_a_limit(machine):
     f = kt.function([i], data[i * 4 : (i + 1) * 4].sum())
     expected = list(np.arange(40.0).reshape(10, 4).sum(1))
     assert [f(i) for i in [*range(10)] * 2] == expected * 2
-    assert machine.events["captures"] == 1 + 10  # The first finds the slice's bounds.
+    assert machine.events["captures"] == 2 * 10  # The first of each finds the slice's bounds.
     with mock.patch.object(replay, "_MOST_RECORDED", 9):
         assert [f(i) for i in range(10)] == expected
         assert f._programs.loaded[0]._spare[0].recorded < 20

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.rewrite.folding import folded
 from kroton.compiler.rewrite.frozen_ops import broadcast, size_variable, with_sizes
 from kroton.compiler.rewrite.loops import LoopRewriter
@@ -39,9 +40,14 @@ class Builder:
     """While it is `active`, calling a primitive adds to this graph instead of a user's."""
 
     def __init__(
-        self, rules: Rules | None, numbers: Mapping[Size, int], decompose: bool = False
+        self,
+        rules: Rules | None,
+        numbers: Mapping[Size, int],
+        estimate: Estimate,
+        decompose: bool = False,
     ) -> None:
         self.origin = NOWHERE
+        self.estimate = estimate  # For an expansion that depends on sizes.
         self._rules, self._numbers, self._decompose = rules, numbers, decompose
         self._known: dict[Hashable, Any] = {}
         self.predicate: Size = 1  # Of the nodes that are being made.

@@ -10,6 +10,7 @@ Takes a graph's sizes. Gives an `Estimate` for them.
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 
 from kroton.compiler.estimate import Buckets, Dimension, Estimate
 from kroton.compiler.rewrite.sizing import Sizing
@@ -28,6 +29,10 @@ _SIDES = (4, *range(8, 97, 8), 128, 256, 512)
 _IMAGE_SIDE = Buckets((5, *range(9, 98, 8), 161, 321), _SIDES)
 # Before a dense layer, few sizes of image fit at all, and each can have a bucket.
 _FITTED_SIDE = Buckets(range(1, 513), range(513))
+# The order of a square matrix is no batch size, and the work grows with its square or its cube.
+_ORDER = Buckets(
+    (5, 9, 13, 17, 25, 33, 49, 97, 192, 512), (3, 6, 10, 14, 20, 28, 40, 64, 128, 320, 2048)
+)
 _ELONGATION = Buckets((4,), (1, 8))
 
 
@@ -138,16 +143,28 @@ def _as_squares(finder: _Finder, sizing: Sizing) -> tuple[dict[Atom, Size], dict
     return tied, buckets
 
 
+def _orders(finder: _Finder, sizing: Sizing) -> Iterator[Size]:
+    """The dimensions that an argument has on both of its last two axes."""
+    for x in sizing.variables:
+        if x.owner is None and len(sizing.sizes[x]) >= 2:
+            rows, columns = (
+                finder.in_dimensions(sizing.canonical(n)) for n in sizing.sizes[x][-2:]
+            )
+            if rows == columns:
+                yield rows
+
+
 def estimate_for(sizing: Sizing, threads: int) -> Estimate:
     finder = _Finder(sizing)
     for x in sizing.variables:
         finder.visit(x)
     for symbol in (*sizing.bindings, *sizing.guesses):  # Also those that are no tensor's size.
         finder.in_dimensions(sizing.canonical(symbol.size))
-    # All but images have the same buckets, since two axes often vary together unannounced.
+    # Most have the same buckets, since two axes often vary together unannounced.
     multiplies = sz.symbols_of(map(sizing.canonical, sizing.product_sides))
     usual = _for_products(threads) if multiplies or sizing.images else _PLAIN
     tied, special = _as_squares(finder, sizing)
+    special = dict.fromkeys(_orders(finder, sizing), _ORDER) | special
     example = sz.Substitution(lambda symbol: sizing.examples.get(symbol, _GUESSED_SIZE))
     dimensions = {
         symbol: Dimension(source, example(source), special.get(symbol.size, usual))  # type: ignore[arg-type]

@@ -175,7 +175,7 @@ def freeze(
     results = with_sizes_measured(results) if decompose else results
     sizing = Sizing([*computation.inputs, *targets], results, values, fixed)
     estimate = estimate_for(sizing, threads)
-    builder = Builder(RULES if rewrite else None, sizing.numbers, decompose)
+    builder = Builder(RULES if rewrite else None, sizing.numbers, estimate, decompose)
     freezer = _Freezer(sizing, builder, faults)
     freezer.run(results)
     copies, roots, count = freezer.copies, freezer.roots, len(computation.outputs)

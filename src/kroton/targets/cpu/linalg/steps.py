@@ -57,7 +57,8 @@ class MatrixStep(BatchStep):
         batch = next(filter(None, results)).sizes[: len(operands[0].sizes) - 2]
         count, work = sz.product(batch), terms + _WORK_OF_A_CALL
         whole = count == 1 or (
-            nests.estimate(count) < nests.threads and nests.estimate(work) >= _SMALLEST_SHARED
+            nests.estimate.at_most(count, nests.threads - 1)
+            and not nests.estimate.at_most(work, _SMALLEST_SHARED - 1)
         )
         threads, flops = nests.threads if whole else 1, 2 * count * terms
         nests.add(
