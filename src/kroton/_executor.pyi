@@ -24,6 +24,7 @@ ARENA: int
 ARRAY: int
 REGION: int
 HOST: int
+UNDO: int
 REPLACE: int
 RESULTS: int
 END: int

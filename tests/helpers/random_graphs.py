@@ -178,6 +178,11 @@ class Program:
             choices += [x - 0.1 * slopes[x]] * 2 if x in slopes else []
             choices += [kt.inc_subtensor(x[[0, -1, 0]], other[0])] if axes else []
             updates[x] = rng.choice(choices)
+        # A write that is then read goes straight into the shared variable, with an undo log.
+        for x, axes in self.shared:
+            if axes and rng.random() < 0.3:
+                updates[x] = new = kt.set_subtensor(x[:1], changed(x[-1:]))
+                outputs.append(rng.choice([new[::-1], kt.maximum(new[:2], x[:2])]))
         return outputs + self.needed, updates
 
     def partner_among(self, axes):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kroton.core.constraints import Failure, ShapeConstraint
@@ -81,6 +81,8 @@ class FrozenGraph:
     scopes: dict[Variable, Scope]
     guards: list[Guard]  # On the inputs' axes that have become integers, or were too long to.
     integers: dict[Atom, Variable]  # The scalars that a guard may read on entry.
+    # What must be computed before a value, because that value overwrites what it reads.
+    earlier: dict[Variable, list[Variable]] = field(default_factory=dict)
 
     def scope(self, x: Variable) -> Scope:
         return self.scopes.get(x, TOP)
@@ -101,31 +103,47 @@ class FrozenGraph:
             *(size for y in siblings for size in sizes_used(y)),
         ]
 
+    def awaited(self, x: Variable) -> list[Variable]:
+        return [*x.operands, *self.earlier.get(x, ())]
+
     def _needs(self, x: Variable) -> list[Variable]:
         sources = self.sources(self.sizes_needed(x))
-        return [*x.operands, *(source for source in sources if source.owner is not x.owner)]
+        return [*self.awaited(x), *(source for source in sources if source.owner is not x.owner)]
+
+    @functools.cached_property
+    def _checks_in(self) -> dict[Loop | None, list[Check]]:
+        checks = defaultdict(list)
+        for check in self.checks:
+            checks[self.loop_of(check.sizes)].append(check)
+        return checks
+
+    def _checked(self, loop: Loop | None) -> list[Variable]:
+        return self.sources(size for check in self._checks_in[loop] for size in check.sizes)
+
+    def _controls(self, loop: Loop) -> list[Variable]:
+        entry = self.bindings[loop.done].variable
+        stop = [] if loop.stop is None else [loop.stop]
+        return [entry, *self._checked(loop), *self.sources(loop.settled), *stop]
+
+    def predecessors(self, x: Variable, live: Live) -> list[Variable]:
+        """What comes before `x`. The end of a loop follows all that its steps compute."""
+        if not isinstance(x.producer, Exit):
+            return self._needs(x)
+        loop = x.producer.loop
+        carried = [part for number in live.carries[loop] for part in loop.carries[number]]
+        rows = [stack.operands[1] for stack in live.stacks[loop]]
+        return [*self._needs(x), *self._controls(loop), *carried, *rows]
 
     @functools.cached_property
     def live(self) -> Live:
-        checks: dict[Loop | None, list[Check]] = defaultdict(list)
-        for check in self.checks:
-            checks[self.loop_of(check.sizes)].append(check)
-
-        def checked(loop: Loop | None) -> list[Variable]:
-            return self.sources(size for check in checks[loop] for size in check.sizes)
-
-        def controls(loop: Loop) -> list[Variable]:
-            entry = self.bindings[loop.done].variable
-            stop = [] if loop.stop is None else [loop.stop]
-            return [entry, *checked(loop), *self.sources(loop.settled), *stop]
-
         def around(x: Variable) -> list[Variable]:
-            op = x.producer
+            op, needs = x.producer, self._needs(x)
             if isinstance(op, Current):
-                return [*self._needs(x), op.loop.carries[op.number].next]
-            return [*self._needs(x), *controls(op.loop)] if isinstance(op, Exit) else self._needs(x)
+                return [*needs, op.loop.carries[op.number].next]
+            return [*needs, *self._controls(op.loop)] if isinstance(op, Exit) else needs
 
-        roots = [*self.inputs, *self.shared, *checked(None), *self.outputs, *self.updates.values()]
+        checks, results = self._checks_in, [*self.outputs, *self.updates.values()]
+        roots = [*self.inputs, *self.shared, *self._checked(None), *results]
         variables = postorder(roots, around)
         loops = [x.producer.loop for x in variables if isinstance(x.producer, Exit)]
         live = Live(variables, checks[None], defaultdict(list), defaultdict(list))
@@ -134,17 +152,8 @@ class FrozenGraph:
                 live.carries[x.producer.loop].append(x.producer.number)
             elif isinstance(x.producer, Stack):
                 live.stacks[x.producer.loop].append(x)
-
-        def before(x: Variable) -> list[Variable]:
-            if not isinstance(x.producer, Exit):
-                return self._needs(x)
-            loop = x.producer.loop
-            carried = [part for number in live.carries[loop] for part in loop.carries[number]]
-            rows = [stack.operands[1] for stack in live.stacks[loop]]
-            return [*self._needs(x), *controls(loop), *carried, *rows]
-
         inner = [check for loop in loops for check in checks[loop]]
-        order = postorder(roots, before) if loops else variables
+        order = postorder(roots, lambda x: self.predecessors(x, live)) if loops else variables
         return live._replace(variables=order, checks=checks[None] + inner)
 
     def toposort(self) -> list[Apply]:

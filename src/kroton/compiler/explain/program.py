@@ -50,6 +50,8 @@ def _text(instruction: i.Instruction, names: Names) -> str:
         case i.CallPython(function, operands, results):
             name = function.node.op if isinstance(function, RunNode) else type(function).__name__
             return f"{_slots(results)} = python {printable(name)}({_slots(operands)})"
+        case i.UndoOnFailure(shared, places, values):
+            return f"on failure, shared variable {shared}[{buffer(places)}] = {buffer(values)}"
         case i.SetResults(slots):
             return f"results are {_slots(slots) or 'none'}"
         case i.Replace(shared, slot):

@@ -16,7 +16,7 @@ from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.layouts import Order, loop_sizes
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.splits import SMALL_WORK, is_small, nest_step
-from kroton.compiler.plan.steps import Allocation, Place, Prepacked, Step, View
+from kroton.compiler.plan.steps import Allocation, Place, Prepacked, Step, UndoLog, View
 from kroton.core import sizes as sz
 from kroton.core.constraints import TrapFailure
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index, all_of, convert, literal, scalar
@@ -318,6 +318,20 @@ class Nests:
             sizes, (Store(target.at(at), term, combiner),), 1 << len(looped), _innermost(looped)
         )
         self._add_nest(nest, sz.product(target.sizes) * self.threads).label = "combine partials"
+
+    def log(self, write: Write, shared: Variable) -> UndoLog:
+        """Save the elements of a shared variable that a write will change, with their places."""
+        looped, at = _loops(write.sizes, range(len(write.sizes)))
+        element = self.views[shared].at(write.place(_Reader(self), at))
+        places, values = (
+            self.allocate(dtype, write.sizes, Reason.UNDO_LOG, shared)
+            for dtype in ("int64", element.buffer.dtype)
+        )
+        stores = Store(places.at(at), element.address.value), Store(values.at(at), element.load())
+        sizes = tuple(write.sizes[axis] for axis in looped)
+        step = self._add_nest(Nest(sizes, stores, lane_axis=_innermost(looped)))
+        step.label, step.undo_log = "undo log", UndoLog(shared, places.buffer, values.buffer)
+        return step.undo_log
 
     def write(self, write: Write, target: View) -> Step:
         row = sz.product(write.sizes[write.ordered :])

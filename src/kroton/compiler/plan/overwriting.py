@@ -1,60 +1,74 @@
 """Update values where they lie: shared variables at the end of a call, carries after a step.
 
+a, b <- b, f(a)                 ->     t = f(a); a = b; b = t
 w <- set_subtensor(w[i], v)     ->     w[i] = v, with no copy of the other rows
 """
 
 from __future__ import annotations
 
+from collections import Counter, deque
 from collections.abc import Mapping
 
 from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.patching import Patches
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.steps import Place, Step, View
 from kroton.core.variable import Variable
 from kroton.ops.lowering import Assembly, Layout
 
 
-def patches(old: Variable, new: Variable, readers: Mapping[Variable, int]) -> list[Variable]:
-    """The assemblies that lead from `old` to `new`, if they can write straight into `old`."""
-    chain = []
-    while isinstance(new.producer, Assembly) and new.producer.has_base and readers[new] == 1:
-        chain.append(new)
-        new = new.operands[0]
-    return chain[::-1] if new is old else []
+def _snapshot(nests: Nests, view: View) -> View:
+    copy = nests.allocate(view.buffer.dtype, view.sizes, Reason.SNAPSHOT, nests.subject)
+    nests.copy(nests.standing_for(view), copy)
+    return copy
+
+
+def _sequenced(nests: Nests, moves: Mapping[Variable, View]) -> list[tuple[Variable, View]]:
+    """The moves in an order in which none reads what another has written.
+
+    Only a cycle, such as a swap, takes a snapshot.
+    """
+    pending, ordered = dict(moves), []
+    owners = {nests.views[old].buffer: old for old in moves}
+    readers = Counter(source.buffer for source in moves.values())
+    ready = deque(old for buffer, old in owners.items() if not readers[buffer])
+    while pending:
+        if ready:
+            old = ready.popleft()
+            source = pending.pop(old)
+            ordered.append((old, source))
+        else:
+            old = next(iter(pending))
+            source, nests.subject = pending[old], old
+            pending[old] = _snapshot(nests, source)
+        readers[source.buffer] -= 1
+        if not readers[source.buffer] and source.buffer in owners:
+            ready.append(owners[source.buffer])
+    return ordered
 
 
 def overwrite(
-    nests: Nests,
-    changes: Mapping[Variable, Variable],
-    chains: Mapping[Variable, list[Variable]],
-    place: Place,
+    nests: Nests, changes: Mapping[Variable, Variable], patches: Patches, place: Place
 ) -> list[Step]:
-    """Give each old value its new one, all at once: nothing is read from where any is written."""
+    """Give each old value its new one, as if all at once. Some have been patched already."""
+    done = set(patches.early.values())
+    changes = {old: new for old, new in changes.items() if old not in done}
     at_risk = {nests.views[old].buffer for old in changes}
-
-    def detached(view: View) -> Variable:
-        source = nests.standing_for(view)
-        if view.buffer not in at_risk:
-            return source
-        copy = nests.allocate(view.buffer.dtype, view.sizes, Reason.SNAPSHOT, nests.subject)
-        nests.copy(source, copy)
-        return nests.standing_for(copy)
-
-    nests.place = place
-    sources = {}
+    nests.place, moves = place, {}
     for old, new in changes.items():
         nests.subject = new
-        for x in chains[old]:
-            nests.arguments(x)[1] = detached(nests.views[nests.arguments(x)[1]])
-        if not chains[old]:
-            view = nests.in_memory(new, Layout(tuple(range(new.ndim))), Reason.UPDATE)
-            sources[old] = detached(view)
+        for x in patches.deferred.get(old, ()):
+            piece = nests.views[nests.arguments(x)[1]]
+            if piece.buffer in at_risk:
+                nests.arguments(x)[1] = nests.standing_for(_snapshot(nests, piece))
+        if old not in patches.deferred:
+            moves[old] = nests.in_memory(new, Layout(tuple(range(new.ndim))), Reason.UPDATE)
     steps = []
-    for old, source in sources.items():
+    for old, source in _sequenced(nests, moves):
         nests.subject = changes[old]
-        steps.append(nests.copy(source, nests.views[old]))
+        steps.append(nests.copy(nests.standing_for(source), nests.views[old]))
     for old in changes:
-        for x in chains[old]:
+        for x in patches.deferred.get(old, ()):
             assert isinstance(x.producer, Assembly)
             for write in x.producer.writes(x, *nests.arguments(x)):
                 nests.note(x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from kroton.compiler.estimate import Estimate
@@ -11,7 +12,8 @@ from kroton.compiler.plan.fusion import Reading, choose_stored, is_inlinable
 from kroton.compiler.plan.layouts import Order, Use, loop_order, uses_of
 from kroton.compiler.plan.merging import drop_unread_stores, merge_nests
 from kroton.compiler.plan.nests import Nests
-from kroton.compiler.plan.overwriting import overwrite, patches
+from kroton.compiler.plan.overwriting import overwrite
+from kroton.compiler.plan.patching import find_patches
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.schedule import group_into_regions
 from kroton.compiler.plan.staging import Staging
@@ -39,6 +41,7 @@ class Target(Protocol):
     """What the planner needs to know of a back end."""
 
     threads: int
+    can_undo: bool  # Whether a call that fails can take back writes to shared variables.
 
     @property
     def dtypes(self) -> Collection[str]:
@@ -72,7 +75,19 @@ class _Lowering:
     """Turns a graph into steps: `choose_stored`, then `add_steps`, then `add_results`."""
 
     def __init__(self, graph: FrozenGraph, target: Target, estimate: Estimate) -> None:
-        self.graph, self.live, self.target, self.estimate = graph, graph.live, target, estimate
+        self.target, self.estimate = target, estimate
+        self.updates = {old: new for old, new in graph.updates.items() if old is not new}
+        self.in_place = {
+            old: new
+            for old, new in self.updates.items()
+            if old.sizes == new.sizes and not self._lives_in_python(old)
+        }
+        self.patches = find_patches(
+            graph, self.in_place, self._is_native, estimate, can_undo=target.can_undo
+        )
+        if self.patches.early:
+            graph = replace(graph, earlier=self.patches.earlier)
+        self.graph, self.live = graph, graph.live
         self.staging = Staging(graph, self._is_native)
         places = {x: self.staging.place(x) for x in self.live.variables}
         self.nests = Nests(target.threads, estimate, places)
@@ -89,7 +104,6 @@ class _Lowering:
         self.readings: dict[Variable, Reading] = {}  # Of all that native code computes.
         self.loop_orders: dict[Variable, Order] = {}
         self.wanted: list[Variable] = []  # In memory, in C order.
-        self.chains: dict[Variable, list[Variable]] = {}
         self.host_steps: set[Apply] = set()
         self.called: dict[Apply, list[Variable]] = {}  # The live results of each custom call.
         self.host_operands: dict[Variable, Buffer | Variable] = {}
@@ -99,30 +113,19 @@ class _Lowering:
             for symbol in self.plan.symbol_stages
             if graph.bindings[symbol].axis is None
         }
-        self.updates = {old: new for old, new in graph.updates.items() if old is not new}
-        self.in_place = {
-            old: new
-            for old, new in self.updates.items()
-            if old.sizes == new.sizes and not self._lives_in_python(old)
-        }
 
     def choose_stored(self) -> dict[Variable, Reason]:
         graph = self.graph
         self._want([*graph.outputs, *self.size_values.values(), *self.updates.values()])
         for x in self.live.variables:
             self._analyse(x)
-        carried = [self._carried(loop).items() for loop in list(self.live.carries)]
-        for old, new in (*self.in_place.items(), *(pair for pairs in carried for pair in pairs)):
-            chain = patches(old, new, self.readers)
-            self.chains[old] = (
-                chain if all(graph.scope(x) == graph.scope(old) for x in chain) else []
-            )
-        # A patch gets no buffer. It is written into the old value at the end, from memory.
-        patched = {x for chain in self.chains.values() for x in chain}
+        # A deferred patch gets no buffer. It is written into the old value at the end, from memory.
+        patched = {x for chain in self.patches.deferred.values() for x in chain}
         for x in patched:
             self.readings[x].demands[1] = Layout()
         wanted = [(x, _c_order(x)) for x in self.wanted if not self._lives_in_python(x)]
         stored = choose_stored(self.live.variables, self.readings, wanted, graph.scope)
+        stored.update(dict.fromkeys(self.patches.snapshots, Reason.SNAPSHOT))
         return {x: reason for x, reason in stored.items() if x not in patched}
 
     def add_steps(self, stored: dict[Variable, Reason]) -> None:
@@ -142,7 +145,7 @@ class _Lowering:
             if old not in self.in_place:
                 plan.replaced[old] = self._own_array(new, Reason.UPDATE)
         plan.overwritten = set(self.in_place)
-        for step in overwrite(self.nests, self.in_place, self.chains, self.staging.last(None)):
+        for step in overwrite(self.nests, self.in_place, self.patches, self.staging.last(None)):
             step.commits = True
         plan.symbol_stages.update({plan.prepacked.changed: 0, plan.prepacked.unsettled: 0})
 
@@ -268,8 +271,10 @@ class _Lowering:
 
     def _compute(self, x: Variable, operands: list[View], reason: Reason) -> View:
         nests, op = self.nests, x.producer
-        if is_inlinable(x) and (view := nests.existing_view(x)):
+        if is_inlinable(x) and reason is not Reason.SNAPSHOT and (view := nests.existing_view(x)):
             return view
+        if x in self.patches.early:
+            return self._patch(x, self.patches.early[x])
         if isinstance(op, Assembly):
             return self._assemble(x, op)
         if isinstance(op, CustomCall):
@@ -324,6 +329,16 @@ class _Lowering:
             nests.write(write, out)
         return out
 
+    def _patch(self, x: Variable, old: Variable) -> View:
+        """A choice between a write and no write needs no step of its own."""
+        nests, op, out = self.nests, x.producer, self.nests.views[old]
+        for write in op.writes(x, *nests.arguments(x)) if isinstance(op, Assembly) else ():
+            if old in self.graph.shared:
+                self.plan.undo_logs.append(nests.log(write, old))
+            nests.note(x)
+            nests.write(write, out)
+        return out
+
     def _lower_boundary(self, x: Variable, op: Boundary) -> None:
         nests, loop = self.nests, op.loop
         if isinstance(op, Exit):
@@ -333,6 +348,9 @@ class _Lowering:
         elif isinstance(op, Final):
             nests.views[x] = nests.views[x.operands[1]]
         elif isinstance(op, Current) and not self._lives_in_python(x):
+            if x in self.patches.early:
+                nests.views[x] = nests.views[self.patches.early[x]]
+                return
             nests.place = self.staging.before(loop)
             view = nests.views[x] = nests.allocate_for(x, Reason.CARRY)
             view.buffer.role = "state"
@@ -361,7 +379,7 @@ class _Lowering:
             flag, nests.place = nests.in_memory(loop.stop, _c_order(loop.stop), Reason.STOP), last
             plan.stop = nests.allocate("int64", (), Reason.STOP, loop.stop)
             nests.copy(nests.standing_for(flag), plan.stop)
-        overwrite(nests, self._carried(loop), self.chains, last)
+        overwrite(nests, self._carried(loop), self.patches, last)
 
 
 def make_plan(

@@ -39,4 +39,5 @@ class Reason(enum.Enum):
     # It is no value of the graph.
     PARTIAL = "each thread has its own part of a reduction"
     PREPACKED = "weights are rearranged for a product"
+    UNDO_LOG = "a call that fails must put back what it has overwritten"
     SCRATCH = "a kernel works in it"

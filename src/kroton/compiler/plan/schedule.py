@@ -135,7 +135,8 @@ def _group(steps: Sequence[Step], threads: int, estimate: Estimate) -> list[Regi
         while candidates and len(region.steps) < MAX_REGION_STEPS:
             step = min(candidates, key=rank.__getitem__)
             candidates = [other for other in candidates if other is not step]
-            options = region.options(step) if step.place == seed.place else []
+            may_join = step.place == seed.place and not (step.undo_log or seed.undo_log)
+            options = region.options(step) if may_join else []
             if options and not waiting[step] and keeps_threads_busy(region, options):
                 region.take(step, options)
                 candidates += place(step)

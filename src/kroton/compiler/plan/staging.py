@@ -42,7 +42,7 @@ class Staging:
             elif isinstance(op, Final | Stack):
                 self._levels[x] = self._after(loop, x.operands[:1], x.sizes)
             elif x.owner is not None:
-                level = self._after(loop, x.operands, graph.sizes_needed(x), x.owner)
+                level = self._after(loop, graph.awaited(x), graph.sizes_needed(x), x.owner)
                 self._levels[x] = level + (
                     not isinstance(op, Entry | Current) and not is_native(x.owner)
                 )
@@ -72,7 +72,7 @@ class Staging:
             movable = x.owner and len(x.owner.outputs) == 1 and self._is_native(x.owner)
             if movable and x not in self._pinned:
                 self._levels[x] = deadlines.get(x, self._last_levels[self._graph.scope(x).loop])
-            for operand in x.operands:
+            for operand in self._graph.awaited(x):
                 deadlines[operand] = min(deadlines.get(operand, self._levels[x]), self._levels[x])
         for x in self._graph.live.variables:
             if isinstance(x.producer, Reduce) and x.owner and self._is_native(x.owner):

@@ -90,6 +90,14 @@ class Split(NamedTuple):
     row: Size | None = None  # The points in each row of a nest, if short ones need a coarser grain.
 
 
+class UndoLog(NamedTuple):
+    """What a write to a shared variable destroys. If the call fails, it is put back."""
+
+    shared: Variable
+    places: Buffer  # Counted in elements.
+    values: Buffer
+
+
 UNSPLIT = 1  # The row count of the split that leaves a step whole.
 
 
@@ -103,6 +111,7 @@ class Step:
     work: Size  # Roughly, vector lanes times instructions.
     place: Place = field(default_factory=Place)
     commits: bool = False  # It overwrites a shared variable.
+    undo_log: UndoLog | None = None  # That it fills. Such a step has a region to itself.
     nodes: tuple[Apply, ...] = ()  # That a nest computes, the last first.
     subject: Apply | None = None  # That it was made for.
     label: str = ""  # For people, where the nodes do not say it.
@@ -285,6 +294,7 @@ class Plan:
     # Shared variables that get a new array, and those that are updated where they lie.
     replaced: dict[Variable, Buffer | Variable] = field(default_factory=dict)
     overwritten: set[Variable] = field(default_factory=set)
+    undo_logs: list[UndoLog] = field(default_factory=list)
 
     @property
     def regions(self) -> list[Region]:
@@ -292,9 +302,10 @@ class Plan:
 
     @property
     def read_by_the_executor(self) -> set[Buffer]:
-        """The buffers of computed sizes, and of the flags that stop loops."""
+        """The buffers of computed sizes, of the flags that stop loops, and of undo logs."""
         flags = [loop.stop for loop in self.loops.values() if loop.stop]
-        return {view.buffer for view in (*self.loaded.values(), *flags)}
+        logs = {buffer for log in self.undo_logs for buffer in (log.places, log.values)}
+        return {view.buffer for view in (*self.loaded.values(), *flags)} | logs
 
     def stage_of(self, sizes: Iterable[Size]) -> int:
         """The first stage in which these sizes are known."""

@@ -34,6 +34,7 @@ def _encloses(outer: Loop | None, inner: Loop | None) -> bool:
 def verify_steps(plan: Plan, steps: Sequence[Step], after: str) -> None:
     """Each step, in this order, finds its sizes known and its operands written."""
     written_in: dict[Buffer, int] = {}
+    logged: set[Buffer] = set()
     for step in steps:
         stage = step.place.stage
         _require(plan.stages[stage].loop is step.place.loop, after, step, "is in another's loop")
@@ -52,8 +53,11 @@ def verify_steps(plan: Plan, steps: Sequence[Step], after: str) -> None:
         for buffer in (b for b in (*step.reads, *step.writes) if b.role != "given"):
             home = plan.allocations[buffer].place.loop
             _require(_encloses(home, step.place.loop), after, step, "uses an inner loop's buffer")
+        if step.undo_log:
+            logged.add(plan.given[step.undo_log.shared])
         for buffer in step.writes:
-            _require(buffer.role != "given" or step.commits, after, step, "writes to an argument")
+            may_change = buffer.role != "given" or step.commits or buffer in logged
+            _require(may_change, after, step, "writes to an argument")
             written_in[buffer] = min(stage, written_in.get(buffer, stage))
 
 

@@ -135,6 +135,8 @@ class _Checking:
                 return [i.Assign(changed, 1), i.Assign(unsettled, 1)]
             case i.RememberVersions():
                 return []
+            case i.UndoOnFailure():  # Kernels write to a copy.
+                return []
         return [instruction]
 
 

@@ -141,6 +141,18 @@ class Run(Instruction):
 
 
 @dataclass(frozen=True, slots=True)
+class UndoOnFailure(Instruction):
+    """Unless the call succeeds, a shared variable gets these values back at these places.
+
+    Until then, whoever else reads the variable sees it with them put back.
+    """
+
+    shared: int
+    places: Buffer
+    values: Buffer
+
+
+@dataclass(frozen=True, slots=True)
 class CallPython(Instruction):
     """A host step. The function takes the objects in some slots, and gives a list for others."""
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from kroton.compiler.observed import AxisRange
 from kroton.compiler.plan.memory import LiveInterval, Memory
-from kroton.compiler.plan.steps import HostStep, Plan, SizeInMemory
+from kroton.compiler.plan.steps import HostStep, Plan, Region, SizeInMemory
 from kroton.compiler.program import instructions as i
 from kroton.compiler.program.failures import broken_promise, ragged_rows
 from kroton.compiler.program.host import CopyValue, PassOn, RunNode
@@ -50,6 +50,7 @@ class _Lowering:
     def __init__(self, graph: FrozenGraph, plan: Plan, memory: Memory) -> None:
         self.graph, self.plan, self.memory = graph, plan, memory
         self.slots: dict[Hashable, Slot] = {x: slot for slot, x in enumerate(graph.inputs)}
+        self.numbers = {x: number for number, x in enumerate(graph.shared)}
         self.symbols_of_axis: dict[tuple[Variable, int], list[Atom]] = defaultdict(list)
         for symbol, (x, axis) in graph.bindings.items():
             if axis is not None:
@@ -86,13 +87,12 @@ class _Lowering:
 
     def program(self, guards: Sequence[Guard], declared: Sequence[Type]) -> Program:
         graph, plan = self.graph, self.plan
-        numbers = {x: number for number, x in enumerate(graph.shared)}
-        code = [*self.versions(numbers), *self.roots(numbers), *self.guards(guards)]
+        code = [*self.versions(), *self.roots(), *self.guards(guards)]
         code += self.room_for_prepacked()
         before_results: Code = []
         results = [self.owned(value, before_results, returned=True) for value in plan.results]
         ending: Code = [
-            i.Replace(numbers[old], self.owned(new, before_results, returned=False))
+            i.Replace(self.numbers[old], self.owned(new, before_results, returned=False))
             for old, new in plan.replaced.items()
         ]
         code += self.stages([*before_results, i.SetResults(results)])
@@ -130,11 +130,11 @@ class _Lowering:
         use = i.Use.OVERWRITE if x in plan.overwritten else use
         return i.Parameter(self.slot(x), kind, use, plan.given.get(x))
 
-    def versions(self, numbers: dict[Variable, int]) -> Code:
+    def versions(self) -> Code:
         prepacked = self.plan.prepacked
         if not prepacked.buffers:
             return []
-        watched = sorted(numbers[x] for x in prepacked.watched if x in numbers)
+        watched = sorted(self.numbers[x] for x in prepacked.watched if x in self.numbers)
         return [i.CompareVersions(watched, prepacked.changed, prepacked.unsettled)]
 
     def room_for_prepacked(self) -> Code:
@@ -153,13 +153,13 @@ class _Lowering:
             symbols += filter(None, [extra])
         return [i.Bind(self.slot(x), self.plan.given.get(x), axes)]
 
-    def roots(self, numbers: dict[Variable, int]) -> Code:
+    def roots(self) -> Code:
         code = [instruction for x in self.graph.inputs for instruction in self.bind(x)]
         # Readers go first: if two variables share a storage, the writer then gets its own copy.
-        for x in sorted(numbers, key=lambda x: x in self.plan.overwritten):
+        for x in sorted(self.numbers, key=lambda x: x in self.plan.overwritten):
             axes = range(len(x.sizes))
             found = [None if self.symbols_of_axis[x, axis] else sz.new_symbol() for axis in axes]
-            code += [i.Fetch(self.slot(x), numbers[x]), *self.bind(x, found)]
+            code += [i.Fetch(self.slot(x), self.numbers[x]), *self.bind(x, found)]
             code += [i.Guard(f.size, n, n) for f, n in zip(found, x.sizes, strict=True) if f]
         return code
 
@@ -189,13 +189,17 @@ class _Lowering:
                 code.append(i.Allocate(number, blocks))
             code += before_last_work if number == len(plan.stages) - 1 else []
             for region in stage.regions:
-                code += only_if(region.place.predicate, i.Run(region))
+                code += only_if(region.place.predicate, i.Run(region), *self.undoing(region))
             for step in stage.host_steps:
                 code += self.host_step(step)
             if loop and ends_a_step:
                 repeated = self.repeat(loop, bodies.pop())
                 bodies[-1] += repeated
         return bodies[0]
+
+    def undoing(self, region: Region) -> Code:
+        logs = filter(None, (step.undo_log for step in region.steps))
+        return [i.UndoOnFailure(self.numbers[x], places, values) for x, places, values in logs]
 
     def host_step(self, step: HostStep) -> Code:
         node = step.node

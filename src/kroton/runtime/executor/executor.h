@@ -58,6 +58,7 @@
     X(ARRAY)       /* slot, address, NumPy type number, then the rank and as many sizes */       \
     X(REGION)      /* length of the rest in words, then see region.c */                          \
     X(HOST)        /* step number, a count and input slots, a count and output slots */          \
+    X(UNDO)        /* storage number, places, values, their count, then a number of bytes each */ \
     X(REPLACE)     /* storage number, slot */                                                    \
     X(RESULTS)     /* a count and slots; only what cannot fail may follow */                     \
     X(END)
@@ -67,8 +68,17 @@ enum { OPCODES(OPCODE_ENUM) };
 
 enum { USE_READ, USE_REPLACE, USE_OVERWRITE };
 
+/* The elements that a running call is about to overwrite before its commit point. */
+typedef struct UndoLog {
+    const int64_t *places;
+    const char *values;
+    int64_t count, itemsize;
+    struct UndoLog *earlier;
+} UndoLog;
+
 typedef struct {
     PyObject_HEAD
+    UndoLog *undo;    /* The latest, or NULL. */
     PyObject *value;  /* NULL while the mirror holds the contents. */
     PyObject *mirror; /* Memory on a device, or NULL. It is kept when stale, for its address. */
     int64_t version;  /* It grows whenever the contents may change. */
@@ -166,6 +176,9 @@ PyObject *after_fork_in_parent(PyObject *module, PyObject *unused);
 void holds_after_fork(void);
 int storage_recall(Storage *storage);
 int storage_make_private(Storage *storage);
+int storage_log(Storage *storage, UndoLog log);
+PyObject *storage_committed_value(Storage *storage);
+void hold_close_logs(const Hold *hold, bool failed);
 PyObject *holding(PyObject *module, PyObject *args);
 
 /* program.c: no GIL needed. If a handler raises, it gives -1 and holds the GIL. */

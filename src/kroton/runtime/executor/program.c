@@ -196,7 +196,8 @@ static PyObject *interpret(Program *program, const Program *previous, Frame *fra
             bool overwritten = PyBytes_AsString(program->uses)[w[1]] == USE_OVERWRITE;
             if (!storage->value && storage_recall(storage)) return NULL;
             if (overwritten && storage_make_private(storage)) return NULL;
-            object_set(&slots[w[0]], Py_NewRef(storage->value));
+            object_set(&slots[w[0]], storage_committed_value(storage));
+            if (!slots[w[0]]) return NULL;
             w += 2;
             break;
         }
@@ -263,6 +264,12 @@ static PyObject *interpret(Program *program, const Program *previous, Frame *fra
             w += 2 + w[1];
             w += 1 + w[0];
             break;
+        case OP_UNDO: {
+            UndoLog log = {(int64_t *)(intptr_t)r[w[1]], (char *)(intptr_t)r[w[2]], r[w[3]], w[4]};
+            if (storage_log(program->storages[w[0]], log)) return NULL;
+            w += 5;
+            break;
+        }
         case OP_REPLACE: /* The old value waits in the slot, so no destructor runs in between. */
         {
             PyObject *old = program->storages[w[0]]->value;
@@ -347,6 +354,7 @@ static PyObject *program_run(Program *program, const Program *previous, PyObject
         results = Py_NewRef(Py_None);
     } else if (!hold_acquire(&hold)) {
         results = interpret(program, previous, frame, &hold);
+        hold_close_logs(&hold, !results || !PyList_Check(results));
         hold_release(&hold);
     }
     frame_return(program, frame);

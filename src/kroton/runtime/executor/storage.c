@@ -30,7 +30,7 @@ enum { UNWANTED, TO_READ, TO_WRITE };
 enum { FREE, BUSY, REENTERED };
 
 /* Whether `hold` writes to a storage that `other` uses, or reads one that another thread writes.
- * A host step comes before its call has written anything, so it may read what that call holds. */
+ * A host step comes before its call has committed anything, so it may read what that call holds. */
 static bool conflicts(const Hold *hold, const Hold *other) {
     bool found = false, is_own = hold->thread == other->thread;
     for (Py_ssize_t i = 0; i < hold->count; i++)
@@ -130,6 +130,33 @@ void hold_release(Hold *hold) {
     wake_waiters();
 }
 
+int storage_log(Storage *storage, UndoLog log) {
+    UndoLog *latest = malloc(sizeof(UndoLog));
+    if (!latest) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    *latest = log;
+    latest->earlier = storage->undo;
+    storage->undo = latest;
+    return 0;
+}
+
+static void undo(const UndoLog *log, PyObject *array) {
+    for (; log; log = log->earlier)
+        for (int64_t i = 0, n = log->itemsize; i < log->count; i++)
+            memcpy(PyArray_BYTES((PyArrayObject *)array) + log->places[i] * n, log->values + i * n, n);
+}
+
+void hold_close_logs(const Hold *hold, bool failed) {
+    for (Py_ssize_t i = 0; i < hold->count; i++) {
+        Storage *storage = hold->storages[i];
+        if (hold->uses[i] != USE_OVERWRITE) continue;
+        if (failed) undo(storage->undo, storage->value);
+        for (UndoLog *log; (log = storage->undo); free(log)) storage->undo = log->earlier;
+    }
+}
+
 static void nap(void) {
     Py_BEGIN_ALLOW_THREADS
     nanosleep(&(struct timespec){0, 50000}, NULL);
@@ -167,9 +194,14 @@ void holds_after_fork(void) {
     waiters = NULL;
     forking_threads = 0;
     is_forking = false;
-    for (Hold **link = &holds; *link;)
-        if ((*link)->thread == survivor) link = &(*link)->next;
-        else *link = (*link)->next;
+    for (Hold **link = &holds; *link;) {
+        if ((*link)->thread == survivor) {
+            link = &(*link)->next;
+        } else {
+            hold_close_logs(*link, true);
+            *link = (*link)->next;
+        }
+    }
 }
 
 /* holding(storages, uses, function, argument) is function(argument), called with them held. */
@@ -199,15 +231,28 @@ int storage_recall(Storage *storage) {
     return 0;
 }
 
+static PyObject *copy_of(PyObject *array) {
+    PyArrayObject *old = (PyArrayObject *)array;
+    PyObject *copy = array_new(PyArray_TYPE(old), PyArray_NDIM(old), PyArray_DIMS(old));
+    if (copy) memcpy(PyArray_DATA((PyArrayObject *)copy), PyArray_DATA(old), PyArray_NBYTES(old));
+    return copy;
+}
+
 /* Copy on write: an array that was lent out, or passed as an argument, keeps its contents. */
 int storage_make_private(Storage *storage) {
     if (array_is_private(storage->value)) return 0;
-    PyArrayObject *old = (PyArrayObject *)storage->value;
-    PyObject *copy = array_new(PyArray_TYPE(old), PyArray_NDIM(old), PyArray_DIMS(old));
+    PyObject *copy = copy_of(storage->value);
     if (!copy) return -1;
-    memcpy(PyArray_DATA((PyArrayObject *)copy), PyArray_DATA(old), PyArray_NBYTES(old));
     object_set(&storage->value, copy);
     return 0;
+}
+
+/* A host step or a signal's handler must not see what its call has written so far. */
+PyObject *storage_committed_value(Storage *storage) {
+    if (!storage->undo) return Py_NewRef(storage->value);
+    PyObject *copy = copy_of(storage->value);
+    if (copy) undo(storage->undo, copy);
+    return copy;
 }
 
 static int wait_to_use(PyObject *self, char use) {
@@ -222,7 +267,8 @@ static PyObject *get_value(PyObject *self, void *closure) {
     char use = USE_READ;
     Hold hold = {1, &storage, &use, 0, NULL};
     if (hold_acquire(&hold)) return NULL;
-    PyObject *value = storage->value || !storage_recall(storage) ? Py_NewRef(storage->value) : NULL;
+    bool is_here = storage->value || !storage_recall(storage);
+    PyObject *value = is_here ? storage_committed_value(storage) : NULL;
     storage->version++; /* The caller may write to it. */
     hold_release(&hold);
     return value;

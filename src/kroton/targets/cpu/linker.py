@@ -192,6 +192,9 @@ class Linker:
                 self._host_steps.append(detached(function))
                 number = len(self._host_steps) - 1
                 return [op.HOST, number, len(operands), *operands, len(results), *results]
+            case i.UndoOnFailure(shared, places, values):
+                log = [self._addresses[places], self._addresses[values], r.of(values.elements)]
+                return [op.UNDO, shared, *log, values.itemsize]
             case i.SetResults(slots):
                 return [op.RESULTS, len(slots), *slots]
             case i.Replace(shared, slot):

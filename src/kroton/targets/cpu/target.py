@@ -36,6 +36,7 @@ class CpuTarget:
     winograd: bool
     vectors: Vectors
     dtypes = frozenset(TABLE)
+    can_undo = True
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
         op, plain = x.producer, tuple(range(x.ndim))

@@ -122,6 +122,7 @@ class CudaTarget:
     tf32: bool
     threads: int = 1  # Work is shared out after planning, in `parts.py`.
     dtypes = NATIVE_DTYPES
+    can_undo = False
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
         plain = tuple(range(x.ndim))
