@@ -82,6 +82,7 @@ GRAPHS = {
     "solvers": lambda a: linalg.solve(a, linalg.solve_triangular(linalg.cholesky(a), a)),
     "inverses": lambda a: [linalg.inv(a), linalg.pinv(a), linalg.expm(a), linalg.slogdet(a)],
     "solvers' slopes": slope(lambda a: linalg.solve(linalg.cholesky(a), a)),
+    "einsum": slope(lambda a: kt.einsum("ij,jk,k->i", a, a, a[0])),
     "determinant": slope(linalg.det),
     "factors": lambda a: [linalg.eigh(a), linalg.eig(a), linalg.svd(a), linalg.qr(a)],
     "branches": lambda a: kt.ifelse(a.sum() > 0, a, -a),

@@ -123,10 +123,20 @@ def internal_graph() -> Iterator[None]:
 
 
 class GraphBuilder(Protocol):
+    estimate: Any
+
     def apply(self, op: Primitive, inputs: Sequence[Variable]) -> list[Variable]: ...
 
 
 active_builder: ContextVar[GraphBuilder | None] = ContextVar("active_builder", default=None)
+_GUESSED_SIZE = 64
+
+
+def choose_by_size(function: Callable[..., Any], *sizes: Size) -> Any:
+    """For `expand`: `function` of the sizes' likely values. It may be asked again, with others."""
+    if builder := active_builder.get():
+        return builder.estimate.choose(function, *sizes)
+    return function(*(size if isinstance(size, int) else _GUESSED_SIZE for size in sizes))
 
 
 def _not_a_sequence(value: Any) -> Variable:

@@ -2,84 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 from kroton.core.op import as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.ops.broadcast import Sum
 from kroton.ops.contraction import MatMul
-from kroton.ops.extents import extents, product
+from kroton.ops.einsum import Einsum, Labels, Term, contract
 from kroton.ops.functions import conjugated
 from kroton.ops.promotion import cast, promote
-from kroton.ops.reduce import Logical
-from kroton.ops.views import Dim, Reshape, pad_rank, restore_axes, shuffle, sizes_agree
+from kroton.ops.views import Dim, pad_rank, restore_axes, shuffle, sizes_agree
 from kroton.tensor.arguments import axis_list, known_integer
 from kroton.tensor.shapes import concatenate, flatten, moveaxis, squeeze
 from kroton.tensor.structure import diagonal
-
-Labels = Sequence[Hashable]
-
-
-class _Term(NamedTuple):
-    """A tensor with a label for each axis."""
-
-    x: Variable
-    labels: Labels
-
-    def arranged(self, labels: Labels) -> Variable:
-        """The axes in this order, with one of size 1 for each label that it lacks."""
-        own = list(self.labels)
-        return shuffle(self.x, [own.index(label) if label in own else None for label in labels])
-
-    def sizes(self, labels: Labels) -> list[Any]:
-        return extents(self.x, map(self.labels.index, labels))
-
-    def keeping(self, kept: Collection[Hashable]) -> _Term:
-        """The sum over all the other axes."""
-        axes = tuple(axis for axis, label in enumerate(self.labels) if label not in kept)
-        total = Logical(axes, "any") if self.x.dtype == "bool" else Sum(axes)
-        return _Term(total(self.x), [n for n in self.labels if n in kept]) if axes else self
-
-    def matrices(self, batch: Labels, rows: Labels, columns: Labels) -> Variable:
-        if len(rows) <= 1 and len(columns) <= 1:
-            return self.arranged([*batch, *(rows or [None]), *(columns or [None])])
-        merged = [product(self.sizes(labels)) for labels in (rows, columns)]
-        return Reshape()(self.arranged([*batch, *rows, *columns]), *self.sizes(batch), *merged)
-
-
-def _contract(a: _Term, b: _Term, kept: Collection[Hashable]) -> _Term:
-    """Multiply, and sum over the shared labels that are not `kept`. Those that are come first."""
-    batch = [label for label in a.labels if label in b.labels and label in kept]
-    summed = [label for label in a.labels if label in b.labels and label not in kept]
-    left = [label for label in a.labels if label not in b.labels]
-    right = [label for label in b.labels if label not in a.labels]
-    labels = [*batch, *left, *right]
-    plain = len(summed) == 1 and len(left) <= 1 and len(right) <= 1
-    for label in () if plain else summed:
-        i, j = a.labels.index(label), b.labels.index(label)
-        problem = f"its axis {j} is {{1}}, and axis {i} of the other factor is {{0}}"
-        b = b._replace(x=sizes_agree("sum products with", problem)(b.x, Dim(i)(a.x), Dim(j)(b.x)))
-    if not plain and not (summed and left and right):  # Merging axes would only force a copy.
-        every = [*labels, *summed]
-        return _Term(a.arranged(every) * b.arranged(every), every).keeping(labels)
-    result = MatMul()(a.matrices(batch, left, summed), b.matrices(batch, summed, right))
-    if len(left) <= 1 and len(right) <= 1:
-        found = _Term(result, [*batch, *(left or [None]), *(right or [None])])
-        return _Term(found.arranged(labels), labels)
-    sizes = [*extents(result, range(len(batch))), *a.sizes(left), *b.sizes(right)]
-    return _Term(Reshape()(result, *sizes), labels)
 
 
 def _paired(a: Variable, b: Variable, pairs: dict[int, int], batch: int = 0) -> Variable:
     """Sum over pairs of axes, given from `b` to `a`. The first `batch` axes are shared."""
     pairs = {**{axis: axis for axis in range(batch)}, **pairs}
     second = [pairs.get(axis, a.ndim + axis) for axis in range(b.ndim)]
-    return _contract(_Term(a, range(a.ndim)), _Term(b, second), range(batch)).x
+    return contract(Term(a, range(a.ndim)), Term(b, second), range(batch)).x
 
 
 def dot(a: Any, b: Any) -> Variable:
@@ -173,7 +119,7 @@ def _spelled_out(term: str, spare: int) -> list[Hashable]:
     return [*head, *range(-spare if ellipsis else 0, 0), *tail]
 
 
-def _parse(subscripts: str, operands: Sequence[Variable]) -> tuple[list[_Term], Labels]:
+def _parse(subscripts: str, operands: Sequence[Variable]) -> tuple[list[Term], Labels]:
     text = subscripts.replace(" ", "")
     if not re.fullmatch(f"{_TERM}(,{_TERM})*(->{_TERM})?", text):
         raise ShapeError(f'{subscripts!r} are not subscripts for einsum; try "ij,jk->ik"')
@@ -186,7 +132,7 @@ def _parse(subscripts: str, operands: Sequence[Variable]) -> tuple[list[_Term], 
         spare = x.ndim - len(term.replace("...", ""))
         if spare < 0 or (spare and "..." not in term):
             raise ShapeError(f"{term!r} in {subscripts!r} does not fit the axes of {x!r}")
-        terms.append(_Term(x, _spelled_out(term, spare)))
+        terms.append(Term(x, _spelled_out(term, spare)))
         widest = max(widest, spare)
     uses = Counter(filter(str.isalpha, left))
     if not arrow:
@@ -199,7 +145,7 @@ def _parse(subscripts: str, operands: Sequence[Variable]) -> tuple[list[_Term], 
     return terms, _spelled_out(right, widest)
 
 
-def _simplified(term: _Term) -> _Term:
+def _simplified(term: Term) -> Term:
     """Take diagonals, so that no label repeats, and drop the axes that broadcast."""
     x, labels = term.x, list(term.labels)
     while repeated := [label for label in labels if labels.count(label) > 1]:
@@ -209,13 +155,13 @@ def _simplified(term: _Term) -> _Term:
         x = diagonal(check(x, Dim(i)(x), Dim(j)(x)), 0, i, j)
         labels = [*(label for a, label in enumerate(labels) if a not in (i, j)), repeated[0]]
     fixed = [axis for axis in range(x.ndim) if not x.broadcastable[axis]]
-    return _Term(shuffle(x, fixed), [labels[axis] for axis in fixed])
+    return Term(shuffle(x, fixed), [labels[axis] for axis in fixed])
 
 
 def einsum(subscripts: str, *operands: Any) -> Variable:
     """A sum of products in Einstein's notation, as in NumPy.
 
-    Operands are combined two at a time, the pair with the fewest axes in its result first.
+    Operands are combined two at a time, in an order that is chosen for their sizes in the call.
 
     >>> kt.einsum("ii->i", [[1, 2], [3, 4]]).eval()
     array([1, 4])
@@ -225,16 +171,16 @@ def einsum(subscripts: str, *operands: Any) -> Variable:
     parsed, result = _parse(subscripts, promote([as_tensor(x) for x in operands]))
     terms = [_simplified(term) for term in parsed]
 
-    def needed(*without: int) -> set[Hashable]:
-        others = (term.labels for i, term in enumerate(terms) if i not in without)
+    def needed(without: int) -> set[Hashable]:
+        others = (term.labels for i, term in enumerate(terms) if i != without)
         return set(result).union(*others)
 
-    def rank_after(pair: tuple[int, int]) -> int:
-        return len(needed(*pair) & {*terms[pair[0]].labels, *terms[pair[1]].labels})
-
     terms = [term.keeping(needed(i)) for i, term in enumerate(terms)]
-    while len(terms) > 1:
-        i, j = min(itertools.combinations(range(len(terms)), 2), key=rank_after)
-        terms[i] = _contract(terms[i], terms[j], needed(i, j))
-        del terms[j]
-    return terms[0].arranged(result)
+    if len(terms) < 3:
+        return functools.reduce(functools.partial(contract, kept=result), terms).arranged(result)
+    found = [label for label in result if any(label in term.labels for term in terms)]
+    numbers: dict[Hashable, int] = {}
+    axes = (*(term.labels for term in terms), found)
+    numbered = tuple(tuple(numbers.setdefault(n, len(numbers)) for n in labels) for labels in axes)
+    total = Einsum(numbered, omitted=len(terms))(*(term.x for term in terms))
+    return Term(total, found).arranged(result)

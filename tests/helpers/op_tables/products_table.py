@@ -39,6 +39,8 @@ PRODUCTS = [  # The operands' axes are letters, so that every row runs at severa
             ("bi, ij, bj -> b", "bi,ij,bj"),
             ("ab,cd,bc,d->a", "ik,bj,kb,j"),
             (",i->i", ",i"),
+            ("ij,jk,kl->li", "ij,jk,kb"),
+            ("...i,oij,...j,->...o", "bi,cij,bj,"),
         ]
     ),
 ]
