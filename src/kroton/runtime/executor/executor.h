@@ -142,7 +142,6 @@ extern PyType_Spec storage_spec, program_spec, callable_spec;
 extern PyTypeObject *storage_type, *program_type;
 
 /* pool.c: no GIL needed. */
-void pool_run(void (*task)(void *, int64_t), void *context, int64_t partitions);
 /* If the caller must wait for other threads, it calls `waiting(context)` every so often. */
 void pool_run_waiting(void (*task)(void *, int64_t), void *context, int64_t partitions,
                       void (*waiting)(void *));
@@ -153,6 +152,8 @@ void pool_after_fork(void);
 /* region.c: no GIL needed. */
 bool region_is_long(const int64_t *code, const int64_t *registers);
 Fault region_run(const int64_t *code, int64_t *registers, Caller *caller);
+/* For kernels. Other threads flush denormals if the caller does, so that their bits are the same. */
+void pool_run(void (*task)(void *, int64_t), void *context, int64_t count);
 
 /* memory.c */
 extern int64_t largest_block;

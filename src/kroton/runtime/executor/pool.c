@@ -93,10 +93,6 @@ static void start_workers(int64_t wanted) {
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
-void pool_run(void (*task)(void *, int64_t), void *context, int64_t partitions) {
-    pool_run_waiting(task, context, partitions, NULL);
-}
-
 void pool_run_waiting(void (*task)(void *, int64_t), void *context, int64_t partitions,
                       void (*waiting)(void *)) {
     if (partitions == 1 || atomic_exchange(&busy, true)) {

@@ -85,6 +85,29 @@ static void flushing(const int64_t *arguments, int64_t begin, int64_t end, int64
 }
 
 typedef struct {
+    void (*task)(void *, int64_t);
+    void *context;
+    uint64_t mode;
+} SharedTask;
+
+static void run_in_callers_mode(void *context, int64_t number) {
+    const SharedTask *shared = context;
+    uint64_t mode = get_float_mode();
+    set_float_mode(shared->mode);
+    shared->task(shared->context, number);
+    set_float_mode(mode);
+}
+
+void pool_run(void (*task)(void *, int64_t), void *context, int64_t count) {
+    if (count == 1) {
+        task(context, 0);
+        return;
+    }
+    SharedTask shared = {task, context, get_float_mode()};
+    pool_run_waiting(run_in_callers_mode, &shared, count, NULL);
+}
+
+typedef struct {
     int64_t partition, tile_begin, begin, end;
     bool is_first;
 } Strip;

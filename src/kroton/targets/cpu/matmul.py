@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 from typing import Literal
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.nests import Nests
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.splits import is_small
@@ -28,16 +29,25 @@ from kroton.targets.cpu.gemm import (
 )
 from kroton.targets.cpu.kernel import Kernel, Routine
 from kroton.targets.cpu.machine import Vectors
-from kroton.targets.cpu.thin import row_by_row_text
+from kroton.targets.cpu.thin import (
+    DOT_COLUMNS,
+    UNPACKED_ROWS,
+    dot_products_text,
+    row_by_row_text,
+    unpacked_text,
+)
 
 _ROWS_AT_ONCE, _DEPTH_AT_ONCE = 504, 4096
 _FEWEST_ROWS_ALONE = 8  # For a thread to stream all of a packed B for.
 _THIN_ROWS = 3
+_FEWEST_DOT_ROWS, _FEWEST_DOT_VECTORS = 32, 3
+_SHALLOWEST_UNPACKED = 64
 _PACKING_ROWS = 16  # Of a product, that take as long as packing its B.
 _LARGEST_PARTIAL = 128 * 128
 _MOST_KEPT_BYTES = 64 << 20
 
 By = Literal["rows", "columns", "depth"]
+Thin = Literal["few rows", "few columns", "few of both"]  # Each has a routine in `thin.py`.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -49,7 +59,7 @@ class MatMulStep(ContractionStep):
     packed: Buffer | None  # What a `PackStep` makes of `b`,
     is_packed: Size  # and 1 in the calls in which it has.
     row_groups: int = 1  # By columns: each is a turn through the columns, in whole panels.
-    is_thin: bool = False  # It is likely to have very few rows.
+    thin: Thin | None = None  # What it is likely to be.
 
     def scratch_bytes(self, tile: Size) -> Size:
         return PACKED_BYTES + 8 * (2 * _ROWS_AT_ONCE + _DEPTH_AT_ONCE)
@@ -63,15 +73,25 @@ class MatMulStep(ContractionStep):
         begin, end = e.begin, e.end * e.argument(1 if split else sz.product(self.out.sizes[:-1]))
         tables = [e.table(count) for count in (_ROWS_AT_ONCE, _DEPTH_AT_ONCE, _ROWS_AT_ONCE)]
         (a_row, a_depth), (b_depth, b_column), (c_row, _) = (part[-2:] for part in strides)
-        e.fill(tables[0], m.minimum(_ROWS_AT_ONCE), a_row)
-        e.fill(tables[1], k.minimum(_DEPTH_AT_ONCE), a_depth)
-        e.fill(tables[2], m.minimum(_ROWS_AT_ONCE), c_row)
+        height = m.minimum(end - begin) if self.by == "rows" else m
+        depth = end - begin if self.by == "depth" else k
+        e.fill(tables[0], height.minimum(_ROWS_AT_ONCE), a_row)
+        e.fill(tables[1], depth.minimum(_DEPTH_AT_ONCE), a_depth)
+        e.fill(tables[2], height.minimum(_ROWS_AT_ONCE), c_row)
         zero, is_packed = e.constant(0), e.argument(self.is_packed).differs(0)
         packed = e.address(self.packed or self.b.buffer, e.dtype)
-        if self.is_thin:
-            streams = (m <= _THIN_ROWS) & (b_depth.equals(1) | b_column.equals(1))
-            thin = e.argument(Routine(row_by_row_text(e.dtype, vectors)))
-            e.routine = streams.select(thin, e.routine)
+        if self.thin:
+            lanes = vectors.lanes(e.dtype)
+            if self.thin == "few rows":
+                text, fits = (
+                    row_by_row_text,
+                    (m <= _THIN_ROWS) & (b_depth.equals(1) | b_column.equals(1)),
+                )
+            elif self.thin == "few columns":
+                text, fits = dot_products_text, (n <= lanes - DOT_COLUMNS) & a_depth.equals(1)
+            else:
+                text, fits = unpacked_text, (n <= lanes) & b_column.equals(1)
+            e.routine = fits.select(e.argument(Routine(text(e.dtype, vectors))), e.routine)
 
         def product(matrices: list[Pointer], **shares: tuple[Value, Value]) -> None:
             a, b, c = matrices
@@ -164,7 +184,7 @@ def _packed(nests: Nests, x: Variable, b: View, optional: bool, panel: int) -> B
 def _is_worth_keeping(nests: Nests, b: View, rows: Size, work: Size) -> bool:
     """Whether to spend memory on packed weights. With many rows, packing costs little anyway."""
     is_tall = isinstance(rows, int) and rows > _ROWS_AT_ONCE
-    if is_small(work) or is_tall or nests.estimate.at_most(rows, _THIN_ROWS):
+    if is_small(work) or is_tall:
         return False
     kept = sum(buffer.elements * buffer.itemsize for buffer in nests.prepacked.buffers)
     return nests.estimate.at_most(kept + sz.product(b.sizes) * b.buffer.itemsize, _MOST_KEPT_BYTES)
@@ -187,15 +207,30 @@ def _row_groups(threads: int, panels: int, rows: int) -> int:
     return min(range(1, min(threads, rows // TILE_ROWS + 1) + 1), key=longest)
 
 
-def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel: int) -> None:
-    """`b` is where the variable `right` lies, and `panel` is how wide it will be packed."""
-    depth = a.sizes[-1]
+def _thinness(estimate: Estimate, a: View, b: View, lanes: int) -> Thin | None:
+    (rows, depth), columns, at_most = a.sizes[-2:], b.sizes[-1], estimate.at_most
+    is_small_result = at_most(columns, lanes) and at_most(rows, 2 * UNPACKED_ROWS)
+    if is_small_result and b.strides[-1] == 1 and not at_most(depth, _SHALLOWEST_UNPACKED - 1):
+        return "few of both"
+    if at_most(rows, _THIN_ROWS):
+        return "few rows"
+    if a.strides[-1] != 1 or not at_most(columns, lanes - DOT_COLUMNS):
+        return None
+    is_short = at_most(rows, _FEWEST_DOT_ROWS - 1) or at_most(depth, _FEWEST_DOT_VECTORS * lanes)
+    return None if is_short else "few columns"
+
+
+def add_matmul(
+    nests: Nests, right: Variable, a: View, b: View, out: View, vectors: Vectors
+) -> None:
+    """`b` is where the variable `right` lies."""
+    depth, panel = a.sizes[-1], panel_width(right.dtype, vectors)
     work = sz.product(out.sizes) * (depth // 2 + 1)
     estimate, height = nests.estimate, out.sizes[-2]
     is_packed = right.ndim == 2 and nests.places[right].loop is not nests.place.loop
     is_read_only = right.ndim == 2 and not is_packed and nests.can_keep(right, b)
-    is_kept = is_read_only and _is_worth_keeping(nests, b, height, work)
-    is_thin = not is_packed and estimate.at_most(height, _THIN_ROWS)
+    thin = None if is_packed else _thinness(estimate, a, b, vectors.lanes(right.dtype))
+    is_kept = is_read_only and not thin and _is_worth_keeping(nests, b, height, work)
     packed = _packed(nests, right, b, is_kept, panel) if is_packed or is_kept else None
     by: By = "rows"
     if len(out.sizes) == 2 and not is_small(work):
@@ -215,7 +250,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel
         if is_small(work):
             splits = {UNSPLIT: Split({}), **splits}
     elif by == "columns":
-        tile = (32 if is_thin else 2) * WIDEST_PANEL
+        tile = (32 if thin == "few rows" else 2) * WIDEST_PANEL
         columns, panels = out.sizes[-1], sz.ceiling(out.sizes[-1], panel)
         row_groups = estimate.choose(functools.partial(_row_groups, nests.threads), panels, height)
         count = columns if row_groups == 1 else row_groups * panels * panel
@@ -238,7 +273,7 @@ def add_matmul(nests: Nests, right: Variable, a: View, b: View, out: View, panel
             packed=packed,
             is_packed=nests.prepacked.unchanged if is_kept else int(is_packed),
             row_groups=row_groups,
-            is_thin=is_thin,
+            thin=thin,
         )
     )
     if by == "depth":

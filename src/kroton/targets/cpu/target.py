@@ -20,7 +20,7 @@ from kroton.ops.lowering import CustomCall, Layout
 from kroton.targets.cpu import linalg, scalars, sorting
 from kroton.targets.cpu.contraction import channels_last, filters_last
 from kroton.targets.cpu.conv import direct_step
-from kroton.targets.cpu.gemm import panel_width
+from kroton.targets.cpu.linalg.structured import add_structured_product, structure_of
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.matmul import add_matmul
 from kroton.targets.cpu.small_products import add_small_product, is_small_product
@@ -49,11 +49,13 @@ class CpuTarget:
 
     def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
         op = x.producer
-        if not isinstance(op, Conv) and is_small_product(nests, a, b):
-            add_small_product(nests, x, a, b, out)
-            return
         if not isinstance(op, Conv):
-            add_matmul(nests, x.operands[1], a, b, out, panel_width(x.dtype, self.vectors))
+            if is_small_product(nests, a, b):
+                add_small_product(nests, x, a, b, out)
+            elif shape := structure_of(nests, x, a, b):
+                add_structured_product(nests, shape, a, b, out)
+            else:
+                add_matmul(nests, x.operands[1], a, b, out, self.vectors)
             return
         g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, nests.arguments(x)[2:])
         order = filters_last(x.ndim)

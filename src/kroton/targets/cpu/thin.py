@@ -6,13 +6,15 @@ import functools
 from collections.abc import Callable
 
 from kroton.targets.cpu.emitter import Cell, Emitter, Pointer, Value
-from kroton.targets.cpu.gemm import Operands, operands_of
+from kroton.targets.cpu.gemm import Operands, ceiling, operands_of
 from kroton.targets.cpu.machine import Vectors
 
 _LANEWISE_ROWS, _LANEWISE_VECTORS = 3, 2
 _BLOCK = 256  # Terms that are summed before they join the result, so that a long sum keeps digits.
 _WIDEST = 4096  # Columns of such a sum.
 _STREAMS = 4  # Rows or columns of B that are read together.
+DOT_COLUMNS = 4  # Of a tile of dot products.
+UNPACKED_ROWS = 8
 
 
 def _over_lanes(
@@ -133,4 +135,84 @@ def row_by_row_text(dtype: str, vectors: Vectors) -> str:
             _add_rows(e, o, vectors.lanes(dtype), gathered, c)
         with e.when(o.b_column.differs(1)):
             _add_columns(e, o, vectors.lanes(dtype), gathered, c)
+    return e.text()
+
+
+def _sums_of_lanes(vectors: list[Value]) -> Value:
+    """One lane for each vector. Their number is a power of two, and no more than their lanes."""
+    count = len(vectors)
+
+    def halved(a: Value, b: Value | None = None) -> Value:
+        lanes = a.lanes * (2 if b else 1)
+        return a.shuffle(range(0, lanes, 2), b) + a.shuffle(range(1, lanes, 2), b)
+
+    while len(vectors) > 1:
+        vectors = list(map(halved, vectors[::2], vectors[1::2]))
+    (sums,) = vectors
+    while sums.lanes > count:
+        sums = halved(sums)
+    return sums
+
+
+def _add_to_row(e: Emitter, target: Pointer, sums: Value, count: Value, adds: Value) -> None:
+    """Write the first `count` lanes. Many processors store masked lanes slowly."""
+    with e.when(count >= sums.lanes):
+        target.store(target.load(sums.lanes, adds) + sums)
+    with e.when(count < sums.lanes):
+        mask = e.first_lanes(count, sums.lanes)
+        target.store(target.load(sums.lanes, mask & adds) + sums, mask)
+
+
+@functools.cache
+def dot_products_text(dtype: str, vectors: Vectors) -> str:
+    """For fewer columns than lanes, which run along the depth. A's rows must be contiguous."""
+    e, lanes, height = Emitter(len(Operands._fields)), vectors.lanes(dtype), vectors.registers // 8
+    o = operands_of(e, dtype)
+    pitch = ceiling(o.depth, lanes) * lanes
+    with e.loop(0, o.columns) as j, e.loop(0, o.depth) as d:
+        (o.packed + (j * pitch + d)).store((o.b + (d * o.b_depth + j * o.b_column)).load())
+
+    def rows_from(top: Value) -> list[Pointer]:
+        return [o.a + (o.a_rows + (top + i).minimum(o.rows - 1)).load() for i in range(height)]
+
+    with e.loop(0, o.rows, height) as top, e.loop(0, o.columns, DOT_COLUMNS) as left:
+        rows, later = rows_from(top), rows_from(top + height)
+        columns = [o.packed + (left + j).minimum(o.columns - 1) * pitch for j in range(DOT_COLUMNS)]
+        totals = [[Cell(e.constant(0, dtype, lanes)) for _ in columns] for _ in rows]
+
+        def add(d: Value, width: int, mask: Value | None) -> None:
+            bs = [(column + d).load(width, mask) for column in columns]
+            for row, ahead, cells in zip(rows, later, totals, strict=True):
+                (ahead + d).prefetch()
+                a = (row + d).load(width, mask)
+                for b, total in zip(bs, cells, strict=True):
+                    total.set(a.fma(b, total.get()))
+
+        _over_lanes(e, o.depth, lanes, lanes, add)
+        for i, cells in enumerate(totals):
+            with e.when(top + i < o.rows):
+                target = o.c + ((o.c_rows + (top + i)).load() + left)
+                sums = _sums_of_lanes([total.get() for total in cells])
+                _add_to_row(e, target, sums, o.columns - left, o.accumulate.differs(0))
+    return e.text()
+
+
+@functools.cache
+def unpacked_text(dtype: str, vectors: Vectors) -> str:
+    """For a few rows of at most one vector. It reads B in place, whose rows must be contiguous."""
+    e, lanes = Emitter(len(Operands._fields)), vectors.lanes(dtype)
+    o = operands_of(e, dtype)
+    mask = e.first_lanes(o.columns, lanes)
+    with e.loop(0, o.depth.maximum(1), _BLOCK) as first, e.loop(0, o.rows, UNPACKED_ROWS) as top:
+        numbers = [(top + i).minimum(o.rows - 1) for i in range(UNPACKED_ROWS)]
+        rows = [o.a + (o.a_rows + i).load() for i in numbers]
+        totals = [Cell(e.constant(0, dtype, lanes)) for _ in rows]
+        with e.loop(first, o.depth.minimum(first + _BLOCK)) as d:
+            offset, b = (o.a_depth + d).load(), (o.b + d * o.b_depth).load(lanes, mask)
+            for row, total in zip(rows, totals, strict=True):
+                total.set(b.fma((row + offset).load(), total.get()))
+        adds = o.accumulate.differs(0) | (first > 0)
+        for i, total in enumerate(totals):
+            with e.when(top + i < o.rows):
+                _add_to_row(e, o.c + (o.c_rows + (top + i)).load(), total.get(), o.columns, adds)
     return e.text()

@@ -38,6 +38,7 @@ class Shape(enum.IntFlag):
     PLAIN = 0
     SUBTRACTS = enum.auto()  # From the result, which is otherwise overwritten.
     LOWER_RESULT = enum.auto()  # Elements above the diagonal may be left alone, or become junk.
+    MIRRORED = enum.auto()  # With the above: they become copies of those below.
     LOWER_LEFT = enum.auto()  # These four say that an operand has zeros on the other side.
     UPPER_LEFT = enum.auto()
     LOWER_RIGHT = enum.auto()
