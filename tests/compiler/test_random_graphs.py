@@ -12,17 +12,20 @@ import kroton as kt
 from fuzzer import compare, needs_no_bad_index
 from kroton.compiler.rewrite.rules import RULES
 from kroton.core.evaluation import evaluate
+from kroton.core.kernel.expr import literal, scalar
 from kroton.core.patterns import Rules, X
+from kroton.linalg import unrolled
 from kroton.ops.broadcast import filled_like
 from kroton.targets.cpu import screening
 from kroton.targets.cpu.emitter import Emitter
 from kroton.targets.cpu.toom import Toom
 from kroton.targets.cpu.winograd import PatchStep
 from planted_faults import early_reuse
-from random_graphs import IMAGES
+from random_graphs import IMAGES, MATRICES
 from support import python
 
 SEEDS, IMAGE_SEEDS = range(240), range(1000, 1040)
+MATRIX_SEEDS = range(2000, 2020)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -33,6 +36,21 @@ def test_native_code_matches_the_reference(seed):
 @pytest.mark.parametrize("seed", IMAGE_SEEDS)
 def test_convolutions_match_the_reference(seed):
     compare(seed, IMAGES)
+
+
+@pytest.mark.parametrize("seed", MATRIX_SEEDS)
+def test_factorisations_match_the_reference(seed):
+    compare(seed, MATRICES)
+
+
+def test_a_solver_that_is_slightly_off_is_caught():
+    sound = unrolled.substitution
+
+    def off(*operands):
+        return [scalar("multiply", x, literal(1.0001, x.dtype)) for x in sound(*operands)]
+
+    with mock.patch.object(unrolled, "substitution", off), pytest.raises(AssertionError):
+        list(map(partial(compare, scale=MATRICES), MATRIX_SEEDS))
 
 
 def test_only_work_that_no_result_needs_may_skip_its_checks():

@@ -17,9 +17,11 @@ from scipy import special
 from kroton.core.dtypes import FLOATS
 from kroton.core.evaluation import run_node
 from kroton.core.op import Opaque
+from kroton.linalg import primitives as linalg
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, SafeSoftmax, Softmax
 from kroton.ops.contraction import Contraction, Conv, MatMul
+from kroton.ops.einsum import Einsum
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import add, exp, log, sigmoid, softplus, subtract
 from kroton.ops.promotion import Cast
@@ -34,6 +36,10 @@ WIDER = {"float32": np.float64, "float64": np.longdouble}
 EXACT = {"where", "maximum", "minimum", "negative", "absolute", "sign", "floor", "ceil", "rint"}
 SOFTMAXES = (Softmax, SafeSoftmax)
 SUMS = (Sum, Contraction, Unwindow)
+SOLVERS = (
+    *(linalg.Cholesky, linalg.CholeskyCotangent, linalg.Inverse, linalg.LogDeterminant),
+    *(linalg.Solve, linalg.SolveTransposed, linalg.SolveTriangular),
+)
 COMBINING = (
     *SUMS,
     Product,
@@ -44,6 +50,8 @@ COMBINING = (
     LogSoftmax,
     LogSumExp,
     Normalize,
+    Einsum,
+    *SOLVERS,
 )
 
 

@@ -29,6 +29,7 @@ IMAGES = Scale(
 ROWS = Scale(
     "ap", {"a": (1, 97, 250), "b": (1, 3), "c": (2,), **dict.fromkeys("pq", (10, 64, 130, 257))}
 )
+MATRICES = Scale("ap", {**dict.fromkeys(NAMES, (1, 2, 3, 5, 8, 9, 17)), "p": (2, 4, 7, 16, 35, 70)})
 
 
 def extremes(dtype):
@@ -64,7 +65,7 @@ class Program:
         self.rng = rng = random.Random(seed)
         self.values = np.random.default_rng(seed)
         self.dtype = rng.choice(["float32", *FLOATS])
-        self.scale = scale or rng.choices([SMALL, IMAGES, ROWS], [17, 2, 1])[0]
+        self.scale = scale or rng.choices([SMALL, MATRICES, IMAGES, ROWS], [16, 1, 2, 1])[0]
         self.wild = rng.choice([0, 0, 0.01, 0.3])  # The share of floats that are extreme.
         # The sizes of shared variables.
         self.fixed = {name: rng.choice(self.scale.lengths[name]) for name in "pq"}
@@ -74,6 +75,8 @@ class Program:
             axes = self.scale.first or rng.sample("abpq", rng.choice([1, 2, 2, 3, 3, 4]))
             self.root(tuple(axes), rng.choice([self.dtype, self.dtype, rng.choice(DISCRETE)]))
         steps = STEPS if self.scale is SMALL else STEPS + [product, convolve] * 6
+        self.own_steps = [factorise, factorise, contract] * 5 if self.scale is MATRICES else []
+        steps = self.own_steps + steps
         if self.scale == IMAGES:
             self._start_with_a_convolution()
         for _ in range(rng.choice([2, 3, 3, 4, 4, 5, 6, 8, 14])):
@@ -354,6 +357,45 @@ def product(p, item):
     return Item(y / 8 if x.dtype in FLOATS else y, (*axes[:-1], new))
 
 
+def tame(x):
+    """What an infinity reaches depends on the order of elimination, or of a chain of products."""
+    return kt.where(abs(x) < 4, x, 0.5)
+
+
+def contract(p, item):
+    x, axes = item
+    if not axes or axes[-1] not in NAMES:
+        return None
+    x, (inner, new) = tame(p.real(x)), p.rng.choices("pqa", k=2)
+    first, second = (tame(p.root(pair, x.dtype).x) for pair in ((axes[-1], inner), (new, inner)))
+    return Item(kt.einsum("...i,ij,kj->...k", x, first, second) / 16, (*axes[:-1], new))
+
+
+def factorise(p, item):
+    """Each vector along the last axis, or else their sum, makes a well conditioned matrix."""
+    x, axes = item
+    if not 0 < len(axes) < 4 or axes[-1] not in NAMES:
+        return None
+    x, name, linalg = tame(p.real(x)), axes[-1], kt.linalg
+    is_shared = len(axes) == 2 and p.rng.random() < 0.5
+    v, order = (x.sum(0) if is_shared else x), x.shape[-1]
+    noise = kt.sin(v[..., None] + tame(p.root((name, name), x.dtype).x))
+    a = noise / order.astype(x.dtype) + 2 * kt.eye(order, dtype=x.dtype)
+    options = {"on_error": p.rng.choice(["raise", "raise", "nan"])}
+    b, flipped, lower = x.T if is_shared else x[..., None], a[..., ::-1, :], p.rng.random() < 0.5
+    y = p.rng.choice(
+        [
+            lambda: linalg.solve(flipped, b, **options),
+            lambda: linalg.solve_triangular(a, b, lower=lower, **options),
+            lambda: linalg.cho_solve(linalg.cholesky(a, **options), b),
+            lambda: linalg.cholesky(a, upper=not lower, **options) @ b,
+            lambda: linalg.inv(flipped, **options) @ b,
+            lambda: kt.multiply(*linalg.slogdet(flipped, **options))[..., None, None] * b,
+        ]
+    )()
+    return Item(y.T if is_shared else y[..., 0], axes)
+
+
 def convolve(p, item):
     x, axes = item
     if len(axes) < 3 or axes[1] not in p.fixed:
@@ -398,7 +440,8 @@ def nested(p, items):
     outer, p.items = p.items, [*p.items, *items]
     p.depth += 1
     for _ in range(p.rng.randint(1, 4)):
-        made = p.rng.choice(STEPS[:-3] if p.depth > 1 else STEPS)(p, p.rng.choice(p.items[-2:]))
+        steps = p.own_steps + (STEPS[:-3] if p.depth > 1 else STEPS)
+        made = p.rng.choice(steps)(p, p.rng.choice(p.items[-2:]))
         if made is not None and len(made.axes) <= 3:
             p.items.append(made)
     p.depth -= 1

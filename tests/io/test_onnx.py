@@ -420,6 +420,14 @@ def test_a_matrix_that_cannot_be_factored_is_an_error(build, cause):
         model(np.array([np.eye(2), [[1, 0], [0, 0]]]))
 
 
+def test_a_matrix_that_cannot_be_factored_may_give_nan():
+    def build(a):
+        solvers = kt.linalg.solve, kt.linalg.solve_triangular
+        return [kt.linalg.inv(a, on_error="nan"), *(f(a, a, on_error="nan") for f in solvers)]
+
+    check(build, [np.array([np.eye(2) + 1, [[1, 0], [0, 0]]])])
+
+
 def test_a_negative_label_is_an_error_unless_it_is_ignored():
     scores = randn(2, 3)
     model = check(

@@ -154,6 +154,22 @@ def test_cholesky_can_give_nan_instead(backend):
     assert_same(slope.ravel(), np.array([0.25, np.nan]))
 
 
+@pytest.mark.parametrize("order", [2, 12])
+@pytest.mark.parametrize("name", ["solve", "solve_triangular", "cho_solve", "inv", "slogdet"])
+def test_a_singular_matrix_can_give_nan_instead(name, order, backend):
+    def build(x, on_error):
+        operands = [x] if name in ("inv", "slogdet") else [x, np.ones(order)]
+        y = getattr(linalg, name)(*operands, on_error=on_error)
+        y = y.logabsdet if name == "slogdet" else y
+        return y, kt.grad(y.sum(), x)
+
+    stack = np.array([np.eye(order), np.diag(np.arange(order))])
+    found = evaluate(lambda x: build(x, "nan"), [stack])
+    assert not np.isfinite(found[0][1]).any()
+    assert np.isnan(found[1][1].diagonal()).all()
+    assert_same([x[:1] for x in found], evaluate(lambda x: build(x, "raise"), [stack[:1]]))
+
+
 def test_operands_that_do_not_fit(backend):
     with pytest.raises(ShapeError, match="2 by 3, not square"):
         evaluate(linalg.det, [np.ones((2, 3))])

@@ -46,7 +46,7 @@ class ShapeConstraints:
         self.specialised: list[tuple[Size, int]] = []
 
     def specialise(self, size: Size, at_most: int) -> None:
-        """Ask that the arguments' axes in `size` be integers in the frozen graph, if this short.
+        """Ask that the arguments' axes in `size` be integers when frozen, if all are this short.
 
         Each length then gets a program of its own, so this is not for what may be a batch.
         """

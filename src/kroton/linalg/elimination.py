@@ -13,7 +13,6 @@ from kroton.linalg.factors import (
     LUFactors,
     PermuteRows,
     Substitution,
-    checked,
     is_unrolled,
     pivots_of,
 )
@@ -21,6 +20,7 @@ from kroton.ops.contraction import transposed
 from kroton.ops.promotion import cast
 from kroton.ops.views import DimShuffle, dims, iota_along, pad_rank
 
+Solved = tuple[Variable, Variable]  # A result, and the factor whose pivots must be checked.
 _forwards, _backwards = Substitution(lower=True, unit=True), Substitution(lower=False)
 
 
@@ -45,20 +45,20 @@ def _permutation(lu: _LU) -> Variable:
     return cast(kt.equal(lu.order[..., None], columns), lu.factors.dtype)
 
 
-def solution(a: Variable, b: Variable, action: str) -> Variable:
+def solution(a: Variable, b: Variable) -> Solved:
     lu = _factored(a)
     x = _backwards(lu.factors, _forwards(lu.factors, PermuteRows()(b, lu.order)))
-    return checked(x, lu.factors, action)
+    return x, lu.factors
 
 
-def transposed_solution(a: Variable, b: Variable, action: str) -> Variable:
+def transposed_solution(a: Variable, b: Variable) -> Solved:
     lu = _factored(a)
     flipped = transposed(lu.factors)
     x = Substitution(lower=False, unit=True)(flipped, Substitution(lower=True)(flipped, b))
-    return checked(PermuteRows()(x, lu.places), lu.factors, action)
+    return PermuteRows()(x, lu.places), lu.factors
 
 
-def inverse(a: Variable, action: str) -> Variable:
+def inverse(a: Variable) -> Solved:
     lu = _factored(a)
     if is_unrolled(a):
         x = _backwards(lu.factors, _forwards(lu.factors, _permutation(lu)))
@@ -66,7 +66,7 @@ def inverse(a: Variable, action: str) -> Variable:
         identity = pad_rank(kt.eye(dims(a)[-1], dtype=a.dtype), a.ndim)
         x = _backwards(lu.factors, Substitution(True, True, triangular=True)(lu.factors, identity))
         x = transposed(PermuteRows()(transposed(x), lu.places))
-    return checked(x, lu.factors, action)
+    return x, lu.factors
 
 
 def _product(terms: Variable) -> tuple[Variable, Variable]:

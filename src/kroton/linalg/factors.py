@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import kroton.tensor as kt
 from kroton.core.constraints import Refusal, ShapeConstraints
 from kroton.core.kernel.expr import Expr, Index, convert, literal, scalar
 from kroton.core.op import Inferred
@@ -24,7 +25,6 @@ from kroton.linalg import unrolled
 from kroton.ops.contraction import is_transposed, transposed
 from kroton.ops.lowering import At, CustomCall, Layout, Map, Reader, Trapping
 from kroton.ops.views import Identity, dims, stretched_sizes
-from kroton.tensor import diagonal
 
 LARGEST_UNROLLED = 8
 MOST_UNROLLED_COLUMNS = 3  # More are worth the lanes of a vector.
@@ -52,6 +52,13 @@ def failure(action: str, position: Sequence[Any], problem: str) -> str:
 def is_unrolled(a: Variable) -> bool:
     order = a.sizes[-1]
     return isinstance(order, int) and 0 < order <= LARGEST_UNROLLED and 0 not in a.sizes
+
+
+def specialise_small(need: ShapeConstraints, a: Variable, *right_sides: Variable) -> None:
+    """Ask for the sizes that unrolling needs. One matrix's right sides may be a batch, and vary."""
+    need.specialise(a.sizes[-1], LARGEST_UNROLLED)
+    for b in right_sides if any(size != 1 for size in a.sizes[:-2]) else ():
+        need.specialise(b.sizes[-1], MOST_UNROLLED_COLUMNS)
 
 
 def _place(batch: At, *position: int | Index) -> At:
@@ -282,10 +289,16 @@ class CheckPivots(Trapping):
 
 def pivots_of(factor: Variable) -> Variable:
     """A matrix and its transpose give one variable, and so share one check."""
-    return diagonal(transposed(factor) if is_transposed(factor) else factor, 0, -2, -1)
+    return kt.diagonal(transposed(factor) if is_transposed(factor) else factor, 0, -2, -1)
 
 
-def checked(x: Variable, factor: Variable, action: str, *, definite: bool = False) -> Variable:
+def nan_if_failed(x: Variable, factor: Variable, *, definite: bool) -> Variable:
+    pivots = pivots_of(factor)
+    failed = kt.any(pivots <= 0 if definite else kt.equal(pivots, 0), -1)
+    return kt.where(failed[..., None, None], np.nan, x)
+
+
+def checked(x: Variable, factor: Variable, action: str, *, definite: bool) -> Variable:
     """`x`, in a call that fails if the diagonal of `factor` shows that the factorisation has."""
     *batch, order = dims(factor)[:-1]
     check = CheckPivots(action, definite, len(batch))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,17 +19,14 @@ from kroton.core.sizes import Size
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, LinAlgError, ShapeError
 from kroton.linalg import elimination, factors
-from kroton.linalg.factors import INDEFINITE, SINGULAR, checked, failure, lapack
-from kroton.ops.batching import (
-    over_leading_axes,
-)
+from kroton.linalg.factors import INDEFINITE, SINGULAR, failure, lapack
+from kroton.ops.batching import over_leading_axes
 from kroton.ops.broadcast import Sum, sum_to
 from kroton.ops.contraction import MatMul, side_by_side
 from kroton.ops.functions import complex, conjugated, imag, real
 from kroton.ops.promotion import promote
 from kroton.ops.views import pad_rank, stretched_sizes
-from kroton.tensor import any as any_of
-from kroton.tensor import matrix_transpose, tril, triu, where
+from kroton.tensor import matrix_transpose, tril, triu
 
 
 def _require_regular(info: int) -> None:
@@ -80,11 +77,15 @@ def float_matrices(operands: Sequence[Any], action: str) -> list[Variable]:
     return [pad_rank(x, max(y.ndim for y in matrices)) for x in matrices]
 
 
+@dataclass(frozen=True)
 class _OnMatrices(Primitive):
     """Its first operand is square. `each` computes the result for one item of the batch, and
     `from_factors` builds it from custom calls.
+
+    If `lenient`, a matrix that cannot be factored gives NaN, in the derivatives too.
     """
 
+    lenient: bool = field(default=False, kw_only=True)
     action: ClassVar[str]
     each: ClassVar[Callable[..., Any]]
     from_factors: ClassVar[Callable[..., Variable]]
@@ -103,6 +104,8 @@ class _OnMatrices(Primitive):
         for b in operands[1:]:
             order = need.equal(order, b.sizes[-2], "there are {} equations, but {} right sides")
         batch = stretched_sizes(need, operands, a.ndim - 2)
+        if a.dtype in FLOATS:
+            factors.specialise_small(need, *operands)
         return a.dtype, [*batch, *self.result_sizes(order, *(b.sizes[-1] for b in operands[1:]))]
 
     def result_sizes(self, order: Size, columns: Size | None = None) -> tuple[Any, ...]:
@@ -118,8 +121,15 @@ class _OnMatrices(Primitive):
             try:
                 result[at] = self.each(*(x[at] for x in stacks))
             except LinAlgError as error:
-                raise LinAlgError(failure(self.action, at, str(error))) from None
+                if not self.lenient:
+                    raise LinAlgError(failure(self.action, at, str(error))) from None
+                result[at] = np.nan
         return result
+
+    def checked(self, x: Variable, factor: Variable, *, definite: bool = False) -> Variable:
+        if self.lenient:
+            return factors.nan_if_failed(x, factor, definite=definite)
+        return factors.checked(x, factor, self.action, definite=definite)
 
     def decompose(self, *operands: Variable) -> Variable | None:
         return self.from_factors(*operands) if operands[0].dtype in FLOATS else None
@@ -127,22 +137,19 @@ class _OnMatrices(Primitive):
 
 @dataclass(frozen=True)
 class Cholesky(_OnMatrices):
-    """The lower factor, from the lower triangle. If `lenient`, it is NaN where there is none."""
+    """The lower factor, from the lower triangle."""
 
-    lenient: bool = False
     action = "factor"
 
     def each(self, a: np.ndarray) -> Any:
         factor, info = lapack("potrf", a, lower=True)
-        if info and not self.lenient:
+        if info:
             raise LinAlgError(INDEFINITE.format(info))
-        return np.nan if info else factor
+        return factor
 
     def from_factors(self, a: Variable) -> Variable:
         factor = factors.CholeskyFactor()(a)
-        if not self.lenient:
-            return checked(factor, factor, self.action, definite=True)
-        return where(any_of(factors.pivots_of(factor) <= 0, -1)[..., None, None], np.nan, factor)
+        return self.checked(factor, factor, definite=True)
 
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
         both = _between_inverses(out, g) if a.dtype in COMPLEXES else CholeskyCotangent()(out, g)
@@ -209,10 +216,10 @@ class Solve(_Solver):
         return _solved(a, b)
 
     def from_factors(self, a: Variable, b: Variable) -> Variable:
-        return elimination.solution(a, b, self.action)
+        return self.checked(*elimination.solution(a, b))
 
     def pulled(self, a: Variable, g: Variable) -> Variable:
-        return SolveTransposed()(a, g)
+        return SolveTransposed(lenient=self.lenient)(a, g)
 
 
 @dataclass(frozen=True)
@@ -223,13 +230,13 @@ class SolveTransposed(_Solver):
         return _solved(a.T, b)
 
     def from_factors(self, a: Variable, b: Variable) -> Variable:
-        return elimination.transposed_solution(a, b, self.action)
+        return self.checked(*elimination.transposed_solution(a, b))
 
     def expand(self, a: Variable, b: Variable) -> Variable:
-        return Solve()(matrix_transpose(a), b)
+        return Solve(lenient=self.lenient)(matrix_transpose(a), b)
 
     def pulled(self, a: Variable, g: Variable) -> Variable:
-        return Solve()(a, g)
+        return Solve(lenient=self.lenient)(a, g)
 
     def part_read(self, a: Variable) -> Variable:
         return matrix_transpose(a)
@@ -249,10 +256,10 @@ class SolveTriangular(_Solver):
 
     def from_factors(self, a: Variable, b: Variable) -> Variable:
         x = factors.Substitution(self.lower, self.unit)(a, b)
-        return x if self.unit else checked(x, a, self.action)
+        return x if self.unit else self.checked(x, a)
 
     def pulled(self, a: Variable, g: Variable) -> Variable:
-        return SolveTriangular(not self.lower, self.unit)(matrix_transpose(a), g)
+        return replace(self, lower=not self.lower)(matrix_transpose(a), g)
 
     def part_read(self, a: Variable) -> Variable:
         return tril(a, -int(self.unit)) if self.lower else triu(a, int(self.unit))
@@ -266,7 +273,7 @@ class Inverse(_OnMatrices):
         return _solved(a, np.eye(len(a), dtype=a.dtype))
 
     def from_factors(self, a: Variable) -> Variable:
-        return elimination.inverse(a, self.action)
+        return self.checked(*elimination.inverse(a))
 
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
         flipped = matrix_transpose(out)
@@ -290,7 +297,7 @@ class Cofactors(_OnMatrices):
         return elimination.cofactors(a)
 
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
-        flipped = matrix_transpose(Inverse()(a))
+        flipped = matrix_transpose(Inverse(lenient=self.lenient)(a))
         along = Sum((a.ndim - 2, a.ndim - 1))(g * out)[..., None, None]
         return [along * flipped - MatMul()(MatMul()(flipped, matrix_transpose(g)), out)]
 
@@ -309,7 +316,7 @@ class Determinant(_OnMatrices):
         return elimination.determinant(a)
 
     def vjp(self, g: Variable, out: Variable, a: Variable) -> list[Variable]:
-        return [g[..., None, None] * Cofactors()(a)]
+        return [g[..., None, None] * Cofactors(lenient=self.lenient)(a)]
 
 
 @dataclass(frozen=True)
@@ -332,4 +339,4 @@ class LogDeterminant(_OnMatrices):
         scale = g[..., 1]
         if a.dtype in COMPLEXES:  # The sign turns with the imaginary part of the logarithm.
             scale = complex(real(scale), imag(g[..., 0] * out[..., 0]))
-        return [scale[..., None, None] * matrix_transpose(Inverse()(a))]
+        return [scale[..., None, None] * matrix_transpose(Inverse(lenient=self.lenient)(a))]

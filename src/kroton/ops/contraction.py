@@ -37,6 +37,7 @@ from kroton.ops.views import (
 from kroton.ops.window import count_windows
 
 Place = tuple[int, int]  # An axis of one example, and the number of groups that it holds.
+_LONGEST_SPECIALISED, _LONGEST_SPECIALISED_IN_STACKS = 8, 16
 
 
 def resized(x: Variable, start: int, stop: int, sizes: Sequence[Extent]) -> Variable:
@@ -107,6 +108,18 @@ def is_transposed(x: Variable) -> bool:
     return isinstance(x.producer, DimShuffle) and x.producer.order[-2:] == (x.ndim - 1, x.ndim - 2)
 
 
+def _specialise_small(need: ShapeConstraints, a: Variable, b: Variable) -> None:
+    """Products of small matrices are unrolled, which needs their sides.
+
+    Where weights have fixed one side, another is likely a batch or a length, and is left to vary.
+    """
+    matrices = [x.sizes[-2:] for x in ((a, b) if a.ndim > 2 else (b,))]
+    sides = [side for matrix in matrices for side in matrix if side != 1]
+    if any(1 not in matrix for matrix in matrices) and all(map(sz.as_symbol, sides)):
+        longest = _LONGEST_SPECIALISED_IN_STACKS if a.ndim > 2 else _LONGEST_SPECIALISED
+        need.specialise(sum(sides), longest)
+
+
 @dataclass(frozen=True)
 class MatMul(Contraction):
     """The product of matrices, or of stacks of them with one rank that broadcast together."""
@@ -125,6 +138,7 @@ class MatMul(Contraction):
         need.equal(a.sizes[-1], b.sizes[-2], "the first has {} columns and the second has {} rows")
         if 1 not in (sides := (*a.sizes[-2:], *b.sizes[-2:])):
             need.product_sides += sides
+        _specialise_small(need, a, b)
         return a.dtype, [*stretched_sizes(need, [a, b], a.ndim - 2), a.sizes[-2], b.sizes[-1]]
 
     def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ every variable, where each symbol is read from, and the checks that a call must 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -176,18 +177,22 @@ class Sizing:
         self._limits.append((size, at_most))
 
     def _specialise_short_axes(self) -> Iterator[Guard]:
-        limits: dict[Atom, int] = {}
+        limits: dict[tuple[Atom, ...], int] = {}
         for size, limit in self._limits:
-            for found in map(self._find, sorted(symbols_of([size]))):
-                if isinstance(found, Atom) and self._known_on_entry(found):
-                    limits[found] = max(limit, limits.get(found, limit))
-        for symbol, limit in limits.items():
-            length = self.examples.get(symbol, limit + 1)
-            if length <= limit:
-                self._equal_to[symbol] = length
-                yield Guard(symbol.size, length, length)
+            found = {self._find(symbol) for symbol in symbols_of([size])}
+            axes = tuple(
+                sorted(n for n in found if isinstance(n, Atom) and self._known_on_entry(n))
+            )
+            if axes:
+                limits[axes] = max(limit, limits.get(axes, limit))
+        lengths: dict[Atom, int] = {}
+        for axes, limit in limits.items():
+            if all(self.examples.get(symbol, limit + 1) <= limit for symbol in axes):
+                lengths.update({symbol: self.examples[symbol] for symbol in axes})
             else:
-                yield Guard(symbol.size, limit + 1, None)
+                yield Guard(functools.reduce(maximum, (n.size for n in axes)), limit + 1, None)
+        self._equal_to.update(lengths)
+        yield from (Guard(symbol.size, length, length) for symbol, length in lengths.items())
 
     def is_size(self, x: Variable) -> bool:
         return x in self._entries and x.ndim == 0 and x.dtype == "int64"

@@ -56,16 +56,21 @@ def _all(x: Value) -> Value:
     return (~x).cast("float32").apply("ReduceSum", keepdims=0).equals(0)
 
 
-def _if_regular(x: Value, pivots: Value) -> Value:
-    return x.only_if(_all(~pivots.equals(0)), "the matrix is singular")
+def _if_regular(x: Value, pivots: Value, lenient: bool) -> Value:
+    """`pivots` has the batch axes of `x`, and two more."""
+    zeros = pivots.equals(0)
+    if lenient:
+        return (zeros.cast("float32").along("ReduceSum", [-2, -1]) > 0).where(np.nan, x)
+    return x.only_if(_all(~zeros), "the matrix is singular")
 
 
-def _solved(g: Builder, sizes: Sizes, a: Value, b: Value) -> Value:
+def _solved(g: Builder, sizes: Sizes, a: Value, b: Value, lenient: bool) -> Value:
     n = sizes[-2]
     both = g.op("Concat", a.expand([*sizes[:-1], n]), b.expand(sizes), axis=-1)
     width = n + sizes[-1]
     last, pivots = _eliminated(g, replace(both, sizes=(*sizes[:-1], width)))
-    return _if_regular(last.cut({-1: (n, width, 1)}), pivots)
+    pivots = pivots.transpose([*range(1, len(sizes) - 1), 0]).along("Unsqueeze", [-1])
+    return _if_regular(last.cut({-1: (n, width, 1)}), pivots, lenient)
 
 
 @rule(Solve, SolveTriangular)
@@ -80,8 +85,8 @@ def _solve(g: Builder, op: Solve | SolveTriangular, sizes: Sizes, a: Value, b: V
         a = (rows >= columns if op.lower else rows <= columns).where(a, 0)
         a = rows.equals(columns).where(1, a) if op.unit else a
         # Row exchanges could hide a zero on the diagonal behind rounding.
-        b = _if_regular(b, rows.equals(columns).where(a, 1))
-    return _solved(g, sizes, a, b)
+        b = _if_regular(b, rows.equals(columns).where(a, 1), op.lenient)
+    return _solved(g, sizes, a, b, op.lenient)
 
 
 @rule(Inverse)
@@ -89,7 +94,7 @@ def _inverse(g: Builder, op: Inverse, sizes: Sizes, a: Value) -> Value | None:
     if a.data is not None:
         return None
     rows, columns = _grid(g, a)
-    return _solved(g, sizes, a, rows.equals(columns).cast(a.dtype))
+    return _solved(g, sizes, a, rows.equals(columns).cast(a.dtype), op.lenient)
 
 
 @rule(Determinant)
