@@ -93,7 +93,7 @@ def test_every_primitive_exports():
         by_elements = issubclass(kind, Map) and not issubclass(kind, Trapping)
         return rule_for(object.__new__(kind)) or defines(kind, "expand") or by_elements
 
-    refused = {"Cofactors", *FACTORIZATIONS}
+    refused = {"Cofactors", "RunningSuccesses", *FACTORIZATIONS}
     assert lacking(exports) - ONLY_IN_FROZEN_GRAPHS == {"IfElse", *refused}  # That is an `If`.
 
 
@@ -108,6 +108,7 @@ def test_every_native_function_has_code_on_each_target():
             "gammainc",
             "gammainc_slope",
             "gammaincc",
+            "binomial_count",
             "log_ndtr",
             "nextafter",
             "polygamma",
@@ -120,4 +121,5 @@ def test_every_function_exports():
     assert SCALARS.keys() - {"where", "complex"}.union(*tables) == {
         *("bessel_i", "bessel_j", "erfcinv", "erfinv", "gammainc", "gammaincc"),
         *("gammainc_slope", "nextafter", "philox", "polygamma", "betainc", "betainc_slope"),
+        "binomial_count",
     }

@@ -145,6 +145,10 @@ class Elemwise(Map):
         return self.scalar.name == "where"
 
     @property
+    def scalar_functions(self) -> tuple[Scalar, ...]:
+        return (self.scalar,)
+
+    @property
     def vjp_is_adjoint(self) -> bool:
         return True
 

@@ -36,6 +36,11 @@ class Lowered(Primitive):
     """A primitive that the planner turns into native code."""
 
     @property
+    def scalar_functions(self) -> tuple[Any, ...]:
+        """The elementwise functions in its nests for which a target may have no code."""
+        return ()
+
+    @property
     def has_lowering(self) -> bool:
         return True
 

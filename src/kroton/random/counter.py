@@ -15,12 +15,15 @@ from kroton.core.shared import SharedVariable
 from kroton.core.types import TensorType
 from kroton.core.variable import Variable, constant
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.ops.extents import extent, extents, is_number, product
+from kroton.ops.broadcast import Broadcast
+from kroton.ops.extents import extent, extents, is_number, larger, product, smaller
 from kroton.ops.functions import cos, equal, isinf, log, minimum, philox, sqrt, where
 from kroton.ops.promotion import cast
-from kroton.ops.slicing import spans
+from kroton.ops.sampling import RunningSuccesses, binomial_count
+from kroton.ops.search import SearchSorted, TopK
+from kroton.ops.slicing import Pad, reverse, spans
 from kroton.ops.special import erf, erfinv
-from kroton.ops.views import Iota, Reshape, restore_axes
+from kroton.ops.views import Iota, Reshape, restore_axes, shuffle
 from kroton.random.stream import (
     Stream,
     fitted,
@@ -31,12 +34,13 @@ from kroton.random.stream import (
     whole_numbers,
 )
 from kroton.tensor import reductions
-from kroton.tensor.arguments import as_extent, as_shape
+from kroton.tensor.arguments import as_shape
 from kroton.tensor.elementwise import as_float, clip, number_like, require
 from kroton.tensor.indexing import take
 from kroton.tensor.searching import argsort
 
 _NARROW = 2**32  # The remainder of 64 bits is even, to one part in 2**32, up to this divisor.
+_GROUPS = 8
 _SLACK = 1e-4  # Rounding can take a computed probability this far outside [0, 1].
 
 
@@ -92,6 +96,22 @@ def _weights(p: Any) -> Variable:
         in_range & reductions.all(reductions.any(weights > 0, -1)),
         "probabilities must not be negative, NaN, infinite or all zero; give logits to softmax",
     )
+
+
+def _trials(n: Any, sizes: Sequence[Extent]) -> Variable:
+    if as_tensor(n).dtype not in INTEGERS:
+        raise GraphTypeError(f"the number of trials must be an integer, not {n!r}")
+    counts = cast(n, "int64")
+    counts = require(counts, reductions.all(counts >= 0), "there cannot be fewer than 0 trials")
+    counts = require(counts, reductions.all(counts <= 2**53), "there can be at most 2**53 trials")
+    return fitted(counts, sizes, "float64")
+
+
+def _summable(weights: Variable) -> Variable:
+    """The sum of float64 weights could overflow, or be a denormal."""
+    if is_widest_float(weights.dtype):
+        return weights / reductions.max(weights, -1, keepdims=True)
+    return weights
 
 
 class CounterState(SharedVariable):
@@ -175,23 +195,14 @@ class RandomStream(Stream):
     def binomial(
         self, shape: Any = None, n: Any = 1, p: Any = 0.5, dtype: Any = "int64"
     ) -> Variable:
-        """The successes in `n` trials. Every trial is drawn, so the time grows with `n`."""
+        """The successes in `n` trials, of which there may be up to `2**53`."""
         sizes = sizes_of_draw(shape, n, p)
         if is_number(n, 1):
             return cast(self._successes(sizes, p), dtype)
-        trials, held = self._trials(n, sizes)
-        successes = reductions.sum(self._successes([trials, *sizes], p) & held, 0)
-        return whole_numbers(successes, 0, n, dtype)
-
-    @staticmethod
-    def _trials(n: Any, sizes: Sequence[Extent]) -> tuple[Extent, Variable]:
-        """The most trials that any element has, and along a new first axis which are held."""
-        if as_tensor(n).dtype not in INTEGERS:
-            raise GraphTypeError(f"the number of trials must be an integer, not {n!r}")
-        counts = fitted(n, sizes, "int64")
-        counts = require(counts, reductions.all(counts >= 0), "there cannot be fewer than 0 trials")
-        most = as_extent(reductions.max(counts) if counts.ndim else n)
-        return most, restore_axes(Iota()(most), range(1, len(sizes) + 1)) < counts
+        chance = fitted(_chances(p), sizes, "float64")
+        chance = where(chance > 0, minimum(chance, 1), 0)
+        count = binomial_count(self._standard_uniform(sizes, "float64"), _trials(n, sizes), chance)
+        return whole_numbers(cast(count, "int64"), 0, n, dtype)
 
     def integers(
         self, shape: Any = None, low: Any = 0, high: Any = 2, dtype: Any = "int64"
@@ -210,11 +221,28 @@ class RandomStream(Stream):
         return whole_numbers(low + cast(offset, "int64"), low, high - 1, dtype)
 
     def _outcomes(self, weights: Variable, sizes: Sequence[Extent]) -> Variable:
-        if is_widest_float(weights.dtype):  # Their sum could overflow, or be a denormal.
-            weights = weights / reductions.max(weights, -1, keepdims=True)
-        running = reductions.cumsum(weights, -1, "float64")
-        point = (self._standard_uniform(sizes, "float64") * running[..., -1])[..., None]
-        return reductions.sum(running <= point, -1)
+        """The last axes of the draw are the other axes of `weights`."""
+        running = reductions.cumsum(_summable(weights), -1, "float64")
+        points = self._standard_uniform(sizes, "float64") * running[..., -1]
+        if weights.ndim == 1:
+            return SearchSorted("right")(running, points)
+        if points.ndim < weights.ndim and weights.broadcastable[:-1] == points.broadcastable:
+            return reductions.sum(running <= points[..., None], -1)  # One pick from each row.
+        first = points.ndim - weights.ndim + 1
+        varying = [axis for axis, shared in enumerate(weights.broadcastable[:-1]) if not shared]
+        lines = Reshape()(running, *extents(running, [*varying, running.ndim - 1]))
+        order = [first + axis for axis in varying]
+        order += [axis for axis in range(points.ndim) if axis not in order]
+        picks = SearchSorted("right")(lines, shuffle(points, order))
+        return shuffle(picks, [order.index(axis) for axis in range(points.ndim)])
+
+    def _shares(self, trials: Variable, weights: Variable, axis: int) -> Variable:
+        """Hand out the trials along `axis`, each place taking its share of those that are left."""
+        rest = reverse(reductions.cumsum(reverse(weights, [axis]), axis), [axis])
+        chances, sizes = where(weights > 0, weights / rest, 0), extents(weights)
+        uniform = self._standard_uniform(sizes, "float64")
+        taken = RunningSuccesses(axis)(uniform, Broadcast()(trials, *sizes), chances)
+        return taken - spans(Pad((axis,))(taken, 1, 0), {axis: (0, sizes[axis])})
 
     def categorical(self, p: Any, shape: Any = None) -> Variable:
         """Positions along the last axis of `p`, each with a probability in proportion to it."""
@@ -228,10 +256,19 @@ class RandomStream(Stream):
         """How often each outcome of `categorical` occurs in `n` trials, along a last axis."""
         weights = _weights(p)
         sizes = sizes_of_draw(shape, n, weights[..., 0])
-        trials, held = self._trials(n, sizes)
-        outcomes = self._outcomes(weights, [trials, *sizes])
-        hits = equal(outcomes[..., None], Iota()(extent(weights, -1))) & held[..., None]
-        return whole_numbers(reductions.sum(hits, 0), 0, n, dtype)
+        count, last = extent(weights, -1), len(sizes)
+        if is_number(n, 1):
+            return cast(equal(self._outcomes(weights, sizes)[..., None], Iota()(count)), dtype)
+        # Each share waits for the one before it, so the trials first go to a few groups of
+        # outcomes, which then take their turns side by side.
+        groups = larger(smaller(count, _GROUPS), 1)
+        height = (count + groups - 1) // groups
+        weights = fitted(_summable(weights), [*sizes, count], "float64")
+        table = Pad((last,))(weights, 0, height * groups - count)
+        table = Reshape()(table, *sizes, height, groups)
+        shares = self._shares(_trials(n, sizes)[..., None], reductions.sum(table, last), last)
+        shares = Reshape()(self._shares(shares[..., None, :], table, last), *sizes, height * groups)
+        return whole_numbers(cast(spans(shares, {last: (0, count)}), "int64"), 0, n, dtype)
 
     def permutation(self, a: Any, shape: Any = ()) -> Variable:
         """The rows of `a`, or the integers below it, in a new order for each place in `shape`."""
@@ -248,7 +285,7 @@ class RandomStream(Stream):
         if p is None and replace:
             picks = self.integers(sizes, 0, count)
         elif p is None:
-            picks = Reshape()(spans(self.permutation(count), {0: (0, product(sizes))}), *sizes)
+            picks = Reshape()(TopK(0, False)(self._bits([count])[0], product(sizes)), *sizes)
         else:
             picks = self._weighted_picks(_weights(p), count, sizes, replace)
         return picks if items is None else take(items, picks, 0)
@@ -266,7 +303,7 @@ class RandomStream(Stream):
         # The order in which exponential clocks with these rates ring is that of successive picks.
         # Their times are compared as logarithms, because one over a tiny rate overflows.
         times = log(-log(1 - self._standard_uniform([*batch, count], "float64"))) - log(weights)
-        return Reshape()(spans(argsort(times), {len(batch): (0, wanted)}), *batch, *sizes)
+        return Reshape()(TopK(len(batch), False)(times, wanted), *batch, *sizes)
 
     def dropout(self, x: Any, rate: Any = 0.5) -> Variable:
         """`x` with each element zeroed with probability `rate`, and the rest scaled up to match."""

@@ -29,7 +29,7 @@ from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
-from kroton.ops.elemwise import Elemwise, Scalar
+from kroton.ops.elemwise import Scalar
 from kroton.ops.lowering import Assembly, CustomCall, Fold, Layout, Lowered, Map, Sweep, Trapping
 
 # Adds the steps of a custom call, given its op and the views of its tensors and of its results.
@@ -161,8 +161,8 @@ class _Lowering:
             for x in (*node.inputs, *node.outputs)
         ):
             return False
-        if isinstance(op, Elemwise):
-            return self.target.has_code(op.scalar, node.inputs)
+        if not all(self.target.has_code(f, node.inputs) for f in op.scalar_functions):
+            return False
         return not isinstance(op, CustomCall) or bool(self.target.routine(op) or _is_unrolled(node))
 
     def _want(self, variables: list[Variable]) -> None:

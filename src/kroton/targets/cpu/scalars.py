@@ -16,16 +16,12 @@ from kroton.core.kernel.legalization import OF_REALS
 from kroton.core.patterns import uniform_value
 from kroton.core.variable import Variable
 from kroton.ops.elemwise import Scalar
-from kroton.targets.cpu import vector_math
+from kroton.targets.cpu import sampling, vector_math
 from kroton.targets.cpu.emitter import BITS, Value
 from kroton.targets.cpu.vector_math.exponentials import power
 from kroton.targets.cpu.vector_math.floats import FORMATS, bits, exact_fma, like, patched
 
 _ORDERS = {"polygamma": range(11), "bessel_i": range(-10, 11), "bessel_j": range(-10, 11)}
-_LOW_WORD = 0xFFFFFFFF
-_PHILOX_ROUNDS = 10
-_PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
-_PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
 def _false(x: Value) -> Value:
@@ -159,20 +155,6 @@ def _right_shift(x: Value, count: Value) -> Value:
     return _shift_is_defined(count).select(x >> count, 0)
 
 
-def _philox(key: Value, counter: Value, index: Value) -> Value:
-    """The first two words of Philox4x32-10, whose counter is `index` followed by `counter`."""
-    # Each word lies in the low half of a 64-bit lane. The high halves hold rubbish, which is
-    # masked only for the multiplications, where a widening multiply ignores it at no cost.
-    k0, k1 = key, key >> 32
-    c0, c1, c2, c3 = index, index >> 32, counter, counter >> 32
-    for _ in range(_PHILOX_ROUNDS):
-        p0 = (c0 & _LOW_WORD) * _PHILOX_MULTIPLIERS[0]
-        p1 = (c2 & _LOW_WORD) * _PHILOX_MULTIPLIERS[1]
-        c0, c1, c2, c3 = (p1 >> 32) ^ c1 ^ k0, p1, (p0 >> 32) ^ c3 ^ k1, p0
-        k0, k1 = k0 + _PHILOX_KEY_STEPS[0], k1 + _PHILOX_KEY_STEPS[1]
-    return (c0 & _LOW_WORD) | (c1 << 32)
-
-
 def _rounding(intrinsic: str) -> Callable[[Value], Value]:
     return lambda x: x.intrinsic(intrinsic) if x.is_float else x
 
@@ -223,10 +205,11 @@ SCALARS: dict[str, Callable[..., Value]] = {
     "where": Value.select,
     "copysign": lambda a, b: a.intrinsic("copysign", b),
     "nextafter": _nextafter,
-    "philox": _philox,
     "real": lambda z: z.part(0),
     "imag": lambda z: z.part(1),
     "complex": Value.paired,
+    "philox": sampling.philox,
+    "binomial_count": sampling.binomial_count,
     **vector_math.FUNCTIONS,
 }
 

@@ -43,7 +43,7 @@ _UNIFORM_TERMS = (15, 12, 9, 7, 4)  # For each power of the shape.
 
 
 @outlined
-def _remainder(a: Value) -> Value:
+def any_stirling_remainder(a: Value) -> Value:
     """What Stirling's formula leaves of `gammaln(a)`, for any positive `a`."""
     return patched(
         stirling_remainder(a),
@@ -145,7 +145,9 @@ def _gamma_tail(a: Value, x: Value, is_upper: Value, tolerance: Value) -> Value:
     # The series is the faster, and is always right for the lower tail.
     is_below = x < a + is_upper.select(like(a, 1), 12)
     deviance = _deviance(a, x, x - a)
-    scale = exp(-deviance - _remainder(a)) / (a.intrinsic("sqrt") * math.sqrt(2 * math.pi))
+    scale = exp(-deviance - any_stirling_remainder(a)) / (
+        a.intrinsic("sqrt") * math.sqrt(2 * math.pi)
+    )
     iterates = is_inside & ~is_uniform
     lower = _series(lambda n: x / (a + n), iterates & is_below, tolerance)
     upper = _continued_fraction(
@@ -166,7 +168,7 @@ def _beta_tail(a: Value, b: Value, x: Value, is_upper: Value, tolerance: Value) 
     is_inside = (a > 0) & (a < math.inf) & (b > 0) & (b < math.inf) & (x > 0) & (x < 1)
     total, total_low = two_sum(a.maximum(b), a.minimum(b))
     excess = total_low.fma(x, exact_fma(total, x, -a))
-    exponent = _remainder(total) - _remainder(a) - _remainder(b)
+    exponent = any_stirling_remainder(total) - any_stirling_remainder(a) - any_stirling_remainder(b)
     exponent -= _deviance(a, total * x, excess) + _deviance(b, total * (1 - x), -excess)
     scale = exp(exponent) * (a / total).intrinsic("sqrt") * (b / (2 * math.pi)).intrinsic("sqrt")
     # The fraction converges below the mean, so above it the other tail is taken.
