@@ -34,6 +34,7 @@ NEVER_STORED = """
     ByMinors CheckPivots CholeskyFactor LUFactors PermuteRows ReverseCholesky Substitution
     CheckStatus WithStatus
     ArgExtremumOfLines BisectLines CountedNonzero RankLines SortLines
+    CompressedProduct StoredArrays
 """
 
 

@@ -27,6 +27,7 @@ DECOMPOSED = {
     *("ByMinors", "CheckPivots", "CholeskyFactor", "LUFactors", "PermuteRows"),
     *("ReverseCholesky", "Substitution", "CheckStatus", "WithStatus"),
     *("ArgExtremumOfLines", "BisectLines", "CountedNonzero", "RankLines", "SortLines"),
+    "CompressedProduct",
 }
 ONLY_IN_FROZEN_GRAPHS = {"After", "NextState", "Row", "SizeValue", "Sound"} | DECOMPOSED
 FACTORIZATIONS = {"Eig", "Eigh", "Exponential", "PseudoInverse", "QR", "SVD"}

@@ -406,7 +406,7 @@ def test_test_values_pass_through():
 @pytest.mark.parametrize(("hidden", "widest"), [(3, 24), (2**20, 1)])
 def test_jacobian_takes_fewer_rows_at_once_of_a_larger_graph(hidden, widest):
     x, w = kt.vector(dtype="float64"), kt.vector(dtype="float64")
-    found = kt.jacobian(x * kt.cumsum(w * x[0]).max(), x)
+    found = kt.jacobian(x * kt.cumsum(w * x[0]).max(), x, consider_constant=[])  # By rows alone.
     (loop,) = [node for node in toposort([found]) if hasattr(node.op, "body")]
     given = {x: randn(70), w: np.ones(hidden) / hidden}
     assert kt.function([x, w], loop.inputs[1])(*given.values()).shape[1] == widest

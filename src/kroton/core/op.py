@@ -243,6 +243,8 @@ class Primitive(Operation):
     reorders: ClassVar[bool] = False
     # A backward loop should read its results from the forward one, and not compute them again.
     is_costly: ClassVar[bool] = False
+    # Its host step's results need no check, and may be its operands' memory. Nothing writes them.
+    lends_arrays: ClassVar[bool] = False
     op_protocol: ClassVar[OpProtocol] = OpProtocol()
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -266,6 +268,11 @@ class Primitive(Operation):
     def vjp_is_adjoint(self) -> bool:
         """Whether `vjp` is right for complex numbers as it is, and not a plain transpose."""
         return self.rearranges
+
+    @property
+    def changes_gradient(self) -> bool:
+        """Whether reverse mode may give another derivative through it than forward mode does."""
+        return False
 
     @property
     def has_lowering(self) -> bool:
@@ -441,6 +448,7 @@ class Opaque(Primitive):
 
     multiple_results = True
     vjp_is_adjoint = True
+    changes_gradient = True
     connection_pattern = fully_connected
     __call__ = Operation.__call__
 

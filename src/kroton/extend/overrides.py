@@ -51,6 +51,7 @@ class Redefined(PassThrough, serial_name="theano:Redefined"):
     """Its first operand, differentiated as `op` says of the others, from which it was built."""
 
     op: Any = field(compare=False)  # Values are equal whatever their derivatives are.
+    changes_gradient = True
 
     def __str__(self) -> str:
         return type(self.op).__name__

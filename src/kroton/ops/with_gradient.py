@@ -24,6 +24,7 @@ class WithGradient(PassThrough):
 
     rule: Any = field(compare=False)  # Values are equal whatever their rules are.
     passed: int = 0  # type: ignore[misc]
+    changes_gradient = True
 
     def _others(self, items: Sequence[Any]) -> list[Any]:
         return [*items[: self.passed], *items[self.passed + 1 :]]

@@ -14,13 +14,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 import kroton.tensor as kt
-from kroton.core.dtypes import COMPLEXES, DISCRETE
+from kroton.core.dtypes import COMPLEXES, DISCRETE, FLOATS
 from kroton.core.op import Opaque
 from kroton.core.types import TensorType, Type
 from kroton.core.variable import Apply, Variable
 from kroton.errors import BoundsError, ShapeError
 from kroton.ops.broadcast import filled_like
 from kroton.ops.functions import conjugated
+from kroton.sparse.compressed import dense_product
 from kroton.sparse.types import SparseType, is_scipy_sparse, issparse, scipy_sparse
 
 _POSITIONS = TensorType("int64", (None,))
@@ -375,6 +376,16 @@ class Product(_Linear, serial_name="sparse.Product"):
         if a.shape[1] != b.shape[0]:
             raise ShapeError(f"cannot multiply the matrices of shapes {a.shape} and {b.shape}")
         return a @ b
+
+    def measured_first(self, a: Variable, b: Variable) -> Variable | None:
+        dtype = _common(a, b)
+        if issparse(a) == issparse(b) or dtype not in FLOATS:
+            return None
+        matrix, x = (a, b) if issparse(a) else (b, a)
+        is_transposed = False
+        while isinstance(matrix.producer, Transpose):
+            matrix, is_transposed = matrix.operands[0], not is_transposed
+        return dense_product(matrix, is_transposed, kt.astype(x, dtype), from_left=issparse(a))
 
     def pullback(self, g: Variable, outputs: list[Variable], *inputs: Variable) -> list[Variable]:
         a, b = map(_conjugate, inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from typing import Any
@@ -20,6 +21,11 @@ FORMATS = ("csr", "csc")
 
 def scipy_sparse() -> Any:
     return importlib.import_module("scipy.sparse")  # Too slow to import with kroton.
+
+
+@functools.cache
+def _usual_value(format: str, dtype: str) -> tuple[Any, np.dtype]:
+    return getattr(scipy_sparse(), f"{format}_matrix"), np.dtype(dtype)
 
 
 def is_scipy_sparse(value: Any) -> bool:
@@ -50,8 +56,8 @@ class SparseType(Type):
 
     def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
         """Matrices in other formats, and dense ones, are converted. The dtype must cast safely."""
-        holder = getattr(scipy_sparse(), f"{self.format}_matrix")
-        if isinstance(value, holder) and value.dtype == self.dtype:
+        holder, dtype = _usual_value(self.format, self.dtype)
+        if isinstance(value, holder) and value.data.dtype == dtype:
             return value
         found = f"{type(value).__name__} of {getattr(value, 'dtype', 'Python objects')}"
         if strict:

@@ -1,5 +1,8 @@
 """The routines that sort and search, against NumPy."""
 
+import contextlib
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -43,7 +46,9 @@ def assert_identical(found, expected):
 
 
 def is_native(f):
-    return "on the host" not in str(f.explain())
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        f.explain()
+    return "Plan" in text.getvalue() and "on the host" not in text.getvalue()
 
 
 @pytest.mark.parametrize("descending", [False, True])

@@ -100,6 +100,15 @@ class RunNode:
         return found
 
 
+class LendArrays(RunNode):
+    """Runs a node whose results are right as they come, and may be its operands' memory."""
+
+    def __call__(self, *given: Any) -> list[Any]:
+        run, constants, *_ = self._prepared
+        results: list[Any] = run(*(_operand_values(self.operands, given) if constants else given))
+        return results
+
+
 @dataclass
 class CopyValue:
     source: Variable

@@ -17,7 +17,7 @@ from kroton.compiler.plan.memory import LiveInterval, Memory
 from kroton.compiler.plan.steps import HostStep, Plan, Region, SizeInMemory
 from kroton.compiler.program import instructions as i
 from kroton.compiler.program.failures import broken_promise, ragged_rows
-from kroton.compiler.program.host import CopyValue, PassOn, RunNode
+from kroton.compiler.program.host import CopyValue, LendArrays, PassOn, RunNode
 from kroton.compiler.program.instructions import Instruction, Program, Slot, only_if
 from kroton.core import sizes as sz
 from kroton.core.frozen import FrozenGraph, Guard
@@ -203,7 +203,8 @@ class _Lowering:
 
     def host_step(self, step: HostStep) -> Code:
         node = step.node
-        code = [self.call(RunNode(node, step.operands), step.operands, node.outputs)]
+        runner = LendArrays if node.primitive.lends_arrays else RunNode
+        code = [self.call(runner(node, step.operands), step.operands, node.outputs)]
         for out in node.outputs:
             found = [sz.new_symbol() for _ in out.sizes]
             code += self.bind(out, found)

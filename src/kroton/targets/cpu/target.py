@@ -17,7 +17,7 @@ from kroton.core.variable import Variable
 from kroton.ops.contraction import Conv
 from kroton.ops.elemwise import Scalar
 from kroton.ops.lowering import CustomCall, Layout
-from kroton.targets.cpu import linalg, scalars, sorting
+from kroton.targets.cpu import linalg, scalars, sorting, sparse
 from kroton.targets.cpu.contraction import channels_last, filters_last
 from kroton.targets.cpu.conv import direct_step
 from kroton.targets.cpu.linalg.structured import add_structured_product, structure_of
@@ -27,7 +27,7 @@ from kroton.targets.cpu.small_products import add_small_product, is_small_produc
 from kroton.targets.cpu.whole_loops import fuse_loops
 from kroton.targets.cpu.winograd import choose_method, winograd_step
 
-ROUTINES: dict[type, AddRoutine] = {**linalg.ROUTINES, **sorting.ROUTINES}
+ROUTINES: dict[type, AddRoutine] = {**linalg.ROUTINES, **sorting.ROUTINES, **sparse.ROUTINES}
 
 
 @dataclass

@@ -17,6 +17,7 @@ class Marker(Identity):
     """Unless it overrides `jvp`, a marker affects only reverse mode."""
 
     is_view = False  # No stable form may bypass it.
+    changes_gradient = True
 
 
 @dataclass(frozen=True)

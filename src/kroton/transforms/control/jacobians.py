@@ -1,4 +1,4 @@
-"""Whole matrices of derivatives, a batch of rows to each step of a loop.
+"""Whole matrices of derivatives, a batch of rows or columns to each step of a loop.
 
 Takes a tensor and the variables to differentiate it for. Gives the graph of each Jacobian.
 
@@ -7,19 +7,31 @@ Takes a tensor and the variables to differentiate it for. Gives the graph of eac
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from kroton.core.op import Extent, as_tensor
+import numpy as np
+
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import FLOATS
+from kroton.core.op import Batched, Extent, Inferred, Primitive, as_tensor
 from kroton.core.trees import flatten, map_leaves
 from kroton.core.variable import Apply, Variable, recording_nodes
-from kroton.errors import UnsupportedError
+from kroton.errors import NullGradientError, UnsupportedError
+from kroton.ops.branch import IfElse
 from kroton.ops.broadcast import filled_like
 from kroton.ops.cloning import require_variables
 from kroton.ops.extents import extent, extents, larger, product, smaller
-from kroton.ops.functions import equal, minimum, where
+from kroton.ops.functions import equal, isinf, isnan, minimum, where
 from kroton.ops.lowering import Map
+from kroton.ops.promotion import cast
+from kroton.ops.reduce import Logical
 from kroton.ops.slicing import spans
-from kroton.ops.views import Iota, Reshape, with_pattern
+from kroton.ops.views import Iota, Reshape, shuffle, with_pattern
+from kroton.transforms.autodiff.forward import Rop
 from kroton.transforms.autodiff.reverse import Lop, grad
 from kroton.transforms.autodiff.tape import active_nodes
 from kroton.transforms.control.batching.graphs import batch_within
@@ -67,45 +79,129 @@ def _in_batches(one: Trace, rows: list[Variable], count: Extent, most: Extent) -
     return [spans(x, {0: (0, count)}) for x in flat]
 
 
+def _stacked(
+    y: Variable, wrt: list[Variable], count: Extent, derivatives: Callable[[Variable], Any]
+) -> list[Variable]:
+    """The stacks of the leaves of `derivatives(position)`, for the positions below `count`."""
+    trace, lazy = Trace(), conditional_nodes([y])
+    trace.built.update(lazy)
+    positions = Iota()(count)
+    with recording_nodes(trace.built):
+        rows = flatten(derivatives(trace.row(positions))).leaves
+    try:
+        return _in_batches(trace, rows, count, _rows_at_once(y, wrt, lazy))
+    except UnsupportedError:  # The pass has no batched form.
+        return trace.close(count, [], rows, moves_state=False).stacks
+
+
+def _numbered(x: Variable) -> Variable:
+    return Reshape()(Iota()(product(extents(x))), *extents(x))
+
+
+def _by_rows(y: Variable, wrt: Any, options: dict[str, Any]) -> list[Variable]:
+    leaves, numbers = flatten(wrt).leaves, _numbered(y)
+
+    def row(position: Variable) -> Any:
+        # Through `where`, an infinite slope of one element stays out of the other rows.
+        picked = where(equal(numbers, position), y, 0)
+        return Lop(picked, wrt, filled_like(picked, 1), **options)
+
+    stacks = _stacked(y, leaves, product(extents(y)), row)
+    return [Reshape()(s, *extents(y), *extents(x)) for s, x in zip(stacks, leaves, strict=True)]
+
+
+@dataclass(frozen=True)
+class AllFinite(Primitive):
+    """Whether every element is finite. Under `vmap` it asks that of all the examples at once."""
+
+    def infer(self, need: ShapeConstraints, x: Variable) -> Inferred:
+        return "bool", ()
+
+    def reference(self, x: np.ndarray) -> Any:
+        return np.isfinite(x).all()
+
+    def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
+        return []
+
+    def expand(self, x: Variable) -> Variable:
+        return Logical(tuple(range(x.ndim)), "all")(~(isnan(x) | isinf(x)))
+
+    def batch(self, size: Extent, x: Batched) -> Variable:
+        return self(x.value)
+
+
+def _modes_agree(y: Variable, wrt: list[Variable]) -> bool:
+    if not all(is_tensor(x) and x.dtype in FLOATS for x in (y, *wrt)):
+        return False
+    return not any(node.primitive.changes_gradient for node, _ in active_nodes(wrt, [y]))
+
+
+def _or_by_columns(y: Variable, wrt: list[Variable], by_rows: list[Variable]) -> list[Variable]:
+    """The same Jacobians, from forward mode in the calls in which that takes far fewer passes.
+
+    In the other calls its loops take no step. A tangent of zero times an infinite slope is NaN,
+    which spreads to the other columns, so a result that is not finite is left to reverse mode.
+    """
+    counts = [product(extents(x)) for x in wrt]
+    spare = product(extents(y)) - larger(2 * sum(counts), _MOST_ROWS)
+    if isinstance(spare, int) and spare <= 0:
+        return by_rows
+    pays = larger(smaller(spare, 1), 0)
+
+    def stack(x: Variable, count: Extent) -> Variable:
+        numbers = _numbered(x)
+
+        def column(position: Variable) -> Variable:
+            tangent = with_pattern(cast(equal(numbers, position), x.dtype), x.broadcastable)
+            return cast(Rop(y, x, tangent, disconnected_outputs="ignore"), x.dtype)
+
+        return _stacked(y, [x], count * pays, column)[0]
+
+    try:
+        stacks = list(map(stack, wrt, counts))
+    except (NullGradientError, UnsupportedError):
+        return by_rows
+    is_used = functools.reduce(operator.and_, map(AllFinite(), stacks), equal(pays, 1))
+    return [
+        IfElse()(
+            Reshape()(shuffle(columns, [*range(1, y.ndim + 1), 0]), *extents(y), *extents(x)),
+            rows,
+            is_used,
+        )
+        for x, columns, rows in zip(wrt, stacks, by_rows, strict=True)
+    ]
+
+
+def _jacobian(y: Variable, wrt: Any, options: dict[str, Any], *, may_be_tall: bool) -> Any:
+    require_variables([y], "the outputs to differentiate")
+    if not as_tensor(y).ndim:
+        return grad(y, wrt, **options)
+    results, (leaves, structure) = _by_rows(y, wrt, options), flatten(wrt)
+    if may_be_tall and options["consider_constant"] is None and _modes_agree(y, leaves):
+        results = _or_by_columns(y, leaves, results)
+    pairs = zip(results, leaves, strict=True)
+    results = [with_pattern(whole, (*y.broadcastable, *x.broadcastable)) for whole, x in pairs]
+    if Tracking([y]).moves():  # The loop may have taken a branch of `y` in, without its markers.
+        results = [Follows()(result, y) for result in results]
+    return structure.rebuild(results)
+
+
 def jacobian(
     y: Variable, wrt: Any, *, consider_constant: Any = None, disconnected_inputs: str = "raise"
 ) -> Any:
     """The derivative of each element of `y` for each variable in `wrt`, with the nesting of `wrt`.
 
-    That for `x` has the shape `(*y.shape, *x.shape)`. It costs one backward pass for each element
-    of `y`, which run in batches as under `vmap`, so prefer `Rop` or `Lop` if only a product is
-    needed. The options are those of `grad`.
+    That for `x` has the shape `(*y.shape, *x.shape)`. It costs a backward pass for each element of
+    `y` or, if those are far fewer, a forward pass for each element of `wrt`. So prefer `Rop` or
+    `Lop` if only a product is needed. The options are those of `grad`.
 
     >>> x = kt.vector("x")
     >>> kt.jacobian(x * x[0], x).eval({x: [2, 3]})
     array([[4., 0.],
            [3., 2.]], dtype=float32)
     """
-    require_variables([y], "the outputs to differentiate")
     options = {"consider_constant": consider_constant, "disconnected_inputs": disconnected_inputs}
-    if not as_tensor(y).ndim:
-        return grad(y, wrt, **options)
-    sizes = extents(y)
-    count = product(sizes)
-    positions = Iota()(count)
-    trace = Trace()
-    lazy, leaves = conditional_nodes([y]), flatten(wrt).leaves
-    trace.built.update(lazy)
-    with recording_nodes(trace.built):
-        # Through `where`, an infinite slope of one element stays out of the other rows.
-        picked = where(equal(Reshape()(positions, *sizes), trace.row(positions)), y, 0)
-        rows, structure = flatten(Lop(picked, wrt, filled_like(picked, 1), **options))
-    try:
-        stacks = _in_batches(trace, rows, count, _rows_at_once(y, leaves, lazy))
-    except UnsupportedError:  # The backward pass has no batched form.
-        stacks = trace.close(count, [], rows, moves_state=False).stacks
-    results = []
-    for stack, x in zip(stacks, leaves, strict=True):
-        whole = Reshape()(stack, *sizes, *extents(x))
-        results.append(with_pattern(whole, (*y.broadcastable, *x.broadcastable)))
-    if Tracking([y]).moves():  # The loop may have taken a branch of `y` in, without its markers.
-        results = [Follows()(result, y) for result in results]
-    return structure.rebuild(results)
+    return _jacobian(y, wrt, options, may_be_tall=True)
 
 
 def hessian(
@@ -125,6 +221,6 @@ def hessian(
     def block(x: Variable) -> Variable:
         options = {"consider_constant": consider_constant}
         slope = grad(cost, x, disconnected_inputs=disconnected_inputs, **options)
-        return jacobian(slope, x, disconnected_inputs="ignore", **options)
+        return _jacobian(slope, x, options | {"disconnected_inputs": "ignore"}, may_be_tall=False)
 
     return map_leaves(block, wrt)

@@ -12,7 +12,7 @@ import numpy as np
 from kroton.core.evaluation import Repetition, evaluate, trial
 from kroton.core.op import Opaque, as_size
 from kroton.core.sizes import UNKNOWN
-from kroton.core.traversal import postorder
+from kroton.core.traversal import postorder, toposort
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Variable, new_tensor
 from kroton.errors import GraphTypeError, ShapeError, UnsupportedError
@@ -80,6 +80,11 @@ class Scan(Opaque, Repetition):
 
     def __repr__(self) -> str:
         return str(self)
+
+    @property
+    def changes_gradient(self) -> bool:  # type: ignore[override]
+        nodes = toposort([*self.body.nexts, *self.ys])
+        return self.truncate is not None or any(n.primitive.changes_gradient for n in nodes)
 
     def split_inputs(self, items: Sequence[T]) -> Inputs[T]:
         """Group a node's inputs, or anything that has one item for each."""

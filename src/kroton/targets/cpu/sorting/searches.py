@@ -18,9 +18,9 @@ from kroton.ops.reduce import ArgExtremumOfLines
 from kroton.ops.search import BisectLines, CountedNonzero
 from kroton.targets.cpu.emitter import Cell, Emitter, Pointer, Value
 from kroton.targets.cpu.kernel import Kernel, KernelEmitter
+from kroton.targets.cpu.lanes import across_lanes, count_bits, each_vector, mask_bits
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.routine_step import BatchStep, RoutineStep
-from kroton.targets.cpu.sorting.lanes import across_lanes, count_bits, each_vector, mask_bits
 
 _BLOCK_VECTORS = 16  # The extremum's block is searched again, so it is short.
 _MOST_LANES = 32  # The bits of two masks share a word.

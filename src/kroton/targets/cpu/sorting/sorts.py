@@ -18,9 +18,9 @@ from kroton.ops.search import RankLines, SortLines
 from kroton.targets.cpu.emitter import BITS, Cell, Emitter, Pointer, Value
 from kroton.targets.cpu.foreign import CFunction
 from kroton.targets.cpu.kernel import SCRATCH, KernelEmitter
+from kroton.targets.cpu.lanes import across_lanes, count_bits, each_vector, mask_bits
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.routine_step import BatchStep
-from kroton.targets.cpu.sorting.lanes import across_lanes, count_bits, each_vector, mask_bits
 
 _SORTS = {dtype: CFunction("kroton._executor", f"sort_{dtype}") for dtype in ("uint32", "uint64")}
 _SORTING_COST, _SELECTING_COST = 100, 6  # For each element.
