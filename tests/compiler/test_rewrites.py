@@ -56,7 +56,15 @@ def two_products(combine, x, y, *, left):
     return combine(*products)
 
 
+def stencil(convolve, x, y):
+    return convolve(x[None, None], kt.specify_shape(kt.sign(y)[None, None, 2:5, :2], (1, 1, 3, 2)))
+
+
 REWRITES = [
+    *(
+        Rewrite("filter_by_stencil", partial(stencil, convolve), "Conv", keeps_signs=False)
+        for convolve in (partial(kt.conv, padding=1), partial(kt.conv_transpose, stride=2))
+    ),
     *(
         Rewrite(rule, partial(two_products, combine, left=left), keeps_signs=False)
         for rule, combine in [

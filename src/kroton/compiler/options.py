@@ -14,3 +14,4 @@ class Options(NamedTuple):
     tf32: bool = False
     device_results: bool = False
     verify: bool = False
+    sums_in_runs: bool = True  # See `Dialect`.

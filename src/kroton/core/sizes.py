@@ -128,6 +128,15 @@ def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
     return (((), size),) if size else ()
 
 
+def constant_term(size: Size) -> int:
+    return next((coefficient for monomial, coefficient in terms_of(size) if not monomial), 0)
+
+
+def is_multiple(size: Size, factor: int) -> bool:
+    """Whether it is certain to be."""
+    return all(coefficient % factor == 0 for _, coefficient in terms_of(size))
+
+
 def symbols_of(sizes: Iterable[Size]) -> frozenset[Atom]:
     return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Expression)))
 

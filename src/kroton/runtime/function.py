@@ -85,6 +85,7 @@ class Function(Callable):
         self.trust_input = False
         self.computation = signature.computation
         self._signature, self._debugging = signature, (nan_guard, profile)
+        dialect = dialect_of([*self.computation.inputs, *self.computation.results])
         self._options = Options(
             kept["num_threads"],
             kept["vectors"],
@@ -96,13 +97,13 @@ class Function(Callable):
             kept["tf32"],
             kept["device_results"],
             kept["verify"],
+            dialect.sums_in_runs,
         )
         self.profile: Profile | None = None
         if profile or (profile is None and kept["profile"]):
             self.profile = Profile(name or f"the function at {users_line()}")
             if kept["profile"]:
                 self.profile.show_at_exit()
-        dialect = dialect_of([*self.computation.inputs, *self.computation.results])
         for item in (self, self.profile):
             dialect.adopt(item)
         self._programs = Programs(self.computation, self._options, self.profile)

@@ -8,12 +8,13 @@ import numpy as np
 
 from kroton.core.dtypes import INTEGERS
 from kroton.core.op import Extent, as_tensor
-from kroton.core.variable import Variable
+from kroton.core.variable import Variable, constant
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.ops.extents import extent, extents, is_number, larger, product, smaller
 from kroton.ops.functions import floor, maximum, minimum
 from kroton.ops.promotion import cast
-from kroton.ops.views import Iota, restore_axes
+from kroton.ops.slicing import Concat, spans, stack
+from kroton.ops.views import Iota, Reshape, restore_axes
 from kroton.ops.window import Unwindow, Window
 from kroton.tensor import reductions
 from kroton.tensor.arguments import as_axis, as_shape, per_axis
@@ -22,6 +23,8 @@ from kroton.tensor.elementwise import as_float, clip
 from kroton.tensor.indexing import take
 from kroton.tensor.shapes import repeat_axes
 from kroton.tensor.structure import pad_axes
+
+_MOST_PHASES = 8
 
 
 class _Slide(NamedTuple):
@@ -186,6 +189,21 @@ def interpolate(x: Any, positions: Any, axis: int = -1) -> Variable:
     return take(x, lower, axis) * (1 - share) + take(x, minimum(lower + 1, last), axis) * share
 
 
+def _enlarged_by_phases(x: Variable, axis: int, times: int) -> Variable:
+    """Every `times`-th element blends its neighbours in the same shares, so nothing is gathered."""
+    sizes = extents(x)
+    length, edge = sizes[axis], smaller(sizes[axis], 1)
+    ends = (spans(x, {axis: (start, edge)}) for start in (0, length - edge))
+    padded = Concat(axis)(next(ends), x, next(ends))
+    before, after = (spans(padded, {axis: (start, length)}) for start in (0, 2 * edge))
+    phases = []
+    for phase in range(times):
+        shift = (phase + 0.5) / times - 0.5
+        near, far = (constant(share, x.dtype) for share in (1 - abs(shift), abs(shift)))
+        phases.append(x * near + (before if shift < 0 else after) * far if shift else x)
+    return Reshape()(stack(phases, axis + 1), *sizes[:axis], length * times, *sizes[axis + 1 :])
+
+
 def upsample(x: Any, factor: Any, mode: str = "nearest") -> Variable:
     """Enlarge the last axes by whole factors, given as the window of `max_pool` is.
 
@@ -203,7 +221,11 @@ def upsample(x: Any, factor: Any, mode: str = "nearest") -> Variable:
         return repeat_axes(x, factors, whole=False)
     if mode != "linear":
         raise GraphTypeError(f'mode must be "nearest" or "linear", not {mode!r}')
-    for axis, times in factors.items():
+    x = as_float(x)
+    for axis, times in reversed(factors.items()):
+        if isinstance(times, int) and times <= _MOST_PHASES:
+            x = _enlarged_by_phases(x, axis, times)
+            continue
         centres = cast(Iota()(extent(x, axis) * times), "float64") + 0.5
         x = interpolate(x, centres / cast(times, "float64") - 0.5, axis)
     return x

@@ -324,7 +324,8 @@ def roll(x: Any, shift: Any, axis: Axes = None) -> Variable:
     axes = axis_list(axis, x.ndim)
     for a, places in zip(axes, per_axis(shift, len(axes), "shift"), strict=True):
         length = extent(x, a)
-        kept = length - places % larger(length, 1)
+        period = larger(length, 1)
+        kept = length - places + places // period * period  # Unlike `%`, this stays a size.
         rolled = Concat(a)(spans(x, {a: (kept, length - kept)}), spans(x, {a: (0, kept)}))
         x = Broadcast()(rolled, *extents(x))  # Restores what is known of the shape.
     return x

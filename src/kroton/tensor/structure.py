@@ -13,13 +13,12 @@ from kroton.errors import GraphTypeError, ShapeError
 from kroton.ops.broadcast import Broadcast, Sum
 from kroton.ops.extents import extent, is_number, larger, smaller
 from kroton.ops.functions import equal, where
-from kroton.ops.gather import Gather, Require
+from kroton.ops.gather import Gather, Require, Scatter
 from kroton.ops.promotion import cast
 from kroton.ops.reduce import Logical
 from kroton.ops.running import CumSum
-from kroton.ops.search import SearchSorted
-from kroton.ops.slicing import Pad, spans
-from kroton.ops.views import Iota, iota_along, restore_axes, shuffle
+from kroton.ops.slicing import Concat, Pad, spans
+from kroton.ops.views import Iota, iota_along, moved, restore_axes, shuffle
 from kroton.tensor import reductions
 from kroton.tensor.arguments import as_extent, axis_list, known_integer, per_axis
 from kroton.tensor.creation import full
@@ -58,6 +57,18 @@ def _source_positions(mode: str, place: Variable, length: Extent) -> Any:
     return smaller(place % period, period - place % period - int(mode == "symmetric"))
 
 
+def _extended(x: Variable, mode: str, before: Extent, after: Extent) -> Variable:
+    """Only the margins of the first axis are gathered, and what lies between them is copied."""
+    length = extent(x, 0)
+
+    def margin(start: Extent, width: Extent) -> list[Variable]:
+        if is_number(width, 0):
+            return []
+        return [Gather()(x, _source_positions(mode, Iota()(width) + start, length))]
+
+    return Concat(0)(*margin(-before, before), x, *margin(length, after))
+
+
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Variable:
     """Extend `x` by a width, a (before, after) pair, or a pair for each axis.
 
@@ -73,9 +84,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
     if mode != "constant":
         for axis, (before, after) in margins.items():
             if not (is_number(before, 0) and is_number(after, 0)):
-                length = extent(x, axis)
-                place = Iota()(before + length + after) - before
-                x = take(x, _source_positions(mode, place, length), axis)
+                x = moved(_extended(moved(x, axis, 0), mode, before, after), 0, axis)
         return x
     if as_tensor(constant_values).ndim:
         raise GraphTypeError(f"constant_values must be one scalar, not {constant_values!r}")
@@ -96,7 +105,12 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
         return repeat_axes(x, {axis: as_extent(counts)}, whole=False)
     counts = Broadcast()(cast(counts, "int64"), extent(x, axis))
     counts = Require("repeats cannot be negative")(counts, Logical((0,), "all")(counts >= 0))
-    return take(x, SearchSorted("right")(CumSum(0)(counts), Iota()(Sum((0,))(counts))), axis)
+    # An element comes from the position that counts the runs which have ended before it.
+    total = Sum((0,))(counts)
+    ended = Scatter(accumulate=True)(
+        full([total + 1], 0, "int64"), cast(1, "int64"), CumSum(0)(counts)
+    )
+    return take(x, CumSum(0)(spans(ended, {0: (0, total)})), axis)
 
 
 def diagonal(x: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variable:
@@ -106,8 +120,10 @@ def diagonal(x: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variabl
     starts = larger(-offset, 0), larger(offset, 0)
     rows, columns = (extent(x, a) - start for a, start in zip(pair, starts, strict=True))
     steps = Iota()(larger(smaller(rows, columns), 0))
-    moved = shuffle(x, [*pair, *(axis for axis in range(x.ndim) if axis not in pair)])
-    picked = Gather(checked=True)(moved, *(steps if is_number(n, 0) else steps + n for n in starts))
+    paired = shuffle(x, [*pair, *(axis for axis in range(x.ndim) if axis not in pair)])
+    picked = Gather(checked=True)(
+        paired, *(steps if is_number(n, 0) else steps + n for n in starts)
+    )
     return shuffle(picked, [*range(1, picked.ndim), 0])
 
 

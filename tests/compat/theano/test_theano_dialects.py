@@ -267,3 +267,9 @@ assert len(before) > 100 and not changed, changed
 
 def test_importing_the_door_changes_no_class_of_the_engine():
     subprocess.run([sys.executable, "-c", UNCHANGED], check=True)
+
+
+def test_a_float32_sum_widens_every_term():
+    x, terms = T.fvector(), np.zeros(4096, "float32")
+    terms[[0, 64, 128]] = 2**30, 1, -(2**30)
+    assert theano.function([x], x.sum())(terms) == 1

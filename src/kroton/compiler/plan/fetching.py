@@ -23,10 +23,9 @@ def _streams(nest: Nest) -> list[Access]:
     axis, every_axis = nest.lane_axis, (1 << len(nest.sizes)) - 1
     if axis is None or nest.only_if or nest.cross_axis is not None:
         return []
-    accesses = [*(load.payload for load in nest.loads), *(store.access for store in nest.stores)]
     return [
         Access(buffer, address)
-        for buffer, address in dict.fromkeys(accesses)
+        for buffer, address in dict.fromkeys(nest.accesses)
         if address.stride(axis) == 1 and address.axes == every_axis and not address.computed
     ]
 

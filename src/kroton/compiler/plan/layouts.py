@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kroton.core.kernel.expr import Expr, Index, literal
 from kroton.core.variable import Variable
-from kroton.ops.lowering import At, Fold, Map
+from kroton.ops.lowering import At, Fold, Map, Write
 
 Order = tuple[int, ...]
 
@@ -72,6 +73,15 @@ def _following(use: Use, order: Order, count: int) -> Order:
                 rank.setdefault(loop_axis, position)
     moved = iter(sorted(rank, key=lambda axis: (rank[axis], axis)))
     return tuple(next(moved) if axis in rank else axis for axis in range(count))
+
+
+def scattered_order(x: Variable, write: Write, source: Order) -> Order | None:
+    """For `x`, which is written at computed places: what lies outside them in the source, first."""
+    if not write.ordered or write.source.sizes != tuple(write.sizes):
+        return None
+    shift = x.ndim - len(write.sizes)
+    outside = [a + shift for a in itertools.takewhile(lambda axis: axis >= write.ordered, source)]
+    return (*outside, *(axis for axis in range(x.ndim) if axis not in outside))
 
 
 def loop_order(x: Variable, uses: Sequence[Use], orders: Mapping[Variable, Order]) -> Order:

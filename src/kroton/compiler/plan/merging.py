@@ -6,12 +6,14 @@ for i: y[i] = t[i] * 2     ->     for i: y[i] = exp(x[i]) * 2
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from kroton.compiler.plan.steps import NestStep, Region, Split, Step
 from kroton.core import sizes as sz
-from kroton.core.kernel.expr import Access, Buffer
+from kroton.core.kernel.expr import Buffer, Index
 from kroton.core.kernel.nest import Nest
 
 MAX_EXPRESSIONS = 160
@@ -29,15 +31,24 @@ def _is_simple(nest: Nest) -> bool:
     return not (nest.trap or nest.ordered or sweeps)
 
 
+def _are_interleaved(addresses: Collection[Index]) -> bool:
+    """Whether they differ by less than any of them can move, so that no two ever meet."""
+    shifts = [sz.constant_term(address.offset) for address in addresses]
+    common, *others = {address - shift for address, shift in zip(addresses, shifts, strict=True)}
+    steps = (factor for _, stride in common.terms for _, factor in sz.terms_of(stride))
+    return not others and max(shifts) - min(shifts) < math.gcd(*steps)
+
+
 def _meet_pointwise(first: Nest, second: Nest, buffers: set[Buffer]) -> bool:
-    places: set[Access] = set()
+    places: dict[Buffer, set[Index]] = defaultdict(set)
     for nest in (first, second):
         stores = [store for store in nest.stores if store.access.buffer in buffers]
         loads = [load for load in nest.loads if load.payload.buffer in buffers]
         if not all(store.is_plain for store in stores) or any(load.args for load in loads):
             return False
-        places.update([store.access for store in stores], [load.payload for load in loads])
-    return len(places) == len(buffers)
+        for buffer, address in (*(s.access for s in stores), *(load.payload for load in loads)):
+            places[buffer].add(address)
+    return all(len(found) == 1 or _are_interleaved(found) for found in places.values())
 
 
 def _can_merge(first: NestStep, second: NestStep) -> bool:

@@ -10,13 +10,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.layouts import Order, loop_sizes
+from kroton.compiler.plan.packing import strided_rereads
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.splits import SMALL_WORK, is_small, nest_step
 from kroton.compiler.plan.steps import Allocation, Place, Prepacked, Step, UndoLog, View
+from kroton.compiler.plan.unrolling import by_phases, is_worth_reshaping, without_short_axes
 from kroton.core import sizes as sz
 from kroton.core.constraints import TrapFailure
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index, all_of, convert, literal, scalar
@@ -28,7 +31,7 @@ from kroton.ops.lowering import At, CustomCall, Fold, Layout, Map, Sweep, Trappi
 
 _SHORT_REDUCTION = 4  # Not worth the lanes of a vector.
 _PARTIAL_ALIGNMENT = 16  # Elements; keeps two threads' partial results off one cache line.
-_SHORTEST_OWNED_ROW = 16
+_SHORTEST_OWNED_ROW = 64  # Every thread tests every row, with a branch that cannot be predicted.
 _MOST_STREAMS = 32  # Rows that a sum down the columns reads side by side,
 _WIDEST_PARTIAL = 1 << 15  # unless running totals would not stay in the cache.
 _WORK_PER_PARTITION = 2 * SMALL_WORK
@@ -86,8 +89,10 @@ class _Reader:
 class Nests:
     """Collects steps. `views` says where each stored value lies."""
 
-    def __init__(self, threads: int, estimate: Estimate, places: dict[Variable, Place]) -> None:
-        self.threads, self.estimate = threads, estimate
+    def __init__(
+        self, threads: int, estimate: Estimate, places: dict[Variable, Place], *, has_vectors: bool
+    ) -> None:
+        self.threads, self.estimate, self._has_vectors = threads, estimate, has_vectors
         self.places, self.place = places, Place()  # The latter is that of the steps being added.
         self.allocations: dict[Buffer, Allocation] = {}
         self.steps: list[Step] = []
@@ -100,6 +105,8 @@ class Nests:
         self._noted: dict[Apply, None] = {}
         self._arguments: dict[Variable, list[Any]] = {}
         self._copies: dict[tuple[Variable, Layout], View] = {}
+        # Copies of parts of each buffer, since it was last written.
+        self._packed: dict[Buffer, dict[tuple[View, Place], View]] = {}
 
     def note(self, x: Variable) -> None:
         """The next step computes `x`."""
@@ -111,10 +118,29 @@ class Nests:
         step.nodes, self._noted = tuple(self._noted), {}
         step.subject = None if self.subject is None else self.subject.owner
         self.steps.append(step)
+        for buffer in step.writes:
+            self._packed.pop(buffer, None)
         return step
 
-    def _add_nest(self, nest: Nest, points: Size | None = None) -> Step:
-        return self.add(nest_step(nest, self.estimate, points))
+    def add_nest(self, nest: Nest) -> None:
+        """Add the steps of a nest, in the form that suits the target's lanes."""
+        if not (self._has_vectors and is_worth_reshaping(nest)):
+            self.add(nest_step(nest, self.estimate))
+            return
+        noted = self._noted
+        for part in by_phases(without_short_axes(nest, self.estimate)):
+            rereads, self._noted = list(strided_rereads(part, self.estimate)), {}
+            packed = {access: self._pack(view).at(at).load() for access, view, at in rereads}
+            self._noted = noted
+            self.add(nest_step(part.rewritten(values=packed) if packed else part, self.estimate))
+
+    def _pack(self, view: View) -> View:
+        copies = self._packed.setdefault(view.buffer, {})
+        if (view, self.place) not in copies:
+            copy = self.allocate(view.buffer.dtype, view.sizes, Reason.PACKED)
+            self.copy(self.standing_for(view), copy)
+            copies[view, self.place] = copy
+        return copies[view, self.place]
 
     def allocate(
         self,
@@ -217,7 +243,7 @@ class Nests:
             self._copies[x, Layout(order)] = view
         return self._copies[x, Layout(order)]
 
-    def copy(self, x: Variable, target: View) -> Step:
+    def copy(self, x: Variable, target: View) -> None:
         def nest_in(order: Sequence[int]) -> Nest:
             looped, at = _loops(target.sizes, order)
             store = Store(target.at(at), _Reader(self).read(x, at))
@@ -234,7 +260,7 @@ class Nests:
                 -1, order.pop(cross)
             )  # Threads can share only the axes outside a transpose.
             nest = nest_in(order)
-        return self._add_nest(nest)
+        self.add_nest(nest)
 
     def trap(self, x: Variable, op: Trapping, target: View) -> None:
         assert x.owner is not None
@@ -245,7 +271,7 @@ class Nests:
         trap = Trap(*op.fault(reader, at, x, *arguments), failure)
         store = Store(target.at(at), reader.compute(x, at))
         sizes = tuple(x.sizes[axis] for axis in looped)
-        self._add_nest(Nest(sizes, (store,), lane_axis=_innermost(looped), trap=trap))
+        self.add_nest(Nest(sizes, (store,), lane_axis=_innermost(looped), trap=trap))
 
     def sweep(self, x: Variable, op: Sweep, target: View) -> None:
         self.note(x)
@@ -257,7 +283,7 @@ class Nests:
         reduced = 1 << len(across) if op.axis in looped else 0
         contiguous = bool(across) and target.strides[looped[across[-1]]] == 1
         sizes = tuple(x.sizes[axis] for axis in looped)
-        self._add_nest(Nest(sizes, (store,), reduced, across[-1] if contiguous else None))
+        self.add_nest(Nest(sizes, (store,), reduced, across[-1] if contiguous else None))
 
     def unroll(self, x: Variable, op: CustomCall, targets: Sequence[View | None]) -> None:
         """One nest for all the results of the node of `x`, but for those with no target."""
@@ -271,9 +297,10 @@ class Nests:
             if target
             for place, value in elements
         )
-        self._add_nest(Nest(tuple(sizes[a] for a in looped), stores, lane_axis=_innermost(looped)))
+        nest = Nest(tuple(sizes[a] for a in looped), stores, lane_axis=_innermost(looped))
+        self.add(nest_step(nest, self.estimate))
 
-    def fold(self, x: Variable, op: Fold, order: Order, target: View) -> None:
+    def fold(self, x: Variable, op: Fold, order: Order, target: View, *, in_runs: bool) -> None:
         self.note(x)
         sizes = loop_sizes(x)
         looped = [axis for axis in order if sizes[axis] != 1]
@@ -293,11 +320,14 @@ class Nests:
         value = convert(term, op.accumulator(x.dtype))
         shared_out = looped[0] not in kept and not is_small(2 * results * terms)
         partial = self.partial(value.dtype, x.sizes, self.orders[x]) if shared_out else None
-        store = Store((partial or target).at(at[: x.ndim]), value, op.combiner)
-        reduced = sum(1 << position for position, axis in enumerate(looped) if axis not in kept)
-        self._add_nest(
-            Nest(tuple(sizes[a] for a in looped), (store,), reduced, looped.index(lanes))
+        store = Store(
+            (partial or target).at(at[: x.ndim]),
+            value,
+            op.combiner,
+            in_runs=in_runs and (term.dtype, value.dtype) == ("float32", "float64"),
         )
+        reduced = sum(1 << position for position, axis in enumerate(looped) if axis not in kept)
+        self.add_nest(Nest(tuple(sizes[a] for a in looped), (store,), reduced, looped.index(lanes)))
         if partial:
             self.combine(partial, self.orders[x], op.combiner, target)
 
@@ -317,7 +347,8 @@ class Nests:
         nest = Nest(
             sizes, (Store(target.at(at), term, combiner),), 1 << len(looped), _innermost(looped)
         )
-        self._add_nest(nest, sz.product(target.sizes) * self.threads).label = "combine partials"
+        points = sz.product(target.sizes) * self.threads
+        self.add(nest_step(nest, self.estimate, points)).label = "combine partials"
 
     def log(self, write: Write, shared: Variable) -> UndoLog:
         """Save the elements of a shared variable that a write will change, with their places."""
@@ -329,34 +360,57 @@ class Nests:
         )
         stores = Store(places.at(at), element.address.value), Store(values.at(at), element.load())
         sizes = tuple(write.sizes[axis] for axis in looped)
-        step = self._add_nest(Nest(sizes, stores, lane_axis=_innermost(looped)))
+        step = self.add(nest_step(Nest(sizes, stores, lane_axis=_innermost(looped)), self.estimate))
         step.label, step.undo_log = "undo log", UndoLog(shared, places.buffer, values.buffer)
         return step.undo_log
 
-    def write(self, write: Write, target: View) -> Step:
-        row = sz.product(write.sizes[write.ordered :])
-        repeats = any(size != 1 for size in write.sizes[: write.ordered])
-        owners: Size = 1
-        if repeats and not self.estimate.at_most(row, _SHORTEST_OWNED_ROW - 1):
-            owners = partitions_for(8 * sz.product(write.sizes), self.threads)
-        leading = (owners,) if owners != 1 else ()
-        order: Sequence[int] = range(len(write.sizes))
-        if len(write.sizes) == len(target.sizes) and not write.ordered:
-            order = _dense_order(target)
-        looped, at = _loops(write.sizes, order, len(leading))
-        reader = _Reader(self)
+    def write(self, write: Write, target: View) -> None:
+        order, reader = _write_order(write, target), _Reader(self)
+        looped, at = _loops(write.sizes, order)
         place = write.place(reader, at)
+        # Along an axis that is itself a part of the place, no place repeats.
+        free = len(list(itertools.takewhile(lambda axis: at[axis] in place, looped)))
+        repeats = any(axis < write.ordered for axis in looped[free:])
         store = Store(target.at(place), reader.read(write.source, at), accumulate=write.accumulate)
-        # Each thread takes the rows that it owns, so repeated places are still written in order.
-        mine = (
-            scalar("equal", place[0].divide(owners)[1].value, Index.of(0).value)
-            if leading
-            else None
+        lanes = (
+            _innermost(looped) if looped and (looped[-1] >= write.ordered or not repeats) else None
         )
-        sizes = (*leading, *(write.sizes[axis] for axis in looped))
-        lanes = len(sizes) - 1 if looped and looped[-1] >= write.ordered else None
-        nest = Nest(sizes, (store,), lane_axis=lanes, only_if=mine, ordered=repeats)
-        return self._add_nest(nest, 4 * sz.product(write.sizes) if leading else None)
+        sizes = tuple(write.sizes[axis] for axis in looped)
+        nest = Nest(sizes, (store,), lane_axis=lanes, ordered=repeats, free=free * repeats)
+        row = sz.product(write.sizes[write.ordered :])
+        owners: Size = 1
+        if repeats and not free and not self.estimate.at_most(row, _SHORTEST_OWNED_ROW - 1):
+            owners = partitions_for(8 * sz.product(sizes), self.threads)
+        if owners == 1:
+            self.add_nest(nest)
+        else:
+            self.add(
+                nest_step(_by_owners(nest, place[0], owners), self.estimate, 4 * sz.product(sizes))
+            )
+
+
+def _write_order(write: Write, target: View) -> list[int]:
+    """The target's order, in which the axes where places may repeat keep their own."""
+    order, shift = _dense_order(target), len(target.sizes) - len(write.sizes)
+    if not write.ordered:
+        return list(range(len(write.sizes))) if shift else order
+    rest = [axis - shift for axis in order if axis - shift >= write.ordered]
+    outside = len(list(itertools.takewhile(lambda axis: axis - shift >= write.ordered, order)))
+    return [*rest[:outside], *range(write.ordered), *rest[outside:]]
+
+
+def _by_owners(nest: Nest, row: Index, owners: Size) -> Nest:
+    """Each thread takes the rows that it owns, so repeated places are still written in order."""
+    owned = replace(nest, only_if=row.divide(owners)[1].value)
+    moved = owned.rewritten(axes={axis: Index.of(axis + 1) for axis in range(len(nest.sizes))})
+    assert moved.only_if is not None
+    return replace(
+        moved,
+        sizes=(owners, *nest.sizes),
+        lane_axis=None if nest.lane_axis is None else nest.lane_axis + 1,
+        only_if=scalar("equal", moved.only_if, Index.of(0).value),
+        free=1,
+    )
 
 
 def _dense_order(view: View) -> list[int]:

@@ -63,14 +63,14 @@ def overwrite(
                 nests.arguments(x)[1] = nests.standing_for(_snapshot(nests, piece))
         if old not in patches.deferred:
             moves[old] = nests.in_memory(new, Layout(tuple(range(new.ndim))), Reason.UPDATE)
-    steps = []
+    first = len(nests.steps)
     for old, source in _sequenced(nests, moves):
         nests.subject = changes[old]
-        steps.append(nests.copy(nests.standing_for(source), nests.views[old]))
+        nests.copy(nests.standing_for(source), nests.views[old])
     for old in changes:
         for x in patches.deferred.get(old, ()):
             assert isinstance(x.producer, Assembly)
             for write in x.producer.writes(x, *nests.arguments(x)):
                 nests.note(x)
-                steps.append(nests.write(write, nests.views[old]))
-    return steps
+                nests.write(write, nests.views[old])
+    return [step for step in nests.steps[first:] if not at_risk.isdisjoint(step.writes)]

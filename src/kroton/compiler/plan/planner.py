@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.fusion import Reading, choose_stored, is_inlinable
-from kroton.compiler.plan.layouts import Order, Use, loop_order, uses_of
+from kroton.compiler.plan.layouts import Order, Use, loop_order, scattered_order, uses_of
 from kroton.compiler.plan.merging import drop_unread_stores, merge_nests
 from kroton.compiler.plan.nests import Nests
 from kroton.compiler.plan.overwriting import overwrite
@@ -23,6 +23,7 @@ from kroton.compiler.plan.verifier import verify_grouping, verify_schedule, veri
 from kroton.core import sizes as sz
 from kroton.core.frozen import FrozenGraph
 from kroton.core.kernel.expr import Buffer
+from kroton.core.patterns import uniform_value
 from kroton.core.scopes import Boundary, Current, Exit, Final, Loop, Stack, narrowed
 from kroton.core.sizes import Atom
 from kroton.core.types import TensorType
@@ -42,6 +43,8 @@ class Target(Protocol):
 
     threads: int
     can_undo: bool  # Whether a call that fails can take back writes to shared variables.
+    has_vectors: bool  # Its lanes are those of registers, which want long and contiguous axes.
+    sums_in_runs: bool  # See `Store.in_runs`.
 
     @property
     def dtypes(self) -> Collection[str]:
@@ -90,7 +93,7 @@ class _Lowering:
         self.graph, self.live = graph, graph.live
         self.staging = Staging(graph, self._is_native)
         places = {x: self.staging.place(x) for x in self.live.variables}
-        self.nests = Nests(target.threads, estimate, places)
+        self.nests = Nests(target.threads, estimate, places, has_vectors=target.has_vectors)
         entry = [s for s, (x, axis) in graph.bindings.items() if not x.owner and axis is not None]
         self.plan = Plan(
             stages=[Stage(loop) for loop in self.staging.loops],
@@ -218,6 +221,9 @@ class _Lowering:
             orders[x] = tuple(axis for axis in self.loop_orders[x] if axis < x.ndim)
             return Reading(uses, demands, [], loop)
         orders[x] = orders[node.inputs[0]]
+        if isinstance(op, Assembly) and uniform_value(node.inputs[0]) is not None:
+            first = op.writes(x, *op.arguments(node.inputs))[0]
+            orders[x] = scattered_order(x, first, orders[first.source]) or orders[x]
         if isinstance(op, Sweep):
             return Reading([Use(y, (), False) for y in node.inputs], demands, [], loop)
         return Reading([], demands, node.inputs[: op.tensors], loop)
@@ -285,7 +291,7 @@ class _Lowering:
         elif isinstance(op, Contraction):
             self.target.contract(nests, x, operands[0], operands[1], out)
         elif isinstance(op, Fold):
-            nests.fold(x, op, self.loop_orders[x], out)
+            nests.fold(x, op, self.loop_orders[x], out, in_runs=self.target.sums_in_runs)
         elif isinstance(op, Trapping):
             nests.trap(x, op, out)
         elif isinstance(op, Sweep):

@@ -38,6 +38,7 @@ class Reason(enum.Enum):
 
     # It is no value of the graph.
     PARTIAL = "each thread has its own part of a reduction"
+    PACKED = "it is a copy of an operand that a nest would read with a stride many times"
     PREPACKED = "weights are rearranged for a product"
     UNDO_LOG = "a call that fails must put back what it has overwritten"
     SCRATCH = "a kernel works in it"

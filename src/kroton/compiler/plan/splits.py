@@ -29,8 +29,7 @@ def cost(nest: Nest) -> int:
 def _strided_accesses(nest: Nest) -> int:
     if nest.lane_axis is None:
         return 0
-    accesses = [*(load.payload for load in nest.loads), *(store.access for store in nest.stores)]
-    return sum(access.address.stride(nest.lane_axis) not in (0, 1, -1) for access in accesses)
+    return sum(address.stride(nest.lane_axis) not in (0, 1, -1) for _, address in nest.accesses)
 
 
 def is_small(work: Size) -> bool:
@@ -57,11 +56,11 @@ def _pitches(nest: Nest, axes: int, rows: Size) -> dict[Buffer, Size]:
 
 
 def _splits(nest: Nest, estimate: Estimate) -> dict[Size, Split]:
-    if nest.ordered:
-        return {nest.sizes[0]: Split({}, 1)} if nest.only_if else {}
+    if nest.only_if:
+        return {nest.sizes[0]: Split({}, 1)}
     partial = any(store.access.buffer.role == "partial" for store in nest.stores)
     splits, crossing = {}, nest.cross_axis
-    for axes in range(1, len(nest.sizes) + 1):
+    for axes in range(1, (nest.free if nest.ordered else len(nest.sizes)) + 1):
         if nest.is_reduced(axes - 1) != partial:
             break
         rows, row = sz.product(nest.sizes[:axes]), sz.product(nest.sizes[axes:])

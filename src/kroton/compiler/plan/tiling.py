@@ -17,11 +17,13 @@ from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.fetching import fetch_ahead
 from kroton.compiler.plan.nests import partitions_for
 from kroton.compiler.plan.splits import grain_of
-from kroton.compiler.plan.steps import UNSPLIT, Region, StripGroup, touched_by
+from kroton.compiler.plan.steps import UNSPLIT, NestStep, Region, StripGroup, touched_by
 from kroton.compiler.plan.strips import CACHED_BYTES, strip_groups
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Buffer
 from kroton.core.sizes import Size
+
+_HEAVY_ROW = 20_000  # Of work.
 
 
 def _common_grain(grains: Sequence[Size], rows: Size, threads: int) -> Size:
@@ -32,6 +34,14 @@ def _common_grain(grains: Sequence[Size], rows: Size, threads: int) -> Size:
         common = sz.if_negative(rows - 8 * threads * multiple, multiple & -multiple, multiple)
     varying = dict.fromkeys(grain for grain in grains if not isinstance(grain, int))
     return sz.ceiling(functools.reduce(sz.maximum, varying), common) * common if varying else common
+
+
+def _grain(region: Region, threads: int, estimate: Estimate) -> Size:
+    """A nest's grain only keeps threads off one cache line, which heavy rows can afford."""
+    grains = {step: grain_of(step.splits[region.rows], estimate) for step in region.steps}
+    needed = [grain for step, grain in grains.items() if not isinstance(step, NestStep)]
+    fine, coarse = (_common_grain(g, region.rows, threads) for g in (needed, [*grains.values()]))
+    return sz.if_negative(_HEAVY_ROW * region.rows - region.work, fine, coarse)
 
 
 def _tile(region: Region, private: Collection[Buffer], threads: int, estimate: Estimate) -> None:
@@ -45,9 +55,7 @@ def _tile(region: Region, private: Collection[Buffer], threads: int, estimate: E
     if region.rows == UNSPLIT:
         region.groups = [StripGroup(region.steps, 1)]
         return
-    grain = region.grain = _common_grain(
-        [grain_of(s, estimate) for s in splits], region.rows, threads
-    )
+    grain = region.grain = _grain(region, threads, estimate)
     grains = sz.maximum(sz.ceiling(region.rows, grain), 1)
     region.partitions = sz.minimum(partitions_for(region.work, threads), grains)
     tile = CACHED_BYTES // sz.maximum(row_bytes, 1) if row_bytes != 0 else 1

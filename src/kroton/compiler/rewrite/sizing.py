@@ -9,6 +9,7 @@ every variable, where each symbol is read from, and the checks that a call must 
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from kroton.compiler.rewrite.opening import Begin, Carried, End
 from kroton.core.constraints import ShapeConstraint, ShapeConstraints
 from kroton.core.dtypes import DISCRETE, INTEGERS
 from kroton.core.frozen import Binding, Check, Guard
+from kroton.core.kernel.nest import SHORT_AXIS
 from kroton.core.op import Opaque, Primitive
 from kroton.core.scopes import Loop, innermost, narrowed
 from kroton.core.shared import SharedVariable
@@ -28,6 +30,7 @@ from kroton.core.sizes import (
     Size,
     Substitution,
     as_symbol,
+    if_negative,
     maximum,
     new_symbol,
     product,
@@ -43,6 +46,8 @@ from kroton.ops.promotion import Cast
 from kroton.ops.views import Dim
 from kroton.transforms.control.dependence import Branch, controlling_branches, is_lazy
 
+_FEWEST_NARROW_ROWS = 4096  # With fewer, a program for each width would not repay compiling it.
+_HEIGHTS_TESTED = 3  # A call pays for each.
 _LONGEST_SHAPE = 64
 
 
@@ -103,7 +108,7 @@ class Sizing:
                 self._visit(x.owner)
         self.checks = list(self._checks.values())
         self._values = {}  # Weights that something still refers to count as lent out.
-        self.guards = list(self._specialise_short_axes())
+        self.guards = [*self._specialise_short_axes(), *self._specialise_narrow_rows()]
         self._renamed = Substitution(self._canonical_symbol)
         self.numbers: dict[Size, int] = {}  # Expressions that are checked on entry to be a number.
         for left, right, exact, predicate in self._checks:
@@ -193,6 +198,30 @@ class Sizing:
                 yield Guard(functools.reduce(maximum, (n.size for n in axes)), limit + 1, None)
         self._equal_to.update(lengths)
         yield from (Guard(symbol.size, length, length) for symbol, length in lengths.items())
+
+    def _specialise_narrow_rows(self) -> list[Guard]:
+        """The short last axis of a tall tensor becomes an integer, so that it can be unrolled."""
+        renamed = Substitution(self._canonical_symbol)
+        sides = [*self.product_sides, *(side for image in self.images for side in image)]
+        often_varying = symbols_of(map(renamed, sides))
+        heights: dict[Atom, dict[Size, None]] = defaultdict(dict)
+        for sizes in dict.fromkeys(self.sizes.values()):
+            *others, last = [size for size in map(renamed, sizes) if size != 1] or [1]
+            symbol = as_symbol(last)
+            is_on_entry = all(map(self._known_on_entry, symbols_of([*others, last])))
+            if symbol is not None and others and is_on_entry and symbol not in often_varying:
+                heights[symbol][product(others)] = None
+        guards = []
+        for symbol, found in heights.items():
+            most_axes_first = sorted(found, key=lambda height: -len(symbols_of([height])))
+            tallest = functools.reduce(maximum, most_axes_first[:_HEIGHTS_TESTED])
+            narrow = if_negative(SHORT_AXIS - symbol.size, 0, symbol.size)
+            test = if_negative(tallest - _FEWEST_NARROW_ROWS, 0, if_negative(narrow - 2, 0, narrow))
+            length = self._example(test)
+            if isinstance(length, int) and not isinstance(test, int):
+                guards.append(Guard(test, length, length))
+                self._equal_to.update({symbol: length} if length else {})
+        return guards
 
     def is_size(self, x: Variable) -> bool:
         return x in self._entries and x.ndim == 0 and x.dtype == "int64"

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from kroton.core.dtypes import TABLE
-from kroton.core.sizes import Size
+from kroton.core.sizes import Size, constant_term, is_multiple
 
 PREDICATES = frozenset(
     ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "isinf"]
@@ -137,7 +137,7 @@ class Index:
         """The quotient and remainder of an index that is not negative."""
         if divisor == 1:
             return self, Index()
-        whole = Index.of(scalar("quotient", self.value, Index(offset=divisor).value))
+        whole = quotient(self, Index(offset=divisor))
         return whole, self - whole * divisor
 
     def below(self, limit: Size) -> Expr:
@@ -162,6 +162,17 @@ class Index:
         for term, _ in self.terms:
             mask |= 1 << term if isinstance(term, int) else term.axes
         return mask
+
+
+def quotient(top: Index, bottom: Index) -> Index:
+    """Of indices that are not negative. A known divisor of every stride needs no division."""
+    divisor = bottom.offset
+    if isinstance(divisor, int) and divisor > 0 and not bottom.terms:
+        parts = (top.offset - constant_term(top.offset), *(stride for _, stride in top.terms))
+        if all(is_multiple(part, divisor) for part in parts):
+            terms = tuple((term, stride // divisor) for term, stride in top.terms)
+            return Index(terms, parts[0] // divisor + constant_term(top.offset) // divisor)
+    return Index.of(scalar("quotient", top.value, bottom.value))
 
 
 class Access(NamedTuple):

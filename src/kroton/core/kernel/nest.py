@@ -11,9 +11,11 @@ import numpy as np
 
 from kroton.core.constraints import TrapFailure
 from kroton.core.dtypes import ALL_FLOATS
-from kroton.core.kernel.expr import Access, Buffer, Expr, Index
+from kroton.core.kernel.expr import Access, Buffer, Expr, Index, quotient
 from kroton.core.sizes import Size
 from kroton.core.traversal import postorder
+
+SHORT_AXIS = 8  # The longest that is better unrolled than given the lanes of a vector.
 
 
 def identity(combiner: str, dtype: str) -> int | float:
@@ -33,6 +35,7 @@ class Store(NamedTuple):
     combiner: str | None = None  # Combine over the reduced axes with this function.
     accumulate: bool = False  # Add to what is there.
     start: Expr | None = None  # `value` uses a carry along the reduced axis, which starts so.
+    in_runs: bool = False  # `value` widens a term, and a few terms may be added before that.
 
     @property
     def is_plain(self) -> bool:
@@ -57,7 +60,8 @@ class Nest:
     lane_axis: int | None = None  # The axis best run in parallel lanes, if any may be.
     trap: Trap | None = None
     only_if: Expr | None = None  # Points where this is false are skipped.
-    ordered: bool = False  # Stores may repeat a place, so the other axes must run in order.
+    ordered: bool = False  # Stores may repeat a place, so the other axes must run in order,
+    free: int = 0  # but for this many leading ones.
     fetched: tuple[Access, ...] = ()  # Wanted soon. They may lie outside their buffers.
 
     @functools.cached_property
@@ -73,10 +77,23 @@ class Nest:
     def loads(self) -> list[Expr]:
         return [expr for expr in self.expressions if expr.op == "load"]
 
+    @property
+    def accesses(self) -> list[Access]:
+        return [*(load.payload for load in self.loads), *(store.access for store in self.stores)]
+
     @functools.cached_property
     def indices(self) -> list[Index]:
         found = [expr.index for expr in self.expressions if expr.index]
         return list(dict.fromkeys([*found, *(store.access.address for store in self.stores)]))
+
+    @property
+    def is_idempotent(self) -> bool:
+        """Whether a point of its kept axes may be run twice."""
+        read = {load.payload.buffer for load in self.loads}
+        return not any(
+            store.accumulate or store.access.buffer in read or store.access.buffer.role == "partial"
+            for store in self.stores
+        )
 
     def is_reduced(self, axis: int) -> bool:
         return bool(self.reduced >> axis & 1)
@@ -143,6 +160,8 @@ class Nest:
         for expr in self.expressions:
             if values and expr.op == "load" and expr.payload in values:
                 new[expr] = values[expr.payload]
+            elif axes and expr.op == "quotient":
+                new[expr] = quotient(*(Index.of(new[arg]) for arg in expr.args)).value
             elif expr.index is None and all(new[arg] is arg for arg in expr.args):
                 new[expr] = expr
             else:

@@ -18,7 +18,8 @@ from kroton.targets.cpu.target import CpuTarget
 class Compiler(pipeline.Compiler):
     def target(self) -> CpuTarget:
         options = self.options
-        return CpuTarget(options.threads, options.winograd, host_machine(options.vectors).vectors)
+        vectors = host_machine(options.vectors).vectors
+        return CpuTarget(options.threads, options.winograd, vectors, options.sums_in_runs)
 
     def linked(self, levels: pipeline.Levels) -> Linked:
         program, machine = levels.program, host_machine(self.options.vectors)

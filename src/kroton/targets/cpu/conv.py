@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kroton.compiler.plan.describing import CONV_LABELS
 from kroton.compiler.plan.nests import Nests
@@ -32,6 +33,7 @@ from kroton.targets.cpu.thin import lanewise_text
 
 _LEAST_PIXELS = 2 * LEAST_ROWS
 _FEWEST_GATHERED_CHANNELS = 8
+_NARROW_GROUPS = (2, 4, 8)  # Channels in each.
 _MOST_WASTE = 1.3  # Of the products that a gathered gradient spends on padding.
 
 
@@ -44,12 +46,24 @@ def _is_depthwise(op: Conv, g: Geometry) -> bool:
     return op.groups > 1 and g.filters == op.groups == g.channels
 
 
+def _lanes_in_a_group(op: Conv, g: Geometry, lanes: int) -> int | None:
+    """If groups are narrow enough for one call to do them side by side."""
+    if _is_depthwise(op, g):
+        return 1
+    widths = _NARROW_GROUPS if op.role == "result" and op.groups > 1 else ()
+    return next(
+        (n for n in widths if g.filters == g.channels == n * op.groups and n <= lanes), None
+    )
+
+
 class _ConvDriver(Driver):
     def __init__(self, step: ConvStep, vectors: Vectors) -> None:
         op, known = step.op, step.geometry
-        self.is_depthwise = _is_depthwise(op, known)
-        routine = lanewise_text if self.is_depthwise else gemm_text
-        super().__init__(step.images.buffer.dtype, vectors, routine)
+        dtype = step.images.buffer.dtype
+        group = _lanes_in_a_group(op, known, vectors.lanes(dtype))
+        super().__init__(
+            dtype, vectors, partial(lanewise_text, group=group) if group else gemm_text
+        )
         self.images, self.filters, self.result = map(
             self.start_of, (step.images, step.filters, step.result)
         )
@@ -65,7 +79,7 @@ class _ConvDriver(Driver):
             g.channels // self.groups,
             g.filters // self.groups,
         )
-        self.calls = self.constant(1) if self.is_depthwise else self.groups
+        self.calls = self.constant(1) if group else self.groups
         self.is_padded, self.padded = step.is_padded, _padded(g)
         self.pitches = self._pitches(self.padded)
         self.row_pixels = self.argument(sz.product(known.result[1:]))
@@ -119,14 +133,20 @@ class _ConvDriver(Driver):
                 (table + place(tap, channel)).store(corner + channel)
         return table
 
-    def cleared_rows(self, first: Value, last: Value) -> Pointer:
-        """Zeroed padded rows, as the address that row 0 would have."""
-        rows = self.rest_of_scratch() if self.is_padded else self.images + first * self.pitches[0]
-        rows.clear((last - first) * self.pitches[0])
-        return rows + (0 - first) * self.pitches[0]
+    def padded_rows(self, first: Value) -> Pointer:
+        """Room for the padded rows from `first` on, as the address that row 0 would have."""
+        if not self.is_padded:
+            return self.images
+        return self.rest_of_scratch() + (0 - first) * self.pitches[0]
 
     def copy_rows(self, padded: Pointer, first: Value, last: Value, *, inwards: bool) -> None:
-        g = self.g
+        """Inwards, what lies between the runs that are copied is cleared."""
+        g, written = self.g, Cell(first * self.pitches[0])
+
+        def clear_until(end: Value) -> None:
+            if inwards:
+                (padded + written.get()).clear(end - written.get())
+
         pitches = self._pitches(g.image)
         run = g.channels * g.image[-1] if len(g.image) > 1 else g.channels
         with self.loop(first, last) as row:
@@ -138,7 +158,10 @@ class _ConvDriver(Driver):
                     g.before[1:], self.pitches[1:]
                 )
                 target, source = (padded + inner, plain) if inwards else (plain, padded + inner)
+                clear_until(inner)
                 target.copy_from(source, run)
+                written.set(inner + run)
+        clear_until(last * self.pitches[0])
 
     def windows(self) -> tuple[Pointer, Pointer, Pointer, Pointer, Value]:
         """The padded images, the table of windows, two spare tables, and the number of windows."""
@@ -154,7 +177,7 @@ class _ConvDriver(Driver):
             first = self.top_of(self.begin)
             span = (self.g.kernel[0] - 1) * self.dilations[0] + 1
             last = with_rows.select(self.top_of(self.end - 1) + span, first)
-            images = self.cleared_rows(first, last)
+            images = self.padded_rows(first)
             self.copy_rows(images, first, last, inwards=True)
         count = self.fill_pixels(pixels, self.begin, self.end)
         return images, pixels, taps, spare, count
@@ -209,7 +232,8 @@ class _ConvDriver(Driver):
             most = (last - first) * self.row_pixels
             pixels, rows, filters = self.table(most), self.table(most), self.table(g.filters)
             self.fill(filters, self.group_filters, self.constant(1))
-            images = self.cleared_rows(first, last)
+            images = self.padded_rows(first)
+            (images + first * self.pitches[0]).clear((last - first) * self.pitches[0])
             run = self.group_channels * g.kernel[-1] if whole_runs else g.channels // self.calls
             runs_done = Cell(self.constant(0))
             with self.loop(0, g.kernel[0]) as down:

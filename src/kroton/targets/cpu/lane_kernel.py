@@ -9,7 +9,7 @@ so each of its elements is one vector and LLVM can keep it in a register.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kroton.compiler.estimate import Likely
@@ -20,6 +20,7 @@ from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Access, Buffer, Index
 from kroton.core.kernel.nest import Nest
 from kroton.targets.cpu.emitter import Cell, Pointer, Value
+from kroton.targets.cpu.interleaving import Interleaved
 from kroton.targets.cpu.kernel import KernelEmitter
 from kroton.targets.cpu.loops import InductionVariable, Schedule
 from kroton.targets.cpu.machine import Vectors
@@ -30,10 +31,6 @@ _MOST_EXPRESSIONS = 4000
 _LARGEST_GATHERED = 256  # Elements of an example's own constants that a block copies.
 _LOOP_COST, _ACROSS_LANES_COST, _PICK_COST = 4, 8, 2  # In instructions.
 _GAIN_OF_REGISTERS = 1.5
-
-
-def _accesses(nest: Nest) -> list[Access]:
-    return [*(load.payload for load in nest.loads), *(store.access for store in nest.stores)]
 
 
 def own_constants(examples: Examples) -> dict[Buffer, int]:
@@ -56,7 +53,7 @@ def _cost_by_rows(nest: Nest, points: int, lanes: int) -> float:
     axis = nest.lane_axis
     if axis is None:
         return points * (cost(nest) + _LOOP_COST)
-    picks = sum(address.stride(axis) not in (0, 1, -1) for _, address in _accesses(nest))
+    picks = sum(address.stride(axis) not in (0, 1, -1) for _, address in nest.accesses)
     first = axis
     while first and nest.joins_next[first - 1]:
         first -= 1
@@ -88,7 +85,7 @@ def choose_block(
     by_rows = by_lanes = arithmetic = 0.0
     for nest in own:
         points = likely(sz.product(nest.sizes[1:]))
-        far = [at for buffer, at in _accesses(nest) if buffer not in held and at.axes & 1]
+        far = [at for buffer, at in nest.accesses if buffer not in held and at.axes & 1]
         picks = sum(at.stride(0) != 1 or bool(at.computed) for at in far)
         arithmetic += points * cost(nest)
         by_lanes += points * (cost(nest) / lanes + picks * _PICK_COST)
@@ -183,6 +180,9 @@ class _LaneEmitter(NestEmitter):
     def _within(self, index: Index) -> Value:
         """The part of an index that does not count the examples."""
         return super()._index(index - Index.of(0) * index.stride(0))
+
+    def _interleaved(self, accesses: Iterable[Access]) -> list[Interleaved]:
+        return []
 
     def _scattered(self, access: Access, within: Value) -> Pointer:
         """An address for each lane."""

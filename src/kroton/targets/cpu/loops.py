@@ -37,6 +37,9 @@ class Schedule(NamedTuple):
     in_memory: bool  # Reductions update their partial results at every point, not once a tile.
     # It runs in squares with the lane loop, which are transposed in registers.
     cross: InductionVariable | None
+    in_bands: bool = (
+        False  # The kernel's rows are reduced a few at a time, each time over all else.
+    )
 
 
 def _loops(nest: Nest, row_axes: int) -> list[InductionVariable]:
@@ -66,6 +69,8 @@ def choose_schedule(nest: Nest, row_axes: int, vectors: Vectors) -> Schedule:
         columns = lane_loop is loops[-1] and not nest.is_reduced(loops[-1].axes[0])
         narrow = isinstance(loops[-1].size, int) and loops[-1].size <= lanes[1]
         if columns and not narrow:
+            if row_axes and loops[0].mask == nest.reduced:
+                return Schedule([*loops[1:], loops[0]], *lanes, False, None, in_bands=True)
             return Schedule(loops, *lanes, True, None)
     cross = next((loop for loop in loops if loop.axes[-1] == nest.cross_axis and loop.joined), None)
     short = [loop.size for loop in (cross, lane_loop) if loop and isinstance(loop.size, int)]
@@ -84,10 +89,9 @@ def is_contiguous(address: Index, axis: int) -> bool:
 
 def picked_rows(nest: Nest) -> list[Access]:
     """The accesses to a contiguous row whose number is read from memory."""
-    accesses = [load.payload for load in nest.loads] + [store.access for store in nest.stores]
     return [
         access
-        for access in dict.fromkeys(accesses)
+        for access in dict.fromkeys(nest.accesses)
         if nest.lane_axis is not None and is_contiguous(access.address, nest.lane_axis)
         if len(access.address.computed) == 1
         for index in access.address.computed
@@ -107,8 +111,7 @@ def _choose_lanes(nest: Nest, vectors: Vectors) -> tuple[int, int]:
         floats or [store.value.dtype for store in nest.stores] or ["int64"], key=BITS.__getitem__
     )
     lanes = vectors.lanes(widest)
-    accesses = [load.payload for load in nest.loads] + [store.access for store in nest.stores]
-    moving = [address for _, address in accesses if address.axes >> axis & 1]
+    moving = [address for _, address in nest.accesses if address.axes >> axis & 1]
     weight = cost(nest) + 4 * sum(store.combiner is not None for store in nest.stores)
     integers = any(e.dtype.endswith("int64") and e.op in ("power", "philox") for e in varying)
     if weight > _HEAVY or integers or not all(is_contiguous(address, axis) for address in moving):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from kroton.core.kernel.expr import Access, Expr, Index
 from kroton.core.kernel.nest import Nest, Store, identity
 from kroton.core.traversal import postorder
 from kroton.targets.cpu.emitter import Cell, Pointer, Value, transposed
+from kroton.targets.cpu.interleaving import Interleaved, interleaved_groups
 from kroton.targets.cpu.kernel import FAILURE_NUMBER, KernelEmitter
 from kroton.targets.cpu.loops import (
     InductionVariable,
@@ -26,6 +28,7 @@ _PREFETCHED_BYTES = 512
 _LINE_BYTES = 64
 _MOST_PICKED = 7
 _LONGEST_UNROLLED = 16
+_RUN = 8  # Terms that a lane adds up before it widens them, and the rows of a band.
 
 
 class Lanes(NamedTuple):
@@ -39,16 +42,18 @@ class NestEmitter:
     def __init__(self, e: KernelEmitter, nest: Nest, schedule: Schedule, unrolled: int = 0) -> None:
         """Short loops are unrolled, from the inside, until there are `unrolled` expressions."""
         self.e, self.nest = e, nest
-        self.loops, self.register_lanes, self.step_lanes, self.in_memory, self.cross = schedule
+        self.loops, self.register_lanes, self.step_lanes = schedule[:3]
+        self.in_memory, self.cross, self.in_bands = schedule[3:]
         kept = sum(not nest.is_reduced(loop.axes[0]) for loop in self.loops)
         self.totals_level = None if self.in_memory else kept
-        self.cross_range: tuple[Value, Value]
+        self.ranges: dict[InductionVariable, tuple[Value, Value]] = {}  # Of a square or a band.
         self.squares: dict[Access, Pointer] = {}  # The current rows of the transposed accesses.
         self.lane_bit = 0 if nest.lane_axis is None else 1 << nest.lane_axis
         self.lanes = Lanes()
         self.positions: dict[int, Value] = {}
         self.values: dict[Expr, Value] = {}
-        self.totals: dict[tuple[int, int], Cell] = {}  # By store, and by lanes if they are reduced.
+        self.totals: dict[tuple[int, int], Cell] = {}  # By store and by lanes.
+        self.runs: dict[int, Cell] = {}  # By store: the sums of terms that are not yet widened.
 
         self.unrolled: set[InductionVariable] = set()
         copies = len(nest.expressions)
@@ -80,16 +85,21 @@ class NestEmitter:
                 self.gathered.setdefault(level, []).append(access)
 
     def emit(self) -> None:
-        if self.in_memory:
+        if self.in_memory or self.in_bands:
             self._start_partials()
-        self._level(0)
+        if not self.in_bands:
+            self._level(0)
+            return
+        start, stop = self._range(self.loops[-1])
+        with self.e.loop(start, stop, _RUN) as first:
+            self.ranges[self.loops[-1]] = first, (first + _RUN).minimum(stop)
+            self._level(0)
 
     def _level(self, level: int) -> None:
         nest = self.nest
         if level == self.totals_level:
             self._start_totals()
-        for expr in self.levels[level]:
-            self.values[expr] = self._evaluate(expr)
+        self._evaluate_all(self.levels[level])
         for access in self.gathered.get(level, ()):
             self._prefetch(access)
         with ExitStack() as scope:
@@ -101,6 +111,25 @@ class NestEmitter:
                 self._descend(level)
         if level == self.totals_level:
             self._finish_totals()
+
+    def _evaluate_all(self, exprs: Sequence[Expr]) -> None:
+        """Loads that interleave are made together, when the first of them is wanted."""
+        by_mask: dict[tuple[Expr, ...], list[Access]] = defaultdict(list)
+        for load in (expr for expr in exprs if expr.op == "load"):
+            by_mask[load.args].append(load.payload)
+        groups = {
+            access.load(*mask): group
+            for mask, accesses in by_mask.items()
+            for group in self._interleaved(accesses)
+            if group.is_worth_loading(self.lanes.width)
+            for access in group.phases.values()
+        }
+        loaded: dict[Expr, Value] = {}
+        for expr in exprs:
+            if expr in groups and expr not in loaded:
+                values = self._load_together(groups[expr], *(self.values[a] for a in expr.args))
+                loaded |= {access.load(*expr.args): value for access, value in values.items()}
+            self.values[expr] = loaded[expr] if expr in groups else self._evaluate(expr)
 
     def _descend(self, level: int) -> None:
         """Run the next loop. Ragged vectors enter it through cells, so that they stay vectors."""
@@ -115,12 +144,18 @@ class NestEmitter:
         self._loop(self.loops[level], body)
         self.values.update(outer)
 
-    def _segments(self, loop: InductionVariable) -> list[int]:
-        """The lane counts of the main part of the lane loop and of its tail."""
-        if loop.per_row is None and isinstance(loop.size, int):
-            whole, rest = divmod(loop.size, self.step_lanes)
-            return [lanes for lanes in (self.step_lanes * bool(whole), rest) if lanes]
-        return [self.step_lanes, self.register_lanes]
+    def _total_widths(self, store: Store) -> list[int]:
+        """The lanes of a store's totals, widest first. Reduced lanes have one for each part."""
+        loop, widths = self.loops[-1] if self.loops else None, [self.lanes.width]
+        if loop and self.nest.reduced & self.lane_bit:
+            widths = [self.step_lanes, self.register_lanes]
+            if loop.per_row is None and isinstance(loop.size, int):
+                whole, rest = divmod(loop.size, self.step_lanes)
+                main = self.register_lanes if store.in_runs and whole > 1 else self.step_lanes
+                widths = [main * bool(whole), rest]
+            elif store.in_runs:
+                widths = [self.register_lanes]
+        return sorted(set(widths) - {0}, reverse=True)
 
     def _prefetch(self, access: Access) -> None:
         """A row that this thread will skip is left alone, since another is about to write it."""
@@ -134,7 +169,7 @@ class NestEmitter:
         }
         with self._at(moving[0], later, Lanes()):
             self.values = {index: self._load(index.payload)}
-            row = e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+            row = self._first_lane(access)
             parts = postorder([condition], lambda expr: expr.children) if condition else []
             if [expr for expr in parts if expr.op == "load"] == [index]:
                 self.positions[0] = positions[0]
@@ -157,10 +192,10 @@ class NestEmitter:
 
     def _loop(self, loop: InductionVariable, body: Callable[[], None]) -> None:
         e = self.e
-        start, stop = self.cross_range if loop is self.cross else self._range(loop)
+        start, stop = self.ranges.get(loop) or self._range(loop)
 
         def part(first: Value, last: Value, lanes: int, masked: bool = False) -> None:
-            with e.loop(first, last, lanes) as counter:
+            with self._counting(loop, first, last, lanes) as counter:
                 active = e.first_lanes(last - counter, lanes) if masked else None
                 self.ahead[loop] = counter, last
                 with self._at(loop, counter, Lanes(lanes, active)):
@@ -176,11 +211,19 @@ class NestEmitter:
         elif not loop.mask & self.lane_bit:
             part(start, stop, 1)
         elif self.cross:
+            # If it is harmless, the last square along each side overlaps the one before it.
             side, (top, bottom) = self.step_lanes, self._range(self.cross)
-            with e.loop(top, bottom, side) as corner:
-                self.cross_range = corner, (corner + side).minimum(bottom)
-                middle = start + (corner + side <= bottom).select((stop - start) & -side, 0)
-                part(start, middle, side)
+            overlaps, length = self.nest.is_idempotent, stop - start
+            covered = (length >= side).select(length, 0) if overlaps else length & -side
+            with e.loop(top, bottom, side) as place:
+                corner = place.minimum(bottom - side).maximum(top) if overlaps else place
+                self.ranges[self.cross] = corner, (corner + side).minimum(bottom)
+                middle = start + (corner + side <= bottom).select(covered, 0)
+                with (
+                    e.loop(start, middle, side) as first,
+                    self._at(loop, first.minimum(stop - side), Lanes(side)),
+                ):
+                    body()
                 part(middle, stop, side, masked=True)
         elif loop.per_row is None and isinstance(loop.size, int):
             whole, rest = divmod(loop.size, self.step_lanes)
@@ -195,9 +238,34 @@ class NestEmitter:
             part(start, middle, self.step_lanes)
             part(middle, stop, self.register_lanes, masked=True)
 
+    @contextmanager
+    def _counting(
+        self, loop: InductionVariable, first: Value, last: Value, lanes: int
+    ) -> Iterator[Value]:
+        """Count through a part of a loop. The innermost goes by runs, if a sum in it may."""
+        e, stores = self.e, dict(enumerate(self.nest.stores))
+        sums = {number: store.value for number, store in stores.items() if store.in_runs}
+        if not sums or self.in_memory or loop is not self.loops[-1]:
+            with e.loop(first, last, lanes) as counter:
+                yield counter
+            return
+        across = bool(loop.mask & self.lane_bit)
+        width = lanes if across else self.lanes.width
+        with e.loop(first, last, _RUN * lanes) as start:
+            self.runs = {n: Cell(e.constant(0, x.args[0].dtype, width)) for n, x in sums.items()}
+            with e.loop(start, (start + _RUN * lanes).minimum(last), lanes) as counter:
+                yield counter
+            for number, run in self.runs.items():
+                terms = run.get()
+                if across:
+                    terms = self._folded(stores[number], terms, self.register_lanes)
+                total = self.totals[number, terms.lanes]
+                total.set(total.get() + terms.cast(sums[number].dtype))
+            self.runs = {}
+
     def _square(self, loop: InductionVariable, body: Callable[[], None]) -> None:
         """Run one square, with the accesses that run across it going through the stack."""
-        e, nest, side, corner = self.e, self.nest, self.step_lanes, self.cross_range[0]
+        e, nest, side, corner = self.e, self.nest, self.step_lanes, self.ranges[loop][0]
         loads = [load.payload for load in nest.loads if not load.args]
         stores = [s.access for s in nest.stores if s.access.buffer.role != "partial"]
         across = [
@@ -274,8 +342,11 @@ class NestEmitter:
         # An index that varies only through its mask is one number for all the lanes.
         return pointer, self.lanes if contiguous or pointer.lanes > 1 else Lanes()
 
+    def _first_lane(self, access: Access) -> Pointer:
+        return self.e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+
     def _strided_lanes(self, access: Access, count: int) -> list[Pointer]:
-        first = self.e.buffer(access.buffer) + self._index(access.address, first_lane=True)
+        first = self._first_lane(access)
         stride = self.e.size(access.address.stride(self.lane_bit.bit_length() - 1))
         return [first + stride * lane for lane in range(count)]
 
@@ -287,6 +358,34 @@ class NestEmitter:
         address, axis = access.address, self.lane_bit.bit_length() - 1
         is_regular = not any(term.axes & self.lane_bit for term in address.computed)
         return is_regular and address.stride(axis) not in (0, 1)
+
+    def _interleaved(self, accesses: Iterable[Access]) -> list[Interleaved]:
+        axis, direct = self.nest.lane_axis, (a for a in accesses if a not in self.squares)
+        return [] if axis is None else interleaved_groups(direct, axis)
+
+    def _load_together(self, group: Interleaved, mask: Value | None = None) -> dict[Access, Value]:
+        lanes, active = self.lanes
+        mask = active if mask is None else self._and(mask, active)
+        return group.load(self._first_lane(group.phases[0]), lanes, mask)
+
+    def _load_all(self, accesses: Sequence[Access]) -> dict[Access, Value]:
+        loaded: dict[Access, Value] = {}
+        for group in self._interleaved(accesses):
+            if group.is_worth_loading(self.lanes.width):
+                loaded |= self._load_together(group)
+        return {a: loaded[a] if a in loaded else self._load(a) for a in accesses}
+
+    def _store_all(self, values: dict[Access, Value]) -> None:
+        lanes, active = self.lanes
+        for group in self._interleaved(values):
+            if group.is_worth_storing(lanes):
+                own = {
+                    a: values.pop(a).splat(lanes).cast(a.buffer.dtype)
+                    for a in group.phases.values()
+                }
+                group.store(self._first_lane(group.phases[0]), own, active)
+        for access, value in values.items():
+            self._store(access, value)
 
     def _load(self, access: Access, mask: Value | None = None) -> Value:
         if mask is None and self._is_worth_picking(access):
@@ -317,7 +416,7 @@ class NestEmitter:
             case "cast":
                 return args[0].cast(expr.dtype)
             case "carry":
-                return self.totals[0, 0].get()
+                return self.totals[0, self.lanes.width].get()
             case "multiply_add":
                 return args[0].fma(*args[1:])
             case "quotient":
@@ -329,11 +428,6 @@ class NestEmitter:
         if expr.op == "constant":
             return self.e.constant(expr.number, expr.dtype, lanes)
         return self.values[expr].splat(lanes)
-
-    def _reduced_segments(self) -> Sequence[int]:
-        if self.nest.reduced & self.lane_bit:
-            return list(dict.fromkeys(self._segments(self.loops[-1])))
-        return [0]
 
     def _start_partials(self) -> None:
         e, lanes = self.e, self.register_lanes
@@ -350,35 +444,36 @@ class NestEmitter:
                 continue
             dtype = store.value.dtype
             first = store.start.number if store.start else identity(str(store.combiner), dtype)
-            for lanes in self._reduced_segments():
-                initial = self.e.constant(first, dtype, lanes or self.lanes.width)
-                self.totals[number, lanes] = Cell(initial)
+            for lanes in self._total_widths(store):
+                self.totals[number, lanes] = Cell(self.e.constant(first, dtype, lanes))
 
     def _statements(self) -> None:
         e, nest, (lanes, active) = self.e, self.nest, self.lanes
-        for buffer, address in nest.fetched if active is None else ():
-            first = e.buffer(buffer) + self._index(address, first_lane=True)
-            for lane in range(0, lanes, _LINE_BYTES // buffer.itemsize):
+        for access in nest.fetched if active is None else ():
+            first = self._first_lane(access)
+            for lane in range(0, lanes, _LINE_BYTES // access.buffer.itemsize):
                 (first + lane).prefetch()
         if nest.trap:
             self._trap(self._spread(nest.trap.condition, lanes), nest.trap.reported)
-        across = bool(nest.reduced & self.lane_bit)
+        across, stored = bool(nest.reduced & self.lane_bit), {}
+        earlier = self._load_all(
+            [s.access for s in nest.stores if s.accumulate or (s.combiner and self.in_memory)]
+        )
         for number, store in enumerate(nest.stores):
-            value = self._spread(store.value, lanes)
+            value = self._spread(store.value.args[0] if number in self.runs else store.value, lanes)
             if store.combiner and not self.in_memory:
                 if across and active is not None:
                     nothing = identity(store.combiner, value.dtype)
                     value = active.select(value, e.constant(nothing, value.dtype, lanes))
-                total = self.totals[number, lanes if across else 0]
+                total = self.runs.get(number) or self.totals[number, lanes]
                 total.set(SCALARS[store.combiner](total.get(), value))
                 continue
             if store.accumulate or store.combiner:
-                value = SCALARS[store.combiner or "add"](
-                    self._load(store.access).splat(lanes), value
-                )
+                value = SCALARS[store.combiner or "add"](earlier[store.access].splat(lanes), value)
             if store.start:
-                self.totals[number, 0].set(value)
-            self._store(store.access, value)
+                self.totals[number, lanes].set(value)
+            stored[store.access] = value
+        self._store_all(stored)
 
     def _trap(self, condition: Value, reported: Expr) -> None:
         e, condition = self.e, self._and(condition, self.lanes.active)
@@ -391,10 +486,11 @@ class NestEmitter:
             fault.store(e.argument(FAILURE_NUMBER))
             (fault + 1).store(first)
 
-    def _across_lanes(self, store: Store, total: Value) -> Value:
+    def _folded(self, store: Store, total: Value, lanes: int = 1) -> Value:
+        """Combine the halves of a vector until it has no more than these lanes."""
         combine = SCALARS[str(store.combiner)]
         nothing = identity(str(store.combiner), total.dtype)
-        while total.lanes > 1:
+        while total.lanes > lanes:
             half = (total.lanes + 1) // 2
             upper = (
                 total.shuffle(
@@ -407,20 +503,25 @@ class NestEmitter:
         return total
 
     def _finish_totals(self) -> None:
-        e = self.e
+        e, stored = self.e, {}
+        reductions = (store.access for store in self.nest.stores if store.combiner)
+        partials = self._load_all([at for at in reductions if at.buffer.role == "partial"])
         for number, store in enumerate(self.nest.stores):
             if store.combiner is None:
                 continue
             combine, dtype = SCALARS[store.combiner], store.value.dtype
-            total = e.constant(identity(store.combiner, dtype), dtype)
-            for position, lanes in enumerate(self._reduced_segments()):
-                part = self.totals[number, lanes].get()
-                part = self._across_lanes(store, part) if lanes else part
-                total = combine(total, part) if position else part
-            if store.access.buffer.role == "partial":
-                earlier = self._load(store.access).splat(total.lanes)
-                total = e.first_tile.differs(0).select(total, combine(earlier, total))
-            self._store(store.access, total)
+            parts = [self.totals[number, lanes].get() for lanes in self._total_widths(store)]
+            total = parts[0] if parts else e.constant(identity(store.combiner, dtype), dtype)
+            for part in parts[1:]:
+                lanes = 1 if total.is_ragged or part.is_ragged else part.lanes
+                total = combine(self._folded(store, total, lanes), self._folded(store, part, lanes))
+            if self.nest.reduced & self.lane_bit:
+                total = self._folded(store, total)
+            if store.access in partials:
+                both = combine(partials[store.access].splat(total.lanes), total)
+                total = both if self.in_bands else e.first_tile.differs(0).select(total, both)
+            stored[store.access] = total
+        self._store_all(stored)
 
 
 def emit_nest(

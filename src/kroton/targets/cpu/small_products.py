@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kroton.compiler.plan.nests import Nests
-from kroton.compiler.plan.splits import nest_step
 from kroton.compiler.plan.steps import View
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Expr, Index, literal, scalar
@@ -58,4 +57,4 @@ def add_small_product(nests: Nests, x: Variable, a: View, b: View, out: View) ->
     sizes = tuple(out.sizes[axis] for axis in looped)
     nest = Nest(sizes, (Store(out.at(at), value),), lane_axis=len(looped) - 1 if looped else None)
     nests.note(x)
-    nests.add(nest_step(nest, nests.estimate))
+    nests.add_nest(nest)

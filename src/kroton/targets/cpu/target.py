@@ -37,6 +37,8 @@ class CpuTarget:
     vectors: Vectors
     dtypes = frozenset(TABLE)
     can_undo = True
+    sums_in_runs: bool
+    has_vectors: bool = True
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
         op, plain = x.producer, tuple(range(x.ndim))

@@ -9,7 +9,8 @@ from kroton.targets.cpu.emitter import Cell, Emitter, Pointer, Value
 from kroton.targets.cpu.gemm import Operands, ceiling, operands_of
 from kroton.targets.cpu.machine import Vectors
 
-_LANEWISE_ROWS, _LANEWISE_VECTORS = 3, 2
+_LANEWISE_VECTORS = 2
+_REGISTERS_PER_ROW = 5
 _BLOCK = 256  # Terms that are summed before they join the result, so that a long sum keeps digits.
 _WIDEST = 4096  # Columns of such a sum.
 _STREAMS = 4  # Rows or columns of B that are read together.
@@ -33,26 +34,34 @@ def _over_lanes(
 
 
 @functools.cache
-def lanewise_text(dtype: str, vectors: Vectors) -> str:
+def lanewise_text(dtype: str, vectors: Vectors, group: int = 1) -> str:
     """Each column has its own A, as in a depthwise convolution:
 
     C[c_rows[i] + j] (+)= sum over d of A[a_rows[i] + a_depth[d] + j] * B[d * b_depth + j]
+
+    With a `group`, which divides the lanes, so many neighbouring columns share their A. The depth
+    then has that many parts, and part `c` reads the group's column `c` at the first part's places.
     """
     e, lanes = Emitter(len(Operands._fields)), vectors.lanes(dtype)
     o = operands_of(e, dtype)
-    with e.loop(0, o.rows, _LANEWISE_ROWS) as top:
-        numbers = [(top + i).minimum(o.rows - 1) for i in range(_LANEWISE_ROWS)]
+    height, depth = vectors.registers // _REGISTERS_PER_ROW, o.depth // group
+    with e.loop(0, o.rows, height) as top:
+        numbers = [(top + i).minimum(o.rows - 1) for i in range(height)]
         rows = [o.a + (o.a_rows + i).load() for i in numbers]
         targets = [o.c + (o.c_rows + i).load() for i in numbers]
 
         def columns(j: Value, width: int, mask: Value | None) -> None:
-            with e.loop(0, o.depth.maximum(1), _BLOCK) as first:
+            with e.loop(0, depth.maximum(1), _BLOCK) as first:
                 totals = [Cell(e.constant(0, dtype, width)) for _ in rows]
-                with e.loop(first, o.depth.minimum(first + _BLOCK)) as d:
+                with e.loop(first, depth.minimum(first + _BLOCK)) as d:
                     offset = (o.a_depth + d).load() + j
-                    b = (o.b + (d * o.b_depth + j)).load(width, mask)
+                    places = (o.b + ((d + depth * c) * o.b_depth + j) for c in range(group))
+                    factors = [place.load(width, mask) for place in places]
                     for row, total in zip(rows, totals, strict=True):
-                        total.set((row + offset).load(width, mask).fma(b, total.get()))
+                        a = (row + offset).load(width, mask)
+                        for c, b in enumerate(factors):
+                            column = a.shuffle([i - i % group + c for i in range(width)])
+                            total.set(column.fma(b, total.get()))
                 adds = o.accumulate.differs(0) | (first > 0)
                 olds = [(c + j).load(width, adds if mask is None else mask & adds) for c in targets]
                 for target, old, total in zip(targets, olds, totals, strict=True):

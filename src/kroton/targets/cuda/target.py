@@ -123,6 +123,8 @@ class CudaTarget:
     threads: int = 1  # Work is shared out after planning, in `parts.py`.
     dtypes = NATIVE_DTYPES
     can_undo = False
+    has_vectors: bool = False
+    sums_in_runs: bool = False
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
         plain = tuple(range(x.ndim))
