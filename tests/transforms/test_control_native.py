@@ -1,5 +1,7 @@
 """Loops and branches whose sizes and values the compiled program must work out as it runs."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -43,3 +45,53 @@ def test_rows_may_be_cut_alike_from_inputs_of_one_size():
     a, b = np.array([1.0, 2.0, 3.0]), np.array([4.0, 5.0, 6.0])
     want = [a + b, [[4.0, 10.0]] * 2, [8.0, 10.0, 0.0]]
     assert_same(evaluate(build, [np.array([2, 2]), a, b]), want)
+
+
+def _fallible(xs):
+    return xs[0] * xs[[1, 1]].sum()
+
+
+def _either(xs, a, b, c):
+    e = _fallible(xs)
+    return kt.ifelse(a, 2 * e, 0.0) + kt.ifelse(b, e**2, 0.0)
+
+
+def _nested_or_not(xs, a, b, c):
+    e = _fallible(xs)
+    return kt.ifelse(a, kt.ifelse(b, 0.0, e), 1.0) + kt.ifelse(c, 0.0, kt.sin(e))
+
+
+def _three_that_overlap(xs, a, b, c):
+    e = _fallible(xs)
+    shared = kt.sin(e)
+    return kt.ifelse(a, shared, 0.0) + kt.ifelse(b, 2 * shared, 0.0) + kt.ifelse(c, e, 0.0)
+
+
+def _in_a_step(xs, a, b, c):
+    def step(total, flag):
+        return total + _either(xs, a & flag, b & ~flag, c), None
+
+    return kt.scan(step, kt.constant(0.0, "float64"), kt.stack([c, c]))[0]
+
+
+@pytest.mark.parametrize("build", [_either, _nested_or_not, _three_that_overlap, _in_a_step])
+def test_work_that_branches_share_fails_only_if_one_of_them_is_taken(build):
+    xs, flags = kt.vector("xs", dtype="float64"), [kt.scalar(dtype="bool") for _ in range(3)]
+    y = build(xs, *flags)
+    f, oracle = (
+        kt.function([xs, *flags], y, on_unused_input="ignore", **options)
+        for options in ({}, {"backend": "reference"})
+    )
+    slope = kt.function([xs, *flags], kt.grad(y, xs), on_unused_input="ignore")
+    skipped = 0
+    for taken in itertools.product([False, True], repeat=3):
+        assert_same(f([2, 3], *taken), oracle([2, 3], *taken))
+        try:
+            expected = oracle([], *taken)
+        except IndexError:
+            with pytest.raises(IndexError):
+                f([], *taken)
+        else:
+            skipped += 1
+            assert (f([], *taken), slope([], *taken).shape) == (expected, (0,))
+    assert skipped

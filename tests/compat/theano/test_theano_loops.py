@@ -259,3 +259,17 @@ def test_an_op_that_fails_on_constants_fails_only_when_needed():
     close(f(0), [1, 1])
     with pytest.raises(np.linalg.LinAlgError):
         f(1)
+
+
+def test_a_scan_of_no_steps_does_not_check_what_its_step_would():
+    table, i, n, calls = T.dvector(), T.lscalar(), T.lscalar(), theano.shared(0.0)
+    rows, updates = theano.scan(
+        lambda h: (h * table[i], {calls: calls + table[i]}), outputs_info=table.sum(), n_steps=n
+    )
+    f = theano.function([table, i, n], [rows, T.grad(rows.sum(), table)], updates=updates)
+    assert [x.tolist() for x in f([1, 2], 7, 0)] == [[], [0, 0]]
+    assert calls.get_value() == 0
+    assert [x.tolist() for x in f([1, 2], 1, 2)] == [[6, 12], [6, 21]]
+    assert calls.get_value() == 4
+    with pytest.raises(IndexError):
+        f([1, 2], 7, 1)

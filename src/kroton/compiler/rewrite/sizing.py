@@ -17,6 +17,7 @@ import numpy as np
 
 from kroton.compiler.rewrite.numbering import Numbering
 from kroton.compiler.rewrite.opening import Begin, Carried, End
+from kroton.compiler.rewrite.shared_work import conditions_of_shared_work
 from kroton.core.constraints import ShapeConstraint, ShapeConstraints
 from kroton.core.dtypes import DISCRETE, INTEGERS
 from kroton.core.frozen import Binding, Check, Guard
@@ -99,8 +100,11 @@ class Sizing:
         self._symbol_loops: dict[Atom, Loop | None] = {}
         self._set_by_loops: dict[Atom, Loop] = {}
 
-        self.variables = postorder([*inputs, *outputs], self._needs)
-        self._controlled_by = controlling_branches(self.variables, outputs, self._needs)
+        self._only_if = conditions_of_shared_work(outputs, self._needs)
+        self.variables = postorder([*inputs, *outputs], self._needs_after_its_condition)
+        self._controlled_by = controlling_branches(
+            self.variables, outputs, self._needs, self._only_if
+        )
         for x in self.variables:
             if x.owner is None:
                 self._visit_root(x)
@@ -235,6 +239,10 @@ class Sizing:
         if node not in self._declared:
             self._declared[node] = op.declared_shapes(node)
         return [*node.inputs, *(size for shape in self._declared[node] for size in shape or ())]
+
+    def _needs_after_its_condition(self, x: Variable) -> list[Variable]:
+        is_needed = self._only_if.get(x.owner) if x.owner else None
+        return self._needs(x) if is_needed is None else [is_needed, *self._needs(x)]
 
     def _symbol(self, x: Variable, axis: int) -> Size:
         symbol = new_symbol()

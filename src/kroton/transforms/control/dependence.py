@@ -8,7 +8,7 @@ branch that all its uses lie in, or None if it always runs.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kroton.core.variable import Apply, Variable
@@ -78,16 +78,21 @@ def controlling_branches(
     order: Sequence[Variable],
     results: Iterable[Variable],
     needs: Callable[[Variable], Sequence[Variable]],
+    only_if: Mapping[Apply, Variable] | None = None,
 ) -> dict[Apply, Branch | None]:
     """For each node, the branch of the choices that all its uses share. `order` is topological.
 
-    What is needed only by a side that can never be taken is left out.
+    What is needed only by a side that can never be taken is left out. `only_if` has a further
+    condition for some nodes, which holds whenever they are needed.
     """
     nodes = list(dict.fromkeys(x.owner for x in order if x.owner))
     controlled_by: dict[Apply, Branch | None] = {x.owner: None for x in results if x.owner}
     branches = _Branches()
     for node in filter(controlled_by.__contains__, reversed(nodes)):
-        owner = controlled_by[node]
+        owner = around = controlled_by[node]
+        is_needed = only_if.get(node) if only_if else None
+        if is_needed is not None:
+            owner = controlled_by[node] = branches.within(around, is_needed, True)
         uses = [(x, owner) for x in needs(node.outputs[0])]
         if is_lazy(node):
             then, otherwise, condition = node.inputs
@@ -100,7 +105,7 @@ def controlling_branches(
         elif isinstance(node.op, Skipped):
             stack, runs = node.inputs
             uses = [(runs, owner), (stack, branches.within(owner, runs, True))]
-        for x, branch in uses:
+        for x, branch in uses if is_needed is None else [*uses, (is_needed, around)]:
             if x.owner:
                 controlled_by[x.owner] = branches.common(controlled_by.get(x.owner, branch), branch)
     return controlled_by

@@ -16,7 +16,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.op import Opaque, Primitive, size_of
+from kroton.core.op import Opaque, Primitive, as_tensor, size_of
 from kroton.core.shared import SharedVariable
 from kroton.core.sizes import UNKNOWN, Atom, Size, new_symbol, symbols_of
 from kroton.core.traversal import are_same, postorder
@@ -149,16 +149,21 @@ class _Hoisting:
 
 
 class Skipping:
-    """What a traced step needs, so that its loop raises nothing if `n` is 0."""
+    """What a traced step needs, so that its loop raises nothing if `n` is 0.
 
-    def __init__(self, trace: Trace, n: Variable, results: Sequence[Any]) -> None:
-        self._trace, self._n, self._hoisting = trace, n, _Hoisting()
+    `results` are all that the step gives, and `updated` the shared variables that it changes.
+    """
+
+    def __init__(
+        self, trace: Trace, n: Any, results: Sequence[Any], updated: Iterable[Variable] = ()
+    ) -> None:
+        self._trace, self._n, self._hoisting = trace, as_tensor(n), _Hoisting()
         self._given = list(results)  # A next value may be a number, and the stop may be None.
         self._results = [x for x in results if isinstance(x, Variable)]
-        count = size_of(n)
+        count = size_of(self._n)
         if count is UNKNOWN or count == 0:
             draws = trace.default_updates(self._results, made_inside=True)
-            for x in (*trace.carries, *trace.rows, *draws):
+            for x in (*trace.carries, *trace.rows, *draws, *updated):
                 self._hoisting.known[x] = self._hoisting.fresh(x, varies=True)
             self._hoisting.visit(self._results, trace.built)
 
@@ -201,4 +206,5 @@ class Skipping:
         with bookkeeping():
             finals = list(map(final, loop.finals, self._trace.carries.values()))
             stacks = [IfElse()(x, Skipped()(x, self._runs), self._runs) for x in loop.stacks]
-        return loop._replace(finals=finals, stacks=stacks)
+            updates = {x: final(last, x) for x, last in loop.updates.items()}
+        return loop._replace(finals=finals, stacks=stacks, updates=updates)

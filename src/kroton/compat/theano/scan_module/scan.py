@@ -11,7 +11,7 @@ import kroton as kt
 from kroton import SharedVariable, Variable
 from kroton.errors import BoundsError, GraphTypeError, MissingInputError
 from kroton.extend.graph import ancestors, conform, postorder, users_line
-from kroton.extend.loops import Trace, next_value
+from kroton.extend.loops import Skipping, Trace, next_value
 from kroton.extend.primitives import Concat
 from kroton.extend.shapes import Extent, as_extent, extent, known_integer, smaller
 from kroton.extend.types import INTEGERS, as_tensor
@@ -224,13 +224,18 @@ def scan(
             )
     _hold_fixed(trace, given, updates)
 
-    loop = trace.close(
-        steps,
-        nexts,
-        outputs,
-        stop=stop,
-        updates=updates,
-        truncate=None if truncate < 0 else truncate,
+    skipping = Skipping(trace, steps, [stop, *nexts, *outputs, *updates.values()], updates)
+    safe = iter(skipping.with_safe_lookups())
+    stop, nexts, outputs = next(safe), [next(safe) for _ in nexts], [next(safe) for _ in outputs]
+    loop = skipping.if_any_step(
+        trace.close(
+            steps,
+            nexts,
+            outputs,
+            stop=stop,
+            updates=dict(zip(updates, safe, strict=True)),
+            truncate=None if truncate < 0 else truncate,
+        )
     )
     placeholders = {*trace.carries, *trace.rows}
     for x, last in loop.updates.items():
