@@ -15,6 +15,7 @@ from kroton import distributed, nn, optim
 from kroton.core.traversal import ancestors
 from kroton.distributed import team
 from kroton.errors import CheckError
+from kroton.system.host import usable_cores
 
 
 class Network(nn.Module):
@@ -78,7 +79,7 @@ def collectives():
     assert [n for part in distributed.gather(distributed.shard(range(5))) for n in part] == [
         *range(5)
     ]
-    assert kt.config.num_threads == max(1, kt.host.usable_cores() // size)
+    assert kt.config.num_threads == max(1, usable_cores() // size)
     x, y = kt.scalar(dtype="float64"), kt.scalar(dtype="float64")
     sums = distributed.sum({"x": x**3, "y": [y, kt.constant(np.arange(2))]})
     slope = kt.grad(sums["x"], x)

@@ -37,3 +37,9 @@ def test_stochastic_pool_draws_alike_on_both_back_ends():
     drawn = evaluate(build, [x], "cpu")
     assert_same(drawn, evaluate(build, [x], "reference"))
     assert set(drawn) == {1, 3} and abs(np.mean(drawn == 3) - 0.75) < 0.03
+
+
+def test_an_overflowed_response_norm_is_not_zero(backend):
+    x = kt.matrix()
+    found = kt.local_response_norm(x, 3, 1, 0.5, 0).eval({x: [[3e19, 4e19, 0, 0, 3, 4]]})
+    np.testing.assert_allclose(found[0], [np.nan, np.nan, np.nan, 0, 0.6, 0.8], 1e-6)

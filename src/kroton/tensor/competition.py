@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from kroton.core.variable import Variable
 from kroton.errors import ShapeError
 from kroton.ops.extents import extent, extents
-from kroton.ops.functions import equal, exp, maximum, where
+from kroton.ops.functions import equal, exp, isinf, maximum, where
 from kroton.ops.promotion import cast
 from kroton.ops.views import restore_axes
 from kroton.tensor import reductions
@@ -52,7 +53,8 @@ def local_response_norm(
     """
     x = as_float(x)
     alpha, beta, k = (cast(number, x.dtype) for number in (alpha, beta, k))
-    return x * (k + alpha * neighbourhood_sums(x * x, size, axis, blocked)) ** -beta
+    scale = k + alpha * neighbourhood_sums(x * x, size, axis, blocked)
+    return x * where(isinf(scale), math.nan, scale) ** -beta  # An overflow must not pass for zero.
 
 
 def pooling_windows(
