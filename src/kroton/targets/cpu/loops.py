@@ -69,7 +69,9 @@ def choose_schedule(nest: Nest, row_axes: int, vectors: Vectors) -> Schedule:
         columns = lane_loop is loops[-1] and not nest.is_reduced(loops[-1].axes[0])
         narrow = isinstance(loops[-1].size, int) and loops[-1].size <= lanes[1]
         if columns and not narrow:
-            if row_axes and loops[0].mask == nest.reduced:
+            # Bands save conversions, but walk memory in an order that prefetching follows badly.
+            only_sums = all(store.in_runs for store in nest.stores) and cost(nest) <= _LIGHT
+            if only_sums and row_axes and loops[0].mask == nest.reduced:
                 return Schedule([*loops[1:], loops[0]], *lanes, False, None, in_bands=True)
             return Schedule(loops, *lanes, True, None)
     cross = next((loop for loop in loops if loop.axes[-1] == nest.cross_axis and loop.joined), None)
