@@ -27,6 +27,20 @@ def test_narrow_products(dtype, vectors, threads):
             assert_same(got, [a @ b, b.T @ b, a @ b], 0)
 
 
+@pytest.mark.parametrize("depth, columns", [(3, 3), (12, 2), (2, 16)])
+def test_many_rows_times_a_tiny_matrix(depth, columns):
+    a, b = whole(1237, depth), whole(depth, columns)
+    got = evaluate(lambda x, flipped: [x @ b, flipped.T @ b], [a, a.T.copy()])
+    assert_same(got, [a @ b] * 2, 0)
+
+
+@pytest.mark.parametrize("rows, depth", [(16, 16), (16, 11)])
+def test_a_stack_of_matrices_times_vectors(rows, depth):
+    a, x = whole(37, rows, depth), whole(37, depth)
+    got = evaluate(lambda a, x: kt.einsum("bij,bj->bi", a, x), [a, x])
+    assert_same(got, np.einsum("bij,bj->bi", a, x), 0)
+
+
 def structured(m, a, b):
     lower, upper = m.tril(a), m.triu(a, 1)
     triangular = [lower @ b, upper @ b, b.mT @ lower, b.mT @ upper, lower.mT @ b, lower @ upper]

@@ -80,6 +80,13 @@ def _is_short(size: Size) -> bool:
     return isinstance(size, int) and 1 < size <= SHORT_AXIS
 
 
+def _is_short_reduction(nest: Nest, axis: int) -> bool:
+    """Folding the lanes of one vector for each row costs more than transposing a few rows."""
+    size = nest.sizes[axis]
+    is_narrow = axis == nest.lane_axis and all(buffer.itemsize <= 4 for buffer, _ in nest.accesses)
+    return _is_short(size) or (is_narrow and isinstance(size, int) and 1 < size <= 2 * SHORT_AXIS)
+
+
 def _fits(nest: Nest, axes: Sequence[int]) -> bool:
     copies, mask = sz.product(nest.sizes[axis] for axis in axes), sum(1 << axis for axis in axes)
     moving = sum(bool(expr.axes & mask) and expr.op != "index" for expr in nest.expressions)
@@ -116,7 +123,7 @@ def _without_short_reductions(nest: Nest, estimate: Estimate) -> Nest:
     axes: list[int] = []
     for axis in reversed(range(first, len(nest.sizes))):
         if nest.is_reduced(axis):
-            if not (_is_short(nest.sizes[axis]) and _fits(nest, [axis, *axes])):
+            if not (_is_short_reduction(nest, axis) and _fits(nest, [axis, *axes])):
                 break
             axes.insert(0, axis)
     if not 0 < len(axes) < len(nest.sizes) or _is_one_run(nest, axes[0]):

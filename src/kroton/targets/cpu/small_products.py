@@ -18,16 +18,19 @@ from kroton.core.variable import Variable
 
 _SHALLOW, _DEEPEST = 8, 16  # Terms. A shallow product may be wide; a deeper one may not.
 _LARGEST_SHALLOW, _LARGEST_DEEP = 4096, 384  # Elements of the right operand.
+_LARGEST_FOR_ROWS, _FEWEST_ROWS = 64, 1024
 
 
 def is_small_product(nests: Nests, a: View, b: View) -> bool:
-    """Whether it is, and is also repeated: in a loop, or for each matrix of a stack."""
-    depth = a.sizes[-1]
-    is_repeated = nests.place.loop is not None or sz.product(b.sizes[:-2]) != 1
-    if not is_repeated or not isinstance(depth, int) or not 0 < depth <= _DEEPEST:
+    """Whether it is, and is also repeated: in a loop, for a stack, or for each of many rows."""
+    depth, elements = a.sizes[-1], sz.product(b.sizes[-2:])
+    if not isinstance(depth, int) or not 0 < depth <= _DEEPEST:
         return False
+    if nests.place.loop is None and sz.product(b.sizes[:-2]) == 1:
+        is_tiny = isinstance(elements, int) and elements <= _LARGEST_FOR_ROWS
+        return is_tiny and not nests.estimate.at_most(sz.product(a.sizes[:-1]), _FEWEST_ROWS - 1)
     largest = _LARGEST_SHALLOW if depth <= _SHALLOW else _LARGEST_DEEP
-    return nests.estimate.at_most(depth * b.sizes[-1], largest)
+    return nests.estimate.at_most(elements, largest)
 
 
 def _sum_of_products(pairs: Sequence[Sequence[Expr]]) -> Expr:
