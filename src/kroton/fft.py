@@ -21,8 +21,10 @@ from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.ops.batching import (
     along_shifted_axes,
 )
-from kroton.ops.extents import extent, extents, larger, product
-from kroton.ops.functions import conjugated
+from kroton.ops.extents import extent, extents, is_number, larger, product
+from kroton.ops.fourier import FourierPass
+from kroton.ops.functions import conjugated, each_part
+from kroton.ops.promotion import cast
 from kroton.ops.slicing import spans
 from kroton.ops.views import iota_along
 from kroton.tensor.arguments import Axes, as_shape, axis_list, check_device
@@ -68,10 +70,22 @@ class _Transform(Primitive):
             need.at_most(1, x.sizes[axis], "it needs a point on each axis, and has {1}")
         return [last if axis == self.axes[-1] else size for axis, size in enumerate(x.sizes)]
 
-    def multiplicity(self, half: Variable, length: Extent) -> Variable:
-        """How many frequencies of the whole spectrum each one in its half stands for."""
+    @property
+    def vjp_is_adjoint(self) -> bool:
+        return True
+
+    def weighted(self, half: Variable, length: Extent, *, inverse: bool) -> Variable:
+        """Times, or over, the number of frequencies that each of the half stands for."""
         frequency = iota_along(half, self.axes[-1])
-        return kt.astype(1 + ((frequency > 0) & (2 * frequency < length)), real_dtype(half.dtype))
+        is_mirrored = (frequency > 0) & (2 * frequency < length)
+        weight = kt.astype(
+            kt.where(is_mirrored, 0.5 if inverse else 2.0, 1.0), real_dtype(half.dtype)
+        )
+        return each_part(lambda part: part * weight, half)
+
+    def along_the_others(self, x: Variable, *, inverse: bool) -> Variable:
+        """The complex part of a real transform."""
+        return ComplexFFT(self.axes[:-1], inverse)(x) if self.axes[1:] else x
 
 
 @dataclass(frozen=True)
@@ -87,7 +101,13 @@ class ComplexFFT(_Transform):
         return np.fft.fftn(x, axes=self.axes)
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
-        return [self(g)]
+        return [ComplexFFT(self.axes, not self.inverse)(g)]
+
+    def decompose(self, x: Variable) -> Variable:
+        x = cast(x, complex_dtype(x.dtype))
+        for axis in self.axes[::-1]:
+            x = FourierPass(axis, self.inverse, is_real=False)(x, extent(x, axis))
+        return x
 
 
 @dataclass(frozen=True)
@@ -100,7 +120,13 @@ class RealFFT(_Transform):
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
         length = extent(x, self.axes[-1])
-        return [InverseRealFFT(self.axes)(kt.conj(g) / self.multiplicity(g, length), length)]
+        half = self.weighted(self.along_the_others(g, inverse=True), length, inverse=True)
+        return [InverseRealFFT(self.axes[-1:])(half, length)]
+
+    def decompose(self, x: Variable) -> Variable:
+        x, last = cast(x, real_dtype(complex_dtype(x.dtype))), self.axes[-1]
+        half = FourierPass(last, inverse=False, is_real=True)(x, extent(x, last))
+        return self.along_the_others(half, inverse=False)
 
 
 @dataclass(frozen=True)
@@ -109,6 +135,8 @@ class InverseRealFFT(_Transform):
 
     def infer(self, need: ShapeConstraints, x: Variable, length: Size) -> Inferred:
         need.at_most(1, length, "the result would have {1} points")
+        problem = "it has {} frequencies where {} are needed"
+        need.equal(x.sizes[self.axes[-1]], quotient(length, 2) + 1, problem)
         return real_dtype(x.dtype), self.sizes(need, x, length)
 
     def reference(self, x: np.ndarray, length: int) -> np.ndarray:
@@ -116,8 +144,13 @@ class InverseRealFFT(_Transform):
         return np.fft.irfftn(x, sizes, self.axes, norm="forward")
 
     def vjp(self, g: Variable, out: Variable, x: Variable, length: Variable) -> list[Variable]:
-        half = RealFFT(self.axes)(g)
-        return [kt.conj(half) * self.multiplicity(half, length)]
+        half = self.weighted(RealFFT(self.axes[-1:])(g), length, inverse=False)
+        return [self.along_the_others(half, inverse=False)]
+
+    def decompose(self, x: Variable, length: Variable) -> Variable:
+        half = self.along_the_others(cast(x, complex_dtype(x.dtype)), inverse=True)
+        whole = FourierPass(self.axes[-1], inverse=True, is_real=True)(half, length)
+        return cast(whole, real_dtype(x.dtype))
 
 
 def _chosen(x: Variable, s: Any, axes: Axes) -> tuple[tuple[int, ...], list[Extent] | None]:
@@ -136,7 +169,8 @@ def _resized(x: Variable, axes: Sequence[int], sizes: Sequence[Extent] | None) -
         return x
     pairs = list(zip(axes, sizes, strict=True))
     padded = pad_axes(x, {axis: (0, larger(n - extent(x, axis), 0)) for axis, n in pairs})
-    return spans(padded, {axis: (0, n) for axis, n in pairs})
+    bounds = {axis: (0, n) for axis, n in pairs if not is_number(n, padded.static_shape[axis])}
+    return spans(padded, bounds) if bounds else padded
 
 
 def _scaled(y: Variable, sizes: Sequence[Extent], norm: str | None, divided_if: str) -> Variable:

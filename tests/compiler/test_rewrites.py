@@ -60,7 +60,29 @@ def stencil(convolve, x, y):
     return convolve(x[None, None], kt.specify_shape(kt.sign(y)[None, None, 2:5, :2], (1, 1, 3, 2)))
 
 
+def on_spectra(rule, transform):
+    """Small whole numbers, whose transforms of four points are exact."""
+
+    def build(x, y):
+        z = transform(kt.complex(*(kt.where(abs(v) < 3, kt.rint(v), 2) for v in (x, y.T[::-1]))))
+        return kt.real(z) + 16 * kt.imag(z)
+
+    return Rewrite(rule, build, keeps_signs=False)
+
+
+def in_two_corners(z):
+    spectrum = kt.inc_subtensor(kt.zeros((4, 9), z.dtype)[:1, 2:5], z[:1, :3])
+    return kt.fft.fft(kt.set_subtensor(spectrum[-2:, 2:5], z[4:6, 6:9]), axis=0)
+
+
 REWRITES = [
+    on_spectra("slice_before_transforming", lambda z: kt.fft.fft(z[:4], axis=0)[1:, -3:]),
+    on_spectra("pad_after_transforming", lambda z: kt.fft.fft(kt.pad(z[:2], 1), axis=0)),
+    on_spectra("skip_lines_of_zeros", lambda z: in_two_corners(kt.specify_shape(z, (9, 9)))),
+    Rewrite("conjugate_twice", lambda x, y: kt.conj(kt.conj(x)), "conj"),
+    Rewrite("take_real_part", lambda x, y: kt.real(kt.complex(x[0], y).T[1:]), "complex"),
+    Rewrite("take_imaginary_part", lambda x, y: kt.imag(kt.conj(kt.complex(x, y[0]))), "complex"),
+    Rewrite("update_whole_slice", lambda x, y: kt.inc_subtensor(x[: x.shape[0]], y), "SliceUpdate"),
     *(
         Rewrite("filter_by_stencil", partial(stencil, convolve), "Conv", keeps_signs=False)
         for convolve in (partial(kt.conv, padding=1), partial(kt.conv_transpose, stride=2))
@@ -173,7 +195,7 @@ def rules_fired(f):
     for pattern, replace in RULES:
         watched.on(pattern)(watch(replace))
     with mock.patch("kroton.compiler.rewrite.freeze.RULES", watched):
-        operations(f)
+        f._levels(None)
     return fired
 
 

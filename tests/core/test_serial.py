@@ -32,7 +32,7 @@ from support import python
 NEVER_STORED = """
     Begin Carried Current End Entry Exit Final HostOp Row SizeValue Sound Stack
     ByMinors CheckPivots CholeskyFactor LUFactors PermuteRows ReverseCholesky Substitution
-    CheckStatus WithStatus
+    CheckStatus WithStatus FourierPass
     ArgExtremumOfLines BisectLines CountedNonzero RankLines SortLines
     CompressedProduct StoredArrays
 """

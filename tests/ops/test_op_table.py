@@ -25,7 +25,7 @@ PRIMITIVES = {
 LOWERINGS = {Map: "element", Trapping: "fault", Fold: "term", Sweep: "step", Assembly: "writes"}
 DECOMPOSED = {
     *("ByMinors", "CheckPivots", "CholeskyFactor", "LUFactors", "PermuteRows"),
-    *("ReverseCholesky", "Substitution", "CheckStatus", "WithStatus"),
+    *("FourierPass", "ReverseCholesky", "Substitution", "CheckStatus", "WithStatus"),
     *("ArgExtremumOfLines", "BisectLines", "CountedNonzero", "RankLines", "SortLines"),
     "CompressedProduct",
 }

@@ -148,6 +148,8 @@ class CustomCall(Lowered):
 
     # The operands of which an unrolled nest reads each element once, and so may compute them.
     read_once: ClassVar[tuple[int, ...]] = ()
+    # Any axis of its first operand may be innermost. It must be dense, and its results lie alike.
+    keeps_innermost: ClassVar[bool] = False
     is_costly = True
 
     def lowers(self, dtype: str) -> bool:

@@ -123,6 +123,11 @@ def _ranges(
     return ranges
 
 
+def ranges_of(cuts: Sequence[Cut], x: Variable, bounds: Sequence[Size]) -> list[Range]:
+    """For bounds that have been checked."""
+    return _ranges(ShapeConstraints(), cuts, x, bounds)
+
+
 def _counts(ranges: Sequence[Range]) -> list[Size]:
     return [count for _, count, _ in ranges if count is not None]
 
@@ -168,7 +173,7 @@ class Slice(Map):
         return Gather().batch(size, x, *as_indices(Slice, self.cuts, x, bounds))
 
     def element(self, k: Reader, at: At, out: Variable, x: Variable, *bounds: Size) -> Expr:
-        return k.read(x, _place(_ranges(ShapeConstraints(), self.cuts, x, bounds), at))
+        return k.read(x, _place(ranges_of(self.cuts, x, bounds), at))
 
 
 def spans(x: Variable, bounds: dict[int, tuple[Any, Any]]) -> Variable:
@@ -198,6 +203,10 @@ class SliceUpdate(Assembly):
     @property
     def only_copies(self) -> bool:
         return not self.accumulate
+
+    @property
+    def vjp_is_adjoint(self) -> bool:
+        return True
 
     def prepare(self, x: Any, update: Any, *bounds: Any) -> list[Variable]:
         rank = sum(cut != INDEX for cut in self.cuts)
@@ -232,7 +241,7 @@ class SliceUpdate(Assembly):
         return Scatter(self.accumulate).batch(size, x, update, *indices)
 
     def writes(self, out: Variable, x: Variable, update: Variable, *bounds: Size) -> list[Write]:
-        ranges = _ranges(ShapeConstraints(), self.cuts, x, bounds)
+        ranges = ranges_of(self.cuts, x, bounds)
         return [Write(update, _counts(ranges), lambda k, at: _place(ranges, at), self.accumulate)]
 
 
@@ -256,6 +265,10 @@ class Pad(Map):
     @property
     def only_copies(self) -> bool:
         """A `fill` that is not finite is a mask, and no fault."""
+        return True
+
+    @property
+    def vjp_is_adjoint(self) -> bool:
         return True
 
     def _margins(self, margins: Sequence[Any]) -> dict[int, tuple[Any, Any]]:

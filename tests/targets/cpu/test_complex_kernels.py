@@ -133,6 +133,11 @@ FAMILIES = {
     "casts": lambda z: [z.astype(t) for t in ("bool", "int8", "float16", "float64", *COMPLEXES)],
     "products": lambda z: [z @ z.T, z @ z.T.real, z @ z[0], kt.einsum("ij,ik->ikj", z, z)],
     "convolutions": lambda z: [kt.conv(z[None, None], z[None, None, :2, :2], padding=1)],
+    "parts": lambda z: [
+        part(kt.conj(kt.complex(z.real, z.real[:1].sum(0))).T[::2])
+        for part in (kt.real, kt.imag, kt.conj)
+    ],
+    "transposed sums": lambda z: [kt.inc_subtensor((z.T @ z)[:, : z.shape[0]], z.T)],
     "loops": in_a_loop,
     "batched loops": lambda z: kt.vmap(in_a_loop)(kt.stack([z[:, :3]] * 2).transpose(2, 1, 0)),
 }

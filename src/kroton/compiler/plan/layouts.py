@@ -76,12 +76,23 @@ def _following(use: Use, order: Order, count: int) -> Order:
 
 
 def scattered_order(x: Variable, write: Write, source: Order) -> Order | None:
-    """For `x`, which is written at computed places: what lies outside them in the source, first."""
+    """For `x`, which is written at computed places: what lies outside them in the source, first.
+
+    If its places are a slice with all its axes, it lies as the source does.
+    """
+    if not write.ordered and len(source) == x.ndim:
+        return source
     if not write.ordered or write.source.sizes != tuple(write.sizes):
         return None
     shift = x.ndim - len(write.sizes)
     outside = [a + shift for a in itertools.takewhile(lambda axis: axis >= write.ordered, source)]
     return (*outside, *(axis for axis in range(x.ndim) if axis not in outside))
+
+
+def with_same_innermost(x: Variable, order: Order) -> Order:
+    """C order, but for the axis along which `x` is contiguous when it lies in `order`."""
+    innermost = [axis for axis in order if x.sizes[axis] != 1][-1:]
+    return (*(axis for axis in range(x.ndim) if axis not in innermost), *innermost)
 
 
 def loop_order(x: Variable, uses: Sequence[Use], orders: Mapping[Variable, Order]) -> Order:

@@ -186,23 +186,23 @@ class Nests:
 
         `optional` work waits for a call that finds the weights unchanged.
         """
-        prepacked, first = self.prepacked, len(self.steps)
-        with self.beside(x):
-            if not self.can_keep(x, view):
-                yield
-                return
-            due = (
-                prepacked.unchanged * prepacked.unsettled.size
-                if optional
-                else prepacked.changed.size
-            )
-            self.place = Place(predicate=due)
+        prepacked, first, is_kept = self.prepacked, len(self.steps), self.can_keep(x, view)
+        with self.keeping(optional=optional) if is_kept else self.beside(x):
             yield
+        if is_kept and len(self.steps) > first and view.buffer in prepacked.read_only:
+            prepacked.watched[prepacked.read_only[view.buffer]] = None
+
+    @contextmanager
+    def keeping(self, *, optional: bool = False) -> Iterator[None]:
+        """Add steps whose work lasts from call to call, for as long as no weight changes."""
+        prepacked, first, previous = self.prepacked, len(self.steps), self.place
+        due = prepacked.unchanged * prepacked.unsettled.size if optional else prepacked.changed.size
+        self.place = Place(predicate=due)
+        yield
+        self.place = previous
         for buffer in (buffer for step in self.steps[first:] for buffer in step.writes):
             buffer.role = "lasting"
             prepacked.buffers.append(buffer)
-            if view.buffer in prepacked.read_only:
-                prepacked.watched[prepacked.read_only[view.buffer]] = None
 
     def existing_view(self, x: Variable) -> View | None:
         """Where `x` lies already, if it is stored or is only a view of something stored."""

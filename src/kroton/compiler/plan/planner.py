@@ -9,7 +9,14 @@ from typing import Any, Protocol
 
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.fusion import Reading, choose_stored, is_inlinable
-from kroton.compiler.plan.layouts import Order, Use, loop_order, scattered_order, uses_of
+from kroton.compiler.plan.layouts import (
+    Order,
+    Use,
+    loop_order,
+    scattered_order,
+    uses_of,
+    with_same_innermost,
+)
 from kroton.compiler.plan.merging import drop_unread_stores, merge_nests
 from kroton.compiler.plan.nests import Nests
 from kroton.compiler.plan.overwriting import overwrite
@@ -209,6 +216,9 @@ class _Lowering:
         demands = op.layouts(x, *op.arguments(node.inputs))
         if isinstance(op, CustomCall):
             self.called.setdefault(node, []).append(x)
+            if op.keeps_innermost:
+                orders[x] = with_same_innermost(node.inputs[0], orders[node.inputs[0]])
+                demands[0] = Layout(orders[x])
             if x is not self.called[node][0]:  # The first result does the work for all.
                 return Reading([], {}, [], loop)
             if not _is_unrolled(node):
@@ -308,7 +318,10 @@ class _Lowering:
         nests, node = self.nests, x.owner
         assert node is not None
         nests.views.update(
-            {y: nests.allocate_for(y, Reason.CUSTOM_CALL) for y in self.called[node]}
+            {
+                y: nests.allocate_for(y, Reason.CUSTOM_CALL, nests.orders[y])
+                for y in self.called[node]
+            }
         )
         results = [nests.views.get(y) for y in node.outputs]
         if _is_unrolled(node):

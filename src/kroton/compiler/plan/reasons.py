@@ -39,6 +39,7 @@ class Reason(enum.Enum):
     # It is no value of the graph.
     PARTIAL = "each thread has its own part of a reduction"
     PACKED = "it is a copy of an operand that a nest would read with a stride many times"
+    FOURIER_PLAN = "it holds the plan of a Fourier transform"
     PREPACKED = "weights are rearranged for a product"
     UNDO_LOG = "a call that fails must put back what it has overwritten"
     SCRATCH = "a kernel works in it"

@@ -1,6 +1,14 @@
 """All the optimising rules."""
 
-from kroton.compiler.rewrite import algebra, filtering, products, sparse, views
+from kroton.compiler.rewrite import algebra, complexes, filtering, fourier, products, sparse, views
 from kroton.core.patterns import Rules
 
-RULES = Rules(views.rules, algebra.rules, sparse.rules, products.rules, filtering.rules)
+RULES = Rules(
+    views.rules,
+    algebra.rules,
+    sparse.rules,
+    products.rules,
+    filtering.rules,
+    complexes.rules,
+    fourier.rules,
+)

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from kroton.compiler.rewrite.frozen_ops import are_read_once, long_axes, reshaped
 from kroton.core.dtypes import TABLE
+from kroton.core.op import size_of
 from kroton.core.patterns import Rules
 from kroton.core.traversal import are_same
 from kroton.core.variable import Variable
@@ -19,7 +20,7 @@ from kroton.ops.broadcast import Broadcast, Reduce
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.lowering import Map
 from kroton.ops.promotion import Cast
-from kroton.ops.slicing import Pad, Slice
+from kroton.ops.slicing import Pad, Slice, SliceUpdate, ranges_of
 from kroton.ops.views import DimShuffle, Reshape, shuffle
 
 rules = Rules()
@@ -105,6 +106,18 @@ def drop_whole_slice(out: Variable, x: Variable, *bounds: Variable) -> Variable 
     assert isinstance(out.producer, Slice)
     stepped = any(cut.kind == "slice" and cut.given[2] for cut in out.producer.cuts)
     return x if out.sizes == x.sizes and not stepped else None
+
+
+@rules.on(SliceUpdate)
+def update_whole_slice(
+    out: Variable, x: Variable, update: Variable, *bounds: Variable
+) -> Variable | None:
+    op = out.producer
+    assert isinstance(op, SliceUpdate)
+    ranges = ranges_of(op.cuts, x, list(map(size_of, bounds)))
+    if ranges != [(0, size, 1) for size in x.sizes]:
+        return None
+    return x + update if op.accumulate else update
 
 
 @rules.on(Pad)

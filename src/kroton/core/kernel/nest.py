@@ -123,7 +123,7 @@ class Nest:
         """A kept axis along which an access is contiguous instead of the lanes: a transpose."""
         if self.ordered or self.lane_axis is None or self.is_reduced(self.lane_axis):
             return None
-        if any(store.accumulate or store.start for store in self.stores):
+        if any(store.start for store in self.stores):
             return None
         accesses = [load.payload for load in self.loads if not load.args]
         accesses += [store.access for store in self.stores]

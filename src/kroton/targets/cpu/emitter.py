@@ -573,6 +573,26 @@ class Emitter:
             self._subroutines.add(name)
         return self.value(dtype, lanes, f"call {result} @{name}({', '.join(map(str, operands))})")
 
+    def procedure(
+        self, name: str, body: Callable[..., None], operands: Sequence[Value | Pointer | int]
+    ) -> None:
+        """`body(*operands)`, as a call of a private function that gives no value."""
+        given = [self.constant(x) if isinstance(x, int) else x for x in operands]
+        if name not in self._subroutines:
+            inner = Emitter(0)
+            inner._declarations, inner._subroutines = self._declarations, self._subroutines
+            parameters = [
+                Pointer(inner, x.dtype, f"%p{i}")
+                if isinstance(x, Pointer)
+                else Value(inner, x.dtype, x.lanes, f"%p{i}")
+                for i, x in enumerate(given)
+            ]
+            body(*parameters)
+            header = f"define private void @{name}({', '.join(map(str, parameters))}) #0 {{"
+            self.declare("\n".join([header, *inner._entry, *inner._lines, "ret void\n}"]))
+            self._subroutines.add(name)
+        self.line(f"call void @{name}({', '.join(map(str, given))})")
+
     def run_address(self, address: Value, operands: Sequence[Value | Pointer | int]) -> None:
         """Call another emitted function through its address."""
         words = [str(self.word(x)) for x in operands]

@@ -267,6 +267,7 @@ class NestEmitter:
         """Run one square, with the accesses that run across it going through the stack."""
         e, nest, side, corner = self.e, self.nest, self.step_lanes, self.ranges[loop][0]
         loads = [load.payload for load in nest.loads if not load.args]
+        loads += [store.access for store in nest.stores if store.accumulate]
         stores = [s.access for s in nest.stores if s.access.buffer.role != "partial"]
         across = [
             a for a in dict.fromkeys(loads + stores) if nest.runs_across(a.address, loop.axes[-1])

@@ -16,10 +16,12 @@ from kroton.core.frozen import FrozenGraph
 from kroton.core.variable import Variable
 from kroton.ops.contraction import Conv
 from kroton.ops.elemwise import Scalar
+from kroton.ops.fourier import FourierPass
 from kroton.ops.lowering import CustomCall, Layout
 from kroton.targets.cpu import linalg, scalars, sorting, sparse
 from kroton.targets.cpu.contraction import channels_last, filters_last
 from kroton.targets.cpu.conv import direct_step
+from kroton.targets.cpu.fourier.steps import add_transform
 from kroton.targets.cpu.linalg.structured import add_structured_product, structure_of
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.matmul import add_matmul
@@ -27,7 +29,18 @@ from kroton.targets.cpu.small_products import add_small_product, is_small_produc
 from kroton.targets.cpu.whole_loops import fuse_loops
 from kroton.targets.cpu.winograd import choose_method, winograd_step
 
-ROUTINES: dict[type, AddRoutine] = {**linalg.ROUTINES, **sorting.ROUTINES, **sparse.ROUTINES}
+ROUTINES: dict[type, AddRoutine] = {
+    **linalg.ROUTINES,
+    **sorting.ROUTINES,
+    **sparse.ROUTINES,
+    FourierPass: add_transform,
+}
+
+
+def _in_matrices(nests: Nests, x: Variable, view: View) -> View:
+    """A stack that is contiguous along neither rows nor columns is transposed in one pass."""
+    is_scattered = 1 in view.strides[:-2] and not {0, 1} & set(view.strides[-2:])
+    return nests.arranged(x, view, tuple(range(x.ndim))) if is_scattered else view
 
 
 @dataclass
@@ -57,6 +70,7 @@ class CpuTarget:
             elif shape := structure_of(nests, x, a, b):
                 add_structured_product(nests, shape, a, b, out)
             else:
+                a, b = (_in_matrices(nests, *pair) for pair in zip(x.operands, (a, b), strict=True))
                 add_matmul(nests, x.operands[1], a, b, out, self.vectors)
             return
         g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, nests.arguments(x)[2:])
