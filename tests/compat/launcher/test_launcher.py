@@ -5,9 +5,11 @@ import signal
 import sysconfig
 import venv
 
+import numpy as np
 import pytest
 
 from kroton.cli import main
+from kroton.compat.launcher import old_pkg_resources
 from kroton.compat.launcher.eras import is_current
 from launching import Folder
 
@@ -52,6 +54,16 @@ SHIMS = {
         np.savez("ragged", rows=[[1], [1, 2]])
         assert np.load("ragged.npz")["rows"].tolist() == np.array([[1], [1, 2]]).tolist()
         assert np.vstack(row for row in x).shape == (2, 2) and np.array([1], copy=False) == 1
+    """,
+    "os": """
+        import cgi, imp, pipes, pkg_resources
+        assert pipes.quote("a b") == "'a b'" and cgi.escape("<") == "&lt;" and imp.reload
+        assert pkg_resources.get_distribution("numpy").version >= "2"
+    """,
+    "joblib": """
+        from joblib.pool import MemmapingPool
+        from sklearn.externals.joblib import Memory
+        assert Memory(cachedir="memory", verbose=0).cache(sorted)([2, 1]) == [1, 2]
     """,
     "scipy": """
         import scipy.signal
@@ -343,3 +355,42 @@ def test_profile_doctor_and_cache(folder):
     assert " 0 entries" not in folder.kroton("cache", **own).stdout
     assert " 0 entries" in folder.kroton("cache", "clear", **own).stdout
     assert folder.kroton("doctor").stdout.endswith("self-check passed\n")
+
+
+def test_pytest_runs_when_python_may_write_bytecode(folder):
+    folder.write({"test_one.py": "def test_one():\n    assert 1 + 1 == 2\n"})
+    assert "1 passed" in pytest_summary(folder.kroton, "run")
+
+
+def test_only_old_code_for_theano_has_numpy1s_scalars(folder):
+    scaled = "import numpy as np\ndtype = (np.ones(2, 'float32') * np.sqrt(2.)).dtype\n"
+    folder.write(
+        {
+            "old.py": scaled + "if 0: import theano",
+            "new.py": scaled + "if f'': import theano",
+            "unrelated.py": scaled,
+            "main.py": "import old, new, unrelated; print(old.dtype, new.dtype, unrelated.dtype)",
+        }
+    )
+    assert folder.kroton("run", "main.py").stdout == "float32 float64 float64\n"
+
+
+def test_current_code_keeps_the_results_of_scipy_and_pandas(folder):
+    pytest.importorskip("pandas")
+    source = """
+        import numpy as np, pandas as pd, scipy.sparse.linalg as linalg
+        frame = pd.DataFrame({"sort": [1]})
+        probe = eval(compile("lambda x: hasattr(x, 'append')", pd.__file__, "eval"))
+        print(f"{linalg.LinearOperator((2, 2), matvec=np.abs).dtype}", frame.sort[0], probe(frame))
+        print(hasattr(pd.DataFrame, "iteritems"), linalg.cg(np.eye(2), np.ones(2), np.zeros(2)))
+    """
+    folder.write({"main.py": source})
+    plain = folder.python("main.py")
+    assert (folder.kroton("run", "main.py").stdout, plain.returncode) == (plain.stdout, 0)
+
+
+def test_pkg_resources_is_served_if_it_is_missing():
+    assert old_pkg_resources.require("numpy>=1")[0].version == np.__version__
+    assert old_pkg_resources.resource_filename("numpy", "__init__.py") == np.__file__
+    with pytest.raises(old_pkg_resources.DistributionNotFound):
+        old_pkg_resources.get_distribution("no-such-distribution")

@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+from kroton.compat.launcher.py2 import pickles
 from launching import Folder
 
 pytest.importorskip("fissix")
@@ -273,3 +274,22 @@ def test_a_source_loaded_by_its_path_is_translated(folder):
     main = "import imp\nprint imp.load_source('net', 'my-net.py').half"
     folder.write({"main.py": main, "my-net.py": "half = `3 / 2`"})
     assert folder.kroton("run", "--py2", "main.py").stdout == "1\n"
+
+
+def test_strings_of_hdf5_files_are_text(folder):
+    pytest.importorskip("h5py")
+    source = """
+        import h5py, numpy as np
+        with h5py.File("words.h5") as f:
+            f["words"] = np.array(["the", "\\xc3\\xa9"])
+            f.attrs["name"] = np.string_("cat")
+            print f["words"].dtype, {"\\xc3\\xa9": 1}[f["words"][1]], {"cat": 2}[f.attrs["name"]],
+            print f.keys()[0], list(f["words"][:1])
+    """
+    folder.write({"main.py": source})
+    assert folder.kroton("run", "--py2", "main.py").stdout == "|S3 1 2 words ['the']\n"
+
+
+def test_pickled_arrays_of_words_hold_text():
+    words = pickles.loads(OLD_PICKLE.replace(b"S'u1'", b"S'S1'").replace(b"I-1\nI-1", b"I1\nI1"))[1]
+    assert words.tolist() == ["\udcc3", "\udca9", "\udcff"]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from kroton.compat.launcher.arrays import ARRAY_METHODS, REPAIRED
 from kroton.compat.launcher.eras import is_current
+from kroton.compat.launcher.operators import helper_name
 
 # Names that give floats, or parts of an index that a list may no longer hold.
-_MAKE_FLOATS = {"__divide__", "ceil", "float", "floor", "rint", "round", "sqrt", "sum"}
+_MAKE_FLOATS = {"ceil", "float", "floor", "rint", "round", "sqrt", "sum"}
 _MAKE_SLICES = {"Ellipsis", "newaxis", "s_", "slice"}
 _SUSPECTS = {prefix + name for name in _MAKE_FLOATS | _MAKE_SLICES for prefix in ("", ".")}
 
@@ -53,13 +54,15 @@ class _Scope:
         return names
 
 
-def restore_array_habits(tree: ast.Module, source: bytes | str, python2: bool = False) -> bool:
+def restore_array_habits(
+    tree: ast.Module, source: bytes | str, python2: bool = False, numpy1: bool = False
+) -> bool:
     """Rewrite `tree` in place, and say whether anything changed.
 
     In current code, only what would otherwise be an error gets another meaning. Only in
     `python2` is it certain that a list of sequences, as an index, stands for a tuple.
     """
-    stars: list[tuple[list[ast.stmt], ast.stmt]] = []  # A block, and an `import *` in it.
+    stars: list[tuple[list[ast.stmt], ast.ImportFrom]] = []  # A block, and an `import *` in it.
     scopes: dict[ast.AST, _Scope] = defaultdict(_Scope)
     sites: list[
         tuple[ast.expr, str, str]
@@ -84,9 +87,6 @@ def restore_array_habits(tree: ast.Module, source: bytes | str, python2: bool = 
                 | ast.Assert(test=test)
             ):
                 sites += [(compared, "left", "as_a_whole") for compared in _with_none(test)]
-            case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
-                if name.partition(".")[0] == "numba":  # It could not compile the result.
-                    return False
     old = bool(stars) and (python2 or not is_current(tree, source))
     shared = scopes[tree].suspects(_SUSPECTS)
     shared |= {n for scope in scopes.values() for n in scope.suspects(shared) if n[0] == "."}
@@ -96,20 +96,20 @@ def restore_array_habits(tree: ast.Module, source: bytes | str, python2: bool = 
         for x in scope.subscripts:
             if python2 and (_is_list(x.slice) or key_of(x.slice) in lists):
                 sites.append((x, "value", "python2_array"))
-            elif not _sources(x.slice).isdisjoint(suspects):
+            elif (python2 and _has_bounds(x.slice)) or not _sources(x.slice).isdisjoint(suspects):
                 sites.append((x, "value", "old_array"))
     for site, field, helper in sites:
         operand = getattr(site, field)
         method = [ast.Constant(site.attr)] if isinstance(site, ast.Attribute) else []
         extras = [ast.copy_location(extra, operand) for extra in method]
-        setattr(site, field, call(f"__{helper}__", operand, *extras, at=operand))
+        setattr(site, field, call(helper_name(helper), operand, *extras, at=operand))
     for block, star in stars:
-        adding = call("__add_starred__", call("globals", at=star), ast.Constant(old), at=star)
-        statement = ast.copy_location(ast.Expr(adding), star)
-        block.insert(block.index(star) + 1, ast.fix_missing_locations(statement))
-    helpers = [helper for _, _, helper in sites] + ["add_starred"] * bool(stars)
-    add_imports(tree, "kroton.compat.launcher.arrays", {h: f"__{h}__" for h in helpers})
-    return bool(helpers)
+        arguments = map(ast.Constant, (star.module, old, python2 or numpy1))
+        binding = call(helper_name("import_star"), call("globals", at=star), *arguments, at=star)
+        block[block.index(star)] = ast.fix_missing_locations(
+            ast.copy_location(ast.Expr(binding), star)
+        )
+    return bool(sites or stars)
 
 
 def _is_list(node: ast.AST) -> bool:
@@ -119,7 +119,26 @@ def _is_list(node: ast.AST) -> bool:
     return False
 
 
-def _stars_of_numpy(node: ast.AST) -> Iterator[tuple[list[ast.stmt], ast.stmt]]:
+def _has_bounds(index: ast.AST) -> bool:
+    """Whether it holds a slice with a computed bound, which may be a float from another file."""
+    slices = (part for part in getattr(index, "elts", [index]) if isinstance(part, ast.Slice))
+    return any(map(_sources, slices))
+
+
+def restore_numpy_calls(tree: ast.AST, names: Collection[str], helper: str) -> None:
+    """Pass each function that is called by one of `names` through a helper first."""
+    for node in [node for node in ast.walk(tree) if isinstance(node, ast.Call)]:
+        lenient = key_of(node.func) == helper_name("lenient")  # Its argument is what is called.
+        called = node.args[0] if lenient else node.func
+        if (name := key_of(called).lstrip(".")) in names:
+            wrapped = call(helper_name(helper), called, ast.Constant(name), at=called)
+            if lenient:
+                node.args[0] = wrapped
+            else:
+                node.func = wrapped
+
+
+def _stars_of_numpy(node: ast.AST) -> Iterator[tuple[list[ast.stmt], ast.ImportFrom]]:
     for field in ("body", "orelse", "finalbody"):
         if isinstance(block := getattr(node, field, None), list):
             for statement in block:
@@ -205,11 +224,15 @@ def call(name: str, *arguments: ast.expr, at: ast.AST) -> ast.expr:
 
 
 def add_imports(tree: ast.Module, module: str, names: dict[str, str]) -> None:
-    """Import `names`, each under its alias, after the docstring and the `__future__` imports."""
-    if not names:
-        return
+    """Import `names`, each under its alias."""
+    if names:
+        aliases = [ast.alias(*pair) for pair in names.items()]
+        insert_at_start(tree, ast.ImportFrom(module, aliases, 0))
+
+
+def insert_at_start(tree: ast.Module, statement: ast.stmt) -> None:
+    """That is, after the docstring and the `__future__` imports."""
     start = int(ast.get_docstring(tree) is not None)
     while start < len(tree.body) and getattr(tree.body[start], "module", None) == "__future__":
         start += 1
-    statement = ast.ImportFrom(module, [ast.alias(*pair) for pair in names.items()], 0)
     tree.body.insert(start, ast.fix_missing_locations(statement))

@@ -9,12 +9,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
+from types import MethodType
 from typing import Any
 
 from kroton.compat.launcher.shims import resolve
 
 _EVERY = range(64)
 _STARRED = ("Inf", "NaN", "alltrue", "cumproduct", "float_", "mat", "product", "sometrue")
+_ONCE_NOT_STARRED = ("abs", "bool", "max", "min", "pow", "round")
 _SIZE_KEYWORDS = {"M", "N", "newshape", "num", "repeats", "reps", "shape", "size"}
 _SIZE_POSITIONS: dict[str, Iterable[int]] = {
     **dict.fromkeys(("empty", "full", "identity", "ones", "zeros"), (0,)),
@@ -120,8 +122,17 @@ class _OldMethods:
 ARRAY_METHODS = frozenset(name for name in vars(_OldMethods) if name[0] != "_")
 
 
+def peek(value: Any, name: str) -> Any:
+    """An attribute, or None. A class's `__getattr__` does not run, since it may raise anything."""
+    try:
+        return object.__getattribute__(value, name)
+    except AttributeError:
+        return None
+
+
 def _is_array(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ()))
+    np = sys.modules.get("numpy")
+    return np is not None and isinstance(value, np.ndarray)
 
 
 def old_array(value: Any) -> Any:
@@ -138,8 +149,12 @@ def with_method(value: Any, name: str) -> Any:
     return _OldMethods(value) if _is_array(value) and not hasattr(value, name) else value
 
 
-def add_starred(names: dict[str, Any], old: bool) -> None:
-    """Finish `from numpy import *`. Current code keeps what it has bound, such as a `product`."""
+def import_star(names: dict[str, Any], module: str, old: bool, numpy1: bool) -> None:
+    """Do `from numpy import *`. Current code keeps what it has bound, such as a `product`."""
+    found: dict[str, Any] = {}
+    exec(f"from {module} import *", found)
+    hidden = ("__builtins__", *_ONCE_NOT_STARRED) if numpy1 else ("__builtins__",)
+    names.update({name: value for name, value in found.items() if name not in hidden})
     for name in _STARRED:
         if old or name not in names:
             names[name] = getattr(sys.modules["numpy"], name)
@@ -190,7 +205,9 @@ def _converted(function: Any, /, *args: Any, **keywords: Any) -> Any:
 def _joined(function: Any, arrays: Any = None, /, *args: Any, **keywords: Any) -> Any:
     if arrays is None:
         return function(*args, **keywords)
-    return function(arrays if hasattr(arrays, "__getitem__") else list(arrays), *args, **keywords)
+    return function(
+        arrays if hasattr(type(arrays), "__getitem__") else list(arrays), *args, **keywords
+    )
 
 
 def _saved(function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -202,17 +219,27 @@ def _saved(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 
 def _loaded(function: Any, /, *args: Any, **keywords: Any) -> Any:
-    return resolve(f"{__package__}.array_files:load")(function, *args, **keywords)
+    return resolve(f"{__package__}.array_files:load")(function, args, keywords)
 
 
-def _number(kind: type, /, *args: Any, **keywords: Any) -> Any:
-    """An array of one element converted, whatever its rank."""
-    if len(args) == 1 and _is_array(args[0]) and args[0].size == 1:
+def _converting(kind: type) -> Callable[..., Any]:
+    def convert(*args: Any, **keywords: Any) -> Any:
+        """An array of one element converted, whatever its rank."""
         try:
             return kind(*args, **keywords)
         except TypeError:
-            args = (args[0].flat[0],)
-    return kind(*args, **keywords)
+            if len(args) != 1 or not _is_array(args[0]) or args[0].size != 1:
+                raise
+        return kind(args[0].flat[0], **keywords)
+
+    return convert
+
+
+_NUMBER_TYPES = {kind: _converting(kind) for kind in (complex, float, int)}
+
+
+def _renamed(old: str, new: str, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    return function(*args, **{new if k == old else k: v for k, v in keywords.items()})
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -220,7 +247,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("array", "asanyarray", "asarray"), _converted),
     **dict.fromkeys(("column_stack", "dstack", "hstack", "stack", "vstack"), _joined),
     **dict.fromkeys(("save", "savez", "savez_compressed"), _saved),
+    **dict.fromkeys(("histogram", "histogram2d"), partial(_renamed, "normed", "density")),
+    **dict.fromkeys(("percentile", "quantile"), partial(_renamed, "interpolation", "method")),
     "load": _loaded,
+    "unravel_index": partial(_renamed, "dims", "shape"),
     "permutation": _permuted,
 }
 REPAIRED = frozenset([*_FUNCTIONS, "complex", "float", "int"])
@@ -228,13 +258,13 @@ REPAIRED = frozenset([*_FUNCTIONS, "complex", "float", "int"])
 
 def lenient(function: Any) -> Any:
     """`function`, taking the arguments that it used to if it is NumPy's or a type of number."""
+    if function is int or function is float or function is complex:
+        return _NUMBER_TYPES[function]
     np = sys.modules.get("numpy")
-    if np and (function is int or function is float or function is complex):
-        return partial(_number, function)
-    name = getattr(function, "__name__", None)
+    owner = peek(function, "__self__")
+    name = peek(function.__func__ if type(function) is MethodType else function, "__name__")
     if np is None or not isinstance(name, str) or name not in _FUNCTIONS:
         return function
-    owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ndarray) and name in _METHOD_SIZE_POSITIONS:
         return partial(_sized, _METHOD_SIZE_POSITIONS[name], function)
     if function is vars(np).get(name) or isinstance(owner, _generator_type()):
@@ -250,3 +280,17 @@ def as_a_whole(value: Any) -> Any:
 def listed(value: Any) -> Any:
     """A range as the list that it was in Python 2. Lasagne still adds one to a list."""
     return list(value) if type(value) is range else value
+
+
+HELPERS = {
+    function.__name__: function
+    for function in (
+        as_a_whole,
+        import_star,
+        lenient,
+        listed,
+        old_array,
+        python2_array,
+        with_method,
+    )
+}

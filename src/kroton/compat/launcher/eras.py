@@ -31,6 +31,7 @@ INSTALLED = folders(*site.getsitepackages(), site.getusersitepackages())
 _KROTON = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _NEVER = folders(os.path.dirname(os.__file__), _KROTON)
 _old_files: dict[str, bool] = {}
+PYTHON2_FILES: set[str] = set()
 
 
 def may_be_old(path: str) -> bool:
@@ -80,6 +81,17 @@ def is_current(tree: ast.Module, source: bytes | str) -> bool:
     return False
 
 
+def imported_packages(tree: ast.Module) -> set[str]:
+    names = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(aliases):
+                names.update(alias.name for alias in aliases)
+            case ast.ImportFrom(str(module), _, 0):
+                names.add(module)
+    return {name.partition(".")[0] for name in names}
+
+
 def _has_star(items: list[ast.expr]) -> bool:
     return any(isinstance(item, ast.Starred) for item in items)
 
@@ -117,20 +129,27 @@ def _in_scope(function: ast.AST) -> Iterator[ast.AST]:
             pending += ast.iter_child_nodes(node)
 
 
-def record_era(path: str, old: bool) -> None:
+def record_era(path: str, old: bool, python2: bool = False) -> None:
     """For code that could not be judged later from its file: Python 2, or the text of `-c`."""
     _old_files[path] = old
+    if python2:
+        PYTHON2_FILES.add(path)
 
 
-def caller_is_old(library: str) -> bool:
-    """Whether it was old code that called into `library`, for a shim that changes a result."""
+def caller_of(library: str) -> str:
+    """The file of the code that called into `library`."""
     frame = sys._getframe(1)
     between = (library, __package__, "collections.abc", "_collections_abc")
     while frame.f_back and any(
         f"{frame.f_globals.get('__name__')}.".startswith(f"{name}.") for name in between
     ):
         frame = frame.f_back
-    path = frame.f_code.co_filename
+    return frame.f_code.co_filename
+
+
+def caller_is_old(library: str) -> bool:
+    """Whether it was old code that called into `library`, for a shim that changes a result."""
+    path = caller_of(library)
     if path not in _old_files:
         source = "".join(linecache.getlines(path)) if may_be_old(path) else ""
         tree = as_python3(source) if source else None

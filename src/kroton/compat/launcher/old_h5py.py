@@ -6,7 +6,39 @@ import functools
 import os
 from typing import Any
 
-from kroton.compat.launcher.eras import caller_is_old
+import numpy as np
+
+from kroton.compat.launcher.eras import PYTHON2_FILES, caller_is_old, caller_of
+from kroton.compat.launcher.shims import resolve
+
+
+def _for_python2(read: Any) -> Any:
+    """What Python 2 read as `str` is text."""
+
+    @functools.wraps(read)
+    def read_as_text(*args: Any, **options: Any) -> Any:
+        value = read(*args, **options)
+        if PYTHON2_FILES and caller_of("h5py") in PYTHON2_FILES:
+            return resolve(f"{__package__}.py2.strings:with_text")(value)
+        return value
+
+    return read_as_text
+
+
+def _from_python2(make: Any) -> Any:
+    """HDF5 cannot hold an array of text, which Python 2 made as an array of bytes."""
+
+    def convert(value: Any) -> Any:
+        is_text = isinstance(value, np.ndarray) and value.dtype.kind == "U"
+        return np.char.encode(value, "utf-8", "surrogateescape") if is_text else value
+
+    @functools.wraps(make)
+    def make_from_text(*args: Any, **options: Any) -> Any:
+        if PYTHON2_FILES and caller_of("h5py") in PYTHON2_FILES:
+            args, options = tuple(map(convert, args)), {k: convert(v) for k, v in options.items()}
+        return make(*args, **options)
+
+    return make_from_text
 
 
 def repair(h5py: Any) -> None:
@@ -35,6 +67,9 @@ def repair(h5py: Any) -> None:
             mode = "a" if writable and caller_is_old("h5py") else "r"
         open_file(file, name, mode, *args, **options)
 
-    h5py.AttributeManager.__getitem__ = read_ascii_as_bytes
+    h5py.AttributeManager.__getitem__ = _for_python2(read_ascii_as_bytes)
+    h5py.AttributeManager.create = _from_python2(h5py.AttributeManager.create)
+    h5py.Dataset.__getitem__ = _for_python2(h5py.Dataset.__getitem__)
+    h5py.Group.create_dataset = _from_python2(h5py.Group.create_dataset)
     h5py.File.__init__ = open_to_write
     h5py.Dataset.value = property(lambda dataset: dataset[()])

@@ -34,3 +34,22 @@ def load_source(
     vars(module).update(__file__=pathname, __loader__=loader, __spec__=spec)
     loader.exec_module(module)
     return module
+
+
+def repair_configparser(configparser: Any) -> None:
+    if not hasattr(configparser.RawConfigParser, "readfp"):
+        configparser.RawConfigParser.readfp = configparser.RawConfigParser.read_file
+
+
+def repair_unittest(unittest: Any) -> None:
+    renamed = {
+        "assert_": "assertTrue",
+        "assertAlmostEquals": "assertAlmostEqual",
+        "assertEquals": "assertEqual",
+        "assertItemsEqual": "assertCountEqual",
+        "assertNotEquals": "assertNotEqual",
+        "assertRaisesRegexp": "assertRaisesRegex",
+    }
+    for old, new in renamed.items():
+        if not hasattr(unittest.TestCase, old):
+            setattr(unittest.TestCase, old, getattr(unittest.TestCase, new))

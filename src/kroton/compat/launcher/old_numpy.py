@@ -6,7 +6,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -96,3 +96,19 @@ def obj2sctype(rep: Any, default: Any = None) -> Any:
         return np.dtype(rep.dtype if isinstance(rep, np.ndarray) else rep).type
     except TypeError:
         return default
+
+
+def repair(numpy: Any) -> None:
+    """`fromstring` read binary data when it was given no separator."""
+    parse = numpy.fromstring
+
+    @wraps(parse)
+    def fromstring(
+        string: Any, dtype: Any = float, count: int = -1, sep: str = "", **options: Any
+    ) -> Any:
+        if sep:
+            return parse(string, dtype, count, sep=sep, **options)
+        data = string.encode(errors="surrogateescape") if isinstance(string, str) else string
+        return np.frombuffer(data, dtype, count, **options).copy()
+
+    numpy.fromstring = fromstring

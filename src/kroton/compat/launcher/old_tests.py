@@ -31,9 +31,8 @@ class OldCodeLoader(importlib.abc.FileLoader, importlib.abc.SourceLoader):  # ty
         self._parse = parse
 
     def get_code(self, fullname: str) -> CodeType:
-        tree = self._parse(self.get_data(self.path), self.path)
-        if _TEST_FILE.fullmatch(os.path.basename(self.path)):
-            _explain_comparisons(tree)
+        adjust = _explain_comparisons if _TEST_FILE.fullmatch(os.path.basename(self.path)) else None
+        tree = self._parse(self.get_data(self.path), self.path, adjust)
         return compile(tree, self.path, "exec", dont_inherit=True)
 
 

@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
+from kroton.compat.launcher.remedies import remedy_for
 from kroton.compat.launcher.shims import after_import, install_shims
 from kroton.compat.launcher.sources import (
     compile_file,
@@ -82,6 +83,9 @@ def _report(kind: type[BaseException], error: BaseException, trace: TracebackTyp
     for entry in reversed(entries):
         trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     sys.__excepthook__(kind, error.with_traceback(trace), trace)
+    file = entries[-1].tb_frame.f_code.co_filename if entries else ""
+    if remedy := remedy_for(error, file):
+        print(f"kroton: {remedy}.", file=sys.stderr)
 
 
 def _adapt_runpy(runpy: Any) -> None:

@@ -8,25 +8,33 @@ import functools
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from importlib import machinery
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
-from kroton.compat.launcher.array_syntax import restore_array_habits
+from kroton.compat.launcher.array_syntax import restore_array_habits, restore_numpy_calls
+from kroton.compat.launcher.arrays import HELPERS as ARRAY_HELPERS
 from kroton.compat.launcher.eras import (
     INSTALLED,
     OLD_LIBRARIES,
     as_python3,
     folders,
+    futures,
+    imported_packages,
     is_current,
     may_be_old,
     record_era,
 )
+from kroton.compat.launcher.numpy1_calls import NUMPY1_CALLS, as_it_was
 from kroton.compat.launcher.old_library import load_source
+from kroton.compat.launcher.operator_syntax import NUMPY1_OPERATORS, restore_operators
+from kroton.compat.launcher.operators import HELPERS, admit_wide_scalars, install_helpers
 from kroton.compat.launcher.shims import after_import, resolve
 
 _PY2_PROJECT = os.environ.get("KROTON_RUN_PY2", "")
+_THEANO_FAMILY = {"blocks", "lasagne", "pylearn2", "theano"}
 _SEARCH_PATH = folders(*sys.path)
 
 
@@ -43,12 +51,31 @@ def _py2() -> ModuleType:
     return importlib.import_module("kroton.compat.launcher.py2.translation")
 
 
-def parse(source: bytes | str, path: str) -> ast.Module:
-    """The syntax tree of a file that may be old, rewritten to do what it used to."""
-    python2 = bool(_PY2_PROJECT) and _py2().is_python2(source, path, _in_library(path))
-    if python2:
+def _expects_numpy1(tree: ast.Module, source: bytes | str, path: str) -> bool:
+    """Theano never ran with NumPy 2, so the program's old files that import it did not either."""
+    packages = imported_packages(tree)
+    installed = os.path.realpath(path).startswith(INSTALLED)
+    suits = packages & _THEANO_FAMILY and not packages & {"kroton", "numba"} and not installed
+    return bool(suits) and not is_current(tree, source)
+
+
+def _restore_array_habits(tree: ast.Module, source: bytes | str, *era: bool) -> bool:
+    """Numba could not compile the result."""
+    return "numba" not in imported_packages(tree) and restore_array_habits(tree, source, *era)
+
+
+def parse(
+    source: bytes | str, path: str, adjust: Callable[[ast.Module], None] | None = None
+) -> ast.Module:
+    """The syntax tree of a file that may be old, rewritten to do what it used to.
+
+    `adjust` sees the tree while it still has its operators.
+    """
+    tree = None
+    if _PY2_PROJECT and _py2().is_python2(source, path, _in_library(path)):
         tree = _py2().translate(source, path)
-    else:
+    python2 = tree is not None
+    if tree is None:
         try:
             tree = ast.parse(source, path)
         except SyntaxError as error:
@@ -56,8 +83,16 @@ def parse(source: bytes | str, path: str) -> ast.Module:
                 error.add_note("If this file is Python 2, use `kroton run --py2`.")
             raise error.with_traceback(None) from None
     if python2 or not os.path.isabs(path):
-        record_era(path, python2 or not is_current(tree, source))
-    restore_array_habits(tree, source, python2)
+        record_era(path, python2 or not is_current(tree, source), python2)
+    numpy1 = not python2 and _expects_numpy1(tree, source, path)
+    _restore_array_habits(tree, source, python2, numpy1)
+    if adjust:
+        adjust(tree)
+    if python2:
+        _py2().restore_arithmetic(tree, futures(tree))
+    elif numpy1:
+        restore_numpy_calls(tree, NUMPY1_CALLS, "numpy1_call")
+        restore_operators(tree, NUMPY1_OPERATORS)
     return tree
 
 
@@ -73,7 +108,9 @@ def needs_rewriting(path: str, only_if_old: bool = False) -> bool:
             return True
         if only_if_old and is_current(tree, source):
             return False
-        return bool(_PY2_PROJECT) or restore_array_habits(tree, source)
+        if _PY2_PROJECT or _expects_numpy1(tree, source, path):
+            return True
+        return _restore_array_habits(tree, source)
     except (OSError, RecursionError):
         return False
 
@@ -136,9 +173,11 @@ def _repair_imp(imp: Any) -> None:
 
 def install_rewriting() -> None:
     after_import("imp", _repair_imp)
+    after_import("numpy", admit_wide_scalars)
+    numpy1_call = functools.partial(as_it_was, NUMPY1_CALLS)
+    install_helpers(HELPERS | ARRAY_HELPERS | {"numpy1_call": numpy1_call})
     if _PY2_PROJECT:
-        modules = importlib.import_module("kroton.compat.launcher.py2.modules")
-        modules.install_modules(compile_file)
+        resolve(f"{__package__}.py2.startup:install_python2")(compile_file)
     hook = _Finder.path_hook(
         (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
         (SourceFileLoader, machinery.SOURCE_SUFFIXES),

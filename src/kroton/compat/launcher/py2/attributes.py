@@ -2,94 +2,187 @@
 
 from __future__ import annotations
 
-import codecs
+import array
 import functools
+import hashlib
+import hmac
 import io
+import re
+import socket
+import struct
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
-from kroton.compat.launcher.py2.files import File, OldBytes, as_bytes, as_text
+import numpy as np
+
+from kroton.compat.launcher.eras import may_be_old
+from kroton.compat.launcher.py2.files import File
+from kroton.compat.launcher.py2.formatting import format_method, write_text
+from kroton.compat.launcher.py2.ordering import old_sorted
+from kroton.compat.launcher.py2.strings import (
+    OldBytes,
+    as_bytes,
+    as_text,
+    decode,
+    encode,
+    on_bytes,
+)
+
+# The name that `encode` is given in a file that cannot be encoding for Python 3's sake.
+ENCODE_AS_TEXT = "encode as text"
 
 
-def sort_key(cmp: Any, key: Any) -> Any:
-    if cmp is None:
-        return key
-    return functools.cmp_to_key(cmp if key is None else lambda a, b: cmp(key(a), key(b)))
+def _is_users(cls: type) -> bool:
+    module = sys.modules.get(cls.__module__)
+    if path := getattr(module, "__file__", None):
+        return may_be_old(path)
+    return cls.__module__.partition(".")[0] not in sys.stdlib_module_names
 
 
-def _sort(items: list[Any], cmp: Any = None, key: Any = None, reverse: bool = False) -> None:
-    items.sort(key=sort_key(cmp, key), reverse=bool(reverse))
+@functools.cache
+def _inherited(kind: type, name: str) -> Any:
+    """A method as a library defines it. The program's override may be what is calling."""
+    return next(getattr(c, name) for c in kind.__mro__ if name in vars(c) and not _is_users(c))
 
 
-def _decode(text: str | bytes, encoding: str = "utf-8", errors: str = "strict") -> Any:
-    decoded = codecs.decode(
-        as_bytes(text), encoding.replace("string_escape", "unicode_escape"), errors
+def _calling(name: str, convert: Callable[[Any], Any] | None = None) -> Callable[..., Any]:
+    def method(owner: Any, /, *args: Any, **keywords: Any) -> Any:
+        result = _inherited(type(owner), name)(owner, *args, **keywords)
+        return convert(result) if convert else result
+
+    return method
+
+
+def _sort(items: list[Any], /, *args: Any, **keywords: Any) -> None:
+    list.__setitem__(items, slice(None), old_sorted(list.__iter__(items), *args, **keywords))
+
+
+def _join(separator: str | bytes, parts: Any) -> Any:
+    if type(parts) is not list:
+        parts = list(parts)
+    if isinstance(separator, bytes):
+        return OldBytes(bytes.join(separator, map(as_bytes, parts)))
+    try:
+        return str.join(separator, parts)
+    except TypeError:
+        return str.join(separator, map(as_text, parts))
+
+
+def _translate(text: str | bytes, table: Any, deleted: str = "") -> str:
+    kept = str.translate(as_text(text), dict.fromkeys(map(ord, deleted)))
+    return kept.translate(table or {})
+
+
+def _on_text(name: str) -> Callable[..., Any]:
+    return lambda pattern, *args, **keywords: getattr(pattern, name)(
+        *map(as_text, args), **keywords
     )
-    return OldBytes(decoded) if isinstance(decoded, bytes) else decoded
 
 
-def _encode(text: str | bytes, encoding: str = "utf-8", errors: str = "strict") -> OldBytes:
-    if codecs.lookup(encoding).name in ("base64", "bz2", "hex", "zlib"):
-        return OldBytes(codecs.encode(as_bytes(text), encoding))
-    return OldBytes(as_text(text).encode(encoding, errors))
+def _as_file(stream: Any) -> File | None:
+    return stream and File(stream, "b")
 
 
-def _join(separator: str, parts: Any) -> str:
-    return separator.join([as_text(p) if isinstance(p, bytes) else p for p in parts])
+def _itself(owner: Any) -> Any:
+    return owner
 
 
-def _translate(text: str, table: Any, deleted: str = "") -> str:
-    return text.translate(dict.fromkeys(map(ord, deleted))).translate(table or {})
+_BINARY_STREAMS = io.BufferedIOBase | io.RawIOBase
+_HASHES = tuple({type(hashlib.new(name)) for name in hashlib.algorithms_guaranteed} | {hmac.HMAC})
+_TAKE_BYTES: list[tuple[Any, str]] = [
+    (_BINARY_STREAMS, "getvalue read write"),
+    (_HASHES, "digest update"),
+    (socket.socket, "recv send sendall"),
+    (struct.Struct, "pack unpack unpack_from"),
+    ((type(zlib.compressobj()), type(zlib.decompressobj())), "compress decompress"),
+]
+
+# A name, the types that it has changed on, and what it was for them. The first row that fits holds.
+_ROWS: list[tuple[str, Any, Any]] = [
+    *(
+        (prefix + name, Mapping, _calling(name, convert))
+        for prefix, convert in (("", list), ("iter", iter), ("view", None))
+        for name in ("items", "keys", "values")
+    ),
+    ("has_key", Mapping, _calling("__contains__")),
+    ("sort", list, _sort),
+    ("next", Iterator, next),
+    ("decode", str | bytes, decode),
+    ("encode", str | bytes, encode),
+    (ENCODE_AS_TEXT, str | bytes, lambda *args, **keywords: as_text(encode(*args, **keywords))),
+    ("format", str | bytes, format_method),
+    ("join", str | bytes, _join),
+    ("translate", str | bytes, _translate),
+    *((name, re.Pattern, _on_text(name)) for name in ("findall", "finditer", "match", "search")),
+    ("sub", re.Pattern, _on_text("sub")),
+    ("read", File, File.read_old),
+    ("readline", File, File.read_old_line),
+    ("readline", _BINARY_STREAMS, _calling("readline", as_text)),
+    ("readlines", _BINARY_STREAMS, lambda stream, hint=-1: [*map(as_text, stream)]),
+    ("xreadlines", File, _itself),
+    ("write", File, File.write),
+    ("write", io.TextIOWrapper | io.StringIO, write_text),
+    *(
+        (name, kinds, on_bytes(_calling(name), 1))
+        for kinds, names in _TAKE_BYTES
+        for name in names.split()
+    ),
+    ("extractfile", tarfile.TarFile, _calling("extractfile", _as_file)),
+    ("open", zipfile.ZipFile, _calling("open", _as_file)),
+    ("read", zipfile.ZipFile, _calling("read", OldBytes)),
+    ("fromstring", array.array, on_bytes(array.array.frombytes)),
+    ("tostring", array.array | np.ndarray, _calling("tobytes", OldBytes)),
+    ("message", BaseException, property(lambda e: e.args[0] if len(e.args) == 1 else "")),
+    *(
+        (
+            f"func_{name}",
+            FunctionType | MethodType,
+            property(lambda f, n=name: getattr(f, f"__{n}__")),
+        )
+        for name in ("closure", "code", "defaults", "dict", "doc", "globals", "name")
+    ),
+    ("im_class", MethodType, property(lambda method: type(method.__self__))),
+    ("im_func", MethodType, property(lambda method: method.__func__)),
+    ("im_func", FunctionType, property(_itself)),  # It was an unbound method.
+    ("im_self", MethodType, property(lambda method: method.__self__)),
+]
+ATTRIBUTES = frozenset(name for name, _, _ in _ROWS)
 
 
-def _method(function: Callable[..., Any]) -> Callable[[Any], Any]:
-    return lambda owner: functools.partial(function, owner)
+def old_meaning(kind: type, name: str, bases: tuple[type, ...]) -> Any:
+    """The row for a type, or None if there is none or one of `bases` has a meaning of its own.
+
+    Only types are inspected, so no `__getattr__` of the program's runs.
+    """
+    rows = ((kinds, old) for row, kinds, old in _ROWS if row == name and issubclass(kind, kinds))
+    kinds, old = next(rows, (None, None))
+    definer = next((base for base in bases if name.split()[0] in vars(base)), None)
+    if definer is None or definer in (File, OldBytes, np.ndarray):
+        return old
+    standard = definer.__module__.partition(".")[0] in sys.stdlib_module_names
+    return old if (standard or kinds is Mapping) and not _is_users(definer) else None
 
 
-def _views(name: str) -> dict[str, tuple[Any, Callable[[Any], Any]]]:
-    return {
-        name: (Mapping, _method(lambda mapping: list(getattr(mapping, name)()))),
-        f"iter{name}": (Mapping, _method(lambda mapping: iter(getattr(mapping, name)()))),
-        f"view{name}": (Mapping, lambda mapping: getattr(mapping, name)),
-    }
-
-
-# For each name: the types that it has changed on, and what it gave for one of them.
-ATTRIBUTES: dict[str, tuple[Any, Callable[[Any], Any]]] = {
-    **_views("items"),
-    **_views("keys"),
-    **_views("values"),
-    "has_key": (Mapping, lambda mapping: mapping.__contains__),
-    "sort": (list, _method(_sort)),
-    "next": (Iterator, lambda iterator: iterator.__next__),
-    "decode": (str, _method(_decode)),
-    "encode": (str | bytes, _method(_encode)),
-    "join": (str, _method(_join)),
-    "translate": (str, _method(_translate)),
-    "read": (File, lambda file: file.read_old),
-    "readline": (File, lambda file: file.read_old_line),
-    "readlines": (File, _method(lambda file, hint=-1: list(file))),
-    "xreadlines": (File, lambda file: file.__iter__),
-    "write": (io.TextIOBase, _method(lambda stream, data: stream.write(as_text(data)))),
-    "message": (BaseException, lambda error: error.args[0] if len(error.args) == 1 else ""),
-    "func_code": (FunctionType, lambda function: function.__code__),
-    "func_defaults": (FunctionType, lambda function: function.__defaults__),
-    "func_globals": (FunctionType, lambda function: function.__globals__),
-    "func_name": (FunctionType | MethodType, lambda function: function.__name__),
-    "im_class": (MethodType, lambda method: type(method.__self__)),
-    "im_func": (MethodType, lambda method: method.__func__),
-    "im_self": (MethodType, lambda method: method.__self__),
-}
+_meanings: dict[str, dict[type, Any]] = defaultdict(dict)
 
 
 def attribute(owner: Any, name: str) -> Any:
-    """`owner.name`. What a class of the user's own defines comes first."""
-    kinds, old = ATTRIBUTES[name]
-    target = owner.__self__ if type(owner) is super else owner  # type: ignore[attr-defined]
-    if not isinstance(target, kinds):
-        return getattr(owner, name)
-    found = getattr(owner, name, None)
-    library = getattr(found, "__module__", None) in (None, "collections.abc")
-    inherited = isinstance(found, BuiltinMethodType | MethodType) and library
-    return old(owner) if kinds is File or inherited or not hasattr(owner, name) else found
+    """`owner.name`. What the instance holds, or a class of the program defines, comes first."""
+    kind, target = type(owner), owner
+    try:
+        old = _meanings[name][kind]
+    except KeyError:
+        if kind is super:
+            target, bases = owner.__self__, owner.__self_class__.__mro__
+            old = old_meaning(type(target), name, bases[bases.index(owner.__thisclass__) + 1 :])
+        else:
+            old = _meanings[name][kind] = old_meaning(kind, name, kind.__mro__)
+    if old is None or (kind.__dictoffset__ and name in object.__getattribute__(owner, "__dict__")):
+        return getattr(owner, "encode" if name == ENCODE_AS_TEXT else name)
+    return old.__get__(target) if type(old) is property else MethodType(old, target)

@@ -1,7 +1,4 @@
-"""Python 2's files, which did not tell text from bytes.
-
-Its `str` becomes Python 3's, read as UTF-8 with any other bytes escaped, so no byte is ever lost.
-"""
+"""Python 2's files, which did not tell text from bytes."""
 
 from __future__ import annotations
 
@@ -9,64 +6,7 @@ import io
 from collections.abc import Callable, Iterable
 from typing import Any
 
-
-def as_bytes(data: Any) -> Any:
-    return data.encode(errors="surrogateescape") if isinstance(data, str) else data
-
-
-def as_text(data: Any) -> Any:
-    return data.decode(errors="surrogateescape") if isinstance(data, bytes) else data
-
-
-class OldBytes(bytes):
-    """Bytes that also pass for the text that they spell."""
-
-    def __eq__(self, other: object) -> bool:
-        return bytes.__eq__(self, as_bytes(other))
-
-    def __ne__(self, other: object) -> bool:
-        return bytes.__ne__(self, as_bytes(other))
-
-    def __hash__(self) -> int:
-        return hash(as_text(self))
-
-    def __str__(self) -> str:
-        return as_text(self)
-
-    def __format__(self, spec: str) -> str:
-        return format(as_text(self), spec)
-
-    def __contains__(self, part: Any) -> bool:
-        return bytes.__contains__(self, as_bytes(part))
-
-    def __getitem__(self, index: Any) -> Any:
-        part = bytes.__getitem__(self, index)
-        return OldBytes(part if isinstance(index, slice) else [part])
-
-    def __add__(self, other: Any) -> OldBytes:
-        return OldBytes(b"".join([self, as_bytes(other)]))
-
-    def __radd__(self, other: Any) -> OldBytes:
-        return OldBytes(b"".join([as_bytes(other), self]))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return bytes, (b"".join([self, b""]),)
-
-
-def _on_text(name: str) -> Callable[..., Any]:
-    def method(self: OldBytes, *args: Any) -> Any:
-        if any(type(argument) is bytes for argument in args):
-            return getattr(bytes, name)(self, *args)
-        return getattr(as_text(self), name)(*map(as_text, args))
-
-    return method
-
-
-for _name in (
-    *("count", "endswith", "find", "lower", "lstrip", "partition", "replace", "rsplit", "rstrip"),
-    *("split", "splitlines", "startswith", "strip", "upper"),
-):
-    setattr(OldBytes, _name, _on_text(_name))
+from kroton.compat.launcher.py2.strings import OldBytes, as_bytes, as_text
 
 
 @io.BufferedIOBase.register
@@ -107,6 +47,9 @@ class File:
     def read_old_line(self, size: int = -1) -> str:
         return self._text(self._stream.readline(size))
 
+    def __repr__(self) -> str:
+        return repr(self._stream)
+
     def write(self, data: Any) -> int:
         return self._stream.write(as_bytes(data))
 
@@ -114,23 +57,22 @@ class File:
         self._stream.writelines(map(as_bytes, lines))
 
 
-def _binary(mode: str) -> str:
+def binary_mode(mode: str) -> str:
     return ("".join(letter for letter in mode if letter not in "Ubt") or "r") + "b"
 
 
 def open_file(name: Any, mode: str = "r", buffering: int = -1, **options: Any) -> Any:
     if options:  # Code for both Pythons that has chosen an encoding.
         return open(name, mode, buffering, **options)
-    return File(
-        open(name, _binary(mode), 0 if buffering in (0, 1) and "r" not in mode else -1), mode
-    )
+    size = 0 if buffering in (0, 1) and "r" not in mode else -1
+    return File(open(as_text(name), binary_mode(mode), size), mode)
 
 
 def old_opener(opener: Callable[..., Any]) -> Callable[..., File]:
     """The same for a compressed file."""
 
     def open_compressed(filename: Any = None, mode: str = "rb", *args: Any, **options: Any) -> File:
-        return File(opener(filename, _binary(mode), *args, **options), "b")
+        return File(opener(filename, binary_mode(mode), *args, **options), "b")
 
     return open_compressed
 

@@ -7,23 +7,31 @@ import functools
 import importlib
 import json
 import re
+import warnings
+from collections.abc import Collection
 from typing import Any
 
+from kroton.compat.launcher.py2.strings import as_text
 from kroton.extend.system import cached
 
-_FORMAT = 1  # Raise this when the text that `_convert` gives changes.
+_FORMAT = 2  # Raise this when the text that `_convert` gives changes.
 _FIXES = ("except", "exec", "ne", "numliterals", "paren", "print", "raise", "repr", "tuple_params")
 _NEW_KEYWORDS = ("async", "await", "nonlocal")
+_CONSTANTS = ("False", "None", "True")
+_HIGH_BYTE = re.compile(r"[^\0-\x7f]|\\(x[89a-fA-F]|[23][0-7][0-7])")
 _UNICODE_ESCAPE = re.compile(r"\\\\|\\([uUN])")
 
 
-def parse_python2(text: str, path: str) -> ast.Module:
+def parse_python2(text: str, path: str, encoding: str) -> ast.Module:
     """The tree of a Python 2 module, with the line numbers of the file."""
-    stored = cached("p", ascii((_FORMAT, text)), lambda: json.dumps(_convert(text, path)).encode())
-    converted, lines = json.loads(stored)
+
+    def convert() -> bytes:
+        return json.dumps(_convert(text, path, encoding, _futures(text))).encode()
+
+    converted, lines = json.loads(cached("p", ascii((_FORMAT, encoding, text)), convert))
     old, new = [*text.split("\n"), ""], converted.split("\n")
     try:
-        tree = ast.parse(converted, "<translation>")
+        tree = _parse(converted)
     except SyntaxError as error:
         raise _refusal(error.msg, text, path, lines[(error.lineno or 1) - 1]) from None
     edited = {n + 1 for n, line in enumerate(new) if line != old[lines[n] - 1]}
@@ -34,6 +42,20 @@ def parse_python2(text: str, path: str) -> ast.Module:
                 node.col_offset = node.end_col_offset = -1  # A traceback then marks no columns.
             node.lineno, node.end_lineno = lines[node.lineno - 1], lines[node.end_lineno - 1]
     return tree
+
+
+def parse_snippet(text: str, futures: Collection[str]) -> ast.Module:
+    """The tree of the text that a program gives to `exec` or `eval`, which is not worth storing."""
+    return _parse(_convert(text, "<string>", "utf-8", " ".join([*futures, _futures(text)]))[0])
+
+
+def _parse(converted: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # An unknown escape was no mistake.
+        return ast.parse(converted, "<translation>")
+
+
+def _futures(text: str) -> str:
+    return " ".join(re.findall(r"(?m)^from +__future__ +import *(\([^)]*|.*(?:\\\n.*)*)", text))
 
 
 def _refusal(reason: str, text: str, path: str, line: int) -> SyntaxError:
@@ -49,9 +71,8 @@ def _tool(print_function: bool) -> Any:
     return refactor.RefactoringTool(fixes, {"print_function": print_function}, explicit=fixes)
 
 
-def _convert(text: str, path: str) -> tuple[str, list[int]]:
+def _convert(text: str, path: str, encoding: str, futures: str) -> tuple[str, list[int]]:
     """The module in Python 3's syntax, and for each of its lines the line that it came from."""
-    futures = " ".join(re.findall(r"(?m)^from +__future__ +import *(\([^)]*|.*(?:\\\n.*)*)", text))
     tool = _tool("print_function" in futures)
     parse, tokenize = (importlib.import_module(f"fissix.pgen2.{m}") for m in ("parse", "tokenize"))
     try:
@@ -64,7 +85,7 @@ def _convert(text: str, path: str) -> tuple[str, list[int]]:
         raise _refusal(error.msg, text, path, error.lineno or 1) from None
     for leaf in tree.leaves():
         leaf.prefix = leaf.prefix.expandtabs(8)
-        leaf.value = _token(leaf.value, "unicode_literals" in futures)
+        leaf.value = _token(leaf, encoding, "unicode_literals" in futures)
     tree.future_features = frozenset()
     tool.refactor_tree(tree, path)
     origins: dict[int, int] = {}
@@ -81,10 +102,22 @@ def _convert(text: str, path: str) -> tuple[str, list[int]]:
     return str(tree), lines[1:]
 
 
-def _token(value: str, unicode_literals: bool) -> str:
+def _is_used_as_name(leaf: Any) -> bool:
+    """`True` and `False` could be imported and assigned."""
+    before, after = (getattr(n, "value", None) for n in (leaf.prev_sibling, leaf.next_sibling))
+    imported = leaf.parent.type == _symbol("import_as_names") or before == "import"
+    return imported or before == "." or after in ("=", "as")
+
+
+def _symbol(name: str) -> int:
+    return getattr(importlib.import_module("fissix.pygram").python_symbols, name)
+
+
+def _token(leaf: Any, encoding: str, unicode_literals: bool) -> str:
+    value: str = leaf.value
     if not value.strip():
         return value.expandtabs(8)
-    if value in _NEW_KEYWORDS:
+    if value in _NEW_KEYWORDS or (value in _CONSTANTS and _is_used_as_name(leaf)):
         return value + "_"
     if value[-1] not in "'\"":
         return value
@@ -92,8 +125,14 @@ def _token(value: str, unicode_literals: bool) -> str:
     prefix = value.removesuffix(body).lower()
     if prefix == "ur":
         return "u" + re.sub(r"\\(?![uU\n'\"])", r"\\\\", body).replace("\\'", "\\\\\\'")
-    if "r" not in prefix and "u" not in prefix and not unicode_literals:
+    if "u" in prefix or (unicode_literals and "b" not in prefix):
+        return prefix + body
+    if "r" not in prefix:
         body = _UNICODE_ESCAPE.sub(lambda found: "\\" + found[0] if found[1] else found[0], body)
-    if "b" in prefix and not body.isascii():
-        body = body.encode().decode("ascii", "backslashreplace")
+    # A docstring keeps its characters, since Python refuses escaped bytes in one.
+    if _HIGH_BYTE.search(body) and ("b" in prefix or leaf.parent.type != _symbol("simple_stmt")):
+        spelled = prefix.strip("b") + body.encode(encoding, "surrogateescape").decode("latin1")
+        with warnings.catch_warnings(action="ignore"):
+            data = ast.literal_eval(spelled).encode("latin1")
+        return ascii(data if "b" in prefix else as_text(data))
     return prefix + body

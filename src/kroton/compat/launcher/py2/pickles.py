@@ -6,10 +6,13 @@ import contextlib
 import io
 import pickle
 import pickletools
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kroton.compat.launcher.py2.files import OldBytes, as_bytes
+import numpy as np
+
+from kroton.compat.launcher.py2.strings import OldBytes, as_bytes, with_text
 
 _STRINGS = {"STRING", "BINSTRING", "SHORT_BINSTRING"}
 _PUTS = {"PUT", "BINPUT", "LONG_BINPUT"}
@@ -20,12 +23,15 @@ _TAKE_BYTES = {
 
 
 def _with_bytes(function: Any, *args: Any) -> Any:
-    return function(*map(as_bytes, args))
+    return with_text(function(*map(as_bytes, args)))
 
 
 def array_state(state: Any) -> Any:
     """An object's state, with its data as bytes if it is that of an array or a masked array."""
     match state:
+        case (int() as version, tuple() as shape, np.dtype(kind="S") as dtype, fortran, data):
+            text = with_text(np.frombuffer(as_bytes(data), dtype))
+            return version, shape, text.dtype, fortran, text.tobytes()
         case (int(), tuple(), dtype, bool(), _, *_) if hasattr(type(dtype), "itemsize"):
             return (*state[:4], *map(as_bytes, state[4:6]), *state[6:])
     return state
@@ -57,12 +63,15 @@ class _Copying:
 class Unpickler(pickle.Unpickler):
     """Reads every string as text, from a copy of the pickle in which arrays ask for bytes."""
 
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: Any, find: Callable[[str, str], Any] | None = None) -> None:
         self._source, self._copy, self._free_slot = file, io.BytesIO(), 0
-        super().__init__(self._copy, encoding="utf-8", errors="surrogateescape")
+        self._find = find or super().find_class
+        super().__init__(self._copy, encoding="ascii", errors="surrogateescape")
 
     def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
+        if (module, name) == (__name__, "array_state"):
+            return array_state
+        found = self._find(module, name)
         return partial(_with_bytes, found) if (module, name) in _TAKE_BYTES else found
 
     def load(self) -> Any:
@@ -85,14 +94,32 @@ class Unpickler(pickle.Unpickler):
                 self._copy.write(_through_array_state(self._free_slot) + pickle.BUILD)
 
 
+class _HoldsBytes(Exception):
+    """A pickle has an array of strings."""
+
+
+def _numeric_dtype(code: Any, *args: Any) -> np.dtype:
+    if str(code).startswith("S"):
+        raise _HoldsBytes
+    return np.dtype(code, *args)
+
+
+class _QuickUnpickler(pickle.Unpickler):
+    """Reads a pickle directly, and gives up at anything that `Unpickler` would read otherwise."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        dtype = (module, name) == ("numpy", "dtype")
+        return _numeric_dtype if dtype else super().find_class(module, name)
+
+
 def load(file: Any, **options: Any) -> Any:
     if options:
         return pickle.load(file, **options)
     if hasattr(file, "seekable") and file.seekable():
         start = file.tell()
         try:
-            return pickle.load(file)
-        except UnicodeDecodeError:
+            return _QuickUnpickler(file).load()
+        except (UnicodeDecodeError, _HoldsBytes):
             file.seek(start)
     return Unpickler(file).load()
 

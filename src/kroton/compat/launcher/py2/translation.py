@@ -3,30 +3,46 @@
 from __future__ import annotations
 
 import ast
-import copy
 import functools
+import io
 import os
+import tokenize
+from collections.abc import Collection
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from kroton.compat.launcher.array_syntax import add_imports, call, key_of
-from kroton.compat.launcher.eras import as_python3, futures, is_current
-from kroton.compat.launcher.py2.attributes import ATTRIBUTES
+from kroton.compat.launcher.array_syntax import (
+    add_imports,
+    insert_at_start,
+    key_of,
+    restore_numpy_calls,
+)
+from kroton.compat.launcher.eras import as_python3, futures, imported_packages, is_current
+from kroton.compat.launcher.operator_syntax import NUMPY1_OPERATORS, helper, restore_operators
+from kroton.compat.launcher.operators import helper_name
+from kroton.compat.launcher.py2.attributes import ATTRIBUTES, ENCODE_AS_TEXT
+from kroton.compat.launcher.py2.classes import RENAMED_METHODS, SPECIAL_METHODS
 from kroton.compat.launcher.py2.grammar import parse_python2
 from kroton.compat.launcher.py2.modules import module_name
+from kroton.compat.launcher.py2.numpy_calls import PYTHON2_CALLS
 from kroton.compat.launcher.py2.runtime import BUILTINS
 from kroton.compat.launcher.py2.runtime import __name__ as _RUNTIME
+from kroton.compat.launcher.py2.scopes import (
+    bound_name,
+    expression_of,
+    restore_scopes,
+    statements_of,
+)
 
 _PYTHON2_NAMES = {"xrange", "cPickle", "raw_input", "execfile", "urllib2", "cStringIO"}
-_RENAMED_METHODS = {
-    "__div__": "__truediv__",
-    "__idiv__": "__itruediv__",
-    "__nonzero__": "__bool__",
-    "__rdiv__": "__rtruediv__",
-    "next": "__next__",
+_OPERATORS = NUMPY1_OPERATORS | {
+    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+    ast.Mod: "percent",
 }
-_ORDERINGS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+# Types keep their own names. Helpers stand for them only in a call, and in `isinstance`.
+_CONSTRUCTORS = ("bytearray", "bytes", "str")
+_INSTANCES = {"bytes": "strings", "int": "integers", "long": "integers", "str": "strings"}
 
 
 def _needs_python2(tree: ast.Module | None) -> bool:
@@ -53,106 +69,126 @@ def is_python2(source: bytes | str, path: str, in_library: bool) -> bool:
     return not in_library or _needs_python2(tree) or _holds_python2(os.path.dirname(path))
 
 
-def translate(source: bytes | str, path: str) -> ast.Module:
+def translate(source: bytes | str, path: str) -> ast.Module | None:
+    """The tree but for its arithmetic, or None if the file turns out to be Python 3."""
+    text, encoding = source, "utf-8"
     try:
-        text = source if isinstance(source, str) else decode_source(source)
+        if isinstance(source, bytes):
+            encoding = tokenize.detect_encoding(io.BytesIO(source).readline)[0].removesuffix("-sig")
+            text = decode_source(source)
     except (SyntaxError, UnicodeDecodeError) as error:
         reason = f"{error}; save the file as UTF-8, or declare its encoding"
         raise SyntaxError(reason, (path, 1, None, "")) from None
+    assert isinstance(text, str)
+    modern = as_python3(text)
     try:
-        tree = parse_python2(text, path)
+        tree = parse_python2(text, path, encoding)
     except SyntaxError:
-        if modern := as_python3(text):
-            return modern
+        if modern:
+            return None
         raise
-    meanings = _Meanings(tree, path)
-    meanings.visit(tree)
-    add_imports(tree, _RUNTIME, dict(sorted(meanings.imports.items())))
+    only_python2 = _needs_python2(modern) or _holds_python2(os.path.dirname(path))
+    used = restore_meanings(tree, path, futures(tree), only_python2)
+    add_imports(tree, _RUNTIME, {name: name for name in sorted(used)})
     return ast.fix_missing_locations(tree)
 
 
-def _is_none(node: ast.AST) -> bool:
-    return isinstance(node, ast.Constant) and node.value is None
+def restore_meanings(
+    tree: ast.Module, path: str, features: Collection[str], only_python2: bool
+) -> set[str]:
+    """Rewrite all but the arithmetic in place, and give the built-in names that `tree` uses."""
+    restore_scopes(tree)
+    meanings = _Meanings(tree, path, features, only_python2)
+    meanings.visit(tree)
+    return meanings.builtins
 
 
-def _statements(text: str, at: ast.AST) -> list[ast.stmt]:
-    statements = ast.parse(text).body
-    for statement in statements:
-        for node in ast.walk(statement):
-            ast.copy_location(node, at)
-    return statements
+def restore_arithmetic(tree: ast.Module, features: Collection[str]) -> None:
+    """This comes last, since other passes look for the operators that it takes away."""
+    helpers = {} if "division" in features else {ast.Div: "div"}
+    if "numba" not in imported_packages(tree):  # It could not compile the helpers.
+        restore_numpy_calls(tree, PYTHON2_CALLS, "python2_call")
+        helpers = _OPERATORS | helpers
+    restore_operators(tree, helpers)
+
+
+def _special_method_set(node: ast.AST) -> list[Any]:
+    """The names that a node may set on some object."""
+    match node:
+        case ast.Attribute(attr=name, ctx=ast.Store()) | ast.keyword(arg=name):
+            return [name]
+        case ast.Call(ast.Name("setattr"), [_, ast.Constant(name), _]):
+            return [name]
+        case ast.Subscript(slice=ast.Constant(name), ctx=ast.Store()):
+            return [name]
+        case ast.Dict(keys):
+            return [key.value for key in keys if isinstance(key, ast.Constant)]
+    return []
 
 
 class _Meanings(ast.NodeTransformer):
-    def __init__(self, tree: ast.Module, path: str) -> None:
-        self.imports: dict[str, str] = {}
+    def __init__(
+        self, tree: ast.Module, path: str, features: Collection[str], only_python2: bool
+    ) -> None:
+        self.builtins: set[str] = set()
+        self._futures, self._file, self._only_python2 = features, Path(path), only_python2
         # For the module and each function being visited: its `yield` and `global` statements.
         self._functions: list[list[ast.AST]] = [[]]
-        self._futures, self._file = futures(tree), Path(path)
-        self._maybe_none = {
-            key_of(target)
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Assign) and _is_none(node.value)
-            for target in node.targets
-        } - {""}
-        for node in ast.walk(tree):
-            if isinstance(node, ast.arguments):
-                pairs = zip(node.args[::-1], node.defaults[::-1], strict=False)
-                self._maybe_none |= {a.arg for a, default in pairs if _is_none(default)}
+        self._in_hash = False
+        nodes = list(ast.walk(tree))
+        self._bound = set(map(bound_name, nodes))
+        self._special = SPECIAL_METHODS & {name for n in nodes for name in _special_method_set(n)}
 
-    def _helper(self, name: str, *arguments: ast.expr, at: ast.AST) -> ast.expr:
-        self.imports[name] = f"__{name}__"
-        return call(f"__{name}__", *arguments, at=at)
+    def visit_Module(self, node: ast.Module) -> ast.AST:
+        self.generic_visit(node)
+        if self._special:
+            names = ", ".join(map(repr, sorted(self._special)))
+            text = f"{helper_name('expect_on_instances')}({names})"
+            insert_at_start(node, statements_of(text, node.body[0])[0])
+        return node
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        if node.id in BUILTINS:
-            self.imports[node.id] = node.id
+        if node.id == "hash" and self._in_hash and "hash" not in self._bound:
+            node.id = helper_name("current_hash")  # Equal keys must agree with Python's own.
+        elif node.id in BUILTINS:
+            self.builtins.add(node.id)
         return node
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        is_text = isinstance(node.value, bytes) and self._only_python2
+        return helper("bytes", node, at=node) if is_text else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
         if node.attr in ATTRIBUTES and isinstance(node.ctx, ast.Load):
-            return self._helper("attribute", node.value, ast.Constant(node.attr), at=node)
+            name = ENCODE_AS_TEXT if node.attr == "encode" and self._only_python2 else node.attr
+            return helper("attribute", node.value, ast.Constant(name), at=node)
         return node
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+    def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if isinstance(node.op, ast.Div) and "division" not in self._futures:
-            return self._helper("divide", node.left, node.right, at=node)
-        return node
-
-    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
-        self.generic_visit(node)
-        if not isinstance(node.op, ast.Div) or "division" in self._futures:
+        function = node.func
+        if not isinstance(function, ast.Name) or function.id in self._bound:
             return node
-        target, operands = node.target, []
-        if not isinstance(target, ast.Name):  # What leads to the place is evaluated only once.
-            operands.append(ast.Assign([ast.Name("__owner__", ast.Store())], target.value))
-            target.value = ast.Name("__owner__", ast.Load())
-        if isinstance(target, ast.Subscript):
-            self.imports["subscripts"] = "__subscripts__"
-            index = ast.Subscript(ast.Name("__subscripts__", ast.Load()), target.slice, ast.Load())
-            operands.append(ast.Assign([ast.Name("__where__", ast.Store())], index))
-            target.slice = ast.Name("__where__", ast.Load())
-        old = copy.copy(target)
-        old.ctx = ast.Load()
-        new = self._helper("divide_in_place", old, node.value, at=node)
-        return [ast.copy_location(s, node) for s in (*operands, ast.Assign([target], new))]
-
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        """None was less than everything."""
-        operands = [node.left, *node.comparators]
-        suspect = any(_is_none(x) or key_of(x) in self._maybe_none for x in operands)
-        self.generic_visit(node)
-        if suspect and len(node.ops) == 1 and (name := _ORDERINGS.get(type(node.ops[0]))):
-            return self._helper("order", ast.Constant(name), node.left, *node.comparators, at=node)
+        if function.id == "print":
+            kind = "function" if "print_function" in self._futures else "statement"
+            function.id = helper_name(f"print_{kind}")
+        elif function.id in ("compile", "eval", "exec"):
+            node.args[:0] = [function, ast.Constant(tuple(sorted(self._futures)))]
+            node.func = ast.copy_location(ast.Name(helper_name("run"), ast.Load()), function)
+        elif function.id in _CONSTRUCTORS and len(node.args) == 1 and not node.keywords:
+            function.id = helper_name(function.id)
+        elif function.id == "isinstance" and len(node.args) == 2:
+            for kind in getattr(node.args[1], "elts", node.args[1:]):
+                if (name := key_of(kind)) in _INSTANCES and name not in self._bound:
+                    kind.id = helper_name(_INSTANCES[name])
         return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         """The exception's name outlived the block."""
         self.generic_visit(node)
         if node.name:
-            node.body[:0] = _statements(f"{node.name} = __caught__", node.type or node)
+            node.body[:0] = statements_of(f"{node.name} = __caught__", node.type or node)
             node.name = "__caught__"
         return node
 
@@ -167,11 +203,13 @@ class _Meanings(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         """StopIteration ended a generator, and `global` could come after a use."""
         self._functions.append([])
+        self._in_hash = node.name == "__hash__"
         self.generic_visit(node)
+        self._in_hash = False
         found = self._functions.pop()
         start = int(ast.get_docstring(node) is not None)
         if any(isinstance(part, ast.Yield) for part in found):
-            guard: Any = _statements("try: pass\nexcept StopIteration: pass", node)[0]
+            guard: Any = statements_of("try: pass\nexcept StopIteration: pass", node)[0]
             guard.body, node.body[start:] = node.body[start:], [guard]
         node.body[start:start] = [part for part in found if isinstance(part, ast.Global)]
         return node
@@ -184,13 +222,14 @@ class _Meanings(ast.NodeTransformer):
                 defined |= {t.id for t in statement.targets if isinstance(t, ast.Name)}
                 if key_of(statement.targets[0]) == "__metaclass__":
                     node.keywords = [ast.keyword("metaclass", statement.value)]
-        for old, new in _RENAMED_METHODS.items():
+        for old, new in RENAMED_METHODS.items():
             if old in defined and new not in defined:
-                node.body += _statements(f"{new} = {old}", node)
-        if defined & {"__cmp__", "__eq__"}:
-            self.imports["old_comparisons"] = "__old_comparisons__"
-            name = ast.Name("__old_comparisons__", ast.Load())
-            node.decorator_list.append(ast.copy_location(name, node))
+                node.body += statements_of(f"{new} = {old}", node)
+        # `object` could come before an old-style base, which now derives from it.
+        node.bases[:-1] = [base for base in node.bases[:-1] if key_of(base) != "object"]
+        old_style = not node.bases and "__metaclass__" not in self._bound
+        decorator = helper_name("style_class" if old_style else "class")
+        node.decorator_list.append(expression_of(decorator, node))
         return node
 
     def _is_neighbour(self, module: str) -> bool:
@@ -205,9 +244,8 @@ class _Meanings(ast.NodeTransformer):
 
     def _either(self, relative: list[ast.stmt], absolute: ast.stmt) -> ast.stmt:
         """The same file can be part of a package in one run, and a script in another."""
-        in_package = _statements("__package__ and __name__ != '__main__'", absolute)[0]
-        assert isinstance(in_package, ast.Expr)
-        return ast.copy_location(ast.If(in_package.value, relative, [absolute]), absolute)
+        in_package = expression_of("__package__ and __name__ != '__main__'", absolute)
+        return ast.copy_location(ast.If(in_package, relative, [absolute]), absolute)
 
     def visit_Import(self, node: ast.Import) -> list[ast.stmt]:
         statements = []
@@ -219,16 +257,16 @@ class _Meanings(ast.NodeTransformer):
                 text = f"from .{parent} import {last} as {alias.asname or '__module__'}"
                 if not alias.asname:
                     text += f"; del __module__; from . import {first}"
-                statements.append(self._either(_statements(text, node), plain))
+                statements.append(self._either(statements_of(text, node), plain))
             elif served != alias.name and not self._shadows(first):
-                statements += _statements(f"import {served} as {alias.asname or first}", node)
+                statements += statements_of(f"import {served} as {alias.asname or first}", node)
             else:
                 statements.append(plain)
         return statements
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
         if node.names[0].name == "*" and len(self._functions) > 1:
-            return _statements(f"exec({ast.unparse(node)!r}, globals())", node)[0]
+            return statements_of(f"exec({ast.unparse(node)!r}, globals())", node)[0]
         if node.level or node.module is None:
             return node
         if self._is_neighbour(node.module):
@@ -239,4 +277,5 @@ class _Meanings(ast.NodeTransformer):
         return node
 
     def _shadows(self, module: str) -> bool:
-        return module != self._file.stem and self._file.with_name(f"{module}.py").is_file()
+        files = (self._file.with_name(f"{module}.py"), self._file.with_name(module) / "__init__.py")
+        return module != self._file.stem and any(file.is_file() for file in files)
