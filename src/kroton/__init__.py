@@ -42,6 +42,7 @@ from kroton.transforms.autodiff import (
 )
 from kroton.transforms.control import (
     OpFromGraph,
+    checkpoint,
     cond,
     hessian,
     ifelse,
@@ -105,6 +106,7 @@ __all__ = [
     "Variable",
     "as_op",
     "check_grad",
+    "checkpoint",
     "clone",
     "cond",
     "config",

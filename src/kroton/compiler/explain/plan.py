@@ -103,8 +103,9 @@ def _steps(numbers: list[int]) -> str:
 def buffer_lines(levels: Levels, names: Names) -> Iterator[str]:
     plan, lives = levels.plan, dict[Buffer, str]()
     for stage, blocks in levels.memory.arenas.items():
+        arena = levels.memory.arena_numbers[stage]
         for number, block in enumerate(blocks):
-            lives.update({each.buffer: f"arena {stage}, block {number}" for each in block})
+            lives.update({each.buffer: f"arena {arena}, block {number}" for each in block})
     local = {b for region in plan.regions if region.rows != UNSPLIT for b in region.local}
     writers: dict[Buffer, list[int]] = defaultdict(list)
     readers: dict[Buffer, list[int]] = defaultdict(list)

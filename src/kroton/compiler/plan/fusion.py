@@ -15,6 +15,7 @@ from kroton.compiler.plan.layouts import Use, is_pointwise, loop_sizes
 from kroton.compiler.plan.reasons import Reason
 from kroton.core.scopes import Current, Final, Loop, Scope, Stack
 from kroton.core.variable import Variable
+from kroton.ops.barrier import Barrier
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
 from kroton.ops.lowering import Assembly, CustomCall, Fold, Layout, Map, Sweep, Trapping
@@ -24,6 +25,7 @@ MAX_NEST_NODES = 48  # Bounds the compile time of a kernel, and the depth of low
 MAX_RECOMPUTED_COST = 7  # About what it costs to write a value out and read it back.
 MAX_RECOMPUTATIONS = 12
 _OWN_REASONS = {
+    Barrier: Reason.BARRIER,
     Contraction: Reason.PRODUCT,
     CustomCall: Reason.CUSTOM_CALL,
     Fold: Reason.REDUCTION,
@@ -59,7 +61,7 @@ def is_inlinable(x: Variable) -> bool:
     op = x.producer
     if isinstance(op, Fold):
         return all(size == 1 for size in loop_sizes(x)[x.ndim :])
-    return isinstance(op, Map) and not isinstance(op, Trapping)
+    return isinstance(op, Map) and not isinstance(op, Trapping | Barrier)
 
 
 def _cost(x: Variable) -> int:

@@ -8,7 +8,7 @@ Takes a scheduled plan, and gives the blocks of each stage's arena.
 from __future__ import annotations
 
 import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,6 +43,7 @@ Block = list[LiveInterval]  # It is as large as its largest buffer, whatever the
 
 class Memory(NamedTuple):
     arenas: dict[int, list[Block]]  # For each stage, of the buffers whose sizes become known there.
+    arena_numbers: dict[int, int]  # For each of those stages. Loops that take turns share arenas.
     partition_bytes: dict[Buffer, Size]  # Of each buffer that has a copy for every partition.
 
 
@@ -97,8 +98,20 @@ def _spans_of_loops(regions: Sequence[Region]) -> dict[Loop, tuple[int, int]]:
     return spans
 
 
+def _arena_numbers(plan: Plan, stages: Sequence[int]) -> dict[int, int]:
+    """Nothing in a loop's arenas outlives it, and two loops of one depth never run at once."""
+    taken: Counter[Loop | None] = Counter()
+    first_users: dict[tuple[int, int], int] = {}
+    numbers = {}
+    for stage in stages:
+        loop = plan.stages[stage].loop
+        numbers[stage] = first_users.setdefault((loop.depth if loop else 0, taken[loop]), stage)
+        taken[loop] += 1
+    return numbers
+
+
 def plan_memory(plan: Plan, estimate: Estimate) -> Memory:
-    memory, regions = Memory(defaultdict(list), {}), plan.regions
+    memory, regions = Memory(defaultdict(list), {}, {}), plan.regions
     spans, intervals = _spans_of_loops(regions), dict[Buffer, LiveInterval]()
 
     def total_bytes(buffer: Buffer, region: Region) -> Size:
@@ -131,4 +144,5 @@ def plan_memory(plan: Plan, estimate: Estimate) -> Memory:
     for interval in intervals.values():
         by_stage[plan.stage_of([interval.bytes, interval.predicate])].append(interval)
     memory.arenas.update({n: share_blocks(found, estimate) for n, found in by_stage.items()})
+    memory.arena_numbers.update(_arena_numbers(plan, sorted(by_stage)))
     return memory

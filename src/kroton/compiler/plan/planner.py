@@ -35,6 +35,7 @@ from kroton.core.scopes import Boundary, Current, Exit, Final, Loop, Stack, narr
 from kroton.core.sizes import Atom
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable
+from kroton.ops.barrier import Barrier
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
 from kroton.ops.elemwise import Scalar
@@ -302,6 +303,9 @@ class _Lowering:
             self.target.contract(nests, x, operands[0], operands[1], out)
         elif isinstance(op, Fold):
             nests.fold(x, op, self.loop_orders[x], out, in_runs=self.target.sums_in_runs)
+        elif isinstance(op, Barrier):
+            nests.copy(x.operands[0], out)
+            nests.steps[-1].awaits = tuple(view.buffer for view in operands)
         elif isinstance(op, Trapping):
             nests.trap(x, op, out)
         elif isinstance(op, Sweep):

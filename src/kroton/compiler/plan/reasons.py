@@ -14,6 +14,7 @@ class Reason(enum.Enum):
     REDUCTION = "it is a reduction"
     RUNNING_TOTAL = "each element depends on the one before"
     PIECES = "it is written in pieces"
+    BARRIER = "it separates a checkpoint's backward pass from the work around it"
     CHECKED = "computing it can fail"
     BRANCH = "either side of a branch may write it"
 

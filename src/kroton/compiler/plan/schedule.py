@@ -31,7 +31,8 @@ def _dependencies(steps: Sequence[Step]) -> dict[Step, set[Step]]:
     writer: dict[Buffer, Step] = {}
     readers: dict[Buffer, list[Step]] = defaultdict(list)
     for step in steps:
-        earlier = {writer[buffer] for buffer in (*step.reads, *step.writes) if buffer in writer}
+        needed = (*step.reads, *step.writes, *step.awaits)
+        earlier = {writer[buffer] for buffer in needed if buffer in writer}
         for buffer in step.writes:
             earlier.update(readers.pop(buffer, ()))
             writer[buffer] = step

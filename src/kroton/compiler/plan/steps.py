@@ -110,6 +110,7 @@ class Step:
     splits: dict[Size, Split]  # By row count, coarsest first.
     work: Size  # Roughly, vector lanes times instructions.
     place: Place = field(default_factory=Place)
+    awaits: tuple[Buffer, ...] = ()  # It runs after their writers, though it does not read them.
     commits: bool = False  # It overwrites a shared variable.
     undo_log: UndoLog | None = None  # That it fills. Such a step has a region to itself.
     nodes: tuple[Apply, ...] = ()  # That a nest computes, the last first.

@@ -23,7 +23,7 @@ from kroton.core.sizes import Atom, Size
 from kroton.core.types import Type
 
 Slot: TypeAlias = int
-LASTING_ARENA = -1  # Every other arena is a stage's, and has its number.
+LASTING_ARENA = -1  # Every other arena has the number of the first stage that uses it.
 
 
 class Instruction:

@@ -186,7 +186,7 @@ class _Lowering:
             code += [*self.promises[number], *self.checks[number], *self.arrays[number]]
             code += self.make_room(loop) if loop and ends_a_step else []
             if blocks := self.memory.arenas.get(number):
-                code.append(i.Allocate(number, blocks))
+                code.append(i.Allocate(self.memory.arena_numbers[number], blocks))
             code += before_last_work if number == len(plan.stages) - 1 else []
             for region in stage.regions:
                 code += only_if(region.place.predicate, i.Run(region), *self.undoing(region))

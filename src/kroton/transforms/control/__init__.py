@@ -6,5 +6,16 @@ from kroton.transforms.control.call import OpFromGraph
 from kroton.transforms.control.jacobians import hessian, jacobian
 from kroton.transforms.control.loops import scan, while_loop
 from kroton.transforms.control.mapping import vmap
+from kroton.transforms.control.rematerialization import checkpoint
 
-__all__ = ["OpFromGraph", "cond", "hessian", "ifelse", "jacobian", "scan", "vmap", "while_loop"]
+__all__ = [
+    "OpFromGraph",
+    "checkpoint",
+    "cond",
+    "hessian",
+    "ifelse",
+    "jacobian",
+    "scan",
+    "vmap",
+    "while_loop",
+]

@@ -170,8 +170,8 @@ class OpFromGraph(Opaque):
         if not self._moves:
             return results
         outputs = results if isinstance(results, list) else [results]
-        node = outputs[0].owner
-        moves = {x: Move(*_outside(move, node, (), ())) for x, move in self._moves.items()}  # type: ignore[arg-type]
+        roots = self.inner_inputs, outputs[0].operands
+        moves = {x: Move(*_outside(move, *roots)) for x, move in self._moves.items()}  # type: ignore[arg-type]
         outputs = tracked(outputs, moves, self._by_batch)
         return outputs if isinstance(results, list) else outputs[0]
 
@@ -235,20 +235,24 @@ def _dense(terms: Sequence[Derivative], likes: Sequence[Variable]) -> list[Varia
 
 
 def _outside(
-    terms: Sequence[Derivative], node: Apply, inner: Sequence[Any], outer: Sequence[Any]
+    terms: Sequence[Derivative], inner: Sequence[Any], outer: Sequence[Any]
 ) -> list[Derivative]:
-    """Terms over the inner graph and the stand-ins `inner`, moved to the node's own operands."""
+    """Terms over the roots `inner`, moved to the values that those stand for."""
     cloner = Cloner()
-    for old, new in zip([*node.op.inner_inputs, *inner], [*node.inputs, *outer], strict=True):
+    for old, new in zip(inner, outer, strict=True):
         if isinstance(old, Variable):
             cloner.replace(old, new)
     return [cloner.copy([term])[0] if isinstance(term, Variable) else term for term in terms]
 
 
 @own_vjp.register(OpFromGraph)
-def _call_vjp(
-    op: OpFromGraph, entry: TapeEntry, cotangents: Sequence[Derivative]
+def call_vjp(
+    op: OpFromGraph,
+    entry: TapeEntry,
+    cotangents: Sequence[Derivative],
+    operands: Sequence[Variable] | None = None,
 ) -> list[Derivative]:
+    """`operands` stand in for the node's own."""
     inputs, outputs, grads = op.inner_inputs, op.inner_outputs, _stand_ins(cotangents)
     with internal_graph():
         arguments = [inputs, *([outputs] if op._sees_outputs else []), _dense(grads, outputs)]
@@ -256,7 +260,8 @@ def _call_vjp(
         rest = [i for i, row in enumerate(entry.connected) if any(row) and i not in terms]
         seeds = [(y, g) for y, g in zip(outputs, grads, strict=True) if g is not None]
         terms.update(zip(rest, backpropagate(seeds, [inputs[i] for i in rest]), strict=True))
-    return _outside([terms.get(i) for i in range(len(inputs))], entry.node, grads, cotangents)
+    outer = [*(operands or entry.node.inputs), *cotangents]
+    return _outside([terms.get(i) for i in range(len(inputs))], [*inputs, *grads], outer)
 
 
 @own_jvp.register(OpFromGraph)
@@ -271,4 +276,5 @@ def _call_jvp(op: OpFromGraph, entry: TapeEntry, tangents: Tangents) -> list[Der
         rest = [o for o in range(len(outputs)) if o not in terms]
         moving = {x: t for x, t in zip(inputs, points, strict=True) if t is not None}
         terms.update(zip(rest, push_forward(moving, [outputs[o] for o in rest]), strict=True))
-    return _outside([terms[o] for o in range(len(outputs))], entry.node, points, tangents)
+    outer = [*entry.node.inputs, *tangents]
+    return _outside([terms[o] for o in range(len(outputs))], [*inputs, *points], outer)
