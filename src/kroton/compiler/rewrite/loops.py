@@ -230,8 +230,14 @@ class LoopRewriter:
             return None
         terms = [term for term in terms if term is not carry.current]
         others = [other.next for other in loop.carries if other is not carry]
-        inner = postorder(terms + others, lambda x: x.operands if self._inside(loop, x) else ())
-        totals = {} if carry.current in set(inner) else {t: self._total(loop, t) for t in terms}
+
+        def needed_for(roots: list[Variable]) -> set[Variable]:
+            return set(postorder(roots, lambda x: x.operands if self._inside(loop, x) else ()))
+
+        made_anyway = needed_for(others)
+        if carry.current in made_anyway or carry.current in needed_for(terms):
+            return None
+        totals = {t: None if t in made_anyway else self._total(loop, t) for t in terms}
         products = [total for total in totals.values() if total is not None]
         if not products:
             return None
