@@ -1,13 +1,16 @@
 """The generated factorisations and the calls of LAPACK, at the sizes where their paths change."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import scipy.linalg
 
 import kroton as kt
 from kroton import linalg
+from kroton.core.trees import flatten
 from kroton.errors import LinAlgError
-from support import assert_same, compile_for, evaluate, randn
+from support import assert_same, compile_for, evaluate, python, randn, variables_like
 
 ORDERS = [130, 97, 50, 33, 32, 17, 16, 9]
 MACHINES = [("float64", "avx512", 2), ("float32", "avx2", 3), ("float64", "neon", 1)]
@@ -144,3 +147,64 @@ def test_a_backward_loop_reads_the_factors(plan_of):
     forwards, backwards = plan.split("steps, backwards")
     assert "host" not in plan
     assert all(name in forwards and name not in backwards for name in ("CholeskyFactor", "LUF"))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_entries_near_the_ends_of_the_range(scale):
+    def build(a):
+        (values, basis), (q, r) = linalg.eigh(a), linalg.qr(a)
+        rebuilt = basis * values @ basis.T, q @ r
+        return [*rebuilt, linalg.svdvals(a), linalg.cholesky(a), linalg.inv(a), *linalg.slogdet(a)]
+
+    for order in (5, 40):
+        assert_solvers_agree(build, [[definite(order, order, dtype="float32") * scale]])
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("name", ["eigh", "qr", "svd", "cholesky", "inv", "det"])
+def test_what_is_not_finite_shows_or_raises(name, bad):
+    compiled = compile_for(lambda a: flatten(getattr(linalg, name)(a))[0], [np.eye(40)])
+    for order in (4, 40):
+        with contextlib.suppress(LinAlgError):
+            results = compiled(np.full((order, order), bad))
+            assert not all(np.isfinite(x).all() for x in results)
+
+
+def test_a_filter_for_each_example_is_one_kernel(plan_of):
+    def build(noises, ys):
+        def deviance(noise, y):
+            def step(spread, row):
+                factor = linalg.cholesky(spread + noise)
+                gain = linalg.solve(spread + noise, spread)
+                surprise = linalg.solve_triangular(factor, row, lower=True)
+                return spread - spread @ gain + noise, surprise @ surprise
+
+            return kt.scan(step, noise, y)[1].sum()
+
+        total = kt.vmap(deviance)(noises, ys)
+        return [total, kt.grad(total.sum(), noises)]
+
+    arrays = [definite(37, 3, 3), randn(37, 6, 3)]
+    assert_solvers_agree(build, [arrays])
+    inputs = variables_like(arrays)
+    assert plan_of(kt.function(inputs, build(*inputs)), *arrays).count("for each step of") == 2
+
+
+def test_scipy_is_imported_for_lapack_alone_and_keeps_its_threads(tmp_path):
+    script = """
+        import ctypes, sys
+        import numpy as np, kroton as kt
+        a, given = kt.matrix(dtype="float64"), np.eye(50) + 1
+        kt.function([a], [kt.linalg.cholesky(a), kt.linalg.inv(a)])(given)
+        assert "scipy" not in sys.modules
+        from kroton.targets.cpu.linalg import lapack, spectral
+        getter, spectral._LARGEST_ALONE = lapack._GET_THREADS, 40
+        threads = ctypes.CFUNCTYPE(ctypes.c_int)(getter.address()) if getter.address() else int
+        before, f = threads(), kt.function([a], kt.linalg.eigh(a))
+        for order in (20, 50):
+            values, basis = f(given[:order, :order])
+            assert np.allclose(basis * values @ basis.T, given[:order, :order])
+            assert threads() == before
+    """
+    found = python(script, OPENBLAS_NUM_THREADS=2, KROTON_NUM_THREADS=2, KROTON_CACHE_DIR=tmp_path)
+    assert found.returncode == 0, found.stderr

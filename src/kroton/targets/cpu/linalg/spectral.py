@@ -25,7 +25,7 @@ from kroton.targets.cpu.linalg.lapack import LapackStep
 from kroton.targets.cpu.linalg.steps import matrix
 from kroton.targets.cpu.machine import Vectors
 
-_LARGEST_ALONE = 512  # Beyond this order, LAPACK's own threads gain more than they disturb ours.
+_LARGEST_ALONE = 1024  # Beyond this order, LAPACK's own threads gain more than they disturb ours.
 _LAPACK_BLOCK = 64  # No smaller than those of LAPACK's blocked algorithms.
 _BLOCK_WORK = 2 * (_LAPACK_BLOCK + 1) * _LAPACK_BLOCK
 
