@@ -157,9 +157,7 @@ class CheckStatus(Trapping):
         return Refusal(LinAlgError, f"cannot {self.action} a matrix of shape ({shape}): ", endings)
 
 
-def _by_lapack(op: _Factorization, a: Variable, action: str, method: str) -> list[Variable] | None:
-    if a.dtype not in FLOATS:
-        return None
+def _by_lapack(op: _Factorization, a: Variable, action: str, method: str) -> list[Variable]:
     *results, status = WithStatus(op)(a)
     check = CheckStatus(action, method, a.ndim)(status, *dims(a))
     return [Identity(after_guard=True)(x, check) for x in results]
@@ -232,7 +230,7 @@ class Eigh(_Factorization):
         return np.linalg.eigh(a, read) if self.vectors else [np.linalg.eigvalsh(a, read)]
 
     def decompose(self, a: Variable) -> list[Variable] | None:
-        return _by_lapack(self, a, self.action, "Eigenvalues")
+        return _by_lapack(self, a, self.action, "Eigenvalues") if a.dtype in FLOATS else None
 
     def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
         values, vectors = results if self.vectors else Eigh(self.triangle)(a)
@@ -289,7 +287,7 @@ class SVD(_Factorization):
         return np.linalg.svd(a, self.full) if self.vectors else [np.linalg.svdvals(a)]
 
     def decompose(self, a: Variable) -> list[Variable] | None:
-        return _by_lapack(self, a, self.action, "SVD")
+        return _by_lapack(self, a, self.action, "SVD") if a.dtype in FLOATS else None
 
     def pullback(self, gs: Cotangents, results: Sequence[Variable], a: Variable) -> Variable:
         if not self.vectors or (gs[0] is None and gs[2] is None):
@@ -367,7 +365,7 @@ class PseudoInverse(_Factorization):
         """In float64, so that rounding errors are not taken for singular values."""
         if a.dtype not in FLOATS or rtol.ndim > a.ndim - 2:
             return None
-        u, s, vh = _by_lapack(SVD(), cast(a, "float64"), self.action, "SVD") or ()
+        u, s, vh = _by_lapack(SVD(), cast(a, "float64"), self.action, "SVD")
         largest = kt.sum(s[..., :1], -1, keepdims=True)
         reciprocals = kt.where(s > largest * cast(rtol, "float64")[..., None], 1 / s, 0)
         return [cast(adjoint(u * reciprocals[..., None, :] @ vh), a.dtype)]

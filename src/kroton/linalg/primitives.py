@@ -176,13 +176,13 @@ class CholeskyCotangent(_OnMatrices):
     def expand(self, factor: Variable, g: Variable) -> Variable:
         return _between_inverses(factor, g)
 
-    def vjp(self, c: Variable, out: Variable, factor: Variable, g: Variable) -> list[Variable]:
-        half = SolveTriangular(lower=True)(factor, c + matrix_transpose(c))
+    def vjp(self, g: Variable, out: Variable, factor: Variable, given: Variable) -> list[Variable]:
+        half = SolveTriangular(lower=True)(factor, g + matrix_transpose(g))
         whole = SolveTriangular(lower=True)(factor, matrix_transpose(half))
         inner = (tril(whole) + tril(whole, -1)) / 2
-        for_factor = MatMul()(tril(g), matrix_transpose(inner))
+        for_factor = MatMul()(tril(given), matrix_transpose(inner))
         for_factor -= MatMul()(out, matrix_transpose(half))
-        return [sum_to(tril(for_factor), factor), sum_to(MatMul()(tril(factor), inner), g)]
+        return [sum_to(tril(for_factor), factor), sum_to(MatMul()(tril(factor), inner), given)]
 
 
 class _Solver(_OnMatrices):

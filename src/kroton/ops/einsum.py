@@ -143,7 +143,7 @@ class Einsum(Primitive):
         return operands[0].dtype, [sizes[label] for label in self.terms[self.omitted]]
 
     def reference(self, *values: np.ndarray) -> np.ndarray:
-        labelled = zip(values, (self.terms[i] for i in self._given), strict=True)
+        labelled: Any = zip(values, (self.terms[i] for i in self._given), strict=True)
         return np.einsum(*itertools.chain(*labelled), self.terms[self.omitted], optimize=True)
 
     def vjp(self, g: Variable, out: Variable, *operands: Variable) -> list[Variable]:

@@ -83,14 +83,14 @@ class MatMulStep(ContractionStep):
         if self.thin:
             lanes = vectors.lanes(e.dtype)
             if self.thin == "few rows":
-                text, fits = (
-                    row_by_row_text,
-                    (m <= _THIN_ROWS) & (b_depth.equals(1) | b_column.equals(1)),
-                )
+                text = row_by_row_text
+                fits = (m <= _THIN_ROWS) & (b_depth.equals(1) | b_column.equals(1))
             elif self.thin == "few columns":
-                text, fits = dot_products_text, (n <= lanes - DOT_COLUMNS) & a_depth.equals(1)
+                text = dot_products_text
+                fits = (n <= lanes - DOT_COLUMNS) & a_depth.equals(1)
             else:
-                text, fits = unpacked_text, (n <= lanes) & b_column.equals(1)
+                text = unpacked_text
+                fits = (n <= lanes) & b_column.equals(1)
             e.routine = fits.select(e.argument(Routine(text(e.dtype, vectors))), e.routine)
 
         def product(matrices: list[Pointer], **shares: tuple[Value, Value]) -> None:

@@ -75,10 +75,8 @@ class LapackStep(MatrixStep):
 
     @contextmanager
     def around_items(self, e: KernelEmitter) -> Iterator[None]:
-        functions, most = (
-            [e.argument(_GET_THREADS), e.argument(_SET_THREADS)],
-            self.lapack_threads(e),
-        )
+        functions = [e.argument(_GET_THREADS), e.argument(_SET_THREADS)]
+        most = self.lapack_threads(e)
         is_openblas = functions[0].differs(0) & functions[1].differs(0)
         with e.when(most > 1):
             e.run_address(e.argument(POOL_PARK), [])

@@ -79,11 +79,16 @@ class _Product:
             with e.when(i < bottom):
                 e.calls.copy(self.band, bottom - i, c.corner(i, j).T, c.corner(j, i))
 
-    def _gemm(self, sizes: list[Number], i: Number, d: Value, *rest: Number | Pointer) -> None:
-        """`rest` is what `gemm.Operands` calls `b_column`, `packed` and `mode`."""
-        a, b = [self.a.at(i, d), self.a_rows, self.a_depth], [self.b.at(d, self.left), self.b.row]
-        c = [self.c.at(i, self.left), self.c_rows, 1]
-        self.e.run_address(self.e.calls.entry(Entry.GEMM), [*sizes, *a, *b, rest[0], *c, *rest[1:]])
+    def _gemm(
+        self, sizes: list[Number], i: Number, d: Value, b_column: Number, packed: Pointer, mode: int
+    ) -> None:
+        """Start at row `i` and term `d`. See `gemm.Operands`."""
+        a = self.a.at(i, d), self.a_rows, self.a_depth
+        b, c = (
+            (self.b.at(d, self.left), self.b.row, b_column),
+            (self.c.at(i, self.left), self.c_rows),
+        )
+        self.e.run_address(self.e.calls.entry(Entry.GEMM), [*sizes, *a, *b, *c, 1, packed, mode])
 
     def _pack(self, start: Value, stop: Value) -> None:
         e, count, panel = self.e, self.right - self.left, self.panel

@@ -62,12 +62,9 @@ class EighStep(_SpectralStep):
     def emit_item(self, e: KernelEmitter, vectors: Vectors, *starts: Any) -> None:
         calls, areas, n = self.calls(e, vectors), self.areas(e), e.argument(self.order)
         source, values, out, status = starts
-        given, a, values = (
-            matrix(e, source, self.operands[0]),
-            areas["a"],
-            values or areas["values"],
-        )
-        work, integers = ([areas[x], e.argument(self.workspace()[x])] for x in ("work", "integers"))
+        given, a = matrix(e, source, self.operands[0]), areas["a"]
+        values = values or areas["values"]
+        work, integers = ((areas[x], e.argument(self.workspace()[x])) for x in ("work", "integers"))
         info, in_parts = Cell(e.constant(0, "int32")), (n > BLOCK) & (self.lapack_threads(e) < 2)
         with e.when(~(in_parts & int(bool(out))) & (n > 0)):
             calls.copy(n, n, given.T, Matrix(a, n))
@@ -108,11 +105,8 @@ class SVDStep(_SpectralStep):
         return {"a": m * n, **factors, "integers": 8 * k, "work": work + _BLOCK_WORK}
 
     def emit_item(self, e: KernelEmitter, vectors: Vectors, *starts: Any) -> None:
-        calls, areas, (source, u, values, vh, status) = (
-            self.calls(e, vectors),
-            self.areas(e),
-            starts,
-        )
+        calls, areas = self.calls(e, vectors), self.areas(e)
+        source, u, values, vh, status = starts
         m, n, left, right = map(e.argument, (*self.operands[0].sizes[-2:], *self.kept))
         calls.copy(n, m, matrix(e, source, self.operands[0]).T, Matrix(areas["a"], m))
         is_finite = _is_finite(e, areas["a"], m * n)  # Otherwise LAPACK may never return.
