@@ -10,7 +10,7 @@ from support import BACKENDS, assert_back_ends_agree, assert_same, compile_for, 
 # Every radix, primes on both sides of Bluestein's method, and both sides of each change of method.
 LENGTHS = [*range(1, 36), 49, 54, 61, 64, 67, 77, 122, 127, 134, 255, 256, 360, 512, 1000, 1009]
 LENGTHS += [2048, 2187, 3721, 4096, 4098, 5000]
-AROUND = [(1, 1), (1, 3), (19, 1), (2, 21)]  # The lines before the axis, and after it.
+AROUND = [(1, 1), (1, 3), (35, 1), (2, 21)]  # The lines before the axis, and after it.
 
 
 def transforms(xp, x, y):

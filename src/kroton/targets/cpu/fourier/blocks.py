@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from kroton.core.dtypes import complex_dtype
 from kroton.targets.cpu.emitter import Cell, Pointer, Value, transposed
 from kroton.targets.cpu.fourier.butterflies import Pair, butterfly
+from kroton.targets.cpu.machine import Vectors
 
-_RADICES = (2, 3, 5, 4, 8)  # With code of their own. The last that divides a length is taken.
+_RADICES = (2, 3, 5, 7, 4, 8)  # With code of their own. The last that divides a length is taken.
 
 
 def procedure(method: Callable[..., None]) -> Callable[..., None]:
@@ -58,8 +59,9 @@ class Points(NamedTuple):
 class Blocks:
     """The procedures on blocks. `width` lanes hold lines, and `inverse` is 0 or 1."""
 
-    def __init__(self, dtype: str, lanes: int) -> None:
-        self.dtype, self.complex, self.lanes = dtype, complex_dtype(dtype), lanes
+    def __init__(self, dtype: str, vectors: Vectors) -> None:
+        self.dtype, self.complex, self.lanes = dtype, complex_dtype(dtype), vectors.lanes(dtype)
+        self._at_once = vectors.registers // 8
 
     def points(self, block: Pointer, inverse: Value | int = 0) -> Points:
         swap = inverse * self.lanes
@@ -166,7 +168,7 @@ class Blocks:
         for each in _RADICES:
             radix = (length.cast("uint32") % each).equals(0).select(each, radix)
         found, is_missing = Cell(length.equals(16).select(4, radix)), Cell(radix.equals(0))
-        with e.loop(7, length + 1, 2, only_while=is_missing) as divisor:
+        with e.loop(11, length + 1, 2, only_while=is_missing) as divisor:
             found.set(divisor)
             is_missing.set((length.cast("uint32") % divisor.cast("uint32")).differs(0))
         return found.get()
@@ -210,20 +212,24 @@ class Blocks:
                 read[apart * j], read[apart * (radix - j)] = a + b, a - b
                 total.set(total.get() + (a + b))
             written[0] = total.get()
-            with e.loop(1, half) as k:
+            with e.loop(1, half, self._at_once) as least:
+                # Several results share each load. Those past the last one repeat it.
+                ks = [(least + i).minimum(half - 1) for i in range(self._at_once)]
                 zero = e.constant(0, self.dtype, self.lanes)
-                even, odd, power = _Total(read[0]), _Total(Pair(zero, zero)), Cell(e.constant(0))
+                sums = [(_Total(read[0]), _Total(Pair(zero, zero))) for _ in ks]
+                powers = [(Cell(e.constant(0)), k * apart) for k in ks]
                 with e.loop(1, half) as j:
-                    moved = power.get() + k * apart
-                    power.set((moved < count).select(moved, moved - count))
-                    root = self.root(roots + power.get())
-                    even.set(read[apart * j].scaled(root.real, even.get()))
-                    odd.set(read[apart * (radix - j)].scaled(root.imag, odd.get()))
-                for row, z in (
-                    (k, even.get() - odd.get().turned),
-                    (radix - k, even.get() + odd.get().turned),
-                ):
-                    written[stride * row] = z * self.root(roots + first * row)
+                    a, b = read[apart * j], read[apart * (radix - j)]
+                    for (even, odd), (power, step) in zip(sums, powers, strict=True):
+                        moved = power.get() + step
+                        power.set((moved < count).select(moved, moved - count))
+                        root = self.root(roots + power.get())
+                        even.set(a.scaled(root.real, even.get()))
+                        odd.set(b.scaled(root.imag, odd.get()))
+                for k, (even, odd) in zip(ks, sums, strict=True):
+                    a, b = even.get(), odd.get().turned
+                    for row, z in (k, a - b), (radix - k, a + b):
+                        written[stride * row] = z * self.root(roots + first * row)
 
     def root(self, place: Pointer) -> Pair:
         """One complex number, for all the lanes."""

@@ -1,8 +1,8 @@
 """The two routines of Fourier transforms: one makes a plan, and one transforms lines by it.
 
-Each is compiled once for a dtype, and serves every length. Lines that lie side by side, and short
-ones, are transformed with one in each lane. Any other is taken as a matrix, whose columns and then
-rows fill the lanes (the four-step method). No value of one line ever meets one of another.
+Each is compiled once for a dtype, and serves every length. Lines that are many, and fit the cache,
+are transformed with one in each lane. Any other is taken as a matrix, whose columns and then rows
+fill the lanes (the four-step method). No value of one line ever meets one of another.
 """
 
 from __future__ import annotations
@@ -25,9 +25,10 @@ from kroton.targets.cpu.fourier.plans import (
 from kroton.targets.cpu.machine import Vectors
 
 MOST_LANES = 16
+MANY_LINES = 2 * MOST_LANES
 _SHORTEST_MATRIX = 2 * MOST_LANES  # Loops along such a line can take whole vectors only.
-_FILLS_A_MATRIX = 256
-_SHORTEST_NEIGHBOURS = 4
+_FILLS_A_MATRIX = MOST_LANES**2  # A shorter line leaves lanes idle, as a ragged one does.
+_FEWEST_NEIGHBOURS = 4
 
 
 class Operands(NamedTuple):
@@ -280,23 +281,25 @@ class _Transformer(Blocks):
                 self._move(o, block, slab, first, width, inwards=True)
                 self._move(o, self._in_block(o, block, spare), slab, first, width, inwards=False)
 
+    def _takes_lanes(self, o: Operands) -> Value:
+        count = complex_length(o.length, o.is_real)
+        fits = Plan(o.plan)["padded"].equals(0) & (count <= LONGEST_IN_A_BLOCK)
+        is_short, is_ragged = count < _FILLS_A_MATRIX, (count % (2 * _FILLS_A_MATRIX)).differs(0)
+        alone = is_short.select(2 * o.lines >= self.lanes, is_ragged & (o.lines >= MANY_LINES))
+        side_by_side = is_short | (o.neighbours >= _FEWEST_NEIGHBOURS)
+        pays = o.neighbours.equals(1).select(alone, side_by_side)
+        return (fits & pays) | (count <= _SHORTEST_MATRIX)
+
     def emit(self, o: Operands) -> None:
-        count, is_alone = complex_length(o.length, o.is_real), o.neighbours.equals(1)
-        can = Plan(o.plan)["padded"].equals(0) & (count <= LONGEST_IN_A_BLOCK)
-        are_many = o.lines * 2 >= self.lanes
-        is_short = count < _FILLS_A_MATRIX
-        pays = is_alone.select(
-            are_many & is_short, (o.neighbours >= _SHORTEST_NEIGHBOURS) | is_short
-        )
         with o.plan.emitter.when(o.first < o.stop):
-            for in_lanes in cases((can & pays) | (count <= _SHORTEST_MATRIX)):
+            for in_lanes in cases(self._takes_lanes(o)):
                 (self._in_lanes if in_lanes else self._one_by_one)(o)
 
 
 @functools.cache
 def transform_text(dtype: str, vectors: Vectors) -> str:
     """It takes `Operands`."""
-    e, transformer = Emitter(len(Operands._fields)), _Transformer(dtype, vectors.lanes(dtype))
+    e, transformer = Emitter(len(Operands._fields)), _Transformer(dtype, vectors)
     o = e.named(
         Operands, source=dtype, target=dtype, plan=transformer.complex, scratch=transformer.complex
     )
@@ -307,7 +310,7 @@ def transform_text(dtype: str, vectors: Vectors) -> str:
 @functools.cache
 def plan_text(dtype: str, vectors: Vectors) -> str:
     """It takes the plan, scratch, the length, whether that is real, and the other routine."""
-    e, planner = Emitter(5), Planner(dtype, vectors.lanes(dtype))
+    e, planner = Emitter(5), Planner(dtype, vectors)
     start, scratch, length, is_real, routine = e.parameters
 
     def transform(plan: Pointer, count: Value, line: Pointer) -> None:

@@ -16,8 +16,9 @@ from kroton.core.op import size_of
 from kroton.core.sizes import Size
 from kroton.core.variable import Variable
 from kroton.ops.fourier import FourierPass
-from kroton.targets.cpu.fourier.plans import plan_elements
+from kroton.targets.cpu.fourier.plans import LONGEST_IN_A_BLOCK, plan_elements
 from kroton.targets.cpu.fourier.routines import (
+    MANY_LINES,
     MOST_LANES,
     plan_text,
     scratch_elements,
@@ -88,6 +89,10 @@ def _plan(nests: Nests, length: Variable, dtype: str, is_real: bool) -> Buffer:
     return nests.prepared[key].buffer
 
 
+def _are_taken_in_lanes(lines: int, length: int) -> bool:
+    return length <= (2 * LONGEST_IN_A_BLOCK if lines >= MANY_LINES else 2 * MOST_LANES**2)
+
+
 def add_transform(
     nests: Nests, op: FourierPass, operands: Sequence[View], results: Sequence[View | None]
 ) -> None:
@@ -102,7 +107,9 @@ def add_transform(
     pitches = {v.buffer: neighbours * v.sizes[op.axis] for v in (source, target) if v.is_whole}
     if neighbours != 1 and nests.estimate.at_most(rows, 2 * nests.threads - 1):
         rows, in_a_row, pitches = lines, 1, {}
-    fills_lanes = in_a_row == 1 and (neighbours != 1 or nests.estimate.at_most(length, 512))
+    fills_lanes = in_a_row == 1 and (
+        neighbours != 1 or nests.estimate.choose(_are_taken_in_lanes, lines, length)
+    )
     work = _WORK_PER_POINT * lines * length
     splits = {UNSPLIT: Split({})} if is_small(work) or rows == 1 else {}
     splits.setdefault(rows, Split(pitches, grain=MOST_LANES if fills_lanes else 1))
