@@ -13,8 +13,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, Protocol
 
+from kroton.compiler.estimate import Estimate
 from kroton.compiler.rewrite.frozen_ops import (
     broadcast,
     like,
@@ -26,21 +28,27 @@ from kroton.compiler.rewrite.frozen_ops import (
 from kroton.core.dtypes import ALL_FLOATS
 from kroton.core.op import size_of
 from kroton.core.scopes import Carry, Current, Entry, Exit, Final, Loop, Scope, Stack
-from kroton.core.sizes import Size
+from kroton.core.sizes import Size, product
 from kroton.core.traversal import postorder
+from kroton.core.types import TensorType
 from kroton.core.variable import Variable, constant, new_tensor
+from kroton.ops.broadcast import Sum
 from kroton.ops.contraction import Contraction, MatMul, transposed
 from kroton.ops.functions import add, multiply
 from kroton.ops.loop import Row
+from kroton.ops.promotion import cast
 from kroton.ops.slicing import INDEX, Slice, spans
 from kroton.ops.views import shuffle
 from kroton.transforms.control.batching.operands import Operand
 
 _MOST_TERMS = 64
+_LARGEST_TOTALS = 1 << 18  # Elements, over all the examples.
 
 
 class Builder(Protocol):
     """What loops need of the builder that holds them."""
+
+    estimate: Estimate
 
     def scope(self, x: Variable) -> Scope: ...
     def loop_of(self, sizes: Iterable[Size]) -> Loop | None: ...
@@ -94,9 +102,8 @@ class LoopRewriter:
 
     def final(self, loop: Loop, number: int) -> Variable:
         carry = loop.carries[number]
-        summed = (
-            self._summed_afterwards(loop, carry) if self._rewrite and carry.init.sizes else None
-        )
+        is_tensor = isinstance(carry.init.type, TensorType)
+        summed = self._summed_afterwards(loop, carry) if self._rewrite and is_tensor else None
         return self._final(loop, carry.current) if summed is None else summed
 
     def _final(self, loop: Loop, current: Variable) -> Variable:
@@ -219,7 +226,7 @@ class LoopRewriter:
             return self.stack(forward, original)
 
     def _summed_afterwards(self, loop: Loop, carry: Carry) -> Variable | None:
-        """A carry that only gathers products: one deep product after the loop replaces them."""
+        """A carry that only gathers terms, of which some are better summed after the loop."""
         terms: list[Variable] = []
         pending = [carry.next]
         while pending and len(terms) < _MOST_TERMS:
@@ -237,9 +244,9 @@ class LoopRewriter:
         made_anyway = needed_for(others)
         if carry.current in made_anyway or carry.current in needed_for(terms):
             return None
-        totals = {t: None if t in made_anyway else self._total(loop, t) for t in terms}
-        products = [total for total in totals.values() if total is not None]
-        if not products:
+        distinct = dict.fromkeys(terms)
+        totals = {t: None if t in made_anyway else self._total(loop, t) for t in distinct}
+        if all(total is None for total in totals.values()):
             return None
         result, rest = carry.init, [term for term in terms if totals[term] is None]
         if rest:
@@ -250,7 +257,7 @@ class LoopRewriter:
         return sum((total for total in repeats if total is not None), result)
 
     def _total(self, loop: Loop, term: Variable) -> Variable | None:
-        """The sum of a product over all the steps."""
+        """The sum over all the steps of a product, or of a sum over examples."""
         op = term.producer
         if not self._inside(loop, term) or not all(
             self._runs_every_step(loop, x) for x in (term, *term.operands)
@@ -259,6 +266,10 @@ class LoopRewriter:
         if op and op.reorders:
             total = self._total(loop, term.operands[0])
             return None if total is None else op(total, *term.operands[1:])
+        if isinstance(op, Sum):
+            return self._total_by_example(loop, op, term.operands[0])
+        if not long_axes(term):
+            return None
         # Stacks of deeper products, as in attention by blocks, have operands too large to keep.
         if isinstance(op, MatMul) and (term.ndim == 2 or term.operands[0].sizes[-1] == 1):
             return self._deep_product(loop, transposed(term.operands[0]), term.operands[1])
@@ -272,6 +283,25 @@ class LoopRewriter:
         rows = (shuffle(x, [*stack, None, *axis]) for x, axis in zip((a, b), own, strict=True))
         total, axes = self._deep_product(loop, *rows), stack + own[0] + own[1]
         return shuffle(total, [axes.index(i) if i in axes else None for i in range(term.ndim)])
+
+    def _total_by_example(self, loop: Loop, op: Sum, x: Variable) -> Variable | None:
+        """Each example keeps its own total, so that the examples never meet inside the loop."""
+        count, others = x.sizes[0], op.axes[1:]
+        sizes = [size for axis, size in enumerate(x.sizes) if axis not in others]
+        if (
+            op.axes[0] != 0
+            or count == 1
+            or all(carry.current.sizes[:1] != (count,) for carry in loop.carries)
+            or not self._builder.estimate.at_most(product(sizes), _LARGEST_TOTALS)
+        ):
+            return None
+        with self._builder.predicated_as(loop):
+            term = cast(x, op.accumulator(x.dtype))
+            init = broadcast(constant(0, term.dtype), sizes)
+            current = self._new_carry(loop, init)
+            own = replace(op, axes=others)(term) if others else term
+            loop.carries.append(Carry(init, current, current + own))
+            return cast(Sum((0,))(self._final(loop, current)), x.dtype)
 
     def _deep_product(self, loop: Loop, a: Variable, b: Variable) -> Variable:
         def tall(x: Variable) -> Variable:

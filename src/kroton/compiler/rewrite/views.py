@@ -10,20 +10,31 @@ A replacement may have size 1 on any axis: the builder broadcasts it.
 
 from __future__ import annotations
 
-from kroton.compiler.rewrite.frozen_ops import are_read_once, long_axes, reshaped
+import operator
+
+from kroton.compiler.rewrite.frozen_ops import (
+    are_read_once,
+    broadcast,
+    long_axes,
+    reshaped,
+    size_variable,
+)
 from kroton.core.dtypes import TABLE
-from kroton.core.op import size_of
-from kroton.core.patterns import Rules
+from kroton.core.op import active_builder, size_of
+from kroton.core.patterns import Rules, uniform_value
+from kroton.core.sizes import product
 from kroton.core.traversal import are_same
 from kroton.core.variable import Variable
 from kroton.ops.broadcast import Broadcast, Reduce
 from kroton.ops.elemwise import Elemwise
+from kroton.ops.functions import add
 from kroton.ops.lowering import Map
 from kroton.ops.promotion import Cast
 from kroton.ops.slicing import Pad, Slice, SliceUpdate, ranges_of
 from kroton.ops.views import DimShuffle, Reshape, shuffle
 
 rules = Rules()
+_LONGEST_SUM = 32  # How far a rule looks into one, which keeps the pass linear.
 
 
 def without_broadcast(x: Variable) -> Variable:
@@ -123,6 +134,41 @@ def update_whole_slice(
 @rules.on(Pad)
 def drop_empty_padding(out: Variable, x: Variable, *margins: Variable) -> Variable | None:
     return x if out.sizes == x.sizes else None
+
+
+def _is_summed_from_zero(x: Variable) -> bool:
+    """Such a value is never -0.0, so adding 0.0 to it changes nothing."""
+    for _ in range(_LONGEST_SUM):
+        op = x.producer
+        if op != add and not (isinstance(op, SliceUpdate) and op.accumulate):
+            break
+        x = x.operands[0]
+    zero = uniform_value(x)
+    return zero == 0 and not any(zero.tobytes())
+
+
+@rules.on(SliceUpdate)
+def pad_a_wide_increment(out: Variable, x: Variable, *rest: Variable) -> Variable | None:
+    """The gradient of a stencil then gathers its terms in one pass, and not one for each."""
+    op, builder = out.producer, active_builder.get()
+    assert isinstance(op, SliceUpdate)
+    if not op.accumulate or not _is_summed_from_zero(x):
+        return None
+    update, *bounds = op.arguments([x, *rest])[1:]
+    ranges = ranges_of(op.cuts, x, bounds)
+    counts = [count for _, count, step in ranges if count is not None and step == 1]
+    sizes = 4 * product(counts), 3 * product(x.sizes)
+    if len(counts) < x.ndim or not builder.estimate.choose(operator.ge, *sizes):
+        return None
+    margins = {
+        axis: (start, size - start - count)
+        for axis, ((start, _, _), count, size) in enumerate(
+            zip(ranges, counts, x.sizes, strict=True)
+        )
+        if count != size
+    }
+    widths = (size_variable(width) for pair in margins.values() for width in pair)
+    return x + Pad(tuple(margins))(broadcast(update, counts), *widths)
 
 
 @rules.on(Reduce)
