@@ -94,6 +94,8 @@ def _reason_to_store(
     """None if the readers can compute it. `is_operand` says that a product needs it in memory."""
     if not is_inlinable(x):
         return next(why for kind, why in _OWN_REASONS.items() if isinstance(x.producer, kind))
+    if _cost(x) and any(context.repeated and context.loop is not loop for context in contexts):
+        return Reason.LOOP_INVARIANT
     if is_cheap and len(contexts) <= MAX_RECOMPUTATIONS and not (is_operand and _cost(x)):
         return None
     if any(context.loop is not loop for context in contexts):

@@ -8,10 +8,26 @@ and their inner loops; or nothing, if the loop needs Python or allocates as it g
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 
-from kroton.compiler.plan.steps import BodyItem, LoopBody, Plan, SizeInMemory, Step, touched_by
+from kroton.compiler.plan.merging import merge_nests, without_unread_stores
+from kroton.compiler.plan.steps import (
+    UNSPLIT,
+    BodyItem,
+    Examples,
+    LoopBody,
+    NestStep,
+    Plan,
+    SizeInMemory,
+    Split,
+    Step,
+    predicate_of,
+    touched_by,
+)
 from kroton.core import sizes as sz
 from kroton.core.frozen import Check, FrozenGraph
 from kroton.core.kernel.expr import Buffer
@@ -53,13 +69,51 @@ def from_outside(body: LoopBody) -> sz.Substitution:
     return sz.Substitution(lambda symbol: _LIKELY_SIZE if symbol in bound else symbol.size)
 
 
-def with_steps(body: LoopBody, forms: Mapping[Step, Step]) -> LoopBody:
-    def changed(item: BodyItem) -> BodyItem:
-        if isinstance(item, LoopBody):
-            return with_steps(item, forms)
-        return forms.get(item, item) if isinstance(item, Step) else item
+def with_runs(body: LoopBody, changed: Callable[[list[Step]], Iterable[Step]]) -> LoopBody:
+    """The body with other steps for each run of them that nothing comes between."""
+    items: list[BodyItem] = []
+    for _, group in itertools.groupby(body.items, lambda x: (isinstance(x, Step), predicate_of(x))):
+        run = list(group)
+        if steps := [item for item in run if isinstance(item, Step)]:
+            items += changed(steps)
+        else:
+            items += [with_runs(x, changed) if isinstance(x, LoopBody) else x for x in run]
+    return body._replace(items=items)
 
-    return body._replace(items=list(map(changed, body.items)))
+
+def with_steps(body: LoopBody, forms: Mapping[Step, Step]) -> LoopBody:
+    return with_runs(body, lambda steps: (forms.get(step, step) for step in steps))
+
+
+def with_merged_nests(
+    body: LoopBody, examples: Examples | None, kept: Collection[Buffer]
+) -> tuple[LoopBody, Examples | None]:
+    """One kernel has no regions, so nests that these kept apart may merge after all.
+
+    The buffers in `kept` are read from outside the steps.
+    """
+    if any(buffer.role == "partial" for buffer in touched_by(body.steps)):
+        return body, examples
+    divided, count = (examples.rows, examples.count) if examples else ({}, UNSPLIT)
+
+    def as_it_runs(step: Step) -> Step:
+        splits = {count: Split({}, 1)} if step in divided else {UNSPLIT: Split({})}
+        return replace(step, splits=splits) if isinstance(step, NestStep) else step
+
+    def merged(steps: list[Step]) -> list[Step]:
+        return functools.reduce(
+            merge_nests, dict.fromkeys([UNSPLIT, count]), list(map(as_it_runs, steps))
+        )
+
+    body = with_runs(body, merged)
+    read = {*kept, *(buffer for step in body.steps for buffer in step.reads)}
+    body = with_runs(body, lambda run: filter(None, (without_unread_stores(s, read) for s in run)))
+    if examples is None:
+        return body, None
+    rows = {step: divided[step] for step in body.steps if step in divided}
+    rows |= {step: 1 for step in body.steps if isinstance(step, NestStep) and count in step.splits}
+    used = touched_by(body.steps)
+    return body, Examples(count, rows, {b: n for b, n in examples.pitches.items() if b in used})
 
 
 class LoopBodies:

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from kroton.compiler.plan.steps import NestStep, Region, Split, Step
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Buffer, Index
 from kroton.core.kernel.nest import Nest
+from kroton.core.sizes import Size
 
 MAX_EXPRESSIONS = 160
 MAX_BUFFERS = 24
@@ -77,24 +79,28 @@ def _with_nest(step: NestStep, nest: Nest) -> NestStep:
     return replace(step, nest=nest, reads=reads, writes=writes)
 
 
-def _merged(first: NestStep, second: NestStep, region: Region) -> NestStep:
-    a, b = first.splits[region.rows], second.splits[region.rows]
+def _merged(first: NestStep, second: NestStep, rows: Size) -> NestStep:
+    a, b = first.splits[rows], second.splits[rows]
     least = b.least_tile if a.least_tile == 1 else a.least_tile
     step = _with_nest(first, first.nest.followed_by(second.nest))
-    step.splits = {region.rows: Split({}, a.axes, least, sz.maximum(a.grain, b.grain), a.row)}
+    step.splits = {rows: Split({}, a.axes, least, sz.maximum(a.grain, b.grain), a.row)}
     step.work, step.commits = first.work + second.work, first.commits or second.commits
     step.nodes, step.label = second.nodes + first.nodes, ""
     return step
 
 
-def merge_nests(region: Region) -> list[Step]:
+def merge_nests(steps: Sequence[Step], rows: Size) -> list[Step]:
+    """Of steps that run one after another, those that are cut into these rows may merge."""
+
+    def may_merge(step: Step) -> TypeGuard[NestStep]:
+        return isinstance(step, NestStep) and rows in step.splits
+
     merged: list[Step] = []
-    for step in region.steps:
+    for step in steps:
         for position in reversed(range(len(merged))):
             earlier = merged[position]
-            both = isinstance(step, NestStep) and isinstance(earlier, NestStep)
-            if both and _can_merge(earlier, step):  # type: ignore[arg-type]
-                merged[position] = _merged(earlier, step, region)  # type: ignore[arg-type]
+            if may_merge(earlier) and may_merge(step) and _can_merge(earlier, step):
+                merged[position] = _merged(earlier, step, rows)
                 break
             if _conflicts(earlier, step):
                 merged.append(step)
@@ -104,17 +110,22 @@ def merge_nests(region: Region) -> list[Step]:
     return merged
 
 
+def without_unread_stores(step: Step, read: Container[Buffer]) -> Step | None:
+    if not isinstance(step, NestStep):
+        return step
+    unread = {b for b in step.writes if b.role == "temporary" and b not in read}
+    stores = tuple(store for store in step.nest.stores if store.access.buffer not in unread)
+    if not stores and not step.nest.trap:
+        return None
+    return _with_nest(step, replace(step.nest, stores=stores)) if unread else step
+
+
 def drop_unread_stores(regions: Sequence[Region], kept: Collection[Buffer]) -> None:
     read = set(kept)
     for region in reversed(regions):
         steps = []
         for step in reversed(region.steps):
-            if isinstance(step, NestStep):
-                unread = {b for b in step.writes if b.role == "temporary" and b not in read}
-                stores = tuple(s for s in step.nest.stores if s.access.buffer not in unread)
-                if not stores and not step.nest.trap:
-                    continue
-                step = _with_nest(step, replace(step.nest, stores=stores)) if unread else step
-            read.update(step.reads)
-            steps.append(step)
+            if needed := without_unread_stores(step, read):
+                read.update(needed.reads)
+                steps.append(needed)
         region.steps = steps[::-1]

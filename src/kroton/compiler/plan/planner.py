@@ -195,7 +195,7 @@ class _Lowering:
         if node is None:
             return
         op = node.op
-        self.readers.update(node.inputs)
+        self.readers.update(() if isinstance(op, Final) else node.inputs)
         if isinstance(op, Exit):
             stop = [] if op.loop.stop is None else [op.loop.stop]
             self._want([*self._carried(op.loop).values(), *stop])
@@ -341,7 +341,9 @@ class _Lowering:
         nests, base = self.nests, x.operands[0]
         own = base in self.readings and not is_inlinable(base) and self.readers[base] == 1
         alongside = self.graph.scope(base).loop is nests.place.loop
-        if op.has_base and own and alongside and not isinstance(base.producer, Boundary):
+        if isinstance(boundary := base.producer, Boundary):  # A carry that moves on is free.
+            own = own and isinstance(boundary, Current) and base in self._carried(boundary.loop)
+        if op.has_base and own and alongside:
             out = nests.views[base]
         else:
             out = nests.allocate_for(x, Reason.PIECES, nests.orders[x])
@@ -420,7 +422,7 @@ def make_plan(
         verify_grouping(steps, regions)
 
     for region in regions:
-        region.steps = merge_nests(region)
+        region.steps = merge_nests(region.steps, region.rows)
     drop_unread_stores(regions, plan.read_by_the_executor)
     regions = [region for region in regions if region.steps]
     choose_tiles(regions, plan.read_by_the_executor, target.threads, estimate)

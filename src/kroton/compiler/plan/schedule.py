@@ -19,6 +19,7 @@ from kroton.compiler.plan.steps import (
     Region,
     Step,
     can_fail,
+    touched_by,
 )
 from kroton.core.kernel.expr import Buffer
 from kroton.core.sizes import Size
@@ -111,7 +112,11 @@ def _group(steps: Sequence[Step], threads: int, estimate: Estimate) -> list[Regi
             if not waiting[earlier]:
                 offer(earlier)
         near: list[Step] = []
-        for buffer in (*step.reads, *step.writes):
+        # The copies that end a loop's step share no buffer, but may hold back the same step.
+        held_back = sorted(
+            (s for s in before[step] if waiting[s] and step.place.loop), key=rank.__getitem__
+        )
+        for buffer in touched_by([step, *held_back]):
             ready_on[buffer].pop(step, None)
             if buffer in step.writes or buffer.elements != 1:
                 near += [s for s, _ in zip(ready_on[buffer], range(MAX_REGION_STEPS), strict=False)]

@@ -31,6 +31,7 @@ _MOST_EXPRESSIONS = 4000
 _LARGEST_GATHERED = 256  # Elements of an example's own constants that a block copies.
 _LOOP_COST, _ACROSS_LANES_COST, _PICK_COST = 4, 8, 2  # In instructions.
 _GAIN_OF_REGISTERS = 1.5
+_WORTH_SHARING = 2000  # Instructions in one step of the loop.
 
 
 def own_constants(examples: Examples) -> dict[Buffer, int]:
@@ -93,8 +94,10 @@ def choose_block(
     if each_bytes * lanes <= 2 * vectors.width * vectors.registers:
         by_lanes /= _GAIN_OF_REGISTERS
     uniform = sum(likely(step.work) for step in steps if step not in examples.rows)
-    filled = count / (lanes * math.ceil(count / lanes))
-    if (by_lanes + uniform / lanes) / filled > by_rows or each_bytes * lanes > _MOST_BYTES:
+    # The time of the thread with the most to do, where the work is enough to share.
+    sharers = threads if by_rows * count >= _WORTH_SHARING else 1
+    by_lanes = (by_lanes * lanes + uniform) * math.ceil(count / (lanes * sharers))
+    if by_lanes > by_rows * math.ceil(count / sharers) or each_bytes * lanes > _MOST_BYTES:
         return 0
     # A short step waits for its own last result, unless several vectors take turns.
     for most in (400, 60):

@@ -19,6 +19,7 @@ from kroton.compiler.plan.loop_bodies import (
     from_outside,
     likely_steps,
     repeated_steps,
+    with_merged_nests,
     with_steps,
 )
 from kroton.compiler.plan.nests import partitions_for
@@ -72,6 +73,13 @@ def _copy(source: Buffer, target: Buffer, estimate: Estimate) -> NestStep:
     return nest_step(Nest((source.elements,), (store,), lane_axis=0), estimate)
 
 
+def _steering(body: LoopBody) -> set[Buffer]:
+    """The buffers of the sizes that the kernel loads, and of the flags that stop its loops."""
+    items = [body, *body.flattened()]
+    sizes = {item.view.buffer for item in items if isinstance(item, SizeInMemory)}
+    return sizes | {item.stop.buffer for item in items if isinstance(item, LoopBody) and item.stop}
+
+
 def _grain(count: int, *pitches: int) -> int:
     return 1 if min(pitches) >= 16 or count < 64 else 16
 
@@ -93,7 +101,8 @@ class _Fusion:
         end = -1
         for loop, stages in sorted(self.plan.loops.items(), key=lambda item: item[1].first):
             if stages.first > end and (form := self._form(loop)):
-                self._fuse(form)
+                kept = {*self._stacks(form.body), *_steering(form.body)}
+                self._fuse(_Form(*with_merged_nests(form.body, form.examples, kept), form.block))
                 end = stages.last
 
     def _form(self, loop: Loop) -> _Form | None:
@@ -152,11 +161,8 @@ class _Fusion:
 
     def _forms_by_examples(self, body: LoopBody) -> Iterator[_Form]:
         estimate, stacks = self.estimate, self._stacks(body)
-        items = [body, *body.flattened()]
-        steering = {item.view.buffer for item in items if isinstance(item, SizeInMemory)}
-        steering |= {item.stop.buffer for item in items if isinstance(item, LoopBody) and item.stop}
         for count in self._counts(body):
-            examples, forms = find_examples(body.steps, count, stacks, steering)
+            examples, forms = find_examples(body.steps, count, stacks, _steering(body))
             form = _Form(with_steps(body, forms), examples)
             uniform = [step for step in form.body.steps if step not in examples.rows]
             private = {buffer for step in uniform for buffer in step.writes} - stacks
