@@ -147,6 +147,13 @@ REWRITES = [
     Rewrite("simplify_reshape", lambda x, y: x.reshape(-1).reshape(x.shape), "Reshape"),
     Rewrite("drop_whole_slice", lambda x, y: x[: x.shape[0]], "Slice"),
     Rewrite("drop_empty_padding", lambda x, y: kt.pad(x, [(x.shape[0] * 0, 0), (0, 0)]), "Pad"),
+    Rewrite(
+        "pad_a_wide_increment",
+        lambda x, y: kt.inc_subtensor(
+            kt.inc_subtensor(kt.zeros_like(x)[1:], x[:-1])[:, :-1], y[:, 1:]
+        ),
+        "SliceUpdate",
+    ),
     Rewrite("drop_reduction_of_one", lambda x, y: x[:, None].max(1), "Max"),
     Rewrite("drop_cast_to_same", lambda x, y: Cast(x.dtype)(x), "Cast"),
     # Untouched elements are left alone, where the plain form adds a zero to them.

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.splits import cost
-from kroton.compiler.plan.steps import NestStep, Region, StripGroup, touched_by
+from kroton.compiler.plan.steps import LoopBody, NestStep, Region, StripGroup, touched_by
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Access, Buffer
 from kroton.core.kernel.nest import Nest
@@ -16,6 +16,7 @@ _COLD_BYTES = 256 << 10  # A smaller buffer is likely to be in L2 already.
 _BYTES_AHEAD = 1536
 _BUSY_COST = 40  # Instructions for a point, with which a nest leaves the memory idle.
 _MOST_FOR_OTHERS = 2
+_SHORTEST_ROW, _LONGEST_ROW = 512, 32 << 10  # In bytes, of those that a loop fetches a step ahead.
 
 
 def _streams(nest: Nest) -> list[Access]:
@@ -69,3 +70,28 @@ def fetch_ahead(region: Region, estimate: Estimate) -> None:
         warm.update(touched_by(group.steps))
     for step, (buffer, address) in own:
         _fetch(step, Access(buffer, address + _BYTES_AHEAD // buffer.itemsize))
+
+
+def fetch_next_rows(body: LoopBody, estimate: Estimate) -> None:
+    """Each step of a loop's kernel fetches the next one's short rows of sequences and stacks.
+
+    A thread's part of such a row ends before the hardware has begun to follow it.
+    """
+    done, seen = body.loop.done, set[Buffer]()
+    following = sz.Substitution(lambda symbol: symbol.size + (symbol is done))
+    for step in (item for item in body.items if isinstance(item, NestStep)):
+        for buffer, address in _streams(step.nest):
+            if buffer in seen or done not in sz.symbols_of([address.offset]):
+                continue
+            seen.add(buffer)
+            row, whole = (
+                n * buffer.itemsize for n in (sz.product(step.nest.sizes), buffer.elements)
+            )
+            if estimate.choose(_is_short_and_cold, row, whole):
+                others = tuple(a for a in step.nest.fetched if a.buffer is not buffer)
+                ahead = Access(buffer, replace(address, offset=following(address.offset)))
+                step.nest = replace(step.nest, fetched=(*others, ahead))
+
+
+def _is_short_and_cold(row: int, whole: int) -> bool:
+    return _SHORTEST_ROW <= row <= _LONGEST_ROW and whole >= _COLD_BYTES

@@ -402,8 +402,8 @@ class Pointer:
             return f"llvm.masked.{contiguous}.{kind}.p0"
         return f"llvm.masked.{scattered}.{kind}.v{lanes}p0"
 
-    def prefetch(self, level: int = 1) -> None:
-        hints = [self.emitter.constant(hint, "int32") for hint in (0, 4 - level, 1)]
+    def prefetch(self, level: int = 1, *, to_write: bool = False) -> None:
+        hints = [self.emitter.constant(hint, "int32") for hint in (int(to_write), 4 - level, 1)]
         self.emitter.run("llvm.prefetch.p0", [self, *hints])
 
     def copy_from(self, source: Pointer, count: Value) -> None:

@@ -452,8 +452,9 @@ class NestEmitter:
         e, nest, (lanes, active) = self.e, self.nest, self.lanes
         for access in nest.fetched if active is None else ():
             first = self._first_lane(access)
+            is_written = any(store.access.buffer is access.buffer for store in nest.stores)
             for lane in range(0, lanes, _LINE_BYTES // access.buffer.itemsize):
-                (first + lane).prefetch()
+                (first + lane).prefetch(to_write=is_written)
         if nest.trap:
             self._trap(self._spread(nest.trap.condition, lanes), nest.trap.reported)
         across, stored = bool(nest.reduced & self.lane_bit), {}

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from kroton.compiler.estimate import Estimate, Likely
 from kroton.compiler.plan.examples import find_examples
+from kroton.compiler.plan.fetching import fetch_next_rows
 from kroton.compiler.plan.loop_bodies import (
     LoopBodies,
     from_outside,
@@ -246,6 +247,8 @@ class _Fusion:
 
         private = list(filter(is_private, written))
         sources = {buffer: buffer for buffer in private if buffer not in inner}
+        if not block:
+            fetch_next_rows(body, self.estimate)
         region, regions = Region([], UNSPLIT, work=self._total_work(body)), []
         if examples:
             self._tile(region, form, examples)
