@@ -6,6 +6,7 @@ import numpy as np
 
 import kroton as kt
 from kroton.core.scopes import Exit, Stack
+from kroton.ops.broadcast import Sum
 from kroton.ops.contraction import MatMul
 from kroton.targets.cpu import loop_kernel, matmul, reuse, small_products
 from support import assert_same, randn
@@ -108,3 +109,16 @@ def test_a_small_body_is_one_kernel_that_resumes():
     ):
         compiled([xs], totals, np.arange(100.0))
     assert fusing.call_count == 1
+
+
+def test_a_total_over_examples_is_kept_for_each_and_summed_afterwards():
+    xs, bias = kt.tensor3(dtype="float64"), kt.vector(dtype="float64")
+
+    def step(state, x):
+        h = kt.tanh(state[0] + x + bias)
+        return (h, state[1] + (h * h).sum()), None
+
+    (_, total), _ = kt.scan(step, (xs[0], 0.0), xs)
+    graph = compiled([xs, bias], [total, kt.grad(total, bias)], randn(5, 6, 4), randn(4))
+    sums = [x for x in graph.live.variables if isinstance(x.producer, Sum) and graph.scope(x).loop]
+    assert [x.producer.axes for x in sums] == [(1,)]

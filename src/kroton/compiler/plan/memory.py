@@ -14,17 +14,11 @@ from typing import NamedTuple
 
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.reasons import Reason
-from kroton.compiler.plan.steps import UNSPLIT, Allocation, Plan, Region
+from kroton.compiler.plan.steps import UNSPLIT, Allocation, Plan, Region, whole_lines
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Buffer
 from kroton.core.scopes import Loop
 from kroton.core.sizes import Size
-
-_CACHE_LINE = 64
-
-
-def whole_lines(size: Size) -> Size:
-    return sz.ceiling(size, _CACHE_LINE) * _CACHE_LINE
 
 
 class LiveInterval(NamedTuple):

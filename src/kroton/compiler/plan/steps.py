@@ -15,6 +15,12 @@ from kroton.core.scopes import Carry, Loop, Scope
 from kroton.core.sizes import Atom, Size
 from kroton.core.variable import Apply, Variable
 
+_CACHE_LINE = 64
+
+
+def whole_lines(size: Size) -> Size:
+    return sz.ceiling(size, _CACHE_LINE) * _CACHE_LINE
+
 
 class Place(NamedTuple):
     """When something runs: in which stage, and only if `predicate` is 1."""
@@ -183,12 +189,25 @@ class LoopStep(Step):
     examples: Examples | None  # They are its rows.
     block: int  # How many examples it takes at once, in the lanes of vectors; or 0.
 
-    def scratch_bytes(self, tile: Size) -> Size:
-        rows, most = self.examples.rows if self.examples else {}, 0
+    def scratch_layout(self, tile: Size) -> tuple[dict[Buffer, Size], Size]:
+        """Where the examples' buffers start in its scratch, after what its steps use; and the end.
+
+        Side by side with another thread's rows, they would be fetched away by its core.
+        """
+        rows, end = self.examples.rows if self.examples else {}, 0
         for step in self.body.steps:
             own = tile * rows[step] if step in rows else next(iter(step.splits))
-            most = sz.maximum(most, step.scratch_bytes(own))
-        return most
+            end = sz.maximum(end, step.scratch_bytes(own))
+        starts = {}
+        for buffer, pitch in (
+            self.examples.pitches.items() if self.examples and not self.block else ()
+        ):
+            starts[buffer] = end = whole_lines(end)
+            end += tile * pitch * buffer.itemsize
+        return starts, end
+
+    def scratch_bytes(self, tile: Size) -> Size:
+        return self.scratch_layout(tile)[1]
 
 
 def can_fail(step: Step) -> bool:

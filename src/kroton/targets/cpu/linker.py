@@ -12,8 +12,15 @@ from typing import Any
 import numpy as np
 
 import kroton._executor as op
-from kroton.compiler.plan.memory import whole_lines
-from kroton.compiler.plan.steps import NestStep, Region, Step, StripGroup, View, can_fail
+from kroton.compiler.plan.steps import (
+    NestStep,
+    Region,
+    Step,
+    StripGroup,
+    View,
+    can_fail,
+    whole_lines,
+)
 from kroton.compiler.program import instructions as i
 from kroton.compiler.program.detaching import detached
 from kroton.core import sizes as sz

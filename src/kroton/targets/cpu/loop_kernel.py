@@ -32,6 +32,7 @@ from kroton.targets.cpu.contraction import ContractionStep
 from kroton.targets.cpu.emitter import Cell, Pointer, Value
 from kroton.targets.cpu.kernel import (
     FAILURE_NUMBER,
+    SCRATCH,
     Argument,
     Kernel,
     Numbered,
@@ -91,7 +92,20 @@ class _LoopEmitter(SizeEmitter):
     def _copy(self, target: Pointer, source: Pointer, buffer: Buffer) -> None:
         target.copy_from(source, self.size(buffer.elements))
 
-    def emit(self) -> Kernel:
+    def _move_into_scratch(self, tile: Size) -> list[tuple[Pointer, Pointer, Value]]:
+        """Gives, for each carry, where the tile's rows now lie, where they belong, and a count."""
+        carries, pitches = [], self.step.examples.pitches if self.step.examples else {}
+        for buffer, start in self.step.scratch_layout(tile)[0].items():
+            own = (self.address(SCRATCH, "uint8") + self.size(start)).to(buffer.dtype)
+            first, last = (row * self.size(pitches[buffer]) for row in (self.begin, self.end))
+            if buffer not in self.step.inner:
+                home = self.buffer(buffer) + first
+                own.copy_from(home, last - first)
+                carries.append((own, home, last - first))
+            self.locals[buffer] = own + (self.constant(0) - first)
+        return carries
+
+    def emit(self, tile: Size) -> Kernel:
         step = self.step
         if step.examples and step.block:
             held = own_constants(step.examples) | step.examples.pitches
@@ -106,7 +120,10 @@ class _LoopEmitter(SizeEmitter):
                 self._whole_loop()
                 self._transpose({b: n for b, n in outer.items() if b in step.writes}, inwards=False)
         else:
+            carries = self._move_into_scratch(tile)
             self._whole_loop()
+            for own, home, count in carries:
+                home.copy_from(own, count)
         (self.runtime + executor.RUNTIME_FUEL).store(self.fuel.get())
         return self.finish()
 
@@ -290,5 +307,5 @@ class _LoopEmitter(SizeEmitter):
         return self.argument(argument)
 
 
-def loop_kernel(step: LoopStep, vectors: Vectors, kernel_of: KernelOf) -> Kernel:
-    return _LoopEmitter(step, vectors, kernel_of).emit()
+def loop_kernel(step: LoopStep, tile: Size, vectors: Vectors, kernel_of: KernelOf) -> Kernel:
+    return _LoopEmitter(step, vectors, kernel_of).emit(tile)

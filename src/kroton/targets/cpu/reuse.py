@@ -66,7 +66,7 @@ class Kernels:
 
     def of(self, step: Step, region: Region) -> Kernel:
         if isinstance(step, LoopStep):
-            return loop_kernel(step, self._vectors, self._of_rows)
+            return loop_kernel(step, region.tile, self._vectors, self._of_rows)
         if isinstance(step, RoutineStep):
             return self._of_rows(step, region.rows != UNSPLIT)
         return self._of_rows(step, step.splits[region.rows].axes)
