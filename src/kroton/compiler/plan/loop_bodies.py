@@ -95,10 +95,15 @@ def with_merged_nests(
     if any(buffer.role == "partial" for buffer in touched_by(body.steps)):
         return body, examples
     divided, count = (examples.rows, examples.count) if examples else ({}, UNSPLIT)
+    inner = {buffer for step in body.steps for buffer in step.writes}.difference(kept)
 
     def as_it_runs(step: Step) -> Step:
+        if not isinstance(step, NestStep):
+            return step
         splits = {count: Split({}, 1)} if step in divided else {UNSPLIT: Split({})}
-        return replace(step, splits=splits) if isinstance(step, NestStep) else step
+        fetched = tuple(access for access in step.nest.fetched if access.buffer not in inner)
+        nest = step.nest if fetched == step.nest.fetched else replace(step.nest, fetched=fetched)
+        return replace(step, splits=splits, nest=nest)
 
     def merged(steps: list[Step]) -> list[Step]:
         return functools.reduce(
