@@ -18,6 +18,7 @@ TALLY: int
 GROW: int
 FETCH: int
 INTEGER: int
+STRIDE: int
 VERSION: int
 UNPACK: int
 ARENA: int
@@ -29,6 +30,9 @@ REPLACE: int
 RESULTS: int
 END: int
 LASTING_ARENA: int
+CASTS_NOTHING: int
+CASTS_SAFELY: int
+ROUNDS_NUMBERS: int
 USE_READ: int
 USE_REPLACE: int
 USE_OVERWRITE: int
@@ -37,6 +41,7 @@ pool_park: object
 
 def limit_memory(largest_block: int, /) -> None: ...
 def run_first(programs: list[Program], values: tuple[Any, ...], /) -> list[Any] | None: ...
+def layout_of(value: Any, /) -> tuple[tuple[int, ...], int] | None: ...
 def before_fork() -> None: ...
 def after_fork_in_parent() -> None: ...
 def holding(
@@ -70,4 +75,12 @@ class Program:
 
 class Callable:
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-    def _shortcut(self, programs: list[Program], form: int, /) -> None: ...
+    def _shortcut(
+        self,
+        programs: list[Program],
+        parameters: tuple[Any, ...],
+        inputs: tuple[Any, ...],
+        forms: bytes,
+        returns: Any,
+        /,
+    ) -> None: ...

@@ -1,7 +1,5 @@
 """A function takes any shapes. But for a few that need a new program, no Python runs."""
 
-import gc
-import sys
 from unittest import mock
 
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 import kroton as kt
 from kroton.demo import build_classifier
 from kroton.targets.cpu import jit
-from support import assert_same, randn
+from support import assert_same, python_entered, randn
 
 
 @pytest.fixture
@@ -21,25 +19,6 @@ def compilations():
         mock.patch.object(jit, "load", wraps=jit.load) as load,
     ):
         yield lambda: compile_text.call_count + load.call_count
-
-
-def traced(function, *arguments):
-    """The result of a call, and the names of the Python functions that it entered."""
-    entered = []
-
-    def note(frame, event, argument):
-        if event == "call":
-            entered.append(frame.f_code.co_qualname)
-
-    previous = sys.getprofile()
-    gc.disable()  # A collection could run the finalisers of other tests' objects.
-    sys.setprofile(note)
-    try:
-        result = function(*arguments)
-    finally:
-        sys.setprofile(previous)
-        gc.enable()
-    return result, entered
 
 
 def error_of_the_change(before, found, expected):
@@ -59,7 +38,7 @@ def test_the_training_step_takes_200_unseen_batch_sizes(compilations):
         return step, step.computation.shared_variables()
 
     (native, state), (reference, reference_state) = map(training_step, ("cpu", "reference"))
-    _, entered = traced(native, *batch(32))
+    _, entered = python_entered(native, *batch(32))
     assert entered and compilations()
 
     errors, slow_calls = [], 1
@@ -67,7 +46,7 @@ def test_the_training_step_takes_200_unseen_batch_sizes(compilations):
         before, arguments = [x.get_value() for x in state], batch(size)
         for x, value in zip(reference_state, before, strict=True):
             x.set_value(value)
-        loss, entered = traced(native, *arguments)
+        loss, entered = python_entered(native, *arguments)
         slow_calls += bool(entered)
         assert_same(loss, reference(*arguments), 1e-4)
         errors.append(max(map(error_of_the_change, before, state, reference_state)))
@@ -83,7 +62,7 @@ def test_new_sizes_indices_and_bounds_need_no_python(compilations):
         f(randn(height + 1, width + 1, dtype="float32"), np.array([0]), count + (count > 0))
         in_this_range = compilations()
         values, picked = randn(height, width, dtype="float32"), np.array([-1, 0, height // 2])
-        got, entered = traced(f, values, picked, count)
+        got, entered = python_entered(f, values, picked, count)
         assert entered == []
         assert_same(got, [values[picked, :count].sum(0), values.reshape(-1)[count:]])
         assert compilations() == in_this_range
@@ -161,7 +140,7 @@ def test_an_attention_model_takes_200_unseen_pairs_of_lengths():
     slow_calls = 1
     for lengths in rng.permutation([(a, b) for a in range(1, 21) for b in range(1, 11)]):
         arguments = batch(lengths)
-        loss, entered = traced(native, *arguments)
+        loss, entered = python_entered(native, *arguments)
         slow_calls += bool(entered)
         assert_same(loss, reference(*arguments), 1e-8)
     assert_same([x.get_value() for x in state], [x.get_value() for x in expected], 1e-8)

@@ -43,12 +43,16 @@ def extremes(dtype):
 
 
 def scrambled(array, rng):
-    """The same values, perhaps strided, reversed, in Fortran order or read-only."""
+    """The same values, perhaps strided, reversed, in another order, with gaps or read-only."""
     kind = rng.randrange(8) if array.ndim else None
     if kind == 0:
         return np.repeat(array, 2, -1)[..., ::2]
     if kind == 1:
         return array[::-1].copy()[::-1]
+    if kind == 4:
+        return np.pad(array, 1)[(slice(1, -1),) * array.ndim]
+    if kind == 5:
+        return np.moveaxis(np.moveaxis(array, -1, 0).copy(), 0, -1)
     array.flags.writeable = kind != 2
     return np.asfortranarray(array) if kind == 3 else array
 
@@ -540,6 +544,7 @@ def eager_threads():
         mock.patch.multiple("kroton.compiler.plan.unrolling", _FEWEST_POINTS=8, _FEWEST_LANES=2),
         mock.patch.multiple("kroton.compiler.plan.packing", _FEWEST_READS=2, _FEWEST_LANES=2),
         mock.patch("kroton.compiler.plan.tiling._HEAVY_ROW", 100),
+        mock.patch("kroton.runtime.programs._LARGEST_COPIED", 0),
         mock.patch("kroton.compiler.plan.tiling.CACHED_BYTES", 256),
         mock.patch("kroton.compiler.plan.strips.CACHED_BYTES", 64),
         mock.patch.multiple("kroton.compiler.plan.fetching", _COLD_BYTES=0, _BUSY_COST=8),

@@ -1,5 +1,6 @@
 """Helpers shared by the tests."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -180,3 +181,22 @@ def with_slope(build):
 
 def reloaded(thing):
     return pickle.loads(pickle.dumps(thing))
+
+
+def python_entered(function, *arguments, **keywords):
+    """The result of a call, and the names of the Python functions that it entered."""
+    entered = []
+
+    def note(frame, event, argument):
+        if event == "call":
+            entered.append(frame.f_code.co_qualname)
+
+    previous = sys.getprofile()
+    gc.disable()  # A collection could run the finalisers of other tests' objects.
+    sys.setprofile(note)
+    try:
+        result = function(*arguments, **keywords)
+    finally:
+        sys.setprofile(previous)
+        gc.enable()
+    return result, entered

@@ -1,6 +1,5 @@
 """A function keeps a few programs, and which one a call gets depends on its sizes alone."""
 
-import sys
 import threading
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import pytest
 
 import kroton as kt
 from kroton.ops.views import Identity
-from support import assert_same, floats, python
+from support import assert_same, floats, python, python_entered
 
 BATCHES = np.random.default_rng(0).permutation([*range(196), 300, 1000, 5000, 20_000]).tolist()
 
@@ -108,13 +107,7 @@ def test_alternating_sizes_run_no_python():
     f, arguments = compiled(dense, 2), [floats(n, 70) for n in (1, 300, 20, 2, 400, 30)]
     for x in arguments[:3]:
         f(x)
-    entered = []
-    sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame))
-    try:
-        for x in arguments:
-            f(x)
-    finally:
-        sys.setprofile(None)
+    entered = [name for x in arguments for name in python_entered(f, x)[1]]
     assert not entered and programs(f) == 3
 
 

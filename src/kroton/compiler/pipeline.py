@@ -71,10 +71,12 @@ class Compiler:
                 threads=target.threads,
             )
         with self.phase("planning"):
-            plan = make_plan(graph, target, estimate, verify=options.verify)
+            strided = {graph.inputs[position]: each for position, each in observed.layouts.strided}
+            plan = make_plan(graph, target, estimate, strided, verify=options.verify)
             memory = plan_memory(plan, estimate)
             if options.verify:
                 verify_memory(plan, memory)
             guards = [*graph.guards, *(() if observed.any_size else estimate.guards())]
-            program = lower(graph, plan, memory, guards, [x.type for x in computation.inputs])
+            declared = [x.type for x in computation.inputs]
+            program = lower(graph, plan, memory, guards, declared, observed.layouts)
         return Levels(graph, plan, memory, program, estimate)

@@ -15,6 +15,7 @@ from kroton.config import config
 from kroton.core.computation import Computation
 from kroton.core.dtypes import NATIVE_DTYPES
 from kroton.core.op import internal_graph
+from kroton.core.trees import flatten
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError
 from kroton.ops.broadcast import broadcast_like
@@ -58,30 +59,26 @@ def remembered(make: Callable[..., T]) -> Callable[..., T]:
 class InPlace(Function):
     """What `in_place` gives. The executor takes every call whose arrays can be used as they are."""
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
-        if kwargs:
-            raise ArgumentError("an in-place function takes its arrays by position")
+    def _run(self, values: tuple[Any, ...]) -> list[Any]:
         updated = {x for x, _ in self.computation.updates}
-        values = self._convert(args, None)
-        written = {i: args[i] for i, x in enumerate(self.computation.inputs) if x in updated}
+        written = {i: values[i] for i, x in enumerate(self.computation.inputs) if x in updated}
         for i, array in written.items():
-            label, dtype = self._signature.slots[i].label, self.computation.inputs[i].dtype
             if not (isinstance(array, np.ndarray) and array.flags.writeable):
+                label = self._signature.slots[i].label
                 raise ArgumentError(f"{label} is written to, so it must be a writable array")
-            if array.dtype != dtype:
-                raise ArgumentError(f"{label} is written to as {dtype}, but holds {array.dtype}")
         for (i, a), (j, b) in itertools.combinations(written.items(), 2):
             if np.shares_memory(a, b):
                 raise ArgumentError(f"arguments {i} and {j} are both written to, and overlap")
+        usable = list(values)
         for i, value in enumerate(values):
             if i in written:
-                values[i] = np.require(value, requirements=["C", "A", "E"])
+                usable[i] = np.require(value, requirements=["C", "A", "E"])
             elif any(np.may_share_memory(value, array) for array in written.values()):
-                values[i] = np.array(value)
-        results = self._run(tuple(values))
+                usable[i] = np.array(value)
+        results = super()._run(tuple(usable))
         for i, array in written.items():
-            if values[i] is not array:
-                array[...] = values[i]
+            if usable[i] is not array:
+                array[...] = usable[i]
         return results
 
 
@@ -116,4 +113,10 @@ def in_place(
     targets = [whole.inputs[positions[x]] for x in writes]
     updates = [*whole.updates, *zip(targets, whole.outputs[count:], strict=True)]
     computation = Computation(whole.inputs, whole.outputs[:count], updates)
-    return InPlace(replace(signature, computation=computation), None, None, True)
+    # What is written to must be the caller's own array, and no conversion of it.
+    slots = [
+        replace(slot, strict=x in writes) for slot, x in zip(signature.slots, inputs, strict=True)
+    ]
+    returns = flatten(computation.outputs).structure
+    signature = replace(signature, slots=slots, returns=returns, computation=computation)
+    return InPlace(signature, None, None, True)

@@ -20,6 +20,7 @@ from kroton.core.introspection import OfInstances
 from kroton.core.serial import loader, reduction
 from kroton.core.variable import Variable, users_line
 from kroton.errors import ArgumentError, UnsupportedError, printable
+from kroton.runtime.binding import binding_of
 from kroton.runtime.programs import Programs
 from kroton.runtime.signature import Signature, Slot, make_signature
 from kroton.system.host import collector_paused, usable_cores
@@ -43,7 +44,6 @@ _KEPT_SETTINGS = (
     "device",
     "device_results",
 )
-_OUTPUT_FORMS = ("single", "list", "tuple", "other")  # As the executor numbers them.
 
 
 def _faults(nan_guard: Any) -> tuple[str, ...]:
@@ -110,11 +110,8 @@ class Function(Callable):
         # A missing GPU is reported here, and not at the first call.
         on_cpu = self._options.device == "cpu"
         self._accept = Slot.accept if on_cpu else self._programs.provider.accept
-        forms = {None: "single", list: "list", tuple: "tuple"} if signature.returns.is_flat else {}
-        flat = all(parameter.structure.is_leaf for parameter in signature.parameters)
-        if on_cpu and flat and not any(slot.strict for slot in signature.slots):
-            form = forms.get(signature.returns.kind, "other")
-            self._shortcut(self._programs.loaded, _OUTPUT_FORMS.index(form))
+        if on_cpu and self.backend != "reference":
+            self._shortcut(self._programs.loaded, *binding_of(signature))
 
     def _convert(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> list[Any]:
         try:
@@ -122,14 +119,12 @@ class Function(Callable):
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}" if self.name else str(error)) from None
 
-    def _rebuild(self, results: list[Any]) -> Any:
-        return self._signature.returns.rebuild(results)
-
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
-        """What the executor's `__call__` falls back on when it cannot do everything itself."""
-        return self._rebuild(self._run(tuple(self._convert(args, kwargs))))
+        """What the executor's `__call__` falls back on when it cannot bind the arguments."""
+        return self._signature.returns.rebuild(self._run(tuple(self._convert(args, kwargs))))
 
     def _run(self, values: tuple[Any, ...]) -> list[Any]:
+        """The executor calls it too, when none of the programs will take the values."""
         if self.backend == "reference":
             return reference.run(self.computation, values)
         return self._programs.run(values)

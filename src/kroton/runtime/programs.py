@@ -10,10 +10,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import kroton._executor as executor
-from kroton.compiler.observed import Observed
+from kroton.compiler.observed import Layouts, Observed, Strided
 from kroton.compiler.options import Options
 from kroton.compiler.profile import Profile
 from kroton.core.computation import Computation
+from kroton.core.types import TensorType
 from kroton.system.host import collector_paused
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _MOST_PROGRAMS = 32
 _GUARDED_TRIES = 2
+_LARGEST_COPIED = 16 << 10  # Bytes. The layout of so small an argument is not worth a program.
 
 
 class Programs:
@@ -57,8 +59,23 @@ class Programs:
                 return results
         return None
 
+    def _layouts(self, values: Sequence[Any]) -> Layouts:
+        inputs, options = self._computation.inputs, self._options
+        writes_to_one = not {x for x, _ in self._computation.updates}.isdisjoint(inputs)
+        # A GPU and the checking mode copy the arguments anyway.
+        if writes_to_one or options.device != "cpu" or options.check_memory != "off":
+            return Layouts()
+        strided = (
+            (position, Strided(*layout))
+            for position, (x, value) in enumerate(zip(inputs, values, strict=True))
+            if isinstance(x.type, TensorType)
+            and value.nbytes > _LARGEST_COPIED
+            and (layout := executor.layout_of(value))
+        )
+        return Layouts(tuple(strided), _LARGEST_COPIED)
+
     def _run_another(self, values: tuple[Any, ...], any_size: bool) -> list[Any] | None:
-        observed = self._observed.with_call(self._computation, values)
+        observed = self._observed.with_call(self._computation, values, self._layouts(values))
         if observed.fixed_sizes != self._observed.fixed_sizes:
             self.loaded.clear()
         self._observed = observed
@@ -77,8 +94,13 @@ class Programs:
 
     def preview(self, arguments: Sequence[Any] | None) -> Levels:
         """What these arguments, or else the last to need a program, get. It changes nothing."""
-        given = self._observed.arguments if arguments is None else arguments
-        return self.provider.preview(self._observed.with_call(self._computation, given))
+        last = self._observed
+        call = (
+            (last.arguments, last.layouts)
+            if arguments is None
+            else (arguments, self._layouts(arguments))
+        )
+        return self.provider.preview(last.with_call(self._computation, *call))
 
     def release(self) -> None:
         """Give back the working memory that is kept between calls."""

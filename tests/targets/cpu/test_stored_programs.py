@@ -34,6 +34,8 @@ def compiled(tmp_path, monkeypatch):
         return frozen
 
     monkeypatch.setattr(pipeline, "freeze", watched)
+    # A kernel that an earlier test loaded is not in this cache, so it must stay in memory.
+    monkeypatch.setattr(jit, "_loaded", dict(jit._loaded))
     monkeypatch.setattr(stored, "source_digest", lambda: "as it is")
     with kt.config.change(cache_dir=tmp_path, verify=False):
         yield made

@@ -116,6 +116,9 @@ class Names:
             stages.advanced == symbol.size for stages in self.plan.loops.values() if stages.stop
         ):
             return "the steps that a loop's kernel has done"
+        if symbol in self.plan.strides:
+            x, axis = self.plan.strides[symbol]
+            return f"the stride of {self.value(x)} along axis {axis}"
         if symbol in self.graph.integers:
             return f"the value of {self.value(self.graph.integers[symbol])}"
         if symbol not in self.graph.bindings:

@@ -27,6 +27,8 @@ def _text(instruction: i.Instruction, names: Names) -> str:
             return f"bind {buffer(target) if target else '_'}[{', '.join(shape)}] to ${slot}"
         case i.ReadInteger(symbol, slot):
             return f"{size(symbol.size)} = ${slot}"
+        case i.ReadStride(symbol, slot, axis):
+            return f"{size(symbol.size)} = the stride of ${slot} along axis {axis}"
         case i.Guard(guarded, least, most):
             if least == most:
                 return f"guard {size(guarded)} == {least}"

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 from kroton.compiler.estimate import Estimate
+from kroton.compiler.observed import Strided
 from kroton.compiler.plan.fusion import Reading, choose_stored, is_inlinable
 from kroton.compiler.plan.layouts import (
     Order,
@@ -32,7 +33,7 @@ from kroton.core.frozen import FrozenGraph
 from kroton.core.kernel.expr import Buffer
 from kroton.core.patterns import uniform_value
 from kroton.core.scopes import Boundary, Current, Exit, Final, Loop, Stack, narrowed
-from kroton.core.sizes import Atom
+from kroton.core.sizes import Atom, Size
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable
 from kroton.ops.barrier import Barrier
@@ -85,8 +86,14 @@ def _c_order(x: Variable) -> Layout:
 class _Lowering:
     """Turns a graph into steps: `choose_stored`, then `add_steps`, then `add_results`."""
 
-    def __init__(self, graph: FrozenGraph, target: Target, estimate: Estimate) -> None:
-        self.target, self.estimate = target, estimate
+    def __init__(
+        self,
+        graph: FrozenGraph,
+        target: Target,
+        estimate: Estimate,
+        strided: Mapping[Variable, Strided],
+    ) -> None:
+        self.target, self.estimate, self.strided = target, estimate, strided
         self.updates = {old: new for old, new in graph.updates.items() if old is not new}
         self.in_place = {
             old: new
@@ -191,7 +198,7 @@ class _Lowering:
 
     def _analyse(self, x: Variable) -> None:
         node, orders = x.owner, self.nests.orders
-        orders[x] = tuple(range(len(x.sizes)))
+        orders[x] = self.strided[x].order if x in self.strided else tuple(range(len(x.sizes)))
         if node is None:
             return
         op = node.op
@@ -256,8 +263,8 @@ class _Lowering:
 
     def _host_operand(self, x: Variable) -> Buffer | Variable:
         if x not in self.host_operands:
-            is_native = x in self.readings
-            self.host_operands[x] = self._own_array(x, Reason.HOST_OPERAND) if is_native else x
+            needs_array = x in self.readings or x in self.strided
+            self.host_operands[x] = self._own_array(x, Reason.HOST_OPERAND) if needs_array else x
         return self.host_operands[x]
 
     def _lower(self, x: Variable, reason: Reason | None) -> None:
@@ -280,11 +287,25 @@ class _Lowering:
                 step = HostStep(node, operands, place.predicate, place.stage)
                 self.plan.stages[self.staging.place(x, earlier=1).stage].host_steps.append(step)
             if not self._lives_in_python(x) and not (isinstance(x, Constant) and x.data.size == 1):
-                self.plan.given[x] = Buffer(x.dtype, sz.product(x.sizes), "given")
-                nests.views[x] = View.dense(self.plan.given[x], x.sizes)
+                nests.views[x] = self._given(x)
+                self.plan.given[x] = nests.views[x].buffer
                 is_read = x in self.graph.shared and self.graph.updates.get(x, x) is x
                 if is_read or isinstance(x, Constant):
                     nests.prepacked.read_only[self.plan.given[x]] = x
+
+    def _given(self, x: Variable) -> View:
+        """Where an argument, a constant, a shared variable or a host step's result lies."""
+        order, padded = self.strided.get(x, (range(x.ndim), 0))
+        strides: list[Size] = [0] * x.ndim
+        extent: Size = 1
+        for axis in reversed(order):
+            if padded >> axis & 1:
+                symbol = sz.new_symbol()
+                self.plan.strides[symbol], self.plan.symbol_stages[symbol] = (x, axis), 0
+                extent = symbol.size
+            strides[axis] = 0 if x.sizes[axis] == 1 else extent
+            extent = extent * x.sizes[axis]
+        return View(Buffer(x.dtype, extent, "given"), x.sizes, tuple(strides))
 
     def _compute(self, x: Variable, operands: list[View], reason: Reason) -> View:
         nests, op = self.nests, x.producer
@@ -408,9 +429,15 @@ class _Lowering:
 
 
 def make_plan(
-    graph: FrozenGraph, target: Target, estimate: Estimate, *, verify: bool = False
+    graph: FrozenGraph,
+    target: Target,
+    estimate: Estimate,
+    strided: Mapping[Variable, Strided],
+    *,
+    verify: bool = False,
 ) -> Plan:
-    lowering = _Lowering(graph, target, estimate)
+    """`strided` has the inputs that are not in C order."""
+    lowering = _Lowering(graph, target, estimate, strided)
     lowering.add_steps(lowering.choose_stored())
     lowering.add_results()
     plan, steps = lowering.plan, lowering.nests.steps

@@ -307,6 +307,7 @@ class Plan:
     partition_counts: dict[Buffer, Size] = field(default_factory=dict)  # If not their regions'.
     loops: dict[Loop, LoopPlan] = field(default_factory=dict)
     given: dict[Variable, Buffer] = field(default_factory=dict)
+    strides: dict[Atom, tuple[Variable, int]] = field(default_factory=dict)  # Of arguments' axes.
     aliases: dict[Variable, Variable] = field(default_factory=dict)  # Two names for one object.
     arrays: dict[Buffer, tuple[Size, ...]] = field(default_factory=dict)
     loaded: dict[Atom, View] = field(default_factory=dict)  # Symbols that are read from memory.

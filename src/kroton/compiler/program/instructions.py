@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kroton.compiler.observed import AxisRange
+from kroton.compiler.observed import AxisRange, Layouts
 from kroton.compiler.plan.memory import Block
 from kroton.compiler.plan.steps import Region, SizeInMemory, View
 from kroton.core.constraints import Failure
@@ -53,6 +53,15 @@ class ReadInteger(Instruction):
 
     symbol: Atom
     slot: Slot
+
+
+@dataclass(frozen=True, slots=True)
+class ReadStride(Instruction):
+    """Give a symbol the stride of an argument's axis, in elements."""
+
+    symbol: Atom
+    slot: Slot
+    axis: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,6 +230,7 @@ class Program:
     partition_bytes: Mapping[Buffer, Size]  # See `plan.memory.Memory`.
     partials: Mapping[Buffer, Atom]  # See `plan.steps.Plan`.
     slot_count: int
+    layouts: Layouts
     ranges: Sequence[AxisRange]  # Its guards on the arguments' axes, again.
     code: Sequence[Instruction]
 

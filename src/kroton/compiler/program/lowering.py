@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from kroton.compiler.observed import AxisRange
+from kroton.compiler.observed import AxisRange, Layouts
 from kroton.compiler.plan.memory import LiveInterval, Memory
 from kroton.compiler.plan.steps import HostStep, Plan, Region, SizeInMemory
 from kroton.compiler.program import instructions as i
@@ -85,7 +85,12 @@ class _Lowering:
         given = [self.slot(x) for x in operands if not isinstance(x, Constant)]
         return i.CallPython(function, given, list(map(self.slot, results)))
 
-    def program(self, guards: Sequence[Guard], declared: Sequence[Type]) -> Program:
+    def program(
+        self,
+        guards: Sequence[Guard],
+        declared: Sequence[Type],
+        layouts: Layouts,
+    ) -> Program:
         graph, plan = self.graph, self.plan
         code = [*self.versions(), *self.roots(), *self.guards(guards)]
         code += self.room_for_prepacked()
@@ -104,6 +109,7 @@ class _Lowering:
             partition_bytes=self.memory.partition_bytes,
             partials=plan.partials,
             slot_count=len(self.slots),
+            layouts=layouts,
             ranges=self.ranges(guards),
             code=code,
         )
@@ -155,6 +161,7 @@ class _Lowering:
 
     def roots(self) -> Code:
         code = [instruction for x in self.graph.inputs for instruction in self.bind(x)]
+        code += [i.ReadStride(s, self.slot(x), axis) for s, (x, axis) in self.plan.strides.items()]
         # Readers go first: if two variables share a storage, the writer then gets its own copy.
         for x in sorted(self.numbers, key=lambda x: x in self.plan.overwritten):
             axes = range(len(x.sizes))
@@ -258,6 +265,7 @@ def lower(
     memory: Memory,
     guards: Sequence[Guard],
     declared: Sequence[Type],
+    layouts: Layouts,
 ) -> Program:
     """`declared` are the types of the inputs, as the user gave them."""
-    return _Lowering(graph, plan, memory).program(_intersected(guards), declared)
+    return _Lowering(graph, plan, memory).program(_intersected(guards), declared, layouts)

@@ -40,7 +40,7 @@ from kroton.core.sizes import (
 from kroton.core.traversal import postorder
 from kroton.core.types import MAX_RANK, TensorType
 from kroton.core.variable import Apply, Constant, Variable
-from kroton.ops.broadcast import Reduce
+from kroton.ops.broadcast import Reduce, Sum
 from kroton.ops.elemwise import SIZE_ARITHMETIC, Elemwise
 from kroton.ops.loop import Skipped
 from kroton.ops.promotion import Cast
@@ -137,6 +137,8 @@ class Sizing:
                 self.examples[symbol] = int(self._values[x])
             if (formula := self._formula(x)) is not None:
                 self._formulas[symbol] = formula
+            elif _is_a_count(x):
+                self.guesses[symbol] = product(self.sizes[x.operands[0]])
         return self._loaded[x]
 
     def _formula(self, x: Variable) -> Size | None:
@@ -470,6 +472,14 @@ def is_modest(size: Size) -> bool:
         abs(coefficient) < 2**31 and len(monomial) <= 2 * MAX_RANK
         for monomial, coefficient in size.terms
     )
+
+
+def _is_a_count(x: Variable) -> bool:
+    """Whether it sums booleans. It is then guessed to be their number."""
+    if not isinstance(x.producer, Sum):
+        return False
+    terms = x.operands[0]
+    return (terms.operands[0] if isinstance(terms.producer, Cast) else terms).dtype == "bool"
 
 
 def _is_integer(x: Variable) -> bool:

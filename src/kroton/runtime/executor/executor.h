@@ -53,6 +53,7 @@
     X(FETCH)       /* slot, storage number */                                                    \
     X(VERSION)     /* result, storage number; before its FETCH */                                \
     X(INTEGER)     /* result, slot of an integer scalar */                                       \
+    X(STRIDE)      /* result, slot of an argument, then the number of an axis */                 \
     X(UNPACK)      /* slot, address, then the rank and as many sizes */                          \
     X(ARENA)       /* address, arena number, bytes */                                            \
     X(ARRAY)       /* slot, address, NumPy type number, then the rank and as many sizes */       \
@@ -67,6 +68,7 @@
 enum { OPCODES(OPCODE_ENUM) };
 
 enum { USE_READ, USE_REPLACE, USE_OVERWRITE };
+enum { CASTS_NOTHING, CASTS_SAFELY, ROUNDS_NUMBERS };
 
 /* The elements that a running call is about to overwrite before its commit point. */
 typedef struct UndoLog {
@@ -107,7 +109,7 @@ typedef struct {
     PyObject_HEAD
     PyObject *words, *registers, *signature, *uses; /* bytes; uses of storages, then of inputs */
     PyObject *storage_tuple, *host_steps, *fail;
-    int64_t *code, *accepted;
+    int64_t *code, *asked;
     Storage **storages;
     Py_ssize_t inputs, slots, arenas;
     Frame *spare;
@@ -155,6 +157,18 @@ Fault region_run(const int64_t *code, int64_t *registers, Caller *caller);
 /* For kernels. Other threads flush denormals if the caller does, so that their bits are the same. */
 void pool_run(void (*task)(void *, int64_t), void *context, int64_t count);
 
+/* arguments.c */
+/* Gives NULL with no exception if Python must look at the value. */
+PyObject *argument_convert(PyObject *value, int type, int rank, int casting);
+bool argument_has_shape(PyObject *value, int rank, const int64_t *sizes);
+bool argument_has_type(PyArrayObject *array, int type);
+/* Whether an array that is not in C order can be read where it lies. If so, it gives the axes from
+ * outermost to innermost, and a bit for each whose stride leaves a gap. */
+bool argument_layout(PyArrayObject *array, int64_t *order, int64_t *padded);
+PyObject *layout_of(PyObject *module, PyObject *value);
+Py_ssize_t sequence_length(PyObject *value); /* It is -1 for all but lists and tuples. */
+PyObject *sequence_item(PyObject *value, Py_ssize_t i);
+
 /* memory.c */
 extern int64_t largest_block;
 int block_reserve(Block *block, int64_t bytes);
@@ -175,6 +189,7 @@ void hold_commit(Hold *hold);
 PyObject *before_fork(PyObject *module, PyObject *unused);
 PyObject *after_fork_in_parent(PyObject *module, PyObject *unused);
 void holds_after_fork(void);
+PyObject *storage_value(PyObject *storage, void *unused);
 int storage_recall(Storage *storage);
 int storage_make_private(Storage *storage);
 int storage_log(Storage *storage, UndoLog log);
@@ -186,7 +201,7 @@ PyObject *holding(PyObject *module, PyObject *args);
 int poll_signals(Caller *caller);
 /* Runs the first in a list whose guards hold, and moves it to the front. If there is
  * none, it gives None, and has changed nothing. */
-PyObject *programs_run(PyObject *programs, PyObject *values, bool converted);
+PyObject *programs_run(PyObject *programs, PyObject *values, bool checked);
 PyObject *run_first(PyObject *module, PyObject *args);
 
 static inline void tally(int64_t address, int64_t amount) {

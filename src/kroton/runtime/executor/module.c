@@ -39,6 +39,7 @@ static PyMethodDef functions[] = {
     {"before_fork", before_fork, METH_NOARGS, NULL},
     {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS, NULL},
     {"run_first", run_first, METH_VARARGS, NULL},
+    {"layout_of", layout_of, METH_O, NULL},
     {"holding", holding, METH_VARARGS, NULL},
     {NULL},
 };
@@ -50,6 +51,7 @@ PyMODINIT_FUNC PyInit__executor(void) {
     if (PyArray_ImportNumPyAPI() < 0 || sorting_start() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
+#define ADD_NUMBER(name) PyModule_AddIntConstant(module, #name, name)
 #define ADD_OPCODE(name) || PyModule_AddIntConstant(module, #name, OP_##name)
     if (!(storage_type = add_type(module, &storage_spec)) ||
         !(program_type = add_type(module, &program_spec)) ||
@@ -60,8 +62,9 @@ PyMODINIT_FUNC PyInit__executor(void) {
         add_c_function(module, "sort_uint64", (void *)sort_uint64) ||
         ADD_FIELD("RUNTIME_FUEL", fuel) || ADD_FIELD("RUNTIME_REGISTERS", registers) ||
         ADD_FIELD("RUNTIME_POLL", poll) || ADD_FIELD("RUNTIME_FLUSHING", flushing) ||
-        PyModule_AddIntMacro(module, USE_READ) || PyModule_AddIntMacro(module, LASTING_ARENA) ||
-        PyModule_AddIntMacro(module, USE_REPLACE) || PyModule_AddIntMacro(module, USE_OVERWRITE)) {
+        ADD_NUMBER(USE_READ) || ADD_NUMBER(USE_REPLACE) || ADD_NUMBER(USE_OVERWRITE) ||
+        ADD_NUMBER(CASTS_NOTHING) || ADD_NUMBER(CASTS_SAFELY) || ADD_NUMBER(ROUNDS_NUMBERS) ||
+        ADD_NUMBER(LASTING_ARENA)) {
         Py_DECREF(module);
         return NULL;
     }

@@ -39,34 +39,30 @@ static void frame_return(Program *program, Frame *frame) {
     else program->spare = frame;
 }
 
-static bool is_exact_number(PyObject *value, int type) {
-    if (PyFloat_CheckExact(value)) {
-        double number = PyFloat_AsDouble(value);
-        return type == NPY_DOUBLE || (type == NPY_FLOAT && (float)number == number);
-    }
-    if (!PyLong_CheckExact(value)) return false;
-    int overflow;
-    long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
-    return !overflow && (type == NPY_INT64 || (type == NPY_INT32 && (int32_t)number == number));
+/* What a program asks of an argument: a NumPy type number (-1 for any object); the most bytes that
+ * it copies whatever their layout; the mask of the padded axes (-1 for C order); a rank; as many
+ * sizes (-1 for any); and as many axes, from outermost to innermost. */
+enum { ASKED_TYPE, ASKED_LARGEST_COPIED, ASKED_PADDED, ASKED_RANK, ASKED_SIZES };
+
+static bool fits(PyObject *value, const int64_t *asked) {
+    return asked[ASKED_TYPE] < 0 ||
+           (argument_has_shape(value, (int)asked[ASKED_RANK], asked + ASKED_SIZES) &&
+            argument_has_type((PyArrayObject *)value, (int)asked[ASKED_TYPE]));
 }
 
-/* `accepted` is a NumPy type number (-1 for any object), a rank, and sizes (-1 for any).
- * Gives NULL with no exception if Python must look at the value. */
-static PyObject *accept(PyObject *value, const int64_t *accepted, bool converted) {
-    int type = (int)accepted[0];
-    if (type < 0) return converted ? Py_NewRef(value) : NULL;
-    if (PyArray_CheckExact(value)) {
-        PyArrayObject *array = (PyArrayObject *)value;
-        if (PyArray_NDIM(array) != accepted[1]) return NULL;
-        for (int i = 0; i < accepted[1]; i++)
-            if (accepted[2 + i] >= 0 && accepted[2 + i] != PyArray_DIM(array, i)) return NULL;
-        if (PyArray_TYPE(array) == type && PyArray_ISCARRAY_RO(array)) return Py_NewRef(value);
-        if (!PyArray_CanCastSafely(PyArray_TYPE(array), type)) return NULL;
-        if (!converted && PyArray_TYPE(array) != type) return NULL;
-    } else if (accepted[1] || !is_exact_number(value, type)) {
-        return NULL;
+/* The value or its copy in C order. Gives NULL with no exception if it is another program's. */
+static PyObject *laid_out(PyObject *value, const int64_t *asked) {
+    PyArrayObject *array = (PyArrayObject *)value;
+    int64_t rank = asked[ASKED_RANK], order[NPY_MAXDIMS], padded;
+    if (asked[ASKED_TYPE] < 0) return Py_NewRef(value);
+    if (argument_layout(array, order, &padded) &&
+        PyArray_NBYTES(array) > asked[ASKED_LARGEST_COPIED]) {
+        bool is_alike = padded == asked[ASKED_PADDED] &&
+                        !memcmp(order, asked + ASKED_SIZES + rank, rank * sizeof(int64_t));
+        return is_alike ? Py_NewRef(value) : NULL;
     }
-    return PyArray_FromAny(value, PyArray_DescrFromType(type), 0, 0, NPY_ARRAY_CARRAY_RO, NULL);
+    if (asked[ASKED_PADDED] >= 0) return NULL;
+    return PyArray_ISCARRAY_RO(array) ? Py_NewRef(value) : PyArray_NewCopy(array, NPY_CORDER);
 }
 
 static int64_t sum(int64_t a, int64_t b) {
@@ -220,10 +216,16 @@ static PyObject *interpret(Program *program, const Program *previous, Frame *fra
             w += 2;
             break;
         }
+        case OP_STRIDE: { /* Likewise. */
+            PyArrayObject *array = (PyArrayObject *)slots[w[1]];
+            r[w[0]] = PyArray_STRIDE(array, (int)w[2]) / PyArray_ITEMSIZE(array);
+            w += 3;
+            break;
+        }
         case OP_UNPACK: {
             PyArrayObject *array = (PyArrayObject *)slots[w[0]];
             if (!PyArray_Check(slots[w[0]]) || PyArray_NDIM(array) != w[2] ||
-                !PyArray_ISCARRAY_RO(array))
+                (w[0] >= program->inputs && !PyArray_ISCARRAY_RO(array)))
                 return PyErr_Format(PyExc_ValueError,
                                     "a borrowed array was reshaped; give it to set_value again");
             r[w[1]] = (intptr_t)PyArray_DATA(array);
@@ -331,25 +333,27 @@ static bool can_write_inputs(const Program *program, PyObject *values, PyObject 
     return can;
 }
 
-/* Gives None if a guard fails or, unless `converted`, if a value needs Python's conversions. */
+/* Gives None if a guard fails. Unless Python has `checked` the values, it also does so for those
+ * that do not fit or cannot be written to. */
 static PyObject *program_run(Program *program, const Program *previous, PyObject *values,
-                             bool converted) {
+                             bool checked) {
     if (PyTuple_Size(values) != program->inputs) return Py_NewRef(Py_None);
     Frame *frame = frame_take(program);
     if (!frame) return NULL;
     PyObject *results = NULL;
     Py_ssize_t i = 0;
-    for (const int64_t *accepted = program->accepted; i < program->inputs; i++) {
-        if (!(frame->slots[i] = accept(PyTuple_GetItem(values, i), accepted, converted))) break;
-        accepted += 2 + accepted[1];
+    for (const int64_t *asked = program->asked; i < program->inputs; i++) {
+        PyObject *value = PyTuple_GetItem(values, i);
+        if (fits(value, asked)) frame->slots[i] = laid_out(value, asked);
+        else if (checked) PyErr_Format(PyExc_TypeError, "argument %zd does not fit its input", i);
+        if (!frame->slots[i]) break;
+        asked += ASKED_SIZES + 2 * asked[ASKED_RANK];
     }
     Hold hold = {PyTuple_Size(program->storage_tuple), program->storages,
                  PyBytes_AsString(program->uses), 0, NULL};
     if (i < program->inputs) {
-        if (converted && !PyErr_Occurred())
-            PyErr_Format(PyExc_TypeError, "argument %zd does not fit its input", i);
         if (!PyErr_Occurred()) results = Py_NewRef(Py_None);
-    } else if (program->writes_inputs && !converted &&
+    } else if (program->writes_inputs && !checked &&
                !can_write_inputs(program, values, frame->slots)) {
         results = Py_NewRef(Py_None);
     } else if (!hold_acquire(&hold)) {
@@ -369,14 +373,14 @@ static void move_to_front(PyObject *programs, Py_ssize_t position, PyObject *pro
     PyList_SetItem(programs, 0, Py_NewRef(program));
 }
 
-PyObject *programs_run(PyObject *programs, PyObject *values, bool converted) {
+PyObject *programs_run(PyObject *programs, PyObject *values, bool checked) {
     for (Py_ssize_t i = 0; i < PyList_Size(programs); i++) {
         PyObject *program = PyList_GetItem(programs, i), *first = PyList_GetItem(programs, 0);
         if (Py_TYPE(program) != program_type || Py_TYPE(first) != program_type)
             return PyErr_Format(PyExc_TypeError, "only programs can be run");
         Py_INCREF(program);
         Py_INCREF(first);
-        PyObject *results = program_run((Program *)program, (Program *)first, values, converted);
+        PyObject *results = program_run((Program *)program, (Program *)first, values, checked);
         if (i && results && results != Py_None) move_to_front(programs, i, program);
         Py_DECREF(program);
         Py_DECREF(first);
@@ -419,7 +423,7 @@ static PyObject *new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     self->slots = given.slots;
     self->arenas = given.arenas;
     self->code = (int64_t *)PyBytes_AsString(self->words);
-    self->accepted = (int64_t *)PyBytes_AsString(self->signature);
+    self->asked = (int64_t *)PyBytes_AsString(self->signature);
     Py_ssize_t count = PyTuple_Size(self->storage_tuple);
     self->writes_inputs = memchr(PyBytes_AsString(self->uses) + count, USE_OVERWRITE, self->inputs);
     if (!(self->storages = calloc(count + 1, sizeof(Storage *)))) {

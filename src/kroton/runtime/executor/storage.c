@@ -262,7 +262,7 @@ static int wait_to_use(PyObject *self, char use) {
     return 0;
 }
 
-static PyObject *get_value(PyObject *self, void *closure) {
+PyObject *storage_value(PyObject *self, void *unused) {
     Storage *storage = (Storage *)self;
     char use = USE_READ;
     Hold hold = {1, &storage, &use, 0, NULL};
@@ -327,7 +327,7 @@ static int clear(PyObject *self) {
 static void dealloc(PyObject *self) { object_free(self, clear); }
 
 static PyGetSetDef members[] = {
-    {"value", get_value, set_value, NULL, NULL},
+    {"value", storage_value, set_value, NULL, NULL},
     {"mirror", get_mirror, NULL, NULL, NULL},
     {"resident", get_mirror, NULL, NULL, "only if current"},
     {NULL},

@@ -89,7 +89,7 @@ class _RaiseFailure:
 class Image(NamedTuple):
     code: Section
     registers: Section  # As a first call finds them.
-    signature: Section  # The dtype and shape that each argument must have.
+    signature: Section  # The dtype, shape and layout that each argument must have.
     uses: bytes  # Of the shared variables, and then of the arguments.
     host_steps: tuple[Callable[..., list[Any]], ...]
     failures: tuple[Failure | TrapFailure, ...]

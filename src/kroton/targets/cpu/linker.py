@@ -26,7 +26,7 @@ from kroton.compiler.program.detaching import detached
 from kroton.core import sizes as sz
 from kroton.core.constraints import Failure, TrapFailure
 from kroton.core.kernel.expr import Buffer
-from kroton.core.types import TensorType, Type
+from kroton.core.types import TensorType
 from kroton.targets.cpu.contraction import ContractionStep
 from kroton.targets.cpu.foreign import Foreign
 from kroton.targets.cpu.image import Code, Data, Image, Section, Word
@@ -58,10 +58,17 @@ def _shares_tiles(region: Region) -> bool:
     return not partial and not any(map(can_fail, region.steps))
 
 
-def _accepted(kind: Type) -> Words:
-    if not isinstance(kind, TensorType):
-        return [-1, 0]
-    return [np.dtype(kind.dtype).num, kind.ndim, *(-1 if n is None else n for n in kind.shape)]
+def _asked(program: i.Program) -> Words:
+    """What each argument must be. See `executor/program.c`."""
+    words, strided = Words(), dict(program.layouts.strided)
+    for position, kind in enumerate(x.type for x in program.arguments):
+        if isinstance(kind, TensorType):
+            order, padded = strided.get(position, (range(kind.ndim), -1))
+            words += [np.dtype(kind.dtype).num, program.layouts.largest_copied, padded, kind.ndim]
+            words += [*(-1 if n is None else n for n in kind.shape), *order]
+        else:
+            words += [-1, 0, -1, 0]
+    return words
 
 
 class Linker:
@@ -86,7 +93,7 @@ class Linker:
         return Image(
             code=Section.of([*self._joined(), op.END]),
             registers=Section.of(self.r.initial),
-            signature=Section.of([word for x in program.arguments for word in _accepted(x.type)]),
+            signature=Section.of(_asked(program)),
             uses=use_codes([*program.shared, *program.arguments]),
             host_steps=tuple(self._host_steps),
             failures=tuple(self._failures),
@@ -169,6 +176,9 @@ class Linker:
             case i.ReadInteger(symbol, slot):
                 r.bind(symbol, r.variable())
                 return [op.INTEGER, r.symbols[symbol], slot]
+            case i.ReadStride(symbol, slot, axis):
+                r.bind(symbol, r.variable())
+                return [op.STRIDE, r.symbols[symbol], slot, axis]
             case i.Guard(size, least, most):
                 ends = _INT64.min if least is None else least, _INT64.max if most is None else most
                 return [op.GUARD, r.of(size), *ends]

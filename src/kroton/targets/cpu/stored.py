@@ -97,7 +97,7 @@ class StoredPrograms:
         with contextlib.suppress(OSError, ValueError):
             fixed = [observed.fixed_sizes.get(x) for x in graph.shared]
             machine = host_machine(options.vectors)
-            settings = options, config.compile_key()
+            settings = options, config.compile_key(), observed.layouts
             described = repr((graph.outline, fixed, settings, machine, _libraries(), self._source))
             if self._source:
                 key = cache.key_for("p", described)
