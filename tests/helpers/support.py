@@ -17,7 +17,7 @@ import kroton as kt
 
 BACKENDS = ("reference", "cpu")
 _TOLERANCES = {"float32": 2e-5, "float64": 1e-11, "complex64": 2e-5, "complex128": 1e-11}
-_TOLERANCES["float16"] = 2e-3
+_TOLERANCES |= {"float16": 2e-3, "bfloat16": 2e-2}
 
 
 def variables_like(arrays):
@@ -69,6 +69,8 @@ def assert_same(got, want, tolerance=None):
         np.testing.assert_array_equal(got, want)
     else:
         tolerance = _TOLERANCES[want.dtype.name] if tolerance is None else tolerance
+        if want.dtype == "bfloat16":
+            got, want = got.astype("float32"), want.astype("float32")
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
 
 

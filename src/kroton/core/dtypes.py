@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from kroton.errors import GraphTypeError
 
 Kind = Literal["bool", "signed", "unsigned", "float", "complex"]
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 class DType(NamedTuple):
@@ -32,6 +34,7 @@ TABLE: dict[str, DType] = {
     **_exact("signed", "int8", "int16", "int32", "int64"),
     **_exact("unsigned", "uint8", "uint16", "uint32", "uint64"),
     "float16": DType("float", np.dtype("float16"), "float32", "float32"),
+    "bfloat16": DType("float", BFLOAT16, "float32", "float32"),
     "float32": DType("float", np.dtype("float32"), "float32", "float64"),
     "float64": DType("float", np.dtype("float64"), "float64", "float64"),
     "complex64": DType("complex", np.dtype("complex64"), "float32", "complex128"),
@@ -67,6 +70,17 @@ def dtype_name(dtype: Any) -> str:
     if name not in TABLE:
         raise GraphTypeError(f"{name} is not a tensor dtype; use one of {', '.join(DTYPES)}")
     return name
+
+
+def kind_code(dtype: Any) -> str:
+    """NumPy's `kind`, but "f" for bfloat16 too, which NumPy takes for raw bytes."""
+    dtype = np.dtype(dtype)
+    return "f" if dtype == BFLOAT16 else dtype.kind
+
+
+def float_limits(dtype: str) -> Any:
+    """As `np.finfo`, which refuses bfloat16."""
+    return ml_dtypes.finfo(dtype)
 
 
 def is_widest_float(dtype: str) -> bool:

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kroton.core.computation import Computation
+from kroton.core.dtypes import kind_code
 from kroton.core.op import Operation
 from kroton.core.pickling import GraphObject
 from kroton.core.serial import fields_of, loader_call, name_of
@@ -118,7 +119,9 @@ class _Walk:
             return hashlib.sha256(self._record(item).encode()).hexdigest()[:32]
         if kind is dict:
             return f"{{{self._joined(item.items())}}}"
-        if (kind is np.ndarray or isinstance(item, np.generic)) and item.dtype.kind in "biufc":
+        if (kind is np.ndarray or isinstance(item, np.generic)) and kind_code(
+            item.dtype
+        ) in "biufc":
             return f"{kind.__name__}({_bytes_digest(np.asarray(item))})"
         if getattr(item, "format", None) in ("csr", "csc") and kind.__module__.startswith("scipy."):
             parts = [item.shape, item.data, item.indices, item.indptr]

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton.core.dialect import NATIVE, Dialect
-from kroton.core.dtypes import COMPLEXES, dtype_name
+from kroton.core.dtypes import COMPLEXES, dtype_name, kind_code
 from kroton.core.serial import Registered
 from kroton.errors import ArgumentError, GraphTypeError
 
@@ -161,7 +161,7 @@ class TensorType(Type):
             raise
         except (TypeError, ValueError, BufferError, RuntimeError) as error:
             raise ArgumentError(f"expected an array of {self.dtype}: {error}") from None
-        if array.dtype.kind not in "biufc":
+        if kind_code(array.dtype) not in "biufc":
             found = array.dtype if isinstance(value, np.ndarray) else type(value).__name__
             raise ArgumentError(f"expected an array of {self.dtype}, got {found}")
         sizes = zip(self.shape, array.shape, strict=False)

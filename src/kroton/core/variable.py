@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from kroton.core.dialect import NATIVE, Dialect, current_dialect, dialect_of
-from kroton.core.dtypes import dtype_name
+from kroton.core.dtypes import dtype_name, kind_code
 from kroton.core.pickling import GraphObject
 from kroton.core.serial import registered
 from kroton.core.sizes import UNKNOWN, Size
@@ -245,7 +245,7 @@ def constant(value: Any, dtype: Any = None, name: str | None = None) -> Constant
         for check in bool_checks:
             check(value)
     array = host_array(value)
-    if array.dtype.kind not in "biufc":
+    if kind_code(array.dtype) not in "biufc":
         raise GraphTypeError(f"cannot make a tensor from {value!r}; give numbers or an array")
     if dtype is None:
         dtype = array.dtype if is_array(value) else current_dialect().literal_dtype(value, array)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
+from kroton.core.dtypes import kind_code
 from kroton.errors import ArgumentError, DataError
 from kroton.io.tensors import METADATA, chunks, open_tensors, write_tensors
 from kroton.system.files import FilePath, replacing
@@ -61,7 +62,7 @@ def _encoded_array(name: str, value: np.ndarray, tensors: dict[str, np.ndarray])
     array, is_complex = np.asarray(value), value.dtype.kind == "c"
     if is_complex:
         array = array[..., None].view(array.real.dtype)
-    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+    if kind_code(array.dtype) not in "biuf" or array.itemsize > 8:
         raise ArgumentError(f"cannot save `{name}`: safetensors has no dtype for {value.dtype}")
     if name in tensors or name == METADATA:
         raise ArgumentError(f"cannot save `{name}`: that name is taken; choose another")

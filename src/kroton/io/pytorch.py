@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from kroton.core.dtypes import kind_code
 from kroton.core.shared import SharedVariable
 from kroton.errors import ArgumentError, DataError
 from kroton.io.shards import Stored, open_weights
@@ -136,7 +137,7 @@ def _converted(source: _Source, dtype: str) -> np.ndarray:
     """A copy in the variable's dtype and order, so that nothing keeps the file mapped."""
     array = source.stored.file.mapped(source.stored.name)
     array = array.T if source.transposed else array
-    if array.dtype.kind == np.dtype(dtype).kind:
+    if kind_code(array.dtype) == kind_code(dtype):
         with np.errstate(over="ignore"):
             value = array.astype(dtype, order="C")
         if np.can_cast(array.dtype, dtype):

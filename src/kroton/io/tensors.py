@@ -18,18 +18,18 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from kroton.core.dtypes import BFLOAT16
 from kroton.errors import DataError
 from kroton.system.files import FilePath
 
 METADATA = "__metadata__"
-_CODES = {np.dtype("?"): "BOOL", np.dtype("<c8"): "C64"} | {
+_CODES = {np.dtype("?"): "BOOL", np.dtype("<c8"): "C64", BFLOAT16: "BF16"} | {
     np.dtype(f"<{kind.lower()}{bits // 8}"): f"{kind}{bits}"
     for kind in "FIU"
     for bits in (8, 16, 32, 64)
     if (kind, bits) != ("F", 8)
 }
-# NumPy lacks bfloat16, so its bits are read as integers.
-_DTYPES = {code: dtype for dtype, code in _CODES.items()} | {"BF16": np.dtype("<u2")}
+_DTYPES = {code: dtype for dtype, code in _CODES.items()}
 _HEADER_START = 8
 _CHUNK_BYTES = 1 << 20
 _BATCH_BYTES = 1 << 22
@@ -53,6 +53,11 @@ class Entry(NamedTuple):
     stop: int
     code: str
     shape: tuple[int, ...]
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """Python's buffer protocol has no format for bfloat16."""
+    return array.view("uint16") if array.dtype == BFLOAT16 else array
 
 
 def _entry(name: str, described: Any) -> Entry:
@@ -117,7 +122,9 @@ class TensorFile:
         size, done = stop - start, 0
         if not size:
             return
-        buffer = memoryview(bytearray(min(size, _CHUNK_BYTES)) if into is None else into.data)
+        buffer = memoryview(
+            bytearray(min(size, _CHUNK_BYTES)) if into is None else _plain(into).data
+        )
         buffer = buffer.cast("B")
         while done < size:
             chunk = buffer[: size - done] if into is None else buffer[done : done + _CHUNK_BYTES]
@@ -127,8 +134,8 @@ class TensorFile:
             yield chunk[:count]
 
     def mapped(self, name: str) -> np.ndarray:
-        """A tensor as a read-only view of the file, or for bfloat16 as a copy in float32."""
-        (start, stop, code, shape), dtype = self.entries[name], self.dtype(name)
+        """A tensor as a read-only view of the file."""
+        (start, stop, _, shape), dtype = self.entries[name], self.dtype(name)
         if start == stop:
             array = np.empty(shape, dtype)
         else:
@@ -138,8 +145,6 @@ class TensorFile:
                 if error.errno != errno.ENOMEM:
                     raise
                 raise MemoryError(f"{self.path}: no memory to map `{name}`") from None
-        if code == "BF16":  # It is the upper half of a float32.
-            return np.asarray(np.left_shift(array, 16, dtype="uint32")).view("float32")
         return array
 
 
@@ -160,6 +165,7 @@ def open_tensors(path: FilePath) -> Iterator[TensorFile]:
 
 def chunks(array: np.ndarray) -> Iterable[np.ndarray]:
     """Buffers with an array's bytes as a file holds them: little-endian, and in C order."""
+    array = _plain(array)
     if array.flags.c_contiguous and array.dtype in _CODES:
         return [array]
     pieces: Any = np.nditer(

@@ -57,8 +57,8 @@ def as_bias(bias: Any, dtype: str) -> Variable:
         raise ArgumentError(
             f"a bias is added to the scores; booleans such as {bias!r} are a `mask=`"
         )
-    if bias.dtype not in DISCRETE and np.finfo(bias.dtype).min < np.finfo(dtype).min:
-        bias = kt.where(kt.isinf(bias), bias, kt.maximum(bias, float(np.finfo(dtype).min)))
+    if bias.dtype not in DISCRETE and kt.finfo(bias.dtype).min < kt.finfo(dtype).min:
+        bias = kt.where(kt.isinf(bias), bias, kt.maximum(bias, kt.finfo(dtype).min))
     return kt.astype(bias, dtype)
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dtypes import FLOATS
+from kroton.core.dtypes import FLOATS, NARROW_FLOATS, TABLE
 from kroton.core.op import Batched, Extent, Inferred, Primitive, as_tensor
 from kroton.core.variable import Variable, constant
 from kroton.errors import GraphTypeError
@@ -54,6 +54,15 @@ class _OverAxes(Primitive):
 
     axes: tuple[int, ...]
     batch = along_shifted_axes
+    promoted: ClassVar[int] = 1  # This many operands decide the dtype.
+
+    def __call__(self, *operands: Any) -> Variable:  # type: ignore[override]
+        """Narrow floats are widened first, and rounded only at the end."""
+        x, *others = operands
+        if getattr(x, "dtype", None) not in NARROW_FLOATS:
+            return super().__call__(*operands)
+        dtype = promote(operands[: self.promoted])[0].dtype
+        return cast(super().__call__(cast(x, TABLE[dtype].arithmetic), *others), dtype)
 
     def prepare(self, x: Any) -> list[Variable]:
         (x,) = promote([x], "float")
@@ -201,6 +210,8 @@ def moments(x: Variable, axes: tuple[int, ...]) -> Moments:
 @dataclass(frozen=True)
 class Normalize(_OverAxes):
     """`Normalize(axes)(x, gain, shift, epsilon)` is `gain * standardised x + shift`."""
+
+    promoted = 3
 
     @property
     def verb(self) -> str:

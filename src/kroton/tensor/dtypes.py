@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dtypes import DTYPES, INTEGERS, dtype_name
+from kroton.core.dtypes import DTYPES, INTEGERS, dtype_name, float_limits, kind_code
 from kroton.core.op import as_tensor
 from kroton.core.types import MAX_RANK, TensorType
 from kroton.core.variable import Variable
@@ -54,9 +54,9 @@ def finfo(type: Any) -> FloatInfo:
     32
     """
     dtype = _dtype_of(type)
-    if np.dtype(dtype).kind not in "fc":
+    if kind_code(dtype) not in "fc":
         raise GraphTypeError(f"finfo takes a float or complex dtype, not {dtype}; see iinfo")
-    limits = np.finfo(dtype)
+    limits = float_limits(dtype)
     floats = {field.name: float(getattr(limits, field.name)) for field in fields(FloatInfo)[2:]}
     return FloatInfo(limits.dtype.name, limits.bits, **floats)
 
@@ -95,7 +95,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     if isinstance(kind, tuple):
         return any(isdtype(dtype, one) for one in kind)
     if isinstance(kind, str) and kind in _KINDS:
-        return np.dtype(dtype).kind in _KINDS[kind]
+        return kind_code(dtype) in _KINDS[kind]
     try:
         return dtype == dtype_name(kind)
     except GraphTypeError:

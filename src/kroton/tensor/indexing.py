@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kroton.core.dialect import current_dialect
-from kroton.core.dtypes import INTEGERS
+from kroton.core.dtypes import INTEGERS, kind_code
 from kroton.core.op import active_builder, as_tensor
 from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import BoundsError, GraphTypeError, ShapeError
@@ -213,7 +213,7 @@ def _adds_axes_only(op: Any) -> bool:
 
 def _update_for(target: Variable, value: Any) -> Variable:
     update = as_tensor(value)
-    loses = _KIND_RANKS[np.dtype(update.dtype).kind] > _KIND_RANKS[np.dtype(target.dtype).kind]
+    loses = _KIND_RANKS[kind_code(update.dtype)] > _KIND_RANKS[kind_code(target.dtype)]
     if loses and current_dialect().checks_ranges:
         raise GraphTypeError(f"cannot write {update!r} into {target!r}: cast it to {target.dtype}")
     if update.ndim > target.ndim:

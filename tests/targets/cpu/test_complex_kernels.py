@@ -9,7 +9,15 @@ import kroton as kt
 from kroton.core.kernel.complexes import FUNCTIONS
 from kroton.ops.elemwise import SCALARS, Elemwise
 from kroton.targets.cpu import narrow_floats
-from support import assert_back_ends_agree, assert_same, compile_for, evaluate, host_steps, randn
+from support import (
+    assert_back_ends_agree,
+    assert_same,
+    compile_for,
+    evaluate,
+    host_steps,
+    randn,
+    reloaded,
+)
 
 COMPLEXES = ["complex64", "complex128"]
 EXACT_AT_THE_ENDS = ["absolute", "angle", "sign", "sqrt", "exp", "log", "isnan", "isinf"]
@@ -143,7 +151,7 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("dtype", [*COMPLEXES, "float16"])
+@pytest.mark.parametrize("dtype", [*COMPLEXES, "float16", "bfloat16"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_of_kernels(name, dtype):
     calls = [drawn(*shape) * 2 for shape in [(5, 19), (1, 3), (24, 70)]]
@@ -164,22 +172,51 @@ def test_functions_of_complex_numbers_take_real_ones():
     assert not host_steps(build, [x])
 
 
-@pytest.mark.parametrize("by_instructions", [True, False])
-def test_float16_rounds_as_numpy_does(by_instructions, monkeypatch):
+@pytest.mark.parametrize(
+    ("dtype", "by_instructions"), [("float16", True), ("float16", False), ("bfloat16", False)]
+)
+def test_narrow_floats_round_to_the_nearest(dtype, by_instructions, monkeypatch):
+    def build(h, single):
+        arithmetic = h * h + h / h[100], h[7] + h[9], h > h[::-1]
+        return [h.astype("float32"), single.astype(dtype), *arithmetic]
+
     if not by_instructions:
         monkeypatch.setattr(narrow_floats, "has_instructions", lambda dtype: False)
-    every = np.arange(1 << 16, dtype="uint16").view("float16")
+    every = np.arange(1 << 16, dtype="uint16").view(dtype)
     with np.errstate(all="ignore"):
-        ties = (every[:-1].astype("float64") + every[1:]) / 2
-        ties = np.concatenate([ties * (1 + side) for side in (-1e-12, 0, 1e-12)])
-        ties = np.append(ties, [65519.9, 65520, 1e300, -1e-300, np.inf])
-        arrays = [every, ties, ties.astype("float32")]
-        build = lambda h, d, f: [  # noqa: E731
-            *(h.astype("float32"), d.astype("float16"), f.astype("float16")),
-            *(h * h + h / 3, h[7] + h[9], h > h[::-1]),
-        ]
-        for got, want in zip(
-            compile_for(build, arrays, "cpu")(*arrays), build(*arrays), strict=True
-        ):
+        exact = every.astype("float64")
+        ties = (exact[:-1] + exact[1:]) / 2
+        singles = [np.nextafter(ties.astype("float32"), side) for side in (-np.inf, np.inf)]
+        singles = np.concatenate([*singles, ties, [65520, 3.4e38, -1e-45]]).astype("float32")
+        pairs = zip(evaluate(build, [every, singles], "cpu"), build(every, singles), strict=True)
+        for got, want in pairs:
             assert_same(got, want, 0)
             assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
+    # A float64 beside a tie would land on it in float32, and then round the wrong way.
+    below, rounded = np.isfinite(ties), compile_for(lambda x: x.astype(dtype), [ties], "cpu")
+    assert_same(rounded(ties[below] * (1 - 1e-12)), every[:-1][below], 0)
+    assert_same(rounded(ties[below] * (1 + 1e-12)), every[1:][below], 0)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_softmaxes_and_norms_round_once(dtype, backend):
+    def build(x):
+        return [kt.softmax(x), kt.log_softmax(x), kt.logsumexp(x, 1), kt.layer_norm(x), kt.norm(x)]
+
+    x = randn(3, 500, dtype=dtype)
+    wanted = [y.astype(dtype) for y in evaluate(build, [x.astype("float32")])]
+    assert_same(evaluate(build, [x]), wanted)
+
+
+def test_bfloat16_is_stored_narrow(backend, tmp_path):
+    w, x = kt.shared(np.eye(3, dtype="bfloat16")), kt.matrix("x", dtype="bfloat16")
+    y = kt.softmax(x @ w * 2 + np.arange(3).astype("bfloat16"), -1)
+    step = kt.function([x], y, updates={w: w - kt.grad(y[0, 0], w)})
+    assert_same(step([[1, 0.5, 0]]), np.full((1, 3), 1 / 3, "bfloat16"))
+    trained = w.get_value()
+    assert_same(trained[0], np.array([5 / 9, 2 / 9, 2 / 9], "bfloat16"))
+    kt.io.save(tmp_path / "w.safetensors", w=w, turned=trained.T, one=np.array(1, "bfloat16"))
+    w.set_value(np.zeros_like(trained))
+    values = kt.io.load(tmp_path / "w.safetensors", w=w)
+    assert_same([w.get_value(), values["turned"].T, reloaded(w).get_value()], [trained] * 3, 0)
+    assert kt.finfo(w).eps == 2**-7 and kt.isdtype(w.dtype, "real floating")

@@ -28,6 +28,7 @@ from kroton import errors
 from kroton.compiler.program.detaching import init_fields
 from kroton.compiler.rewrite.folding import Folded, Folding
 from kroton.core import sizes as sz
+from kroton.core.dtypes import kind_code
 from kroton.core.hashing import Fingerprint
 from kroton.core.op import Operation
 from kroton.core.serial import CLASSES, LOADERS, fields_of, loader_call, name_of
@@ -58,7 +59,7 @@ def record_classes(*modules: ModuleType) -> Classes:
 def _is_trivial(folding: Folding) -> bool:
     """Arithmetic on real scalars and on shapes, which can neither warn nor hold a data set."""
     return all(
-        x.size <= _LARGEST_SHAPE and x.dtype.kind in ("biu" if x.ndim else "biuf")
+        x.size <= _LARGEST_SHAPE and kind_code(x.dtype) in ("biu" if x.ndim else "biuf")
         for x in folding.operands
         if isinstance(x, np.ndarray)
     )
@@ -127,9 +128,9 @@ class _Writer:
     def _array(self, array: np.ndarray) -> list[int]:
         if id(array) in self._constants:
             return self._of("data", [self._constants[id(array)]])
-        if array.nbytes > _LARGEST_ARRAY or array.dtype.kind not in "biufc":
+        if array.nbytes > _LARGEST_ARRAY or kind_code(array.dtype) not in "biufc":
             raise Unstorable(array)
-        layout = [array.dtype.str, array.shape, array.flags.writeable]
+        layout = [str(array.dtype), array.shape, array.flags.writeable]
         return self._of("array", [*layout, array.tobytes()])
 
     def _size(self, size: sz.Expression) -> list[int]:

@@ -30,6 +30,7 @@ from kroton.compiler.program.encoding import Unstorable, decode, encode, record_
 from kroton.compiler.rewrite.folding import Folded
 from kroton.config import config
 from kroton.core import constraints
+from kroton.core.dtypes import BFLOAT16
 from kroton.core.hashing import Fingerprint
 from kroton.core.shared import SharedVariable
 from kroton.system.sources import source_digest
@@ -55,11 +56,14 @@ class Linked(NamedTuple):
 
 @functools.cache
 def _libraries() -> str:
-    """SciPy is slow to import, so the file that states its version stands for it."""
+    """SciPy is slow to import, so the file that states its version stands for it.
+
+    NumPy numbers the dtypes of other libraries in the order of their imports.
+    """
     scipy = importlib.util.find_spec("scipy")
     origin = scipy and scipy.origin
     stated = Path(origin).with_name("version.py").read_text() if origin else None
-    return repr((sys.version, llvm.llvm_version_info, np.__version__, stated))
+    return repr((sys.version, llvm.llvm_version_info, np.__version__, stated, BFLOAT16.num))
 
 
 def _encoded(program: Linked, graph: Fingerprint, folds: Folded) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dtypes import kind_code
 from kroton.core.op import as_size, as_tensor
 from kroton.core.shared import SharedVariable
 from kroton.core.traversal import are_same
@@ -67,7 +68,7 @@ def _adopted(init: Variable, given: Any, new: Any) -> Variable:
     new = _as_variable(new) if init.weak else init
     if not init.weak or not isinstance(new.type, TensorType):
         return init
-    kinds = [{"u": "i"}.get(kind := np.dtype(x.dtype).kind, kind) for x in (init, new)]
+    kinds = [{"u": "i"}.get(kind := kind_code(x.dtype), kind) for x in (init, new)]
     before, after = map("bifc".index, kinds)
     if after < before or (after == before and new.weak):
         return init
