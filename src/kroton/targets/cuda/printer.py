@@ -189,7 +189,7 @@ class _Printer:
             condition, reported = (values[expr] for expr in nest.trap[:2])
             self.line(f"if ({condition}) report(fault, trap + {len(self.traps)}, {reported});")
             self.traps.append(nest.trap)
-        for number, (access, expr, combiner, accumulate, start) in enumerate(nest.stores):
+        for number, (access, expr, combiner, accumulate, start, _) in enumerate(nest.stores):
             if combiner and not nest.ordered:
                 self.line(f"total{number} = op_{combiner}(total{number}, {values[expr]});")
                 continue
@@ -279,7 +279,7 @@ class _Printer:
         with self.scope("for (int64 base = first; base < last; base += team.width)"):
             self.line("const int64 k = base + team.k;")
             at = self._locate("k", _counters(nest, False))
-            for number, (_, value, combiner, _, start) in enumerate(nest.stores):
+            for number, (_, value, combiner, _, start, _) in enumerate(nest.stores):
                 if combiner or start:
                     first = start.number if start else identity(str(combiner), value.dtype)
                     self.line(f"{value.dtype} total{number} = {_literal(first, value.dtype)};")
