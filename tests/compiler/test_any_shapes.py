@@ -144,4 +144,4 @@ def test_an_attention_model_takes_200_unseen_pairs_of_lengths():
         slow_calls += bool(entered)
         assert_same(loss, reference(*arguments), 1e-8)
     assert_same([x.get_value() for x in state], [x.get_value() for x in expected], 1e-8)
-    assert slow_calls <= 6  # One length lies in three buckets, and the other in two.
+    assert slow_calls <= 4

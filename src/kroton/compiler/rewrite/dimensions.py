@@ -43,6 +43,12 @@ def _for_products(threads: int) -> Buckets:
     return Buckets((4, 2 * few, 96 * team), (1, few, 8 * few, 2048 * max(threads, 2)))
 
 
+def _for_steps(usual: Buckets) -> Buckets:
+    """The lengths of sequences vary from batch to batch, and steer little of what a step does."""
+    (fewest, _, most), (one, few, _, many) = usual
+    return Buckets((fewest, most), (one, 4 * few, many))
+
+
 def _equalities(sizing: Sizing) -> dict[Atom, Size]:
     """Axes that must equal a product of others, such as that of flattened labels."""
     found: dict[Atom, Size] = {}
@@ -165,6 +171,10 @@ def estimate_for(sizing: Sizing, threads: int) -> Estimate:
     usual = _for_products(threads) if multiplies or sizing.images else _PLAIN
     tied, special = _as_squares(finder, sizing)
     special = dict.fromkeys(_orders(finder, sizing), _ORDER) | special
+    if usual is not _PLAIN:
+        counts = (sizing.canonical(loop.count) for loop in sizing.loops)
+        lengths = sz.symbols_of(map(finder.in_dimensions, counts))
+        special = {symbol.size: _for_steps(usual) for symbol in lengths} | special
     example = sz.Substitution(lambda symbol: sizing.examples.get(symbol, _GUESSED_SIZE))
     dimensions = {
         symbol: Dimension(source, example(source), special.get(symbol.size, usual))  # type: ignore[arg-type]

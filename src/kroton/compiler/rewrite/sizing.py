@@ -86,6 +86,7 @@ class Sizing:
         # These only steer choices, and decide nothing of what a call computes.
         self.product_sides: list[Size] = []
         self.images: list[Sequence[Size]] = []
+        self.loops: list[Loop] = []
         self.guesses: dict[Atom, Size] = {}  # For symbols that only running can tell.
         self.integers: dict[Atom, Variable] = {}  # Scalars that are given, and that sizes follow.
         self._arithmetic: dict[Variable, Size | None] = {}
@@ -308,6 +309,7 @@ class Sizing:
         for constraint in need.constraints:
             self._require(Check(constraint, node, [], loop.predicate))
         loop.steps = self._symbol_after(loop, loop.count).size if loop.stops else loop.count
+        self.loops.append(loop)
         self.guesses[loop.done] = loop.count // 2
         self._loops[position] = self._symbol_loops[loop.done] = self._set_by_loops[loop.done] = loop
         self.sizes[position], self._entries[position] = (), _objects(loop.position)
