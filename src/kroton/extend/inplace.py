@@ -44,14 +44,19 @@ def remembered(make: Callable[..., T]) -> Callable[..., T]:
     `make` runs under `tracing`, and again after a change to the settings that a function keeps.
     """
 
-    @functools.lru_cache(_REMEMBERED)
-    def made(settings: Hashable, *arguments: Hashable) -> T:
-        with tracing():
-            return make(*arguments)
+    @functools.cache
+    def cache_for(settings: Hashable) -> Callable[..., T]:
+        return functools.lru_cache(_REMEMBERED)(tracing()(make))
+
+    latest: tuple[Hashable, Callable[..., T]] = None, make
 
     @functools.wraps(make)
     def find(*arguments: Hashable) -> T:
-        return made(config.compile_key(), *arguments)
+        nonlocal latest
+        settings, known = config.compile_key(), latest
+        if settings is not known[0]:  # Hashing them would take longer than a small kernel does.
+            known = latest = settings, cache_for(settings)
+        return known[1](*arguments)
 
     return find
 
