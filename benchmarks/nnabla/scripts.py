@@ -1,4 +1,4 @@
-"""Six ordinary NNabla programs. `python scripts.py NAME SECONDS` times one, and prints JSON."""
+"""Ordinary NNabla programs. `python scripts.py NAME SECONDS` times one, and prints JSON."""
 
 import json
 import statistics
@@ -142,6 +142,15 @@ def lstm() -> Step:
     return trainer(sum(losses) / length, S.Adam(1e-3), feeds)
 
 
+def descend(loss: Variable, solver: S.Solver) -> float:
+    """One update from a graph that has just been built and computed."""
+    solver.set_parameters(nn.get_parameters(), reset=False, retain_state=True)
+    solver.zero_grad()
+    loss.backward(clear_buffer=True)
+    solver.update()
+    return float(loss.d)
+
+
 def auto_forward() -> Step:
     """Builds its graph anew at each step, to a depth that changes."""
     images, classes, solver = normal(32, 64), labels(10, 32, 1), S.Adam(1e-3)
@@ -153,11 +162,56 @@ def auto_forward() -> Step:
         for depth in range(4 - i % 3):
             h = h + 0.5 * F.relu(PF.affine(h, 64, name=f"block{depth}"))
         loss = F.mean(F.softmax_cross_entropy(PF.affine(h, 10, name="out"), t))
-        solver.set_parameters(nn.get_parameters(), reset=False, retain_state=True)
-        solver.zero_grad()
-        loss.backward(clear_buffer=True)
-        solver.update()
-        return float(loss.d)
+        return descend(loss, solver)
+
+    return step
+
+
+def changing_shapes() -> Step:
+    """Auto-forward mode on batches of sentences, whose number and length change at each step."""
+    words, width, solver = 500, 64, S.Adam(1e-3)
+    nn.set_auto_forward(True)
+
+    def step(i: int) -> float:
+        batch, length = rng.randint(8, 40), rng.randint(5, 50)
+        x = Variable.from_numpy_array(rng.randint(words, size=(batch, length)))
+        t = Variable.from_numpy_array(rng.randint(10, size=(batch, 1)))
+        h = F.tanh(PF.affine(PF.embed(x, words, width), width, base_axis=2, name="in"))
+        attention = F.softmax(PF.affine(h, 1, base_axis=2, name="attention"), axis=1)
+        scores = PF.affine(F.sum(h * attention, axis=1), 10, name="out")
+        return descend(F.mean(F.softmax_cross_entropy(scores, t)), solver)
+
+    return step
+
+
+def sampled() -> Step:
+    """One-shot architecture search: each step builds a static graph along a random path."""
+
+    def convolved(h: Variable, size: int, dilation: int = 1, group: int = 1) -> Variable:
+        window, pad = (size, size), (size // 2 * dilation,) * 2
+        options = {"dilation": (dilation,) * 2, "group": group, "with_bias": False}
+        return PF.convolution(h, h.shape[1], window, pad, name=f"conv{size}", **options)
+
+    choices = [
+        lambda h: convolved(h, 3),
+        lambda h: convolved(h, 3, dilation=2),
+        lambda h: convolved(convolved(h, 5, group=h.shape[1]), 1),
+        lambda h: F.max_pooling(h, (3, 3), (1, 1), pad=(1, 1)),
+        lambda h: F.average_pooling(h, (3, 3), (1, 1), pad=(1, 1)),
+    ]
+    images, classes, solver = normal(16, 3, 16, 16), labels(10, 16, 1), S.Momentum(0.01)
+
+    def step(i: int) -> float:
+        h, t = (Variable.from_numpy_array(a[i % BATCHES]) for a in (images, classes))
+        for maps in (16, 32):
+            h = PF.convolution(h, maps, (3, 3), (1, 1), (maps // 16,) * 2, name=f"stem{maps}")
+            for layer, choice in enumerate(rng.randint(len(choices), size=4)):
+                with nn.parameter_scope(f"{maps}/{layer}/{choice}"):
+                    h = h + PF.batch_normalization(choices[choice](F.relu(h)))
+        scores = PF.affine(F.global_average_pooling(h), 10, name="out")
+        loss = F.mean(F.softmax_cross_entropy(scores, t))
+        loss.forward(clear_no_need_grad=True)
+        return descend(loss, solver)
 
     return step
 
