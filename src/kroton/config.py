@@ -138,6 +138,7 @@ class Config:
     nan_guard = _switch()
     check_memory = _choice("off", "end", "start")
     verify = _switch()
+    defer_compilation = _switch(True)
     vectors = _choice("host", "avx512", "avx2", "neon")
     theano_float = _choice("float64", "float32")
     test_values = _choice("off", "ignore", "warn", "raise")

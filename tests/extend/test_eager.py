@@ -17,9 +17,15 @@ def programs(monkeypatch):
     return made
 
 
+@eager.remembered
+def function_of(graph):
+    return eager.in_place(graph.inputs, graph.outputs)
+
+
 def at_fixed_shapes(build, *arrays, family=None):
     inputs = [kt.placeholder(shape=a.shape, dtype=a.dtype) for a in arrays]
-    return eager.for_any_size(inputs, [build(*inputs)], family or build)(*arrays)[0]
+    graph, numbers = eager.generalized(inputs, [build(*inputs)], family or build)
+    return function_of(graph)(*arrays, *numbers)[0]
 
 
 def merged_rows(x):
@@ -80,7 +86,7 @@ def test_a_family_keeps_its_constants_apart(programs):
 def test_an_input_that_is_not_listed_is_named():
     x, stray = kt.placeholder(shape=(2,)), kt.placeholder("stray", shape=(2,))
     with pytest.raises(GraphTypeError, match="stray"):
-        eager.for_any_size([x], [x + stray])
+        eager.generalized([x], [x + stray])
 
 
 def test_a_call_compiles_for_options_and_settings_but_not_for_sizes(programs):

@@ -1,8 +1,8 @@
-"""Run graphs that were built for fixed sizes on a few programs that take any size.
+"""Turn many graphs that were built for fixed sizes into a few that take any size.
 
 An eager library builds a graph for each shape that it meets, and that shape's numbers are all over
 the graph. Graphs that differ only in such numbers are a family. When a number is seen to vary, the
-family compiles once more, and reads that number from an argument's shape or is passed it:
+family gets one more general graph, which reads that number from a shape or is passed it:
 
     reshape(x[8, 3, 2], (8, 6))
     reshape(x[9, 3, 2], (9, 6))    ->    reshape(x[?, ?, ?], (x.shape[0], 6))
@@ -10,8 +10,8 @@ family compiles once more, and reads that number from an argument's shape or is 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +20,15 @@ from kroton.core.traversal import toposort
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable, attributed_to
 from kroton.errors import GraphTypeError
-from kroton.extend.inplace import InPlace, in_place, remembered, tracing
+from kroton.extend.inplace import tracing
 from kroton.ops.cloning import rebuild_node
 from kroton.ops.contraction import Conv
 from kroton.ops.extents import extent
 from kroton.ops.promotion import cast
 from kroton.ops.views import Identity, with_pattern
 from kroton.tensor.shapes import specify_shape
+
+_FAMILIES = 16384
 
 Axis = tuple[int, int]  # The position of an input, and one of its axes.
 # Where a graph holds a number: a constant of one element, or an axis whose size a node declares.
@@ -88,7 +90,7 @@ class _Outline:
 
 
 class _Source(NamedTuple):
-    """Where a program finds a number. With neither field, it is passed as an argument."""
+    """Where a general graph finds a number. With neither field, it is passed as an argument."""
 
     value: bytes | None  # What it has been in every graph so far.
     axes: frozenset[Axis]  # Those whose size it has always been.
@@ -102,14 +104,16 @@ class _Source(NamedTuple):
         return _Source(self.value if self.value == number.value else None, self.axes & number.axes)
 
 
-@dataclass(frozen=True)
-class _Program:
-    sources: list[_Source]
-    function: InPlace
+class GeneralGraph:
+    """The graphs of a family as one, whose `inputs` are theirs and then the numbers that vary."""
+
+    def __init__(self, outline: _Outline, sources: list[_Source]) -> None:
+        self._sources = sources
+        self.inputs, self.outputs = _freed(outline, sources)
 
 
-@remembered
-def _programs_of(family: Hashable, key: Hashable) -> list[_Program]:
+@functools.lru_cache(_FAMILIES)
+def _generalizations(family: Hashable, key: Hashable) -> list[GeneralGraph]:
     """Each is more general than the one before, so a number adds at most a few."""
     return []
 
@@ -119,7 +123,7 @@ def _free(x: Variable) -> Variable:
 
 
 @tracing()
-def _compile(outline: _Outline, sources: list[_Source]) -> _Program:
+def _freed(outline: _Outline, sources: list[_Source]) -> tuple[list[Variable], list[Variable]]:
     inputs = [_free(x) for x in outline.inputs]
     copies: dict[Any, Any] = dict(zip(outline.inputs, inputs, strict=True))
     for (site, number), source in zip(outline.numbers.items(), sources, strict=True):
@@ -142,31 +146,33 @@ def _compile(outline: _Outline, sources: list[_Source]) -> _Program:
             else:
                 results = rebuild_node(node, operands)
         copies.update(zip(node.outputs, results, strict=True))
-    return _Program(sources, in_place(inputs, [copies.get(y, y) for y in outline.outputs]))
+    return inputs, [copies.get(y, y) for y in outline.outputs]
 
 
-def for_any_size(
+def generalized(
     inputs: Sequence[Variable], outputs: Sequence[Variable], family: Hashable = None
-) -> Callable[..., list[np.ndarray]]:
-    """A function of arrays with the fixed shapes of `inputs`, which seldom has to be compiled.
+) -> tuple[GeneralGraph, list[np.ndarray]]:
+    """A graph for any sizes, and the values of its extra inputs that make it this one.
 
-    It shares a program with all graphs of its `family` that differ only in sizes and other scalar
-    constants. Put in `family` what a kernel should be compiled for, such as an exponent.
+    All graphs of a `family` that differ only in sizes and other scalar constants soon get the same.
+    Put in `family` what a kernel should be compiled for, such as an exponent.
 
     >>> def row_means(count):
     ...     x = kt.placeholder(shape=(2 * count,))
-    ...     return for_any_size([x], [x.reshape(2, count).sum(1) / count])
-    >>> row_means(3)(np.arange(6, dtype="float32"))
+    ...     return generalized([x], [x.reshape(2, count).sum(1) / count])
+    >>> _, (second, _), (third, numbers) = map(row_means, [5, 4, 3])
+    >>> third is second
+    True
+    >>> kt.function(third.inputs, third.outputs)(np.arange(6, dtype="float32"), *numbers)
     [array([1., 4.], dtype=float32)]
     """
     outline = _Outline(inputs, outputs)
     numbers = list(outline.numbers.values())
     seen = [_Source(number.tobytes(), outline.axes_of_size(number)) for number in numbers]
-    programs = _programs_of(family, outline.key)
-    program = next((p for p in programs if all(map(_Source.gives, p.sources, seen))), None)
-    if program is None:
-        sources = list(map(_Source.widened, programs[-1].sources, seen)) if programs else seen
-        programs.append(program := _compile(outline, sources))
-    function, pairs = program.function, zip(numbers, program.sources, strict=True)
-    passed = [number for number, source in pairs if source.value is None and not source.axes]
-    return (lambda *arrays: function(*arrays, *passed)) if passed else function
+    known = _generalizations(family, outline.key)
+    graph = next((g for g in known if all(map(_Source.gives, g._sources, seen))), None)
+    if graph is None:
+        sources = list(map(_Source.widened, known[-1]._sources, seen)) if known else seen
+        known.append(graph := GeneralGraph(outline, sources))
+    pairs = zip(numbers, graph._sources, strict=True)
+    return graph, [number for number, source in pairs if source.value is None and not source.axes]

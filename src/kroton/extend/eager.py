@@ -1,7 +1,7 @@
 """Running one operation at a time on live arrays, without compiling for each shape.
 
-`call` is for an operation that can be built for unknown sizes, and `for_any_size` for one that is
-built anew for each shape. Both keep their programs for as long as the settings stay the same.
+`call` is for an operation that can be built for unknown sizes, and `generalized` for one that is
+built anew for each shape. What is seldom run need not be compiled at all: see `Allowance`.
 """
 
 from __future__ import annotations
@@ -13,16 +13,29 @@ import numpy as np
 
 from kroton.core.types import TensorType
 from kroton.errors import ShapeError
-from kroton.extend.any_size import for_any_size
+from kroton.extend.any_size import GeneralGraph, generalized
+from kroton.extend.deferral import (
+    Allowance,
+    interpret,
+    interpretation_cost,
+    may_defer,
+    may_interpret,
+)
 from kroton.extend.inplace import InPlace, in_place, remembered, tracing
 
 __all__ = [
+    "Allowance",
+    "GeneralGraph",
     "InPlace",
     "Operand",
     "call",
     "compiled",
-    "for_any_size",
+    "generalized",
     "in_place",
+    "interpret",
+    "interpretation_cost",
+    "may_defer",
+    "may_interpret",
     "remembered",
     "tracing",
 ]

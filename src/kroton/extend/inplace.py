@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -15,15 +15,19 @@ from kroton.config import config
 from kroton.core.computation import Computation
 from kroton.core.dtypes import NATIVE_DTYPES
 from kroton.core.op import internal_graph
+from kroton.core.traversal import toposort
 from kroton.core.trees import flatten
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError
+from kroton.extend.deferral import Allowance, interpretation_cost, may_interpret
 from kroton.ops.broadcast import broadcast_like
 from kroton.ops.promotion import cast
 from kroton.runtime.function import Function
 from kroton.runtime.signature import make_signature
+from kroton.targets import reference
 
 _REMEMBERED = 16384
+_FIRST_COMPILATION = 0.1  # Seconds, with those for loading the compiler.
 
 T = TypeVar("T")
 
@@ -64,6 +68,21 @@ def remembered(make: Callable[..., T]) -> Callable[..., T]:
 class InPlace(Function):
     """What `in_place` gives. The executor takes every call whose arrays can be used as they are."""
 
+    _allowance: Allowance | None = None
+
+    def deferred(self) -> Self:
+        """Have NumPy run the first calls, until that has cost as much as compiling would."""
+        self._allowance = Allowance(_FIRST_COMPILATION)
+        return self
+
+    def _run_usable(self, values: tuple[Any, ...]) -> list[Any]:
+        if self._allowance and may_interpret():
+            largest = max(map(np.size, values), default=1)
+            cost = interpretation_cost(toposort(self.computation.results), largest)
+            if self._allowance.covers(cost):
+                return reference.run(self.computation, values)
+        return super()._run(values)
+
     def _run(self, values: tuple[Any, ...]) -> list[Any]:
         updated = {x for x, _ in self.computation.updates}
         written = {i: values[i] for i, x in enumerate(self.computation.inputs) if x in updated}
@@ -80,7 +99,7 @@ class InPlace(Function):
                 usable[i] = np.require(value, requirements=["C", "A", "E"])
             elif any(np.may_share_memory(value, array) for array in written.values()):
                 usable[i] = np.array(value)
-        results = super()._run(tuple(usable))
+        results = self._run_usable(tuple(usable))
         for i, array in written.items():
             if usable[i] is not array:
                 array[...] = usable[i]

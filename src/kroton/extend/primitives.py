@@ -21,6 +21,7 @@ from kroton.ops.running import CumProd, CumSum, Product
 from kroton.ops.search import Nonzero
 from kroton.ops.slicing import Concat, Slice, SliceUpdate
 from kroton.ops.views import Dim, DimShuffle, Identity, Iota, Reshape
+from kroton.ops.with_gradient import WithGradient
 from kroton.transforms.autodiff.absent import Fill
 from kroton.transforms.autodiff.markers import (
     DisconnectedGrad,
@@ -74,6 +75,7 @@ __all__ = [
     "Softmax",
     "Sum",
     "UndefinedGrad",
+    "WithGradient",
     "WrapIndex",
     "ZeroGrad",
     "round_away",

@@ -7,11 +7,12 @@ from typing import Any
 
 from . import random
 from ._function import Function, Work
+from ._graphs import filled
 from ._nd_array import array_over
 from ._passes import perform
 from ._plans import Step, run_alone
 from ._storage import FLOAT, Buffer, form_of
-from ._templates import Template, filled
+from ._templates import Derivative, SharedDerivative, Template
 from ._variable import Cell
 
 KEY = form_of((2,), "uint64")
@@ -41,6 +42,10 @@ class Compiled(Function):
         super().__init__(type_name, args)
         self._trace, self._held = trace, held
 
+    @property
+    def _derivative(self) -> Derivative | SharedDerivative:
+        return self._template.shared_derivative if self._ran_at_once else self._template.derivative
+
     def _new_cells(self, count: int) -> list[Cell]:
         self._shapes = [x._cell.data.shape for x in self._inputs]
         self._template, self._saved = self._trace(tuple(self._shapes), count), None
@@ -65,13 +70,13 @@ class Compiled(Function):
     def _statistics(self) -> list[Buffer]:
         """The buffers of what `forward` saves for the gradient."""
         if self._saved is None:
-            self._saved = [Buffer() for _ in range(self._template.derivative.saves)]
-            for buffer in self._saved[len(self._template.derivative.overwritten) :]:
+            self._saved = [Buffer() for _ in range(self._derivative.saves)]
+            for buffer in self._saved[len(self._derivative.overwritten) :]:
                 buffer.cleared = True
         return self._saved
 
     def _saves_regardless(self) -> bool:
-        return bool(self._template.updates and self._template.derivative.overwritten)
+        return bool(self._template.updates and self._derivative.overwritten)
 
     def _stale_statistics(self) -> list[Buffer]:
         if self._saves_regardless():
@@ -91,14 +96,14 @@ class Compiled(Function):
         if template.updates:
             writes += [sources[i] for i in template.updates]
             saving = saving or self._saves_regardless()
-        if saving and template.derivative.saves:
-            graph = template.derivative.saving
+        if saving and self._derivative.saves:
+            graph = self._derivative.saving
             writes += self._statistics()
         return [Step(graph, [sources[i] for i in graph.used], writes, (False,) * len(writes))]
 
     def _offered(self) -> list[Buffer]:
         """The buffers for `Derivative.offered`, and those of the saved statistics."""
-        derivative, cells = self._template.derivative, self._cells
+        derivative, cells = self._derivative, self._cells
         sources = [x._cell.data._buffer for x in self._inputs] + self._held
         sources += [cell.data._buffer for cell in cells] + [cell.grad._buffer for cell in cells]
         if derivative.saves:
@@ -106,10 +111,10 @@ class Compiled(Function):
             for i, old in zip(derivative.overwritten, saved, strict=False):
                 sources[i] = old
             sources += saved[len(derivative.overwritten) :]
-        return sources
+        return [*sources, *derivative.numbers]
 
     def _backward(self, wanted: tuple[bool, ...], adds: Sequence[bool], saved: bool = True) -> Work:
-        graph, moved = self._template.derivative.graph(wanted, saved, self.name)
+        graph, moved = self._derivative.graph(wanted, saved, self.name)
         sources, inputs, steps = self._offered(), self._inputs, []
         if len(moved) < sum(wanted):
             for i, x in enumerate(inputs):
@@ -142,7 +147,7 @@ class Compiled(Function):
 
     def _kept_for_backward(self) -> list[Buffer]:
         sources = self._offered()
-        kept = [sources[i] for i in self._template.derivative.reads]
+        kept = [sources[i] for i in self._derivative.reads]
         kept += sources[: len(self._inputs)] if self.name in _KEEP_INPUTS else []
         return kept + (self._products() if self.name in _KEEP_OUTPUTS else [])
 

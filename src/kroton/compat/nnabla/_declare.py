@@ -18,9 +18,10 @@ from . import random
 from ._compiled import KEY, Compiled, Typed
 from ._errors import NNablaError, require
 from ._function import Function, Sink
+from ._graphs import placeholder
 from ._modes import modes
 from ._storage import Buffer, Shape
-from ._templates import Template, placeholder
+from ._templates import Template
 
 __all__ = ["DECLARED", "Effects", "function", "require", "sink", "with_gradient"]
 

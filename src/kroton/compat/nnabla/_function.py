@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from ._errors import require
+from ._graphs import filled
 from ._modes import modes
 from ._nd_array import NdArray, array_over
 from ._passes import perform
 from ._plans import Step
 from ._storage import Buffer, Shape
-from ._templates import filled
 from ._variable import Cell, Variable, variable_over
 from .context import get_current_context
 

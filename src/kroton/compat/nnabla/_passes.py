@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from kroton.extend.graph import postorder
 
+from ._graphs import filled
 from ._modes import modes
 from ._plans import Fused, Step, run_alone
 from ._storage import Buffer
-from ._templates import filled
 from .callback import after_clearing, after_function, before_function
 
 # The classes of the graph's nodes run passes, and so are built on this module.

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import kroton as kt
 from kroton import Variable, config
-from kroton.extend.eager import for_any_size, in_place, tracing
+from kroton.extend.eager import Allowance, in_place, may_defer, may_interpret, tracing
 from kroton.extend.graph import ancestors
 from kroton.extend.primitives import Conv, DimShuffle, Reshape
 
+from ._graphs import Graph, placeholder, shape_of
 from ._storage import Buffer, Form, form_of
-from ._templates import Graph, placeholder, shape_of
 
-LARGE = 2**15  # The first sizes decide how a plan uses threads, so small and large share none.
+# These two are in the seconds of `Graph.cost`, for each step of a plan.
+_COMPILATION = 0.02
+_REPAID = 0.2  # After this much work, a fused plan would have saved that time.
+_FEW_STRUCTURES = 8
+_MOST_STRUCTURES = 1024
+
+# One for each family of graphs.
+_allowances: dict[Hashable, Allowance] = collections.defaultdict(lambda: Allowance(_COMPILATION))
+_runs: dict[int, float] = {}  # How often each structure has run, by its hash; infinite once fused.
 
 
 class Step(NamedTuple):
@@ -28,16 +37,20 @@ class Step(NamedTuple):
     adds: tuple[bool, ...]
 
 
-def run_alone(step: Step) -> None:
+def _plan(graph: Graph, settings: Hashable) -> Callable[..., list[Any]]:
+    """What runs a graph that has no plan for these settings yet."""
+    if may_interpret() and _allowances[graph.family].covers(graph.cost):
+        return graph.interpret
+    plan = graph.plans[settings] = graph.compiled()
+    return plan
+
+
+def run_alone(step: Step, interpreted: bool = False) -> None:
     graph, reads, writes, adds = step
     if not writes:
         return
     settings = config.compile_key()
-    plan = graph.plans.get(settings)
-    if plan is None:
-        large = any(math.prod(form.shape) >= LARGE for form in graph.reads + graph.writes)
-        plan = for_any_size(graph.inputs, graph.outputs, (graph.family, large))
-        graph.plans[settings] = plan
+    plan = graph.plans.get(settings) or (graph.interpret if interpreted else _plan(graph, settings))
     results = plan(*map(Buffer.read, reads, graph.reads))
     for i, buffer in enumerate(writes):
         (buffer.add if adds[i] else buffer.store)(results[i], graph.writes[i])
@@ -135,26 +148,83 @@ def _compile(
     return Plan(function, sources, targets)
 
 
+def _run_unfused(steps: Sequence[Step], dropped: Collection[Buffer], interpreted: bool) -> None:
+    """Like a fused plan, this stores nothing until every step has succeeded."""
+    last_uses = {b: i for i, step in enumerate(steps) for b in (*step.reads, *step.writes)}
+    dying: dict[int, list[Buffer]] = {}
+    for buffer in last_uses.keys() & dropped:
+        dying.setdefault(last_uses[buffer], []).append(buffer)
+    staged: dict[Buffer, Buffer] = {}
+    increments: set[Buffer] = set()  # What is staged for these is yet to be added to them.
+    for i, (graph, reads, writes, adds) in enumerate(steps):
+        for buffer, form in zip(reads, graph.reads, strict=True):
+            if buffer in increments:
+                increments.remove(buffer)
+                staged[buffer].add(buffer.read(form), form)
+        sources = [staged.get(buffer, buffer) for buffer in reads]
+        for buffer, add in zip(writes, adds, strict=True):
+            if not add:
+                increments.discard(buffer)
+            elif buffer not in staged:
+                increments.add(buffer)
+        targets = [staged.setdefault(buffer, Buffer()) for buffer in writes]
+        run_alone(Step(graph, sources, targets, adds), interpreted)
+        for buffer in dying.get(i, ()):
+            staged.pop(buffer, None)
+    for buffer, new in staged.items():
+        assert new.form is not None
+        (buffer.add if buffer in increments else buffer.store)(new.array, new.form)
+
+
 class Fused:
-    """Steps that run as one plan, which stores nothing in the buffers that are `dropped`."""
+    """Steps that run as one plan, which stores nothing in the buffers that are `dropped`.
+
+    A structure may never recur, so its steps run one by one until it has. While a program has
+    shown few structures, that means once, and NumPy does the work. The more it has shown, the
+    longer each waits, and meanwhile its steps use plans that all structures share.
+    """
 
     def __init__(self, steps: Sequence[Step], dropped: Collection[Buffer]) -> None:
         self.steps, self.dropped = steps, dropped
         self.settings: Hashable = None  # Those that its plan was compiled under.
+        slots: dict[Buffer, int] = {}
+        structure = []
+        for graph, reads, writes, adds in steps:
+            read = tuple([slots.setdefault(buffer, len(slots)) for buffer in reads])
+            written = tuple([slots.setdefault(buffer, len(slots)) for buffer in writes])
+            structure.append((graph, read, written, adds))
+        self.slots, self.structure = slots, tuple(structure)
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """It is the same in every run of a program, and keeps no graph alive."""
+        return hash(tuple([(graph.serial, *wiring) for graph, *wiring in self.structure]))
+
+    def _ran_unfused(self) -> bool:
+        """Run the steps one by one, unless it is time to fuse them."""
+        cost = sum([step.graph.cost for step in self.steps]) / len(self.steps)
+        if cost == math.inf:  # It may hold a collective, which every process must run alike.
+            return False
+        runs, patience = _runs.get(self._hash, 0), (len(_runs) // _FEW_STRUCTURES) ** 2
+        interpreted = patience <= 1 and cost <= _COMPILATION and may_interpret()
+        due = runs >= max(patience, interpreted) or runs * cost > _REPAID
+        if not runs and len(_runs) >= _MOST_STRUCTURES:
+            del _runs[next(iter(_runs))]
+        _runs[self._hash] = math.inf if due else runs + 1
+        if not due:
+            _run_unfused(self.steps, self.dropped, interpreted)
+        return not due
 
     def _bind(self, settings: Hashable) -> None:
-        slots: dict[Buffer, int] = {}
-        forms, structure = [], []
-        for graph, reads, writes, adds in self.steps:
-            for buffer in reads:
-                if buffer not in slots:
-                    slots[buffer] = len(slots)
-                    if buffer.form is not None and buffer.form.channels_last:
-                        forms.append((slots[buffer], buffer.form))
-            written = tuple([slots.setdefault(buffer, len(slots)) for buffer in writes])
-            structure.append((graph, tuple([slots[buffer] for buffer in reads]), written, adds))
+        slots, buffers, written = self.slots, list(self.slots), set[int]()
+        forms = {}
+        for _, reads, writes, _ in self.structure:
+            for slot in reads:
+                if slot not in written and (form := buffers[slot].form) and form.channels_last:
+                    forms[slot] = form
+            written.update(writes)
         dropped = frozenset([slots[buffer] for buffer in self.dropped if buffer in slots])
-        plan, buffers = _compile(tuple(structure), tuple(forms), dropped, settings), list(slots)
+        plan = _compile(self.structure, tuple(forms.items()), dropped, settings)
         self.reads = [(buffers[slot], form) for slot, form in plan.reads]
         self.writes = [
             (buffers[slot].add if add else buffers[slot].store, form)
@@ -164,6 +234,8 @@ class Fused:
 
     def __call__(self) -> None:
         if (settings := config.compile_key()) != self.settings:
+            if may_defer() and self._ran_unfused():
+                return
             self._bind(settings)
         arguments = [b.array if b.form is form else b.read(form) for b, form in self.reads]
         for (write, form), array in zip(self.writes, self.function(*arguments), strict=True):

@@ -16,9 +16,8 @@ from kroton.extend.eager import in_place, remembered
 
 from . import _files
 from ._errors import require
-from ._plans import LARGE
+from ._graphs import LARGE, placeholder
 from ._storage import Form, form_of
-from ._templates import placeholder
 from ._variable import Cell, Variable, variable_over
 from .callback import after_solver, before_solver
 
@@ -68,13 +67,14 @@ _CHECKS: dict[str, Callable[..., kt.Variable]] = {
 @remembered
 def _rewriter(kind: str, large: bool) -> Any:
     param, grad, number = placeholder([None]), placeholder([None]), placeholder(())
-    return in_place([param, grad, number], writes={grad: _REWRITES[kind](param, grad, number)})
+    rewritten = _REWRITES[kind](param, grad, number)
+    return in_place([param, grad, number], writes={grad: rewritten}).deferred()
 
 
 @remembered
 def _checker(kind: str) -> Any:
     grad = placeholder([None])
-    return in_place([grad], [kt.any(_CHECKS[kind](grad))])
+    return in_place([grad], [kt.any(_CHECKS[kind](grad))]).deferred()
 
 
 @remembered
@@ -90,7 +90,7 @@ def _updater(
     vars(arguments).update((name, numbers[i]) for i, name in enumerate(names))
     grad, param, *state = (placeholder([None]) for _ in range(2 + states))
     moved = dict(zip([param, *state], rule(arguments, param, grad, *state), strict=True))
-    return in_place([numbers, steps, grad, param, *state], writes=moved)
+    return in_place([numbers, steps, grad, param, *state], writes=moved).deferred()
 
 
 class Solver:

@@ -54,7 +54,7 @@ def _converted(array: np.ndarray, old: Form, new: Form) -> np.ndarray:
 @remembered
 def _adder() -> Any:
     total, term = (TensorType("float32", (None,))() for _ in range(2))
-    return in_place([total, term], writes={total: total + term})
+    return in_place([total, term], writes={total: total + term}).deferred()
 
 
 class Buffer:

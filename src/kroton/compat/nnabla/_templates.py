@@ -11,34 +11,23 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton import Apply, TensorType, Variable
+from kroton import Apply, Variable
 from kroton.errors import UnsupportedError
 from kroton.extend.autodiff import NullType, backpropagate
-from kroton.extend.eager import tracing
+from kroton.extend.eager import GeneralGraph, tracing
 from kroton.extend.graph import ancestors, copy_node, toposort
-from kroton.extend.primitives import Dim, Fill, Identity, Reduce, Reshape
+from kroton.extend.primitives import Dim, Fill, Identity, Opaque, Reduce, Reshape, WithGradient
 from kroton.extend.types import FLOATS, INTEGERS
 
-from ._storage import Shape, form_of
+from ._graphs import Graph, Instance, placeholder, shape_of, with_shape
+from ._storage import Buffer, Shape, form_of
 
 _DISTINCT = Identity()  # Makes each result a variable of its own.
 _SHRINKAGE = 8  # A reduction is saved for the gradient if it is this many times smaller.
 
 
-def placeholder(shape: Sequence[int | None], dtype: Any = "float32") -> Variable:
-    return TensorType(dtype, shape)()
-
-
-def shape_of(x: Variable) -> Shape:
-    return x.sizes  # type: ignore[return-value]
-
-
 def _stand_in(x: Variable) -> Variable:
     return placeholder(shape_of(x), x.dtype)
-
-
-def _with_shape(x: Variable, shape: Shape) -> Variable:
-    return x if x.sizes == shape else Identity(declared=shape)(x)
 
 
 def _idle_reshape(node: Apply) -> Variable | None:
@@ -75,37 +64,6 @@ def _substituted(
     return [copies.get(x, x) for x in outputs]
 
 
-class Graph:
-    """Outputs of known shapes, from those of the placeholders `offered` at the positions `used`.
-
-    Run alone, it shares a plan with those graphs of its `family` that differ only in sizes.
-    """
-
-    def __init__(
-        self, offered: Sequence[Variable], outputs: Sequence[Variable], family: Hashable = None
-    ) -> None:
-        self.family = family
-        reached = set(ancestors(outputs))
-        self.used = [i for i, x in enumerate(offered) if x in reached]
-        self.inputs, self.outputs = [offered[i] for i in self.used], list(outputs)
-        self.nodes = toposort(outputs)
-        self.reads = [form_of(shape_of(x), x.dtype) for x in self.inputs]
-        self.writes = [form_of(shape_of(y), y.dtype) for y in outputs]
-        self.plans: dict[Hashable, Any] = {}  # For running it alone, by `config.compile_key()`.
-
-    def __call__(self, values: Sequence[Variable]) -> list[Variable]:
-        copies = dict(zip(self.inputs, values, strict=True))
-        for node in self.nodes:
-            made = copy_node(node, [copies.get(x, x) for x in node.inputs])
-            copies.update(zip(node.outputs, made, strict=True))
-        return [copies.get(y, y) for y in self.outputs]
-
-
-@functools.lru_cache(1024)
-def filled(shape: Shape, value: float) -> Graph:
-    return Graph([], [_with_shape(kt.full(shape, value, "float32"), shape)], value)
-
-
 def _shapes(inputs: Sequence[Variable], results: Sequence[Variable]) -> list[Shape]:
     if all(None not in y.static_shape for y in results):
         return [shape_of(y) for y in results]
@@ -118,6 +76,7 @@ class Template:
     """`inputs` are `count` tensors, and then what the function holds: numbers, a random key.
 
     `updates` maps the positions of tensors to the values that each forward writes into them.
+    Only one that is `general` has unknown sizes, and it is never run.
     """
 
     @tracing()
@@ -128,18 +87,19 @@ class Template:
         results: Sequence[Variable],
         updates: Mapping[int, Variable] | None = None,
         family: Hashable = None,
+        general: bool = False,
     ) -> None:
         self.inputs, self.count, self.family = list(inputs), count, family
         updates = updates or {}
         values = _substituted([*results, *updates.values()], {}, _idle_reshape)
         results, moved = values[: len(results)], values[len(results) :]
         results = [y if y.dtype in INTEGERS else kt.astype(y, "float32") for y in results]
-        self.shapes = _shapes(inputs, results)
+        self.shapes = list(map(shape_of, results)) if general else _shapes(inputs, results)
         self.results = [
-            _DISTINCT(_with_shape(y, shape)) for y, shape in zip(results, self.shapes, strict=True)
+            _DISTINCT(with_shape(y, shape)) for y, shape in zip(results, self.shapes, strict=True)
         ]
         self.updates = {
-            i: _with_shape(kt.astype(new, "float32"), shape_of(inputs[i]))
+            i: with_shape(kt.astype(new, "float32"), shape_of(inputs[i]))
             for i, new in zip(updates, moved, strict=True)
         }
         self.forward = Graph(self.inputs, [*self.results, *self.updates.values()], family)
@@ -147,6 +107,12 @@ class Template:
     @functools.cached_property
     def derivative(self) -> Derivative:
         return Derivative(self)
+
+    @functools.cached_property
+    def shared_derivative(self) -> Derivative | SharedDerivative:
+        """For a function whose shapes may never recur. A custom rule is tied to its shapes."""
+        tied = any(isinstance(node.op, WithGradient | Opaque) for node in self.forward.nodes)
+        return self.derivative if tied or self.updates else SharedDerivative(self)
 
 
 def _statistics(gradients: Sequence[Variable], moving: Sequence[Variable]) -> list[Variable]:
@@ -169,6 +135,8 @@ class Derivative:
     graph gives the old values of the updated inputs in `overwritten`, and then statistics.
     """
 
+    numbers: Sequence[Buffer] = ()
+
     @tracing()
     def __init__(self, template: Template) -> None:
         inputs, results = template.inputs, template.results
@@ -179,13 +147,13 @@ class Derivative:
         terms = dict(zip(tensors, backpropagate(pairs, tensors), strict=True))
         self.missing = {inputs.index(x): g for x, g in terms.items() if isinstance(g, NullType)}
         whole = {
-            inputs.index(x): _with_shape(g, shape_of(x))
+            inputs.index(x): with_shape(g, shape_of(x))
             for x, g in terms.items()
             if isinstance(g, Variable)
         }
         known = {}
         for y, stand_in in zip(results, stored, strict=True):
-            while y.owner and y.sizes == stand_in.sizes:
+            while y.owner and y.static_shape == stand_in.static_shape:
                 known[y] = stand_in
                 if type(y.producer) is not Identity:
                     break
@@ -240,3 +208,45 @@ class Derivative:
             made = Template(inputs, len(tensors), graph.outputs, family=source.family)
             self._templates[wanted] = made, order, moved
         return self._templates[wanted]
+
+
+@functools.lru_cache(4096)
+def _general_derivative(graph: GeneralGraph, count: int, family: Hashable) -> Derivative:
+    return Template(graph.inputs, count, graph.outputs, family=family, general=True).derivative
+
+
+class SharedDerivative:
+    """A `Derivative` that is traced once for all the shapes of a family, and saves nothing.
+
+    It is offered a template's inputs, its stored outputs, their gradients, and then `numbers`.
+    """
+
+    saves = 0
+    overwritten: Sequence[int] = ()
+
+    def __init__(self, template: Template) -> None:
+        self.saving = forward = template.forward
+        general, numbers = forward.general
+        self._tensors = [i for i in forward.used if i < template.count]
+        self._general = _general_derivative(general, len(self._tensors), template.family)
+        forms = [form_of(number.shape, number.dtype) for number in numbers]
+        self.numbers = [Buffer() for _ in numbers]
+        for buffer, number, form in zip(self.numbers, numbers, forms, strict=True):
+            buffer.store(number, form)
+        # These two lists are in the order of what the general derivative is offered.
+        self._forms = [*forward.reads, *forms, *forward.writes, *map(form_of, template.shapes)]
+        start = len(template.inputs)
+        end = start + 2 * len(template.results)
+        self._positions = [*forward.used, *range(end, end + len(numbers)), *range(start, end)]
+        self.reads = {self._positions[i] for i in self._general.reads}
+        self._graphs: dict[Any, tuple[Graph, list[int]]] = {}
+
+    def graph(self, wanted: tuple[bool, ...], saved: bool, name: str) -> tuple[Graph, list[int]]:
+        if wanted not in self._graphs:
+            among_used = tuple([wanted[i] for i in self._tensors])
+            general, moved = self._general.graph(among_used, False, name)
+            used = [self._positions[i] for i in general.used]
+            reads, writes = ([self._forms[i] for i in each] for each in (general.used, moved))
+            instance = Instance(general, used, reads, writes)
+            self._graphs[wanted] = instance, [self._tensors[i] for i in moved]
+        return self._graphs[wanted]
