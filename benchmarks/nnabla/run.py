@@ -1,4 +1,4 @@
-"""Time the same NNabla scripts on kroton and on NNabla, each in a fresh process."""
+"""Time the same scripts on kroton and on NNabla or NumPy, each in a fresh process."""
 
 import argparse
 import json
@@ -10,8 +10,9 @@ import tempfile
 from pathlib import Path
 
 STATIC = ("mlp", "lenet", "resnet", "wgan_gp", "lstm")
-NAMES = (*STATIC, "auto_forward")
-SCRIPTS = Path(__file__).with_name("scripts.py")
+DYNAMIC = ("auto_forward", "changing_shapes", "sampled")
+CUDARRAY = ("small_momentum", "small_rmsprop", "large_momentum")
+NAMES = (*STATIC, *DYNAMIC, *CUDARRAY)
 TOLERANCE = 2e-3
 
 
@@ -22,7 +23,8 @@ def measure(launcher: list, name: str, args: argparse.Namespace) -> dict:
             env[f"{library}_NUM_THREADS"] = str(args.threads)
         # Stop glibc from returning large temporaries to the kernel and faulting them in again.
         env |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
-        command = [*launcher, SCRIPTS, name, str(args.seconds)]
+        scripts = "cudarray_scripts.py" if name in CUDARRAY else "scripts.py"
+        command = [*launcher, Path(__file__).with_name(scripts), name, str(args.seconds)]
         done = subprocess.run(command, env=env, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{name} failed under {launcher[0]}:\n{done.stderr}")
@@ -37,14 +39,14 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=3.0, help="how long to time each script")
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall")
     args = parser.parse_args()
-    if not args.peer.is_file():
+    if not (args.peer.is_file() or set(args.only) <= set(CUDARRAY)):
         parser.error(f"there is no {args.peer}; give --peer a Python that has NNabla 1.39")
 
-    print("| Script | NNabla (ms) | kroton (ms) | Speed-up | kroton's first step (s) | Losses |")
-    print("|---|--:|--:|--:|--:|---|")
+    print("| Script | Peer (ms) | kroton (ms) | Speed-up | First step (s) | First 50 (s) | Losses |")
+    print("|---|--:|--:|--:|--:|--:|---|")
     gains, agreed = {}, True
     for name in args.only:
-        theirs = measure([args.peer], name, args)
+        theirs = measure([sys.executable if name in CUDARRAY else args.peer], name, args)
         ours = measure([sys.executable, "-m", "kroton", "run"], name, args)
         pairs = zip(ours["losses"], theirs["losses"], strict=True)
         errors = [abs(a - b) / max(abs(b), 1) for a, b in pairs]
@@ -52,8 +54,9 @@ def main() -> int:
         agreed &= close
         gains[name] = theirs[args.clock] / ours[args.clock]
         print(
-            f"| {name} | {1e3 * theirs[args.clock]:.2f} | {1e3 * ours[args.clock]:.2f} "
-            f"| {gains[name]:.2f} | {ours['first_seconds']:.1f} "
+            f"| {name} | {1e3 * theirs[args.clock]:.3g} | {1e3 * ours[args.clock]:.3g} "
+            f"| {gains[name]:.2f} | {theirs['first_seconds']:.3f} / {ours['first_seconds']:.3f} "
+            f"| {theirs['early_seconds']:.2f} / {ours['early_seconds']:.2f} "
             f"| {'agree' if close else 'DIFFER'} ({max(errors):.0e}) |",
             flush=True,
         )

@@ -1,9 +1,5 @@
 """Ordinary NNabla programs. `python scripts.py NAME SECONDS` times one, and prints JSON."""
 
-import json
-import statistics
-import sys
-import time
 from collections.abc import Callable
 
 import nnabla as nn
@@ -13,9 +9,9 @@ import nnabla.solvers as S
 import numpy as np
 from nnabla import Variable
 
-Step = Callable[[int], float]  # Trains on one batch, and gives the loss.
+from timing import Step, main
+
 BATCHES = 4
-COMPARED_STEPS = 5
 rng = np.random.RandomState(0)
 
 
@@ -216,21 +212,5 @@ def sampled() -> Step:
     return step
 
 
-def measure(name: str, seconds: float) -> dict:
-    started = time.perf_counter()
-    step = globals()[name]()
-    losses = [step(0)]
-    first = time.perf_counter() - started
-    losses += [step(i) for i in range(1, COMPARED_STEPS)]
-    rounds, ends = [], time.perf_counter() + seconds
-    while len(rounds) < 3 or time.perf_counter() < ends:
-        wall, cpu = time.perf_counter(), time.process_time()
-        for i in range(3):
-            step(3 * len(rounds) + i)
-        rounds.append(((time.perf_counter() - wall) / 3, (time.process_time() - cpu) / 3))
-    wall, cpu = map(statistics.median, zip(*rounds))
-    return {"losses": losses, "first_seconds": first, "wall": wall, "cpu": cpu}
-
-
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], float(sys.argv[2]))))
+    main(globals())
