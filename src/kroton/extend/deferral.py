@@ -65,10 +65,13 @@ class Allowance:
     def __init__(self, seconds: float) -> None:
         self._left = seconds
 
+    def __bool__(self) -> bool:
+        return self._left >= 0
+
     def covers(self, cost: float) -> bool:
         """Spend `cost`. After one refusal it always refuses."""
         self._left -= cost
-        return self._left >= 0
+        return bool(self)
 
 
 def interpret(

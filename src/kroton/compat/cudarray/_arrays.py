@@ -26,7 +26,7 @@ if LIKE_CUDA:
 bool_: Any = np.int32 if LIKE_CUDA else np.bool_
 int_: Any = np.int32 if LIKE_CUDA else np.int64
 float_: Any = np.float32 if LIKE_CUDA else np.float64
-_STORED = {"bool": bool_, "int64": int_, "float64": float_}
+_STORED = {np.dtype(a): np.dtype(b) for a, b in [(bool, bool_), ("i8", int_), ("f8", float_)]}
 
 
 class ndarray(np.ndarray):
@@ -41,7 +41,11 @@ class ndarray(np.ndarray):
 def stored(dtype: Any) -> np.dtype:
     """The dtype in which the back end keeps values of this one."""
     dtype = np.dtype(dtype)
-    return np.dtype(_STORED.get(dtype.name, dtype))
+    return _STORED.get(dtype, dtype)
+
+
+def _unmasked(a: Any) -> np.ndarray:
+    return np.asarray(a) if type(a) is ndarray else host_array(a)
 
 
 def _own(values: np.ndarray) -> ndarray:
@@ -49,7 +53,7 @@ def _own(values: np.ndarray) -> ndarray:
 
 
 def array(object: Any, dtype: Any = None, copy: bool = True, **options: Any) -> ndarray:
-    values = np.asarray(host_array(object), dtype)
+    values = np.asarray(_unmasked(object), dtype)
     options = {"order": "C", **options}
     return _own(np.array(values, stored(values.dtype), copy=copy or None, **options))
 
@@ -67,7 +71,8 @@ def _makers(make: Callable[..., np.ndarray]) -> tuple[Callable[..., ndarray], ..
         return _own(make(shape, stored(dtype)))
 
     def like(a: Any, dtype: Any = None) -> ndarray:
-        return of_shape(np.shape(a), np.asarray(a).dtype if dtype is None else dtype)
+        a = np.asarray(a)
+        return of_shape(a.shape, a.dtype if dtype is None else dtype)
 
     return of_shape, like
 
@@ -78,16 +83,16 @@ ones, ones_like = _makers(np.ones)
 
 
 def reshape(a: Any, newshape: Any) -> ndarray:
-    return host_array(a).reshape(newshape).view(ndarray)
+    return _unmasked(a).reshape(newshape).view(ndarray)
 
 
 def transpose(a: Any, axes: Any = None) -> ndarray:
-    return np.transpose(host_array(a), axes).view(ndarray)
+    return _unmasked(a).transpose(axes).view(ndarray)
 
 
 def copyto(dst: np.ndarray, src: Any) -> None:
     try:
-        np.copyto(dst, host_array(src) if np.ndim(src) else src)
+        np.copyto(dst, src if type(src) is ndarray or not np.ndim(src) else host_array(src))
     except ValueError as error:
         raise ShapeError(f"cannot copy shape {np.shape(src)} to {dst.shape}: {error}") from None
 

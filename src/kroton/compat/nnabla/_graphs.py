@@ -32,6 +32,10 @@ def shape_of(x: Variable) -> Shape:
     return x.static_shape  # type: ignore[return-value]
 
 
+def reshaped(x: Variable, shape: Shape) -> Variable:
+    return x if x.static_shape == shape else kt.reshape(x, shape)
+
+
 def with_shape(x: Variable, shape: Shape) -> Variable:
     return x if x.static_shape == shape else Identity(declared=shape)(x)
 

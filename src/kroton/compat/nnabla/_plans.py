@@ -14,7 +14,7 @@ from kroton.extend.eager import Allowance, in_place, may_defer, may_interpret, t
 from kroton.extend.graph import ancestors
 from kroton.extend.primitives import Conv, DimShuffle, Reshape
 
-from ._graphs import Graph, placeholder, shape_of
+from ._graphs import Graph, placeholder, reshaped, shape_of
 from ._storage import Buffer, Form, form_of
 
 # These two are in the seconds of `Graph.cost`, for each step of a plan.
@@ -39,7 +39,8 @@ class Step(NamedTuple):
 
 def _plan(graph: Graph, settings: Hashable) -> Callable[..., list[Any]]:
     """What runs a graph that has no plan for these settings yet."""
-    if may_interpret() and _allowances[graph.family].covers(graph.cost):
+    allowance = _allowances[graph.family]
+    if allowance and may_interpret() and allowance.covers(graph.cost):
         return graph.interpret
     plan = graph.plans[settings] = graph.compiled()
     return plan
@@ -62,10 +63,6 @@ class Plan(NamedTuple):
     function: Any
     reads: list[tuple[int, Form]]
     writes: list[tuple[int, Form, bool]]
-
-
-def _reshaped(x: Variable, shape: tuple[int, ...]) -> Variable:
-    return x if x.sizes == shape else kt.reshape(x, shape)
 
 
 class _Tracer:
@@ -92,10 +89,10 @@ class _Tracer:
 
     def read(self, slot: int, form: Form) -> Variable:
         if slot in self.increments:
-            increment = _reshaped(self.increments.pop(slot), form.shape)
+            increment = reshaped(self.increments.pop(slot), form.shape)
             self.values[slot] = self.read(slot, form) + increment
         value = self.values[slot] if slot in self.values else self._argument(slot, form)
-        return kt.astype(_reshaped(value, form.shape), form.dtype.name)
+        return kt.astype(reshaped(value, form.shape), form.dtype.name)
 
     def write(self, slot: int, value: Variable, add: bool) -> None:
         if not add:
@@ -103,7 +100,7 @@ class _Tracer:
             self.values[slot] = value
             return
         sums = self.values if slot in self.values else self.increments
-        sums[slot] = _reshaped(sums[slot], shape_of(value)) + value if slot in sums else value
+        sums[slot] = reshaped(sums[slot], shape_of(value)) + value if slot in sums else value
 
     def follow_layouts(self) -> None:
         """Find the values that the engine holds channels-last, which are best stored so."""

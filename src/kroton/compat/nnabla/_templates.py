@@ -162,7 +162,9 @@ class Derivative:
         self.gradients = dict(zip(whole, _substituted(list(whole.values()), known), strict=True))
         gradients = list(self.gradients.values())
         self.reads = set(Graph(self.offered, gradients).used)
-        self.overwritten = [i for i in template.updates if i in self.reads]
+        # Their old values also serve to compute the results again.
+        needed = self.reads.union(Graph(inputs, results).used) if template.updates else ()
+        self.overwritten = [i for i in template.updates if i in needed]
         statistics = _statistics(gradients, [*stored, *seeds])
         self._saved = {x: _stand_in(x) for x in statistics}
         saved = [*(inputs[i] for i in self.overwritten), *statistics]

@@ -12,6 +12,7 @@ import numpy as np
 import kroton as kt
 
 from .._declare import DECLARED, function, require, with_gradient
+from .._graphs import reshaped, shape_of
 from .._variable import Variable
 
 Tensor = kt.Variable
@@ -54,10 +55,6 @@ def declare(type_name: str, *, unset: Given | None = None, **options: Any) -> Ca
 
 LAST_AXIS: Given = {"axis": lambda given: len(given["x"].shape) - 1}
 ALL_AXES: Given = {"axes": lambda given: list(range(len(given["x"].shape)))}
-
-
-def shape_of(x: Tensor) -> tuple[int, ...]:
-    return x.static_shape  # type: ignore[return-value]
 
 
 def values_of(x: Any) -> np.ndarray:
@@ -104,7 +101,7 @@ def same_rank(*tensors: Tensor) -> None:
 def rows(x: Tensor, base_axis: int) -> Tensor:
     """`x` with its axes from `base_axis` on merged into one."""
     shape, base = shape_of(x), axis_of(x, base_axis)
-    return kt.reshape(x, (*shape[:base], math.prod(shape[base:])))
+    return reshaped(x, (*shape[:base], math.prod(shape[base:])))
 
 
 def along(vector: Tensor, x: Tensor, axis: int) -> Tensor:

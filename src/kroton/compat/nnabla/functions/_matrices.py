@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 import kroton as kt
 
 from .._declare import require
+from .._graphs import reshaped
 from .._nd_array import NdArray
 from .._variable import Variable
 from ._arithmetic import mul2, unary
@@ -42,8 +44,8 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None, base_axis: int
     require(weight.ndim >= 2, "the weight needs at least two axes")
     has_shape(weight, (features, *units), "the weight")
     has_shape(bias, units, "the bias")
-    y = kt.reshape(lines, (np.prod(batch, dtype=int), features)) @ kt.flatten(weight, 2)
-    return kt.reshape(y if bias is None else y + kt.flatten(bias), (*batch, *units))
+    y = reshaped(lines, (math.prod(batch), features)) @ kt.flatten(weight, 2)
+    return reshaped(y if bias is None else y + kt.flatten(bias), (*batch, *units))
 
 
 @declare("BatchMatmul", inputs=2)
