@@ -42,7 +42,7 @@ def main() -> int:
     if not (args.peer.is_file() or set(args.only) <= set(CUDARRAY)):
         parser.error(f"there is no {args.peer}; give --peer a Python that has NNabla 1.39")
 
-    print("| Script | Peer (ms) | kroton (ms) | Speed-up | First step (s) | First 50 (s) | Losses |")
+    print("| Script | Peer (ms) | kroton (ms) | Gain | Step 1 (s) | Steps 1-50 (s) | Losses |")
     print("|---|--:|--:|--:|--:|--:|---|")
     gains, agreed = {}, True
     for name in args.only:

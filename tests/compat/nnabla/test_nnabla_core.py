@@ -84,12 +84,12 @@ def test_a_stream_event_handler_has_nothing_to_wait_for():
 
 def test_eager_functions_compile_nothing_for_new_sizes(calls):
     compiled = calls(Provider, "programs")
-    for rows in (2, 3, 7):
+    for rows in (20, 23, 27):
         compiled.clear()
         a, b = var(rows, rows + 1).data, var(rows + 1, 2).data
         got = F.sum(F.relu(a * rows) @ b, 1).data
         assert_allclose(got, (np.maximum(a.data * rows, 0) @ b.data).sum(1), atol=1e-4)
-        assert rows == 2 or not compiled
+        assert rows == 20 or not compiled
 
 
 def test_a_static_graph_is_walked_again_only_after_a_change(calls):

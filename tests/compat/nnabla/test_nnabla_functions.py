@@ -3,7 +3,9 @@
 import nnabla.functions as F
 import numpy as np
 import pytest
+from nnabla.utils import rnn
 
+import nnabla as nn
 from door_support import rand
 from nnabla_support import check, close, const, conv, sigmoid, softmax, value, var
 
@@ -326,3 +328,23 @@ def test_interpolation_modes():
             lambda a, p=position: linear(a, p),
             x,
         )
+
+
+def test_a_float_serves_where_an_integer_is_needed():
+    x = var(rand(1, 1, 4, 4))
+    pooled = F.max_pooling(x, (4 / 2, 2.7), np.array([2.0, 2.0]))
+    close(value(pooled), value(F.max_pooling(x, (2, 2))))
+    assert pooled.parent.info.args["kernel"] == (2, 2)
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_sequences_in_any_order_are_packed_and_padded(batch_first):
+    arrays = [rand(length, 2, seed=length) for length in (2, 4, 1)]
+    want = np.stack([np.pad(a, [(0, 4 - len(a)), (0, 0)], constant_values=7) for a in arrays])
+    with nn.auto_forward():
+        sequences = [var(a) for a in arrays]
+        packed = rnn.pack_sequence(sequences, enforce_sorted=False)
+        padded, lengths = rnn.pad_packed_sequence(packed, batch_first, 7.0)
+        close(rnn.pad_sequence(sequences, batch_first, 7.0).d, padded.d)
+    close(padded.d, want if batch_first else want.swapaxes(0, 1))
+    assert (packed.batch_sizes.d.tolist(), lengths.d.tolist()) == ([3, 2, 1, 1], [2, 4, 1])

@@ -1,5 +1,7 @@
 """nn.grad: gradients as graphs, and gradients of those."""
 
+import importlib
+
 import nnabla.functions as F
 import numpy as np
 import pytest
@@ -154,3 +156,30 @@ def test_a_hand_written_gradient_built_from_numpy_integers_and_a_stopped_sign():
     (g,) = nn.grad([y], [x])
     close(value(y), [np.abs(a).sum()])
     close(value(g), np.sign(a))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("average_pooling", [(2, 2)]),
+        ("sum_pooling", [(3, 3), (1, 1)]),
+        ("global_average_pooling", []),
+        ("unpooling", [(2, 3)]),
+        ("pad", [(1, 2)]),
+        ("slice", [(0, 1, 0, 1), (2, 2, 4, 4), (1, 1, 2, 1)]),
+        ("transpose", [(2, 0, 3, 1)]),
+    ],
+)
+def test_a_data_gradient_is_the_transpose_of_its_function(name, arguments):
+    module = importlib.import_module(f"nnabla.backward_function.{name}")
+    x, title = var(rand(2, 3, 4, 4)), name.title().replace("_", "")
+    y = getattr(F, name)(x, *arguments)
+    transposed, dy = (
+        getattr(module, f"{title}DataGrad")(nn.Context(), *arguments),
+        var(rand(*y.shape)),
+    )
+    transposed.xshape = x.shape
+    dx = transposed(dy)
+    close(np.sum(value(dx) * x.d), np.sum(value(y) * dy.d))
+    (again,) = registry[f"{title}DataGrad"]([x], [dy], [dy.shape], [dx], [dx.shape])
+    close(value(again), y.d)

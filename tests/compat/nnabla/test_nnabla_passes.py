@@ -268,3 +268,29 @@ def test_assign_writes_into_its_target_at_each_forward():
     step.forward()
     step.forward()
     close(average.d, [4, 5.5])
+
+
+def test_a_pass_visits_only_the_active_inputs():
+    xs = [var([n]) for n in (2, 3, 5)]
+    y = F.mul_n(*(x + 1 for x in xs))
+    for mask, product in [([1, 1, 1], 72), ([1, 0, 1], 18), ([0, 1, 1], 24), ([0, 1, 0], 4)]:
+        y.parent.set_active_input_mask(mask)
+        for x in xs:
+            x.grad.zero()
+        visited = []
+        y.forward(function_pre_hook=visited.append)
+        y.forward()
+        y.backward()
+        assert (y.d, len(visited), len(y.parent.inputs)) == (product, sum(mask) + 1, 3)
+        close([x.g for x in xs], [on * product / (x.d + 1) for x, on in zip(xs, mask, strict=True)])
+    with pytest.raises(RuntimeError, match="cannot leave out"):
+        (y + y).parent.set_active_input_mask([True, False])
+
+
+def test_a_result_is_recomputed_from_the_state_that_it_first_read():
+    x, mean, count = var([[1.0], [3.0]]), var([0.0], False), var([1.0], False)
+    centred = F.mean_subtraction(x, mean, count).apply(recompute=True)
+    y = F.sum(centred**2)
+    y.forward()
+    y.backward()
+    close(x.g, [[0], [3]])

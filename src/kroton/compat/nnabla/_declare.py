@@ -29,6 +29,10 @@ DECLARED: dict[str, Any] = {}
 _KEY_STEP = 0x9E3779B97F4A7C15  # Sets apart the keys of the draws within one function.
 # These arguments follow the shapes of tensors, so a plan is not compiled for their values.
 _SIZES = frozenset({"shape", "start", "stop", "output_size", "sizes", "pad_width"})
+_COUNTS = frozenset(
+    {"axes", "axis", "base_axis", "dilation", "group", "k", "kernel", "multiplier"}
+    | {"num_groups", "output_padding", "output_size", "pad", "pad_width", "reps", "shape", "stride"}
+)
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
@@ -45,6 +49,15 @@ def _frozen(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return _frozen(value.tolist())
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple | range) else value
+
+
+def _truncated(value: Any) -> Any:
+    """NNabla takes a float where it needs an integer, so `size / 2` serves as a size."""
+    if isinstance(value, np.ndarray | np.floating):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_truncated, value))
+    return int(value) if isinstance(value, float) else value
 
 
 class Declaration:
@@ -74,6 +87,7 @@ class Declaration:
         self.arguments = self.names[len(self.tensors) :]
         varying = [*self.numbers, "seed"] if random else self.numbers
         self.fixed = [name for name in self.arguments if name not in varying]
+        self.counts = [name for name in self.fixed if name in _COUNTS]
         self.accepted = {*self.names, "n_outputs", "outputs"}
         self.positional = [] if self.variadic else [*self.names, "n_outputs", "outputs"]
 
@@ -126,6 +140,8 @@ class Declaration:
         self, arguments: dict[str, Any], absent: tuple[int, ...] | None = None
     ) -> Function:
         """A function that is not yet connected. By default, any absent tensors are the last."""
+        for name in self.counts:
+            arguments[name] = _truncated(arguments[name])
         fixed = tuple([_frozen(arguments[name]) for name in self.fixed])
         try:
             held = [Buffer(float(arguments[name])) for name in self.numbers]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -31,6 +32,7 @@ class Function:
     _is_view = _prohibits_clearing = _ran_at_once = False
     _key: Buffer | None = None
     _inputs: list[Variable]
+    _every_input: Sequence[Variable] = ()  # Set once a mask has left some out of `_inputs`.
     _cells: list[Cell]
     _outputs: list[weakref.ref[Variable]]
 
@@ -60,7 +62,19 @@ class Function:
 
     @property
     def inputs(self) -> list[Variable]:
-        return list(self._inputs)
+        return list(self._every_input or self._inputs)
+
+    def set_active_input_mask(self, mask: Sequence[Any]) -> None:
+        """Choose the inputs of `add_n` or `mul_n` that count. Passes do not visit the others."""
+        every = self.inputs
+        require(self.name in ("AddN", "MulN"), f"{self.name} cannot leave out some of its inputs")
+        require(len(mask) == len(every), f"the mask needs an entry for each of {len(every)} inputs")
+        require(any(mask), f"{self.name} needs at least one active input")
+        active = list(itertools.compress(every, mask))
+        if list(map(id, active)) != list(map(id, self._inputs)):
+            self._every_input, self._inputs = every, active
+            self._refresh()
+            modes.edits += 1
 
     @property
     def outputs(self) -> list[Variable]:
@@ -227,6 +241,7 @@ class Function:
         """A function of the same type and arguments, to be called with other inputs."""
         twin = copy.copy(self)
         twin.need_grad = twin._ran_at_once = False
+        twin._every_input = ()
         vars(twin).pop("_seed_arrays", None)
         return twin
 

@@ -19,8 +19,6 @@ from kroton.extend.primitives import Identity
 
 from ._storage import Form, Shape, form_of
 
-LARGE = 2**15  # The first sizes decide how a plan uses threads, so small and large share none.
-
 _serials = itertools.count()
 
 
@@ -41,7 +39,7 @@ def with_shape(x: Variable, shape: Shape) -> Variable:
 
 
 @eager.remembered
-def _function(graph: eager.GeneralGraph | Graph, large: bool) -> eager.InPlace:
+def _function(graph: eager.GeneralGraph | Graph) -> eager.InPlace:
     return eager.in_place(graph.inputs, graph.outputs)
 
 
@@ -83,8 +81,7 @@ class Graph:
 
     def compiled(self) -> Callable[..., list[np.ndarray]]:
         general, numbers = self.general
-        large = any(math.prod(form.shape) >= LARGE for form in self.reads + self.writes)
-        function = _function(general, large)
+        function = _function(general)
         return (lambda *arrays: function(*arrays, *numbers)) if numbers else function
 
     def __call__(self, values: Iterable[Variable]) -> list[Variable]:

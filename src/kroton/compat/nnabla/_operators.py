@@ -180,7 +180,7 @@ def _no_grad(y: Variable) -> Variable:
         return x.get_unlinked_variable(False) if x in frozen else copies.get((x, x.parent), x)
 
     def rebuild(function: Any) -> None:
-        outputs, inputs = function.outputs, map(copied, function.inputs)
+        outputs, inputs = function.outputs, map(copied, function._inputs)
         made = function._unconnected()(
             *inputs, n_outputs=len(outputs), auto_forward=modes.auto_forward
         )

@@ -16,7 +16,7 @@ from kroton.extend.eager import in_place, remembered
 
 from . import _files
 from ._errors import require
-from ._graphs import LARGE, placeholder
+from ._graphs import placeholder
 from ._storage import Form, form_of
 from ._variable import Cell, Variable, variable_over
 from .callback import after_solver, before_solver
@@ -65,7 +65,7 @@ _CHECKS: dict[str, Callable[..., kt.Variable]] = {
 
 
 @remembered
-def _rewriter(kind: str, large: bool) -> Any:
+def _rewriter(kind: str) -> Any:
     param, grad, number = placeholder([None]), placeholder([None]), placeholder(())
     rewritten = _REWRITES[kind](param, grad, number)
     return in_place([param, grad, number], writes={grad: rewritten}).deferred()
@@ -83,7 +83,6 @@ def _updater(
     states: int,
     switches: tuple[Any, ...],
     names: tuple[str, ...],
-    large: bool,
 ) -> Any:
     numbers, steps = placeholder([len(names)], "float64"), placeholder((), "float64")
     arguments = SimpleNamespace(t=steps, **dict(switches))
@@ -233,20 +232,19 @@ class Solver:
 
     def update(self, update_pre_hook: Any = None, update_post_hook: Any = None) -> None:
         kind: Any = self._rule, len(self._state_names()), self._switches, tuple(self._numbers)
-        plans = [_updater(*kind, large) for large in (False, True)]
+        plan = _updater(*kind)
         numbers = np.array(list(self._numbers.values()))
         for key, cell in self._reached(update_pre_hook, update_post_hook):
             state, param = self._state[key], _flat(cell.data)
             arrays = [_flat(x._cell.data) for x in state.pstate.values()]
-            plans[param.size >= LARGE](numbers, state.t + 1.0, _values(cell.grad), param, *arrays)
+            plan(numbers, state.t + 1.0, _values(cell.grad), param, *arrays)
             state.t += 1
         self._numbers["wd"] = self._usual_decay
 
     def _rewrite(self, kind: str, number: float, pre_hook: Any, post_hook: Any) -> None:
         scalar = np.array(number, "float32")
         for _, cell in self._reached(pre_hook, post_hook):
-            param = _values(cell.data)
-            _rewriter(kind, param.size >= LARGE)(param, _flat(cell.grad), scalar)
+            _rewriter(kind)(_values(cell.data), _flat(cell.grad), scalar)
 
     def weight_decay(self, decay_rate: float, pre_hook: Any = None, post_hook: Any = None) -> None:
         """Add `decay_rate` times each parameter to its gradient, or use it in the next update."""

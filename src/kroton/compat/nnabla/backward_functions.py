@@ -61,7 +61,8 @@ class BuiltIn:
 
     @property
     def __name__(self) -> str:
-        return f"{DECLARED[self.type_name].__name__}_backward"
+        public = DECLARED.get(self.type_name)
+        return f"{public.__name__ if public else self.type_name}_backward"
 
     def __call__(
         self,
@@ -75,7 +76,9 @@ class BuiltIn:
         pairs = zip(inputs, input_shapes, strict=True)
         given = [x or F.constant(0, shape) for x, shape in pairs]
         function: Any = _differentiating.get()
-        if not (function and function.name == self.type_name and function._inputs == given):
+        if self.type_name not in DECLARED:  # It is itself a gradient, made for these very inputs.
+            function = outputs[0].parent
+        elif not (function and function.name == self.type_name and function._inputs == given):
             function = DECLARED[self.type_name].declared.with_defaults(args)
             function(*given, n_outputs=len(grad_inputs), auto_forward=modes.auto_forward)
         return _derived(function, [True] * len(given), grad_inputs, function.outputs)
