@@ -75,10 +75,9 @@ class BuiltIn:
     ) -> Gradients:
         pairs = zip(inputs, input_shapes, strict=True)
         given = [x or F.constant(0, shape) for x, shape in pairs]
-        function: Any = _differentiating.get()
-        if self.type_name not in DECLARED:  # It is itself a gradient, made for these very inputs.
-            function = outputs[0].parent
-        elif not (function and function.name == self.type_name and function._inputs == given):
+        # Only the function itself knows its random draw, and which optional inputs it lacks.
+        function: Any = _differentiating.get() or (outputs and outputs[0] and outputs[0].parent)
+        if not (function and function.name == self.type_name and function._inputs == given):
             function = DECLARED[self.type_name].declared.with_defaults(args)
             function(*given, n_outputs=len(grad_inputs), auto_forward=modes.auto_forward)
         return _derived(function, [True] * len(given), grad_inputs, function.outputs)
