@@ -307,9 +307,7 @@ class Nests:
         sizes = loop_sizes(x)
         looped = [axis for axis in order if sizes[axis] != 1]
         kept = [axis for axis in looped if axis < x.ndim]
-        lanes = looped[-1]
-        if kept and lanes not in kept and self.estimate.at_most(sizes[lanes], _SHORT_REDUCTION):
-            lanes = kept[-1]
+        innermost = looped[-1]
         results, terms = sz.product(x.sizes), sz.product(sizes[x.ndim :])
         if (
             kept
@@ -322,14 +320,14 @@ class Nests:
         value = convert(term, op.accumulator(x.dtype))
         shared_out = looped[0] not in kept and not is_small(2 * results * terms)
         partial = self.partial(value.dtype, x.sizes, self.orders[x]) if shared_out else None
-        store = Store(
-            (partial or target).at(at[: x.ndim]),
-            value,
-            op.combiner,
-            in_runs=in_runs and (term.dtype, value.dtype) == ("float32", "float64"),
-        )
+        in_runs &= (term.dtype, value.dtype) == ("float32", "float64")
+        store = Store((partial or target).at(at[: x.ndim]), value, op.combiner, in_runs=in_runs)
         reduced = sum(1 << position for position, axis in enumerate(looped) if axis not in kept)
-        self.add_nest(Nest(tuple(sizes[a] for a in looped), (store,), reduced, looped.index(lanes)))
+        nest = Nest(tuple(sizes[a] for a in looped), (store,), reduced, looped.index(innermost))
+        can_move = kept and innermost not in kept
+        if can_move and self.estimate.at_most(nest.lane_length, _SHORT_REDUCTION):
+            nest = replace(nest, lane_axis=looped.index(kept[-1]))
+        self.add_nest(nest)
         if partial:
             self.combine(partial, self.orders[x], op.combiner, target)
 
@@ -376,9 +374,7 @@ class Nests:
         free = len(list(itertools.takewhile(lambda axis: at[axis] in place, looped)))
         repeats = any(axis < write.ordered for axis in looped[free:])
         store = Store(target.at(place), reader.read(write.source, at), accumulate=write.accumulate)
-        lanes = (
-            _innermost(looped) if looped and (looped[-1] >= write.ordered or not repeats) else None
-        )
+        lanes = None if repeats and looped[-1] < write.ordered else _innermost(looped)
         sizes = tuple(write.sizes[axis] for axis in looped)
         nest = Nest(sizes, (store,), lane_axis=lanes, ordered=repeats, free=free * repeats)
         row = sz.product(write.sizes[write.ordered :])
@@ -387,10 +383,14 @@ class Nests:
             owners = partitions_for(8 * sz.product(sizes), self.threads)
         if owners == 1:
             self.add_nest(nest)
+            return
+        # A new buffer's rows stay with the threads that filled them. Others are dealt out in turn,
+        # since the rows that are written most often tend to be neighbours.
+        if target.buffer.role == "temporary":
+            owner, _ = place[0].divide(sz.maximum(sz.ceiling(target.sizes[0], owners), 1))
         else:
-            self.add(
-                nest_step(_by_owners(nest, place[0], owners), self.estimate, 4 * sz.product(sizes))
-            )
+            _, owner = place[0].divide(owners)
+        self.add(nest_step(_by_owners(nest, owner, owners), self.estimate, 4 * sz.product(sizes)))
 
 
 def _write_order(write: Write, target: View) -> list[int]:
@@ -403,9 +403,9 @@ def _write_order(write: Write, target: View) -> list[int]:
     return [*rest[:outside], *range(write.ordered), *rest[outside:]]
 
 
-def _by_owners(nest: Nest, row: Index, owners: Size) -> Nest:
+def _by_owners(nest: Nest, owner: Index, owners: Size) -> Nest:
     """Each thread takes the rows that it owns, so repeated places are still written in order."""
-    owned = replace(nest, only_if=row.divide(owners)[1].value)
+    owned = replace(nest, only_if=owner.value)
     moved = owned.rewritten(axes={axis: Index.of(axis + 1) for axis in range(len(nest.sizes))})
     assert moved.only_if is not None
     return replace(

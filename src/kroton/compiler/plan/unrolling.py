@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from kroton.compiler.estimate import Estimate
 from kroton.core import sizes as sz
-from kroton.core.kernel.expr import Expr, Index, convert, literal, scalar
+from kroton.core.kernel.expr import Buffer, Expr, Index, convert, literal, scalar
 from kroton.core.kernel.nest import SHORT_AXIS, Nest, Store
 from kroton.core.sizes import Size
 
@@ -94,27 +94,24 @@ def _fits(nest: Nest, axes: Sequence[int]) -> bool:
     return copies <= _MOST_TERMS and copies * moving <= _MOST_EXPRESSIONS
 
 
+def _gathered(nest: Nest) -> set[Buffer]:
+    """The buffers whose elements lie too far apart, from lane to lane, to be shuffled."""
+    lanes = nest.lane_axis
+    if lanes is None:
+        return set()
+
+    def is_near(address: Index) -> bool:
+        stride = address.stride(lanes)
+        is_computed = any(term.axes >> lanes & 1 for term in address.computed)
+        return isinstance(stride, int) and abs(stride) <= _WIDEST_STRIDE and not is_computed
+
+    return {buffer for buffer, address in nest.accesses if not is_near(address)}
+
+
 def _has_good_lanes(old: Nest, new: Nest, estimate: Estimate) -> bool:
-    """Whether the new lanes fill vectors, and pick their elements from afar no more than before."""
-    axis = first = new.lane_axis
-    assert axis is not None and first is not None
-    while first and new.joins_next[first - 1]:
-        first -= 1
-
-    def scattered(nest: Nest) -> set[object]:
-        lanes = nest.lane_axis
-        return {
-            buffer
-            for buffer, address in nest.accesses
-            if lanes is not None
-            for stride in [address.stride(lanes)]
-            if not (isinstance(stride, int) and abs(stride) <= _WIDEST_STRIDE)
-            or any(term.axes >> lanes & 1 for term in address.computed)
-        }
-
-    return scattered(new) <= scattered(old) and not estimate.at_most(
-        sz.product(new.sizes[first : axis + 1]), _FEWEST_LANES - 1
-    )
+    """Whether the new lanes gather no more than the old, and fill their vectors."""
+    gathers_more = bool(_gathered(new) - _gathered(old))
+    return not (gathers_more or estimate.at_most(new.lane_length, _FEWEST_LANES - 1))
 
 
 def _without_short_reductions(nest: Nest, estimate: Estimate) -> Nest:

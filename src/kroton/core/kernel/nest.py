@@ -12,7 +12,7 @@ import numpy as np
 from kroton.core.constraints import TrapFailure
 from kroton.core.dtypes import ALL_FLOATS
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index, quotient
-from kroton.core.sizes import Size
+from kroton.core.sizes import Size, product
 from kroton.core.traversal import postorder
 
 SHORT_AXIS = 8  # The longest that is better unrolled than given the lanes of a vector.
@@ -108,6 +108,16 @@ class Nest:
             and all(i.stride(axis) == i.stride(axis + 1) * size for i in self.indices)
             for axis, size in enumerate(self.sizes[1:])
         ]
+
+    @property
+    def lane_length(self) -> Size:
+        """The points of the lane axis, and of the axes that are walked as one with it."""
+        if self.lane_axis is None:
+            return 1
+        first = self.lane_axis
+        while first and self.joins_next[first - 1]:
+            first -= 1
+        return product(self.sizes[first : self.lane_axis + 1])
 
     def runs_across(self, address: Index, axis: int) -> bool:
         """Whether an access is contiguous along `axis`, and strided along the lane axis."""
