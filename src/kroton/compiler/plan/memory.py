@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.reasons import Reason
-from kroton.compiler.plan.steps import UNSPLIT, Allocation, Plan, Region, whole_lines
+from kroton.compiler.plan.steps import UNSPLIT, Allocation, Plan, Region, gap_after, whole_lines
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Buffer
 from kroton.core.scopes import Loop
@@ -112,6 +112,8 @@ def plan_memory(plan: Plan, estimate: Estimate) -> Memory:
         share = _share_of_a_partition(buffer, region)
         if share is None:
             return buffer.elements * buffer.itemsize
+        if buffer.role != "partial" and region.partitions != 1:  # A partial's gap is in its size.
+            share += gap_after(share)
         memory.partition_bytes[buffer] = share
         return share * plan.partition_counts.get(buffer, region.partitions)
 

@@ -18,7 +18,7 @@ from kroton.compiler.plan.layouts import Order, loop_sizes
 from kroton.compiler.plan.packing import strided_rereads
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.splits import SMALL_WORK, is_small, nest_step
-from kroton.compiler.plan.steps import Allocation, Place, Prepacked, Step, UndoLog, View
+from kroton.compiler.plan.steps import Allocation, Place, Prepacked, Step, UndoLog, View, gap_after
 from kroton.compiler.plan.unrolling import by_phases, is_worth_reshaping, without_short_axes
 from kroton.core import sizes as sz
 from kroton.core.constraints import TrapFailure
@@ -31,8 +31,6 @@ from kroton.ops.lowering import At, CustomCall, Fold, Layout, Map, Sweep, Trappi
 
 _SHORT_REDUCTION = 4  # Not worth the lanes of a vector.
 _PARTIAL_ALIGNMENT = 16  # Elements; keeps two threads' partial results off one cache line.
-# A core that walks a long partial result prefetches past its end, and would take the next thread's.
-_SHORTEST_SPACED_PARTIAL, _PARTIAL_GAP = 256, 2048
 _SHORTEST_OWNED_ROW = 64  # Every thread tests every row, with a branch that cannot be predicted.
 _MOST_STREAMS = 32  # Rows that a sum down the columns reads side by side,
 _WIDEST_PARTIAL = 1 << 15  # unless running totals would not stay in the cache.
@@ -334,9 +332,9 @@ class Nests:
     def partial(self, dtype: str, sizes: Sequence[Size], order: Order | None = None) -> View:
         """Room for one result for each partition of the step that writes it."""
         elements = sz.ceiling(sz.product(sizes), _PARTIAL_ALIGNMENT) * _PARTIAL_ALIGNMENT
-        if self._has_vectors:
-            elements += sz.if_negative(elements - _SHORTEST_SPACED_PARTIAL, 0, _PARTIAL_GAP)
         buffer = Buffer(dtype, elements, "partial")
+        if self._has_vectors:
+            buffer.elements += gap_after(elements * buffer.itemsize) // buffer.itemsize
         self.partials[buffer] = sz.new_symbol()
         self.allocations[buffer] = Allocation(self.place, Reason.PARTIAL, self.subject)
         return View.dense(buffer, sizes, order)

@@ -18,6 +18,11 @@ from kroton.core.variable import Apply, Variable
 _CACHE_LINE = 64
 
 
+def gap_after(share: Size) -> Size:
+    """In bytes. A core prefetches past the end of a long share, and would take the next one's."""
+    return sz.if_negative(share - 2048, 0, 16 << 10)
+
+
 def whole_lines(size: Size) -> Size:
     return sz.ceiling(size, _CACHE_LINE) * _CACHE_LINE
 
