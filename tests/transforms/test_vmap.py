@@ -403,7 +403,7 @@ def test_test_values_pass_through():
     np.testing.assert_allclose(found.tag.test_value, want, atol=1e-6)
 
 
-@pytest.mark.parametrize(("hidden", "widest"), [(3, 24), (2**20, 1)])
+@pytest.mark.parametrize(("hidden", "widest"), [(3, 70), (2**20, 1)])
 def test_jacobian_takes_fewer_rows_at_once_of_a_larger_graph(hidden, widest):
     x, w = kt.vector(dtype="float64"), kt.vector(dtype="float64")
     found = kt.jacobian(x * kt.cumsum(w * x[0]).max(), x, consider_constant=[])  # By rows alone.

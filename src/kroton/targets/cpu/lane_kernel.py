@@ -167,6 +167,7 @@ class _LaneEmitter(NestEmitter):
         super().__init__(e, nest, Schedule(loops, block.width, block.width, False, None), unrolled)
         self.block = block
         self.gathered.clear()
+        self.interior = None
 
     def _loop(self, loop: InductionVariable, body: Callable[[], None]) -> None:
         if loop.axes != (0,):

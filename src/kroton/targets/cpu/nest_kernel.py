@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from kroton.core.kernel.expr import Access, Expr, Index
 from kroton.core.kernel.nest import Nest, Store, identity
 from kroton.core.traversal import postorder
 from kroton.targets.cpu.emitter import Cell, Pointer, Value, transposed
+from kroton.targets.cpu.interiors import Interior, interior_of
 from kroton.targets.cpu.interleaving import Interleaved, interleaved_groups
 from kroton.targets.cpu.kernel import FAILURE_NUMBER, KernelEmitter
 from kroton.targets.cpu.loops import (
@@ -84,6 +85,10 @@ class NestEmitter:
             if not (bound[level] & self.lane_bit or self.cross or self.unrolled):
                 self.gathered.setdefault(level, []).append(access)
 
+        is_plain = bool(self.loops and self.loops[-1].mask & self.lane_bit and not self.cross)
+        self.interior = interior_of(nest, self.step_lanes) if is_plain else None
+        self.implied: Container[Expr] = ()  # The conditions that are known to hold here.
+
     def emit(self) -> None:
         if self.in_memory or self.in_bands:
             self._start_partials()
@@ -139,10 +144,31 @@ class NestEmitter:
 
         def body() -> None:
             self.values.update({expr: cell.get() for expr, cell in cells.items()})
-            self._level(level + 1)
+            is_innermost = level + 1 == len(self.loops)
+            if self.interior and is_innermost and self.lanes == Lanes(self.step_lanes):
+                self._inside_or_at_an_edge(self.interior)
+            else:
+                self._level(level + 1)
 
         self._loop(self.loops[level], body)
         self.values.update(outer)
+
+    def _inside_or_at_an_edge(self, interior: Interior) -> None:
+        """Positions are affine, so if the first and last lanes are within bounds, all are."""
+        e, axis = self.e, self.lane_bit.bit_length() - 1
+        inside = e.constant(True, "bool")
+        for position, limit in interior.bounds:
+            ends = [self._index(position, first_lane=True)]
+            if (stride := position.stride(axis)) != 0:
+                ends.append(ends[0] + e.size(stride) * (self.step_lanes - 1))
+            for end in ends:
+                inside &= end.cast("uint64") < self._index(limit).cast("uint64")
+        with e.when(inside):
+            self.implied = interior.implied
+            self._level(len(self.loops))
+            self.implied = ()
+        with e.when(~inside):
+            self._level(len(self.loops))
 
     def _total_widths(self, store: Store) -> list[int]:
         """The lanes of a store's totals, widest first. Reduced lanes have one for each part."""
@@ -406,8 +432,14 @@ class NestEmitter:
         pointer.store(value.cast(access.buffer.dtype), active if lanes > 1 else None)
 
     def _evaluate(self, expr: Expr) -> Value:
+        if expr in self.implied:
+            return self.e.constant(True, "bool")
         args = [self.values[arg] for arg in expr.args]
         match expr.op:
+            case "load" if args and expr.args[0] in self.implied:
+                return self._load(expr.payload)
+            case "where" if expr.args[0] in self.implied:
+                return args[1]
             case "constant":
                 return self.e.constant(expr.number, expr.dtype)
             case "index":

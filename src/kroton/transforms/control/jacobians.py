@@ -43,6 +43,7 @@ from kroton.transforms.control.tracing import Trace, conditional_nodes
 
 _MOST_ROWS = 32
 _MOST_ELEMENTS = 2**22  # In the cotangents of a batch of rows, unless one row has more.
+_FEW_ELEMENTS = 2**19  # A batch with fewer takes more rows.
 
 
 def _rows_at_once(y: Variable, wrt: list[Variable], lazy: set[Apply]) -> Extent:
@@ -59,7 +60,8 @@ def _rows_at_once(y: Variable, wrt: list[Variable], lazy: set[Apply]) -> Extent:
             steps = extent(xs[0], 0) if xs else 1
             total += steps * sum(product(extents(x)) for x in inits if is_tensor(x))
     total += sum(product(extents(x)) for x in dict.fromkeys(values) if is_tensor(x))
-    return larger(smaller(_MOST_ELEMENTS // larger(total, 1), _MOST_ROWS), 1)
+    total = larger(total, 1)
+    return larger(smaller(_MOST_ELEMENTS // total, _MOST_ROWS), larger(_FEW_ELEMENTS // total, 1))
 
 
 def _in_batches(one: Trace, rows: list[Variable], count: Extent, most: Extent) -> list[Variable]:
@@ -94,8 +96,13 @@ def _stacked(
         return trace.close(count, [], rows, moves_state=False).stacks
 
 
+def _counted(position: Variable) -> Variable:
+    """Narrow positions fill a vector as floats do. No Jacobian takes 2**32 passes."""
+    return cast(position, "int32")
+
+
 def _numbered(x: Variable) -> Variable:
-    return Reshape()(Iota()(product(extents(x))), *extents(x))
+    return Reshape()(_counted(Iota()(product(extents(x)))), *extents(x))
 
 
 def _by_rows(y: Variable, wrt: Any, options: dict[str, Any]) -> list[Variable]:
@@ -103,7 +110,7 @@ def _by_rows(y: Variable, wrt: Any, options: dict[str, Any]) -> list[Variable]:
 
     def row(position: Variable) -> Any:
         # Through `where`, an infinite slope of one element stays out of the other rows.
-        picked = where(equal(numbers, position), y, 0)
+        picked = where(equal(numbers, _counted(position)), y, 0)
         return Lop(picked, wrt, filled_like(picked, 1), **options)
 
     stacks = _stacked(y, leaves, product(extents(y)), row)
@@ -152,7 +159,9 @@ def _or_by_columns(y: Variable, wrt: list[Variable], by_rows: list[Variable]) ->
         numbers = _numbered(x)
 
         def column(position: Variable) -> Variable:
-            tangent = with_pattern(cast(equal(numbers, position), x.dtype), x.broadcastable)
+            tangent = with_pattern(
+                cast(equal(numbers, _counted(position)), x.dtype), x.broadcastable
+            )
             return cast(Rop(y, x, tangent, disconnected_outputs="ignore"), x.dtype)
 
         return _stacked(y, [x], count * pays, column)[0]
