@@ -24,9 +24,8 @@ _LARGEST_ROUNDED_CONSTANT = 32  # Beside a larger one, a rounded size would be f
 # Buckets are cut where the choices that matter most change. Where nothing is multiplied, those
 # are: too short for a vector, a short row, within the cache, and beyond it.
 _PLAIN = Buckets((5, 64, 1 << 14), (3, 16, 512, 1 << 18))
-# A network halves its images until a few patches cover them, so small ones need fine buckets.
-_SIDES = (4, *range(8, 97, 8), 128, 256, 512)
-_IMAGE_SIDE = Buckets((5, *range(9, 98, 8), 161, 321), _SIDES)
+# A network halves its images until a few patches cover them, so each octave has a bucket.
+_IMAGE_SIDE = Buckets((6, 12, 24, 48, 96, 192, 384), (4, 8, 16, 32, 64, 128, 256, 512))
 # Before a dense layer, few sizes of image fit at all, and each can have a bucket.
 _FITTED_SIDE = Buckets(range(1, 513), range(513))
 # The order of a square matrix is no batch size, and the work grows with its square or its cube.
