@@ -64,7 +64,7 @@ def test_a_busy_nest_fetches_for_light_ones_and_may_overshoot(side):
         calls = [randn(3, 7)], [randn(64, 65)], [randn(300, 200)]
         regions = planned([x], busy / (busy**2).sum(axis=1, keepdims=True), *calls)
     (host,) = (step for step in nests_in(regions) if step.nest.fetched)
-    assert {access.buffer.role for access in host.nest.fetched} == {"given", "array"}
+    assert {access.buffer.role for access in host.nest.fetched} == {"given", "temporary"}
 
 
 def test_what_a_product_needs_in_memory_is_computed_once():

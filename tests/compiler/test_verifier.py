@@ -22,13 +22,13 @@ def train():
 
 
 def forgetful_lowering():
-    sound = planner._Lowering.add_results
+    sound = planner.lower_to_steps
 
-    def without_a_step(lowering):
-        sound(lowering)
-        del lowering.nests.steps[0]
+    def without_a_step(*given):
+        plan, steps = sound(*given)
+        return plan, steps[1:]
 
-    return mock.patch.object(planner._Lowering, "add_results", without_a_step)
+    return mock.patch.object(planner, "lower_to_steps", without_a_step)
 
 
 def reversed_regions():

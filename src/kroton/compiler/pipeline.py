@@ -9,8 +9,9 @@ from kroton.compiler.estimate import Estimate
 from kroton.compiler.observed import Observed
 from kroton.compiler.options import Options
 from kroton.compiler.plan.memory import Memory, plan_memory
-from kroton.compiler.plan.planner import Target, make_plan
+from kroton.compiler.plan.planner import make_plan
 from kroton.compiler.plan.steps import Plan
+from kroton.compiler.plan.target import Target
 from kroton.compiler.plan.verifier import verify_memory
 from kroton.compiler.profile import Profile
 from kroton.compiler.program.instructions import Program

@@ -26,7 +26,6 @@ from kroton.core.kernel.expr import Buffer
 from kroton.errors import printable
 
 _LIVES = {
-    "array": "a new array",
     "growing": "growing with the loop",
     "lasting": "kept between calls",
 }
@@ -101,7 +100,7 @@ def _steps(numbers: list[int]) -> str:
 
 
 def buffer_lines(levels: Levels, names: Names) -> Iterator[str]:
-    plan, lives = levels.plan, dict[Buffer, str]()
+    plan, lives = levels.plan, dict.fromkeys(levels.plan.arrays, "a new array")
     for stage, blocks in levels.memory.arenas.items():
         arena = levels.memory.arena_numbers[stage]
         for number, block in enumerate(blocks):

@@ -161,7 +161,7 @@ class LoopBodies:
         first, place = plan.loops[loop].first, plan.allocations[buffer].place
         if place.stage < first:
             return True
-        if buffer.role == "array" or plan.stage_of([buffer.elements]) >= first:
+        if buffer in plan.arrays or plan.stage_of([buffer.elements]) >= first:
             return False
         # In a branch that is not taken, a size that comes from a value may be anything.
         bindings = map(self._graph.bindings.get, sz.symbols_of([buffer.elements]))

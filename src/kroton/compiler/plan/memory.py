@@ -121,7 +121,7 @@ def plan_memory(plan: Plan, estimate: Estimate) -> Memory:
         _add_scratch(plan, region)
         used = [buffer for step in region.steps for buffer in (*step.writes, *step.reads)]
         for buffer in filter(None, [*used, region.scratch]):
-            if buffer.role not in ("temporary", "partial", "state"):
+            if buffer.role not in ("temporary", "partial", "state") or buffer in plan.arrays:
                 continue
             home, first, last = plan.allocations[buffer].place, time, time
             if region.place.loop is not home.loop and region.place.loop is not None:

@@ -9,21 +9,24 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Mapping
 
+from kroton.compiler.plan.analysis import c_order
+from kroton.compiler.plan.builder import Draft, StepBuilder
 from kroton.compiler.plan.nests import Nests
 from kroton.compiler.plan.patching import Patches
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.steps import Place, Step, View
 from kroton.core.variable import Variable
-from kroton.ops.lowering import Assembly, Layout
 
 
-def _snapshot(nests: Nests, view: View) -> View:
-    copy = nests.allocate(view.buffer.dtype, view.sizes, Reason.SNAPSHOT, nests.subject)
-    nests.copy(nests.standing_for(view), copy)
+def _snapshot(builder: StepBuilder, view: View) -> View:
+    copy = builder.allocate(view.buffer.dtype, view.sizes, Reason.SNAPSHOT, builder.subject)
+    builder.copy(view, copy)
     return copy
 
 
-def _sequenced(nests: Nests, moves: Mapping[Variable, View]) -> list[tuple[Variable, View]]:
+def _sequenced(
+    draft: Draft, nests: Nests, moves: Mapping[Variable, View], place: Place
+) -> list[tuple[Variable, View]]:
     """The moves in an order in which none reads what another has written.
 
     Only a cycle, such as a swap, takes a snapshot.
@@ -39,8 +42,8 @@ def _sequenced(nests: Nests, moves: Mapping[Variable, View]) -> list[tuple[Varia
             ordered.append((old, source))
         else:
             old = next(iter(pending))
-            source, nests.subject = pending[old], old
-            pending[old] = _snapshot(nests, source)
+            source = pending[old]
+            pending[old] = _snapshot(draft.builder(old, place), source)
         readers[source.buffer] -= 1
         if not readers[source.buffer] and source.buffer in owners:
             ready.append(owners[source.buffer])
@@ -48,29 +51,25 @@ def _sequenced(nests: Nests, moves: Mapping[Variable, View]) -> list[tuple[Varia
 
 
 def overwrite(
-    nests: Nests, changes: Mapping[Variable, Variable], patches: Patches, place: Place
+    draft: Draft, nests: Nests, changes: Mapping[Variable, Variable], patches: Patches, place: Place
 ) -> list[Step]:
     """Give each old value its new one, as if all at once. Some have been patched already."""
     done = set(patches.early.values())
     changes = {old: new for old, new in changes.items() if old not in done}
     at_risk = {nests.views[old].buffer for old in changes}
-    nests.place, moves = place, {}
+    builders, moves = {old: draft.builder(new, place) for old, new in changes.items()}, {}
     for old, new in changes.items():
-        nests.subject = new
         for x in patches.deferred.get(old, ()):
             piece = nests.views[nests.arguments(x)[1]]
             if piece.buffer in at_risk:
-                nests.arguments(x)[1] = nests.standing_for(_snapshot(nests, piece))
+                nests.redirect(x, 1, _snapshot(builders[old], piece))
         if old not in patches.deferred:
-            moves[old] = nests.in_memory(new, Layout(tuple(range(new.ndim))), Reason.UPDATE)
-    first = len(nests.steps)
-    for old, source in _sequenced(nests, moves):
-        nests.subject = changes[old]
-        nests.copy(nests.standing_for(source), nests.views[old])
+            moves[old] = nests.in_memory(builders[old], new, c_order(new), Reason.UPDATE)
+    steps = []
+    for old, source in _sequenced(draft, nests, moves, place):
+        steps += builders[old].copy(source, nests.views[old])
     for old in changes:
         for x in patches.deferred.get(old, ()):
-            assert isinstance(x.producer, Assembly)
-            for write in x.producer.writes(x, *nests.arguments(x)):
-                nests.note(x)
-                nests.write(write, nests.views[old])
-    return [step for step in nests.steps[first:] if not at_risk.isdisjoint(step.writes)]
+            for write in nests.writes(x):
+                steps += nests.write(builders[old], x, write, nests.views[old])
+    return steps

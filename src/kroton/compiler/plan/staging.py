@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -125,6 +126,19 @@ class Staging:
             self.loops.append(loop)
             for inner in self._children[loop, level]:
                 self._number(inner)
+
+    @functools.cached_property
+    def symbol_stages(self) -> dict[Atom, int]:
+        """Of the symbols that the graph needs, and of all the axes of its roots."""
+        bindings = self._graph.bindings
+        entry = [s for s, (x, axis) in bindings.items() if not x.owner and axis is not None]
+        return {symbol: self.symbol_stage(symbol) for symbol in (*entry, *self.symbols)}
+
+    @property
+    def size_values(self) -> dict[Atom, Variable]:
+        """The symbols that are the value of a scalar, and not the size of an axis."""
+        bindings = ((symbol, self._graph.bindings[symbol]) for symbol in self.symbol_stages)
+        return {symbol: x for symbol, (x, axis) in bindings if axis is None}
 
     def place(self, x: Variable, earlier: int = 0) -> Place:
         loop, predicate = self._graph.scope(x)

@@ -78,6 +78,19 @@ class View(NamedTuple):
     def is_whole(self) -> bool:
         return self.offset == 0 and sz.product(self.sizes) == self.buffer.elements
 
+    @property
+    def dense_order(self) -> list[int]:
+        """The axes of a dense view, from outermost to innermost."""
+        order: list[int] = []
+        total: Size = 1
+        pending = list(range(len(self.sizes)))
+        while pending:
+            axis = next((a for a in reversed(pending) if self.strides[a] == total), pending[-1])
+            pending.remove(axis)
+            order.insert(0, axis)
+            total = total * self.sizes[axis]
+        return order
+
     def transposed(self, order: Sequence[int]) -> View:
         sizes, strides = (tuple(part[a] for a in order) for part in (self.sizes, self.strides))
         return self._replace(sizes=sizes, strides=strides)
@@ -306,14 +319,15 @@ class Prepacked:
 class Plan:
     stages: list[Stage]
     symbol_stages: dict[Atom, int]
-    partials: dict[Buffer, Atom]  # With the symbol that counts their partitions.
-    allocations: dict[Buffer, Allocation]  # Of every buffer that is not given.
-    prepacked: Prepacked
+    partials: dict[Buffer, Atom] = field(default_factory=dict)  # And what counts their partitions.
+    allocations: dict[Buffer, Allocation] = field(default_factory=dict)  # Of all that is not given.
+    prepacked: Prepacked = field(default_factory=Prepacked)
     partition_counts: dict[Buffer, Size] = field(default_factory=dict)  # If not their regions'.
     loops: dict[Loop, LoopPlan] = field(default_factory=dict)
     given: dict[Variable, Buffer] = field(default_factory=dict)
     strides: dict[Atom, tuple[Variable, int]] = field(default_factory=dict)  # Of arguments' axes.
     aliases: dict[Variable, Variable] = field(default_factory=dict)  # Two names for one object.
+    # Temporaries that leave the call or go to a host step, and so are NumPy arrays of these shapes.
     arrays: dict[Buffer, tuple[Size, ...]] = field(default_factory=dict)
     loaded: dict[Atom, View] = field(default_factory=dict)  # Symbols that are read from memory.
     results: list[Buffer | Variable] = field(default_factory=list)
@@ -328,10 +342,10 @@ class Plan:
 
     @property
     def read_by_the_executor(self) -> set[Buffer]:
-        """The buffers of computed sizes, of the flags that stop loops, and of undo logs."""
+        """Those of arrays, of computed sizes, of the flags that stop loops and of undo logs."""
         flags = [loop.stop for loop in self.loops.values() if loop.stop]
         logs = {buffer for log in self.undo_logs for buffer in (log.places, log.values)}
-        return {view.buffer for view in (*self.loaded.values(), *flags)} | logs
+        return {view.buffer for view in (*self.loaded.values(), *flags)} | logs | set(self.arrays)
 
     def stage_of(self, sizes: Iterable[Size]) -> int:
         """The first stage in which these sizes are known."""

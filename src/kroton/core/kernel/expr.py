@@ -15,16 +15,16 @@ from kroton.core.sizes import Size, constant_term, is_multiple
 PREDICATES = frozenset(
     ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "isinf"]
 )
-Role = Literal["temporary", "given", "array", "partial", "state", "growing", "lasting"]
+Role = Literal["temporary", "given", "partial", "state", "growing", "lasting"]
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Buffer:
     """A flat run of elements.
 
-    A `given` buffer is an argument, a constant, a shared variable or a host step's result. An
-    `array` is a new NumPy array. A `partial` has `elements` for each partition of the work.
-    A `state` is a loop's carry, and a `growing` buffer gets its rows as a loop makes them.
+    A `given` buffer is an argument, a constant, a shared variable or a host step's result. A
+    `partial` has `elements` for each partition of the work. A `state` is a loop's carry, and a
+    `growing` buffer gets its rows as a loop makes them. A `lasting` one is kept from call to call.
     """
 
     dtype: str

@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.describing import CONV_LABELS
-from kroton.compiler.plan.nests import Nests
 from kroton.compiler.plan.steps import Split, View
 from kroton.core import sizes as sz
 from kroton.core.sizes import Size
@@ -329,18 +329,18 @@ def _step(
     )
 
 
-def _has_few_channels(nests: Nests, g: Geometry) -> bool:
-    return nests.estimate.at_most(g.channels, _FEWEST_GATHERED_CHANNELS - 1)
+def _has_few_channels(builder: StepBuilder, g: Geometry) -> bool:
+    return builder.estimate.at_most(g.channels, _FEWEST_GATHERED_CHANNELS - 1)
 
 
-def _as_forward(nests: Nests, op: Conv, g: Geometry) -> Geometry | None:
+def _as_forward(builder: StepBuilder, op: Conv, g: Geometry) -> Geometry | None:
     """The forward convolution that gives the images' gradient, if there is one that pays."""
     spans = op.spans(g.kernel)
     before, after = ([n - 1 - p for n, p in zip(spans, side, strict=True)] for side in g[-2:])
     grouped = op.groups > 1 and not _is_depthwise(op, g)
     if grouped or max(op.strides) > 1 or not all(map(sz.is_nonnegative, before + after)):
         return None
-    if _has_few_channels(nests, g) or nests.estimate.choose(
+    if _has_few_channels(builder, g) or builder.estimate.choose(
         lambda image, result: image > _MOST_WASTE * result, *map(sz.product, (g.image, g.result))
     ):
         return None
@@ -357,19 +357,19 @@ def _as_one_row(op: Conv, g: Geometry) -> tuple[Conv, Geometry]:
 
 
 def direct_step(
-    nests: Nests, op: Conv, g: Geometry, weights: Variable, views: list[View]
+    builder: StepBuilder, op: Conv, g: Geometry, weights: Variable, views: list[View]
 ) -> ConvStep:
     """`views` are the two operands and the output, which in the filters role is a partial one."""
     a, b, out = views
     if op.role == "result":
-        return _step(op, g, a, nests.arranged(weights, b, filters_last(len(b.sizes))), out)
+        return _step(op, g, a, builder.arranged(weights, b, filters_last(len(b.sizes))), out)
     if op.role == "filters":
         return _step(op, g, a, out, b)
     order = filters_last if _is_depthwise(op, g) else channels_last
-    filters = nests.arranged(weights, b, order(len(b.sizes)))
-    if forward := _as_forward(nests, op, g):
+    filters = builder.arranged(weights, b, order(len(b.sizes)))
+    if forward := _as_forward(builder, op, g):
         swapped = filters.transposed((1, 0, *range(2, len(b.sizes))))
         return _step(replace(op, role="result"), forward, a, swapped, out, True)
-    if len(op.strides) == 1 and _has_few_channels(nests, g):
+    if len(op.strides) == 1 and _has_few_channels(builder, g):
         return _step(*_as_one_row(op, g), out, filters, a)
     return _step(op, g, out, filters, a)

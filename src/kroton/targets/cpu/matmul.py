@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kroton.compiler.estimate import Estimate
-from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.splits import is_small
 from kroton.compiler.plan.steps import UNSPLIT, Split, View
@@ -158,36 +158,38 @@ class PackStep(ContractionStep):
         return e.finish()
 
 
-def _packed(nests: Nests, x: Variable, b: View, optional: bool, panel: int) -> Buffer:
-    if (PackStep, x, optional) not in nests.prepared:
+def _packed(builder: StepBuilder, x: Variable, b: View, optional: bool, panel: int) -> Buffer:
+    if (PackStep, x, optional) not in builder.prepared:
         depth, columns = b.sizes
-        with nests.preparing(x, b, optional=optional):
-            room = depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL
-            packed = nests.allocate(x.dtype, [room], Reason.PREPACKED, x)
-            nests.prepared[PackStep, x, optional] = packed
-            splits = {columns: Split({}, least_tile=4 * WIDEST_PANEL, grain=panel)}
-            reads, writes = [b.buffer], [packed.buffer]
-            nests.add(
-                PackStep(
-                    reads=reads,
-                    writes=writes,
-                    splits=splits,
-                    work=4 * room,
-                    label="pack",
-                    b=b,
-                    packed=packed,
-                )
+        early = builder.preparing(x, b, optional=optional)
+        room = depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL
+        packed = early.allocate(x.dtype, [room], Reason.PREPACKED, x)
+        builder.prepared[PackStep, x, optional] = packed
+        splits = {columns: Split({}, least_tile=4 * WIDEST_PANEL, grain=panel)}
+        reads, writes = [b.buffer], [packed.buffer]
+        early.add(
+            PackStep(
+                reads=reads,
+                writes=writes,
+                splits=splits,
+                work=4 * room,
+                label="pack",
+                b=b,
+                packed=packed,
             )
-    return nests.prepared[PackStep, x, optional].buffer
+        )
+    return builder.prepared[PackStep, x, optional].buffer
 
 
-def _is_worth_keeping(nests: Nests, b: View, rows: Size, work: Size) -> bool:
+def _is_worth_keeping(builder: StepBuilder, b: View, rows: Size, work: Size) -> bool:
     """Whether to spend memory on packed weights. With many rows, packing costs little anyway."""
     is_tall = isinstance(rows, int) and rows > _ROWS_AT_ONCE
     if is_small(work) or is_tall:
         return False
-    kept = sum(buffer.elements * buffer.itemsize for buffer in nests.prepacked.buffers)
-    return nests.estimate.at_most(kept + sz.product(b.sizes) * b.buffer.itemsize, _MOST_KEPT_BYTES)
+    kept = sum(buffer.elements * buffer.itemsize for buffer in builder.prepacked.buffers)
+    return builder.estimate.at_most(
+        kept + sz.product(b.sizes) * b.buffer.itemsize, _MOST_KEPT_BYTES
+    )
 
 
 def _sharing(threads: int, is_packed: bool, m: int, n: int, k: int) -> By:
@@ -221,23 +223,23 @@ def _thinness(estimate: Estimate, a: View, b: View, lanes: int) -> Thin | None:
 
 
 def add_matmul(
-    nests: Nests, right: Variable, a: View, b: View, out: View, vectors: Vectors
+    builder: StepBuilder, right: Variable, a: View, b: View, out: View, vectors: Vectors
 ) -> None:
     """`b` is where the variable `right` lies."""
     depth, panel = a.sizes[-1], panel_width(right.dtype, vectors)
     work = sz.product(out.sizes) * (depth // 2 + 1)
-    estimate, height = nests.estimate, out.sizes[-2]
-    is_packed = right.ndim == 2 and nests.places[right].loop is not nests.place.loop
-    is_read_only = right.ndim == 2 and not is_packed and nests.can_keep(right, b)
+    estimate, height = builder.estimate, out.sizes[-2]
+    is_packed = right.ndim == 2 and builder.loop_of(right) is not builder.place.loop
+    is_read_only = right.ndim == 2 and not is_packed and builder.can_keep(right, b)
     thin = None if is_packed else _thinness(estimate, a, b, vectors.lanes(right.dtype))
-    is_kept = is_read_only and not thin and _is_worth_keeping(nests, b, height, work)
-    packed = _packed(nests, right, b, is_kept, panel) if is_packed or is_kept else None
+    is_kept = is_read_only and not thin and _is_worth_keeping(builder, b, height, work)
+    packed = _packed(builder, right, b, is_kept, panel) if is_packed or is_kept else None
     by: By = "rows"
     if len(out.sizes) == 2 and not is_small(work):
         by = estimate.choose(
-            functools.partial(_sharing, nests.threads, is_packed), *out.sizes, depth
+            functools.partial(_sharing, builder.threads, is_packed), *out.sizes, depth
         )
-    target = nests.partial(out.buffer.dtype, out.sizes) if by == "depth" else out
+    target = builder.partial(out.buffer.dtype, out.sizes) if by == "depth" else out
     row_groups = 1
     if by == "rows":
         rows = sz.product(out.sizes[:-1])
@@ -252,13 +254,15 @@ def add_matmul(
     elif by == "columns":
         tile = (32 if thin == "few rows" else 2) * WIDEST_PANEL
         columns, panels = out.sizes[-1], sz.ceiling(out.sizes[-1], panel)
-        row_groups = estimate.choose(functools.partial(_row_groups, nests.threads), panels, height)
+        row_groups = estimate.choose(
+            functools.partial(_row_groups, builder.threads), panels, height
+        )
         count = columns if row_groups == 1 else row_groups * panels * panel
         splits = {count: Split({}, least_tile=tile, grain=panel)}
     else:
         splits = {depth: Split({}, least_tile=4 * LEAST_ROWS)}
     reads, writes = [a.buffer, b.buffer, *([packed] if packed else [])], [target.buffer]
-    nests.add(
+    builder.add(
         MatMulStep(
             reads=reads,
             writes=writes,
@@ -271,10 +275,10 @@ def add_matmul(
             out=target,
             by=by,
             packed=packed,
-            is_packed=nests.prepacked.unchanged if is_kept else int(is_packed),
+            is_packed=builder.prepacked.unchanged if is_kept else int(is_packed),
             row_groups=row_groups,
             thin=thin,
         )
     )
     if by == "depth":
-        nests.combine(target, (0, 1), "add", out)
+        builder.combine(target, (0, 1), "add", out)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.steps import View
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Expr, Index, literal, scalar
@@ -21,16 +21,16 @@ _LARGEST_SHALLOW, _LARGEST_DEEP = 4096, 384  # Elements of the right operand.
 _LARGEST_FOR_ROWS, _FEWEST_ROWS = 64, 1024
 
 
-def is_small_product(nests: Nests, a: View, b: View) -> bool:
+def is_small_product(builder: StepBuilder, a: View, b: View) -> bool:
     """Whether it is, and is also repeated: in a loop, for a stack, or for each of many rows."""
     depth, elements = a.sizes[-1], sz.product(b.sizes[-2:])
     if not isinstance(depth, int) or not 0 < depth <= _DEEPEST:
         return False
-    if nests.place.loop is None and sz.product(b.sizes[:-2]) == 1:
+    if builder.place.loop is None and sz.product(b.sizes[:-2]) == 1:
         is_tiny = isinstance(elements, int) and elements <= _LARGEST_FOR_ROWS
-        return is_tiny and not nests.estimate.at_most(sz.product(a.sizes[:-1]), _FEWEST_ROWS - 1)
+        return is_tiny and not builder.estimate.at_most(sz.product(a.sizes[:-1]), _FEWEST_ROWS - 1)
     largest = _LARGEST_SHALLOW if depth <= _SHALLOW else _LARGEST_DEEP
-    return nests.estimate.at_most(elements, largest)
+    return builder.estimate.at_most(elements, largest)
 
 
 def _sum_of_products(pairs: Sequence[Sequence[Expr]]) -> Expr:
@@ -40,15 +40,15 @@ def _sum_of_products(pairs: Sequence[Sequence[Expr]]) -> Expr:
     return total
 
 
-def add_small_product(nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
+def add_small_product(builder: StepBuilder, x: Variable, a: View, b: View, out: View) -> None:
     depth, (*stack, rows, columns) = a.sizes[-1], range(x.ndim)
     assert isinstance(depth, int)
     looped = [axis for axis in range(x.ndim) if out.sizes[axis] != 1]
     # The lanes run along a row of the result, or else down its one column.
     if columns in looped and b.strides[columns] != 1:
-        b = nests.arranged(x.operands[1], b, (*stack, rows, columns))
+        b = builder.arranged(x.operands[1], b, (*stack, rows, columns))
     elif looped[-1:] == [rows] and a.strides[rows] != 1:
-        a = nests.arranged(x.operands[0], a, (*stack, columns, rows))
+        a = builder.arranged(x.operands[0], a, (*stack, columns, rows))
     *outer, i, j = at = [
         Index.of(looped.index(n)) if n in looped else Index() for n in range(x.ndim)
     ]
@@ -59,5 +59,4 @@ def add_small_product(nests: Nests, x: Variable, a: View, b: View, out: View) ->
         value = scalar("add", value, _sum_of_products(pairs[_SHALLOW:]))
     sizes = tuple(out.sizes[axis] for axis in looped)
     nest = Nest(sizes, (Store(out.at(at), value),), lane_axis=len(looped) - 1 if looped else None)
-    nests.note(x)
-    nests.add_nest(nest)
+    builder.add_nest(nest)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.splits import is_small
 from kroton.compiler.plan.steps import UNSPLIT, Split, View
 from kroton.sparse.compressed import CompressedProduct
@@ -148,7 +148,7 @@ class SparseProductStep(RoutineStep):
 
 
 def add_product(
-    nests: Nests, op: CompressedProduct, operands: Sequence[View], results: Sequence[Any]
+    builder: StepBuilder, op: CompressedProduct, operands: Sequence[View], results: Sequence[Any]
 ) -> None:
     out, malformed = results
     rows, width = out.sizes
@@ -167,7 +167,7 @@ def add_product(
         out=out,
         malformed=malformed,
     )
-    nests.add(step)
+    builder.add(step)
 
 
 ROUTINES = {CompressedProduct: add_product}

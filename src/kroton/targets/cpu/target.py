@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kroton.compiler.estimate import Estimate
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.layouts import Order
-from kroton.compiler.plan.nests import Nests
-from kroton.compiler.plan.planner import AddRoutine
 from kroton.compiler.plan.steps import Plan, View
+from kroton.compiler.plan.target import AddRoutine
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import TABLE
 from kroton.core.frozen import FrozenGraph
@@ -37,10 +37,10 @@ ROUTINES: dict[type, AddRoutine] = {
 }
 
 
-def _in_matrices(nests: Nests, x: Variable, view: View) -> View:
+def _in_matrices(builder: StepBuilder, x: Variable, view: View) -> View:
     """A stack that is contiguous along neither rows nor columns is transposed in one pass."""
     is_scattered = 1 in view.strides[:-2] and not {0, 1} & set(view.strides[-2:])
-    return nests.arranged(x, view, tuple(range(x.ndim))) if is_scattered else view
+    return builder.arranged(x, view, tuple(range(x.ndim))) if is_scattered else view
 
 
 @dataclass
@@ -62,25 +62,27 @@ class CpuTarget:
             return plain, {0: Layout(maps), 1: Layout(maps)}
         return maps, {0: Layout(maps), 1: Layout()}
 
-    def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
+    def contract(self, builder: StepBuilder, x: Variable, a: View, b: View, out: View) -> None:
         op = x.producer
         if not isinstance(op, Conv):
-            if is_small_product(nests, a, b):
-                add_small_product(nests, x, a, b, out)
-            elif shape := structure_of(nests, x, a, b):
-                add_structured_product(nests, shape, a, b, out)
+            if is_small_product(builder, a, b):
+                add_small_product(builder, x, a, b, out)
+            elif shape := structure_of(builder, x, a, b):
+                add_structured_product(builder, shape, a, b, out)
             else:
-                a, b = (_in_matrices(nests, *pair) for pair in zip(x.operands, (a, b), strict=True))
-                add_matmul(nests, x.operands[1], a, b, out, self.vectors)
+                a, b = (
+                    _in_matrices(builder, *pair) for pair in zip(x.operands, (a, b), strict=True)
+                )
+                add_matmul(builder, x.operands[1], a, b, out, self.vectors)
             return
-        g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, nests.arguments(x)[2:])
+        g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, op.arguments(x.operands)[2:])
         order = filters_last(x.ndim)
-        target = nests.partial(x.dtype, x.sizes, order) if op.role == "filters" else out
-        convolution = (nests, op, g, x.operands[1], [a, b, target])
-        method = choose_method(nests, op, g, x.dtype) if self.winograd else None
-        nests.add(winograd_step(*convolution, method) if method else direct_step(*convolution))
+        target = builder.partial(x.dtype, x.sizes, order) if op.role == "filters" else out
+        convolution = (builder, op, g, x.operands[1], [a, b, target])
+        method = choose_method(builder, op, g, x.dtype) if self.winograd else None
+        builder.add(winograd_step(*convolution, method) if method else direct_step(*convolution))
         if target is not out:
-            nests.combine(target, order, "add", out)
+            builder.combine(target, order, "add", out)
 
     def has_code(self, function: Scalar, operands: Sequence[Variable]) -> bool:
         return scalars.has_code(function, operands)

@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.describing import CONV_LABELS
-from kroton.compiler.plan.nests import Nests
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.steps import UNSPLIT, Split, View
 from kroton.core import sizes as sz
@@ -162,7 +162,7 @@ def _methods(op: Conv, batch: int, taps: int, threads: int) -> list[Method]:
     return [Method(Toom(n, taps), overlaps) for overlaps in ways for n in POINTS if n > taps]
 
 
-def choose_method(nests: Nests, op: Conv, g: Geometry, dtype: str) -> Method | None:
+def choose_method(builder: StepBuilder, op: Conv, g: Geometry, dtype: str) -> Method | None:
     """The one that is quickest, if any is quicker than the direct method.
 
     Whoever asks for float64 wants its digits, and gets the direct method.
@@ -177,9 +177,9 @@ def choose_method(nests: Nests, op: Conv, g: Geometry, dtype: str) -> Method | N
     def quickest(batch: int, channels: int, filters: int, *sides: int) -> Method | None:
         image, result, before = sides[:2], sides[2:4], sides[4:]
         likely = Geometry(batch, channels, filters, image, g.kernel, result, before, after=())
-        return _quickest(op, likely, nests.threads)
+        return _quickest(op, likely, builder.threads)
 
-    return nests.estimate.choose(
+    return builder.estimate.choose(
         quickest, g.batch, g.channels, g.filters, *g.image, *g.result, *g.before
     )
 
@@ -220,57 +220,66 @@ def _quickest(op: Conv, g: Geometry, threads: int) -> Method | None:
     return best if best and cost(best) < _WORTHWHILE * max(direct, 1) else None
 
 
-def _screened_filters(nests: Nests, weights: Variable, filters: View, backwards: bool) -> View:
+def _screened_filters(
+    builder: StepBuilder, weights: Variable, filters: View, backwards: bool
+) -> View:
     key = (ScreenStep, weights, backwards)
-    if key not in nests.prepared:
+    if key not in builder.prepared:
         sources, targets = filters.sizes[:2] if backwards else filters.sizes[1::-1]
-        with nests.preparing(weights, filters):
-            screened = nests.allocate(weights.dtype, [sources + 1], Reason.PREPACKED, weights)
-            nests.prepared[key] = screened
-            step = ScreenStep(
-                reads=[filters.buffer],
-                writes=[screened.buffer],
-                splits={UNSPLIT: Split({})},
-                work=2 * sz.product(filters.sizes),
-                label="screen filters",
-                filters=filters,
-                counts=(sources, sz.product(filters.sizes[2:]), targets),
-                screened=screened,
-            )
-            nests.add(step)
-    return nests.prepared[key]
+        early = builder.preparing(weights, filters)
+        screened = early.allocate(weights.dtype, [sources + 1], Reason.PREPACKED, weights)
+        builder.prepared[key] = screened
+        step = ScreenStep(
+            reads=[filters.buffer],
+            writes=[screened.buffer],
+            splits={UNSPLIT: Split({})},
+            work=2 * sz.product(filters.sizes),
+            label="screen filters",
+            filters=filters,
+            counts=(sources, sz.product(filters.sizes[2:]), targets),
+            screened=screened,
+        )
+        early.add(step)
+    return builder.prepared[key]
 
 
 def _transformed_filters(
-    nests: Nests, method: Method, weights: Variable, filters: View, stride: int, backwards: bool
+    builder: StepBuilder,
+    method: Method,
+    weights: Variable,
+    filters: View,
+    stride: int,
+    backwards: bool,
 ) -> View:
     toom, key = method.toom, (FilterStep, weights, method, stride, backwards)
-    if key not in nests.prepared:
+    if key not in builder.prepared:
         images = Phases(filters, stride, 0, 0)  # Kept room must not depend on a call's sizes.
         count, phased = filters.sizes[0], stride * images.run
         depth, columns = (count, images.padded) if backwards else (phased, count)
         room = toom.inputs**2 * (depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL + SLACK)
-        with nests.preparing(weights, filters):
-            packed = nests.allocate(weights.dtype, [room], Reason.PREPACKED, weights)
-            nests.prepared[key] = packed
-            step = FilterStep(
-                reads=[filters.buffer],
-                writes=[packed.buffer],
-                splits={depth: Split({}, least_tile=depth)},
-                work=4 * room,
-                label="transform filters",
-                toom=toom,
-                filters=filters,
-                images=images,
-                packed=packed,
-                backwards=backwards,
-                flipped=backwards and not method.overlaps,
-            )
-            nests.add(step)
-    return nests.prepared[key]
+        early = builder.preparing(weights, filters)
+        packed = early.allocate(weights.dtype, [room], Reason.PREPACKED, weights)
+        builder.prepared[key] = packed
+        step = FilterStep(
+            reads=[filters.buffer],
+            writes=[packed.buffer],
+            splits={depth: Split({}, least_tile=depth)},
+            work=4 * room,
+            label="transform filters",
+            toom=toom,
+            filters=filters,
+            images=images,
+            packed=packed,
+            backwards=backwards,
+            flipped=backwards and not method.overlaps,
+        )
+        early.add(step)
+    return builder.prepared[key]
 
 
-def _split(nests: Nests, op: Conv, g: Geometry, method: Method, owned: Phases, block: int) -> Split:
+def _split(
+    builder: StepBuilder, op: Conv, g: Geometry, method: Method, owned: Phases, block: int
+) -> Split:
     """A tile is best some whole blocks, and whole images unless its bands would fall evenly."""
     toom, height = method.toom, owned.view.sizes[2]
     bands, across = (sz.maximum(sz.ceiling(n, toom.outputs), 1) for n in _extents(op, g, method))
@@ -279,7 +288,7 @@ def _split(nests: Nests, op: Conv, g: Geometry, method: Method, owned: Phases, b
     is_even = -1 if method.overlaps else height - bands * band
 
     def either(in_images: Size, in_bands: Size) -> Size:
-        uneven = sz.if_negative(g.batch - _IMAGES_A_THREAD * nests.threads, in_bands, in_images)
+        uneven = sz.if_negative(g.batch - _IMAGES_A_THREAD * builder.threads, in_bands, in_images)
         return sz.if_negative(is_even, uneven, in_bands)
 
     return Split(
@@ -297,7 +306,12 @@ def _block(role: str, plane_bytes: int, source: int, owned: int) -> int:
 
 
 def winograd_step(
-    nests: Nests, op: Conv, g: Geometry, weights: Variable, views: list[View], method: Method
+    builder: StepBuilder,
+    op: Conv,
+    g: Geometry,
+    weights: Variable,
+    views: list[View],
+    method: Method,
 ) -> PatchStep:
     """`views` are the two operands and the output, which in the filters role is a partial one."""
     (a, b, out), stride, toom = views, op.strides[0], method.toom
@@ -310,17 +324,17 @@ def winograd_step(
     else:
         source = Phases(a, stride, *g.before)
         owned = Phases(out if op.role == "result" else b, 1, 0, 0)
-    direct = direct_step(nests, op, g, weights, views)
+    direct = direct_step(builder, op, g, weights, views)
     filters, screened, reads = out, None, direct.reads
     if op.role != "filters":
         backwards = op.role == "images"
-        arranged = nests.arranged(weights, b, channels_last(4) if backwards else filters_last(4))
-        screened = _screened_filters(nests, weights, arranged, backwards)
-        filters = _transformed_filters(nests, method, weights, arranged, stride, backwards)
+        arranged = builder.arranged(weights, b, channels_last(4) if backwards else filters_last(4))
+        screened = _screened_filters(builder, weights, arranged, backwards)
+        filters = _transformed_filters(builder, method, weights, arranged, stride, backwards)
         reads = [*reads, screened.buffer, filters.buffer]
     sizing = functools.partial(_block, op.role, toom.inputs**2 * a.buffer.itemsize)
-    block = nests.estimate.choose(sizing, source.padded, owned.padded)
-    split, maps = _split(nests, op, g, method, owned, block), owned.view
+    block = builder.estimate.choose(sizing, source.padded, owned.padded)
+    split, maps = _split(builder, op, g, method, owned, block), owned.view
     if maps.is_whole and maps.buffer != a.buffer:
         split.pitches[maps.buffer] = maps.sizes[1] * maps.sizes[3]
     products = g.batch * sz.product(g.result) * g.channels * g.filters * sz.product(g.kernel)

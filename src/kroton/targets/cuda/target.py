@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from kroton.compiler.estimate import Estimate
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.describing import CONV_LABELS
 from kroton.compiler.plan.layouts import Order
-from kroton.compiler.plan.nests import Nests
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.steps import UNSPLIT, Plan, Split, Step, View
 from kroton.core import sizes as sz
@@ -18,7 +18,7 @@ from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import NATIVE_DTYPES
 from kroton.core.frozen import FrozenGraph
 from kroton.core.sizes import Size
-from kroton.core.variable import Variable, constant
+from kroton.core.variable import Variable
 from kroton.errors import UnsupportedError
 from kroton.ops.contraction import Conv
 from kroton.ops.elemwise import Scalar
@@ -130,20 +130,22 @@ class CudaTarget:
         plain = tuple(range(x.ndim))
         return plain, dict.fromkeys((0, 1), Layout(plain if isinstance(x.producer, Conv) else None))
 
-    def contract(self, nests: Nests, x: Variable, a: View, b: View, out: View) -> None:
+    def contract(self, builder: StepBuilder, x: Variable, a: View, b: View, out: View) -> None:
         if isinstance(x.producer, Conv):
-            self._convolve(nests, x, x.producer, a, b, out)
+            self._convolve(builder, x, x.producer, a, b, out)
             return
         stack, views = out.sizes[:-2], []
         for operand, view in zip(x.operands, (a, b), strict=True):
             if not _as_matrices(view, stack):
-                view = nests.arranged(operand, view, tuple(range(x.ndim)))
+                view = builder.arranged(operand, view, tuple(range(x.ndim)))
             if not _as_matrices(view, stack):  # It broadcasts along only some of the stack's axes.
                 source, sizes = view, (*stack, *view.sizes[-2:])
-                view = nests.allocate(x.dtype, sizes, Reason.LAYOUT, operand)
-                nests.copy(nests.standing_for(source), view)
+                view = builder.allocate(x.dtype, sizes, Reason.LAYOUT, operand)
+                builder.copy(source, view)
             views.append(view)
-        nests.add(MatMulStep(**self._fields(views[0], views[1], out, a.sizes[-1]), label="matmul"))
+        builder.add(
+            MatMulStep(**self._fields(views[0], views[1], out, a.sizes[-1]), label="matmul")
+        )
 
     def has_code(self, function: Scalar, operands: Sequence[Variable]) -> bool:
         return function.name in function_names()
@@ -161,28 +163,30 @@ class CudaTarget:
             **{"splits": {UNSPLIT: Split({})}, "work": work, "flops": work, "tf32": self.tf32},
         }
 
-    def _convolve(self, nests: Nests, x: Variable, op: Conv, a: View, b: View, out: View) -> None:
+    def _convolve(
+        self, builder: StepBuilder, x: Variable, op: Conv, a: View, b: View, out: View
+    ) -> None:
         if len(op.strides) > 3:
             raise UnsupportedError(
                 f"cuDNN convolves over at most 3 axes, not {len(op.strides)}; "
                 "make this function under config.change(device='cpu')"
             )
-        g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, nests.arguments(x)[2:])
+        g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, op.arguments(x.operands)[2:])
         padding, target, inside = g.before, out, None
         if g.before != g.after:  # cuDNN pads both ends alike.
             lengths = map(sum, zip(g.before, g.image, g.after, strict=True))
-            padded = nests.allocate(x.dtype, (g.batch, g.channels, *lengths), Reason.LAYOUT)
+            padded = builder.allocate(x.dtype, (g.batch, g.channels, *lengths), Reason.LAYOUT)
             offset = sum(n * step for n, step in zip(g.before, padded.strides[2:], strict=True))
             inside = padded._replace(sizes=(g.batch, g.channels, *g.image), offset=offset)
             padding = (0,) * len(padding)
             if op.role == "images":
                 target = padded
             else:
-                nests.copy(constant(0, x.dtype), padded)
-                nests.copy(nests.standing_for(a), inside)
+                builder.clear(padded)
+                builder.copy(a, inside)
                 a = padded
         fields = self._fields(a, b, target, g.channels * sz.product(g.kernel))
         label = CONV_LABELS[op.role]
-        nests.add(ConvStep(**fields, label=label, op=op, padding=padding))
+        builder.add(ConvStep(**fields, label=label, op=op, padding=padding))
         if inside and target is not out:
-            nests.copy(nests.standing_for(inside), out)
+            builder.copy(inside, out)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.splits import is_small
 from kroton.compiler.plan.steps import UNSPLIT, Split, View
@@ -67,26 +67,26 @@ class TransformStep(PlanStep):
         return e.finish()
 
 
-def _plan(nests: Nests, length: Variable, dtype: str, is_real: bool) -> Buffer:
+def _plan(builder: StepBuilder, length: Variable, dtype: str, is_real: bool) -> Buffer:
     """That of a fixed length lasts from call to call."""
     key = PlanStep, length, dtype, is_real
-    if key not in nests.prepared:
+    if key not in builder.prepared:
         points = sz.maximum(size_of(length), 1)  # It may be made before the length is checked.
-        with nests.keeping() if isinstance(points, int) else nests.beside(length):
-            plan = nests.allocate(dtype, [plan_elements(points)], Reason.FOURIER_PLAN)
-            step = PlanStep(
-                reads=[],
-                writes=[plan.buffer],
-                splits={UNSPLIT: Split({})},
-                work=_WORK_PER_POINT * points,
-                label="plan a Fourier transform",
-                plan=plan.buffer,
-                length=points,
-                is_real=is_real,
-            )
-            nests.prepared[key] = plan
-            nests.add(step)
-    return nests.prepared[key].buffer
+        early = builder.keeping() if isinstance(points, int) else builder.beside(length)
+        plan = early.allocate(dtype, [plan_elements(points)], Reason.FOURIER_PLAN)
+        step = PlanStep(
+            reads=[],
+            writes=[plan.buffer],
+            splits={UNSPLIT: Split({})},
+            work=_WORK_PER_POINT * points,
+            label="plan a Fourier transform",
+            plan=plan.buffer,
+            length=points,
+            is_real=is_real,
+        )
+        builder.prepared[key] = plan
+        early.add(step)
+    return builder.prepared[key].buffer
 
 
 def _are_taken_in_lanes(lines: int, length: int) -> bool:
@@ -94,27 +94,26 @@ def _are_taken_in_lanes(lines: int, length: int) -> bool:
 
 
 def add_transform(
-    nests: Nests, op: FourierPass, operands: Sequence[View], results: Sequence[View | None]
+    builder: StepBuilder, op: FourierPass, operands: Sequence[View], results: Sequence[View | None]
 ) -> None:
-    x, (source,), (target,) = nests.subject, operands, results
-    assert x is not None and target is not None
-    plan = _plan(nests, x.operands[1], real_dtype(x.dtype), op.is_real)
-    order, length = nests.orders[x], size_of(x.operands[1])
+    x, (source,), (target,) = builder.subject, operands, results
+    assert target is not None
+    plan = _plan(builder, x.operands[1], real_dtype(x.dtype), op.is_real)
+    order, length = builder.order_of(x), size_of(x.operands[1])
     sizes, place = [x.sizes[axis] for axis in order], order.index(op.axis)
     neighbours = sz.product(sizes[place + 1 :])
     lines = sz.product(sizes[:place]) * neighbours
     rows, in_a_row = sz.product(sizes[:place]), neighbours
     pitches = {v.buffer: neighbours * v.sizes[op.axis] for v in (source, target) if v.is_whole}
-    if neighbours != 1 and nests.estimate.at_most(rows, 2 * nests.threads - 1):
+    if neighbours != 1 and builder.estimate.at_most(rows, 2 * builder.threads - 1):
         rows, in_a_row, pitches = lines, 1, {}
     fills_lanes = in_a_row == 1 and (
-        neighbours != 1 or nests.estimate.choose(_are_taken_in_lanes, lines, length)
+        neighbours != 1 or builder.estimate.choose(_are_taken_in_lanes, lines, length)
     )
     work = _WORK_PER_POINT * lines * length
     splits = {UNSPLIT: Split({})} if is_small(work) or rows == 1 else {}
     splits.setdefault(rows, Split(pitches, grain=MOST_LANES if fills_lanes else 1))
-    nests.note(x)
-    nests.add(
+    builder.add(
         TransformStep(
             reads=[source.buffer, plan],
             writes=[target.buffer],

@@ -1,6 +1,6 @@
 """Linear algebra for matrices that are too large to unroll, or whose order only a call knows."""
 
-from kroton.compiler.plan.planner import AddRoutine
+from kroton.compiler.plan.target import AddRoutine
 from kroton.linalg import factorizations, factors
 from kroton.targets.cpu.linalg import spectral, steps
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.steps import View
 from kroton.core import sizes as sz
 from kroton.core.sizes import Size
@@ -131,8 +131,8 @@ class QRStep(LapackStep):
             calls.copy(m, kept, basis.T, Matrix(q, kept))
 
 
-def add_qr(nests: Nests, op: QR, operands: Sequence[View], results: Sequence[Any]) -> None:
+def add_qr(builder: StepBuilder, op: QR, operands: Sequence[View], results: Sequence[Any]) -> None:
     m, n = operands[0].sizes[-2:]
     kept = m if op.complete else sz.minimum(m, n)
     terms = m * (n + kept) * sz.minimum(m, n)
-    QRStep.add(nests, operands, results, terms, label="qr", kept=kept)
+    QRStep.add(builder, operands, results, terms, label="qr", kept=kept)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.steps import View
 from kroton.core import sizes as sz
 from kroton.core.sizes import Size
@@ -131,18 +131,18 @@ def _is_finite(e: KernelEmitter, start: Pointer, count: Value) -> Value:
 
 
 def add_factorization(
-    nests: Nests, wrapper: WithStatus, operands: Sequence[View], results: Sequence[Any]
+    builder: StepBuilder, wrapper: WithStatus, operands: Sequence[View], results: Sequence[Any]
 ) -> None:
     op, (m, n), (*found, status) = wrapper.op, operands[0].sizes[-2:], results
     if isinstance(op, QR):
-        add_qr(nests, op, operands, found)
+        add_qr(builder, op, operands, found)
         return
     terms = 10 * m * n * sz.minimum(m, n) + 10_000
     if isinstance(op, Eigh):
         views = [*found, status] if op.vectors else [*found, None, status]
-        EighStep.add(nests, operands, views, terms, label="eigh", triangle=op.triangle)
+        EighStep.add(builder, operands, views, terms, label="eigh", triangle=op.triangle)
         return
     assert isinstance(op, SVD)
     u, values, vh = found if op.vectors else (None, *found, None)
     job = "N" if u is None and vh is None else "A" if op.full else "S"
-    SVDStep.add(nests, operands, [u, values, vh, status], terms, label="svd", job=job)
+    SVDStep.add(builder, operands, [u, values, vh, status], terms, label="svd", job=job)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.steps import View
 from kroton.core import sizes as sz
@@ -47,7 +47,7 @@ class MatrixStep(BatchStep):
     @classmethod
     def add(
         cls,
-        nests: Nests,
+        builder: StepBuilder,
         operands: Sequence[View],
         results: Sequence[View | None],
         terms: Size,
@@ -57,11 +57,11 @@ class MatrixStep(BatchStep):
         batch = next(filter(None, results)).sizes[: len(operands[0].sizes) - 2]
         count, work = sz.product(batch), terms + _WORK_OF_A_CALL
         whole = count == 1 or (
-            nests.estimate.at_most(count, nests.threads - 1)
-            and not nests.estimate.at_most(work, _SMALLEST_SHARED - 1)
+            builder.estimate.at_most(count, builder.threads - 1)
+            and not builder.estimate.at_most(work, _SMALLEST_SHARED - 1)
         )
-        threads, flops = nests.threads if whole else 1, 2 * count * terms
-        nests.add(
+        threads, flops = builder.threads if whole else 1, 2 * count * terms
+        builder.add(
             cls.of(
                 batch, operands, results, work, whole=whole, threads=threads, flops=flops, **fields
             )
@@ -175,27 +175,29 @@ def _cube(a: View) -> Size:
     return sz.product([a.sizes[-1]] * 3)
 
 
-def add_cholesky(nests: Nests, op: Any, operands: Sequence[View], results: Sequence[Any]) -> None:
-    CholeskyStep.add(nests, operands, results, _cube(operands[0]) // 6, label="cholesky")
+def add_cholesky(
+    builder: StepBuilder, op: Any, operands: Sequence[View], results: Sequence[Any]
+) -> None:
+    CholeskyStep.add(builder, operands, results, _cube(operands[0]) // 6, label="cholesky")
 
 
 def add_reverse_cholesky(
-    nests: Nests, op: Any, operands: Sequence[View], results: Sequence[Any]
+    builder: StepBuilder, op: Any, operands: Sequence[View], results: Sequence[Any]
 ) -> None:
     terms = _cube(operands[0]) // 3
-    ReverseCholeskyStep.add(nests, operands, results, terms, label="cholesky gradient")
+    ReverseCholeskyStep.add(builder, operands, results, terms, label="cholesky gradient")
 
 
 def add_substitution(
-    nests: Nests, op: Substitution, operands: Sequence[View], results: Sequence[Any]
+    builder: StepBuilder, op: Substitution, operands: Sequence[View], results: Sequence[Any]
 ) -> None:
     order, columns = operands[1].sizes[-2:]
     terms = order * order * columns // 2
-    SubstitutionStep.add(nests, operands, results, terms, label="triangular solve", op=op)
+    SubstitutionStep.add(builder, operands, results, terms, label="triangular solve", op=op)
 
 
-def add_lu(nests: Nests, op: Any, operands: Sequence[View], results: Sequence[Any]) -> None:
+def add_lu(builder: StepBuilder, op: Any, operands: Sequence[View], results: Sequence[Any]) -> None:
     (a,), (factors, order, *others) = operands, results
-    factors = factors or nests.allocate(a.buffer.dtype, a.sizes, Reason.SCRATCH)
-    order = order or nests.allocate("int32", a.sizes[:-1], Reason.SCRATCH)
-    LUStep.add(nests, operands, [factors, order, *others], _cube(a) // 3, label="lu")
+    factors = factors or builder.allocate(a.buffer.dtype, a.sizes, Reason.SCRATCH)
+    order = order or builder.allocate("int32", a.sizes[:-1], Reason.SCRATCH)
+    LUStep.add(builder, operands, [factors, order, *others], _cube(a) // 3, label="lu")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.steps import View
 from kroton.core import sizes as sz
 from kroton.core.patterns import uniform_value
@@ -84,7 +84,7 @@ def _is_transpose(a: View, b: View) -> bool:
     return a == b._replace(sizes=sizes, strides=strides)
 
 
-def structure_of(nests: Nests, x: Variable, a: View, b: View) -> Shape:
+def structure_of(builder: StepBuilder, x: Variable, a: View, b: View) -> Shape:
     """What the product `x` can leave out, if that is worth while."""
     (rows, depth), columns = a.sizes[-2:], b.sizes[-1]
     symmetry = Shape.LOWER_RESULT | Shape.MIRRORED if _is_transpose(a, b) else Shape.PLAIN
@@ -93,7 +93,7 @@ def structure_of(nests: Nests, x: Variable, a: View, b: View) -> Shape:
         (_zeros(x.operands[1], Shape.LOWER_RIGHT, Shape.UPPER_RIGHT), depth, columns, rows),
         (symmetry, rows, columns, depth),
     ]
-    shape, at_most = Shape.PLAIN, nests.estimate.at_most
+    shape, at_most = Shape.PLAIN, builder.estimate.at_most
     for found, *square, other in candidates:
         if found and not (
             any(at_most(side, _SMALLEST_ORDER - 1) for side in square)
@@ -103,7 +103,7 @@ def structure_of(nests: Nests, x: Variable, a: View, b: View) -> Shape:
     return shape
 
 
-def add_structured_product(nests: Nests, shape: Shape, a: View, b: View, out: View) -> None:
+def add_structured_product(builder: StepBuilder, shape: Shape, a: View, b: View, out: View) -> None:
     terms = sz.product([*a.sizes[-2:], b.sizes[-1]]) // 2
     label = "symmetric product" if Shape.MIRRORED in shape else "triangular product"
-    StructuredProductStep.add(nests, [a, b], [out], terms, label=label, shape=shape)
+    StructuredProductStep.add(builder, [a, b], [out], terms, label=label, shape=shape)

@@ -1,6 +1,6 @@
 """The routines that sort and search."""
 
-from kroton.compiler.plan.planner import AddRoutine
+from kroton.compiler.plan.target import AddRoutine
 from kroton.ops.reduce import ArgExtremumOfLines
 from kroton.ops.search import BisectLines, CountedNonzero, RankLines, SortLines
 from kroton.targets.cpu.sorting import searches, sorts

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.splits import is_small
 from kroton.compiler.plan.steps import UNSPLIT, Split, View
 from kroton.core import sizes as sz
@@ -194,24 +194,24 @@ class BisectionStep(RoutineStep):
 
 
 def add_extremum(
-    nests: Nests, op: ArgExtremumOfLines, operands: Sequence[View], results: Sequence[Any]
+    builder: StepBuilder, op: ArgExtremumOfLines, operands: Sequence[View], results: Sequence[Any]
 ) -> None:
     *batch, length = operands[0].sizes
     label = f"arg{op.which[:3]}"
-    nests.add(
+    builder.add(
         ExtremumStep.of(batch, operands, results, 2 * length + 30, label=label, which=op.which)
     )
 
 
 def add_nonzero(
-    nests: Nests, op: CountedNonzero, operands: Sequence[View], results: Sequence[Any]
+    builder: StepBuilder, op: CountedNonzero, operands: Sequence[View], results: Sequence[Any]
 ) -> None:
     work = 8 * sz.product(operands[0].sizes)
-    nests.add(NonzeroStep.of((), operands, results, work, whole=True, label="nonzero"))
+    builder.add(NonzeroStep.of((), operands, results, work, whole=True, label="nonzero"))
 
 
 def add_bisection(
-    nests: Nests, op: BisectLines, operands: Sequence[View], results: Sequence[Any]
+    builder: StepBuilder, op: BisectLines, operands: Sequence[View], results: Sequence[Any]
 ) -> None:
     (ordered, values), (out,) = operands, results
     count = sz.product(values.sizes)
@@ -229,4 +229,4 @@ def add_bisection(
         values=values,
         out=out,
     )
-    nests.add(step)
+    builder.add(step)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.compiler.plan.nests import Nests
+from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.steps import View
 from kroton.core.dtypes import FLOATS, SIGNED
 from kroton.core.sizes import Size
@@ -226,19 +226,21 @@ class RankStep(BatchStep):
             ranking.positions(words, out, k)
 
 
-def add_sort(nests: Nests, op: SortLines, operands: Sequence[View], results: Sequence[Any]) -> None:
+def add_sort(
+    builder: StepBuilder, op: SortLines, operands: Sequence[View], results: Sequence[Any]
+) -> None:
     *batch, length = operands[0].sizes
     work = _SORTING_COST * length
-    nests.add(SortStep.of(batch, operands, results, work, label="sort", descending=op.descending))
+    builder.add(SortStep.of(batch, operands, results, work, label="sort", descending=op.descending))
 
 
 def add_ranking(
-    nests: Nests, op: RankLines, operands: Sequence[View], results: Sequence[Any]
+    builder: StepBuilder, op: RankLines, operands: Sequence[View], results: Sequence[Any]
 ) -> None:
     (*batch, length), k = operands[0].sizes, results[0].sizes[-1]
     work, selects = _SELECTING_COST * length + 2 * _SORTING_COST * k, k != length
     label = "topk" if selects else "argsort"
-    nests.add(
+    builder.add(
         RankStep.of(
             batch, operands, results, work, label=label, descending=op.descending, selects=selects
         )
