@@ -12,20 +12,23 @@ import kroton as kt
 from fuzzer import compare, needs_no_bad_index
 from kroton.compiler.rewrite.rules import RULES
 from kroton.core.evaluation import evaluate
+from kroton.core.kernel import complexes
 from kroton.core.kernel.expr import literal, scalar
 from kroton.core.patterns import Rules, X
 from kroton.linalg import unrolled
 from kroton.ops.broadcast import filled_like
 from kroton.targets.cpu import screening
 from kroton.targets.cpu.emitter import Emitter
+from kroton.targets.cpu.fourier import butterflies, steps
 from kroton.targets.cpu.toom import Toom
 from kroton.targets.cpu.winograd import PatchStep
 from planted_faults import early_reuse
-from random_graphs import IMAGES, MATRICES
+from random_graphs import IMAGES, MATRICES, SIGNALS
 from support import python
 
 SEEDS, IMAGE_SEEDS = range(240), range(1000, 1040)
 MATRIX_SEEDS = range(2000, 2020)
+SIGNAL_SEEDS = range(3000, 3016)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -41,6 +44,28 @@ def test_convolutions_match_the_reference(seed):
 @pytest.mark.parametrize("seed", MATRIX_SEEDS)
 def test_factorisations_match_the_reference(seed):
     compare(seed, MATRICES)
+
+
+@pytest.mark.parametrize("seed", SIGNAL_SEEDS)
+def test_complex_numbers_and_transforms_match_the_reference(seed):
+    compare(seed, SIGNALS)
+
+
+def test_a_complex_product_that_is_slightly_off_is_caught():
+    def off(*parts):
+        real, imag = complexes.multiply(*parts)
+        return real, imag * 1.001
+
+    with mock.patch.dict(complexes.FUNCTIONS, multiply=off), pytest.raises(AssertionError):
+        list(map(partial(compare, scale=SIGNALS), SIGNAL_SEEDS))
+
+
+def test_a_butterfly_that_is_slightly_off_is_caught():
+    sound = butterflies._times_eighth_root
+    off = mock.patch.object(butterflies, "_times_eighth_root", lambda *x: sound(*x).scaled(1.001))
+    uncached = mock.patch.object(steps, "transform_text", steps.transform_text.__wrapped__)
+    with off, uncached, pytest.raises(AssertionError):
+        list(map(partial(compare, scale=SIGNALS), SIGNAL_SEEDS))
 
 
 def test_a_solver_that_is_slightly_off_is_caught():

@@ -14,9 +14,10 @@ from unittest import mock
 import numpy as np
 from scipy import special
 
-from kroton.core.dtypes import FLOATS
+from kroton.core.dtypes import ALL_FLOATS, COMPLEXES, DISCRETE
 from kroton.core.evaluation import run_node
 from kroton.core.op import Opaque
+from kroton.fft import ComplexFFT, InverseRealFFT, RealFFT
 from kroton.linalg import primitives as linalg
 from kroton.ops.broadcast import Sum
 from kroton.ops.composite import LogSoftmax, LogSumExp, Normalize, SafeSoftmax, Softmax
@@ -33,6 +34,9 @@ ULPS, SPREADS, RUNS = 4, 4, 96
 WINDOW_ULPS = {"result": 40, "images": 40, "filters": 80}
 CHAOTIC_RUNS = 10 * RUNS
 WIDER = {"float32": np.float64, "float64": np.longdouble}
+WIDER |= {"complex64": np.complex128, "complex128": np.clongdouble}
+PARTS = {"real", "imag", "conj", "complex", "where", "negative"}
+TRANSFORMS = (ComplexFFT, InverseRealFFT, RealFFT)
 EXACT = {"where", "maximum", "minimum", "negative", "absolute", "sign", "floor", "ceil", "rint"}
 SOFTMAXES = (Softmax, SafeSoftmax)
 SUMS = (Sum, Contraction, Unwindow)
@@ -135,6 +139,29 @@ class Rounding:
             self.logarithms[out] = special.log_softmax(tensors[0], op.axes)
         return self.logarithms.get(node.inputs[0], result) if op == log else result
 
+    def of_complex(self, op, tensors, sizes, dtype):
+        """Each part's error follows the whole number's size, or that of a sum's or a line's terms.
+
+        Which parts become infinite and which NaN depends on the order of the work.
+        """
+        result = self.held(op.reference(*tensors, *sizes), dtype)
+        is_exact = op.only_copies or (isinstance(op, Elemwise) and op.scalar.name in PARTS)
+        if self.rng is None or is_exact or dtype in DISCRETE:
+            return result
+        size = np.abs(result)
+        if isinstance(op, TRANSFORMS):
+            size = size + np.abs(tensors[0]).sum(op.axes, keepdims=True)
+        elif isinstance(op, COMBINING):
+            size = size + op.reference(*map(np.abs, tensors), *sizes)
+        wild = ~(size < np.finfo(dtype).max / 64)
+        shaken = result.copy()
+        for part in [shaken.real, shaken.imag] if dtype in COMPLEXES else [shaken]:
+            odd = self.rng.choice([np.nan, np.inf, -np.inf, 0])
+            moved = self.shaken(part, dtype, size, keeps_sign=False)
+            cancels = self.snaps & (np.abs(part) < ULPS * np.finfo(dtype).eps * size)
+            part[...] = np.where(wild, odd, np.where(cancels, 0, moved))
+        return shaken
+
     def __call__(self, node, values, impl=None):
         op, dtype = node.op, node.outputs[0].dtype
         if isinstance(node.primitive, Opaque):
@@ -144,7 +171,9 @@ class Rounding:
         pairs = zip(node.inputs[: op.tensors], values, strict=False)
         tensors = [self.held(value, x.dtype) for x, value in pairs]
         sizes = [int(size) for size in values[len(tensors) :]]
-        noisy = self.rng is not None and dtype in FLOATS
+        if any(x.dtype in COMPLEXES for x in (*node.inputs, *node.outputs)):
+            return [self.of_complex(op, tensors, sizes, dtype)]
+        noisy = self.rng is not None and dtype in ALL_FLOATS
         combines = (
             isinstance(op, COMBINING) or op in (add, subtract) or getattr(op, "accumulate", False)
         )

@@ -21,7 +21,7 @@ from kroton.core.traversal import toposort
 from kroton.errors import BoundsError, ShapeError
 from kroton.ops.gather import Gather, Scatter
 from kroton.transforms.control.scan_op import Scan
-from random_graphs import IMAGES, Program, eager_threads, eager_winograd
+from random_graphs import IMAGES, SIGNALS, Program, eager_threads, eager_winograd
 
 BATCH = 50
 
@@ -134,7 +134,7 @@ def run_batch(seeds, scale):
     failures = []
     for seed in seeds:
         try:
-            compare(seed, scale)
+            compare(seed, scale or (SIGNALS if seed % 16 == 0 else None))
         except Exception as error:
             failures.append(f"seed {seed}: {type(error).__name__}: {error}")
     return failures

@@ -30,6 +30,7 @@ ROWS = Scale(
     "ap", {"a": (1, 97, 250), "b": (1, 3), "c": (2,), **dict.fromkeys("pq", (10, 64, 130, 257))}
 )
 MATRICES = Scale("ap", {**dict.fromkeys(NAMES, (1, 2, 3, 5, 8, 9, 17)), "p": (2, 4, 7, 16, 35, 70)})
+SIGNALS = Scale("apb", {**SMALL.lengths, "p": (1, 6, 16, 22, 35, 67, 80)})
 
 
 def extremes(dtype):
@@ -80,6 +81,8 @@ class Program:
             self.root(tuple(axes), rng.choice([self.dtype, self.dtype, rng.choice(DISCRETE)]))
         steps = STEPS if self.scale is SMALL else STEPS + [product, convolve] * 6
         self.own_steps = [factorise, factorise, contract] * 5 if self.scale is MATRICES else []
+        if self.scale is SIGNALS:
+            self.own_steps = [transform, transform, in_the_plane, in_the_plane, in_half] * 5
         steps = self.own_steps + steps
         if self.scale == IMAGES:
             self._start_with_a_convolution()
@@ -437,6 +440,57 @@ def pool(p, item):
     y = function(p.real(x), (window, window), stride, padding)
     same = (stride, window) == (1, 3)
     return Item(y, (*axes[:-2], *(n if same else f"({n}/{stride},{window})" for n in axes[-2:])))
+
+
+def complex_like(p, item):
+    return kt.complex(p.real(item.x), p.real(p.partner(item.axes)))
+
+
+def flattened(p, z):
+    return p.rng.choice([z.real, z.imag, z.real - z.imag / 2, kt.conj(z).imag * z.real])
+
+
+def transform(p, item):
+    """Sometimes with only the low frequencies, which prunes the transforms."""
+    if not item.axes:
+        return None
+    x, rng = p.real(item.x), p.rng
+    axes = rng.sample(range(x.ndim), rng.randint(1, min(x.ndim, 2)))
+    norm, sizes = rng.choice([None, "ortho", "forward"]), [x.shape[axis] for axis in axes]
+    if rng.random() < 0.4:
+        z = rng.choice([kt.fft.fftn, kt.fft.ifftn])(complex_like(p, item), None, axes, norm)
+        return Item(flattened(p, z), item.axes)
+    kept = [
+        rng.choice([slice(None), slice(3)]) if a in axes else slice(None) for a in range(x.ndim)
+    ]
+    half = kt.fft.rfftn(x, None, axes, norm)[tuple(kept)]
+    return Item(kt.fft.irfftn(half * rng.choice([1, 0.5 - 1j]), sizes, axes, norm), item.axes)
+
+
+def in_the_plane(p, item):
+    z, w, rng = complex_like(p, item), complex_like(p, item), p.rng
+    for _ in range(rng.randint(1, 3)):
+        axis = p.axis(item) if item.axes else None
+        choices = [
+            z * w,
+            z / (w + 3),
+            z + 1j * w,
+            kt.where(w.real > 0, z, w),
+            z**2,
+            z / (abs(z) + 1),
+        ]
+        choices += [f(z / 2) for f in named("exp sqrt log sin tanh conj")]
+        if axis is not None:
+            choices += [kt.flip(z, axis), kt.cumsum(z, axis), w + z.mean(axis, keepdims=True)] * 2
+        if z.ndim >= 2:
+            choices += [z @ (kt.matrix_transpose(w) @ z) / 64] * 2
+        z = rng.choice(choices)
+    return Item(flattened(p, z), item.axes)
+
+
+def in_half(p, item):
+    x, y = (p.real(v).astype("float16") for v in (item.x, p.partner(item.axes)))
+    return Item(p.rng.choice(ARITHMETIC)(x, y).astype(p.dtype), item.axes)
 
 
 def nested(p, items):
