@@ -494,12 +494,15 @@ class NestEmitter:
             [s.access for s in nest.stores if s.accumulate or (s.combiner and self.in_memory)]
         )
         for number, store in enumerate(nest.stores):
-            value = self._spread(store.value.args[0] if number in self.runs else store.value, lanes)
+            if number in self.runs:
+                self._add_to_run(self.runs[number], store.value.args[0])
+                continue
+            value = self._spread(store.value, lanes)
             if store.combiner and not self.in_memory:
                 if across and active is not None:
                     nothing = identity(store.combiner, value.dtype)
                     value = active.select(value, e.constant(nothing, value.dtype, lanes))
-                total = self.runs.get(number) or self.totals[number, lanes]
+                total = self.totals[number, lanes]
                 total.set(SCALARS[store.combiner](total.get(), value))
                 continue
             if store.accumulate or store.combiner:
@@ -508,6 +511,16 @@ class NestEmitter:
                 self.totals[number, lanes].set(value)
             stored[store.access] = value
         self._store_all(stored)
+
+    def _add_to_run(self, run: Cell, term: Expr) -> None:
+        """A product is fused with its addition, as in a product of matrices."""
+        (lanes, active), earlier = self.lanes, run.get()
+        if term.op in ("multiply", "square"):
+            a, b = (self._spread(factor, lanes) for factor in (term.args[0], term.args[-1]))
+            total = a.fma(b, earlier)
+        else:
+            total = earlier + self._spread(term, lanes)
+        run.set(total if active is None else active.select(total, earlier))
 
     def _trap(self, condition: Value, reported: Expr) -> None:
         e, condition = self.e, self._and(condition, self.lanes.active)
