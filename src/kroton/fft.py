@@ -21,7 +21,7 @@ from kroton.errors import ArgumentError, GraphTypeError, ShapeError
 from kroton.ops.batching import (
     along_shifted_axes,
 )
-from kroton.ops.extents import extent, extents, is_number, larger, product
+from kroton.ops.extents import extent, extents, larger, product
 from kroton.ops.fourier import FourierPass
 from kroton.ops.functions import conjugated, each_part
 from kroton.ops.promotion import cast
@@ -169,7 +169,9 @@ def _resized(x: Variable, axes: Sequence[int], sizes: Sequence[Extent] | None) -
         return x
     pairs = list(zip(axes, sizes, strict=True))
     padded = pad_axes(x, {axis: (0, larger(n - extent(x, axis), 0)) for axis, n in pairs})
-    bounds = {axis: (0, n) for axis, n in pairs if not is_number(n, padded.static_shape[axis])}
+    bounds = {
+        axis: (0, n) for axis, n in pairs if not (isinstance(n, int) and n == padded.sizes[axis])
+    }
     return spans(padded, bounds) if bounds else padded
 
 

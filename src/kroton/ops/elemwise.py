@@ -12,7 +12,7 @@ import numpy as np
 
 from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dtypes import COMPLEXES, DISCRETE, complex_dtype, real_dtype
+from kroton.core.dtypes import COMPLEXES, DISCRETE, NARROW_FLOATS, complex_dtype, real_dtype
 from kroton.core.introspection import OfInstances
 from kroton.core.kernel import complexes
 from kroton.core.kernel.expr import PREDICATES, Expr, literal
@@ -137,8 +137,10 @@ class Elemwise(Map):
         return self.scalar.cost is not None
 
     def lowers(self, dtype: str) -> bool:
-        known = self.scalar.name in ("complex", "where", *complexes.FUNCTIONS)
-        return known or dtype not in COMPLEXES
+        if dtype in COMPLEXES:
+            return self.scalar.name in ("complex", "where", *complexes.FUNCTIONS)
+        # A step of the wider float would be rounded away.
+        return dtype not in NARROW_FLOATS or self.scalar.name != "nextafter"
 
     @property
     def only_copies(self) -> bool:

@@ -198,6 +198,20 @@ def test_narrow_floats_round_to_the_nearest(dtype, by_instructions, monkeypatch)
     assert_same(rounded(ties[below] * (1 + 1e-12)), every[1:][below], 0)
 
 
+def test_every_function_takes_float16():
+    names = [name for name, f in SCALARS.items() if f.domain != "integer" and not f.has_order]
+    ops = [Elemwise(SCALARS[name]) for name in names if SCALARS[name].arity <= 2]
+    x, y = (np.abs(randn(40, dtype="float16", seed=seed)) for seed in (0, 1))
+    got, want = (
+        evaluate(
+            lambda *xs: [*(op(*xs[: op.scalar.arity]) for op in ops), xs[0] ** 2], [x, y], name
+        )
+        for name in ("cpu", "reference")
+    )
+    assert_same(got, want)
+    assert_same(got[ops.index(kt.nextafter)], np.nextafter(x, y), 0)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_softmaxes_and_norms_round_once(dtype, backend):
     def build(x):

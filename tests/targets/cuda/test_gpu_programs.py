@@ -247,6 +247,18 @@ def test_host_steps_get_their_transfers(gpu):
     assert_same(draws("cuda"), draws("cpu"))
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "float16"])
+def test_loops_and_branches_keep_other_dtypes_on_the_host(gpu, dtype):
+    def results(device):
+        with kt.config.change(device=device):
+            x = kt.matrix(dtype=dtype)
+            last, _ = kt.scan(lambda h, row: (h * row + 1, None), x[0], x @ x)
+            f = kt.function([x], [last, kt.ifelse(x.shape[0] > 5, x[5], x[0])])
+        return f(np.eye(3, dtype=dtype) + 1)
+
+    assert_same(results("cuda"), results("cpu"))
+
+
 def test_a_host_step_may_look_at_a_variable_that_is_being_updated(gpu):
     w = kt.shared(np.ones(2))
 

@@ -13,7 +13,7 @@ import math
 
 import numpy as np
 
-from kroton.core.dtypes import DISCRETE, FLOATS
+from kroton.core.dtypes import DISCRETE, FLOATS, NARROW_FLOATS
 from kroton.core.patterns import Rules, X, Y, Z, uniform_value
 from kroton.core.variable import Variable
 from kroton.ops.broadcast import filled_like
@@ -85,6 +85,8 @@ def multiply_by_exact_reciprocal(x: Variable, y: Variable) -> Variable | None:
 @rules.on(X**Y)
 def expand_small_power(x: Variable, y: Variable) -> Variable | None:
     exponent = uniform_value(y)
+    if x.dtype in NARROW_FLOATS:  # A longer chain would round at each link.
+        return square(x) if exponent == 2 else None
     if exponent is None or not (x.dtype in FLOATS or x.dtype in DISCRETE):
         return None
     match exponent.item():

@@ -34,8 +34,11 @@ def _are_spans(ranges: list[Range]) -> bool:
     return all(length is not None and step == 1 for _, length, step in ranges)
 
 
-def _spans(ranges: dict[int, Range]) -> dict[int, tuple[Variable, ...]]:
-    return {axis: tuple(map(size_variable, found[:2])) for axis, found in ranges.items()}  # type: ignore[arg-type]
+def _spans(ranges: dict[int, Range]) -> dict[int, Any]:
+    return {
+        axis: [size_variable(n) for n in found[:2] if n is not None]
+        for axis, found in ranges.items()
+    }
 
 
 def _is_zero(x: Variable) -> bool:
@@ -80,7 +83,7 @@ def pad_after_transforming(out: Variable, x: Variable, length: Variable) -> Vari
 @rules.on(FourierPass)
 def skip_lines_of_zeros(out: Variable, x: Variable, length: Variable) -> Variable | None:
     """Slices that are written into zeros, as their gradients are, may all cover the same lines."""
-    op, pieces, base = out.producer, [], x
+    op, pieces, base = out.producer, list[Variable](), x
     while isinstance(base.producer, SliceUpdate) and len(pieces) < _MOST_PIECES:
         pieces.append(base)
         base = base.operands[0]

@@ -559,39 +559,35 @@ class Emitter:
     def run(self, name: str, operands: Sequence[Value | Pointer]) -> None:
         self.line(self._call(name, "void", operands))
 
-    def subroutine(self, body: Callable[..., Value], operands: Sequence[Value]) -> Value:
-        """`body(*operands)`, as a call of a private function. It has the last operand's type."""
-        dtype, lanes = operands[-1].dtype, operands[-1].lanes
-        name, result = f"{body.__name__}.{_suffix(dtype, lanes)}", type_name(dtype, lanes)
-        if name not in self._subroutines:
-            inner = Emitter(0)
-            inner._declarations, inner._subroutines = self._declarations, self._subroutines
-            parameters = [Value(inner, x.dtype, x.lanes, f"%p{i}") for i, x in enumerate(operands)]
-            returned = body(*parameters)
-            header = f"define private {result} @{name}({', '.join(map(str, parameters))}) #0 {{"
-            self.declare("\n".join([header, *inner._entry, *inner._lines, f"ret {returned}\n}}"]))
-            self._subroutines.add(name)
-        return self.value(dtype, lanes, f"call {result} @{name}({', '.join(map(str, operands))})")
-
-    def procedure(
-        self, name: str, body: Callable[..., None], operands: Sequence[Value | Pointer | int]
-    ) -> None:
-        """`body(*operands)`, as a call of a private function that gives no value."""
-        given = [self.constant(x) if isinstance(x, int) else x for x in operands]
+    def _private_call(
+        self, name: str, result: str, body: Callable[..., Any], operands: Sequence[Value | Pointer]
+    ) -> str:
+        """The function is emitted at its first call."""
         if name not in self._subroutines:
             inner = Emitter(0)
             inner._declarations, inner._subroutines = self._declarations, self._subroutines
             parameters = [
-                Pointer(inner, x.dtype, f"%p{i}")
-                if isinstance(x, Pointer)
-                else Value(inner, x.dtype, x.lanes, f"%p{i}")
-                for i, x in enumerate(given)
+                type(x)(emitter=inner, dtype=x.dtype, lanes=x.lanes, name=f"%p{i}")
+                for i, x in enumerate(operands)
             ]
-            body(*parameters)
-            header = f"define private void @{name}({', '.join(map(str, parameters))}) #0 {{"
-            self.declare("\n".join([header, *inner._entry, *inner._lines, "ret void\n}"]))
+            ending = f"ret {body(*parameters) or 'void'}\n}}"
+            header = f"define private {result} @{name}({', '.join(map(str, parameters))}) #0 {{"
+            self.declare("\n".join([header, *inner._entry, *inner._lines, ending]))
             self._subroutines.add(name)
-        self.line(f"call void @{name}({', '.join(map(str, given))})")
+        return f"call {result} @{name}({', '.join(map(str, operands))})"
+
+    def subroutine(self, body: Callable[..., Value], operands: Sequence[Value]) -> Value:
+        """`body(*operands)`, as a call of a private function. It has the last operand's type."""
+        dtype, lanes = operands[-1].dtype, operands[-1].lanes
+        name, result = f"{body.__name__}.{_suffix(dtype, lanes)}", type_name(dtype, lanes)
+        return self.value(dtype, lanes, self._private_call(name, result, body, operands))
+
+    def procedure(
+        self, name: str, body: Callable[..., None], operands: Sequence[Value | Pointer | int]
+    ) -> None:
+        """As `subroutine`, for a body that gives no value."""
+        given = [self.constant(x) if isinstance(x, int) else x for x in operands]
+        self.line(self._private_call(name, "void", body, given))
 
     def run_address(self, address: Value, operands: Sequence[Value | Pointer | int]) -> None:
         """Call another emitted function through its address."""

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from kroton.core.dtypes import complex_dtype
 from kroton.targets.cpu.emitter import Cell, Pointer, Value, transposed
@@ -35,14 +36,15 @@ def cases(condition: Value) -> Iterator[bool]:
             yield holds
 
 
-class Points(NamedTuple):
+@dataclass(frozen=True)
+class Points:
     """The complex points of a block."""
 
     real: Pointer
     imag: Pointer
     lanes: int
 
-    def __getitem__(self, row: Any) -> Pair:  # type: ignore[override]
+    def __getitem__(self, row: Value | int) -> Pair:
         offset = row * (2 * self.lanes)
         return Pair((self.real + offset).load(self.lanes), (self.imag + offset).load(self.lanes))
 

@@ -32,7 +32,7 @@ _WORK_PER_POINT = 40
 
 
 @dataclass(eq=False, kw_only=True)
-class PlanStep(RoutineStep):
+class _FourierStep(RoutineStep):
     plan: Buffer
     length: Size
     is_real: bool
@@ -40,6 +40,9 @@ class PlanStep(RoutineStep):
     def scratch_bytes(self, tile: Size) -> Size:
         return scratch_elements(self.length) * TABLE[self.plan.dtype].storage.itemsize
 
+
+@dataclass(eq=False, kw_only=True)
+class PlanStep(_FourierStep):
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
         e, dtype = KernelEmitter(), self.plan.dtype
         given = self.plan, SCRATCH, self.length, int(self.is_real)
@@ -49,7 +52,7 @@ class PlanStep(RoutineStep):
 
 
 @dataclass(eq=False, kw_only=True)
-class TransformStep(PlanStep):
+class TransformStep(_FourierStep):
     source: View
     target: View
     inverse: bool
@@ -62,8 +65,8 @@ class TransformStep(PlanStep):
         each = e.argument(self.lines_in_a_row if split else self.lines)
         places = e.buffer(self.plan), e.start_of(self.source), e.start_of(self.target)
         given = SCRATCH, self.length, int(self.is_real), int(self.inverse), self.neighbours
-        operands = [*places, *map(e.argument, (*given, self.lines)), e.begin * each, e.end * each]
-        e.run_routine(transform_text(self.plan.dtype, vectors), operands)
+        words = [*map(e.argument, (*given, self.lines)), e.begin * each, e.end * each]
+        e.run_routine(transform_text(self.plan.dtype, vectors), [*places, *words])
         return e.finish()
 
 
@@ -111,7 +114,7 @@ def add_transform(
         neighbours != 1 or builder.estimate.choose(_are_taken_in_lanes, lines, length)
     )
     work = _WORK_PER_POINT * lines * length
-    splits = {UNSPLIT: Split({})} if is_small(work) or rows == 1 else {}
+    splits: dict[Size, Split] = {UNSPLIT: Split({})} if is_small(work) or rows == 1 else {}
     splits.setdefault(rows, Split(pitches, grain=MOST_LANES if fills_lanes else 1))
     builder.add(
         TransformStep(
