@@ -246,8 +246,8 @@ class NestEmitter:
                 self.ranges[self.cross] = corner, (corner + side).minimum(bottom)
                 middle = start + (corner + side <= bottom).select(covered, 0)
                 with (
-                    e.loop(start, middle, side) as first,
-                    self._at(loop, first.minimum(stop - side), Lanes(side)),
+                    e.loop(start, middle, side) as left,
+                    self._at(loop, left.minimum(stop - side), Lanes(side)),
                 ):
                     body()
                 part(middle, stop, side, masked=True)
