@@ -65,12 +65,18 @@ def uses_of(x: Variable) -> list[Use]:
 
 
 def _following(use: Use, order: Order, count: int) -> Order:
-    """The loop axes in the order that walks the operand's memory. The others keep their places."""
+    """The loop axes in the order that walks the operand's memory.
+
+    One that does not move it goes with the axis before, if it lies between two that do: so a table
+    of all pairs of some points is in C order, however the points lie. The others keep their places.
+    """
     rank: dict[int, int] = {}
     for position, axis in enumerate(order):
         for loop_axis in range(count):
             if use.movers[axis] >> loop_axis & 1:
                 rank.setdefault(loop_axis, position)
+    for axis in range(min(rank, default=0), max(rank, default=0)):
+        rank.setdefault(axis + 1, rank[axis])
     moved = iter(sorted(rank, key=lambda axis: (rank[axis], axis)))
     return tuple(next(moved) if axis in rank else axis for axis in range(count))
 
