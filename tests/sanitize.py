@@ -14,7 +14,9 @@ import numpy as np
 ROOT = Path(__file__).parent.parent
 TESTS = [
     "runtime/test_executor.py",
-    "runtime/test_inplace.py",
+    "runtime/test_binding.py",
+    "runtime/test_argument_layouts.py",
+    "extend/test_inplace.py",
     "runtime/test_process.py",
     "compiler/test_profile.py",
     "transforms/test_control_native.py",

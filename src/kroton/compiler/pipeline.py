@@ -59,7 +59,9 @@ class Compiler:
         shared = (x for x in observed.fixed_sizes if x.sizes or options.device == "cpu")
         values: dict[Variable, Any] = {x: x.storage.value for x in shared}
         values.update(zip(computation.inputs, observed.arguments, strict=False))
-        fixed = {x: list(sizes) for x, sizes in observed.fixed_sizes.items()}
+        fixed: dict[Variable, list[int]] = {
+            x: list(sizes) for x, sizes in observed.fixed_sizes.items()
+        }
         with self.phase("rewriting"):
             graph, estimate = freeze(
                 computation,

@@ -117,8 +117,8 @@ class Names:
         ):
             return "the steps that a loop's kernel has done"
         if symbol in self.plan.strides:
-            x, axis = self.plan.strides[symbol]
-            return f"the stride of {self.value(x)} along axis {axis}"
+            argument, along = self.plan.strides[symbol]
+            return f"the stride of {self.value(argument)} along axis {along}"
         if symbol in self.graph.integers:
             return f"the value of {self.value(self.graph.integers[symbol])}"
         if symbol not in self.graph.bindings:

@@ -32,7 +32,9 @@ def _common_grain(grains: Sequence[Size], rows: Size, threads: int) -> Size:
     common: Size = multiple
     if multiple > max(known, default=1):  # With few rows, it would leave threads idle.
         common = sz.if_negative(rows - 8 * threads * multiple, multiple & -multiple, multiple)
-    varying = dict.fromkeys(grain for grain in grains if not isinstance(grain, int))
+    varying: dict[Size, None] = dict.fromkeys(
+        grain for grain in grains if not isinstance(grain, int)
+    )
     return sz.ceiling(functools.reduce(sz.maximum, varying), common) * common if varying else common
 
 

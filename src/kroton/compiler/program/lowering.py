@@ -167,7 +167,10 @@ class _Lowering:
             axes = range(len(x.sizes))
             found = [None if self.symbols_of_axis[x, axis] else sz.new_symbol() for axis in axes]
             code += [i.Fetch(self.slot(x), self.numbers[x]), *self.bind(x, found)]
-            code += [i.Guard(f.size, n, n) for f, n in zip(found, x.sizes, strict=True) if f]
+            for symbol, size in zip(found, x.sizes, strict=True):
+                if symbol:  # An axis with no symbol of its own was compiled for.
+                    assert isinstance(size, int)
+                    code.append(i.Guard(symbol.size, size, size))
         return code
 
     def owned(self, value: Buffer | Variable, code: Code, *, returned: bool) -> Slot:
