@@ -9,6 +9,7 @@
 
 #define SPIN_NANOSECONDS 1000000
 #define SPINS_BETWEEN_YIELDS 512
+#define NANOSECONDS_BETWEEN_MOVES 10000000
 
 enum { IDLE, POSTED, TAKEN };
 
@@ -17,6 +18,7 @@ typedef struct {
     atomic_bool sleeping;
     pthread_mutex_t mutex;
     pthread_cond_t wake;
+    int64_t moved; /* When it last left the caller's core. */
 } Worker;
 
 static Worker workers[MAX_PARTITIONS]; /* The caller is number 0. */
@@ -39,9 +41,39 @@ int64_t nanoseconds(void) {
     return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
+#ifdef __linux__
+static atomic_int callers_core = -1;
+
+static void note_callers_core(void) {
+    int core = sched_getcpu();
+    if (core != atomic_load_explicit(&callers_core, memory_order_relaxed))
+        atomic_store_explicit(&callers_core, core, memory_order_relaxed);
+}
+
+/* Linux often wakes a thread on its waker's core, and is slow to move one that yields. Barring
+ * that core for a moment moves it at once, and leaves it free to run anywhere afterwards. */
+static void leave_callers_core(Worker *self) {
+    int core = atomic_load_explicit(&callers_core, memory_order_relaxed);
+    if (core < 0 || core != sched_getcpu()) return;
+    int64_t now = nanoseconds();
+    cpu_set_t allowed, others;
+    if (now - self->moved < NANOSECONDS_BETWEEN_MOVES) return;
+    self->moved = now;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    others = allowed;
+    CPU_CLR(core, &others);
+    if (!sched_setaffinity(0, sizeof others, &others))
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static void note_callers_core(void) {}
+static void leave_callers_core(Worker *self) { (void)self; }
+#endif
+
 static bool spin_for_work(Worker *self) {
     int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
     do {
+        leave_callers_core(self);
         for (int i = 0; i < SPINS_BETWEEN_YIELDS; i++) {
             if (atomic_load_explicit(&self->state, memory_order_relaxed) == POSTED) return true;
             relax();
@@ -66,6 +98,7 @@ static void *work(void *argument) {
             if (atomic_load(&self->state) != POSTED) pthread_cond_wait(&self->wake, &self->mutex);
             atomic_store(&self->sleeping, false);
             pthread_mutex_unlock(&self->mutex);
+            leave_callers_core(self);
         }
         if (claim(self, TAKEN)) {
             current_task(current_context, self - workers);
@@ -101,6 +134,7 @@ void pool_run_waiting(void (*task)(void *, int64_t), void *context, int64_t part
     }
     if (started < partitions) start_workers(partitions);
     int64_t helped = started < partitions ? started : partitions;
+    note_callers_core();
     current_task = task;
     current_context = context;
     atomic_store_explicit(&parked, false, memory_order_relaxed);
