@@ -270,3 +270,32 @@ def test_ctrl_c_ends_a_kernel_and_changes_nothing(build, shape, signals):
         timer.start()
         f(True)
     assert_same(state.get_value(), np.ones(shape))
+
+
+def with_an_inner_stack(x):
+    def step(h, _):
+        _, rows = kt.scan(lambda g, _: (kt.sin(g[::-1]) + h,) * 2, h, length=5, reverse=True)
+        pairs = rows[1:, ::-1] * rows[:-1]
+        return kt.tanh(pairs[0] + pairs[3]), None
+
+    return kt.scan(step, x, length=30)[0]
+
+
+def with_its_own_matrix(x):
+    def step(m, _):
+        return kt.tanh(m @ m.T / 20 + x), None
+
+    return kt.scan(step, x, length=30)[0]
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize(
+    ("build", "shape"), [(with_an_inner_stack, (37, 3)), (with_its_own_matrix, (9, 20, 20))]
+)
+def test_examples_keep_apart_in_stacks_and_products(build, shape, declared):
+    x = kt.placeholder(shape=shape if declared else (None, *shape[1:]), dtype="float64")
+    results, arrays = with_gradient(kt.vmap(build))(x), [randn(*shape)]
+    with kt.config.change(num_threads=2, check_memory="end"):
+        f = kt.function([x], results)
+    assert_same(f(*arrays), kt.function([x], results, backend="reference")(*arrays), 1e-7)
+    assert loop_kernels(f, arrays)[0].examples

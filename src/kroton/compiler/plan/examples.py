@@ -31,7 +31,7 @@ class _Cut(NamedTuple):
     fitting: set[Buffer]  # An example touches only its own part of these.
 
 
-def _each(total: Size, count: Size) -> Size | None:
+def share_of(total: Size, count: Size) -> Size | None:
     share = sz.quotient(total, count)
     return share if share * count == total else None
 
@@ -55,12 +55,12 @@ def fitting_buffers(nest: Nest, axis: int) -> set[Buffer]:
 def _cuts(step: Step, count: Size) -> Iterator[_Cut]:
     if not isinstance(step, NestStep):
         for rows, split in step.splits.items():
-            if (each := _each(rows, count)) is not None:
+            if (each := share_of(rows, count)) is not None:
                 whole = {b for b, pitch in split.pitches.items() if pitch * rows == b.elements}
-                yield _Cut(None, each, whole)
+                yield _Cut(None, each, whole.union(step.read_by_example(count)))
     elif step.nest.only_if is None:
         for axis, size in enumerate(step.nest.sizes):
-            if not step.nest.is_reduced(axis) and (each := _each(size, count)) is not None:
+            if not step.nest.is_reduced(axis) and (each := share_of(size, count)) is not None:
                 yield _Cut(axis, each, fitting_buffers(step.nest, axis))
 
 
@@ -88,7 +88,7 @@ def find_examples(
     inner = {buffer for step in steps for buffer in step.writes if buffer not in stacks}
     users: dict[Buffer, list[Step]] = defaultdict(list)
     cuts: dict[Step, _Cut] = {}
-    pending = [buffer for buffer in inner if _each(buffer.elements, count) is None]
+    pending = [buffer for buffer in inner if share_of(buffer.elements, count) is None]
     pending += [buffer for buffer in inner if buffer in uniform or buffer.role == "partial"]
     for step in steps:
         touched = [buffer for buffer in touched_by([step]) if buffer in inner]

@@ -145,6 +145,10 @@ class Step:
     def scratch_bytes(self, tile: Size) -> Size:
         return 0
 
+    def read_by_example(self, count: Size) -> Collection[Buffer]:
+        """If its rows are cut into `count` equal parts, each reads only its own part of these."""
+        return ()
+
 
 @dataclass(eq=False, kw_only=True)
 class NestStep(Step):

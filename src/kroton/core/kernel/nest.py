@@ -145,10 +145,11 @@ class Nest:
         *,
         axes: Mapping[int, Index] | None = None,
         buffers: Mapping[Buffer, Buffer] | None = None,
+        addresses: Mapping[Access, Index] | None = None,
         values: Mapping[Access, Expr] | None = None,
         rule: Callable[[Expr], Expr] | None = None,
     ) -> Nest:
-        """The nest with indices for its axes, other buffers, or known values for some loads.
+        """The nest with indices for its axes, other buffers or addresses, or values for loads.
 
         `rule` replaces each expression, once its operands have been replaced.
         """
@@ -165,7 +166,8 @@ class Nest:
             return sum((term(t) * n for t, n in old.terms), Index(offset=old.offset))
 
         def access(old: Access) -> Access:
-            return Access((buffers or {}).get(old.buffer, old.buffer), index(old.address))
+            address = (addresses or {}).get(old, old.address)
+            return Access((buffers or {}).get(old.buffer, old.buffer), index(address))
 
         for expr in self.expressions:
             if values and expr.op == "load" and expr.payload in values:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -63,6 +64,13 @@ class MatMulStep(ContractionStep):
 
     def scratch_bytes(self, tile: Size) -> Size:
         return PACKED_BYTES + 8 * (2 * _ROWS_AT_ONCE + _DEPTH_AT_ONCE)
+
+    def read_by_example(self, count: Size) -> Collection[Buffer]:
+        if self.out.sizes[:-2][:1] != (count,):
+            return ()
+        views = self.a, self.b
+        shared = {v.buffer for v in views if v.strides[0] * count != v.buffer.elements}
+        return {view.buffer for view in views} - shared
 
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
         e = Driver(self.out.buffer.dtype, vectors)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from kroton.compiler.estimate import Estimate, Likely
 from kroton.compiler.plan.examples import find_examples
+from kroton.compiler.plan.examples_outermost import with_examples_outermost
 from kroton.compiler.plan.fetching import fetch_next_rows
 from kroton.compiler.plan.loop_bodies import (
     LoopBodies,
@@ -162,9 +163,15 @@ class _Fusion:
 
     def _forms_by_examples(self, body: LoopBody) -> Iterator[_Form]:
         estimate, stacks = self.estimate, self._stacks(body)
+        steering, written = _steering(body), (b for step in body.steps for b in step.writes)
+        movable = {
+            b for b in written if self._is_inner(b, body.loop) and b not in self.plan.partials
+        }
+        movable -= steering
         for count in self._counts(body):
-            examples, forms = find_examples(body.steps, count, stacks, _steering(body))
-            form = _Form(with_steps(body, forms), examples)
+            arranged = with_steps(body, with_examples_outermost(body.steps, count, movable))
+            examples, forms = find_examples(arranged.steps, count, stacks, steering)
+            form = _Form(with_steps(arranged, forms), examples)
             uniform = [step for step in form.body.steps if step not in examples.rows]
             private = {buffer for step in uniform for buffer in step.writes} - stacks
             room = sum(buffer.elements * buffer.itemsize for buffer in private)
