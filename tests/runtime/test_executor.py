@@ -91,14 +91,26 @@ def test_errors_give_the_sizes_and_the_line_that_built_the_operation():
         assert f"test_executor.py:{line + 1}: picked" in str(caught.value)
 
 
-def test_a_wrong_infer_shape_is_caught():
+def test_a_wrong_infer_shape_counts_only_if_the_op_need_not_run():
     class Liar(Host):
         def infer_shape(self, node, shapes):
             return shapes
 
     x = kt.vector()
-    with pytest.raises(ShapeError, match=r"gave size 2 on axis 0.*promised 3"):
-        kt.function([x], Liar(lambda x: x[1:])(x) * 2)([1, 2, 3])
+    y = Liar(lambda x: x[1:])(x)
+    doubled, size = kt.function([x], [y * 2, y.shape[0]])([1, 2, 3])
+    assert (doubled.tolist(), size) == ([4, 6], 2)
+    assert kt.function([x], y.shape[0])([1, 2, 3]) == 3
+
+
+def test_a_failing_infer_shape_is_done_without():
+    class Broken(Host):
+        def infer_shape(self, node, shapes):
+            return [(shapes[0][1],)]
+
+    x = kt.vector()
+    with pytest.warns(UserWarning, match="infer_shape failed"):
+        assert kt.function([x], Broken(lambda x: x[1:])(x).shape[0])([1, 2, 3]) == 2
 
 
 def test_a_users_op_cannot_change_the_state_of_its_caller():

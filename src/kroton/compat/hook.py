@@ -10,19 +10,30 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from opcode import opmap
-from types import ModuleType
+from opcode import opmap, opname
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 _CONVNET = "pylearn2.sandbox.cuda_convnet"
 DROP_INS = ("theano", "nnabla", "nnabla_ext", "cudarray", _CONVNET)
 _FOLDERS = {_CONVNET: "pylearn2_cuda_convnet"}
 _CONVNET_PARENTS = ("pylearn2", "pylearn2.sandbox")
+_PICKLE_CALLS = frozenset(["load", "loads", "find_class", "dump", "dumps"])
 _HOME = os.path.dirname(__file__)
 
 
 def _within(name: str, package: str) -> bool:
     return f"{name}.".startswith(f"{package}.")
+
+
+def _is_for_pickle(frame: FrameType | None) -> bool:
+    """Whether an import or a look-up comes from `pickle`, whose C code has no frame of its own."""
+    while frame and frame.f_code.co_filename.startswith(("<frozen", __file__)):
+        frame = frame.f_back
+    if frame is None or frame.f_globals.get("__name__") == "pickle":
+        return frame is not None
+    is_call = "CALL" in opname[frame.f_code.co_code[frame.f_lasti]]
+    return is_call and not _PICKLE_CALLS.isdisjoint(frame.f_code.co_names)
 
 
 class _Loader(SourceFileLoader):
@@ -34,6 +45,9 @@ class _Loader(SourceFileLoader):
                 found = PathFinder.find_spec(name, vars(module).get("__path__", []))
                 if found and found.origin and not name.startswith("__"):
                     return importlib.import_module(full_name)
+            is_class = name.lstrip("_")[:1].isupper()
+            if _within(full_name, "theano") and is_class and _is_for_pickle(caller):
+                return importlib.import_module("theano._old_pickles").record(module.__name__, name)
             message = f"kroton does not provide {full_name}"
             # `from ... import` would replace an AttributeError with a message of its own.
             importing = caller.f_code.co_code[caller.f_lasti] == opmap["IMPORT_FROM"]
@@ -43,6 +57,13 @@ class _Loader(SourceFileLoader):
 
         vars(module)["__getattr__"] = missing
         super().exec_module(module)
+
+
+class _EmptyLoader(_Loader):
+    """For a module that only a pickle names."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile("", fullname, "exec")
 
 
 def find_elsewhere(finder: Any, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
@@ -58,6 +79,8 @@ def _drop_in(name: str, path: Sequence[str] | None) -> ModuleSpec:
     else:
         found = PathFinder.find_spec(name, path)
     if found is None or found.origin is None:
+        if _within(name, "theano") and _is_for_pickle(sys._getframe()):
+            return ModuleSpec(name, _EmptyLoader(name, ""), is_package=True)
         raise ModuleNotFoundError(f"kroton does not provide the module {name}", name=name)
     found.name, found.loader = name, _Loader(name, found.origin)
     return found

@@ -8,7 +8,7 @@ the rules, so a program that calls no door is native throughout.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
@@ -35,6 +35,10 @@ class Dialect:
     def float_for(self, dtype: str) -> str:
         """The dtype in which a function such as `exp` takes integers."""
         return "float32"
+
+    def common_dtype(self, dtypes: Collection[str]) -> str:
+        """The dtype to which tensors of these different dtypes are promoted."""
+        return np.result_type(*dtypes).name
 
     def literal_dtype(self, value: Any, array: np.ndarray) -> str:
         """The dtype of a Python number or list, of which NumPy has made `array`."""

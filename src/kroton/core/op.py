@@ -452,6 +452,11 @@ class Opaque(Primitive):
     connection_pattern = fully_connected
     __call__ = Operation.__call__
 
+    @property
+    def may_misdeclare(self) -> bool:
+        """Whether `declared_shapes` is a user's word, to be taken only if the node need not run."""
+        return False
+
     def make_node(self, *operands: Any) -> Apply:
         raise NotImplementedError
 

@@ -7,9 +7,10 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from kroton.core.variable import Apply
+from kroton.core.types import TensorType
+from kroton.core.variable import Apply, Variable
 from kroton.extend.c_build import MODULE, build
-from kroton.extend.c_types import PRELUDE, CObject, c_form
+from kroton.extend.c_types import PRELUDE, CArray, CObject, c_form
 
 _NODE, _PARAMS = "node_0", "params_0"
 
@@ -130,13 +131,20 @@ def _arguments(owners: list[Any]) -> list[str]:
     return [argument for argument in arguments if argument and argument not in unwanted]
 
 
+def _input_form(x: Variable) -> Any:
+    """A tensor is an array, unless the operation that makes it is there to say otherwise."""
+    if x.owner and hasattr(x.owner.op, "c_form"):
+        return x.owner.op.c_form(x.type)
+    return CArray(x.dtype) if isinstance(x.type, TensorType) else c_form(x.type)
+
+
 def compiled(node: Apply, code: Callable[..., str], params: list[Any]) -> Callable[..., list[Any]]:
     """The function from the values of the inputs to those of the outputs.
 
     `code` has the signature of `c_code`, and `params` holds the node's parameters if it has any.
     """
     op = node.op
-    forms = [getattr(x.owner and x.owner.op, "c_form", c_form)(x.type) for x in node.inputs]
+    forms = [_input_form(x) for x in node.inputs]
     forms += [c_form(y.type) for y in node.outputs]
     param_forms = [c_form(getattr(op, "params_type", CObject())) for _ in params]  # type: ignore[arg-type]
     owners = [*forms, *param_forms, op]

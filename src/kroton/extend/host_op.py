@@ -11,7 +11,7 @@ import numpy as np
 
 from kroton.core.op import Opaque, as_size
 from kroton.core.types import TensorType
-from kroton.core.variable import Apply, Variable
+from kroton.core.variable import Apply, Variable, warn_user
 from kroton.errors import GraphTypeError, OpProtocolError, ShapeError, UnsupportedError
 from kroton.extend import thunks
 from kroton.ops.broadcast import filled_like
@@ -19,6 +19,11 @@ from kroton.ops.views import dims
 from kroton.transforms.autodiff.absent import Derivative, DisconnectedType, zeros_for
 from kroton.transforms.autodiff.forward import Tangents, own_jvp, transposed_vjp
 from kroton.transforms.autodiff.tape import TapeEntry, null_at, own_vjp, returned
+
+
+def is_users(item: Any) -> bool:
+    """Whether a class or a function is defined outside kroton and its doors."""
+    return str(getattr(item, "__module__", "")).partition(".")[0] not in ("kroton", "theano")
 
 
 class HostOp(Opaque):
@@ -44,19 +49,29 @@ class HostOp(Opaque):
     def can_fold(self, node: Apply) -> bool:
         return self.op.do_constant_folding(node)
 
+    @property
+    def may_misdeclare(self) -> bool:
+        return is_users(getattr(self.op, "infer_shape", None))
+
     def declared_shapes(self, node: Apply) -> Sequence[Sequence[Variable] | None]:
         if not hasattr(self.op, "infer_shape"):
             return super().declared_shapes(node)
-        shapes = [tuple(dims(x)) if isinstance(x.type, TensorType) else None for x in node.inputs]
         try:
-            answers = list(self.op.infer_shape(node, shapes))
+            return self._inferred_shapes(node)
         except (NotImplementedError, ShapeError):
-            return super().declared_shapes(node)
+            pass
+        except Exception as error:
+            warn_user(f"{self}.infer_shape failed, so it runs to tell its shapes: {error!r}")
+        return super().declared_shapes(node)
+
+    def _inferred_shapes(self, node: Apply) -> list[list[Variable] | None]:
+        shapes = [tuple(dims(x)) if isinstance(x.type, TensorType) else None for x in node.inputs]
+        answers = self.op.infer_shape(node, shapes)
         declared = [None if shape is None else [as_size(n) for n in shape] for shape in answers]
         ranks = [len(out.sizes) for out in node.outputs]
         pairs = zip(declared, ranks, strict=False)
         if len(declared) != len(ranks) or any(s is not None and len(s) != n for s, n in pairs):
-            raise GraphTypeError(f"{self}.infer_shape must give one shape each of ranks {ranks}")
+            raise GraphTypeError(f"it must give one shape each of ranks {ranks}")
         return declared
 
     def run_on_host(self, node: Apply, values: Sequence[Any], impl: str | None) -> list[Any]:

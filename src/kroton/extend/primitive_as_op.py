@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 from kroton.core.op import Opaque, OpProtocol, Primitive
 from kroton.core.variable import Apply, Variable
+from kroton.extend.host_op import is_users
 from kroton.extend.op import Op, OpDefaults
 from kroton.extend.overrides import Redefined, gradients, tangents
 
@@ -30,14 +31,10 @@ def provide_attributes(kind: type[Primitive], **getters: Callable[[Any], Any]) -
         _provided.setdefault(name, {})[kind] = getter
 
 
-def _is_users(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] not in ("kroton", "theano")
-
-
 def _plain(op: Any) -> Primitive:
     """`op` without the methods that a user has given it."""
     kinds = (kind for kind in type(op).__mro__ if issubclass(kind, Primitive))
-    plain = object.__new__(next(kind for kind in kinds if not _is_users(kind)))
+    plain = object.__new__(next(kind for kind in kinds if not is_users(kind)))
     vars(plain).update({name: x for name, x in vars(op).items() if name not in DERIVATIVES})
     return plain
 
@@ -99,7 +96,7 @@ class _Protocol(OpProtocol):
             return
         if not issubclass(kind, PrimitiveAsOp):
             kind.__bases__ += (PrimitiveAsOp,)
-        own = {name for base in kind.__mro__ if _is_users(base) for name in vars(base)}
+        own = {name for base in kind.__mro__ if is_users(base) for name in vars(base)}
         if issubclass(kind, Opaque):
             if own & (DERIVATIVES | _RUNNING):
                 kind.as_primitive = Op.as_primitive

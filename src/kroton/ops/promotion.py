@@ -140,7 +140,7 @@ def promote(operands: Sequence[Any], domain: str = "any") -> list[Variable]:
         dtype = _native_dtype(operands)
     else:
         dtypes = {x.dtype for x in operands}
-        dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes).name
+        dtype = dtypes.pop() if len(dtypes) == 1 else dialect.common_dtype(dtypes)
     if dtype in DISCRETE:
         if domain in ("float", "quotient") and all_weak(operands):
             dtype = "float64"

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kroton.core.dialect import current_dialect
-from kroton.core.dtypes import COMPLEXES, DISCRETE, UNSIGNED, dtype_name
+from kroton.core.dtypes import COMPLEXES, DISCRETE, NARROW_FLOATS, UNSIGNED, dtype_name
 from kroton.core.op import Extent, as_tensor
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
@@ -97,6 +97,7 @@ def _averaged(x: Any, dtype: Any) -> tuple[Variable, Any]:
 def mean(x: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Variable:
     """The average. That of integers or booleans is a float."""
     x, dtype = _averaged(x, dtype)
+    x = cast(x, "float32") if x.dtype in NARROW_FLOATS else x  # The sum may not fit, nor the count.
     return cast(_reduce(Sum, x, axis, keepdims) / cast(_count(x, axis), x.dtype), dtype)
 
 

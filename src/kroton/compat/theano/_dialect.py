@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -13,6 +15,9 @@ import numpy as np
 import kroton
 from kroton.config import config
 from kroton.extend.dialects import Dialect, current_dialect, in_dialect
+from kroton.extend.types import ALL_FLOATS, INTEGERS, SIGNED
+
+from .configdefaults import config as flags
 
 if not __name__.startswith("theano."):  # A second copy would have classes and flags of its own.
     raise ImportError("call kroton.compat.install(), and then import this package as `theano`")
@@ -47,6 +52,46 @@ def _retyped(kind: Any, counterpart: type) -> Any:
     return twin
 
 
+class NumpyAutocaster:
+    """Gives a Python number the first of `dtypes` that holds it, but none wider than `floatX`."""
+
+    def __init__(self, dtypes: Sequence[str]) -> None:
+        self.dtypes = tuple(dtypes)
+
+    def dtype_of(self, x: float) -> str:
+        float_x, is_float = config.theano_float, isinstance(x, float)
+        if flags.cast_policy != "custom":
+            return float_x if is_float else np.asarray(x).dtype.name
+        if is_float and float_x in self.dtypes and float_x != "float64":
+            return float_x
+        fitting = (dtype for dtype in self.dtypes if dtype != "float16" and _holds(dtype, x))
+        return next(fitting, self.dtypes[-1] if is_float else np.asarray(x).dtype.name)
+
+    def __call__(self, x: Any) -> np.ndarray:
+        is_kept = hasattr(x, "dtype") and x.dtype.name in self.dtypes
+        return np.asarray(x, None if is_kept else self.dtype_of(x))
+
+
+def _holds(dtype: str, x: float) -> bool:
+    if dtype in INTEGERS:
+        return np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
+    with np.errstate(over="ignore"):
+        return float(np.dtype(dtype).type(x)) == x or x != x
+
+
+autocast_int, autocast_float = NumpyAutocaster(SIGNED), NumpyAutocaster(ALL_FLOATS)
+
+
+@contextlib.contextmanager
+def autocast_float_as(*dtypes: str) -> Iterator[None]:
+    """Within the block, Python's floats take one of these dtypes."""
+    usual, autocast_float.dtypes = autocast_float.dtypes, dtypes
+    try:
+        yield
+    finally:
+        autocast_float.dtypes = usual
+
+
 class _Theano(Dialect):
     weak_numbers = False
     checks_ranges = False
@@ -64,16 +109,17 @@ class _Theano(Dialect):
     def float_for(self, dtype: str) -> str:
         return np.result_type(dtype, "float32").name
 
+    def common_dtype(self, dtypes: Collection[str]) -> str:
+        """Under `cast_policy=numpy+floatX`, integers never make a float wider than `floatX`."""
+        common = super().common_dtype(dtypes)
+        if flags.cast_policy == "custom" or common not in ALL_FLOATS:
+            return common
+        widest = np.result_type(config.theano_float, *(x for x in dtypes if x in ALL_FLOATS))
+        return min(np.dtype(common), widest).name
+
     def literal_dtype(self, value: Any, array: np.ndarray) -> str:
-        """A number has the narrowest dtype that holds it, but none wider than `floatX`."""
-        if type(value) is int:
-            kinds = map(np.iinfo, ("int8", "int16", "int32"))
-            return next((k.dtype.name for k in kinds if k.min <= value <= k.max), array.dtype.name)
-        if type(value) is not float:
-            return array.dtype.name
-        with np.errstate(over="ignore"):
-            exact = float(np.float32(value)) == value or value != value
-        return "float32" if exact else config.theano_float
+        caster = {int: autocast_int, float: autocast_float}.get(type(value))
+        return caster.dtype_of(value) if caster else array.dtype.name
 
     def rounds_arguments(self, dtype: str, ndim: int) -> bool:
         return ndim == 0 and dtype == config.theano_float
@@ -98,6 +144,8 @@ def door(function: Callable[_P, _R]) -> Callable[_P, _R]:
         with in_dialect(THEANO):
             return function(*args, **kwargs)
 
+    if inspect.isfunction(function):  # `getargspec` does not look through a wrapper.
+        vars(scoped)["__signature__"] = inspect.signature(function)
     return scoped
 
 

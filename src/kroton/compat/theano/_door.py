@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kroton import Apply
+from kroton import Apply, TensorType
 from kroton.config import config
 from kroton.errors import UnsupportedError
 from kroton.extend.primitives import Elemwise, Operation
@@ -29,6 +29,7 @@ __all__ = [
 def dtype_or(dtype: Any, default: str | None = "floatX") -> Any:
     """The name of `dtype`, or of `default` if that is None. Either can be "floatX"."""
     dtype = default if dtype is None else dtype
+    dtype = dtype.dtype if isinstance(dtype, TensorType) else dtype  # As in `scalar.float32`.
     if isinstance(dtype, str) and dtype == "floatX":
         return config.theano_float
     return None if dtype is None else dtype_name(dtype)

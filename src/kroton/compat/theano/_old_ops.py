@@ -11,6 +11,7 @@ from kroton.extend.shapes import with_pattern
 from kroton.extend.types import Type
 
 from . import tensor as T
+from .ifelse import ifelse
 from .tensor import nnet
 from .tensor.signal.pool import pool_2d
 
@@ -62,6 +63,9 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
         x, [op.axis.get(axis, old) for axis, old in enumerate(x.broadcastable)]
     ),
     "compile.ops.SpecifyShape": lambda op, x, shape: T.specify_shape(x, shape),
+    "ifelse.IfElse": lambda op, condition, *sides: ifelse(
+        condition, list(sides[: op.n_outs]), list(sides[op.n_outs :])
+    ),
     "scalar.basic.Cast": lambda op, x: T.cast(x, op.o_type.dtype),
     "scalar.basic.Clip": lambda op, x, low, high: T.clip(x, low, high),
     "scalar.basic.Second": lambda op, like, value: T.fill(like, value),
@@ -110,11 +114,11 @@ INERT = {
         upcast_out_min8 upcast_out_nobool InRange""",
     "tensor.nnet.bn": """AbstractBatchNormInference AbstractBatchNormTrain
         AbstractBatchNormTrainGrad""",
-    "tensor.basic": "AllocEmpty Argmax PermuteRowElements",
+    "tensor.basic": "AllocEmpty Argmax",
     "tensor.blas": "Dot22 Dot22Scalar Gemm Gemv Ger",
     "tensor.blas_c": "CGemv CGer",
     "tensor.blas_scipy": "ScipyGer",
-    "tensor.elemwise": "CAReduce CAReduceDtype MulWithoutZeros ProdWithoutZeros",
+    "tensor.elemwise": "CAReduce CAReduceDtype MulWithoutZeros",
     "tensor.nnet.nnet": """CrossentropySoftmax1HotWithBiasDx SoftmaxGrad SoftmaxWithBias
         CrossentropySoftmaxArgmax1HotWithBias""",
     "tensor.opt": "ShapeFeature",

@@ -6,6 +6,7 @@ whose graphs hold an operation with no translation thus still loads, and gives i
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from abc import ABC
@@ -56,6 +57,12 @@ class _Signature(tuple[Any, ...]):
     __hash__ = object.__hash__
 
 
+@functools.cache
+def record(module: str, name: str) -> type:
+    """What the import hook gives to a pickle that names a class which is not here."""
+    return type(name, (_Record,), {"__module__": module})
+
+
 def _module(path: str) -> ModuleType:
     name = f"theano.{path}"
     try:
@@ -67,9 +74,7 @@ def _module(path: str) -> ModuleType:
 def _named(path: str, name: str) -> Any:
     """The class that a pickle gets by this name."""
     module = _module(path)
-    if name not in vars(module):
-        setattr(module, name, type(name, (_Record,), {"__module__": module.__name__}))
-    return getattr(module, name)
+    return vars(module).setdefault(name, record(module.__name__, name))
 
 
 def _allow_shells(kind: type) -> None:
@@ -238,7 +243,12 @@ for _path, _rule in TRANSLATIONS.items():
 for _path, _names in INERT.items():
     for _name in _names.split():
         _named(_path, _name)
-for _kind in (Elemwise, _named("tensor.elemwise", "DimShuffle"), Subtensor):
+for _kind in (
+    Elemwise,
+    _named("ifelse", "IfElse"),
+    _named("tensor.elemwise", "DimShuffle"),
+    Subtensor,
+):
     _allow_shells(_kind)
 _accept_old_state(Apply, lambda state: "origin" not in state, _set_node_state)
 _accept_old_state(graph.Variable, lambda state: "sizes" not in state, _set_variable_state)

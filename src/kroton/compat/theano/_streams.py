@@ -15,7 +15,8 @@ S = TypeVar("S", bound=Stream)
 def sizes_for(size: Any, ndim: int | None, *parameters: Any) -> list[Extent]:
     """The shape of a draw. The parameters give it if `size` is None, and any entry that is -1."""
     if size is None:
-        return as_shape(sizes_of_draw(None, *parameters), ndim)
+        implied = sizes_of_draw(None, *parameters)
+        return as_shape([*[1] * ((ndim or 0) - len(implied)), *implied], ndim)
     sizes = as_shape(size, ndim)
     if not any(is_number(n, -1) for n in sizes):
         return sizes

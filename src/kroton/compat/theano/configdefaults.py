@@ -41,6 +41,12 @@ class _CacheDir(EngineParam):
             super().__set__(config, value)
 
 
+class _TestValues(EngineParam):
+    def __set__(self, config: Any, value: Any) -> None:
+        """`pdb` raises the error, which a debugger can stop on."""
+        super().__set__(config, "raise" if value == "pdb" else value)
+
+
 class _Compiler(ConfigParam):
     def __get__(self, config: Any, owner: type | None = None) -> Any:
         return toolchain.command()
@@ -60,7 +66,7 @@ def _is_device(name: str) -> bool:
 
 _HONOURED: dict[str, tuple[str, ConfigParam]] = {
     "floatX": ("The default float.", EngineParam("theano_float")),
-    "compute_test_value": ("Whether graphs run as they are built.", EngineParam("test_values")),
+    "compute_test_value": ("Whether graphs run as they are built.", _TestValues("test_values")),
     "base_compiledir": ("Where compiled kernels are kept.", _CacheDir("cache_dir")),
     "compiledir": ("The same as base_compiledir.", _CacheDir("cache_dir")),
     "device": ("Where the user would have functions run.", StrParam("cpu", _is_device)),
@@ -88,7 +94,7 @@ _HONOURED: dict[str, tuple[str, ConfigParam]] = {
         "What float64 around a function causes.",
         EnumStr("ignore", "warn", "raise", "pdb"),
     ),
-    "cast_policy": ("The rules of promotion.", EnumStr("custom")),
+    "cast_policy": ("The rules of promotion.", EnumStr("custom", "numpy+floatX")),
     "int_division": ("What `/` did with integers in Python 2.", EnumStr("int", "floatX", "raise")),
     "unittests.rseed": ("The seed of theano.tests.unittest_tools.", StrParam("666")),
 }

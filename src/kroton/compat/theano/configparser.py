@@ -147,22 +147,36 @@ def EnumStr(default: str, *options: str, allow_override: bool = True) -> ConfigP
 
 
 class TheanoConfigParser:
-    """The flags as attributes. The dots in a flag's name lead through sections."""
+    """The flags as attributes. The dots in a flag's name lead through sections.
+
+    Each section has a class of its own, of which its flags are descriptors. That is how the tools
+    that patch an attribute for the length of a test know to restore it by assignment.
+    """
+
+    def __new__(cls, prefix: str = "") -> TheanoConfigParser:
+        return object.__new__(type(cls.__name__, (cls,), {}))
 
     def __init__(self, prefix: str = "") -> None:
-        vars(self)["_prefix"] = prefix
+        self._prefix = prefix
 
     def __getattr__(self, name: str) -> Any:
         fullname = vars(self).get("_prefix", "") + name
-        if fullname not in _flags:
-            raise AttributeError(f"kroton does not provide theano.config.{fullname}")
-        return _flags[fullname].__get__(self)
+        raise AttributeError(f"kroton does not provide theano.config.{fullname}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if flag := _flags.get(self._prefix + name):
-            flag.__set__(self, value)
+        if flag := _flags.get(vars(self).get("_prefix", "") + name):
+            setattr(type(self), name, flag)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        """`mock` deletes what it has patched, and assigns the old value only if none is left."""
+        if self._prefix + name in _flags:
+            delattr(type(self), name)
         else:
-            vars(self)[name] = value
+            super().__delattr__(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _section, (self._prefix,)
 
     def __dir__(self) -> list[str]:
         own = (name.removeprefix(self._prefix) for name in _flags if name.startswith(self._prefix))
@@ -174,6 +188,10 @@ class TheanoConfigParser:
 
 
 config = TheanoConfigParser()
+
+
+def _section(prefix: str) -> TheanoConfigParser:
+    return functools.reduce(getattr, prefix.split(".")[:-1], config)
 
 
 def AddConfigVar(
@@ -193,7 +211,10 @@ def AddConfigVar(
     given = THEANO_FLAGS_DICT.pop(fullname, _from_files.get(fullname.lower()))
     if given is not None:
         configparam.__set__(root, given)
+    elif not callable(configparam.default):
+        configparam._checked(configparam.default)
     _flags[fullname] = configparam
+    setattr(type(root), name.rpartition(".")[2], configparam)
     _config_var_list.append(configparam)
 
 

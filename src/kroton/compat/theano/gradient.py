@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,10 +13,27 @@ from kroton import Variable, check_grad
 from kroton.config import config
 from kroton.errors import DisconnectedInputError, GradientError
 from kroton.errors import NullGradientError as NullTypeGradError
-from kroton.extend.autodiff import DisconnectedType, NullType, grad_not_implemented, grad_undefined
-from kroton.extend.primitives import DisconnectedGrad, GradClip, GradScale, UndefinedGrad, ZeroGrad
+from kroton.extend.autodiff import (
+    DisconnectedType,
+    NullType,
+    dependencies,
+    grad_not_implemented,
+    grad_undefined,
+)
+from kroton.extend.evaluation import compute_test_values
+from kroton.extend.graph import ancestors, flatten, toposort
+from kroton.extend.primitives import (
+    DisconnectedGrad,
+    GradClip,
+    GradScale,
+    IfElse,
+    UndefinedGrad,
+    ZeroGrad,
+)
+from kroton.extend.types import DISCRETE
 
 from ._door import door
+from ._sources import derived_from, used_by, variables_in
 from .compile.mode import get_mode
 from .gof.null_type import null_type
 
@@ -38,6 +56,21 @@ def grad_clip(x: Any, lower_bound: float, upper_bound: float) -> Variable:
     return kt.grad_clip(x, lower_bound, upper_bound)
 
 
+def _steer(sources: list[Variable], cost: Variable) -> bool:
+    """Whether each reaches the condition of an `ifelse`, which in Theano connects it to `cost`."""
+    conditions = [x.operands[-1] for x in ancestors([cost]) if isinstance(x.producer, IfElse)]
+    return len(set().union(*dependencies(sources, conditions))) == len(sources)
+
+
+def _fill_in_test_values(results: Any) -> None:
+    """The derivative of an `OpFromGraph` is built without them."""
+    if config.test_values != "off":
+        with config.change(test_values="ignore"):
+            for node in toposort(variables_in(results)):
+                if not hasattr(node.outputs[0].tag, "test_value"):
+                    compute_test_values(node)
+
+
 @door
 def grad(
     cost: Variable | None,
@@ -49,15 +82,33 @@ def grad(
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
 ) -> Any:
-    gradients = kt.grad(
+    seed = dict(known_grads or ()).get(cost)
+    if isinstance(getattr(seed, "type", None), NullType):
+        raise NullTypeGradError(f"the gradient of the cost is null: {seed.type.why_null}")  # type: ignore[union-attr]
+    differentiate = functools.partial(
+        kt.grad,
         cost,
         wrt,
         known_grads=known_grads,
         consider_constant=None if consider_constant is None else list(consider_constant),
-        disconnected_inputs=disconnected_inputs,
         return_disconnected=return_disconnected,
         null_gradients=null_gradients,
     )
+    try:
+        gradients = differentiate(disconnected_inputs=disconnected_inputs)
+    except DisconnectedInputError:
+        found = differentiate(disconnected_inputs="ignore", return_disconnected="Disconnected")
+        pairs = zip(variables_in(wrt), variables_in(found), strict=True)
+        absent = [x for x, g in pairs if isinstance(g.type, DisconnectedType)]
+        if cost is None or not _steer(absent, cost):
+            raise
+        gradients = differentiate(disconnected_inputs="ignore")
+    if cost is not None and cost.dtype in DISCRETE and seed is None:
+        leaves, structure = flatten(gradients)
+        pairs = zip(variables_in(wrt), leaves, strict=True)
+        gradients = structure.rebuild([kt.ones_like(g) if x is cost else g for x, g in pairs])
+    _fill_in_test_values(gradients)
+    derived_from(gradients, cost)
     if add_names and cost is not None and cost.name:
         for x, g in zip(_listed(wrt), _listed(gradients), strict=True):
             if isinstance(g, Variable) and x.name and g.owner and not g.name:
@@ -73,13 +124,14 @@ def Lop(
     consider_constant: Any = None,
     disconnected_inputs: str = "raise",
 ) -> Any:
-    return kt.Lop(
+    products = kt.Lop(
         _listed(f),
         wrt,
         _listed(eval_points),
         consider_constant=None if consider_constant is None else list(consider_constant),
         disconnected_inputs=disconnected_inputs,
     )
+    return derived_from(products, f)
 
 
 @door
@@ -90,13 +142,17 @@ def Rop(
     disconnected_outputs: str = "raise",
     return_disconnected: str = "zero",
 ) -> Any:
-    return kt.Rop(
+    moving = set(variables_in(wrt))
+    if all(not moving.isdisjoint(used_by([y])) for y in variables_in(f)):
+        disconnected_outputs = "ignore"  # Such as a gradient that is constant in `wrt`.
+    products = kt.Rop(
         f,
         _listed(wrt),
         _listed(eval_points),
         disconnected_outputs=disconnected_outputs,
         return_disconnected=return_disconnected,
     )
+    return derived_from(products, f, eval_points)
 
 
 @door
@@ -161,10 +217,12 @@ def format_as(use_list: bool, use_tuple: bool, outputs: Any) -> Any:
 class numeric_grad:
     """`gf` is the gradient of the Python function `f` at `pt`, by forward differences."""
 
+    type_eps: ClassVar = {"float64": 1e-7, "float32": 3e-4, "float16": 1e-1}
+
     def __init__(self, f: Any, pt: Any, eps: float | None = None, out_type: Any = None) -> None:
         arrays = [np.array(x) for x in _listed(pt)]
         single = out_type == "float32" or any(x.dtype == "float32" for x in arrays)
-        step, here = eps or (3e-4 if single else 1e-7), np.array(f(*arrays))
+        step, here = eps or self.type_eps["float32" if single else "float64"], np.array(f(*arrays))
         slopes = [np.zeros(x.shape) for x in arrays]
         for x, slope in zip(arrays, slopes, strict=True):
             for index in np.ndindex(x.shape):

@@ -8,6 +8,7 @@ import kroton as kt
 from kroton.extend import primitives
 
 from ._door import StandIn, door
+from ._sources import derived_from
 from .scan_module.scan_utils import listed
 
 
@@ -18,7 +19,7 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     if len(then) != len(otherwise):
         raise ValueError(f"one branch has {len(then)} values, and the other {len(otherwise)}")
     chosen = kt.ifelse(condition, then, otherwise)
-    for x in chosen:
+    for x in derived_from(chosen, then, otherwise):
         x.name = name
     if isinstance(then_branch, list | tuple):
         return chosen if isinstance(then_branch, list) else tuple(chosen)

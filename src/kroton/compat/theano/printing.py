@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
+import shutil
 import string
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -16,6 +17,8 @@ from kroton import Function, Print, Variable, debug
 from kroton.extend.graph import ancestors, blank_like, copy_node, flatten, require_variables
 
 from .configdefaults import config
+
+pydot_imported = shutil.which("dot") is not None  # Programs test it before they draw.
 
 
 def _results(obj: Any) -> list[Variable]:

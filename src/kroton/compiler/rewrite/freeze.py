@@ -118,6 +118,8 @@ class _Freezer:
         copies = builder.add(op, inputs, [self._like(x) for x in node.outputs])
         if node.primitive is not op and (copied := copies[0].owner):
             self._users_nodes[copied] = dialect_of(node.outputs)
+            for old, new in zip(node.outputs, copies, strict=True):
+                new.type = new.type if old.sizes else old.type  # C code may write a plain number.
         return copies
 
     def _sized(self, x: Variable) -> Variable:

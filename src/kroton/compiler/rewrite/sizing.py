@@ -101,6 +101,7 @@ class Sizing:
         self._symbol_loops: dict[Atom, Loop | None] = {}
         self._set_by_loops: dict[Atom, Loop] = {}
 
+        self._outputs = outputs
         self._only_if = conditions_of_shared_work(outputs, self._needs)
         self.variables = postorder([*inputs, *outputs], self._needs_after_its_condition)
         self._controlled_by = controlling_branches(
@@ -374,7 +375,21 @@ class Sizing:
             if shape is not None and all(size in self.sizes for size in shape):
                 pairs = zip(out.sizes, shape, strict=True)
                 sizes = [self.value(size) if known is UNKNOWN else known for known, size in pairs]
-            self.sizes[out] = self._with_symbols(out, sizes)
+            if shape and node.primitive.may_misdeclare and node in self._running:
+                self.sizes[out] = self._with_symbols(out, out.sizes)
+                for measured, declared in zip(self.sizes[out], sizes, strict=True):
+                    if not isinstance(measured, int) and declared is not UNKNOWN:
+                        self.guesses.update(dict.fromkeys(symbols_of([measured]), declared))
+            else:
+                self.sizes[out] = self._with_symbols(out, sizes)
+
+    @functools.cached_property
+    def _running(self) -> set[Apply | None]:
+        """The nodes whose values are needed, and not only their sizes."""
+        needed = postorder(
+            self._outputs, lambda x: () if isinstance(x.producer, Dim) else x.operands
+        )
+        return {x.owner for x in needed}
 
     def _visit_primitive(self, op: Primitive, node: Apply) -> None:
         out, tensors = node.outputs[0], node.inputs[: op.tensors]

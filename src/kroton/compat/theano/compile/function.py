@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import pickle
 from typing import Any
 
 from kroton import Function
 from kroton import function as native_function
-from kroton.errors import ArgumentError, GraphTypeError
+from kroton.errors import ArgumentError, GraphTypeError, NullGradientError, UnusedInputError
+from kroton.extend.autodiff import NullType
 from kroton.extend.graph import flatten, pairs_of
 from kroton.extend.system import replacing, warn_user
 
 from .._dialect import THEANO
 from .._door import door
+from .._sources import used_by, variables_in
 from ..configdefaults import config
 from ..gof.graph import clone_output, retypes
+from ..misc.pkl_utils import StripPickler
 from .mode import get_mode
 from .optimizing import apply_mode
 from .profiling import ProfileStats
@@ -32,6 +36,15 @@ def _retyped(outputs: Any, updates: Any, givens: Any) -> tuple[Any, Any, Any]:
     results = clone_output(results, loose, strict=False)
     stores = [(x, new) for (x, _), new in zip(stores, results[len(leaves) :], strict=True)]
     return structure.rebuild(results[: len(leaves)]), stores, [p for p in pairs if not retypes(*p)]
+
+
+def _uses_all(inputs: Any, outputs: Any, *pairs: Any) -> bool:
+    """Whether Theano's graph would have reached every input."""
+    ins, outs = (
+        [getattr(x, "variable", x) for x in flatten(xs).leaves] for xs in (inputs, outputs)
+    )
+    values = [new for group in pairs for _, new in group]
+    return used_by(variables_in([outs, values])).issuperset(ins)
 
 
 def _report_float64(made: Function) -> None:
@@ -67,21 +80,31 @@ def function(
     outputs = list(outputs) if isinstance(outputs, tuple) else outputs
     if not rebuild_strict:
         outputs, updates, givens = _retyped(outputs, updates, givens)
+    for y in variables_in(outputs):
+        if isinstance(y.type, NullType):
+            raise NullGradientError(f"an output is a gradient that is null: {y.type.why_null}")
+    updates, givens = pairs_of(updates, "updates"), pairs_of(givens, "givens")
+    reaction = on_unused_input or config.on_unused_input
     needs_kernels = (profile or mode.nan_guard) and not mode.wrapper
-    made = native_function(
+    build = functools.partial(
+        native_function,
         inputs,
         outputs,
         updates=updates,
         givens=givens,
         no_default_updates=no_default_updates,
-        on_unused_input=on_unused_input or config.on_unused_input,
         allow_input_downcast=allow_input_downcast,
         name=name,
         backend="cpu" if needs_kernels else mode.backend,
         rewrite=mode.rewrite and not mode.wrapper,
         nan_guard=mode.nan_guard,
-        profile=None if profile is None else bool(profile),
+        profile=True if profile else None,  # Many programs pass False, which `--profile` overrides.
     )
+    try:
+        made = build(on_unused_input="raise" if reaction == "warn" else reaction)
+    except UnusedInputError:
+        is_used = _uses_all(inputs, outputs, updates, givens)
+        made = build(on_unused_input="ignore" if is_used else reaction)
     for item in (made, made.profile):  # Its graph may be all native.
         THEANO.adopt(item)
     if config.warn_float64 != "ignore":
@@ -94,8 +117,10 @@ def function(
     return made
 
 
-def function_dump(filename: Any, *args: Any, **kwargs: Any) -> None:
+def function_dump(
+    filename: Any, *args: Any, extra_tag_to_remove: Any = None, **kwargs: Any
+) -> None:
     """Pickle the arguments of `function` as a dict, for `function(**loaded)`."""
     arguments = inspect.signature(function).bind(*args, **kwargs).arguments
-    with replacing(filename) as draft:
-        draft.write_bytes(pickle.dumps(arguments))
+    with replacing(filename) as draft, draft.open("wb") as file:
+        StripPickler(file, pickle.DEFAULT_PROTOCOL, extra_tag_to_remove).dump(arguments)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any
 
 import kroton as kt
 from kroton import In, Out
 from kroton.errors import ArgumentError, UnusedInputError
-from kroton.extend.graph import toposort
+from kroton.extend.graph import flatten, toposort
 
 from .._dialect import THEANO, counterpart_of
 from .._door import StandIn
@@ -33,7 +34,7 @@ class _Maker:
         self.inputs += [
             In(x, x.name, _Container(x), updates.get(x)) for x in work.shared_variables()
         ]
-        self.outputs = [Out(y) for y in work.outputs]
+        self.expanded_inputs, self.outputs = self.inputs, made.outputs
 
     @property
     def fgraph(self) -> Any:
@@ -46,10 +47,64 @@ class _Maker:
     env = fgraph
 
 
+class _Cell:
+    """`storage[0]`, `data` and `value` are all one argument or result of `f.fn`."""
+
+    def __init__(self) -> None:
+        self.storage: list[Any] = [None]
+
+    value = data = property(
+        lambda cell: cell.storage[0], lambda cell, value: cell.storage.__setitem__(0, value)
+    )
+
+
+class _Containers:
+    """`f.container`, which finds a cell by an input's variable, name or position."""
+
+    def __init__(self, made: Function) -> None:
+        self._function = made
+
+    def __getitem__(self, key: Any) -> Any:
+        signature = self._function._signature
+        for position, x in enumerate(signature.variables):
+            if x is key and signature.slots[position].default is None:
+                return self._function.input_storage[position]
+        return _Container(signature.state(key))
+
+
 @counterpart_of(kt.Function)
 class Function(kt.Function, metaclass=StandIn):
     maker = property(_Maker)
     value = property(lambda made: made)
+    container = property(_Containers)
+
+    @property
+    def outputs(self) -> list[Out]:
+        """Those of a dict are in the order of their keys."""
+        results = self.computation.outputs
+        nested = self._signature.returns.rebuild(results)
+        if isinstance(nested, dict):
+            results = flatten([nested[key] for key in sorted(nested)]).leaves
+        return [Out(y) for y in results]
+
+    @functools.cached_property
+    def input_storage(self) -> list[Any]:
+        """Where `fn` takes the arguments from. Shared variables follow the listed inputs."""
+        defaults = [slot.default for slot in self._signature.slots]
+        shared = [x for x in self.get_shared() if x not in defaults]
+        return [_Cell() if x is None else _Container(x) for x in [*defaults, *shared]]
+
+    @functools.cached_property
+    def output_storage(self) -> list[_Cell]:
+        return [_Cell() for _ in self.computation.outputs]
+
+    def fn(self) -> list[Any]:
+        """Run on the values in `input_storage`, and leave the results in `output_storage` too."""
+        pairs = zip(self._signature.slots, self.input_storage, strict=False)
+        results = self._run(tuple(slot.accept(cell.data) for slot, cell in pairs))
+        for cell, result in zip(self.output_storage, results, strict=True):
+            cell.data = result
+        return results
 
     def copy(  # type: ignore[override]
         self,
@@ -59,8 +114,14 @@ class Function(kt.Function, metaclass=StandIn):
         name: str | None = None,
         profile: Any = None,
     ) -> kt.Function:
-        """`share_memory` was about intermediate results, which no caller can see."""
+        """As in Theano, the copy returns a single output in a list.
+
+        `share_memory` was about intermediate results, which no caller can see.
+        """
         twin = super().copy(swap=swap, delete_updates=delete_updates, name=name)
+        if twin._signature.returns.is_leaf:
+            listed = flatten(list(twin.computation.outputs)).structure
+            twin = twin._like(dataclasses.replace(twin._signature, returns=listed))
         if profile:
             is_given = isinstance(profile, ProfileStats)
             twin.profile = profile if is_given else ProfileStats(message=name)

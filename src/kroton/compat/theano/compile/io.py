@@ -6,13 +6,18 @@ from typing import Any
 
 import kroton as kt
 from kroton import Out, Variable
+from kroton.extend.graph import conform
 
-from .._door import only_default
+from .._door import door, only_default
+from .sharedvalue import _Container
 
 __all__ = ["In", "Out", "Param", "SymbolicInput", "SymbolicOutput"]
 
 
 class In(kt.In):
+    """With `value=f.container[x]`, it shares its default with that input of another function."""
+
+    @door
     def __init__(
         self,
         variable: Variable,
@@ -27,8 +32,10 @@ class In(kt.In):
         borrow: bool | None = None,
         shared: bool = False,
     ) -> None:
-        only_default("implicit", bool(implicit), False)
         only_default("shared", shared, False)
+        value = value.variable if isinstance(value, _Container) else value
+        update = None if update is None else conform(update, variable, "update")
+        self.implicit, self.shared = bool(implicit), shared
         super().__init__(variable, name, value, update, mutable=mutable, borrow=borrow)
         self.strict, self.allow_downcast = strict, allow_downcast
 

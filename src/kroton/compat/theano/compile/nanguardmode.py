@@ -34,15 +34,13 @@ class NanGuardMode(Mode):
         linker: Any = None,
     ) -> None:
         action = config.NanGuardMode.action
-        if action == "pdb":
-            raise UnsupportedError("NanGuardMode.action is raise or warn; kroton has no pdb action")
         given = {"nan": nan_is_error, "inf": inf_is_error, "big": big_is_error}
         self._faults = [
             fault
             for fault, wanted in given.items()
             if (getattr(config.NanGuardMode, f"{fault}_is_error") if wanted is None else wanted)
         ]
-        if action == "raise":
+        if action != "warn":
             self.nan_guard = self._faults
         super().__init__(
             PerformLinker(wrapper=self._warn) if action == "warn" else linker, optimizer

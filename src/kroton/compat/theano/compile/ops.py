@@ -39,3 +39,12 @@ def shape_i(var: Any, i: int, fgraph: Any = None) -> Variable:
 
 def shape(x: Any) -> Variable:
     return as_tensor(x).shape
+
+
+def _register_c_code(type: Any, code: str, version: Any = (), check_input: Any = None) -> None:
+    """Views, copies and shapes of a user's own types need no C code here."""
+
+
+register_deep_copy_op_c_code = register_rebroadcast_c_code = _register_c_code
+register_shape_c_code = register_shape_i_c_code = _register_c_code
+register_specify_shape_c_code = register_view_op_c_code = _register_c_code

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 from kroton import Out, SharedVariable, Variable
@@ -18,6 +19,10 @@ __all__ = ["Param", "pfunc", "rebuild_collect_shared"]
 
 def pfunc(params: Any, *args: Any, **kwargs: Any) -> Any:
     return function(params, *args, **kwargs)
+
+
+_first, *_others = inspect.signature(function).parameters.values()
+vars(pfunc)["__signature__"] = inspect.Signature([_first.replace(name="params"), *_others])
 
 
 @door

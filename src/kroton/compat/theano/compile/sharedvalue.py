@@ -15,8 +15,9 @@ from kroton.extend.types import Type
 from .._dialect import counterpart_of
 from .._door import anything, door, only_default
 from ..gof.graph import Variable
+from ..gof.type import generic
 
-__all__ = ["SharedVariable", "shared", "shared_constructor"]
+__all__ = ["SharedVariable", "generic", "shared", "shared_constructor"]
 
 _constructors: list[Callable[..., kt.SharedVariable]] = []
 
@@ -27,9 +28,22 @@ def shared_constructor(ctor: Callable[..., Any], remove: bool = False) -> Callab
     return ctor
 
 
+def _is_typed(value: Any) -> bool:
+    """Whether it is numbers or a random state. A variable for anything else holds any object."""
+    if isinstance(value, list | tuple):
+        try:
+            return bool(value) and np.asarray(value).dtype.kind in "biufc"
+        except ValueError:  # It is ragged.
+            return False
+    kinds = int | float | complex | np.random.RandomState | kt.Variable
+    return isinstance(value, kinds) or hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+
+
 def _default_constructor(
     value: Any, *, broadcastable: Any = None, target: Any = None, **options: Any
 ) -> kt.SharedVariable:
+    if not _is_typed(value):
+        return kt.SharedVariable(generic, value, **options)
     shape = None if broadcastable is None else tuple(map(bool, broadcastable))
     return kt.shared(value, shape=shape, **options)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, KeysView, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -49,7 +49,6 @@ class FunctionGraph:
         self.changes = 0
         self.shape_feature = SimpleNamespace(shape_of=_Shapes())
         self._clients: dict[Variable, list[Client]] = {}
-        self.variables = self._clients.keys()
         self._features: list[Any] = []
         for x in self.inputs:
             self._adopt(x)
@@ -58,6 +57,10 @@ class FunctionGraph:
             self._clients[y].append(("output", position))
         for feature in features or ():
             self.attach_feature(feature)
+
+    @property
+    def variables(self) -> KeysView[Variable]:
+        return self._clients.keys()
 
     def _adopt(self, x: Variable) -> None:
         vars(x).update(fgraph=self, clients=self._clients.setdefault(x, []))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import functools
+import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Number
@@ -23,6 +25,8 @@ from kroton.extend.primitives import Identity
 from .._dialect import THEANO, counterpart_of, is_formula
 from .._door import StandIn, anything, door
 from .._identity import identity_test
+
+_auto_numbers = itertools.count()
 
 
 def stack_search(
@@ -153,6 +157,8 @@ def identity_of(x: kt.Variable, number: Callable[[kt.Variable], int]) -> Hashabl
         return x.owner.op, x.index, *map(number, x.operands)
     if isinstance(x, kt.Constant) and isinstance(x.data, np.ndarray):
         return x.type, x.data.shape, x.data.tobytes()
+    if isinstance(x, kt.Constant) and isinstance(x.data, Hashable):
+        return x.type, type(x.data), x.data
     return x
 
 
@@ -175,7 +181,7 @@ def _twin(x: kt.Variable) -> kt.Variable:
         return graph.blank_like(x)
     twin = copy.copy(x)
     twin.tag = copy.copy(x.tag)
-    for name in ("fgraph", "clients"):
+    for name in ("fgraph", "clients", "auto_name"):
         vars(twin).pop(name, None)
     return twin
 
@@ -260,9 +266,10 @@ def clone_output(
         raise ArgumentError("copy_inputs is the old name of share_inputs; give only one")
     pairs = graph.pairs_of(replace, "replace")
     if not (share_inputs if copy_inputs is None else copy_inputs):
-        replaced = {old for old, _ in pairs}
-        roots = graph_inputs(flatten(output).leaves, replaced)
-        pairs += [(x, _twin(x)) for x in roots if x not in replaced]
+        replaced = clone_output(output, pairs, strict)
+        return clone_output(
+            replaced, [(x, _twin(x)) for x in graph_inputs(flatten(replaced).leaves)]
+        )
     with config.change(test_values="off"):  # A copy has the test value of its original.
         if strict or not any(retypes(*pair) for pair in pairs):
             return kt.clone(output, pairs)
@@ -277,6 +284,10 @@ class Variable(kt.Variable, metaclass=StandIn):
     dialect = THEANO
     clone = _twin
     __hash__ = kt.Variable.__hash__
+
+    @functools.cached_property
+    def auto_name(self) -> str:
+        return f"auto_{next(_auto_numbers)}"
 
     def get_parents(self) -> list[kt.Apply]:
         return [self.owner] if self.owner else []

@@ -13,6 +13,7 @@ from kroton.extend.types import as_tensor
 
 from .._door import door
 from ..configdefaults import config as flags
+from . import utils
 from .c_op import COp
 
 __all__ = [

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache as memoize
 from types import SimpleNamespace
 from typing import Any
@@ -52,3 +53,19 @@ def from_return_values(values: Any) -> Any:
 
 def get_variable_trace_string(v: Variable) -> str:
     return f"built at {v.owner.origin}" if v.owner else ""
+
+
+def remove(predicate: Callable[[Any], Any], coll: Iterable[Any]) -> list[Any]:
+    return [item for item in coll if not predicate(item)]
+
+
+def unique(x: Sequence[Any]) -> bool:
+    return len(set(x)) == len(x)
+
+
+def give_variables_names(variables: Sequence[Variable]) -> Sequence[Variable]:
+    """Add a number to each name that is missing or is not the only one."""
+    uses = Counter(x.name for x in variables)
+    for number, x in enumerate(x for x in variables if not x.name or uses[x.name] > 1):
+        x.name = f"{x.name or ''}_{number}"
+    return variables

@@ -22,7 +22,7 @@ from kroton.extend.types import as_tensor, type_for
 from .._door import door, elementwise
 from ..compile.ops import ViewOp, view_op
 from .types import *
-from .types import Scalar, get_scalar_type
+from .types import Scalar, all_types, get_scalar_type
 
 
 def _elementwise_loop(
@@ -216,6 +216,28 @@ def cast(x: Any, dtype: Any) -> Variable:
 @door
 def second(model: Any, value: Any) -> Variable:
     return kt.broadcast_arrays(model, value)[1]
+
+
+@dataclass(frozen=True)
+class Cast(ScalarOp):
+    """Like the two below, it builds the engine's own operation."""
+
+    o_type: Scalar
+    name: str | None = None
+
+    def __call__(self, x: Any) -> Variable:  # type: ignore[override]
+        return cast(x, self.o_type.dtype)
+
+
+class Second(BinaryScalarOp):
+    __call__ = staticmethod(second)  # type: ignore[assignment]
+
+
+class Clip(ScalarOp):
+    __call__ = staticmethod(clip)  # type: ignore[assignment]
+
+
+globals().update({f"convert_to_{kind.dtype}": Cast(kind) for kind in all_types})
 
 
 def _scalar_op(op: Any) -> Any:

@@ -14,12 +14,21 @@ from kroton.extend import types as _types
 from kroton.extend.protocol import CNumber
 from kroton.extend.types import as_tensor
 
+from .._dialect import THEANO, NumpyAutocaster, autocast_float, autocast_float_as, autocast_int
 from .._door import door, dtype_or
 from ..gof import graph
 from ..gof.type import Type
 
 ScalarVariable, ScalarConstant = graph.Variable, graph.Constant
-constant = door(_constant)
+
+
+@door
+def constant(x: Any, name: str | None = None, dtype: Any = None) -> Variable:
+    return _constant(x, dtype, name)
+
+
+class ComplexError(NotImplementedError):
+    """Users' scalar operations raise it for complex operands."""
 
 
 class Scalar(Type, TensorType, CNumber):
@@ -27,6 +36,9 @@ class Scalar(Type, TensorType, CNumber):
 
     def __init__(self, dtype: Any) -> None:
         super().__init__(dtype_or(dtype), ())
+
+    def __str__(self) -> str:
+        return self.dtype
 
 
 get_scalar_type = Scalar
@@ -99,7 +111,7 @@ ints, floats, complexs = _several("int64"), _several("float64"), _several("compl
 
 
 def upcast(dtype: Any, *dtypes: Any) -> str:
-    return np.result_type(dtype, *dtypes).name
+    return THEANO.common_dtype([np.dtype(x).name for x in (dtype, *dtypes)])
 
 
 def upcast_out(*types: TensorType) -> list[TensorType]:

@@ -14,9 +14,10 @@ from kroton.extend.graph import ancestors, conform, postorder, users_line
 from kroton.extend.loops import Skipping, Trace, next_value
 from kroton.extend.primitives import Concat
 from kroton.extend.shapes import Extent, as_extent, extent, known_integer, smaller
+from kroton.extend.system import warn_user
 from kroton.extend.types import INTEGERS, as_tensor
 
-from .._door import door, only_default
+from .._door import door
 from .._history import AfterInitial
 from ..compile.mode import get_mode
 from ..updates import OrderedUpdates
@@ -39,7 +40,7 @@ def _options(spec: Any, key: str, label: str) -> tuple[Any, list[int] | None]:
     if not isinstance(spec, Mapping):
         return spec, None
     if unknown := [name for name in spec if name not in (key, "taps") and spec[name] is not None]:
-        raise _mistake(f"{label} may have the keys {key!r} and 'taps', not {unknown}")
+        warn_user(f"{label} may have the keys {key!r} and 'taps', and {unknown} are ignored")
     if spec.get("taps") is None:
         return spec.get(key), None
     if spec.get(key) is None:
@@ -179,10 +180,9 @@ def scan(
 
     Each output holds one row for every step that ran. `updates` has the last value of each shared
     variable that the steps change, random states included; pass it to `function` to store them.
-    `name` appears in errors. A loop is compiled with the function that holds it and reuses its
-    memory, whatever `mode` and `allow_gc` say.
+    `name` appears in errors. A loop is compiled and profiled with the function that holds it, and
+    reuses its memory, whatever `mode`, `profile` and `allow_gc` say.
     """
-    only_default("profile", profile or None)
     get_mode(mode)
     truncate = known_integer(truncate_gradient, "truncate_gradient")
     if truncate < -1:

@@ -132,6 +132,9 @@ def _mapped(replacer: Any, graphs: list[Variable], done: dict[Variable, Any]) ->
             operands = [done[operand] for operand in x.operands]
             if isinstance(x.producer, Scan):
                 outputs = _mapped_loop(replacer, x.producer, operands)
+            elif isinstance(op := x.owner.op, kt.OpFromGraph) and not op.has_own_derivatives:
+                inner = dict(zip(op.inner_inputs, operands, strict=True))
+                outputs = _mapped(replacer, op.inner_outputs, inner)
             else:
                 outputs = rebuild_node(x.owner, operands)
             rebuilt.update(zip(x.owner.outputs, outputs, strict=True))

@@ -41,6 +41,7 @@ from .extra_ops import (
     squeeze,
     unravel_index,
 )
+from .io import LoadFromDisk, load
 from .sharedvar import tensor_constructor as _shared
 from .sort import argsort, argtopk, sort, topk, topk_and_argtopk
 from .subtensor import (
@@ -65,5 +66,5 @@ from .subtensor import (
 )
 
 # Theano defined the reductions beside `Elemwise`, and here they come after it.
-for _name in ("All", "Any", "CAReduce", "Prod", "Sum"):
+for _name in ("All", "Any", "CAReduce", "Prod", "ProdWithoutZeros", "Sum"):
     setattr(elemwise, _name, getattr(operations, _name))

@@ -8,9 +8,11 @@ import numpy as np
 
 from kroton.errors import GraphTypeError, ShapeError
 
+from .. import scalar as scal
 from ..gradient import DisconnectedType, grad_not_implemented, grad_undefined
 from .creation import (
     AllocEmpty,
+    EmptyConstantError,
     NotScalarConstantError,
     alloc,
     arange,
@@ -65,6 +67,7 @@ from .operations import (
     ARange,
     Argmax,
     CAReduce,
+    Choose,
     Dot,
     Eye,
     Flatten,
@@ -72,11 +75,14 @@ from .operations import (
     MaxAndArgmax,
     Mean,
     Nonzero,
+    PermuteRowElements,
     Reshape,
+    ScalarFromTensor,
     Shape,
     SpecifyShape,
     Split,
     Sum,
+    TensorFromScalar,
     Tile,
     Tri,
 )
@@ -156,7 +162,10 @@ from .type_other import NoneConst
 from .var import TensorConstant, TensorVariable
 
 globals().update(CONSTRUCTORS | PRIMITIVES)
+globals().update({f"_convert_to_{kind.dtype}": scal.Cast(kind) for kind in scal.all_types})
+
 as_tensor = as_tensor_variable
+isnan_, isinf_, _dot = PRIMITIVES["isnan"], PRIMITIVES["isinf"], Dot()
 Tensor = TensorType
 AsTensorError = GraphTypeError
 tensor_from_scalar = scalar_from_tensor = as_tensor_variable  # A scalar is a tensor with no axes.

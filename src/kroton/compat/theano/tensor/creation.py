@@ -14,12 +14,17 @@ from kroton.extend import types
 from kroton.extend.serial import registered
 from kroton.extend.shapes import pad_rank
 
+from .._dialect import THEANO
 from .._door import door, dtype_or
 from .._folding import known_scalar
 
 
 class NotScalarConstantError(Exception):
     """A variable is not known to be one fixed number."""
+
+
+class EmptyConstantError(NotScalarConstantError):
+    """It has no elements."""
 
 
 def _with_rank(x: Variable, ndim: int | None) -> Variable:
@@ -54,6 +59,8 @@ def get_scalar_constant_value(
 ) -> np.ndarray:
     """`elemwise` and `max_recur` limited Theano's search. This one has no limit."""
     value = None
+    if isinstance(orig_v, np.ndarray) and not orig_v.size:
+        raise EmptyConstantError(f"{orig_v!r} has no elements")
     if orig_v is not None and not (only_process_constants and getattr(orig_v, "owner", None)):
         value = known_scalar(orig_v if isinstance(orig_v, Variable) else types.as_tensor(orig_v))
     if value is None:
@@ -125,8 +132,8 @@ class AllocEmpty:
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
     if stop is None:
         start, stop = 0, start
-    common = np.result_type(*(types.as_tensor(bound).dtype for bound in (start, stop, step)))
-    usual = "int64" if common.kind in "biu" else common.name
+    common = THEANO.common_dtype({types.as_tensor(bound).dtype for bound in (start, stop, step)})
+    usual = "int64" if common in types.DISCRETE else common
     return kt.arange(start, stop, step, dtype_or(dtype, usual))
 
 

@@ -114,6 +114,13 @@ CumsumOp = op_class("CumsumOp", cumsum, CumSum, axis=None)
 DiffOp = op_class("DiffOp", diff, n=1, axis=-1)
 FillDiagonal = op_class("FillDiagonal", fill_diagonal)
 FillDiagonalOffset = op_class("FillDiagonalOffset", fill_diagonal_offset)
+RavelMultiIndex = op_class(
+    "RavelMultiIndex",
+    lambda *operands, **options: ravel_multi_index(operands[:-1], operands[-1], **options),
+    mode="raise",
+    order="C",
+)
+UnravelIndex = op_class("UnravelIndex", unravel_index, ndim=None, order="C")
 RepeatOp = op_class("RepeatOp", repeat, axis=None)
 SearchsortedOp = op_class(
     "SearchsortedOp",

@@ -35,25 +35,41 @@ def _split(x: typing.Any, axis: typing.Any, splits: typing.Any, len_splits: int)
     return shapes.split(x, splits, len_splits, axis)
 
 
+def _join(axis: typing.Any, *tensors: typing.Any, view: int) -> Variable:
+    return shapes.join(axis, *tensors)
+
+
+def _product_without_zeros(x: typing.Any, **options: typing.Any) -> Variable:
+    """The product of the elements that are not zero, or zero if there is none."""
+    is_zero = kt.equal(x, 0)
+    product = reductions.prod(kt.where(is_zero, kt.ones_like(x), x), **options)
+    return kt.where(kt.all(is_zero, options["axis"]), kt.zeros_like(product), product)
+
+
 All = op_class("All", kt.all, axis=None)
 Alloc = op_class("Alloc", creation.alloc, primitives.Broadcast)
 Any = op_class("Any", kt.any, axis=None)
 ARange = op_class("ARange", creation.arange, primitives.Iota, dtype=None)
 Argmax = op_class("Argmax", kt.argmax, primitives.ArgExtremum, axis=None)
 CAReduce = op_class("CAReduce", _reduced, primitives.Reduce, scalar_op=None, axis=None)
+Choose = op_class("Choose", shapes.choose, mode="raise")
 Dot = op_class("Dot", reductions.dot, primitives.MatMul)
 Eye = op_class("Eye", creation.eye, dtype=None)
 Flatten = op_class("Flatten", shapes.flatten, outdim=1)
-Join = op_class("Join", shapes.join, primitives.Concat, _labelled.Join)
+Join = op_class("Join", _join, primitives.Concat, _labelled.Join, view=-1)
 MaxAndArgmax = op_class("MaxAndArgmax", reductions.max_and_argmax, primitives.Extremum, axis=None)
 Mean = op_class("Mean", lambda x, axis: kt.mean(x, axis, "float64"), axis=None)
 Nonzero = op_class("Nonzero", lambda a: shapes.nonzero(a, True), primitives.Nonzero)
+PermuteRowElements = op_class("PermuteRowElements", shapes.permute_row_elements)
 Prod = op_class("Prod", reductions.prod, primitives.Product, **_TOTAL, no_zeros_in_input=False)
+ProdWithoutZeros = op_class("ProdWithoutZeros", _product_without_zeros, **_TOTAL)
 Reshape = op_class("Reshape", shapes.reshape, primitives.Reshape, ndim=None)
-Shape = op_class("Shape", kt.shape)
+ScalarFromTensor = op_class("ScalarFromTensor", creation.as_tensor_variable)
+Shape = op_class("Shape", shapes.shape)
 SpecifyShape = op_class("SpecifyShape", kt.specify_shape)
 Split = op_class("Split", _split, len_splits=None)
 Sum = op_class("Sum", reductions.sum, primitives.Sum, **_TOTAL)
+TensorFromScalar = op_class("TensorFromScalar", creation.as_tensor_variable)
 Tile = op_class("Tile", shapes.tile, ndim=None)
 Tri = op_class("Tri", creation.tri, dtype=None)
 

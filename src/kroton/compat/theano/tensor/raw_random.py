@@ -148,7 +148,7 @@ def choice(
     ndim: int | None = None,
     dtype: Any = "int64",
 ) -> Draw:
-    chances = None if isinstance(p, list | tuple) and not p else p
+    chances = None if isinstance(p, list | tuple | int) and not p else p
     return _drawn(random_state, "choice", a, _shape(size, ndim), replace, chances, dtype=dtype)
 
 

@@ -12,11 +12,39 @@ from kroton import Variable, sparse
 from kroton.errors import GraphTypeError
 from kroton.extend.types import as_tensor
 
-from .._door import door, dtype_or
+from .._door import door, dtype_or, only_default
 
-all, any, max, min = door(kt.all), door(kt.any), door(kt.max), door(kt.min)
-argmax, argmin = door(kt.argmax), door(kt.argmin)
-batched_dot, cov = door(kt.batched_dot), door(kt.cov)
+all, any = door(kt.all), door(kt.any)
+batched_dot = door(kt.batched_dot)
+
+
+def _extremum(function: Callable[..., Variable]) -> Callable[..., Variable]:
+    @door
+    def extremum(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+        """As an axis, `NoneConst` is None."""
+        is_none = isinstance(axis, kt.Constant) and axis.data is None
+        return function(x, None if is_none else axis, keepdims)
+
+    return extremum
+
+
+max, min, argmax, argmin = map(_extremum, (kt.max, kt.min, kt.argmax, kt.argmin))
+
+
+@door
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+) -> Variable:
+    """Theano had no weights either."""
+    only_default("fweights", fweights)
+    only_default("aweights", aweights)
+    return kt.cov(m, y, rowvar, bias, ddof)
 
 
 @door
@@ -95,7 +123,7 @@ def ptp(a: Any, axis: Any = None) -> Variable:
 
 @door
 def max_and_argmax(a: Any, axis: Any = None, keepdims: bool = False) -> list[Variable]:
-    return [kt.max(a, axis, keepdims), kt.argmax(a, axis, keepdims)]
+    return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
 
 
 @door

@@ -16,11 +16,18 @@ from kroton.extend.types import as_tensor as _tensor
 
 from .._door import door, only_default
 from .._folding import known_value
+from .._sources import derived_from
 from ._composed import Composed
 from ._labelled import joined, reshaped
 
-shape, specify_shape = door(kt.shape), door(kt.specify_shape)
+specify_shape = door(kt.specify_shape)
 transpose, roll = door(kt.transpose), door(kt.roll)
+
+
+@door
+def shape(x: Any) -> Variable:
+    x = x if isinstance(x, Variable) else _tensor(x)
+    return x.shape if x.ndim else derived_from(x.shape, x)
 
 
 @door

@@ -57,3 +57,21 @@ def argtopk(
 
 SortOp = op_class("SortOp", sort, kind="quicksort", order=None)
 ArgSortOp = op_class("ArgSortOp", argsort, kind="quicksort", order=None)
+
+
+def _top(
+    x: Any,
+    kth: Any,
+    axis: Any,
+    sorted: bool,
+    idx_dtype: str,
+    return_values: bool,
+    return_indices: bool,
+) -> Any:
+    both = topk_and_argtopk(x, kth, axis, sorted, idx_dtype)
+    return both if return_values and return_indices else both[return_indices]
+
+
+TopKOp = op_class(
+    "TopKOp", _top, axis=-1, sorted=True, idx_dtype="int64", return_values=True, return_indices=True
+)

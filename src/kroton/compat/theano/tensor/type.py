@@ -11,6 +11,7 @@ import kroton as kt
 from kroton import Variable
 from kroton.extend import types
 from kroton.extend.graph import conform
+from kroton.extend.protocol import c_name
 
 from .._dialect import counterpart_of
 from .._door import anything, door, dtype_or, only_default
@@ -60,6 +61,14 @@ class TensorType(Type, kt.TensorType):
     def filter_variable(self, other: Any, allow_convert: bool = True) -> Variable:
         return conform(other, self(), "variable")
 
+    def dtype_specs(self) -> tuple[type, str, str]:
+        """The type of an element in Python and in C, and NumPy's macro for it."""
+        return (
+            type(np.zeros((), self.dtype).item()),
+            c_name(self.dtype),
+            f"NPY_{self.dtype.upper()}",
+        )
+
     def value_zeros(self, shape: Any) -> np.ndarray:
         return np.zeros(shape, self.dtype)
 
@@ -69,12 +78,23 @@ class TensorType(Type, kt.TensorType):
         return (a.dtype == b.dtype or not force_same_dtype) and np.array_equal(a, b, equal_nan=True)
 
     @staticmethod
-    def values_eq_approx(a: Any, b: Any, rtol: Any = None, atol: Any = None) -> bool:
+    def values_eq_approx(
+        a: Any,
+        b: Any,
+        allow_remove_inf: bool = False,
+        allow_remove_nan: bool = False,
+        rtol: Any = None,
+        atol: Any = None,
+    ) -> bool:
+        """The two options excuse whatever `b` holds where `a` is infinite, or NaN."""
         a, b = np.asarray(a), np.asarray(b)
         if (a.dtype, a.shape) != (b.dtype, b.shape) or a.dtype.kind in "biu":
             return TensorType.values_eq(a, b)
         atol = (1e-5 if a.dtype in ("float32", "complex64") else 1e-8) if atol is None else atol
-        return np.allclose(a, b, 1e-5 if rtol is None else rtol, atol, equal_nan=True)
+        close = np.isclose(a, b, 1e-5 if rtol is None else rtol, atol, equal_nan=True)
+        return bool(
+            (close | (np.isinf(a) & allow_remove_inf) | (np.isnan(a) & allow_remove_nan)).all()
+        )
 
 
 def tensor(

@@ -12,6 +12,7 @@ from kroton import TensorType, Variable, sparse
 
 from .._dialect import is_formula
 from .._door import door, dtype_or
+from .._sources import derived_from
 from ..compile.sharedvalue import SharedVariable
 from ..gof import graph
 from . import creation, elemwise, extra_ops, reductions, shapes
@@ -101,6 +102,8 @@ _DIFFERENT: dict[str, Callable[..., Any]] = {
     "reshape": _reshape,
     "round": elemwise.round,
     "searchsorted": extra_ops.searchsorted,
+    "shape": shapes.shape,
+    "size": lambda x: x.size if x.ndim else derived_from(x.size, x),
     "sort": sort,
     "std": reductions.std,
     "sum": _sum,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import unittest
 from collections.abc import Callable
 from copy import copy, deepcopy
 from typing import Any
+from unittest import SkipTest
 
 import numpy as np
 
@@ -14,6 +16,39 @@ from .. import gradient
 from ..compile import function, get_default_mode
 from ..configdefaults import config
 from ..tensor.basic import _allclose
+
+with contextlib.suppress(ImportError):  # Only tests that use it need it.
+    from parameterized import parameterized  # type: ignore[import-not-found]
+
+
+def attr(*tags: str) -> Callable[[Any], Any]:
+    """A decorator that marks a test, as nose's did."""
+
+    def mark(test: Any) -> Any:
+        for tag in tags:
+            setattr(test, tag, True)
+        return test
+
+    return mark
+
+
+def assertFailure_fast(f: Any) -> Any:
+    """It expected a failure under `cycle_detection=fast`, which has no effect here."""
+    return f
+
+
+class MockRandomState:
+    """Gives the same number at every draw."""
+
+    def __init__(self, val: float) -> None:
+        self.val = val
+
+    def rand(self, *shape: int) -> np.ndarray:
+        return np.full(shape, float(self.val))
+
+    def randint(self, minval: int, maxval: int | None = None, size: Any = 1) -> np.ndarray:
+        low, high = (0, minval) if maxval is None else (minval, maxval)
+        return np.full(size, low if self.val == 0 else high - 1)
 
 
 class WrongValue(AssertionError):

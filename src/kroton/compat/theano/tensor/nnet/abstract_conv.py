@@ -121,29 +121,26 @@ class AbstractConv3d_gradWeights(_Solid, AbstractConv_gradWeights):
     pass
 
 
-# In the functions below, the options are those of `BaseAbstractConv` from `border_mode` on.
+def _forward(kind: Any) -> Any:
+    def conv(
+        input: Any,
+        filters: Any,
+        input_shape: Any = None,
+        filter_shape: Any = None,
+        border_mode: Any = "valid",
+        subsample: Any = None,
+        filter_flip: bool = True,
+        filter_dilation: Any = None,
+        num_groups: int = 1,
+        unshared: bool = False,
+    ) -> Variable:
+        options = (border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared)
+        return kind(input_shape, filter_shape, *options)(input, filters)
+
+    return conv
 
 
-def conv2d(
-    input: Any,
-    filters: Any,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    *options: Any,
-    **named: Any,
-) -> Variable:
-    return AbstractConv2d(input_shape, filter_shape, *options, **named)(input, filters)
-
-
-def conv3d(
-    input: Any,
-    filters: Any,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    *options: Any,
-    **named: Any,
-) -> Variable:
-    return AbstractConv3d(input_shape, filter_shape, *options, **named)(input, filters)
+conv2d, conv3d = _forward(AbstractConv2d), _forward(AbstractConv3d)
 
 
 def _grad_wrt_inputs(kind: Any) -> Any:
@@ -152,10 +149,15 @@ def _grad_wrt_inputs(kind: Any) -> Any:
         filters: Any,
         input_shape: Any,
         filter_shape: Any = None,
-        *options: Any,
-        **named: Any,
+        border_mode: Any = "valid",
+        subsample: Any = None,
+        filter_flip: bool = True,
+        filter_dilation: Any = None,
+        num_groups: int = 1,
+        unshared: bool = False,
     ) -> Variable:
-        op = kind(None, filter_shape, *options, **named)
+        options = (border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared)
+        op = kind(None, filter_shape, *options)
         return op(filters, output_grad, input_shape[-op.convdim :])
 
     return grad_wrt_inputs
@@ -167,10 +169,15 @@ def _grad_wrt_weights(kind: Any) -> Any:
         output_grad: Any,
         filter_shape: Any,
         input_shape: Any = None,
-        *options: Any,
-        **named: Any,
+        border_mode: Any = "valid",
+        subsample: Any = None,
+        filter_flip: bool = True,
+        filter_dilation: Any = None,
+        num_groups: int = 1,
+        unshared: bool = False,
     ) -> Variable:
-        op = kind(input_shape, None, *options, **named)
+        options = (border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared)
+        op = kind(input_shape, None, *options)
         return op(input, output_grad, filter_shape[-op.convdim :])
 
     return grad_wrt_weights
