@@ -140,7 +140,7 @@ class Config:
     verify = _switch()
     defer_compilation = _switch(True)
     vectors = _choice("host", "avx512", "avx2", "neon")
-    theano_float = _choice("float64", "float32")
+    theano_float = _choice("float64", "float32", "float16")
     test_values = _choice("off", "ignore", "warn", "raise")
 
     def __init__(self) -> None:

@@ -26,6 +26,7 @@ from kroton.ops.special import erf, erfinv
 from kroton.ops.views import Iota, Reshape, restore_axes, shuffle
 from kroton.random.stream import (
     Stream,
+    drawn_in,
     fitted,
     float_dtype,
     located,
@@ -79,7 +80,7 @@ def _share_of(count: Variable, high: Variable, low: Variable) -> Variable:
 
 
 def _chances(p: Any) -> Variable:
-    chances = cast(p, float_dtype(None, p))
+    chances = cast(p, drawn_in(float_dtype(None, p)))
     if not current_dialect().checks_ranges:
         return chances
     valid = reductions.all((chances >= -_SLACK) & (chances <= 1 + _SLACK))
@@ -179,7 +180,8 @@ class RandomStream(Stream):
 
     def _successes(self, sizes: Sequence[Extent], p: Any) -> Variable:
         """A float32 draw would not do: it rounds every chance up to a multiple of 2**-24."""
-        (bits,), chance = self._bits(sizes), fitted(_chances(p), sizes, float_dtype(None, p))
+        (bits,), chance = self._bits(sizes), _chances(p)
+        chance = fitted(chance, sizes, chance.dtype)
         if not chance.ndim:  # One threshold serves all the draws, so none is converted.
             share = where(chance > 0, minimum(chance, 1), 0) * number_like(2.0**62, chance)
             return cast(bits >> _word(2), "int64") < cast(share, "int64")

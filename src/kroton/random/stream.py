@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kroton.core.dialect import current_dialect
-from kroton.core.dtypes import FLOATS, INTEGERS, dtype_name
+from kroton.core.dtypes import ALL_FLOATS, INTEGERS, NARROW_FLOATS, dtype_name
 from kroton.core.op import Extent, as_tensor
 from kroton.core.shared import SharedVariable
 from kroton.core.variable import Variable, constant
@@ -38,9 +38,14 @@ def fitted(parameter: Any, sizes: Sequence[Extent], dtype: str) -> Variable:
 def float_dtype(dtype: Any, *parameters: Any) -> str:
     if dtype is None:
         return promote([constant(0, current_dialect().default_float), *parameters])[0].dtype
-    if dtype_name(dtype) not in FLOATS:
-        raise GraphTypeError(f"this distribution gives float32 or float64, not {dtype}")
+    if dtype_name(dtype) not in ALL_FLOATS:
+        raise GraphTypeError(f"this distribution gives floats, not {dtype}")
     return dtype_name(dtype)
+
+
+def drawn_in(dtype: str) -> str:
+    """The float in which a draw of this dtype is computed, before it is rounded."""
+    return "float32" if dtype in NARROW_FLOATS else dtype
 
 
 def whole_numbers(draw: Variable, low: Any, high: Any, dtype: Any) -> Variable:
@@ -118,7 +123,7 @@ class Stream(ABC):
     ) -> Variable:
         """Floats spread evenly from `low` up to, but not including, `high`. Both get a gradient."""
         sizes, dtype = sizes_of_draw(shape, low, high), float_dtype(dtype, low, high)
-        draw = self._standard_uniform(sizes, dtype)
+        draw = self._standard_uniform(sizes, drawn_in(dtype))
         is_standard = is_number(low, 0) and is_number(high, 1)
         if is_standard and draw.dtype == dtype:
             return draw
@@ -126,7 +131,7 @@ class Stream(ABC):
         if not is_standard:  # Halving is exact, and the width of the range may not be finite.
             draw = (low * 0.5 + (high * 0.5 - low * 0.5) * draw) * 2
         draw, low, high = (cast(x, dtype) for x in (draw, low, high))
-        if not current_dialect().checks_ranges:
+        if not current_dialect().checks_ranges and dtype not in NARROW_FLOATS:
             return draw
         # What rounds up to `high` makes up for `low`, to which nothing rounds up.
         return where(equal(draw, high) & not_equal(low, high), low, draw)
@@ -136,7 +141,8 @@ class Stream(ABC):
     ) -> Variable:
         """Normal floats. The mean `loc` and the standard deviation `scale` get a gradient."""
         sizes, dtype = sizes_of_draw(shape, loc, scale), float_dtype(dtype, loc, scale)
-        return cast(located(self._standard_normal(sizes, dtype), sizes, loc, scale), dtype)
+        draw = self._standard_normal(sizes, drawn_in(dtype))
+        return cast(located(draw, sizes, loc, scale), dtype)
 
 
 def located(draw: Variable, sizes: Sequence[Extent], loc: Any, scale: Any) -> Variable:

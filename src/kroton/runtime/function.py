@@ -99,19 +99,27 @@ class Function(Callable):
             kept["verify"],
             dialect.sums_in_runs,
         )
-        self.profile: Profile | None = None
+        self._programs = Programs(self.computation, self._options, None)
         if profile or (profile is None and kept["profile"]):
             self.profile = Profile(name or f"the function at {users_line()}")
             if kept["profile"]:
                 self.profile.show_at_exit()
         for item in (self, self.profile):
             dialect.adopt(item)
-        self._programs = Programs(self.computation, self._options, self.profile)
         # A missing GPU is reported here, and not at the first call.
         on_cpu = self._options.device == "cpu"
         self._accept = Slot.accept if on_cpu else self._programs.provider.accept
         if on_cpu and self.backend != "reference":
             self._shortcut(self._programs.loaded, *binding_of(signature))
+
+    @property
+    def profile(self) -> Profile | None:
+        """Where its time has gone. Before the first call, it can be replaced by another's."""
+        return self._programs.profile
+
+    @profile.setter
+    def profile(self, profile: Profile | None) -> None:
+        self._programs.profile = profile
 
     def _convert(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> list[Any]:
         try:

@@ -27,14 +27,14 @@ _LARGEST_COPIED = 16 << 10  # Bytes. The layout of so small an argument is not w
 
 class Programs:
     def __init__(self, computation: Computation, options: Options, profile: Profile | None) -> None:
-        self._computation, self._options, self._profile = computation, options, profile
+        self._computation, self._options, self.profile = computation, options, profile
         self._observed = Observed()
         self.loaded: list[Any] = []  # The latest to run comes first. The executor shares the list.
 
     @functools.cached_property
     def provider(self) -> Any:
         """LLVM is loaded only when something is compiled."""
-        arguments = self._computation, self._options, self._profile
+        arguments = self._computation, self._options, self.profile
         if self._options.device == "cpu":
             return importlib.import_module("kroton.targets.cpu.provider").Provider(*arguments)
         return importlib.import_module("kroton.targets.cuda.compiler").Compiler(*arguments)

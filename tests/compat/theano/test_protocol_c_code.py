@@ -167,6 +167,19 @@ def test_scalar_op_with_only_c_code():
     np.testing.assert_array_equal(slope, A.sum(1))
 
 
+@needs_compiler
+def test_c_code_writes_a_scalar_result_as_a_number():
+    class Half(theano.Op):
+        def make_node(self, x):
+            return theano.Apply(self, [scalar.as_scalar(x)], [scalar.float64()])
+
+        def c_code(self, node, name, inputs, outputs, sub):
+            return f"{outputs[0]} = {inputs[0]} / 2.0;"
+
+    n = scalar.int32()
+    assert theano.function([n], Half()(n) + 1)(3) == 2.5
+
+
 class Double(gof.type.SingletonType):
     def filter(self, value, strict=False, allow_downcast=None):
         if strict and not isinstance(value, float):

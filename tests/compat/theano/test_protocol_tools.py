@@ -88,7 +88,7 @@ def test_function_methods():
     x, w, other = T.dscalar("x"), theano.shared(1.0), theano.shared(5.0)
     f = theano.function([x], x * w, updates={w: w + 1})
     assert (f.get_shared(), [i.variable for i in f.maker.inputs]) == ([w], [x, w])
-    assert f.copy(True, {w: other})(2) == 10
+    assert f.copy(True, {w: other})(2) == [10]
     other.container.storage[0] = 3.0
     w.zero()
     assert (other.get_value(), f.value[w]) == (3, 0)

@@ -94,7 +94,7 @@ print(config.blas.ldflags, kroton.config.cache_dir)
         ("flaotX=float32", "'flaotX', which is not one of Theano's flags", 0),
         ("floatX", "has no value", 0),
         ("device=cuda0", "will run on the CPU", 0),
-        ("floatX=float16", "floatX cannot be 'float16'", 1),
+        ("floatX=float8", "floatX cannot be 'float8'", 1),
         ("cast_policy=numpy", "cast_policy cannot be 'numpy'", 1),
     ],
 )

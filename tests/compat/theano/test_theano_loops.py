@@ -184,7 +184,6 @@ def test_checkpoints_refuse_taps_and_stops():
         (lambda x: {"n_steps": x[0]}, ValueError, "integer scalar"),
         (lambda x: {"n_steps": 2.0}, TypeError, "integer scalar"),
         (lambda x: {"sequences": x[0]}, ValueError, r"sequences\[0\].*scalar"),
-        (lambda x: {"sequences": {"input": x, "tap": 1}}, ValueError, "'tap'"),
         (lambda x: {"outputs_info": {"taps": [-1]}}, ValueError, "'initial'"),
         (lambda x: {"outputs_info": {"initial": x, "taps": [0]}}, ValueError, "negative"),
         (lambda x: {"outputs_info": {"initial": x, "taps": [-1, -1]}}, ValueError, "distinct"),

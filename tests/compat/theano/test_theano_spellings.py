@@ -140,7 +140,7 @@ def test_value(name):
         lambda x: nnet.conv2d(x, x, imshp_logical=(1, 9, 9)),
         lambda x: pool.pool_2d(x, (2, 2), False, pad=(1, 1)),
         lambda x: x.sort(order="field"),
-        lambda x: theano.In(x, implicit=True),
+        lambda x: theano.In(x, shared=True),
     ],
 )
 def test_an_argument_that_cannot_be_honoured_is_refused(mistake):

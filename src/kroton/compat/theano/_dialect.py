@@ -19,9 +19,6 @@ from kroton.extend.types import ALL_FLOATS, INTEGERS, SIGNED
 
 from .configdefaults import config as flags
 
-if not __name__.startswith("theano."):  # A second copy would have classes and flags of its own.
-    raise ImportError("call kroton.compat.install(), and then import this package as `theano`")
-
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _C = TypeVar("_C", bound=type)
@@ -79,7 +76,8 @@ def _holds(dtype: str, x: float) -> bool:
         return float(np.dtype(dtype).type(x)) == x or x != x
 
 
-autocast_int, autocast_float = NumpyAutocaster(SIGNED), NumpyAutocaster(ALL_FLOATS)
+autocast_int = NumpyAutocaster(SIGNED)
+autocast_float = NumpyAutocaster(["float16", "float32", "float64"])
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ must not meet one only because the shape of a scalar is a constant here, or a de
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -32,8 +32,10 @@ def derived_from(results: _T, *sources: Any) -> _T:
     return results
 
 
-def used_by(results: Iterable[Variable]) -> set[Variable]:
+def used_by(results: Iterable[Variable], inputs: Collection[Variable] = ()) -> set[Variable]:
+    """All that `results` count as using, up to `inputs`."""
+
     def needs(x: Variable) -> Sequence[Variable]:
-        return [*x.operands, *_sources.get(x, ())]
+        return [] if x in inputs else [*x.operands, *_sources.get(x, ())]
 
     return set(postorder(results, needs))

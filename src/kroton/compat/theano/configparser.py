@@ -13,6 +13,9 @@ from kroton.config import config as settings
 from kroton.errors import ConfigError
 from kroton.extend.system import warn_user
 
+if not __name__.startswith("theano."):  # A second copy would have classes and flags of its own.
+    raise ImportError("call kroton.compat.install(), and then import this package as `theano`")
+
 _flags: dict[str, ConfigParam] = {}
 _config_var_list: list[ConfigParam] = []
 

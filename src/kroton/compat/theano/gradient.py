@@ -193,9 +193,14 @@ def verify_grad(
     no_debug_ref: bool = True,
 ) -> None:
     # `out_type` and `cast_to_output_type` set the precision of the sums, which is always float64.
+    def in_floats(*inputs: Variable) -> list[Variable]:
+        """A result that is an integer has a gradient too, which is zero."""
+        results = _listed(fun(*inputs))
+        return [kt.astype(y, "float64") if y.dtype in DISCRETE else y for y in results]
+
     with config.change(backend=get_mode(mode).backend or config.backend):
         check_grad(
-            fun,
+            in_floats,
             pt,
             modes=["reverse"],
             eps=eps,

@@ -38,13 +38,13 @@ def _retyped(outputs: Any, updates: Any, givens: Any) -> tuple[Any, Any, Any]:
     return structure.rebuild(results[: len(leaves)]), stores, [p for p in pairs if not retypes(*p)]
 
 
-def _uses_all(inputs: Any, outputs: Any, *pairs: Any) -> bool:
+def _uses_all(inputs: Any, outputs: Any, updates: Any, givens: Any) -> bool:
     """Whether Theano's graph would have reached every input."""
     ins, outs = (
         [getattr(x, "variable", x) for x in flatten(xs).leaves] for xs in (inputs, outputs)
     )
-    values = [new for group in pairs for _, new in group]
-    return used_by(variables_in([outs, values])).issuperset(ins)
+    values = [new for _, new in [*updates, *givens]]
+    return used_by(variables_in([outs, values]), {*ins, *dict(givens)}).issuperset(ins)
 
 
 def _report_float64(made: Function) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import kroton as kt
@@ -66,9 +67,10 @@ class _Containers:
 
     def __getitem__(self, key: Any) -> Any:
         signature = self._function._signature
-        for position, x in enumerate(signature.variables):
-            if x is key and signature.slots[position].default is None:
-                return self._function.input_storage[position]
+        for position, parameter in enumerate(signature.parameters):
+            x = signature.variables[parameter.first]
+            if x is key or (isinstance(key, int | str) and key in (position, parameter.name)):
+                return self._function.input_storage[parameter.first]
         return _Container(signature.state(key))
 
 
@@ -98,7 +100,12 @@ class Function(kt.Function, metaclass=StandIn):
     def output_storage(self) -> list[_Cell]:
         return [_Cell() for _ in self.computation.outputs]
 
-    def fn(self) -> list[Any]:
+    @functools.cached_property
+    def fn(self) -> Callable[[], list[Any]]:
+        """Unlike a method, it takes attributes such as `allow_gc`."""
+        return functools.partial(self._run_on_storage)
+
+    def _run_on_storage(self) -> list[Any]:
         """Run on the values in `input_storage`, and leave the results in `output_storage` too."""
         pairs = zip(self._signature.slots, self.input_storage, strict=False)
         results = self._run(tuple(slot.accept(cell.data) for slot, cell in pairs))

@@ -35,7 +35,6 @@ class In(kt.In):
         only_default("shared", shared, False)
         value = value.variable if isinstance(value, _Container) else value
         update = None if update is None else conform(update, variable, "update")
-        self.implicit, self.shared = bool(implicit), shared
         super().__init__(variable, name, value, update, mutable=mutable, borrow=borrow)
         self.strict, self.allow_downcast = strict, allow_downcast
 

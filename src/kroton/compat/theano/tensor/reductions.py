@@ -10,7 +10,7 @@ import numpy as np
 import kroton as kt
 from kroton import Variable, sparse
 from kroton.errors import GraphTypeError
-from kroton.extend.types import as_tensor
+from kroton.extend.types import DISCRETE, as_tensor
 
 from .._door import door, dtype_or, only_default
 
@@ -59,7 +59,8 @@ def _accumulated(
 ) -> Variable:
     """Theano converts the total to `dtype`, where NumPy converts each element."""
     x, dtype, wide = as_tensor(x), dtype_or(dtype, None), dtype_or(acc_dtype, None)
-    if wide is not None and np.result_type(x.dtype, wide) != wide:
+    to_floats = x.dtype in DISCRETE and wide not in DISCRETE
+    if wide is not None and np.result_type(x.dtype, wide) != wide and not to_floats:
         raise GraphTypeError(f"acc_dtype={wide} is too narrow to accumulate {x!r}")
     usual = reduce(x, axis, keepdims=keepdims)
     if dtype is None and wide is None:
@@ -96,6 +97,9 @@ def mean(
     keepdims: bool = False,
     acc_dtype: Any = None,
 ) -> Variable:
+    if dtype_or(dtype, None) in DISCRETE:  # It is the dtype of the sum, which is then divided.
+        count = kt.sum(kt.ones_like(input, "int64"), axis, keepdims=keepdims)
+        return kt.astype(sum(input, axis, dtype, keepdims, acc_dtype), "float64") / count
     return _accumulated(kt.mean, input, axis, "float64" if op else dtype, keepdims, acc_dtype)
 
 

@@ -61,6 +61,9 @@ class TensorType(Type, kt.TensorType):
     def filter_variable(self, other: Any, allow_convert: bool = True) -> Variable:
         return conform(other, self(), "variable")
 
+    def c_element_type(self) -> str:
+        return c_name(self.dtype)
+
     def dtype_specs(self) -> tuple[type, str, str]:
         """The type of an element in Python and in C, and NumPy's macro for it."""
         return (
