@@ -58,6 +58,10 @@ if TYPE_CHECKING:
     from kroton import io as io
     from kroton import train as train
 
+    # A type checker cannot follow how these get into `tensor.__all__`.
+    from kroton.ops.functions import *  # noqa: F403
+    from kroton.ops.special import *  # noqa: F403
+
 __version__ = "0.1.0"
 __array_api_version__ = _dtypes.ARRAY_API_VERSION
 __array_namespace_info__ = _dtypes.NamespaceInfo

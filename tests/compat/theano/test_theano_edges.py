@@ -227,3 +227,12 @@ def test_shape_of_variables():
     graph = theano.FunctionGraph([x], [x.dot(x.T)])
     shapes = T.utils.shape_of_variables(graph, {graph.inputs[0]: (2, 5)})
     assert shapes[graph.outputs[0]] == (2, 2)
+
+
+def test_a_users_scalar_op_is_an_elemwise():
+    class Twice(theano.scalar.UnaryScalarOp):
+        def impl(self, x):
+            return x + x
+
+    op = T.Elemwise(Twice(theano.scalar.same_out))(T.dvector()).owner.op
+    assert isinstance(op, T.Elemwise) and isinstance(op.scalar_op, Twice)

@@ -60,7 +60,7 @@ def refuse_overrides(op: Any, base: type, names: Sequence[str] = _CALLED) -> Non
         )
 
 
-def anything(instance: Any) -> bool:
+def anything(instance: Any, /) -> bool:
     return True
 
 
@@ -68,7 +68,8 @@ class StandIn(type):
     """The metaclass of a class that gives another one Theano's constructor.
 
     `class Door(Engine, metaclass=StandIn)` counts every `Engine` among its instances, or only
-    those for which its static method `admits` is true. Instances of its `lookalikes` count too.
+    those for which its static method `admits` is true. Instances of its `lookalikes` count too,
+    and those of the classes in `stands_for` and of their subclasses.
     A subclass of `Door` is an ordinary class, unless it has an `admits` of its own.
     """
 
@@ -84,6 +85,8 @@ class StandIn(type):
             return super().__instancecheck__(instance)
         base = next(kind for kind in cls.__mro__ if not isinstance(kind, StandIn))
         if type(instance) in getattr(cls, "lookalikes", ()):
+            return True
+        if isinstance(instance, getattr(cls, "stands_for", ())):
             return True
         return isinstance(instance, base) and (not hasattr(cls, "admits") or cls.admits(instance))
 

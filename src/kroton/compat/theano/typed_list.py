@@ -88,7 +88,7 @@ _ACTIONS: dict[str, Callable[..., Any]] = {
     "make": lambda kind, *items: list(items),
     "remove": _without,
 }
-_NUMBER = TensorType("int64", ())
+_NUMBER: Any = TensorType("int64", ())
 
 
 def make_list(a: Any) -> Variable:

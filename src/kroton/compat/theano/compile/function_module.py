@@ -113,7 +113,7 @@ class Function(kt.Function, metaclass=StandIn):
             cell.data = result
         return results
 
-    def copy(  # type: ignore[override]
+    def copy(
         self,
         share_memory: bool = False,
         swap: Any = None,

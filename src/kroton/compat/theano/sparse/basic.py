@@ -76,6 +76,11 @@ def _property(position: int) -> Callable[[Any], Variable]:
 csm_data, csm_indices, csm_indptr, csm_shape = map(_property, range(4))
 
 
+@door
+def cast(variable: Any, dtype: Any) -> Variable:
+    return sparse.astype(variable, dtype_or(dtype))
+
+
 def _compressed(data: Any, indices: Any, indptr: Any, shape: Any, format: str, kmap: Any) -> Any:
     only_default("kmap", kmap)
     return sparse.from_compressed(data, indices, indptr, shape, format)
@@ -95,11 +100,6 @@ mul = mul_s_s = mul_s_d = mul_s_v = door(sparse.multiply)
 remove0 = clean = door(sparse.eliminate_zeros)
 ensure_sorted_indices = door(sparse.astype)
 square_diagonal = door(functools.partial(sparse.diag, format="csc"))
-
-
-@door
-def cast(variable: Any, dtype: Any) -> Variable:
-    return sparse.astype(variable, dtype_or(dtype))
 
 
 @door

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import scipy.sparse
-from scipy.sparse import issparse as _is_sparse
 
 from kroton import sparse
 from kroton.extend.types import DTYPES
@@ -15,6 +14,10 @@ from .._door import anything
 from ..compile.sharedvalue import SharedVariable
 from ..gof.graph import Constant, Variable
 from ..gof.type import Type
+
+
+def _is_sparse(value: Any) -> bool:
+    return scipy.sparse.issparse(value)
 
 
 @counterpart_of(sparse.SparseType)

@@ -78,6 +78,7 @@ class Elemwise(primitives.Elemwise, metaclass=StandIn):
     """
 
     lookalikes = (primitives.Identity,)
+    stands_for = (ScalarOp,)
     fixed_methods = RUNNING
     scalar_op: Any = None
     __eq__, __hash__ = object.__eq__, object.__hash__
