@@ -65,8 +65,9 @@ def _place(batch: At, *position: int | Index) -> At:
     return [*batch, *(Index() + i for i in position)]
 
 
-def _rows(k: Reader, batch: At, a: Variable) -> unrolled.Rows:
-    order = range(a.sizes[-1])  # type: ignore[arg-type]
+def _rows(k: Reader, batch: At, a: Variable, like: Variable | None = None) -> unrolled.Rows:
+    """`like` gives the order, if that of `a` is checked to be the same only when the call runs."""
+    order = range((a if like is None else like).sizes[-1])  # type: ignore[arg-type]
     return [[k.read(a, _place(batch, i, j)) for j in order] for i in order]
 
 
@@ -121,7 +122,8 @@ class ReverseCholesky(_OnSquares):
         return divide(factor.mT, divide(factor.mT, np.tril(inner) + np.tril(inner, -1).mT).mT)
 
     def unrolled(self, k: Reader, at: At, factor: Variable, g: Variable) -> Elements:
-        return _elements(at, unrolled.reverse_cholesky(_rows(k, at, factor), _rows(k, at, g)))
+        cotangent = _rows(k, at, g, like=factor)
+        return _elements(at, unrolled.reverse_cholesky(_rows(k, at, factor), cotangent))
 
 
 @dataclass(frozen=True)
