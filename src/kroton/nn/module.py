@@ -9,10 +9,9 @@ from kroton.core.dtypes import COMPLEXES, FLOATS
 from kroton.core.shared import FOREIGN_ATTRIBUTES, SharedVariable
 from kroton.core.traversal import ancestors, graph_inputs
 from kroton.core.types import TensorType
-from kroton.core.variable import Constant, Variable
+from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import ArgumentError
 from kroton.nn.assignment import by_own_method, check_new_name, in_a_formula
-from kroton.tensor.creation import constant
 from kroton.transforms.control.state import state_updates
 
 Updates = dict[SharedVariable, Variable]

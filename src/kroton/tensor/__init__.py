@@ -1,5 +1,6 @@
 """The array functions, under NumPy's names, and the building blocks of networks."""
 
+from kroton.core.variable import constant
 from kroton.ops import functions as _functions
 from kroton.ops import special as _special
 from kroton.ops.functions import *  # noqa: F403
@@ -61,7 +62,6 @@ from kroton.tensor.creation import (
     arange,
     asarray,
     bartlett,
-    constant,
     empty,
     empty_like,
     eye,

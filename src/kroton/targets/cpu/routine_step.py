@@ -10,6 +10,7 @@ from typing import Any
 from kroton.compiler.plan.splits import is_small
 from kroton.compiler.plan.steps import UNSPLIT, Split, Step, View
 from kroton.core import sizes as sz
+from kroton.core.kernel.expr import Buffer
 from kroton.core.sizes import Size
 from kroton.targets.cpu.emitter import Pointer, Value
 from kroton.targets.cpu.kernel import Kernel, KernelEmitter
@@ -49,12 +50,14 @@ class BatchStep(RoutineStep):
     ) -> BatchStep:
         """With `whole`, one thread gets all the rows, and the routine may share out each."""
         count, written = sz.product(batch), [view for view in results if view]
-        pitches = {}
+        pitches: dict[Buffer, Size | None] = {}
         for view in (*operands, *written):
             in_rows = view.is_whole and view.is_dense() and view.sizes[: len(batch)] == tuple(batch)
             pitch = sz.product(view.sizes[len(batch) :]) if in_rows else None
             pitches[view.buffer] = pitch if pitches.get(view.buffer, pitch) == pitch else None
-        splits = {UNSPLIT: Split({})} if whole or is_small(count * work_of_one) else {}
+        splits: dict[Size, Split] = (
+            {UNSPLIT: Split({})} if whole or is_small(count * work_of_one) else {}
+        )
         if not whole:
             splits.setdefault(count, Split({b: n for b, n in pitches.items() if n is not None}))
         return cls(

@@ -9,6 +9,8 @@ from typing import Any
 from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.splits import is_small
 from kroton.compiler.plan.steps import UNSPLIT, Split, View
+from kroton.compiler.plan.target import AddRoutine
+from kroton.core.sizes import Size
 from kroton.sparse.compressed import CompressedProduct
 from kroton.targets.cpu.emitter import BITS, Cell, Pointer, Value
 from kroton.targets.cpu.kernel import Kernel, KernelEmitter
@@ -153,7 +155,7 @@ def add_product(
     out, malformed = results
     rows, width = out.sizes
     work = (operands[0].sizes[0] + rows) * (_ENTRY_COST + width)
-    splits = {} if op.by_rows and not is_small(work) else {UNSPLIT: Split({})}
+    splits: dict[Size, Split] = {} if op.by_rows and not is_small(work) else {UNSPLIT: Split({})}
     if op.by_rows:
         splits.setdefault(rows, Split({out.buffer: width, malformed.buffer: 1}))
     step = SparseProductStep(
@@ -170,4 +172,4 @@ def add_product(
     builder.add(step)
 
 
-ROUTINES = {CompressedProduct: add_product}
+ROUTINES: dict[type, AddRoutine] = {CompressedProduct: add_product}

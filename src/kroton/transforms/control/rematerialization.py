@@ -27,13 +27,13 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Checkpoint(OpFromGraph):
-    """What depends on its first `arguments` operands, or on a random state, is computed again."""
+    """What depends on its first `copied` operands, or on a random state, is computed again."""
 
     def __init__(
         self, arguments: Sequence[Variable], others: Sequence[Variable], outputs: Sequence[Variable]
     ) -> None:
         super().__init__([*arguments, *others], outputs, name="checkpoint")
-        self.arguments = len(arguments)
+        self.copied = len(arguments)
 
     @property
     def has_own_derivatives(self) -> bool:
@@ -53,7 +53,7 @@ def _tensors(terms: Sequence[Derivative]) -> list[Variable]:
 def _recomputing_vjp(
     op: Checkpoint, entry: TapeEntry, cotangents: Sequence[Derivative]
 ) -> list[Derivative]:
-    awaited, count = _tensors(cotangents), op.arguments
+    awaited, count = _tensors(cotangents), op.copied
     operands = [
         Barrier()(x, *awaited) if position < count or _is_key(x) else x
         for position, x in enumerate(entry.node.inputs)

@@ -14,6 +14,7 @@ from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.splits import is_small
 from kroton.compiler.plan.steps import UNSPLIT, Split, View
 from kroton.core import sizes as sz
+from kroton.core.sizes import Size
 from kroton.ops.reduce import ArgExtremumOfLines
 from kroton.ops.search import BisectLines, CountedNonzero
 from kroton.targets.cpu.emitter import Cell, Emitter, Pointer, Value
@@ -216,7 +217,7 @@ def add_bisection(
     (ordered, values), (out,) = operands, results
     count = sz.product(values.sizes)
     by_rows = [out, values] if values.is_whole and values.buffer is not ordered.buffer else [out]
-    splits = {UNSPLIT: Split({})} if is_small(_BISECTION_COST * count) else {}
+    splits: dict[Size, Split] = {UNSPLIT: Split({})} if is_small(_BISECTION_COST * count) else {}
     splits.setdefault(count, Split({view.buffer: 1 for view in by_rows}, grain=_SEARCHES))
     step = BisectionStep(
         reads=list(dict.fromkeys([ordered.buffer, values.buffer])),
