@@ -23,7 +23,7 @@ from kroton.targets.cpu.fourier import butterflies, steps
 from kroton.targets.cpu.toom import Toom
 from kroton.targets.cpu.winograd import PatchStep
 from planted_faults import early_reuse
-from random_graphs import IMAGES, MATRICES, SIGNALS
+from random_graphs import IMAGES, MATRICES, SEQUENCES, SIGNALS
 from support import python
 
 SEEDS, IMAGE_SEEDS = range(240), range(1000, 1040)
@@ -66,6 +66,11 @@ def test_a_butterfly_that_is_slightly_off_is_caught():
     uncached = mock.patch.object(steps, "transform_text", steps.transform_text.__wrapped__)
     with off, uncached, pytest.raises(AssertionError):
         list(map(partial(compare, scale=SIGNALS), SIGNAL_SEEDS))
+
+
+@pytest.mark.parametrize("seed", range(3000, 3012))
+def test_attention_matches_the_reference(seed):
+    compare(seed, SEQUENCES)
 
 
 def test_a_solver_that_is_slightly_off_is_caught():

@@ -31,6 +31,8 @@ ROWS = Scale(
 )
 MATRICES = Scale("ap", {**dict.fromkeys(NAMES, (1, 2, 3, 5, 8, 9, 17)), "p": (2, 4, 7, 16, 35, 70)})
 SIGNALS = Scale("apb", {**SMALL.lengths, "p": (1, 6, 16, 22, 35, 67, 80)})
+SEQUENCES = Scale("pab", {**dict.fromkeys(NAMES, (1, 2, 3, 8, 17)), "a": (1, 2, 5, 33, 70, 131)})
+SCALES = [SMALL, SEQUENCES, MATRICES, IMAGES, ROWS]
 
 
 def extremes(dtype):
@@ -70,7 +72,7 @@ class Program:
         self.rng = rng = random.Random(seed)
         self.values = np.random.default_rng(seed)
         self.dtype = rng.choice(["float32", *FLOATS])
-        self.scale = scale or rng.choices([SMALL, MATRICES, IMAGES, ROWS], [16, 1, 2, 1])[0]
+        self.scale = scale or rng.choices(SCALES, [15, 1, 1, 2, 1])[0]
         self.wild = rng.choice([0, 0, 0.01, 0.3])  # The share of floats that are extreme.
         # The sizes of shared variables.
         self.fixed = {name: rng.choice(self.scale.lengths[name]) for name in "pq"}
@@ -83,6 +85,7 @@ class Program:
         self.own_steps = [factorise, factorise, contract] * 5 if self.scale is MATRICES else []
         if self.scale is SIGNALS:
             self.own_steps = [transform, transform, in_the_plane, in_the_plane, in_half] * 5
+        self.own_steps += [attend] * 15 if self.scale is SEQUENCES else []
         steps = self.own_steps + steps
         if self.scale == IMAGES:
             self._start_with_a_convolution()
@@ -376,6 +379,29 @@ def contract(p, item):
     x, (inner, new) = tame(p.real(x)), p.rng.choices("pqa", k=2)
     first, second = (tame(p.root(pair, x.dtype).x) for pair in ((axes[-1], inner), (new, inner)))
     return Item(kt.einsum("...i,ij,kj->...k", x, first, second) / 16, (*axes[:-1], new))
+
+
+def attend(p, item):
+    """Its operands are tame, since whether a hidden value's NaN counts depends on the blocks."""
+    x, axes = item
+    if len(axes) < 2 or not set(axes[-2:]) <= set(NAMES):
+        return None
+    (*batch, queries, features), rng, query = axes, p.rng, tame(p.real(x))
+    keys, mixed = rng.choice([queries, "a", "q"]), rng.choice([features, "q"])
+
+    def operand(*names):
+        leading = [name if name in NAMES and rng.random() < 0.7 else "1" for name in batch]
+        return tame(p.root((*leading, *names), query.dtype).x)
+
+    key = query if keys == queries and rng.random() < 0.5 else operand(keys, features)
+    value = operand(keys, mixed) if rng.random() < 0.8 else operand(mixed, keys).mT
+    options = {"causal": rng.random() < 0.5, "offset": rng.choice([0, 3, key.shape[-2] - 4])}
+    if rng.random() < 0.4:
+        options["mask"] = operand(rng.choice([queries, "1"]), keys) > -0.5
+    if rng.random() < 0.4:
+        options["bias"] = operand(rng.choice([queries, queries, "1"]), keys)
+    y = kt.dot_product_attention(query, key, value, scale=rng.choice([None, 0.1]), **options)
+    return Item(y, (*batch, queries, mixed))
 
 
 def factorise(p, item):

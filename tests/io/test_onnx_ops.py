@@ -14,13 +14,19 @@ from kroton.core.traversal import ancestors
 from kroton.errors import BoundsError, ShapeError, UnsupportedError
 from kroton.ops.composite import LogSoftmax, Softmax
 from kroton.ops.elemwise import SCALARS, Elemwise
-from op_tables import competition_table, elementwise_table, reductions_table, shapes_table
+from op_tables import (
+    attention_table,
+    competition_table,
+    elementwise_table,
+    reductions_table,
+    shapes_table,
+)
 from random_graphs import Program, extremes
 from support import randn
 
 pytestmark = pytest.mark.filterwarnings("ignore:ONNX Runtime has no float64")
 
-TABLES = [elementwise_table, reductions_table, shapes_table]
+TABLES = [elementwise_table, reductions_table, shapes_table, attention_table]
 ROWS = [(case, table.SHAPES) for table in TABLES for case in table.CASES]
 ROWS += [(case, [(1, 2), (3, 10)]) for case in competition_table.CASES]
 REFUSED = {"erfinv", "erfcinv", "bessel_j", "bessel_i", "polygamma", "philox", "nextafter"}

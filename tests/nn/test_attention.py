@@ -8,16 +8,8 @@ import pytest
 import kroton as kt
 from kroton import nn
 from kroton.errors import ArgumentError, ShapeError
+from op_tables.attention_table import CASES, SHAPES, attention, softmax
 from support import assert_same, compile_for, evaluate, python, randn
-
-
-def softmax(scores, visible):
-    powers = np.exp(scores) * visible
-    return powers / np.maximum(powers.sum(-1, keepdims=True), 1e-300)
-
-
-def attention(q, k, v, visible=True, bias=0):
-    return softmax(q @ k.mT / np.sqrt(q.shape[-1]) + bias, visible) @ v
 
 
 def rotary(x, start=0):
@@ -40,6 +32,13 @@ def test_attention_at_any_length(causal, backend):
     for queries, keys in SIZES:
         arrays = operands(queries, keys)
         assert_same(f(*arrays), attention(*arrays, np.tri(queries, keys) if causal else True))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_row_of_the_table(case, backend):
+    case.check_values(SHAPES, "float32")
+    if backend == "reference":
+        case.check_derivatives(SHAPES[0])
 
 
 def restricted(q, k, v, mask, bias):
@@ -81,6 +80,118 @@ def test_the_gradient_drops_the_same_weights():
     assert len(np.unique(weights, axis=0)) > 125
     assert_same(slope[:, 0], weights.sum(0))
     assert (f(*arrays)[0] != weights).any()
+
+
+def test_any_function_may_drop_weights(backend):
+    def build(q, k, v):
+        y = kt.dot_product_attention(q, k, v, dropout=lambda weights: 3 * weights)
+        whole_rows = nn.Dropout(0.5, rng=0, shared_axes=(-1,))
+        return y, kt.dot_product_attention(q, k, v, dropout=whole_rows)
+
+    tripled, dropped = evaluate(build, arrays := operands(131, 9))
+    assert_same(tripled, 3 * attention(*arrays))
+    assert set((dropped / attention(*arrays)).round(6).ravel()) == {0, 2}
+
+
+def test_the_expansion_drops_the_same_weights(backend):
+    def build(q, k, v):
+        y = kt.dot_product_attention(q, k, v, dropout=nn.Dropout(0.3, rng=0))
+        return y, kt.Rop(y, v, v), kt.grad((kt.grad((y * y).sum() / 2, v) * v).sum(), v), v
+
+    y, tangent, slope, v = evaluate(build, operands(131, 9))
+    assert_same(tangent, y)
+    assert np.isclose((slope * v).sum(), 2 * (y * y).sum())
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+def test_what_is_hidden_may_be_nan(queries, backend):
+    def build(q, k, v, mask, bias):
+        by_mask = kt.dot_product_attention(q, k, v, mask=mask, bias=kt.where(mask, 0.0, bias))
+        by_bias = kt.dot_product_attention(q, k, v, bias=kt.where(mask, 0.0, -np.inf))
+        return by_mask, by_bias, *kt.grad(by_mask.sum(), [k, v])
+
+    (q, k, v), mask = operands(queries, 9), np.arange(9) != 4
+    f = compile_for(build, [q, k, v, mask, np.zeros(9)])
+    want = f(q, k, v, mask, np.zeros(9))
+    k[:, 4] = np.nan
+    assert_same(f(q, k, v, mask, np.full(9, np.nan)), want)
+    assert np.isnan(f(q, k, v, ~mask, np.zeros(9))[0]).all()
+
+
+def test_gradients_under_the_lowest_bias(backend):
+    def build(q, k, v, bias):
+        return kt.grad(kt.dot_product_attention(q, k, v, bias=bias).sum(), v)
+
+    slope = evaluate(build, [*operands(6, 4), np.full((6, 4), np.finfo("float64").min)])
+    assert_same(slope, np.full((2, 4, 3), 1.5))
+
+
+def test_a_checkpoint_and_a_loop_keep_the_gradient():
+    def build(x):
+        def block(x):
+            return kt.dot_product_attention(x, x, x, causal=True)
+
+        results = block(block(x)), kt.checkpoint(block)(block(x))
+        looped = kt.scan(lambda x, _: (block(x), None), x, length=2)[0]
+        return [kt.grad(kt.sin(y).sum(), x) for y in (*results, looped)]
+
+    plain, *others = evaluate(build, [randn(2, 70, 4)])
+    assert_same(others, [plain, plain])
+
+
+def test_grouped_heads_share_keys_and_values(backend):
+    layer = nn.MultiHeadAttention(12, 6, kv_heads=2, bias=False, rng=0)
+    (w, w_out), x, bias = (
+        (p.get_value() for p in layer.parameters()),
+        randn(2, 5, 12),
+        randn(2, 6, 5, 5),
+    )
+    q, k, v = np.split((x @ w).reshape(2, 5, 10, 2).swapaxes(1, 2), [6, 8], 1)
+    mixed = attention(q, k.repeat(3, 1), v.repeat(3, 1), bias=bias)
+    got = evaluate(lambda x, bias: [layer(x, bias=bias), layer(x, x, bias=bias)], [x, bias])
+    assert_same(got, [mixed.swapaxes(1, 2).reshape(x.shape) @ w_out] * 2)
+
+
+DECODER = nn.MultiHeadAttention(8, 4, kv_heads=2, causal=True, rotary=True, rng=0)
+
+
+def decoding_step(cache):
+    x, offset, mask = kt.tensor3(), kt.scalar(dtype="int64"), kt.matrix(dtype="bool")
+    y, longer = DECODER.decode(x, cache, offset, mask)
+    return kt.function([x, offset, mask], y, updates=dict(zip(cache, longer, strict=True)))
+
+
+def test_decoding_with_a_cache(backend):
+    x, mask, cache = randn(2, 12, 8, dtype="float32"), randn(2, 12) < 1, DECODER.new_cache(2, 13)
+    for part in cache:
+        part.set_value(np.full_like(part.get_value(), np.nan))
+    step = decoding_step(cache)
+    pieces = [step(x[:, a:b], a, mask[:, :b]) for a, b in [(0, 5), (5, 6), (6, 7), (7, 12)]]
+    assert_same(np.concatenate(pieces, 1), DECODER(x, mask=mask).eval())
+    before = cache.keys.get_value()
+    with pytest.raises(ShapeError, match="14 elements are needed on axis 2, not 13"):
+        step(x[:, :2], 12, np.ones((2, 14), bool))
+    assert_same(cache.keys.get_value(), before)
+
+
+def test_decoding_in_a_loop():
+    def step(cache, row):
+        y, cache = DECODER.decode(row[0][:, None], cache, row[1])
+        return cache, y[:, 0]
+
+    def build(x):
+        cache = pickle.loads(pickle.dumps(DECODER.new_cache(2, 9)))
+        rows = kt.swapaxes(x, 0, 1), kt.arange(x.shape[1])
+        return kt.swapaxes(kt.scan(step, cache, rows)[1], 0, 1), DECODER(x)
+
+    assert_same(*evaluate(build, [randn(2, 7, 8, dtype="float32")]))
+
+
+def test_the_work_of_a_step_does_not_follow_the_capacity():
+    capacity = 10**6
+    arguments = [np.ones((2, 1, 8), "float32"), np.array(3), np.ones((2, 4), bool)]
+    levels = decoding_step(DECODER.new_cache(2, capacity))._levels(arguments)
+    assert sum(levels.estimate(region.work) for region in levels.plan.regions) < capacity
 
 
 def test_multi_head_attention(backend):
@@ -156,6 +267,8 @@ def test_slices_do_not_hide_a_wrong_length(wrong):
 X = kt.tensor3()
 MISTAKES = {
     "heads": (lambda: nn.MultiHeadAttention(8, 3, rng=0), ShapeError),
+    "groups": (lambda: nn.MultiHeadAttention(8, 4, kv_heads=3, rng=0), ShapeError),
+    "cache": (lambda: DECODER.decode(X, nn.KeyValueCache(X, X), 0), ShapeError),
     "odd_heads": (lambda: nn.MultiHeadAttention(6, 2, rotary=True, rng=0), ShapeError),
     "odd_features": (lambda: kt.rotary(kt.zeros((2, 3))), ShapeError),
     "no_batch": (lambda: nn.MultiHeadAttention(4, 2, rng=0)(kt.matrix()), ShapeError),

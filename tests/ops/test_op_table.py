@@ -54,6 +54,7 @@ def test_every_primitive_has_a_shape_rule_and_a_reference():
 
 def test_every_primitive_has_a_derivative():
     not_by_vjp = {"Fill", "IfElse", "Peak"}  # Disconnected; by its sides; only in expansions.
+    not_by_vjp |= {"Attention", "AttentionGradient"}  # Their rule must know what is wanted.
     assert lacking(lambda kind: defines(kind, "vjp")) - ONLY_IN_FROZEN_GRAPHS == not_by_vjp
 
 

@@ -10,6 +10,7 @@ import kroton as kt
 from kroton.errors import UnsupportedError
 from op_tables import (
     array_api_table,
+    attention_table,
     competition_table,
     complex_linalg_table,
     elementwise_table,
@@ -33,6 +34,7 @@ TABLES = {
     competition_table: (2, 4),
     array_api_table: (2, 2, 3),
     losses_table: (4, 5),
+    attention_table: (2, 3, 4),
 }
 EXAMPLES = 3
 

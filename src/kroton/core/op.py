@@ -245,6 +245,8 @@ class Primitive(Operation):
     is_costly: ClassVar[bool] = False
     # Its host step's results need no check, and may be its operands' memory. Nothing writes them.
     lends_arrays: ClassVar[bool] = False
+    # Its expansion may hold a loop, so it is taken before loops are opened, and never on the CPU.
+    expands_to_loops: ClassVar[bool] = False
     op_protocol: ClassVar[OpProtocol] = OpProtocol()
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -1,7 +1,7 @@
 """Layers that hold their parameters. Their functional forms, and losses, are in `kroton` itself."""
 
 from kroton.nn import init
-from kroton.nn.attention import AdditiveAttention, MultiHeadAttention
+from kroton.nn.attention import AdditiveAttention, KeyValueCache, MultiHeadAttention
 from kroton.nn.cells import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from kroton.nn.layers import (
     AvgPool1d,
@@ -51,6 +51,7 @@ __all__ = [
     "GRUCell",
     "GlobalAvgPool",
     "GroupNorm",
+    "KeyValueCache",
     "LSTMCell",
     "LayerNorm",
     "Linear",

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from kroton import tensor as kt
+from kroton.core.dtypes import FLOATS
 from kroton.core.op import Extent
+from kroton.core.shared import shared
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, ShapeError
 from kroton.nn.init import Initializer, glorot_uniform
 from kroton.nn.layers import Dropout, Linear, Seed
-from kroton.nn.masks import as_bias, as_mask, attention_weights, require_layout
+from kroton.nn.masks import as_bias, as_mask, require_layout
 from kroton.nn.module import Module
-from kroton.ops.extents import extent, extents, larger, smaller
-from kroton.ops.slicing import spans
+from kroton.ops.extents import extent, extents
+from kroton.ops.promotion import cast, promote
+from kroton.ops.slicing import SPAN, WHOLE, SliceUpdate, spans
 from kroton.ops.views import sizes_agree
 from kroton.tensor.arguments import as_extent
 from kroton.tensor.elementwise import as_float
-from kroton.tensor.structure import pad_axes
-from kroton.transforms.control import scan
+from kroton.transforms.attention.expansion import (
+    Operands,
+    attention_weights,
+    batch_extents,
+    expanded,
+)
+from kroton.transforms.attention.primitives import Attention
 
-_BLOCK = 64  # The queries in each step of the loop. Two blocks are faster taken at once.
 _LAYOUTS = ("(batch, keys)", "(batch, queries, keys)")
 
 
@@ -47,10 +55,6 @@ def rotary(x: Any, positions: Any = None, base: float = 10000.0) -> Variable:
     angles = positions[..., None] / kt.asarray(base, x.dtype) ** exponents
     cos, sin = kt.cos(angles), kt.sin(angles)
     return kt.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
-
-
-def _span(x: Variable, axis: int, start: Extent, count: Extent) -> Variable:
-    return x if x.broadcastable[axis] else spans(x, {axis % x.ndim: (start, count)})
 
 
 def _sized(x: Variable, axis: int, size: Extent, what: str) -> Variable:
@@ -89,7 +93,8 @@ def dot_product_attention(
     A mask that holds anything but 0 and 1, or floats that are all 0, is refused: an additive mask
     is a `bias`.
 
-    Queries are taken a block at a time, and derivatives compute each block's scores again.
+    Scores exist a block at a time, and derivatives compute them again. `dropout` may be any
+    function, but a plain `nn.Dropout` is the fastest.
 
     >>> zeros = kt.zeros((3, 1))
     >>> kt.dot_product_attention(zeros, zeros, [[2.0], [4.0], [9.0]], causal=True).eval().ravel()
@@ -102,68 +107,63 @@ def dot_product_attention(
     value = _sized(value, -2, keys, "rows")
     if isinstance(offset, int) and offset < 0:
         raise ArgumentError(f"the offset of the queries cannot be negative, as {offset} is")
-    if scale is None:
-        scale = 1 / kt.sqrt(kt.asarray(extent(query, -1), query.dtype))
-    query = query * kt.asarray(scale, query.dtype)
     mask = None if mask is None else _over_scores(as_mask(mask, takes_bias=True), queries, keys)
     bias = None if bias is None else _over_scores(as_bias(bias, query.dtype), queries, keys)
-
-    def attend(block: Variable, start: Extent) -> Variable:
-        count = extent(block, -2)
-        seen = smaller(larger(offset + start + count, 0), keys) if causal else keys
-
-        def part(x: Variable) -> Variable:
-            if not x.broadcastable[-2]:
-                x = kt.take(x, kt.minimum(start + kt.arange(count), queries - 1), -2)
-            return _span(x, -1, 0, seen)
-
-        scores = block @ kt.matrix_transpose(spans(key, {key.ndim - 2: (0, seen)}))
-        visible = None if mask is None else part(mask)
-        if causal:
-            earlier = kt.arange(seen) <= kt.arange(count)[:, None] + (offset + start)
-            if visible is None and bias is None:  # Then every query sees the first key.
-                scores = kt.where(earlier, scores, -np.inf)
-            else:
-                visible = earlier if visible is None else visible & earlier
-        weights = attention_weights(scores, visible, None if bias is None else part(bias))
-        weights = weights if dropout is None else dropout(weights)
-        return weights @ spans(value, {value.ndim - 2: (0, seen)})
-
-    if isinstance(queries, int) and queries <= 2 * _BLOCK:
-        return attend(query, 0)
-    return _in_blocks(attend, query)
+    rate = _plain_rate(dropout)
+    if rate is None or any(x.dtype not in FLOATS for x in (query, key, value)):
+        drop = None if dropout is None else lambda weights, _: dropout(weights)
+        operands = Operands(query, key, value, mask, bias)
+        return expanded(operands, scale, offset if causal else None, drop)
+    if not isinstance(scale, int | float | None):
+        query, scale = query * kt.asarray(scale, query.dtype), 1.0
+    query, key, value = promote([query, key, value])
+    operands = Operands(query, key, value, mask, None if bias is None else cast(bias, query.dtype))
+    if isinstance(dropout, Dropout) and rate:
+        seeds = dropout.stream.bits([*batch_extents(operands.present), 1, 1])
+        operands = operands._replace(seeds=seeds)
+    op = Attention(scale, bool(causal), mask is not None, bias is not None, rate)
+    return op(*operands.present, offset if causal else 0)[0]
 
 
-def _in_blocks(attend: Callable[[Variable, Extent], Variable], query: Variable) -> Variable:
-    """Loop over equal blocks of queries, with as little padding as that takes."""
-    *outer, length, features = extents(query)
-    axis = len(outer)
-    count = larger((length + _BLOCK - 1) // _BLOCK, 1)
-    size = (length + count - 1) // count
-    padded = pad_axes(query, {axis: (0, count * size - length)}, 0)
-    blocks = kt.moveaxis(kt.reshape(padded, (*outer, count, size, features)), axis, 0)
-    rows = blocks, kt.arange(count) * size
-    results = kt.moveaxis(scan(lambda _, row: (None, attend(*row)), None, rows)[1], 0, -3)
-    joined = kt.reshape(results, (*extents(results)[:-3], count * size, extent(results, -1)))
-    return spans(joined, {joined.ndim - 2: (0, length)})
+def _plain_rate(dropout: Any) -> float | None:
+    """The rate of a dropout that the primitive can do itself, or None."""
+    if dropout is None or (type(dropout) is Dropout and not dropout.training):
+        return 0.0
+    if type(dropout) is not Dropout or dropout.shared_axes != ():
+        return None
+    is_valid = isinstance(dropout.rate, int | float) and 0 <= dropout.rate < 1
+    return float(dropout.rate) if is_valid else None
 
 
-def _over_heads(x: Variable) -> Variable:
-    """`x`, whose first axis is the batch, as (batch, heads, queries, keys)."""
-    return x[(slice(None), *[None] * (4 - x.ndim))]
+class KeyValueCache(NamedTuple):
+    """What a `MultiHeadAttention` has seen: each is (batch, kv_heads, capacity, features)."""
+
+    keys: Variable
+    values: Variable
+
+
+def _written(cache: Variable, rows: Variable, offset: Extent) -> Variable:
+    if cache.ndim != 4:
+        raise ShapeError(f"a cache must be (batch, kv_heads, capacity, features), not {cache!r}")
+    update = SliceUpdate((WHOLE, WHOLE, SPAN, WHOLE), accumulate=False)
+    return update(cache, cast(rows, cache.dtype), offset, extent(rows, 2))
 
 
 class MultiHeadAttention(Module):
     """Attention with `heads` heads over (batch, time, size), in memory linear in the time.
 
-    With `causal`, no position sees a later one. With `rotary`, queries and keys are turned by
-    `kroton.rotary`. `dropout` is the rate at which weights are dropped in training.
+    With `kv_heads`, there are only that many heads of keys and values, and each serves a run of
+    the queries' heads. With `causal`, no position sees a later one. With `rotary`, queries and keys
+    are turned by `kroton.rotary`, with `rotary_base`. `dropout` is the rate at which weights are
+    dropped in training.
 
     >>> layer = kt.nn.MultiHeadAttention(8, 2, causal=True, rotary=True, rng=0)
     >>> layer(kt.ones((3, 5, 8))).static_shape
     (3, 5, 8)
     """
 
+    kv_heads: int | None = None
+    rotary_base = 10000.0
     _torch_names: ClassVar[Mapping[str, str]] = {
         "inward.weight": "in_proj_weight",
         "inward.bias": "in_proj_bias",
@@ -177,31 +177,88 @@ class MultiHeadAttention(Module):
         heads: int,
         *,
         rng: Seed,
+        kv_heads: int | None = None,
         causal: bool = False,
         rotary: bool = False,
+        rotary_base: float = 10000.0,
         dropout: float = 0.0,
         bias: bool = True,
         init: Initializer = glorot_uniform,
     ) -> None:
         if heads < 1 or size % heads:
             raise ShapeError(f"{size} features do not divide into {heads} heads")
+        if kv_heads is not None and (kv_heads < 1 or heads % kv_heads):
+            raise ShapeError(f"{heads} heads do not divide among {kv_heads} of keys and values")
         if rotary and size // heads % 2:
             raise ShapeError(f"rotary positions need heads of an even size, not {size // heads}")
         generator = np.random.default_rng(rng)
-        self.inward = Linear(size, 3 * size, rng=generator, bias=bias, init=init)
+        projected = size + 2 * (kv_heads or heads) * (size // heads)
+        self.inward = Linear(size, projected, rng=generator, bias=bias, init=init)
         self.outward = Linear(size, size, rng=generator, bias=bias, init=init)
         self.dropout = Dropout(dropout, rng=generator)
-        self.size, self.heads, self.causal, self.rotary = size, heads, causal, rotary
+        self.size, self.heads, self.kv_heads = size, heads, kv_heads
+        self.causal, self.rotary, self.rotary_base = causal, rotary, rotary_base
 
-    def _projected(self, x: Variable, part: int) -> Variable:
-        """The queries, keys or values, as (batch, heads, time, features)."""
-        if x.ndim != 3:
-            raise ShapeError(f"multi-head attention takes (batch, time, features), not {x!r}")
-        columns = slice(part * self.size, (part + 1) * self.size)
-        y = x @ self.inward.weight[:, columns]
-        y = y if self.inward.bias is None else y + self.inward.bias[columns]
-        shape = (*extents(x, (0, 1)), self.heads, self.size // self.heads)
-        return kt.swapaxes(kt.reshape(y, shape), 1, 2)
+    @property
+    def _groups(self) -> int:
+        return self.kv_heads or self.heads
+
+    def _projected(self, x: Any, memory: Any = None) -> list[Variable]:
+        """The queries, keys and values, as (batch, heads, time, features)."""
+        features = self.size // self.heads
+        counts = self.heads, self._groups, self._groups
+        ends = [features * total for total in itertools.accumulate(counts)]
+        columns = list(map(slice, [0, *ends], ends))
+        sources = [as_float(y) for y in (x, *[x if memory is None else memory] * 2)]
+        for y in sources:
+            if y.ndim != 3:
+                raise ShapeError(f"multi-head attention takes (batch, time, features), not {y!r}")
+        if memory is None:
+            whole = self.inward(sources[0])
+            parts = [whole[:, :, part] for part in columns]
+        else:
+            weight, bias = self.inward.weight, self.inward.bias
+            parts = [y @ weight[:, part] for y, part in zip(sources, columns, strict=True)]
+            if bias is not None:
+                parts = [y + bias[part] for y, part in zip(parts, columns, strict=True)]
+        return [
+            kt.swapaxes(kt.reshape(y, (*extents(y, (0, 1)), count, features)), 1, 2)
+            for y, count in zip(parts, counts, strict=True)
+        ]
+
+    def _turned(self, x: Variable, offset: Any) -> Variable:
+        return rotary(x, kt.arange(extent(x, 2)) + offset, self.rotary_base) if self.rotary else x
+
+    def _in_groups(self, x: Variable) -> Variable:
+        """`x`, whose first axis is the batch, as (batch, kv_heads, their heads, rows, columns)."""
+        x = x[(slice(None), *[None] * (4 - x.ndim))]
+        if x.broadcastable[1]:
+            return x[:, None]
+        x = _sized(x, 1, self.heads, "heads")
+        batch, _, *matrix = extents(x)
+        return kt.reshape(x, (batch, self._groups, self.heads // self._groups, *matrix))
+
+    def _mixed(
+        self, query: Variable, key: Variable, value: Variable, mask: Any, bias: Any, offset: Any
+    ) -> Variable:
+        if mask is not None:
+            mask = self._in_groups(as_mask(mask, *_LAYOUTS, takes_bias=True))
+        if bias is not None:
+            bias = as_bias(bias, query.dtype)
+            require_layout(bias, "bias", *_LAYOUTS, "(batch, heads, queries, keys)")
+            bias = self._in_groups(bias)
+        mixed = dot_product_attention(
+            self._in_groups(query),
+            key[:, :, None],
+            value[:, :, None],
+            mask=mask,
+            bias=bias,
+            causal=self.causal,
+            offset=offset,
+            dropout=self.dropout,
+        )
+        shape = (extent(mixed, 0), extent(query, 2), self.size)
+        return self.outward(kt.reshape(kt.moveaxis(mixed, 3, 1), shape))
 
     def __call__(
         self,
@@ -218,29 +275,38 @@ class MultiHeadAttention(Module):
         added to the scores, and has one of those shapes or (batch, heads, queries, keys). `offset`
         is the position of the first query among the keys.
         """
-        x = as_float(x)
-        memory = x if memory is None else as_float(memory)
-        query, key, value = map(self._projected, (x, memory, memory), range(3))
-        if self.rotary:
-            query, key = rotary(query, kt.arange(extent(x, 1)) + offset), rotary(key)
-        if mask is not None:
-            mask = _over_heads(as_mask(mask, *_LAYOUTS, takes_bias=True))
-        if bias is not None:
-            bias = as_bias(bias, query.dtype)
-            require_layout(bias, "bias", *_LAYOUTS, "(batch, heads, queries, keys)")
-            bias = _over_heads(bias)
-        mixed = dot_product_attention(
-            query,
-            key,
-            value,
-            mask=mask,
-            bias=bias,
-            causal=self.causal,
-            offset=offset,
-            dropout=self.dropout,
-        )
-        shape = (extent(mixed, 0), extent(x, 1), self.size)
-        return self.outward(kt.reshape(kt.swapaxes(mixed, 1, 2), shape))
+        query, key, value = self._projected(x, memory)
+        query, key = self._turned(query, offset), self._turned(key, 0)
+        return self._mixed(query, key, value, mask, bias, offset)
+
+    def new_cache(self, batch: int, capacity: int) -> KeyValueCache:
+        """Shared variables with room for `capacity` tokens of each sequence, for `decode`."""
+        shape = (batch, self._groups, capacity, self.size // self.heads)
+        dtype = "float64" if self.outward.weight.dtype == "float64" else "float32"
+        names = KeyValueCache._fields
+        return KeyValueCache(*(shared(np.zeros(shape, dtype), name, shape=shape) for name in names))
+
+    def decode(
+        self, x: Variable, cache: KeyValueCache, offset: Any, mask: Any = None, *, bias: Any = None
+    ) -> tuple[Variable, KeyValueCache]:
+        """Attend from `x` to the first `offset` tokens of `cache`, and to itself after them.
+
+        It also gives the cache with the tokens of `x` in it. As the update of a shared cache, or
+        the next carry of a loop, that is written in place, and the work follows `offset` and not
+        the capacity. The keys of `mask` and `bias` are the tokens so far, with those of `x`.
+
+        >>> layer, x = kt.nn.MultiHeadAttention(8, 2, causal=True, rng=0), kt.tensor3("x")
+        >>> cache, offset = layer.new_cache(1, 100), kt.scalar("offset", dtype="int64")
+        >>> y, longer = layer.decode(x, cache, offset)
+        >>> step = kt.function([x, offset], y, updates=dict(zip(cache, longer)))
+        >>> step(kt.ones((1, 5, 8)).eval(), 0).shape, step(kt.ones((1, 1, 8)).eval(), 5).shape
+        ((1, 5, 8), (1, 1, 8))
+        """
+        offset, (query, key, value) = as_extent(offset), self._projected(x)
+        query, key = self._turned(query, offset), self._turned(key, offset)
+        cache = KeyValueCache(*map(_written, cache, (key, value), [offset] * 2))
+        key, value = (spans(part, {2: (0, offset + extent(query, 2))}) for part in cache)
+        return self._mixed(query, key, value, mask, bias, offset), cache
 
 
 class AdditiveAttention(Module):

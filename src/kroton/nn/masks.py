@@ -10,7 +10,6 @@ from kroton import tensor as kt
 from kroton.core.dtypes import DISCRETE
 from kroton.core.variable import Constant, Variable
 from kroton.errors import ArgumentError, ShapeError
-from kroton.ops.composite import SafeSoftmax
 
 _RULE = (
     "a mask is true or 1 for what counts and false or 0 for the rest, but this one holds other "
@@ -60,17 +59,3 @@ def as_bias(bias: Any, dtype: str) -> Variable:
     if bias.dtype not in DISCRETE and kt.finfo(bias.dtype).min < kt.finfo(dtype).min:
         bias = kt.where(kt.isinf(bias), bias, kt.maximum(bias, kt.finfo(dtype).min))
     return kt.astype(bias, dtype)
-
-
-def attention_weights(
-    scores: Variable, visible: Variable | None, bias: Variable | None
-) -> Variable:
-    """The softmax of the last axis's visible scores. A row with none gives zeros, not NaN."""
-    if bias is not None:
-        scores, finite = scores + bias, kt.not_equal(bias, -np.inf)
-        visible = finite if visible is None else visible & finite
-    if visible is None:
-        return kt.softmax(scores)
-    scores = kt.where(visible, scores, -np.inf)
-    weights = SafeSoftmax((scores.ndim - 1,))(scores)
-    return kt.where(visible, weights, 0)  # This stops any NaN in a hidden weight's gradient.

@@ -140,7 +140,7 @@ class Assembly(Lowered):
 
 
 class CustomCall(Lowered):
-    """Its results, one or several, are written whole and in C order by a routine of the target's.
+    """Its results, one or several, are written whole by a routine of the target's.
 
     On a target that has no routine for it, it is a host step. Where its sizes are small and known,
     it may instead be unrolled into a nest, with many elements of the results at each point.
@@ -157,6 +157,10 @@ class CustomCall(Lowered):
 
     def layouts(self, out: Variable, *operands: Any) -> dict[int, Layout]:
         return dict.fromkeys(range(len(operands[: self.tensors])), Layout())
+
+    def order(self, out: Variable, orders: Sequence[Sequence[int]]) -> tuple[int, ...]:
+        """The axes of one result, from outermost to innermost, given those of the operands."""
+        return tuple(range(out.ndim))
 
     def points(self, *operands: Any) -> Sequence[Size] | None:
         """The sizes of the unrolled nest, or None if it takes a routine."""

@@ -152,6 +152,10 @@ class RandomStream(Stream):
         places = [index, *(index | _word(word << 62) for word in range(1, words))]
         return [philox(state[0], state[1], place) for place in places]
 
+    def bits(self, shape: Any = ()) -> Variable:
+        """Integers spread evenly over all of uint64."""
+        return self._bits(as_shape(shape))[0]
+
     def _standard_uniform(self, sizes: Sequence[Extent], dtype: str) -> Variable:
         return _fraction(self._bits(sizes)[0], dtype)
 

@@ -10,6 +10,7 @@ import kroton as kt
 from gpu_support import check, check_together
 from kroton.targets.cuda import parts
 from op_tables import (
+    attention_table,
     competition_table,
     elementwise_table,
     indexing_table,
@@ -49,6 +50,14 @@ def test_matrix_products(compile_all):
     rows = products_table.PRODUCTS
     calls = ([products_table.operands(axes, n) for *_, axes in rows] for n in products_table.SIZES)
     check_together([op for op, *_ in rows], *calls)
+    compile_all()
+
+
+def test_attention(compile_all):
+    cases, shapes = attention_table.CASES, attention_table.SHAPES
+    calls = ([case.draw(shape) for case in cases] for shape in (shapes[0], shapes[-1]))
+    ops = [with_gradients(cases[0].op), *(case.op for case in cases[1:])]
+    check_together(ops, *calls)
     compile_all()
 
 

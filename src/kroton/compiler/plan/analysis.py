@@ -115,6 +115,7 @@ class _Walk:
         demands = op.layouts(x, *op.arguments(node.inputs))
         if isinstance(op, CustomCall):
             self.called.setdefault(node, []).append(x)
+            orders[x] = op.order(x, [orders[y] for y in node.inputs])
             if op.keeps_innermost:
                 orders[x] = with_same_innermost(node.inputs[0], orders[node.inputs[0]])
                 demands[0] = Layout(orders[x])

@@ -159,7 +159,7 @@ class Builder:
 
     def _simpler(self, op: Primitive, inputs: list[Variable]) -> Any:
         decomposed = op.decompose(*inputs) if self._decompose else None
-        return op.expand(*inputs) if decomposed is None else decomposed
+        return op.expand(*inputs) if decomposed is None and not op.expands_to_loops else decomposed
 
     def _improved(self, op: Primitive, out: Variable, inputs: list[Variable]) -> Variable | None:
         if isinstance(op, SizeValue):

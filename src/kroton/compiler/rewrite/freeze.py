@@ -171,7 +171,7 @@ def freeze(
     """The frozen graph, and its likely sizes in calls like `values`. See `Sizing`."""
     targets = [target for target, _ in computation.updates]
     results = without_decided_choices(
-        with_merged_conditions(open_bodies(computation.results, dtypes))
+        with_merged_conditions(open_bodies(computation.results, dtypes, expand=not decompose))
     )
     results = stabilize(results) if rewrite else results
     results = with_sizes_measured(results) if decompose else results

@@ -24,7 +24,7 @@ from kroton.ops.cloning import blank_like, copy_node
 from kroton.ops.loop import Row
 from kroton.ops.promotion import cast
 from kroton.ops.views import Identity, with_pattern
-from kroton.transforms.control.call import OpFromGraph
+from kroton.transforms.control.call import OpFromGraph, expansion_of
 from kroton.transforms.control.scan_op import Scan
 
 _KEEPS_SHAPE = Identity(
@@ -107,8 +107,8 @@ def _chosen_natively(then: Variable, otherwise: Variable, condition: Variable) -
 
 
 class _Opener:
-    def __init__(self, dtypes: Collection[str]) -> None:
-        self._dtypes = dtypes
+    def __init__(self, dtypes: Collection[str], expand: bool) -> None:
+        self._dtypes, self._expand = dtypes, expand
         self._open: dict[Any, tuple[Apply, dict[Variable, Variable]]] = {}
 
     def copy(
@@ -120,6 +120,8 @@ class _Opener:
                 copies.setdefault(x, x)
                 continue
             op, inputs = node.op, [copies[operand] for operand in node.inputs]
+            if self._expand and node.primitive.expands_to_loops:
+                op = expansion_of(node)
             if isinstance(op, Scan) and _can_open(op, self._dtypes):
                 results = self._scan(node, op, inputs, loop)
             elif isinstance(op, OpFromGraph):
@@ -180,9 +182,12 @@ class _Opener:
         return end, copies
 
 
-def open_bodies(outputs: Sequence[Variable], dtypes: Collection[str]) -> list[Variable]:
+def open_bodies(
+    outputs: Sequence[Variable], dtypes: Collection[str], *, expand: bool
+) -> list[Variable]:
     """The same values, with each call inlined and each set of twin scans as one open loop.
 
-    `dtypes` are those that the target keeps in its buffers.
+    `dtypes` are those that the target keeps in its buffers. With `expand`, a primitive that
+    `expands_to_loops` is taken as a call of its expansion.
     """
-    return _Opener(dtypes).copy(outputs, {}, None)
+    return _Opener(dtypes, expand).copy(outputs, {}, None)

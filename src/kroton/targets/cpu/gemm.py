@@ -80,7 +80,7 @@ class Tile:
         rows: list[Pointer],
         offset_of: Callable[[Value], Value],
         packed: Pointer,
-        panel: int,
+        panel: Value | int,
         depth: Value,
         unrolled: int,
     ) -> None:

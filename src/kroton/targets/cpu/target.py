@@ -18,7 +18,7 @@ from kroton.ops.contraction import Conv
 from kroton.ops.elemwise import Scalar
 from kroton.ops.fourier import FourierPass
 from kroton.ops.lowering import CustomCall, Layout
-from kroton.targets.cpu import linalg, scalars, sorting, sparse
+from kroton.targets.cpu import attention, linalg, scalars, sorting, sparse
 from kroton.targets.cpu.contraction import channels_last, filters_last
 from kroton.targets.cpu.conv import direct_step
 from kroton.targets.cpu.fourier.steps import add_transform
@@ -30,6 +30,7 @@ from kroton.targets.cpu.whole_loops import fuse_loops
 from kroton.targets.cpu.winograd import choose_method, winograd_step
 
 ROUTINES: dict[type, AddRoutine] = {
+    **attention.ROUTINES,
     **linalg.ROUTINES,
     **sorting.ROUTINES,
     **sparse.ROUTINES,

@@ -11,9 +11,10 @@ from kroton.core.shared import SharedVariable
 from kroton.core.sizes import UNKNOWN
 from kroton.core.traversal import graph_inputs
 from kroton.core.types import TensorType
-from kroton.core.variable import Apply, Constant, Variable, new_tensor
+from kroton.core.variable import Apply, Constant, Variable, attributed_to, new_tensor
 from kroton.errors import ArgumentError, GraphTypeError, MissingInputError, OpProtocolError
 from kroton.ops.cloning import Cloner, blank_like, conform, require_variables
+from kroton.ops.views import with_pattern
 from kroton.transforms.autodiff.absent import (
     ZERO,
     Derivative,
@@ -184,6 +185,15 @@ class OpFromGraph(Opaque):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return self._pattern
+
+
+def expansion_of(node: Apply) -> OpFromGraph:
+    """The expansion of a node's primitive, as an operation that takes the same operands."""
+    op = node.primitive
+    with internal_graph(), attributed_to(node.origin):
+        roots = list(map(placeholder_like, node.inputs))
+        pairs = zip(op.listed(op.expand(*roots)), node.outputs, strict=True)
+        return OpFromGraph(roots, [with_pattern(new, old.broadcastable) for new, old in pairs])
 
 
 def _spread(overrides: Any, count: int) -> list[Any]:

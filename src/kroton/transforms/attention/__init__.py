@@ -1,0 +1,1 @@
+"""Attention as a primitive. It lives here because its expansion is a loop."""
