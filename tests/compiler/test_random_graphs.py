@@ -18,6 +18,7 @@ from kroton.core.patterns import Rules, X
 from kroton.linalg import unrolled
 from kroton.ops.broadcast import filled_like
 from kroton.targets.cpu import screening
+from kroton.targets.cpu.attention.steps import AttentionEmitter
 from kroton.targets.cpu.emitter import Emitter
 from kroton.targets.cpu.fourier import butterflies, steps
 from kroton.targets.cpu.toom import Toom
@@ -27,6 +28,7 @@ from random_graphs import IMAGES, MATRICES, SEQUENCES, SIGNALS
 from support import python
 
 SEEDS, IMAGE_SEEDS = range(240), range(1000, 1040)
+SEQUENCE_SEEDS = range(4000, 4012)
 MATRIX_SEEDS = range(2000, 2020)
 SIGNAL_SEEDS = range(3000, 3016)
 
@@ -68,9 +70,16 @@ def test_a_butterfly_that_is_slightly_off_is_caught():
         list(map(partial(compare, scale=SIGNALS), SIGNAL_SEEDS))
 
 
-@pytest.mark.parametrize("seed", range(3000, 3012))
+@pytest.mark.parametrize("seed", SEQUENCE_SEEDS)
 def test_attention_matches_the_reference(seed):
     compare(seed, SEQUENCES)
+
+
+def test_attention_that_is_slightly_off_is_caught():
+    sound = AttentionEmitter.scale
+    off = mock.patch.object(AttentionEmitter, "scale", lambda e: sound(e) * 1.0001)
+    with off, pytest.raises(AssertionError, match="is wrong in"):
+        list(map(partial(compare, scale=SEQUENCES), SEQUENCE_SEEDS))
 
 
 def test_a_solver_that_is_slightly_off_is_caught():

@@ -28,6 +28,7 @@ from kroton.ops.functions import add, exp, log, sigmoid, softplus, subtract
 from kroton.ops.promotion import Cast
 from kroton.ops.running import CumProd, CumSum, Product, Recurrence
 from kroton.ops.window import Unwindow
+from kroton.transforms.control.call import expansion_of
 
 ULPS, SPREADS, RUNS = 4, 4, 96
 # The screen of the filters' gradient lets patches mix in twice as much as the other two do.
@@ -57,6 +58,7 @@ COMBINING = (
     Einsum,
     *SOLVERS,
 )
+_expansion_of = functools.lru_cache(64)(expansion_of)
 
 
 def is_float(value):
@@ -164,7 +166,9 @@ class Rounding:
 
     def __call__(self, node, values, impl=None):
         op, dtype = node.op, node.outputs[0].dtype
-        if isinstance(node.primitive, Opaque):
+        if node.primitive.expands_to_loops:  # It rounds as the operations of its expansion do.
+            op = _expansion_of(node)
+        if isinstance(op.as_primitive(), Opaque):
             cells = [[None] for _ in node.outputs]
             op.perform(node, list(values), cells)
             return [np.asarray(cell[0]) for cell in cells]

@@ -72,7 +72,7 @@ def _as_matrices(view: View, stack: Sequence[Size]) -> tuple[bool, Size, Size] |
         if size != 1:
             stride = 0 if own == 1 else stride
             apart = stride if apart is None else apart
-            if stride != apart * inner or not sz.is_nonnegative(stride):
+            if stride != apart * inner or not (view.is_dense() or sz.is_nonnegative(stride)):
                 return None
             inner = inner * size
     axes = list(zip(view.sizes[-2:], view.strides[-2:], strict=True))
