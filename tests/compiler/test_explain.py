@@ -98,6 +98,21 @@ def test_every_level_is_shown_with_the_users_lines():
     assert "n0 = xs.shape[0], planned for " in text
 
 
+def test_a_loop_in_one_kernel_is_run_once_and_any_other_is_counted():
+    f, arguments = scalar_loop()
+    assert "once, for all n0 steps:" in explained(f, *arguments)
+    xs = kt.placeholder("xs", shape=(None, 2, 2))
+    last, _ = kt.scan(lambda h, x: (kt.linalg.expm(h + x), None), kt.zeros((2, 2)), xs)
+    assert "for (n1 = 0; n1 < n0; n1 = n1 + 1):" in explained(kt.function([xs], last))
+
+
+def test_a_symbol_names_the_buffer_that_it_measures():
+    x, w = kt.matrix("x"), weights("w", 300)
+    sizes = section(explained(kt.function([x], (x * w).sum()), ones(300, 300)), "Sizes")
+    assert "= w.shape[0]\n" in sizes + "\n"
+    assert "= the number of partial results in b0" in sizes
+
+
 def test_it_runs_nothing_and_describes_the_call_that_compiled():
     x, total = kt.vector("x"), kt.shared(0.0, "total")
     f = kt.function([x], updates={total: total + x.sum()})

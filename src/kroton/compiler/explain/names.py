@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kroton.compiler.pipeline import Levels
 from kroton.compiler.plan.steps import Step, touched_by
+from kroton.compiler.program.instructions import Bind
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Buffer
 from kroton.core.labels import distinct_labels, literal_text, type_text
@@ -45,6 +46,13 @@ class Names:
         self._scratch = {region.scratch for region in plan.regions}
         self.buffers = {buffer: f"b{number}" for number, buffer in enumerate(dict.fromkeys(made))}
         self._given = {buffer: x for x, buffer in plan.given.items()}
+        self._axes = {
+            symbol: (bind.buffer, axis)
+            for bind in levels.program.code
+            if isinstance(bind, Bind) and bind.buffer
+            for axis, symbols in enumerate(bind.axes)
+            for symbol in symbols
+        }
         self._atoms: dict[Atom, str] = {}
         self._definitions: dict[Atom, str | None] = {}  # None stands for a symbol.
         self._origins: dict[Origin, None] = {}
@@ -110,8 +118,8 @@ class Names:
         if symbol in (prepacked.changed, prepacked.unsettled):
             since = "the last call" if symbol is prepacked.changed else "they were packed"
             return f"whether the weights may have changed since {since}"
-        if symbol in self.plan.partials.values():
-            return "the number of partial results"
+        if parts := [buffer for buffer, count in self.plan.partials.items() if count is symbol]:
+            return f"the number of partial results in {', '.join(map(self.buffer, parts))}"
         if any(
             stages.advanced == symbol.size for stages in self.plan.loops.values() if stages.stop
         ):
@@ -122,6 +130,9 @@ class Names:
         if symbol in self.graph.integers:
             return f"the value of {self.value(self.graph.integers[symbol])}"
         if symbol not in self.graph.bindings:
+            if symbol in self._axes:
+                buffer, position = self._axes[symbol]
+                return f"{self.buffer(buffer)}.shape[{position}]"
             return "a size that the program compares with another"
         x, axis = self.graph.bindings[symbol]
         if isinstance(x.producer, Entry):

@@ -66,9 +66,12 @@ def _text(instruction: i.Instruction, names: Names) -> str:
         case i.If(condition):
             return f"if {size(condition)}:"
         case i.Repeat(done, count, advanced, stop):
-            test = f"{size(done.size)} < {size(count)}"
+            if advanced == count and not stop:
+                return f"once, for all {size(count)} steps:"
+            counter = size(done.size)
+            test = f"{counter} < {size(count)}"
             test += f" and not {buffer(stop.buffer)}" if stop else ""
-            return f"while {test}, from 0, and then {size(advanced)}:"
+            return f"for ({counter} = 0; {test}; {counter} = {size(advanced)}):"
     raise NotImplementedError(instruction)
 
 
