@@ -174,6 +174,7 @@ LIBRARIES: dict[str, Old] = {
         {name: f"sklearn.{name}:" for name in ("cross_validation", "grid_search")},
         remedy="run `pip install scikit-learn`",
     ),
+    "sklearn.base": Old(repair=f"{_PACKAGE}.old_estimators:repair"),
     "sklearn.cross_validation": _moved(
         **_own("old_sklearn", _SPLITTERS), **same("sklearn.model_selection", "train_test_split")
     ),

@@ -8,6 +8,7 @@ import functools
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from importlib import machinery
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -19,6 +20,7 @@ from kroton.compat.launcher.arrays import HELPERS as ARRAY_HELPERS
 from kroton.compat.launcher.eras import (
     INSTALLED,
     OLD_LIBRARIES,
+    PYTHON2_FILES,
     as_python3,
     folders,
     futures,
@@ -117,7 +119,11 @@ def needs_rewriting(path: str, only_if_old: bool = False) -> bool:
 
 def compile_text(source: bytes | str, path: str) -> CodeType:
     try:
-        return compile(parse(source, path), path, "exec", dont_inherit=True)
+        tree = parse(source, path)
+        with warnings.catch_warnings():
+            if path in PYTHON2_FILES:  # Such as `x is "text"`, of which Python 2 said nothing.
+                warnings.simplefilter("ignore", SyntaxWarning)
+            return compile(tree, path, "exec", dont_inherit=True)
     except RecursionError:  # Python compiles deeper expressions from text than from a tree.
         return compile(source, path, "exec", dont_inherit=True)
 

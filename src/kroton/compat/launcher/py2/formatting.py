@@ -32,6 +32,8 @@ def old_str(value: Any = "") -> str:
         return str(value)
     if type(value) is bytearray:
         value = bytes(value)
+    elif type(value) is np.ndarray and not value.ndim:
+        value = value.item()
     if type(value) in (float, np.float64):
         return format(value, ".12")
     return as_text(value) if isinstance(value, bytes) else _in_old_style(str, value)
