@@ -112,7 +112,7 @@ PROGRAMS = {
                 self.n -= 1
                 if self.n < 0: raise StopIteration
                 return self.n
-            def __nonzero__(self): return self.n > 0
+            def __nonzero__(self): return max(self.n, 0)
             def __div__(self, other): return "divided"
             def __cmp__(self, other): return cmp(self.n, other.n)
         class Equal(object):

@@ -90,6 +90,7 @@ def test_graph_is_inspectable():
     assert (x == y) is False  # identity, so that variables can be dictionary keys
     with pytest.raises(TypeError):
         bool(x < y)
+    assert T.neq(x, y) and T.lt(x, y)
     with pytest.raises((TypeError, ValueError)):
         list(x)
 

@@ -82,7 +82,7 @@ def is_current(tree: ast.Module, source: bytes | str) -> bool:
 
 
 def imported_packages(tree: ast.Module) -> set[str]:
-    names = set()
+    names: set[str] = set()
     for node in ast.walk(tree):
         match node:
             case ast.Import(aliases):
@@ -145,6 +145,10 @@ def caller_of(library: str) -> str:
     ):
         frame = frame.f_back
     return frame.f_code.co_filename
+
+
+def caller_is_python2(library: str) -> bool:
+    return bool(PYTHON2_FILES) and caller_of(library) in PYTHON2_FILES
 
 
 def caller_is_old(library: str) -> bool:

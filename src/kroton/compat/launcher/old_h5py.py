@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.compat.launcher.eras import PYTHON2_FILES, caller_is_old, caller_of
+from kroton.compat.launcher.eras import caller_is_old, caller_is_python2
 from kroton.compat.launcher.shims import resolve
 
 
@@ -18,7 +18,7 @@ def _for_python2(read: Any) -> Any:
     @functools.wraps(read)
     def read_as_text(*args: Any, **options: Any) -> Any:
         value = read(*args, **options)
-        if PYTHON2_FILES and caller_of("h5py") in PYTHON2_FILES:
+        if caller_is_python2("h5py"):
             return resolve(f"{__package__}.py2.strings:with_text")(value)
         return value
 
@@ -34,7 +34,7 @@ def _from_python2(make: Any) -> Any:
 
     @functools.wraps(make)
     def make_from_text(*args: Any, **options: Any) -> Any:
-        if PYTHON2_FILES and caller_of("h5py") in PYTHON2_FILES:
+        if caller_is_python2("h5py"):
             args, options = tuple(map(convert, args)), {k: convert(v) for k, v in options.items()}
         return make(*args, **options)
 

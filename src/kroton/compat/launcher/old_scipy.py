@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.compat.launcher.eras import caller_is_old
+from kroton.compat.launcher.eras import caller_is_python2
 from kroton.compat.launcher.shims import resolve
 
 
@@ -31,7 +31,7 @@ def repair_operators(linalg: Any) -> None:
 
     @functools.wraps(initialize)
     def probing(self: Any, shape: Any, matvec: Any, *args: Any, **options: Any) -> None:
-        if len(args) < 3 and options.get("dtype") is None and caller_is_old("scipy"):
+        if len(args) < 3 and options.get("dtype") is None and caller_is_python2("scipy"):
             options["dtype"] = np.asarray(matvec(np.zeros(shape[-1]))).dtype
         initialize(self, shape, matvec, *args, **options)
 
@@ -44,7 +44,7 @@ def repair_mode(stats: Any) -> None:
 
     @functools.wraps(mode)
     def keeping_axis(*args: Any, **options: Any) -> Any:
-        if len(args) < 4 and "keepdims" not in options and caller_is_old("scipy"):
+        if len(args) < 4 and "keepdims" not in options and caller_is_python2("scipy"):
             options["keepdims"] = True
         return mode(*args, **options)
 

@@ -139,8 +139,8 @@ def check_cv(cv: Any, X: Any = None, y: Any = None, classifier: bool = False) ->
     if not (cv is None or isinstance(cv, int | np.integer)):
         return cv
     if classifier and y is not None and type_of_target(y) in ("binary", "multiclass"):
-        return StratifiedKFold(y, cv or 3)
-    return KFold(X.shape[0] if hasattr(X, "shape") else len(X), cv or 3)
+        return StratifiedKFold(y, int(cv or 3))
+    return KFold(X.shape[0] if hasattr(X, "shape") else len(X), int(cv or 3))
 
 
 def cross_val_score(

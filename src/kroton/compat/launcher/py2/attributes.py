@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import array
-import functools
 import hashlib
 import hmac
 import io
+import operator
 import re
 import socket
 import struct
@@ -17,7 +17,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,18 +45,21 @@ def _is_users(cls: type) -> bool:
     return cls.__module__.partition(".")[0] not in sys.stdlib_module_names
 
 
-@functools.cache
-def _inherited(kind: type, name: str) -> Any:
-    """A method as a library defines it. The program's override may be what is calling."""
-    return next(getattr(c, name) for c in kind.__mro__ if name in vars(c) and not _is_users(c))
+class _Inherited(NamedTuple):
+    """A method as a library defines it, since the program's override may be what is calling."""
 
+    name: str
+    convert: Callable[[Any], Any] | None = None
+    takes_bytes: bool = False
 
-def _calling(name: str, convert: Callable[[Any], Any] | None = None) -> Callable[..., Any]:
-    def method(owner: Any, /, *args: Any, **keywords: Any) -> Any:
-        result = _inherited(type(owner), name)(owner, *args, **keywords)
-        return convert(result) if convert else result
-
-    return method
+    def of(self, kind: type) -> Callable[..., Any] | None:
+        owners = (c for c in kind.__mro__ if self.name in vars(c) and not _is_users(c))
+        if (owner := next(owners, None)) is None:
+            return None
+        method, convert = getattr(owner, self.name), self.convert
+        if convert:
+            return lambda *args, **keywords: convert(method(*args, **keywords))
+        return on_bytes(method, 1) if self.takes_bytes else method
 
 
 def _sort(items: list[Any], /, *args: Any, **keywords: Any) -> None:
@@ -99,18 +102,18 @@ _TAKE_BYTES: list[tuple[Any, str]] = [
     (_BINARY_STREAMS, "getvalue read write"),
     (_HASHES, "digest update"),
     (socket.socket, "recv send sendall"),
-    (struct.Struct, "pack unpack unpack_from"),
+    (struct.Struct, "pack pack_into unpack unpack_from"),
     ((type(zlib.compressobj()), type(zlib.decompressobj())), "compress decompress"),
 ]
 
 # A name, the types that it has changed on, and what it was for them. The first row that fits holds.
 _ROWS: list[tuple[str, Any, Any]] = [
     *(
-        (prefix + name, Mapping, _calling(name, convert))
+        (prefix + name, Mapping, _Inherited(name, convert))
         for prefix, convert in (("", list), ("iter", iter), ("view", None))
         for name in ("items", "keys", "values")
     ),
-    ("has_key", Mapping, _calling("__contains__")),
+    ("has_key", Mapping, _Inherited("__contains__")),
     ("sort", list, _sort),
     ("next", Iterator, next),
     ("decode", str | bytes, decode),
@@ -123,27 +126,27 @@ _ROWS: list[tuple[str, Any, Any]] = [
     ("sub", re.Pattern, _on_text("sub")),
     ("read", File, File.read_old),
     ("readline", File, File.read_old_line),
-    ("readline", _BINARY_STREAMS, _calling("readline", as_text)),
+    ("readline", _BINARY_STREAMS, _Inherited("readline", as_text)),
     ("readlines", _BINARY_STREAMS, lambda stream, hint=-1: [*map(as_text, stream)]),
     ("xreadlines", File, _itself),
     ("write", File, File.write),
     ("write", io.TextIOWrapper | io.StringIO, write_text),
     *(
-        (name, kinds, on_bytes(_calling(name), 1))
+        (name, kinds, _Inherited(name, takes_bytes=True))
         for kinds, names in _TAKE_BYTES
         for name in names.split()
     ),
-    ("extractfile", tarfile.TarFile, _calling("extractfile", _as_file)),
-    ("open", zipfile.ZipFile, _calling("open", _as_file)),
-    ("read", zipfile.ZipFile, _calling("read", OldBytes)),
+    ("extractfile", tarfile.TarFile, _Inherited("extractfile", _as_file)),
+    ("open", zipfile.ZipFile, _Inherited("open", _as_file)),
+    ("read", zipfile.ZipFile, _Inherited("read", OldBytes)),
     ("fromstring", array.array, on_bytes(array.array.frombytes)),
-    ("tostring", array.array | np.ndarray, _calling("tobytes", OldBytes)),
+    ("tostring", array.array | np.ndarray, _Inherited("tobytes", OldBytes)),
     ("message", BaseException, property(lambda e: e.args[0] if len(e.args) == 1 else "")),
     *(
         (
             f"func_{name}",
             FunctionType | MethodType,
-            property(lambda f, n=name: getattr(f, f"__{n}__")),
+            property(operator.attrgetter(f"__{name}__")),
         )
         for name in ("closure", "code", "defaults", "dict", "doc", "globals", "name")
     ),
@@ -163,10 +166,11 @@ def old_meaning(kind: type, name: str, bases: tuple[type, ...]) -> Any:
     rows = ((kinds, old) for row, kinds, old in _ROWS if row == name and issubclass(kind, kinds))
     kinds, old = next(rows, (None, None))
     definer = next((base for base in bases if name.split()[0] in vars(base)), None)
-    if definer is None or definer in (File, OldBytes, np.ndarray):
-        return old
-    standard = definer.__module__.partition(".")[0] in sys.stdlib_module_names
-    return old if (standard or kinds is Mapping) and not _is_users(definer) else None
+    if definer and definer not in (File, OldBytes, np.ndarray):
+        standard = definer.__module__.partition(".")[0] in sys.stdlib_module_names
+        if not (standard or kinds is Mapping) or _is_users(definer):
+            return None
+    return old.of(kind) if isinstance(old, _Inherited) else old
 
 
 _meanings: dict[str, dict[type, Any]] = defaultdict(dict)

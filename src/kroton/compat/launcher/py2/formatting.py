@@ -51,7 +51,8 @@ def old_format(value: Any, spec: str = "") -> str:
         value = value.item()
     if type(value) is float and _ONLY_LAYOUT.fullmatch(spec):
         spec += ".12"
-    if isinstance(value, np.ndarray | bytes) or type(value).__format__ is object.__format__:
+    formats = next(kind for kind in type(value).__mro__ if "__format__" in vars(kind))
+    if isinstance(value, bytes) or formats in (object, np.ndarray):
         value = old_str(value)
     return format(value, spec)
 

@@ -14,7 +14,7 @@ from typing import Any
 from kroton.compat.launcher.py2.strings import as_text
 from kroton.extend.system import cached
 
-_FORMAT = 2  # Raise this when the text that `_convert` gives changes.
+_FORMAT = 3  # Raise this when the text that `_convert` gives changes.
 _FIXES = ("except", "exec", "ne", "numliterals", "paren", "print", "raise", "repr", "tuple_params")
 _NEW_KEYWORDS = ("async", "await", "nonlocal")
 _CONSTANTS = ("False", "None", "True")
@@ -119,6 +119,8 @@ def _token(leaf: Any, encoding: str, unicode_literals: bool) -> str:
         return value.expandtabs(8)
     if value in _NEW_KEYWORDS or (value in _CONSTANTS and _is_used_as_name(leaf)):
         return value + "_"
+    if re.fullmatch("0[0-7]+[lL]", value):  # fissix repairs only one of the two.
+        return value[:-1]
     if value[-1] not in "'\"":
         return value
     body = value.lstrip("bBrRuU")

@@ -7,13 +7,14 @@ import functools
 import io
 import json
 import re
+import struct
 import subprocess
 import tempfile
 from collections.abc import Callable
 from typing import Any
 
 from kroton.compat.launcher.py2.files import File, binary_mode
-from kroton.compat.launcher.py2.strings import as_bytes, as_text, as_unicode
+from kroton.compat.launcher.py2.strings import OldBytes, as_bytes, as_text, as_unicode
 
 
 class BytesIO(io.BytesIO):
@@ -24,7 +25,19 @@ class BytesIO(io.BytesIO):
         return as_text(super().__next__())
 
 
-class Popen(subprocess.Popen):  # type: ignore[type-arg]
+def _pack(layout: Any, *values: Any) -> OldBytes:
+    """A float could stand for an integer."""
+    try:
+        return OldBytes(struct.pack(layout, *map(as_bytes, values)))
+    except struct.error:
+        whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
+        return OldBytes(struct.pack(layout, *map(as_bytes, whole)))
+
+
+STRUCT = {"pack": _pack}
+
+
+class Popen(subprocess.Popen):
     def __init__(self, args: Any, bufsize: int = 0, *more: Any, **options: Any) -> None:
         super().__init__(args, bufsize or -1, *more, **options)
         for name in ("stdin", "stdout", "stderr"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import base64
 import binascii
 import bz2
@@ -26,9 +27,9 @@ from typing import Any
 from kroton.compat.launcher.old_names import same
 from kroton.compat.launcher.py2.arithmetic import ceil, divide, divide_in_place, floor
 from kroton.compat.launcher.py2.files import File, old_opener, open_file, string_file
-from kroton.compat.launcher.py2.interfaces import CODECS, JSON, RE, TEMPFILE
+from kroton.compat.launcher.py2.interfaces import CODECS, JSON, RE, STRUCT, TEMPFILE
 from kroton.compat.launcher.py2.randomness import FUNCTIONS, Random
-from kroton.compat.launcher.py2.runtime import BUILTINS
+from kroton.compat.launcher.py2.runtime import BUILTINS, TYPES, alias
 from kroton.compat.launcher.py2.strings import as_text, on_bytes
 from kroton.compat.launcher.shims import OverlayLoader, resolve
 
@@ -92,6 +93,7 @@ MODULES: dict[str, tuple[list[str], dict[str, Any]]] = {
     "UserDict": (["collections"], {"DictMixin": "collections.abc:MutableMapping"}),
     "UserList": (["collections"], {}),
     "__builtin__": (["builtins"], BUILTINS | {"False_": False, "None_": None, "True_": True}),
+    "array": (["array"], {"array": alias("array", array.array, on_bytes(array.array, 1))}),
     "base64": (
         ["base64"],
         _taking_text(base64, _BASE64)
@@ -127,6 +129,7 @@ MODULES: dict[str, tuple[list[str], dict[str, Any]]] = {
     "marshal": (["marshal"], _taking_text(marshal, "loads") | _taking_text(marshal, "dumps", 1)),
     "math": (["math"], _copy(math) | {"ceil": ceil, "floor": floor}),
     "md5": ([], _taking_text(hashlib, "md5 new=md5")),
+    "new": ([], {"classobj": type, "instancemethod": TYPES["MethodType"]}),
     "operator": (["operator"], {"div": divide, "idiv": divide_in_place}),
     "os": (
         ["os"],
@@ -143,7 +146,7 @@ MODULES: dict[str, tuple[list[str], dict[str, Any]]] = {
         | {name: getattr(string, f"ascii_{name}") for name in ("letters", "lowercase", "uppercase")}
         | {"atof": float, "atoi": int, "join": lambda words, sep=" ": sep.join(words)},
     ),
-    "struct": (["struct"], _taking_text(struct, "pack pack_into unpack unpack_from")),
+    "struct": (["struct"], _taking_text(struct, "pack_into unpack unpack_from") | STRUCT),
     "subprocess": (["subprocess"], same(_INTERFACES, "Popen check_output")),
     "sys": (["sys"], {"maxint": sys.maxsize, "setdefaultencoding": lambda encoding: None}),
     "tempfile": (["tempfile"], TEMPFILE),
@@ -152,9 +155,10 @@ MODULES: dict[str, tuple[list[str], dict[str, Any]]] = {
         same(
             "builtins",
             """BooleanType=bool ClassType=type DictType=dict FloatType=float IntType=int
-            ListType=list LongType=int SliceType=slice StringType=str StringTypes=str
+            ListType=list LongType=int SliceType=slice StringType=str ComplexType=complex
             TupleType=tuple TypeType=type UnicodeType=str DictionaryType=dict""",
-        ),
+        )
+        | TYPES,
     ),
     "urllib": _URLLIB,
     "urllib2": _URLLIB,

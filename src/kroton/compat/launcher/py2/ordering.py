@@ -109,12 +109,13 @@ def old_sorted(items: Any, cmp: Any = None, key: Any = None, reverse: bool = Fal
 
 def _extreme(choose: Any, name: str) -> Any:
     def extreme(*args: Any, **options: Any) -> Any:
+        items: Any = args
         if len(args) == 1:
-            args = [*args[0]] if hasattr(type(args[0]), "__next__") else args[0]
+            items = [*args[0]] if hasattr(type(args[0]), "__next__") else args[0]
         try:
-            return choose(args, **options) if options else choose(args)
+            return choose(items, **options) if options else choose(items)
         except TypeError:
-            return choose(args, **options | {"key": _key(cmp, options.get("key"))})
+            return choose(items, **options | {"key": _key(cmp, options.get("key"))})
 
     extreme.__name__ = extreme.__qualname__ = name  # By which it is pickled.
     return extreme

@@ -8,7 +8,7 @@ import importlib
 import itertools
 import sys
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -98,8 +98,13 @@ class _Alias(type):
         return getattr(cls.kinds, name)
 
 
-def _alias(name: str, kinds: Any, make: Callable[..., Any], test: Any = None) -> type:
+def alias(name: str, kinds: Any, make: Callable[..., Any], test: Any = None) -> type:
     return _Alias(name, (), {"kinds": kinds, "make": staticmethod(make), "test": test})
+
+
+def _method(function: Any, instance: Any, cls: Any = None) -> Any:
+    """With no instance it was unbound, as a plain function now is."""
+    return function if instance is None else MethodType(function, instance)
 
 
 def _unicode(value: Any = "", encoding: str | None = None, errors: str = "strict") -> str:
@@ -112,12 +117,12 @@ def _unicode(value: Any = "", encoding: str | None = None, errors: str = "strict
 BUILTINS = {
     "StandardError": Exception,
     "apply": lambda function, args=(), keywords=None: function(*args, **keywords or {}),
-    "basestring": _alias("basestring", (str, bytes), str),
+    "basestring": alias("basestring", (str, bytes), str),
     "buffer": memoryview,
     "chr": old_chr,
     "cmp": cmp,
     "execfile": _execfile,
-    "file": _alias("file", File, open_file),
+    "file": alias("file", File, open_file),
     "filter": _filter,
     "format": old_format,
     "hasattr": _hasattr,
@@ -139,9 +144,15 @@ BUILTINS = {
     "sorted": old_sorted,
     "sum": old_sum,
     "unichr": chr,
-    "unicode": _alias("unicode", str, _unicode, is_unicode),
-    "xrange": _alias("xrange", range, _xrange),
+    "unicode": alias("unicode", str, _unicode, is_unicode),
+    "xrange": alias("xrange", range, _xrange),
     "zip": lambda *sequences: list(builtins.zip(*sequences, strict=False)),
+}
+
+# Those of the module `types` that have more than a new name.
+TYPES = {
+    **{"FileType": BUILTINS["file"], "StringTypes": (str, bytes), "XRangeType": BUILTINS["xrange"]},
+    **dict.fromkeys(("MethodType", "UnboundMethodType"), alias("MethodType", MethodType, _method)),
 }
 
 

@@ -20,7 +20,7 @@ def restore_scopes(tree: ast.Module) -> None:
             _ShareClassVariables().share(node)
         elif isinstance(node, ast.Module | ast.FunctionDef):
             _leak_variables(node)
-            if isinstance(node, ast.FunctionDef) and any(map(_is_bare_exec, _own_nodes(node))):
+            if isinstance(node, ast.FunctionDef) and any(map(_executes_locally, _own_nodes(node))):
                 _Executing(node).rewrite()
 
 
@@ -105,8 +105,11 @@ class _ShareClassVariables(ast.NodeTransformer):
         return node
 
 
-def _is_bare_exec(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and key_of(node.func) == "exec" and len(node.args) == 1
+def _executes_locally(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Name("exec"), [_] | [*_, ast.Call(ast.Name("locals"))]):
+            return True
+    return False
 
 
 class _Executing(ast.NodeTransformer):
@@ -148,7 +151,7 @@ class _Executing(ast.NodeTransformer):
         return variables if name == "locals" else node
 
     def visit_Expr(self, node: ast.Expr) -> Any:
-        executes = _is_bare_exec(node.value)
+        executes = _executes_locally(node.value)
         self.generic_visit(node)
         lines = (f"if {n!r} in {_EXECUTED}: {n} = {_EXECUTED}[{n!r}]" for n in sorted(self._locals))
         return [node, *statements_of("\n".join(lines), node)] if executes else node

@@ -74,7 +74,7 @@ def with_text(value: Any) -> Any:
 def on_bytes(function: Callable[..., Any], skipped: int = 0) -> Callable[..., Any]:
     """`function`, taking text for bytes in all but its first `skipped` arguments."""
 
-    @functools.wraps(function)
+    @functools.wraps(function, updated=())
     def converting(*args: Any, **keywords: Any) -> Any:
         result = function(*args[:skipped], *map(as_bytes, args[skipped:]), **keywords)
         return tuple(map(as_old_bytes, result)) if type(result) is tuple else as_old_bytes(result)

@@ -36,7 +36,8 @@ from kroton.compat.launcher.py2.scopes import (
 )
 
 _PYTHON2_NAMES = {"xrange", "cPickle", "raw_input", "execfile", "urllib2", "cStringIO"}
-_OPERATORS = NUMPY1_OPERATORS | {
+_OPERATORS: dict[type, str] = {
+    **NUMPY1_OPERATORS,
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
     ast.Mod: "percent",
 }
@@ -105,7 +106,7 @@ def restore_meanings(
 
 def restore_arithmetic(tree: ast.Module, features: Collection[str]) -> None:
     """This comes last, since other passes look for the operators that it takes away."""
-    helpers = {} if "division" in features else {ast.Div: "div"}
+    helpers: dict[type, str] = {} if "division" in features else {ast.Div: "div"}
     if "numba" not in imported_packages(tree):  # It could not compile the helpers.
         restore_numpy_calls(tree, PYTHON2_CALLS, "python2_call")
         helpers = _OPERATORS | helpers
@@ -174,7 +175,7 @@ class _Meanings(ast.NodeTransformer):
             kind = "function" if "print_function" in self._futures else "statement"
             function.id = helper_name(f"print_{kind}")
         elif function.id in ("compile", "eval", "exec"):
-            node.args[:0] = [function, ast.Constant(tuple(sorted(self._futures)))]
+            node.args[:0] = [function, expression_of(repr(tuple(sorted(self._futures))), node)]
             node.func = ast.copy_location(ast.Name(helper_name("run"), ast.Load()), function)
         elif function.id in _CONSTRUCTORS and len(node.args) == 1 and not node.keywords:
             function.id = helper_name(function.id)
@@ -224,7 +225,8 @@ class _Meanings(ast.NodeTransformer):
                     node.keywords = [ast.keyword("metaclass", statement.value)]
         for old, new in RENAMED_METHODS.items():
             if old in defined and new not in defined:
-                node.body += statements_of(f"{new} = {old}", node)
+                method = "lambda self: not not self.__nonzero__()" if new == "__bool__" else old
+                node.body += statements_of(f"{new} = {method}", node)
         # `object` could come before an old-style base, which now derives from it.
         node.bases[:-1] = [base for base in node.bases[:-1] if key_of(base) != "object"]
         old_style = not node.bases and "__metaclass__" not in self._bound

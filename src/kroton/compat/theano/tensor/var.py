@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -79,12 +80,25 @@ def _getitem(x: Variable, index: Any) -> Variable:
     return sliced(_subscript(x, index), x)
 
 
+_orderings: weakref.WeakSet[Variable] = weakref.WeakSet()
+
+
+def _ordering(name: str) -> Callable[[Variable, Any], Any]:
+    def compare(x: Variable, y: Any) -> Any:
+        if isinstance(result := vars(Variable)[name](x, y), Variable):
+            _orderings.add(result)
+        return result
+
+    return compare
+
+
 def _truth(x: Variable) -> bool:
-    """Theano refuses only comparisons, and its clients write `if bias:` for `bias is not None`."""
-    return getattr(x.type, "dtype", None) != "bool" or vars(Variable)["__bool__"](x)
+    """Theano refuses only what `<` and its kin give. Clients write `if mask:` for `is not None`."""
+    return x not in _orderings or vars(Variable)["__bool__"](x)
 
 
 _DIFFERENT: dict[str, Callable[..., Any]] = {
+    **{name: _ordering(name) for name in ("__ge__", "__gt__", "__le__", "__lt__")},
     "__bool__": _truth,
     "__getitem__": _getitem,
     "argsort": argsort,
