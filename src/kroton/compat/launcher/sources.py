@@ -117,13 +117,18 @@ def needs_rewriting(path: str, only_if_old: bool = False) -> bool:
         return False
 
 
+def _without_syntax_warnings(old: bool) -> contextlib.AbstractContextManager[Any]:
+    """No bytecode is kept, so those of old libraries and of Python 2 would come in every run."""
+    quiet = warnings.catch_warnings(action="ignore", category=SyntaxWarning)
+    return quiet if old else contextlib.nullcontext()
+
+
 def compile_text(source: bytes | str, path: str) -> CodeType:
     try:
-        tree = parse(source, path)
-        with warnings.catch_warnings():
-            if path in PYTHON2_FILES:  # Such as `x is "text"`, of which Python 2 said nothing.
-                warnings.simplefilter("ignore", SyntaxWarning)
-            return compile(tree, path, "exec", dont_inherit=True)
+        with _without_syntax_warnings(os.path.realpath(path).startswith(INSTALLED)):
+            tree = parse(source, path)
+            with _without_syntax_warnings(path in PYTHON2_FILES):
+                return compile(tree, path, "exec", dont_inherit=True)
     except RecursionError:  # Python compiles deeper expressions from text than from a tree.
         return compile(source, path, "exec", dont_inherit=True)
 

@@ -151,7 +151,8 @@ class _Executing(ast.NodeTransformer):
         return variables if name == "locals" else node
 
     def visit_Expr(self, node: ast.Expr) -> Any:
-        executes = _executes_locally(node.value)
+        # Given `locals()`, it could add variables but not change the function's own.
+        executes = _executes_locally(node.value) and not getattr(node.value, "args", [])[1:]
         self.generic_visit(node)
         lines = (f"if {n!r} in {_EXECUTED}: {n} = {_EXECUTED}[{n!r}]" for n in sorted(self._locals))
         return [node, *statements_of("\n".join(lines), node)] if executes else node
