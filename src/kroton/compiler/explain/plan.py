@@ -49,8 +49,10 @@ def _body_lines(body: LoopBody, names: Names, note: str = "") -> Iterator[str]:
                 left, right, exact = item.constraint[:3]
                 test = f"{names.size(left)} {'==' if exact else '<='} {names.size(right)}"
                 lines.append(f"raise {item.failure.kind.__name__} unless {test}")
+            elif isinstance(item, LoopBody):
+                lines += _body_lines(item, names)
             else:
-                lines += (_body_lines if isinstance(item, LoopBody) else _step_lines)(item, names)  # type: ignore[operator]
+                lines += _step_lines(item, names)
         if predicate not in (1, body.loop.predicate):
             lines = [f"if {names.size(predicate)}:", *indented(lines)]
         yield from indented(lines)
