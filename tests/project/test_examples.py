@@ -10,7 +10,7 @@ import pytest
 from folders import ROOT
 
 EXAMPLES = ROOT / "examples"
-TESTED_ELSEWHERE = {"g2p"}
+TESTED_ELSEWHERE = {"chat", "g2p"}
 NAMES = sorted({path.stem for path in EXAMPLES.glob("[!_]*.py")} - TESTED_ELSEWHERE)
 # What an example says when this machine lacks its data, which no Python package supplies.
 ABSENT = ("fashion-mnist: no such directory", "cannot download timm/")
