@@ -3,6 +3,7 @@
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import kroton as kt
 from kroton.core.scopes import Exit, Stack
@@ -56,6 +57,14 @@ def test_a_loop_read_at_its_last_row_keeps_no_others():
     h, steps = kt.vector(dtype="float64"), kt.scalar(dtype="int64")
     _, (states, others) = kt.scan(lambda h, _: (kt.sin(h), (kt.sin(h), 2 * h)), h, length=steps)
     assert count(compiled([h, steps], [states[-1], others[-1, 1:]], randn(3), 6), Stack) == 0
+
+
+def test_the_last_row_of_a_loop_that_may_be_skipped_is_no_stack_either():
+    h, steps = kt.vector(dtype="float64"), kt.scalar(dtype="int64")
+    _, states = kt.scan(lambda g, _: (kt.sin(g) + h[2],) * 2, h, length=steps)
+    assert count(compiled([h, steps], states[-1], randn(3), 6), Stack) == 0
+    with pytest.raises(IndexError, match="index -1"):
+        kt.function([h, steps], states[-1])([], 0)
 
 
 def test_products_of_sequences_are_batched():

@@ -27,11 +27,13 @@ from kroton.compiler.rewrite.frozen_ops import (
 )
 from kroton.core.dtypes import ALL_FLOATS
 from kroton.core.op import size_of
+from kroton.core.patterns import uniform_value
 from kroton.core.scopes import Carry, Current, Entry, Exit, Final, Loop, Scope, Stack
 from kroton.core.sizes import Size, product
 from kroton.core.traversal import postorder
 from kroton.core.types import TensorType
 from kroton.core.variable import Variable, constant, new_tensor
+from kroton.ops.branch import IfElse
 from kroton.ops.broadcast import Sum
 from kroton.ops.contraction import Contraction, MatMul, transposed
 from kroton.ops.functions import add, multiply
@@ -54,6 +56,7 @@ class Builder(Protocol):
     def loop_of(self, sizes: Iterable[Size]) -> Loop | None: ...
     def predicated_as(self, scope: Loop | Scope) -> AbstractContextManager[None]: ...
     def find(self, op: Any, inputs: Sequence[Variable | None]) -> Any: ...
+    def apply(self, op: Any, inputs: Sequence[Variable]) -> list[Variable]: ...
     def add(
         self, op: Any, inputs: Sequence[Variable], outputs: Sequence[Variable], scope: Scope
     ) -> list[Variable]: ...
@@ -117,8 +120,11 @@ class LoopRewriter:
         """Note what a new node depends on, and give something better for it if there is."""
         if not self._rewrite:
             return None
-        if isinstance(out.producer, Slice) and isinstance(out.operands[0].producer, Stack):
-            return self._last_row(out, out.producer)
+        if isinstance(op := out.producer, Slice) and op.cuts[:1] == (INDEX,):
+            rows, index, *bounds = out.operands
+            find = self._last_row_unless_skipped if rows.producer == IfElse() else self._last_row
+            if (row := find(rows, size_of(index))) is not None:
+                return Slice(op.cuts[1:])(row, *bounds)
         loop = self._builder.scope(out).loop
         if loop is None or not self._runs_every_step(loop, out):
             return None
@@ -144,17 +150,21 @@ class LoopRewriter:
     def _row(self, loop: Loop, xs: Variable) -> Variable:
         return Row()(xs, size_variable(loop.position), size_variable(loop.count))
 
-    def _last_row(self, out: Variable, op: Slice) -> Variable | None:
+    def _last_row_unless_skipped(self, choice: Variable, index: Size) -> Variable | None:
+        """A loop whose hoisted work can fail is one side of a branch, and a blank the other."""
+        stack, blank, runs = choice.operands
+        value = uniform_value(blank) if stack.sizes[1:] == blank.sizes[1:] else None
+        if value is None or (row := self._last_row(stack, index)) is None:
+            return None
+        return self._builder.apply(IfElse(), [row, broadcast(constant(value), row.sizes), runs])[0]
+
+    def _last_row(self, stack: Variable, index: Size) -> Variable | None:
         """`ys[-1]` is a carry's final value. That a step ran is checked as for any index."""
-        stack, *bounds = out.operands
-        assert isinstance(stack.producer, Stack)
+        if not isinstance(stack.producer, Stack):
+            return None
         loop, y = stack.producer.loop, stack.operands[1]
         lasts = (0,) if loop.reverse else (-1, loop.steps - 1)
-        if (
-            op.cuts[0] != INDEX
-            or size_of(bounds[0]) not in lasts
-            or not self._runs_every_step(loop, y)
-        ):
+        if index not in lasts or not self._runs_every_step(loop, y):
             return None
         current = next((carry.current for carry in loop.carries if carry.next is y), None)
         if current is None:
@@ -162,7 +172,7 @@ class LoopRewriter:
                 init = broadcast(constant(0, y.dtype), y.sizes)
             current = self._new_carry(loop, init)
             loop.carries.append(Carry(init, current, y))
-        return Slice(op.cuts[1:])(self._final(loop, current), *bounds[1:])
+        return self._final(loop, current)
 
     def _can_batch(self, loop: Loop, x: Variable) -> bool:
         op, varying = x.producer, [self._inside(loop, y) for y in x.operands]
