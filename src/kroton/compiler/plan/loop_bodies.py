@@ -100,7 +100,7 @@ def with_merged_nests(
     def as_it_runs(step: Step) -> Step:
         if not isinstance(step, NestStep):
             return step
-        splits = {count: Split({}, 1)} if step in divided else {UNSPLIT: Split({})}
+        splits = {count if step in divided else UNSPLIT: Split({}, int(step in divided))}
         fetched = tuple(access for access in step.nest.fetched if access.buffer not in inner)
         nest = step.nest if fetched == step.nest.fetched else replace(step.nest, fetched=fetched)
         return replace(step, splits=splits, nest=nest)

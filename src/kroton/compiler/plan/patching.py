@@ -11,6 +11,7 @@ A write that nothing reads is deferred to the end of the step or the call, and n
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -41,12 +42,18 @@ def _has_base(x: Variable) -> bool:
     return isinstance(x.producer, Assembly) and x.producer.has_base
 
 
+def _has_as_a_piece(write: Variable | None, x: Variable) -> bool:
+    return write is not None and _has_base(write) and any(y is x for y in write.operands[1:])
+
+
 class _Patching:
     def __init__(self, graph: FrozenGraph, is_native: Callable[[Apply], bool]) -> None:
         self.graph, self.is_native, self.found = graph, is_native, Patches()
         self.readers: dict[Variable, list[Variable | None]] = defaultdict(list)
         self.followers: dict[Variable, list[Variable]] = defaultdict(list)
         self.late: set[Variable] = set()  # The deferred writes.
+        self.positions: dict[Variable, int] = {}
+        self.last_moved_up = -1  # The position of the last reader that precedes an earlier write.
         live = graph.live
         self.carries = {
             loop.carries[n].current: loop.carries[n].next
@@ -112,10 +119,18 @@ class _Patching:
         self, value: Variable, writer: Variable, links: set[Variable]
     ) -> tuple[list[Variable], list[Variable]] | None:
         """What must be stored before `writer` destroys `value`, and the snapshots among that."""
-        loop, after = self.graph.scope(value).loop, set(postorder([writer], self.followers.get))
+        loop, position = self.graph.scope(value).loop, self.positions[writer]
+        followers = functools.cache(lambda: set(postorder([writer], self.followers.__getitem__)))
+
+        def follows(x: Variable) -> bool:
+            """Most readers come earlier in the graph's own order, which spares the search."""
+            is_in_order = self.last_moved_up < position
+            return not (is_in_order and self.positions[x] < position) and (
+                x is writer or x in followers()
+            )
 
         def can_precede(x: Variable | None) -> bool:
-            if x is None or x.owner is None or x in after or x in self.late:
+            if x is None or x.owner is None or x in self.late or follows(x):
                 return False
             is_step = not isinstance(x.producer, Boundary) and self.is_native(x.owner)
             return is_step and self.graph.scope(x).loop is loop
@@ -124,37 +139,41 @@ class _Patching:
             if x is not value:
                 return self.readers[x]
             # A link of the chain may take the value as its base or as a side, but not as a piece.
-            pieces = (y for y in links if _has_base(y) and any(z is x for z in y.operands[1:]))
-            return [*(y for y in self.readers[x] if y not in links), *pieces]
+            return [y for y in self.readers[x] if y not in links or _has_as_a_piece(y, x)]
 
         def is_inlined(x: Variable) -> bool:
             return (x is value or is_inlinable(x)) and all(map(can_precede, readers_of(x)))
 
         if not is_inlined(value):
             return None
-        reached = postorder([value], lambda x: readers_of(x) if is_inlined(x) else ())
+        reached = postorder(
+            [value], lambda x: (y for y in readers_of(x) if y is not None) if is_inlined(x) else ()
+        )
         stored = [x for x in reached if not is_inlined(x)]
         return stored, list(filter(is_inlinable, stored))
 
     def write_early(self, old: Variable, chain: list[Variable]) -> None:
-        if not self.followers:
-            for x in self.graph.live.variables:
-                self.followers.setdefault(x, [])
+        if not self.positions:
+            for position, x in enumerate(self.graph.live.variables):
+                self.positions[x] = position
                 for before in self.graph.predecessors(x, self.graph.live):
                     self.followers[before].append(x)
         writers = [x.operands[1] if isinstance(x.producer, Final) else x for x in chain]
-        earlier, snapshots = {}, []
+        earlier: dict[Variable, list[Variable]] = {}
+        snapshots, links = [], set(writers)
         for value, writer in zip([old, *chain], writers, strict=False):
-            found = self._order(value, writer, set(writers))
+            found = self._order(value, writer, links)
             if found is None:
-                for x, stored in earlier.items():
+                for stored in earlier.values():
                     for before in stored:
-                        self.followers[before].remove(x)
+                        self.followers[before].pop()
                 return
             earlier[writer] = found[0]
             snapshots += found[1]
             for before in earlier[writer]:
                 self.followers[before].append(writer)
+                if self.positions[before] > self.positions[writer]:
+                    self.last_moved_up = max(self.last_moved_up, self.positions[before])
         self.found.early.update(dict.fromkeys(writers, old))
         self.found.earlier.update(earlier)
         self.found.snapshots.update(snapshots)

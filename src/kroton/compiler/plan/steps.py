@@ -189,7 +189,8 @@ def predicate_of(item: BodyItem) -> Size:
     return item.place.predicate if isinstance(item, Step) else item.predicate
 
 
-class Examples(NamedTuple):
+@dataclass(frozen=True)
+class Examples:
     """The rows of a loop that never meet. Its other steps and buffers are uniform."""
 
     count: Size
@@ -216,14 +217,13 @@ class LoopStep(Step):
 
         Side by side with another thread's rows, they would be fetched away by its core.
         """
-        rows, end = self.examples.rows if self.examples else {}, 0
+        examples, starts = self.examples, {}
+        rows = examples.rows if examples else {}
+        end: Size = 0
         for step in self.body.steps:
             own = tile * rows[step] if step in rows else next(iter(step.splits))
             end = sz.maximum(end, step.scratch_bytes(own))
-        starts = {}
-        for buffer, pitch in (
-            self.examples.pitches.items() if self.examples and not self.block else ()
-        ):
+        for buffer, pitch in examples.pitches.items() if examples and not self.block else ():
             starts[buffer] = end = whole_lines(end)
             end += tile * pitch * buffer.itemsize
         return starts, end

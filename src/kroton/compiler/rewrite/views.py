@@ -20,7 +20,7 @@ from kroton.compiler.rewrite.frozen_ops import (
     size_variable,
 )
 from kroton.core.dtypes import TABLE
-from kroton.core.op import active_builder, size_of
+from kroton.core.op import choose_by_size, size_of
 from kroton.core.patterns import Rules, uniform_value
 from kroton.core.sizes import product
 from kroton.core.traversal import are_same
@@ -150,7 +150,7 @@ def _is_summed_from_zero(x: Variable) -> bool:
 @rules.on(SliceUpdate)
 def pad_a_wide_increment(out: Variable, x: Variable, *rest: Variable) -> Variable | None:
     """The gradient of a stencil then gathers its terms in one pass, and not one for each."""
-    op, builder = out.producer, active_builder.get()
+    op = out.producer
     assert isinstance(op, SliceUpdate)
     if not op.accumulate or not _is_summed_from_zero(x):
         return None
@@ -158,7 +158,7 @@ def pad_a_wide_increment(out: Variable, x: Variable, *rest: Variable) -> Variabl
     ranges = ranges_of(op.cuts, x, bounds)
     counts = [count for _, count, step in ranges if count is not None and step == 1]
     sizes = 4 * product(counts), 3 * product(x.sizes)
-    if len(counts) < x.ndim or not builder.estimate.choose(operator.ge, *sizes):
+    if len(counts) < x.ndim or not choose_by_size(operator.ge, *sizes):
         return None
     margins = {
         axis: (start, size - start - count)

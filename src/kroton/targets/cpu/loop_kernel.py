@@ -122,8 +122,8 @@ class _LoopEmitter(SizeEmitter):
         else:
             carries = self._move_into_scratch(tile)
             self._whole_loop()
-            for own, home, count in carries:
-                home.copy_from(own, count)
+            for own, home, elements in carries:
+                home.copy_from(own, elements)
         (self.runtime + executor.RUNTIME_FUEL).store(self.fuel.get())
         return self.finish()
 
@@ -132,7 +132,7 @@ class _LoopEmitter(SizeEmitter):
         block = self.block
         assert block is not None
 
-        def move(buffer: Buffer, element: Value | int) -> None:
+        def move(block: Block, buffer: Buffer, element: Value | int) -> None:
             rows, stride = self.buffer(buffer) + element, self.size(pitches[buffer])
             lanes = block.held[buffer] + element * block.width
             if inwards:
@@ -143,7 +143,7 @@ class _LoopEmitter(SizeEmitter):
         for buffer, pitch in pitches.items():
             assert isinstance(pitch, int)
             if pitch == 1:
-                move(buffer, 0)
+                move(block, buffer, 0)
                 continue
             # The loop goes through a copy, since an index that varies would keep a buffer
             # out of registers.
@@ -153,7 +153,7 @@ class _LoopEmitter(SizeEmitter):
             if not inwards:
                 self._by_vectors(copy, own, pitch, elements)
             with self.loop(0, pitch) as element:
-                move(buffer, element)
+                move(block, buffer, element)
             if inwards:
                 self._by_vectors(own, copy, pitch, elements)
 
