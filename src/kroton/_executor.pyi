@@ -88,3 +88,14 @@ class Callable:
         returns: Any,
         /,
     ) -> None: ...
+
+class Dispatcher:
+    def __init__(
+        self,
+        general: _Function[..., Any],
+        route: _Function[..., Any],
+        array_type: type,
+        settings: _Function[[], Any],
+        /,
+    ) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...

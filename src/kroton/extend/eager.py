@@ -21,6 +21,7 @@ from kroton.extend.deferral import (
     may_defer,
     may_interpret,
 )
+from kroton.extend.dispatch import Route, dispatching
 from kroton.extend.inplace import InPlace, in_place, remembered, tracing
 
 __all__ = [
@@ -28,8 +29,10 @@ __all__ = [
     "GeneralGraph",
     "InPlace",
     "Operand",
+    "Route",
     "call",
     "compiled",
+    "dispatching",
     "generalized",
     "in_place",
     "interpret",
@@ -37,6 +40,7 @@ __all__ = [
     "may_defer",
     "may_interpret",
     "remembered",
+    "route",
     "tracing",
 ]
 
@@ -74,6 +78,26 @@ def compiled(
     return in_place(inputs, writes={inputs[out]: result})
 
 
+def route(
+    build: Callable[..., Any],
+    values: Sequence[Any],
+    *options: Hashable,
+    out: np.ndarray | None = None,
+) -> Route:
+    """What `call` runs for these arguments, with `out` at the position after the values."""
+    positions, operands = [], []
+    for i, x in enumerate(values):
+        if isinstance(x, np.ndarray):
+            operands.append(Operand(x.dtype, (None,) * x.ndim, x.flags.fnc))
+        else:
+            operands.append(Operand(np.dtype(type(x)), ()))
+        positions.append(~i if operands[-1].transposed else i)
+    if out is None:
+        return Route(compiled(build, options, tuple(operands), None), tuple(positions))
+    function = compiled(build, options, tuple(operands), out.dtype)
+    return Route(function, (*positions, len(values)), len(values))
+
+
 def call(
     build: Callable[..., Any],
     values: Sequence[Any],
@@ -88,17 +112,6 @@ def call(
     >>> call(kt.sum, [np.ones((2, 3))], 1)
     array([3., 3.])
     """
-    arguments, operands = [], []
-    for x in values:
-        # Plain tuples are equal to `Operand`s, and quicker to make.
-        if isinstance(x, np.ndarray):
-            transposed = x.flags.fnc
-            arguments.append(x.T if transposed else x)
-            operands.append((x.dtype, (None,) * x.ndim, transposed))
-        else:
-            arguments.append(x)
-            operands.append((np.dtype(type(x)), (), False))
-    if out is None:
-        return compiled(build, options, tuple(operands), None)(*arguments)[0]
-    compiled(build, options, tuple(operands), out.dtype)(*arguments, out)
-    return out
+    found, given = route(build, values, *options, out=out), [*values, out]
+    results = found.function(*(given[~i].T if i < 0 else given[i] for i in found.positions))
+    return results[0] if out is None else out

@@ -172,3 +172,51 @@ def test_a_mask_is_never_dropped(call):
     with pytest.raises(TypeError, match="mask"):
         call(masked)
     assert (ca.ones((2, 2)) + masked).min() == 2
+
+
+def repeated_calls(m, x, y):
+    """What `m`, which is NumPy or the door, gives for calls that differ only a little."""
+    z = x.copy()
+    yield from (
+        x * y,
+        x * x,
+        2 - x,
+        x - 2,
+        x / np.float64(4),
+        x**2,
+        abs(x) ** 0.5,
+        x < y,
+        x + y[:1],
+    )
+    yield from (m.dot(x.T, y), m.dot(x, y.T), m.sum(x, 0), m.sum(x, 1), m.dot(x[0], y[0]) + x)
+    for out in (z, z[::-1], z.T.copy().T):
+        assert m.subtract(x, out, out) is out and m.tanh(out, out) is out
+        yield out.copy()
+    z[1:] += z[:-1]
+    z *= z
+    z -= 1
+    yield from (z, m.exp(x, z).copy(), x * 2**40)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (40, 2)])
+def test_a_repeated_call_gives_what_the_first_did(shape):
+    a, b = rand(*shape), rand(*shape, seed=1)
+    for scale in (1, 2, 3):
+        got = repeated_calls(ca, ca.array(a * scale), ca.array(b))
+        for found, want in zip(got, repeated_calls(np, a * scale, b), strict=True):
+            assert type(found) is ca.ndarray
+            close(found, want)
+
+
+def test_a_repeated_call_is_not_resolved_again_and_keeps_no_reference(monkeypatch):
+    x, frozen = ca.ones((2, 3)), ca.ones((2, 3))
+    frozen.flags.writeable = False
+    x *= 2.0
+    monkeypatch.setattr(ca.elementwise, "_resolved", None)
+    references = sys.getrefcount(x)
+    for _ in range(3):
+        x *= 2.0
+    assert sys.getrefcount(x) == references and x[0, 0] == 16
+    monkeypatch.undo()
+    with pytest.raises(TypeError, match="writable"):
+        frozen *= 2.0

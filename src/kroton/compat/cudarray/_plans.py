@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from kroton.extend import eager
 from kroton.extend.types import host_array
 
 from ._arrays import LIKE_CUDA, ndarray, stored
+
+_OPERATIONS = 1024
 
 
 def plain(x: Any) -> Any:
@@ -49,16 +51,30 @@ def target(out: Any) -> np.ndarray:
     return plain(out)
 
 
+@functools.lru_cache(_OPERATIONS, typed=True)
+def operation(build: Callable[..., Any], *options: Hashable) -> Callable[..., Any]:
+    """`build` as a function of arrays of any sizes and of numbers, and then of `out` or None."""
+
+    def general(*arguments: Any) -> Any:
+        values, out = list(map(plain, arguments[:-1])), arguments[-1]
+        if out is None:
+            return wrapped(eager.call(as_stored(build), values, *options))
+        written = target(out)
+        try:
+            eager.call(as_stored(build), values, *options, out=written)
+        except ArgumentError as error:
+            raise ShapeError(
+                f"the result does not fit an array of shape {out.shape}: {error}"
+            ) from None
+        return out
+
+    def route(*arguments: Any) -> eager.Route:
+        values = list(map(plain, arguments[:-1]))
+        return eager.route(as_stored(build), values, *options, out=arguments[-1])
+
+    return eager.dispatching(general, route, ndarray)
+
+
 def run(build: Callable[..., Any], operands: Sequence[Any], *options: Any, out: Any = None) -> Any:
     """Apply `build` to arrays of any sizes and to numbers. Each value of `options` has a plan."""
-    values = list(map(plain, operands))
-    if out is None:
-        return wrapped(eager.call(as_stored(build), values, *options))
-    written = target(out)
-    try:
-        eager.call(as_stored(build), values, *options, out=written)
-    except ArgumentError as error:
-        raise ShapeError(
-            f"the result does not fit an array of shape {out.shape}: {error}"
-        ) from None
-    return out
+    return operation(build, *options)(*operands, out)

@@ -9,14 +9,16 @@ import numpy as np
 import kroton as kt
 
 from ._arrays import rest_from
-from ._plans import run
+from ._plans import operation, run
 
 __all__ = ["dot", "inner"]
 __getattr__ = rest_from(np.linalg, __name__)
 
+_dot = operation(kt.dot)
+
 
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    return run(kt.dot, [a, b], out=out)
+    return _dot(a, b, out)
 
 
 def inner(a: Any, b: Any) -> Any:

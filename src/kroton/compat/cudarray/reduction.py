@@ -11,7 +11,7 @@ import kroton as kt
 from kroton.extend.types import ALL_FLOATS
 
 from ._arrays import float_
-from ._plans import plain, run
+from ._plans import operation, plain
 
 __all__ = ["amax", "amin", "argmax", "argmin", "max", "mean", "min", "sum"]
 
@@ -31,7 +31,8 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
         a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
     ) -> Any:
         axis = tuple(axis) if isinstance(axis, list) else axis
-        return run(_reduced, [np.asarray(plain(a))], function, axis, dtype, keepdims, out=out)
+        a = a if isinstance(a, np.ndarray) else np.asarray(plain(a))
+        return operation(_reduced, function, axis, dtype, keepdims)(a, out)
 
     return reduce
 

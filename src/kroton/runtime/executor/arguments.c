@@ -95,7 +95,7 @@ static PyObject *cast_safely(PyArrayObject *array, int type) {
 }
 
 bool argument_has_shape(PyObject *value, int rank, const int64_t *sizes) {
-    if (!PyArray_CheckExact(value) || PyArray_NDIM((PyArrayObject *)value) != rank) return false;
+    if (!PyArray_Check(value) || PyArray_NDIM((PyArrayObject *)value) != rank) return false;
     for (int i = 0; i < rank; i++)
         if (sizes[i] >= 0 && sizes[i] != PyArray_DIM((PyArrayObject *)value, i)) return false;
     return true;

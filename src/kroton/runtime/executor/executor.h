@@ -140,7 +140,7 @@ typedef struct {
     int64_t polled;          /* When it last looked for signals, or 0. */
 } Caller;
 
-extern PyType_Spec storage_spec, program_spec, callable_spec;
+extern PyType_Spec storage_spec, program_spec, callable_spec, dispatcher_spec;
 extern PyTypeObject *storage_type, *program_type;
 
 /* pool.c: no GIL needed. */

@@ -55,6 +55,7 @@ PyMODINIT_FUNC PyInit__executor(void) {
 #define ADD_OPCODE(name) || PyModule_AddIntConstant(module, #name, OP_##name)
     if (!(storage_type = add_type(module, &storage_spec)) ||
         !(program_type = add_type(module, &program_spec)) ||
+        !add_type(module, &dispatcher_spec) ||
         !add_type(module, &callable_spec) OPCODES(ADD_OPCODE) ||
         add_c_function(module, "pool_run", (void *)pool_run) ||
         add_c_function(module, "pool_park", (void *)pool_park) ||
