@@ -112,6 +112,7 @@ def call(
     >>> call(kt.sum, [np.ones((2, 3))], 1)
     array([3., 3.])
     """
-    found, given = route(build, values, *options, out=out), [*values, out]
+    found = route(build, values, *options, out=out)
+    given: list[Any] = [*values, out]
     results = found.function(*(given[~i].T if i < 0 else given[i] for i in found.positions))
     return results[0] if out is None else out

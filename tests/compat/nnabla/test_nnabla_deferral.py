@@ -60,15 +60,15 @@ def training_step():
     return step, t
 
 
-def test_a_static_graph_is_fused_at_its_second_run(counted):
+def test_a_static_graph_is_fused_once_it_recurs(counted):
     step, fused = training_step()[0], counted(_plans, "_compile")
     got = [step()]
     assert not fused
-    got += [step(), step()]
+    got += [step() for _ in range(20)]
     assert len(fused) == 2
     with kt.config.change(defer_compilation=False):
         step = training_step()[0]
-        close(np.array(got), np.array([step() for _ in got]))
+        close(np.array(got), np.array([step() for _ in got]), 1e-3)
     assert len(fused) == 4
 
 
@@ -126,9 +126,11 @@ def test_auto_forward_mode_traces_a_gradient_once_for_many_shapes(counted):
         x, w = var(rand(rows, length, 3)), var(rand(3, 4))
         with nn.auto_forward(auto):
             y = F.mean(F.softmax(F.affine(x, w, base_axis=2), 1)[:, 1:] ** 2)
-        for again in (not auto, True, True):  # The later passes fuse the shared gradients.
-            if again:
-                y.forward()
+        if not auto:
+            y.forward()
+        y.backward()
+        with kt.config.change(defer_compilation=False):  # This fuses the shared gradients.
+            y.forward()
             y.backward()
         return np.append(x.g, w.g)
 

@@ -26,7 +26,7 @@ if LIKE_CUDA:
 bool_: Any = np.int32 if LIKE_CUDA else np.bool_
 int_: Any = np.int32 if LIKE_CUDA else np.int64
 float_: Any = np.float32 if LIKE_CUDA else np.float64
-_STORED = {np.dtype(a): np.dtype(b) for a, b in [(bool, bool_), ("i8", int_), ("f8", float_)]}
+_STORED = {np.dtype(a): np.dtype(b) for a, b in [("?", bool_), ("i8", int_), ("f8", float_)]}
 
 
 class ndarray(np.ndarray):

@@ -17,8 +17,9 @@ from kroton.extend.primitives import Conv, DimShuffle, Reshape
 from ._graphs import Graph, placeholder, reshaped, shape_of
 from ._storage import Buffer, Form, form_of
 
-# These two are in the seconds of `Graph.cost`, for each step of a plan.
+# These three are in the seconds of `Graph.cost`, for each step of a plan.
 _COMPILATION = 0.02
+_TRIAL = _COMPILATION / 8  # How long NumPy runs a structure before it is taken to recur.
 _REPAID = 0.2  # After this much work, a fused plan would have saved that time.
 _FEW_STRUCTURES = 8
 _MOST_STRUCTURES = 1024
@@ -177,7 +178,7 @@ class Fused:
     """Steps that run as one plan, which stores nothing in the buffers that are `dropped`.
 
     A structure may never recur, so its steps run one by one until it has. While a program has
-    shown few structures, that means once, and NumPy does the work. The more it has shown, the
+    shown few structures, the wait is short, and NumPy does the work. The more it has shown, the
     longer each waits, and meanwhile its steps use plans that all structures share.
     """
 
@@ -204,7 +205,8 @@ class Fused:
             return False
         runs, patience = _runs.get(self._hash, 0), (len(_runs) // _FEW_STRUCTURES) ** 2
         interpreted = patience <= 1 and cost <= _COMPILATION and may_interpret()
-        due = runs >= max(patience, interpreted) or runs * cost > _REPAID
+        waited = runs >= patience and not (interpreted and runs * cost < _TRIAL)
+        due = waited or runs * cost > _REPAID
         if not runs and len(_runs) >= _MOST_STRUCTURES:
             del _runs[next(iter(_runs))]
         _runs[self._hash] = math.inf if due else runs + 1

@@ -37,7 +37,7 @@ def _create_dataset(
 ) -> SimpleNamespace:
     """nnabla-nas calls it by this name. A cache is always made by the first iterator."""
     normalize, cache = not no_image_normalization, cache_dir or None
-    options = {"shuffle": shuffle, "rng": np.random.RandomState(dataset_index)}
+    options: dict[str, Any] = {"shuffle": shuffle, "rng": np.random.RandomState(dataset_index)}
     from_table = functools.partial(
         data_iterator_csv_dataset, uri, batch_size, cache_dir=cache, **options
     )
