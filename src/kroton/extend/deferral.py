@@ -1,4 +1,4 @@
-"""Putting off compilation: a graph runs in NumPy until that has cost as much as compiling would.
+"""Putting off compilation: what NumPy would take to run a graph instead, and whether it may.
 
 Costs are estimated from shapes and never timed, so a program switches at the same step in each run.
 """
@@ -57,21 +57,6 @@ def may_interpret() -> bool:
     """Whether NumPy may also stand in for kernels, which it cannot if a setting is about them."""
     watched = config.nan_guard or config.profile or config.check_memory != "off"
     return may_defer() and config.device == "cpu" and not watched
-
-
-class Allowance:
-    """The seconds that may yet be spent on interpreting something, before it is compiled."""
-
-    def __init__(self, seconds: float) -> None:
-        self._left = seconds
-
-    def __bool__(self) -> bool:
-        return self._left >= 0
-
-    def covers(self, cost: float) -> bool:
-        """Spend `cost`. After one refusal it always refuses."""
-        self._left -= cost
-        return bool(self)
 
 
 def interpret(

@@ -1,7 +1,7 @@
 """Running one operation at a time on live arrays, without compiling for each shape.
 
 `call` is for an operation that can be built for unknown sizes, and `generalized` for one that is
-built anew for each shape. What is seldom run need not be compiled at all: see `Allowance`.
+built anew for each shape. What is seldom run need not be compiled at all: see `interpret`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ from kroton.core.types import TensorType
 from kroton.errors import ShapeError
 from kroton.extend.any_size import GeneralGraph, generalized
 from kroton.extend.deferral import (
-    Allowance,
     interpret,
     interpretation_cost,
     may_defer,
@@ -25,7 +24,6 @@ from kroton.extend.dispatch import Route, dispatching
 from kroton.extend.inplace import InPlace, in_place, remembered, tracing
 
 __all__ = [
-    "Allowance",
     "GeneralGraph",
     "InPlace",
     "Operand",

@@ -19,7 +19,7 @@ from kroton.core.traversal import toposort
 from kroton.core.trees import flatten
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.extend.deferral import Allowance, interpretation_cost, may_interpret
+from kroton.extend.deferral import interpretation_cost, may_interpret
 from kroton.ops.broadcast import broadcast_like
 from kroton.ops.promotion import cast
 from kroton.runtime.function import Function
@@ -68,18 +68,18 @@ def remembered(make: Callable[..., T]) -> Callable[..., T]:
 class InPlace(Function):
     """What `in_place` gives. The executor takes every call whose arrays can be used as they are."""
 
-    _allowance: Allowance | None = None
+    _allowance = 0.0  # The seconds that NumPy may yet spend in its place.
 
     def deferred(self) -> Self:
         """Have NumPy run the first calls, until that has cost as much as compiling would."""
-        self._allowance = Allowance(_FIRST_COMPILATION)
+        self._allowance = _FIRST_COMPILATION
         return self
 
     def _run_usable(self, values: tuple[Any, ...]) -> list[Any]:
-        if self._allowance and may_interpret():
+        if self._allowance > 0 and may_interpret():
             largest = max(map(np.size, values), default=1)
-            cost = interpretation_cost(toposort(self.computation.results), largest)
-            if self._allowance.covers(cost):
+            self._allowance -= interpretation_cost(toposort(self.computation.results), largest)
+            if self._allowance > 0:
                 return reference.run(self.computation, values)
         return super()._run(values)
 

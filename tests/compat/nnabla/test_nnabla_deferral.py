@@ -1,6 +1,5 @@
 """Work is compiled only once it recurs, and gives the same values before and after."""
 
-import collections
 import itertools
 
 import nnabla.functions as F
@@ -12,7 +11,6 @@ import pytest
 import kroton as kt
 import nnabla as nn
 from door_support import rand
-from kroton.extend.eager import Allowance
 from kroton.runtime.programs import Programs
 from nnabla import _plans, _templates
 from nnabla_support import close, const, var
@@ -23,7 +21,6 @@ pytestmark = pytest.mark.usefixtures("clean_state")
 @pytest.fixture(autouse=True)
 def _as_in_a_new_process(monkeypatch):
     monkeypatch.setattr(_plans, "_runs", {})
-    monkeypatch.setattr(_plans, "_allowances", collections.defaultdict(lambda: Allowance(0.02)))
     with kt.config.change(verify=False, backend="cpu", device="cpu"):
         yield
 
@@ -114,11 +111,15 @@ def test_sampled_structures_share_the_plans_of_their_functions(counted):
     close(y.d, want)
 
 
-def test_a_function_that_recurs_is_compiled(counted):
-    x, interpreted = const(rand(5, 7)).data, counted(_plans.Graph, "interpret")
-    results = [F.softplus(x, 1.25) for _ in range(400)]
-    assert 0 < len(interpreted) < 400
-    close(results[0].data, results[-1].data, 1e-6)
+def test_a_solver_is_compiled_once_it_has_done_enough_work(counted):
+    x, solver, compiled = var(np.zeros(10**6)), S.Sgd(0.5), counted(Programs, "run")
+    solver.set_parameters({"x": x})
+    with kt.config.change(num_threads=3):  # No other test has used this plan.
+        for step in range(40):
+            x.g = 1
+            solver.update()
+            assert step or not compiled
+    assert compiled and set(x.d[::1000]) == {-20}
 
 
 def test_auto_forward_mode_traces_a_gradient_once_for_many_shapes(counted):

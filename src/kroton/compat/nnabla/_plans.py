@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import math
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import kroton as kt
 from kroton import Variable, config
-from kroton.extend.eager import Allowance, in_place, may_defer, may_interpret, tracing
+from kroton.extend.eager import in_place, may_defer, may_interpret, tracing
 from kroton.extend.graph import ancestors
 from kroton.extend.primitives import Conv, DimShuffle, Reshape
 
@@ -24,9 +23,9 @@ _REPAID = 0.2  # After this much work, a fused plan would have saved that time.
 _FEW_STRUCTURES = 8
 _MOST_STRUCTURES = 1024
 
-# One for each family of graphs.
-_allowances: dict[Hashable, Allowance] = collections.defaultdict(lambda: Allowance(_COMPILATION))
-_runs: dict[int, float] = {}  # How often each structure has run, by its hash; infinite once fused.
+# By the hash of a structure: how often it has run, which is infinite once it has been fused, and
+# whether it came early enough, and is light enough, to start in NumPy.
+_runs: dict[int, tuple[float, bool]] = {}
 
 
 class Step(NamedTuple):
@@ -38,21 +37,14 @@ class Step(NamedTuple):
     adds: tuple[bool, ...]
 
 
-def _plan(graph: Graph, settings: Hashable) -> Callable[..., list[Any]]:
-    """What runs a graph that has no plan for these settings yet."""
-    allowance = _allowances[graph.family]
-    if allowance and may_interpret() and allowance.covers(graph.cost):
-        return graph.interpret
-    plan = graph.plans[settings] = graph.compiled()
-    return plan
-
-
 def run_alone(step: Step, interpreted: bool = False) -> None:
     graph, reads, writes, adds = step
     if not writes:
         return
     settings = config.compile_key()
-    plan = graph.plans.get(settings) or (graph.interpret if interpreted else _plan(graph, settings))
+    plan = graph.interpret if interpreted else graph.plans.get(settings)
+    if plan is None:
+        plan = graph.plans[settings] = graph.compiled()
     results = plan(*map(Buffer.read, reads, graph.reads))
     for i, buffer in enumerate(writes):
         (buffer.add if adds[i] else buffer.store)(results[i], graph.writes[i])
@@ -203,13 +195,13 @@ class Fused:
         cost = sum([step.graph.cost for step in self.steps]) / len(self.steps)
         if cost == math.inf:  # It may hold a collective, which every process must run alike.
             return False
-        runs, patience = _runs.get(self._hash, 0), (len(_runs) // _FEW_STRUCTURES) ** 2
-        interpreted = patience <= 1 and cost <= _COMPILATION and may_interpret()
-        waited = runs >= patience and not (interpreted and runs * cost < _TRIAL)
-        due = waited or runs * cost > _REPAID
+        patience = (len(_runs) // _FEW_STRUCTURES) ** 2
+        runs, on_trial = _runs.get(self._hash) or (0, patience <= 1 and cost <= _COMPILATION)
+        interpreted = on_trial and runs * cost < _TRIAL and may_interpret()
+        due = (runs >= patience and not interpreted) or runs * cost > _REPAID
         if not runs and len(_runs) >= _MOST_STRUCTURES:
             del _runs[next(iter(_runs))]
-        _runs[self._hash] = math.inf if due else runs + 1
+        _runs[self._hash] = math.inf if due else runs + 1, on_trial
         if not due:
             _run_unfused(self.steps, self.dropped, interpreted)
         return not due

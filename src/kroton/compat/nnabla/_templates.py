@@ -159,9 +159,10 @@ class Derivative:
                     break
                 y = y.operands[0]
         self.offered = [*inputs, *stored, *seeds]
-        self.gradients = dict(zip(whole, _substituted(list(whole.values()), known), strict=True))
-        gradients = list(self.gradients.values())
-        self.reads = set(Graph(self.offered, gradients).used)
+        # Sizes are folded only later, so that a statistic merges with the one in the results.
+        gradients = _substituted(whole.values(), known, lambda node: None)
+        self.gradients = dict(zip(whole, gradients, strict=True))
+        self.reads = set(Graph(self.offered, _substituted(gradients, {})).used)
         # Their old values also serve to compute the results again.
         needed = self.reads.union(Graph(inputs, results).used) if template.updates else ()
         self.overwritten = [i for i in template.updates if i in needed]
@@ -189,8 +190,7 @@ class Derivative:
         if (wanted, saved) not in self._graphs:
             moved = self._moved(wanted, name)
             gradients = [self.gradients[i] for i in moved]
-            if saved and self._saved:
-                gradients = _substituted(gradients, self._saved)
+            gradients = _substituted(gradients, self._saved if saved else {})
             offered = [*self.offered, *self._saved.values()]
             self._graphs[wanted, saved] = Graph(offered, gradients, self._template.family), moved
         return self._graphs[wanted, saved]
