@@ -134,7 +134,8 @@ class Forward(Pass):
             y._watched = True
         for function in order:
             saving = function.need_grad and not clear_all
-            unit = Unit(function, *function._forward(saving), [])
+            steps, python = function._forward(saving)
+            unit = Unit(function, steps, python, [])
             units.append(unit)
             if not saving:
                 unit.dying.extend(function._stale_statistics())

@@ -57,7 +57,8 @@ def _array(name: str) -> Any:
 class Variable(Tensor):
     """Values `d` and a gradient `g` of one shape, and the function `parent` that computes them."""
 
-    name, info = "", None
+    name = ""
+    info: Any = None
     _parent: Function | None = None
     _need_grad: bool | None = None  # None follows the parent.
     _persistent = _recompute = False
