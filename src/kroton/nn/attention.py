@@ -121,6 +121,7 @@ def dot_product_attention(
     if isinstance(dropout, Dropout) and rate:
         seeds = dropout.stream.bits([*batch_extents(operands.present), 1, 1])
         operands = operands._replace(seeds=seeds)
+    scale = None if scale is None else float(scale)
     op = Attention(scale, bool(causal), mask is not None, bias is not None, rate)
     return op(*operands.present, offset if causal else 0)[0]
 

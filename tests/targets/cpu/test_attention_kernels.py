@@ -5,7 +5,7 @@ import pytest
 
 import kroton as kt
 from kroton import nn
-from support import assert_same, compile_for, randn
+from support import assert_same, compile_for, evaluate, randn
 
 # The queries, the keys, their features, the values' features, and the offset.
 SIZES = [(1, 300, 64, 80, 290), (3, 130, 5, 3, 126), (2, 9, 4, 4, -1), (4, 0, 2, 2, 0)]
@@ -44,6 +44,19 @@ def test_every_size(options, vectors, dtype, threads):
         )
         for call in calls:
             assert_same(native(*call), reference(*call))
+
+
+@pytest.mark.parametrize(("heads", "vectors"), [(3, "avx512"), (8, "avx2")])
+def test_heads_that_share_their_keys_decode_together(heads, vectors):
+    def build(q, k, v, bias):
+        q = kt.specify_shape(q, (None, heads, None, None))
+        return kt.dot_product_attention(
+            q, k[:, None], v[:, None], bias=bias, causal=True, offset=127
+        )
+
+    arrays = [randn(2, heads, 2, 21), randn(2, 150, 21), randn(2, 150, 75), randn(heads, 2, 150)]
+    with kt.config.change(vectors=vectors):
+        assert_same(evaluate(build, arrays), evaluate(build, arrays, "reference"))
 
 
 @pytest.mark.parametrize("queries", [1, 20])

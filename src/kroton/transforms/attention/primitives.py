@@ -109,7 +109,7 @@ class _OverScores(CustomCall):
     def order(self, out: Variable, orders: Sequence[Sequence[int]]) -> tuple[int, ...]:
         """Heads that are views of one projection give results that join again with no copy."""
         last = out.ndim - 1
-        return (*(axis for axis in orders[out.index] if axis != last), last)
+        return (*(axis for axis in orders[out.index or 0] if axis != last), last)
 
     def _scale(self, query: np.ndarray) -> Any:
         features = query.dtype.type(query.shape[-1])

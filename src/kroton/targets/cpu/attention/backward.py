@@ -118,8 +118,8 @@ class BackwardStep(AttentionStep):
         e, given = panel.e, panel.given
         g, out, statistics = (Matrix(e, view, item) for view in (self.g, self.out, self.statistics))
         g_rows, g_lanes = panel.loaded(g)
-        sizes = WIDTH, KEYS * WIDTH, WIDTH * e.whole_vectors(e.features)
-        means, slopes, query_sums = map(e.scratch, sizes)
+        means, slopes = e.scratch(WIDTH), e.scratch(KEYS * WIDTH)
+        query_sums = e.scratch(WIDTH * e.whole_vectors(e.features))
         _store_means(panel, g_rows, out, means)
         panel.fill(query_sums, e.features, e.zeros)
         with panel.blocks() as block:

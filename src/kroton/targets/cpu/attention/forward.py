@@ -64,7 +64,8 @@ class ForwardStep(AttentionStep):
         # Causal panels grow dearer along the sequence, so they are taken from both ends in turn.
         number = (turn & 1).equals(0).select(turn >> 1, e.argument(self.grid[-1]) - 1 - (turn >> 1))
         panel, room = Panel(e, item, number, self.height), WIDTH * e.whole_vectors(e.value_features)
-        peaks, totals, mixed, rows = map(e.scratch, (WIDTH, WIDTH, room, room))
+        peaks, totals = e.scratch(WIDTH), e.scratch(WIDTH)
+        mixed, rows = e.scratch(room), e.scratch(room)
         panel.fill(peaks, 1, e.lowest)
         panel.fill(totals, 1, e.zeros)
         panel.fill(mixed, e.value_features, e.zeros)

@@ -43,7 +43,7 @@ class Block(NamedTuple):
 
 
 class Panel:
-    """It takes `WIDTH * (2 * features + KEYS)` elements of scratch."""
+    """Its own scratch is `WIDTH * (2 * features + KEYS)` elements."""
 
     def __init__(
         self, e: AttentionEmitter, positions: Sequence[Value], number: Value, height: int

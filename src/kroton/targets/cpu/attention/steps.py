@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -87,7 +87,7 @@ class AttentionStep(ContractionStep):
     ) -> None:
         rows = sz.product(grid)
         tile = sz.maximum(rows // sz.maximum(work // _TILE_WORK, 1), 2)
-        splits = {UNSPLIT: Split({})} if is_small(work) else {}
+        splits: dict[Size, Split] = {UNSPLIT: Split({})} if is_small(work) else {}
         splits.setdefault(rows, Split({}, least_tile=tile))
         step = cls(
             reads=list(dict.fromkeys(view.buffer for view in reads)),
@@ -119,7 +119,7 @@ class Matrix:
         self.view, self.start = view, e.start_of(view)
         for position, stride in zip(positions, view.strides[:-2], strict=True):
             self.start += position * e.argument(stride)
-        self.strides = [e.argument(stride) for stride in view.strides[-2:]]
+        self.strides = e.argument(view.strides[-2]), e.argument(view.strides[-1])
 
     def at(self, row: Value | int, column: Value | int = 0) -> Pointer:
         return self.start + (self.strides[0] * row + self.strides[1] * column)
@@ -163,7 +163,7 @@ class AttentionEmitter(KernelEmitter):
         taken, self._free = self._free, self._free + elements
         return taken
 
-    def each_vector(self, start: Value | int, stop: Value) -> Any:
+    def each_vector(self, start: Value | int, stop: Value) -> Iterator[tuple[Value, Value | None]]:
         """A position and no mask for the loop over whole vectors, then both for any rest."""
         whole = stop & -self.lanes
         with self.loop(start, whole, self.lanes) as position:
