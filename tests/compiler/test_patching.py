@@ -235,3 +235,15 @@ def test_carries_that_take_one_anothers_places_are_saved_only_in_a_cycle(order, 
     assert_same(f(*arrays), kt.function(inputs, finals, backend="reference")(*arrays))
     buffers = f._levels(arrays).plan.allocations.values()
     assert sum(each.reason.name in ("CARRY", "SNAPSHOT") for each in buffers) == copies
+
+
+def test_a_carry_that_nothing_else_reads_is_written_where_it_lies():
+    def step(table, x):
+        return kt.sin(kt.inc_subtensor(table[2], x)[::-1]), None
+
+    arrays = [randn(ROWS, WIDTH), randn(4, WIDTH)]
+    inputs = [kt.placeholder(shape=a.shape, dtype=a.dtype) for a in arrays]
+    last, _ = kt.scan(step, *inputs)
+    f = kt.function(inputs, last)
+    assert_same(f(*arrays), kt.function(inputs, last, backend="reference")(*arrays))
+    assert all(each.reason.name != "PIECES" for each in f._levels(arrays).plan.allocations.values())

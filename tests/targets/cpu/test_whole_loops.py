@@ -299,3 +299,11 @@ def test_examples_keep_apart_in_stacks_and_products(build, shape, declared):
         f = kt.function([x], results)
     assert_same(f(*arrays), kt.function([x], results, backend="reference")(*arrays), 1e-7)
     assert loop_kernels(f, arrays)[0].examples
+
+
+def test_a_loop_of_small_transforms_in_two_dimensions_stays_on_one_core():
+    def build(x):
+        return kt.scan(lambda u, _: (kt.fft.irfft2(kt.fft.rfft2(u) * 0.5), None), x, length=3)[0]
+
+    (kernel,) = agrees(build, [randn(96, 96)])
+    assert kernel.examples is None

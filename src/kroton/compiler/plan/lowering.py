@@ -194,7 +194,12 @@ class _Lowering:
         nests, analysis, base = self.nests, self.analysis, x.operands[0]
         own = base in analysis.readings and not is_inlinable(base) and analysis.readers[base] == 1
         alongside = self.graph.scope(base).loop is builder.place.loop
-        if op.has_base and own and alongside and not isinstance(base.producer, Boundary):
+        if isinstance(boundary := base.producer, Boundary):  # A carry that moves on is free.
+            carry = (
+                boundary.loop.carries[boundary.number] if isinstance(boundary, Current) else None
+            )
+            own = own and carry is not None and carry.next is not base
+        if op.has_base and own and alongside:
             out = nests.views[base]
         else:
             out = builder.allocate_for(x, Reason.PIECES, analysis.orders[x])

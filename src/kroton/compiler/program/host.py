@@ -62,7 +62,7 @@ class RunNode:
                 taken.add(id(value if value.base is None else value.base))
                 if may_write:  # It may run a user's code.
                     value = values[position] = value.view()
-                    value.setflags(False)
+                    value.setflags(False)  # type: ignore[call-arg]
         results = [*run(*values)]
         if len(results) != len(forms):
             raise GraphTypeError(f"{self.node.op} gave {len(results)} results, not {len(forms)}")

@@ -38,7 +38,7 @@ class OptionalSymbol(NamedTuple):
     def address(self) -> int:
         library = ctypes.CDLL(importlib.import_module(self.module).__file__)
         found = (getattr(library, name) for name in self.names if hasattr(library, name))
-        return ctypes.cast(next(found, None), ctypes.c_void_p).value or 0
+        return ctypes.cast(next(found, 0), ctypes.c_void_p).value or 0
 
 
 Foreign = CFunction | OptionalSymbol

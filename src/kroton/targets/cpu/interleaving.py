@@ -124,7 +124,8 @@ def _deinterleaved(vectors: Sequence[Value], phases: Collection[int]) -> dict[in
     """Each phase gets every `len(vectors)`-th element. A prime factor is split off at a time."""
     if len(vectors) == 1:
         return {0: vectors[0]}
-    factor, lanes, found = _least_factor(len(vectors)), vectors[0].lanes, {}
+    factor, lanes = _least_factor(len(vectors)), vectors[0].lanes
+    found: dict[int, Value] = {}
     for rest in sorted({phase % factor for phase in phases}):
         places = range(rest, len(vectors) * lanes, factor)
         part = [_picked(vectors, places[i : i + lanes]) for i in range(0, len(places), lanes)]

@@ -189,7 +189,7 @@ class Linker:
                 words = []
                 for symbol, view, predicate in loads:
                     r.bind(symbol, r.variable())
-                    load = [op.LOAD, r.symbols[symbol], self._address_of(view)]
+                    load: Words = [op.LOAD, r.symbols[symbol], self._address_of(view)]
                     words += self._predicated(predicate, load)
                 return words
             case i.Assign(symbol, size):
@@ -254,7 +254,7 @@ class Linker:
     def _region(self, region: Region) -> Words:
         r = self.r
         header = region.rows, region.partitions, region.tile, region.work, region.grain
-        words = [*map(r.of, header), _shares_tiles(region), len(region.groups)]
+        words: Words = [*map(r.of, header), _shares_tiles(region), len(region.groups)]
         for group in region.groups:
             words += [r.of(group.strip), len(group.steps)]
             for step in group.steps:

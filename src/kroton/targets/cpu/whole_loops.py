@@ -9,6 +9,7 @@ loop whose body is small, or whose examples are independent.
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ from kroton.compiler.plan.steps import (
     SizeInMemory,
     Step,
     StripGroup,
+    touched_by,
 )
 from kroton.compiler.plan.strips import CACHED_BYTES
 from kroton.core import sizes as sz
@@ -55,6 +57,8 @@ _MOST_STEPS = 600  # Of a body. With the next, it bounds the time that compiling
 _MOST_INLINED = 3000  # Expressions.
 _WORTH_A_CALL = 4000  # Work beside which the call of a step's own kernel costs nothing.
 _SERIAL_WORK = 4 * SMALL_WORK  # A region with less gets one thread.
+_WORK_PER_EXCHANGED_BYTE = 12
+_CACHED_WORK = 8 << 20  # A region with more has outgrown a core's own cache anyway.
 _LARGEST_IN_REGISTERS = 64  # Elements of a buffer that is kept on the stack for that reason.
 _MOST_UNIFORM_BYTES = 32 << 10
 _FIRST_LEVEL_BYTES = 24 << 10  # Of a tile with no product: it then stays in any L1 cache.
@@ -116,18 +120,40 @@ class _Fusion:
         # An inner loop with much work must not lose its threads and lanes.
         inner = (item for item in body.flattened() if isinstance(item, LoopBody))
         large = (x for x in inner if self._is_long(x))
-        return (
-            _Form(body)
-            if self._is_serial(loop) and not any(map(self._by_examples, large))
-            else None
-        )
+        is_alone = self._is_serial(loop) or self._exchanges_too_much(loop)
+        return _Form(body) if is_alone and not any(map(self._by_examples, large)) else None
+
+    def _split_regions(self, loop: Loop) -> list[Region]:
+        first, last = self.plan.loops[loop].first, self.plan.loops[loop].last
+        stages = self.plan.stages[first : last + 1]
+        return [r for stage in stages for r in stage.regions if r.rows != UNSPLIT]
 
     def _is_serial(self, loop: Loop) -> bool:
-        first, last = self.plan.loops[loop].first, self.plan.loops[loop].last
-        regions = (r for stage in self.plan.stages[first : last + 1] for r in stage.regions)
-        return all(
-            r.rows == UNSPLIT or self.estimate.at_most(r.work, _SERIAL_WORK - 1) for r in regions
+        regions = self._split_regions(loop)
+        return all(self.estimate.at_most(region.work, _SERIAL_WORK - 1) for region in regions)
+
+    def _exchanges_too_much(self, loop: Loop) -> bool:
+        """Whether threads would lose more than they gain by passing data from cache to cache.
+
+        They must where one region cuts a buffer by columns and another by rows, as in a 2-d FFT.
+        """
+        regions, cuts = self._split_regions(loop), defaultdict(set)
+        for region in regions:
+            for buffer in touched_by(region.steps):
+                cuts[buffer].add(region.rows)
+        exchanged = sum(
+            buffer.elements * buffer.itemsize
+            for region in regions
+            for step in region.steps
+            for buffer in (() if isinstance(step, NestStep) else step.writes)
+            if buffer not in step.splits[region.rows].pitches and len(cuts[buffer]) > 1
         )
+
+        def loses(exchanged: int, *works: int) -> bool:
+            saved = sum(works) * (1 - 1 / self.threads)
+            return max(works) <= _CACHED_WORK and saved < _WORK_PER_EXCHANGED_BYTE * exchanged
+
+        return exchanged != 0 and self.estimate.choose(loses, exchanged, *(r.work for r in regions))
 
     def _total_work(self, body: LoopBody) -> Size:
         each = sum(step.work * times for step, times in repeated_steps(body))

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from kroton.compiler.observed import is_within
-from kroton.compiler.plan.steps import Step, View
+from kroton.compiler.plan.steps import SizeInMemory, Step, View
 from kroton.compiler.program import instructions as i
 from kroton.compiler.program.host import PassOn, RunNode
 from kroton.compiler.program.instructions import Slot
@@ -187,7 +187,7 @@ class Walk:
     def _reading(self, views: Sequence[View]) -> Segment:
         return self._cut(operands=[(self._array(view), np.empty) for view in views])
 
-    def _load(self, loads: Sequence[i.SizeInMemory]) -> Segments:
+    def _load(self, loads: Sequence[SizeInMemory]) -> Segments:
         given = self._compiled.size_arguments
         self._bind({s: int(self._slots[given[v.buffer]]) for s, v, _ in loads if v.buffer in given})
         if computed := {symbol: view for symbol, view, _ in loads if view.buffer not in given}:
