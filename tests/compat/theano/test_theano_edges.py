@@ -89,6 +89,8 @@ def test_what_theanos_graph_would_reach_is_a_used_input():
     assert theano.function([a], a.shape)(1).shape == (0,)
     first, _ = ifelse(c, [a, x], [-a, v])
     assert theano.function([c, a, x, v], first)(0, 2, [], []) == -2
+    rows, _ = theano.scan(lambda row, ignored: -row, x, non_sequences=v)
+    assert theano.function([x, v], T.jacobian(rows, x))([1], []) == -1
     doubled = 2 * x
     for inputs in ([x, doubled], [x, v]):
         with pytest.raises(UnusedInputError):
@@ -132,6 +134,7 @@ def test_a_function_runs_on_its_storage():
     f.fn.allow_gc = False
     assert sorted(f.fn()) == [3, 3] == [cell.data for cell in f.output_storage]
     assert (f.container["x"].value, f.container[1].value, g()) == (3, 4, -4)
+    assert x in f.container and x not in g.container
     assert f.outputs[1].variable.name == "x"
 
 

@@ -163,9 +163,10 @@ def jacobian(
     disconnected_inputs: str = "raise",
 ) -> Any:
     constants = None if consider_constant is None else list(consider_constant)
-    return kt.jacobian(
+    rows = kt.jacobian(
         expression, wrt, consider_constant=constants, disconnected_inputs=disconnected_inputs
     )
+    return derived_from(rows, expression)
 
 
 @door
@@ -173,9 +174,10 @@ def hessian(
     cost: Variable, wrt: Any, consider_constant: Any = None, disconnected_inputs: str = "raise"
 ) -> Any:
     constants = None if consider_constant is None else list(consider_constant)
-    return kt.hessian(
+    rows = kt.hessian(
         cost, wrt, consider_constant=constants, disconnected_inputs=disconnected_inputs
     )
+    return derived_from(rows, cost)
 
 
 @door

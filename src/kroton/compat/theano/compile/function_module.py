@@ -73,6 +73,13 @@ class _Containers:
                 return self._function.input_storage[parameter.first]
         return _Container(signature.state(key))
 
+    def __contains__(self, key: Any) -> bool:
+        try:
+            self[key]
+        except KeyError:
+            return False
+        return True
+
 
 @counterpart_of(kt.Function)
 class Function(kt.Function, metaclass=StandIn):

@@ -19,6 +19,7 @@ from kroton.extend.types import INTEGERS, as_tensor
 
 from .._door import door
 from .._history import AfterInitial
+from .._sources import derived_from
 from ..compile.mode import get_mode
 from ..updates import OrderedUpdates
 from .scan_utils import get_updates_and_outputs, listed
@@ -244,5 +245,6 @@ def scan(
             x.default_update = last
     pairs = zip(states or [None] * len(outputs), loop.stacks, strict=True)
     results = [state.result(stack) if state else stack for state, stack in pairs]
+    derived_from(results, given)  # Even those that no step reads.
     stacks = results[0] if len(outputs) == 1 and not return_list else results or None
     return stacks, OrderedUpdates(loop.updates)
