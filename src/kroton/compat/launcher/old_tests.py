@@ -26,14 +26,13 @@ _SIGNS = {
 
 
 class OldCodeLoader(importlib.abc.FileLoader, importlib.abc.SourceLoader):  # type: ignore[misc]
-    def __init__(self, name: str, path: str, parse: Callable[..., ast.Module]) -> None:
+    def __init__(self, name: str, path: str, compile_text: Callable[..., CodeType]) -> None:
         super().__init__(name, path)
-        self._parse = parse
+        self._compile_text = compile_text
 
     def get_code(self, fullname: str) -> CodeType:
         adjust = _explain_comparisons if _TEST_FILE.fullmatch(os.path.basename(self.path)) else None
-        tree = self._parse(self.get_data(self.path), self.path, adjust)
-        return compile(tree, self.path, "exec", dont_inherit=True)
+        return self._compile_text(self.get_data(self.path), self.path, adjust)
 
 
 def describe(left: Any, sign: str, right: Any) -> str:

@@ -123,10 +123,12 @@ def _without_syntax_warnings(old: bool) -> contextlib.AbstractContextManager[Any
     return quiet if old else contextlib.nullcontext()
 
 
-def compile_text(source: bytes | str, path: str) -> CodeType:
+def compile_text(
+    source: bytes | str, path: str, adjust: Callable[[ast.Module], None] | None = None
+) -> CodeType:
     try:
         with _without_syntax_warnings(os.path.realpath(path).startswith(INSTALLED)):
-            tree = parse(source, path)
+            tree = parse(source, path, adjust)
             with _without_syntax_warnings(path in PYTHON2_FILES):
                 return compile(tree, path, "exec", dont_inherit=True)
     except RecursionError:  # Python compiles deeper expressions from text than from a tree.
@@ -165,7 +167,8 @@ class _Finder(machinery.FileFinder):
 def _loader_for(name: str, path: str) -> Any:
     if may_be_old(path) and not _found_by_another(name.partition(".")[0]):
         if "pytest" in sys.modules and needs_rewriting(path, only_if_old=True):
-            return functools.partial(resolve(f"{__package__}.old_tests:OldCodeLoader"), parse=parse)
+            loader = resolve(f"{__package__}.old_tests:OldCodeLoader")
+            return functools.partial(loader, compile_text=compile_text)
         return _Loader
     if _PY2_PROJECT and os.path.realpath(path).startswith(INSTALLED):
         return _InstalledLoader
