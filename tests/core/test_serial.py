@@ -124,7 +124,7 @@ def test_two_classes_cannot_share_a_name():
 @pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
 def test_a_guarded_load_takes_shared_variables_but_no_operations(protocol):
     def loaded(item):
-        return array_files.load(np.load, io.BytesIO(pickle.dumps(item, protocol)))
+        return array_files.load(np.load, (io.BytesIO(pickle.dumps(item, protocol)),), {})
 
     w = kt.shared([1.0, 2.0], "w")
     assert loaded(w).get_value().tolist() == [1, 2]
