@@ -18,12 +18,14 @@ from kroton.debug import Print, check_grad, debugprint, draw, pprint
 from kroton.extend import primitive_as_op as _primitive_as_op  # noqa: F401 (it registers itself)
 from kroton.extend.from_function import as_op
 from kroton.extend.op import Op
+from kroton.functional import Jitted, grad, jit, update, value_and_grad
 from kroton.nn.attention import dot_product_attention, rotary
 from kroton.nn.ctc import ctc_loss
 from kroton.nn.gates import gru_step, lstm_step
 from kroton.nn.spectrogram import istft, stft
 from kroton.ops.cloning import clone
 from kroton.random import RandomStream
+from kroton.runtime import evaluating as _evaluating  # noqa: F401 (it binds `Variable.eval`)
 from kroton.runtime.function import Function, function
 from kroton.runtime.signature import In, Out
 from kroton.tensor import *  # noqa: F403
@@ -33,7 +35,6 @@ from kroton.transforms.autodiff import (
     Rop,
     custom_vjp,
     disconnected_grad,
-    grad,
     grad_clip,
     grad_scale,
     subgraph_grad,
@@ -97,6 +98,7 @@ __all__ = [
     "Constant",
     "Function",
     "In",
+    "Jitted",
     "Lop",
     "Op",
     "OpFromGraph",
@@ -131,6 +133,7 @@ __all__ = [
     "ifelse",
     "istft",
     "jacobian",
+    "jit",
     "linalg",
     "lstm_step",
     "nn",
@@ -144,6 +147,8 @@ __all__ = [
     "stft",
     "subgraph_grad",
     "undefined_grad",
+    "update",
+    "value_and_grad",
     "vmap",
     "while_loop",
     "zero_grad",

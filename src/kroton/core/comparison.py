@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import sys
 from collections.abc import Sequence
 from numbers import Number
 from types import SimpleNamespace
 from typing import Any
 
 from kroton.core.dialect import NATIVE
+from kroton.core.jit_trace import REMEDY_FOR_CONDITIONS, is_traced
 from kroton.core.op import active_builder, as_tensor
 from kroton.core.traversal import postorder
 from kroton.core.trees import map_leaves
 from kroton.core.types import is_array
-from kroton.core.variable import Variable, attributed_to, users_line
+from kroton.core.variable import Variable, attributed_to, is_users, users_line
 from kroton.errors import GraphTypeError
 
 _SET_BY_BUILDING = frozenset(["type", "owner", "index", "sizes"])
@@ -30,14 +32,22 @@ class Comparison(Variable):
 
     _sides: list[Any] | None = None  # None once the node is built.
     _context: contextvars.Context | None = None
+    _is_traced = False
 
     def __init__(self, left: Variable, right: Any, equal: bool, truth: bool | None) -> None:
         self.name = None
         self._sides, self._is_equal, self._truth = [left, right], equal, truth
+        if is_traced(left) or (isinstance(right, Variable) and is_traced(right)):
+            self._is_traced = True
         # The node gets the line, the settings and the enclosing loop of the place that wrote it.
         self._origin, self._context = users_line(), contextvars.copy_context()
 
     def __bool__(self) -> bool:
+        if self._is_traced and is_users(sys._getframe(1)):
+            raise GraphTypeError(
+                "a comparison of traced values is symbolic, so it is neither true nor false."
+                f"\n  built at {self._origin}\n  {REMEDY_FOR_CONDITIONS}"
+            )
         if self._truth is None:
             raise GraphTypeError(
                 "a comparison of a variable with a number or an array is symbolic, so it is "

@@ -41,6 +41,7 @@ MOVED: dict[str, str] = {
     "kroton.control.replay": "kroton.transforms.control.replay",
     "kroton.control.scan_op": "kroton.transforms.control.scan_op",
     "kroton.function": "kroton.runtime.function",
+    "kroton.function:_eval": "kroton.runtime.evaluating:_eval",
     "kroton.graph.c_types": "kroton.extend.c_types",
     "kroton.graph.computation": "kroton.core.computation",
     "kroton.graph.op": "kroton.core.op",

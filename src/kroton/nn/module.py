@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, TypeGuard
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeGuard
 
 from kroton.core.dtypes import COMPLEXES, FLOATS
+from kroton.core.jit_trace import current_trace
 from kroton.core.shared import FOREIGN_ATTRIBUTES, SharedVariable
 from kroton.core.traversal import ancestors, graph_inputs
 from kroton.core.types import TensorType
@@ -110,7 +111,7 @@ def _can_replace(new: Any, old: SharedVariable, kept: Container[SharedVariable])
 
 class Module:
     """A piece of a network. It owns the parameters, state and modules among its attributes, and in
-    any lists, tuples and dicts there. Define `__call__` to build its graph.
+    any lists, tuples and dicts there. Define `__call__` or `forward` to build its graph.
 
     `training` is read when a graph is built, so each compiled function keeps its own mode.
     Setting it sets that of the modules inside too.
@@ -133,6 +134,20 @@ class Module:
 
     # The settings that PyTorch's layer calls otherwise, each with its name here.
     _torch_settings: ClassVar[Mapping[str, str]] = {}
+
+    if not TYPE_CHECKING:  # A type checker would stop finding misspelt names.
+
+        def __getattribute__(self, name: str) -> Any:
+            value = object.__getattribute__(self, name)
+            if trace := current_trace.get():
+                trace.note_read(self, value)
+            return value
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Build the module's graph. Override this, or else define `forward`."""
+        if not hasattr(self, "forward"):
+            raise ArgumentError(f"{type(self).__name__} defines neither __call__ nor forward")
+        return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
         old, label = vars(self).get(name), type(self).__name__

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from kroton.core.jit_trace import current_trace
 from kroton.core.shared import SharedVariable, shared
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError
@@ -65,4 +66,6 @@ class Average:
         for param, mean in self.values.items():
             new = updates.get(param, param)
             moves[mean] = where(equal(count, 0), new, mean + cast(share, mean.dtype) * (new - mean))
+        if trace := current_trace.get():
+            trace.add_updates(moves)
         return moves

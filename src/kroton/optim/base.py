@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import weakref
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from kroton import tensor
 from kroton.core.dtypes import COMPLEXES, FLOATS
+from kroton.core.jit_trace import current_trace
 from kroton.core.migration import mark_step_counters
 from kroton.core.shared import SharedVariable, shared
 from kroton.core.variable import Variable
@@ -68,6 +71,8 @@ def trainable(params: Iterable[SharedVariable]) -> list[SharedVariable]:
 class Optimizer(ABC):
     """Subclass it and define `step`. It holds no state: each call of `updates` makes its own.
 
+    Within `jit`, the updates take effect by themselves, and the optimiser keeps their state.
+
     In a distributed job, the parameters get the values of rank 0 and the gradients are averaged
     over the ranks.
 
@@ -110,7 +115,25 @@ class Optimizer(ABC):
         params, grads = trainable(params), list(grads)
         if len(params) != len(grads):
             raise ArgumentError(f"got {len(params)} parameters and {len(grads)} gradients")
-        return self._steps(params, collectives.agreed(params, grads))
+        trace, grads = current_trace.get(), collectives.agreed(params, grads)
+        if trace is None or trace.is_composing:
+            return self._steps(params, grads)
+        with trace.composing():
+            updates = self._steps(params, grads)
+        stepped = set(params)
+        self._resume_state([x for x in updates if x not in stepped])
+        trace.optimizers.append(weakref.ref(self))
+        trace.add_updates(updates)
+        return updates
+
+    def _resume_state(self, states: Iterable[SharedVariable]) -> None:
+        """Give each the storage of the state that had its role in an earlier trace."""
+        earlier = vars(self).setdefault("_traced_state", {})
+        seen: Counter[tuple[Any, ...]] = Counter()
+        for state in states:
+            role = getattr(state.tag, "state_of", None), state.name, state.type
+            seen[role] += 1
+            state.storage = earlier.setdefault((*role, seen[role]), state).storage
 
     def _steps(self, params: Sequence[SharedVariable], grads: Sequence[Variable]) -> Updates:
         updates: Updates = {}

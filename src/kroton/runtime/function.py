@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Function", "function"]
 
-_REMEMBERED_EVALUATORS = 4
 _KEPT_SETTINGS = (
     "num_threads",
     "vectors",
@@ -266,26 +265,3 @@ def function(
             dialect=current_dialect(),
         )
         return Function(signature, name, backend, rewrite, nan_guard, profile)
-
-
-def _eval(self: Variable, inputs_to_values: Mapping[Variable, Any] | None = None) -> Any:
-    """The value of this variable, given a value for each input that it depends on."""
-    given = {} if inputs_to_values is None else inputs_to_values
-    if not isinstance(given, Mapping):
-        raise ArgumentError("eval takes a dict from variables to their values, such as {x: 1.0}")
-    key = (tuple(given), config.compile_key())
-    evaluators = vars(self).setdefault("_evaluators", {})
-    if key in evaluators:
-        return evaluators[key](*given.values())
-    if len(evaluators) >= _REMEMBERED_EVALUATORS:
-        evaluators.clear()
-    evaluator = evaluators[key] = function(list(given), self, on_unused_input="ignore")
-    try:
-        return evaluator(*given.values())
-    finally:
-        # A variable and its node refer to each other, so a temporary waits for the collector.
-        # Only one that is evaluated again keeps its working memory.
-        evaluator._programs.release()
-
-
-Variable.eval = _eval  # type: ignore[attr-defined]

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from kroton.core.comparison import compare
+from kroton.core.jit_trace import REMEDY_FOR_CONDITIONS, current_trace
 from kroton.core.op import as_tensor
 from kroton.core.types import TensorType
-from kroton.core.variable import Variable
+from kroton.core.variable import Variable, users_line
 from kroton.errors import GraphTypeError, UnsupportedError
 from kroton.ops import functions
 from kroton.ops.views import Identity
@@ -59,6 +60,11 @@ def _iterate(x: Variable) -> Iterator[Variable]:
 
 
 def _truth(x: Variable) -> bool:
+    if isinstance(x.type, TensorType) and current_trace.get():
+        raise GraphTypeError(
+            f"{x!r} is traced, so it is neither true nor false.\n  built at {users_line()}"
+            f"\n  {REMEDY_FOR_CONDITIONS}"
+        )
     if isinstance(x.type, TensorType):
         raise GraphTypeError(
             f"{x!r} is symbolic, so it is neither true nor false; "

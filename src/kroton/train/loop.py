@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kroton import distributed
 from kroton.core.trees import flatten
-from kroton.data.batches import Batches, rest_of_epoch
+from kroton.data.batches import Batches, first_epoch, rest_of_epoch
 from kroton.errors import ArgumentError, NumericalError
+from kroton.functional import Jitted
 from kroton.io.checkpoints import refuse_optimizers
 from kroton.io.slots import is_live
 from kroton.runtime.function import Function
@@ -80,6 +81,14 @@ def _saved_objects(step: Any, state: Mapping[str, Any], **own: Any) -> dict[str,
         )
     own["step"] = step
     return {**state, **{keyword: item for keyword, item in own.items() if is_live(item)}}
+
+
+def _traced_for(step: Jitted, data: Batches) -> Function:
+    """A jitted function has state only once it is traced, which must be before a run resumes."""
+    with closing(first_epoch(data)) as batches:
+        for _, batch in batches:
+            return call(step.function, batch)
+    raise ArgumentError("epoch 1 has no batches")
 
 
 def _check_kinds(step: Any, validate: Any, stop: Any, logs: Any, state: Any) -> None:
@@ -148,7 +157,10 @@ def fit(
     data, run = as_batches(batches), _Run()
     file, saved = None, (0, 0, 0)
     if checkpoint is not None:
-        objects = _saved_objects(step, state or {}, data=data, run=run, stop=stop)
+        seen = step
+        if isinstance(step, Jitted) and not isinstance(batches, Iterator):
+            seen = _traced_for(step, data)
+        objects = _saved_objects(seen, state or {}, data=data, run=run, stop=stop)
         file = Checkpoint(Path(checkpoint), objects)
 
     def finished() -> bool:
@@ -195,9 +207,8 @@ def fit(
             stack.callback(log.close)
         while not finished():
             from_the_start = data.position == 0
-            rest = rest_of_epoch(
-                data
-            )  # While it is open, no loop in `validate` moves the position.
+            # While it is open, no loop in `validate` moves the position.
+            rest = rest_of_epoch(data)
             for count, batch in rest:
                 take_step(count, batch)
                 pause(*(run.steps % n == 0 if n else False for n in (every, save_every)))

@@ -206,22 +206,7 @@ def grad(
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
 ) -> Any:
-    """The gradient of the scalar `cost` for each variable in `wrt`, with the nesting of `wrt`.
-
-    Each has the type of its variable, but that of an integer is a float. The gradient through an
-    integer result is zero. Formulas such as `log(softmax(x))` are differentiated in a stable form.
-
-    `known_grads` maps variables to their whole gradients, and with it `cost` may be None. Nothing
-    flows back past the variables in `consider_constant`. If the cost does not depend on a variable,
-    `disconnected_inputs` says whether to "raise", "warn" or "ignore", and `return_disconnected`
-    whether its gradient is "zero", "None" or "Disconnected". If a gradient passes through an
-    operation that has none, `null_gradients` says whether to "raise" or "return" a `NullType`.
-
-    >>> x, y = kt.scalar("x"), kt.scalar("y")
-    >>> slopes = kt.grad(x * x * y, {"x": x, "y": y})
-    >>> kt.function([x, y], slopes)(3, 2)
-    {'x': array(12., dtype=float32), 'y': array(9., dtype=float32)}
-    """
+    """The gradient of a graph. `kroton.grad` describes the options."""
     disconnection = Disconnection("disconnected_inputs", disconnected_inputs, return_disconnected)
     pairs = pairs_of(known_grads, "known_grads")
     if cost is None and not pairs:
