@@ -46,7 +46,7 @@ class Llama(nn.Module):
     def reader(self, capacity):
         """A function of some tokens and their offset, which gives the logits of the next one."""
         tokens, offset = kt.vector("tokens", dtype="int64"), kt.scalar("offset", dtype="int64")
-        x, updates = self.embedding(tokens[None]), {}
+        x, updates = self.embedding(tokens[None]).astype("float32"), {}
         for block in self.blocks:
             cache = block.attention.new_cache(1, capacity)
             x, longer = block(x, cache, offset)

@@ -20,6 +20,12 @@ FILES = ["config.json", "model.safetensors", "tokenizer.json"]
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 START, END = "<|im_start|>", "<|im_end|>"
 CHUNK = 128  # The most tokens that are read at once.
+WEIGHTS = {  # However they are held, all else is float32.
+    "float32": lambda model: model,
+    "bfloat16": lambda model: kt.nn.convert(model, "bfloat16"),
+    "int8": kt.nn.quantize,
+    "int4": lambda model: kt.nn.quantize(model, bits=4),
+}
 
 
 def sampler(temperature, top_k, top_p, seed):
@@ -70,11 +76,11 @@ def download():
         sys.exit(f"cannot download {REPOSITORY}: {error}\nGive --model a folder with its files.")
 
 
-def load(folder):
+def load(folder, weights="float32"):
     """The model and its tokenizer."""
     try:
         tokenizer = tokenizers.Tokenizer.from_file(folder / "tokenizer.json")
-        return _llama.load(folder), tokenizer.compile()
+        return WEIGHTS[weights](_llama.load(folder)), tokenizer.compile()
     except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
         sys.exit(f"cannot load the model in {folder}: {error}")
 
@@ -83,6 +89,7 @@ def arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("message", nargs="?")
     parser.add_argument("--model", type=Path, help=f"a folder with {', '.join(FILES)} (the hub's)")
+    parser.add_argument("--weights", choices=WEIGHTS, default="float32", help="(float32)")
     parser.add_argument("--temperature", type=float, default=0.5, help="of the sampling (0.5)")
     parser.add_argument("--top-k", type=int, default=50, help="1 takes the likeliest token (50)")
     parser.add_argument("--top-p", type=float, default=0.9, help="the mass to draw from (0.9)")
@@ -99,7 +106,7 @@ def arguments():
 def main():
     given = arguments()
     sample = sampler(given.temperature, given.top_k, given.top_p, given.seed)
-    chat = Chat(*load(given.model or download()), sample, given.context)
+    chat = Chat(*load(given.model or download(), given.weights), sample, given.context)
     if given.message is None and sys.stdin.isatty():
         print("Type a message. Ctrl-D ends the chat.")
     for message in sys.stdin if given.message is None else [given.message]:

@@ -24,6 +24,7 @@ _COMPILE_SETTINGS = (
     "backend",
     "device",
     "tf32",
+    "mixed_precision",
     "device_results",
     "num_threads",
     "winograd",
@@ -129,6 +130,7 @@ class Config:
     backend = _choice("cpu", "reference")
     device = _Setting(_device, lambda: "cpu")
     tf32 = _switch()
+    mixed_precision = _switch()
     device_results = _switch()
     num_threads = _Setting(_thread_count, usable_cores)
     cache_dir = _Setting(_directory, _user_cache)

@@ -34,7 +34,7 @@ NEVER_STORED = """
     ByMinors CheckPivots CholeskyFactor LUFactors PermuteRows ReverseCholesky Substitution
     CheckStatus WithStatus FourierPass
     ArgExtremumOfLines BisectLines CountedNonzero RankLines SortLines
-    CompressedProduct StoredArrays
+    CompressedProduct StoredArrays IntegerProduct WideningProduct
 """
 
 

@@ -62,6 +62,11 @@ def sparse_matrices(a):
     return sparse.concatenate([y.T[[1, 0]], z]) @ a + y.toarray().sum() + x.diagonal()
 
 
+def quantised(a):
+    layer = nn.quantize(nn.Linear(3, 2, rng=0), 4)
+    return [layer(a.astype("float32")), layer.weight]
+
+
 GRAPHS = {
     "views": lambda a: kt.pad(kt.concatenate([a, a.T]).reshape(2, 9)[:, 1::2], 1).copy(),
     "writes": lambda a: kt.set_subtensor(kt.specify_shape(a, (3, 3))[0], kt.arange(3)),
@@ -89,6 +94,7 @@ GRAPHS = {
     "einsum": slope(lambda a: kt.einsum("ij,jk,k->i", a, a, a[0])),
     "determinant": slope(linalg.det),
     "factors": lambda a: [linalg.eigh(a), linalg.eig(a), linalg.svd(a), linalg.qr(a)],
+    "quantised": quantised,
     "branches": lambda a: kt.ifelse(a.sum() > 0, a, -a),
     "loops": slope(recurrence),
     "stops": lambda a: kt.while_loop(lambda x: x.sum() < 99, lambda x: 2 * x, a),

@@ -83,6 +83,7 @@ class Program:
             self.root(tuple(axes), rng.choice([self.dtype, self.dtype, rng.choice(DISCRETE)]))
         steps = STEPS if self.scale is SMALL else STEPS + [product, convolve] * 6
         self.own_steps = [factorise, factorise, contract] * 5 if self.scale is MATRICES else []
+        self.own_steps += [widen, in_integers] * 3 if self.scale is MATRICES else []
         if self.scale is SIGNALS:
             self.own_steps = [transform, transform, in_the_plane, in_the_plane, in_half] * 5
         self.own_steps += [attend] * 15 if self.scale is SEQUENCES else []
@@ -519,6 +520,32 @@ def in_half(p, item):
     return Item(p.rng.choice(ARITHMETIC)(x, y).astype(p.dtype), item.axes)
 
 
+def widen(p, item):
+    x, axes = item
+    if not axes or axes[-1] not in NAMES:
+        return None
+    new, flipped = p.rng.choice("pqa"), p.rng.random() < 0.5
+    weights = tame(p.root((new, axes[-1]) if flipped else (axes[-1], new)).x).astype("float16")
+    y = tame(p.real(x)).astype("float32") @ (weights.T if flipped else weights)
+    return Item(y.astype(p.dtype) / 8, (*axes[:-1], new))
+
+
+def in_integers(p, item):
+    """A last term makes every step 1, so that no result hangs on how a level was rounded."""
+    x, axes = item
+    if not axes or axes[-1] not in p.fixed:
+        return None
+    new, bits, depth = p.rng.choice("pq"), p.rng.choice([8, 4]), p.fixed[axes[-1]] + 1
+    half, layer = 1 << bits - 1, kt.nn.Linear(depth, p.fixed[new], rng=0, bias=False)
+    levels = np.random.default_rng(depth).integers(1 - half, half, (depth, p.fixed[new]))
+    levels[-1] = -half
+    layer.weight.set_value(levels.astype("float32"))
+    kt.nn.quantize(layer, bits, group=max(16, 1 << (depth - 1).bit_length()))
+    terms = p.converted(p.real(x), "int8").astype("float32")
+    terms = kt.pad(terms, [(0, 0)] * (x.ndim - 1) + [(0, 1)], constant_values=127)
+    return Item(layer(terms).astype(p.dtype) / (128 * half), (*axes[:-1], new))
+
+
 def nested(p, items):
     """Some random steps from these items, inside a loop or a branch."""
     outer, p.items = p.items, [*p.items, *items]
@@ -621,6 +648,7 @@ def eager_threads():
         mock.patch("kroton.compiler.plan.nests._WORK_PER_PARTITION", 16),
         mock.patch("kroton.compiler.plan.nests._SHORTEST_OWNED_ROW", 2),
         mock.patch("kroton.compiler.rewrite.sizing._FEWEST_NARROW_ROWS", 8),
+        mock.patch("kroton.ops.contraction._LARGEST_WIDENED_FIRST", 4),
         mock.patch.multiple("kroton.compiler.plan.unrolling", _FEWEST_POINTS=8, _FEWEST_LANES=2),
         mock.patch.multiple("kroton.compiler.plan.packing", _FEWEST_READS=2, _FEWEST_LANES=2),
         mock.patch("kroton.compiler.plan.tiling._HEAVY_ROW", 100),

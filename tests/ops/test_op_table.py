@@ -27,7 +27,7 @@ DECOMPOSED = {
     *("ByMinors", "CheckPivots", "CholeskyFactor", "LUFactors", "PermuteRows"),
     *("FourierPass", "ReverseCholesky", "Substitution", "CheckStatus", "WithStatus"),
     *("ArgExtremumOfLines", "BisectLines", "CountedNonzero", "RankLines", "SortLines"),
-    "CompressedProduct",
+    *("CompressedProduct", "IntegerProduct", "WideningProduct"),
 }
 ONLY_IN_FROZEN_GRAPHS = {"After", "NextState", "Row", "SizeValue", "Sound"} | DECOMPOSED
 FACTORIZATIONS = {"Eig", "Eigh", "Exponential", "PseudoInverse", "QR", "SVD"}

@@ -81,6 +81,14 @@ def test_the_model_reads_tokens_in_any_pieces(chat, folder):
     assert_same(np.stack(found), logits_in_numpy(tokens)[27:])
 
 
+@pytest.mark.parametrize(("weights", "error"), [("bfloat16", 1e-4), ("int8", 0.02), ("int4", 0.3)])
+def test_narrower_weights(chat, folder, weights, error):
+    tokens = np.arange(9) * 7 % 102
+    want = logits_in_numpy(tokens)[-1]
+    found = chat.load(folder, weights)[0].reader(9)(tokens, 0)
+    assert np.linalg.norm(found - want) < error * np.linalg.norm(want)
+
+
 @pytest.mark.parametrize(
     ("top_k", "top_p", "drawn"), [(9, 1, 4), (3, 1, 3), (9, 0.6, 2), (2, 0.5, 1)]
 )

@@ -15,3 +15,4 @@ class Options(NamedTuple):
     device_results: bool = False
     verify: bool = False
     sums_in_runs: bool = True  # See `Dialect`.
+    mixed_precision: bool = False

@@ -29,6 +29,7 @@ from kroton.nn.layers import (
 )
 from kroton.nn.module import Module, Parameter, TorchTensor
 from kroton.nn.norms import GroupNorm, RMSNorm, SpectralNorm, WeightNorm
+from kroton.nn.precision import convert, quantize
 
 __all__ = [
     "GRU",
@@ -69,5 +70,7 @@ __all__ = [
     "TorchTensor",
     "Upsample",
     "WeightNorm",
+    "convert",
     "init",
+    "quantize",
 ]

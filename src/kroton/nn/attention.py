@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from kroton import tensor as kt
-from kroton.core.dtypes import FLOATS
+from kroton.core.dtypes import ALL_FLOATS, NARROW_FLOATS, TABLE
 from kroton.core.op import Extent
 from kroton.core.shared import shared
 from kroton.core.variable import Variable
@@ -50,10 +50,11 @@ def rotary(x: Any, positions: Any = None, base: float = 10000.0) -> Variable:
         raise ShapeError(f"{x!r} must be (..., time, features), with an even number of features")
     first, second = kt.split(x, 2, -1)
     half = extent(first, -1)
-    exponents = kt.asarray(kt.arange(half), x.dtype) / kt.asarray(half, x.dtype)
-    positions = kt.asarray(kt.arange(extent(x, -2)) if positions is None else positions, x.dtype)
-    angles = positions[..., None] / kt.asarray(base, x.dtype) ** exponents
-    cos, sin = kt.cos(angles), kt.sin(angles)
+    wide = TABLE[x.dtype].arithmetic if x.dtype in NARROW_FLOATS else x.dtype  # Angles need digits.
+    exponents = kt.asarray(kt.arange(half), wide) / kt.asarray(half, wide)
+    positions = kt.asarray(kt.arange(extent(x, -2)) if positions is None else positions, wide)
+    angles = positions[..., None] / kt.asarray(base, wide) ** exponents
+    cos, sin = cast(kt.cos(angles), x.dtype), cast(kt.sin(angles), x.dtype)
     return kt.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
 
 
@@ -110,20 +111,22 @@ def dot_product_attention(
     mask = None if mask is None else _over_scores(as_mask(mask, takes_bias=True), queries, keys)
     bias = None if bias is None else _over_scores(as_bias(bias, query.dtype), queries, keys)
     rate = _plain_rate(dropout)
-    if rate is None or any(x.dtype not in FLOATS for x in (query, key, value)):
+    if rate is None or any(x.dtype not in ALL_FLOATS for x in (query, key, value)):
         drop = None if dropout is None else lambda weights, _: dropout(weights)
         operands = Operands(query, key, value, mask, bias)
         return expanded(operands, scale, offset if causal else None, drop)
+    query, key, value = promote([query, key, value])
+    dtype = query.dtype
+    query, key, value = (cast(x, TABLE[dtype].arithmetic) for x in (query, key, value))
     if not isinstance(scale, int | float | None):
         query, scale = query * kt.asarray(scale, query.dtype), 1.0
-    query, key, value = promote([query, key, value])
     operands = Operands(query, key, value, mask, None if bias is None else cast(bias, query.dtype))
     if isinstance(dropout, Dropout) and rate:
         seeds = dropout.stream.bits([*batch_extents(operands.present), 1, 1])
         operands = operands._replace(seeds=seeds)
     scale = None if scale is None else float(scale)
     op = Attention(scale, bool(causal), mask is not None, bias is not None, rate)
-    return op(*operands.present, offset if causal else 0)[0]
+    return cast(op(*operands.present, offset if causal else 0)[0], dtype)
 
 
 def _plain_rate(dropout: Any) -> float | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeGuard
 
-from kroton.core.dtypes import COMPLEXES, FLOATS
+from kroton.core.dtypes import INEXACT
 from kroton.core.jit_trace import current_trace
 from kroton.core.shared import FOREIGN_ATTRIBUTES, SharedVariable
 from kroton.core.traversal import ancestors, graph_inputs
@@ -38,7 +38,7 @@ class Parameter(SharedVariable):
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         array = constant(value).data
-        if array.dtype.name not in (*FLOATS, *COMPLEXES):
+        if array.dtype.name not in INEXACT:
             raise ArgumentError(f"a parameter must hold floats, not {array.dtype}; convert it")
         super().__init__(TensorType(array.dtype, array.shape), array, name)
 

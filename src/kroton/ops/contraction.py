@@ -14,7 +14,7 @@ import numpy as np
 from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import COMPLEXES, DISCRETE, NARROW_FLOATS, TABLE
-from kroton.core.op import Batched, Extent, Inferred
+from kroton.core.op import Batched, Extent, Inferred, choose_by_size
 from kroton.core.sizes import Size
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
@@ -22,7 +22,7 @@ from kroton.ops import functions
 from kroton.ops.broadcast import Sum, sum_to
 from kroton.ops.extents import extent, extents, product
 from kroton.ops.functions import multiply
-from kroton.ops.lowering import Lowered
+from kroton.ops.lowering import CustomCall, Lowered
 from kroton.ops.promotion import Cast, cast, promote
 from kroton.ops.views import (
     DimShuffle,
@@ -38,6 +38,8 @@ from kroton.ops.window import count_windows
 
 Place = tuple[int, int]  # An axis of one example, and the number of groups that it holds.
 _LONGEST_SPECIALISED, _LONGEST_SPECIALISED_IN_STACKS = 8, 16
+_LARGEST_WIDENED_FIRST = 1024  # Elements of a narrow matrix. Small products fuse as float32.
+_FEW_COLUMNS = 3
 
 
 def resized(x: Variable, start: int, stop: int, sizes: Sequence[Extent]) -> Variable:
@@ -168,6 +170,17 @@ class MatMul(Contraction):
         """The rows of all the steps make one tall product."""
         return a.ndim == 2 and not varying[1]
 
+    def decompose(self, a: Variable, b: Variable) -> Variable | None:
+        """A large matrix that was cast from a narrow float stays narrow in memory."""
+        left, right = _before_widening(a), _before_widening(b)
+        if left is None and right is None:
+            return None
+        is_exact = left is not None and right is not None and left.dtype == right.dtype
+        op = WideningProduct(is_exact)
+        if left is not None and _is_large(a) and choose_by_size(_are_few, b.sizes[-1]):
+            return transposed(op(transposed(b), transposed(left)))
+        return op(a, right) if right is not None and _is_large(b) else None
+
     def expand(self, a: Variable, b: Variable, *sizes: Variable) -> Variable | None:
         """With a vector on either side no element is used twice, so a fused sum is as fast."""
         has_vector = 1 in (*a.sizes[-2:], *b.sizes[-2:])
@@ -175,6 +188,49 @@ class MatMul(Contraction):
             return super().expand(a, b)
         terms = multiply(restore_axes(a, [a.ndim]), restore_axes(b, [b.ndim - 2]))
         return Sum((a.ndim - 1,))(terms)
+
+
+def _before_widening(x: Variable) -> Variable | None:
+    """The narrow floats that `x` holds as float32, if it is a cast of some."""
+    if isinstance(op := x.producer, DimShuffle):
+        narrow = _before_widening(x.operands[0])
+        return None if narrow is None else op(narrow)
+    is_widened = op == Cast("float32") and x.operands[0].dtype in NARROW_FLOATS
+    return x.operands[0] if is_widened else None
+
+
+def _is_large(x: Variable) -> bool:
+    elements = sz.product(x.sizes[-2:])
+    return 1 not in x.sizes[-2:] and choose_by_size(lambda n: n > _LARGEST_WIDENED_FIRST, elements)
+
+
+def _are_few(columns: int) -> bool:
+    return columns <= _FEW_COLUMNS
+
+
+@dataclass(frozen=True)
+class WideningProduct(CustomCall):
+    """`MatMul` of float32 and a narrow float, which is widened only as it is multiplied."""
+
+    both_narrow: bool  # The values of the first operand fit the dtype of the second.
+
+    def lowers(self, dtype: str) -> bool:
+        return True
+
+    def infer(self, need: ShapeConstraints, a: Variable, b: Variable) -> Inferred:
+        return MatMul().infer(need, a, b)
+
+    def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a @ b.astype(a.dtype)
+
+    def batch(self, size: Extent, a: Batched, b: Batched) -> Variable | None:
+        if b.mapped:
+            return None
+        rows = (b.value.ndim - 2, 1)
+        return side_by_side(lambda tall: self(tall, b.value), a.value, size, rows, rows)
+
+    def batches_steps(self, varying: Sequence[bool], a: Variable, b: Variable) -> bool:
+        return MatMul().batches_steps(varying, a, b)
 
 
 def _by_channel(maps: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton import tensor
-from kroton.core.dtypes import COMPLEXES, FLOATS
+from kroton.core.dtypes import COMPLEXES, FLOATS, NARROW_FLOATS
 from kroton.core.jit_trace import current_trace
 from kroton.core.migration import mark_step_counters
 from kroton.core.shared import SharedVariable, shared
@@ -58,6 +58,11 @@ def trainable(params: Iterable[SharedVariable]) -> list[SharedVariable]:
         raise ArgumentError(f"give a list of parameters, such as model.parameters(): {params!r}")
     found: dict[SharedVariable, None] = {}
     for param in params:
+        if isinstance(param, SharedVariable) and param.dtype in NARROW_FLOATS:
+            raise ArgumentError(
+                f"cannot train {param!r}: small steps would be rounded away. Freeze it, or keep it "
+                "in float32 and turn on the setting mixed_precision"
+            )
         if not isinstance(param, SharedVariable) or param.dtype not in (*FLOATS, *COMPLEXES):
             raise ArgumentError(f"cannot train {param!r}: it is not a shared float tensor")
         if param in found:

@@ -40,6 +40,7 @@ _KEPT_SETTINGS = (
     "nan_guard",
     "profile",
     "tf32",
+    "mixed_precision",
     "device",
     "device_results",
 )
@@ -97,6 +98,7 @@ class Function(Callable):
             kept["device_results"],
             kept["verify"],
             dialect.sums_in_runs,
+            kept["mixed_precision"],
         )
         self._programs = Programs(self.computation, self._options, None)
         if profile or (profile is None and kept["profile"]):

@@ -19,6 +19,7 @@ from kroton.ops.extents import extent, is_number, larger, smaller
 from kroton.ops.functions import where
 from kroton.ops.gather import Gather, Scatter
 from kroton.ops.promotion import cast
+from kroton.ops.quantized import picked_rows, quantized_matrix
 from kroton.ops.search import Nonzero
 from kroton.ops.slicing import INDEX, WHOLE, Concat, Cut, Slice, SliceUpdate
 from kroton.ops.views import (
@@ -317,4 +318,6 @@ def choose(a: Any, choices: Any, mode: str = "raise") -> Variable:
 
 def embedding(table: Any, ids: Any) -> Variable:
     """`table[ids]`, so -1 is the last row. The gradient touches only the rows that are read."""
+    if (matrix := quantized_matrix(as_tensor(table))) is not None:
+        return picked_rows(matrix, index_tensor(ids))
     return take(table, ids, 0)

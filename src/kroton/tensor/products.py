@@ -15,6 +15,7 @@ from kroton.ops.contraction import MatMul
 from kroton.ops.einsum import Einsum, Labels, Term, contract
 from kroton.ops.functions import conjugated
 from kroton.ops.promotion import cast, promote
+from kroton.ops.quantized import quantized_matrix, times_transpose
 from kroton.ops.views import Dim, pad_rank, restore_axes, shuffle, sizes_agree
 from kroton.tensor.arguments import axis_list, known_integer
 from kroton.tensor.shapes import concatenate, flatten, moveaxis, squeeze
@@ -33,6 +34,8 @@ def dot(a: Any, b: Any) -> Variable:
     a, b = promote([a, b])
     if not a.ndim or not b.ndim:
         return a * b
+    if (matrix := quantized_matrix(b, transpose=True)) is not None:
+        return times_transpose(a, matrix)
     return _paired(a, b, {max(b.ndim - 2, 0): a.ndim - 1})
 
 

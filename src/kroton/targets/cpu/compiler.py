@@ -19,7 +19,13 @@ class Compiler(pipeline.Compiler):
     def target(self) -> CpuTarget:
         options = self.options
         vectors = host_machine(options.vectors).vectors
-        return CpuTarget(options.threads, options.winograd, vectors, options.sums_in_runs)
+        return CpuTarget(
+            options.threads,
+            options.winograd,
+            vectors,
+            options.sums_in_runs,
+            options.mixed_precision,
+        )
 
     def linked(self, levels: pipeline.Levels) -> Linked:
         program, machine = levels.program, host_machine(self.options.vectors)

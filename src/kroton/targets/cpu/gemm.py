@@ -5,6 +5,7 @@
 A and C are addressed through tables of offsets, so windows, strides, dilations and transposes are
 all the same to it. B is packed, a block at a time, into panels as wide as the tile of C that the
 inner loop keeps in registers. A few rows of A stay in L1 while the block streams past them.
+B may be a narrow float, which is widened as it is packed.
 """
 
 from __future__ import annotations
@@ -45,8 +46,8 @@ class Operands(NamedTuple):
     mode: Value
 
 
-def operands_of(e: Emitter, dtype: str) -> Operands:
-    kinds = dict.fromkeys(["a", "b", "c", "packed"], dtype)
+def operands_of(e: Emitter, dtype: str, b_dtype: str | None = None) -> Operands:
+    kinds = dict.fromkeys(["a", "c", "packed"], dtype) | {"b": b_dtype or dtype}
     kinds.update(dict.fromkeys(["a_rows", "a_depth", "c_rows"], "int64"))
     return e.named(Operands, **kinds)
 
@@ -70,8 +71,16 @@ def row_tiles(rows: Value) -> list[tuple[int, Value, Value]]:
 class Tile:
     """Some rows of C, `count` vectors wide, in registers."""
 
-    def __init__(self, e: Emitter, dtype: str, lanes: int, height: int, count: int) -> None:
-        self._e, self._lanes, self._count = e, lanes, count
+    def __init__(
+        self,
+        e: Emitter,
+        dtype: str,
+        lanes: int,
+        height: int,
+        count: int,
+        multiply_add: Callable[[Value, Value, Value], Value] = Value.fma,
+    ) -> None:
+        self._e, self._lanes, self._count, self._multiply_add = e, lanes, count, multiply_add
         zero = e.constant(0, dtype, lanes)
         self._cells = [[Cell(zero) for _ in range(count)] for _ in range(height)]
 
@@ -96,20 +105,20 @@ class Tile:
                     for row, totals in zip(rows, self._cells, strict=True):
                         a = (row + offset).load().splat(lanes)
                         for b, total in zip(bs, totals, strict=True):
-                            total.set(a.fma(b, total.get()))
+                            total.set(self._multiply_add(a, b, total.get()))
 
     def values(self) -> list[list[Value]]:
         return [[total.get() for total in totals] for totals in self._cells]
 
 
-class _Gemm:
-    def __init__(self, dtype: str, vectors: Vectors) -> None:
+class Gemm:
+    def __init__(self, dtype: str, vectors: Vectors, b_dtype: str | None = None) -> None:
         self.e = e = Emitter(len(Operands._fields))
         self.dtype, self.lanes = dtype, vectors.lanes(dtype)
         self.panel = panel_width(dtype, vectors)
         self.widest = self.panel // self.lanes
         self.deepest = PACKED_BYTES // (_PANELS_IN_A_BLOCK * self.widest * vectors.width)
-        self.o = operands_of(e, dtype)
+        self.o = operands_of(e, dtype, b_dtype)
         self.spilled = e.array(dtype, _NARROW_TILE_ROWS * self.panel)
         self.gathered = e.array(dtype, _NARROW_TILE_ROWS * self.deepest)
         self.gathered_depth = e.array("int64", self.deepest)
@@ -140,7 +149,7 @@ class _Gemm:
                 packed = o.packed + whole.select(j0 * o.b_column + d0 * self.panel, 0)
                 pitch = whole.select(o.b_column, depth)
                 with e.when(~once):
-                    block = _Block(o.a_depth + d0, packed, pitch, depth, o.c + j0, columns, adds)
+                    block = Block(o.a_depth + d0, packed, pitch, depth, o.c + j0, columns, adds)
                     self._multiply(block)
         return e.text()
 
@@ -168,13 +177,14 @@ class _Gemm:
             whole = o.b_depth.equals(1).select(depth & -lanes, 0)
             with e.loop(0, whole, lanes) as d:
                 target = self._packed_at(depth, d, j)
-                for i, row_part in enumerate(transposed([(s + d).load(lanes) for s in sources])):
+                square = [(s + d).load(lanes).cast(self.dtype) for s in sources]
+                for i, row_part in enumerate(transposed(square)):
                     (target + i * self.panel).store(row_part)
             with e.loop(whole, depth) as d:
                 offset = d * o.b_depth
                 self._packed_at(depth, d, j).store(e.vector([(s + offset).load() for s in sources]))
 
-    def _multiply(self, block: _Block) -> None:
+    def _multiply(self, block: Block) -> None:
         e, rows, lanes = self.e, self.o.rows, self.lanes
         wide = (block.width + lanes - 1 & -self.panel).minimum(block.width)
         _, (shorter, tall, _) = row_tiles(rows)
@@ -204,7 +214,7 @@ class _Gemm:
         return [self.o.a + offset for offset in self._offsets(top, height)]
 
     def _rows_in_cache(
-        self, block: _Block, top: Value, gathers: Value
+        self, block: Block, top: Value, gathers: Value
     ) -> tuple[list[Pointer], Pointer]:
         """The rows of a transposed A take a cache line for each term, so they are gathered."""
         e, a, offsets = self.e, self.o.a, self._offsets(top, TILE_ROWS)
@@ -217,14 +227,16 @@ class _Gemm:
         return rows, self.gathered_depth.where(gathers, block.a_depth)
 
     def _tile(
-        self, place: _Block, top: Value, rows: list[Pointer], count: int, unrolled: int = 1
+        self, place: Block, top: Value, rows: list[Pointer], count: int, unrolled: int = 1
     ) -> None:
-        e, o, lanes, height = self.e, self.o, self.lanes, len(rows)
-        tile, table = Tile(e, self.dtype, lanes, height, count), place.a_depth
+        tile, table = Tile(self.e, self.dtype, self.lanes, len(rows), count), place.a_depth
         tile.add(
             rows, lambda d: (table + d).load(), place.packed, self.panel, place.depth, unrolled
         )
-        results = tile.values()
+        self._store(place, top, tile.values())
+
+    def _store(self, place: Block, top: Value, results: list[list[Value]]) -> None:
+        e, o, lanes, height, count = self.e, self.o, self.lanes, len(results), len(results[0])
         whole = (top + height <= o.rows) & place.width.equals(count * lanes)
         for adds in (False, True):
             with e.when(whole & (place.adds if adds else ~place.adds)):
@@ -239,7 +251,7 @@ class _Gemm:
                     (self.spilled + (i * self.panel + v * lanes)).store(value)
             self._store_ragged(place, top, (o.rows - top).minimum(height), count)
 
-    def _store_ragged(self, place: _Block, top: Value, height: Value, count: int) -> None:
+    def _store_ragged(self, place: Block, top: Value, height: Value, count: int) -> None:
         """In pieces of halving widths, since many processors store masked lanes slowly."""
         e, piece = self.e, 1 << (count * self.lanes).bit_length() - 1
         while piece:
@@ -251,7 +263,7 @@ class _Gemm:
             piece //= 2
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     """Packed panels, and the columns of C that they make."""
 
     a_depth: Pointer
@@ -262,11 +274,11 @@ class _Block(NamedTuple):
     width: Value
     adds: Value
 
-    def panel(self, j: Value, most: int) -> _Block:
+    def panel(self, j: Value, most: int) -> Block:
         width = (self.width - j).minimum(most)
         return self._replace(packed=self.packed + j * self.pitch, c=self.c + j, width=width)
 
 
 @functools.cache
-def gemm_text(dtype: str, vectors: Vectors) -> str:
-    return _Gemm(dtype, vectors).text()
+def gemm_text(dtype: str, vectors: Vectors, b_dtype: str | None = None) -> str:
+    return Gemm(dtype, vectors, b_dtype).text()

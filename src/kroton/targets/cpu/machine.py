@@ -51,3 +51,8 @@ def host_machine(vectors: str) -> Machine:
         features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
     listed = ",".join(("+" if on else "-") + name for name, on in sorted(features.items()))
     return Machine(triple, llvm.get_host_cpu_name(), listed, shape)
+
+
+def has_feature(name: str) -> bool:
+    """Whether this processor has the instructions that LLVM calls so."""
+    return f"+{name}" in host_machine("host").features.split(",")

@@ -17,6 +17,7 @@ from kroton.core.kernel.expr import Buffer
 from kroton.core.sizes import Size
 from kroton.core.variable import Variable
 from kroton.targets.cpu.contraction import LEAST_ROWS, ContractionStep, Driver
+from kroton.targets.cpu.dots import PairDot
 from kroton.targets.cpu.emitter import Pointer, Value
 from kroton.targets.cpu.gemm import (
     MULTIPLY,
@@ -26,10 +27,12 @@ from kroton.targets.cpu.gemm import (
     TILE_ROWS,
     WIDEST_PANEL,
     ceiling,
+    gemm_text,
     panel_width,
 )
 from kroton.targets.cpu.kernel import Kernel, Routine
 from kroton.targets.cpu.machine import Vectors
+from kroton.targets.cpu.paired import paired_text
 from kroton.targets.cpu.thin import (
     DOT_COLUMNS,
     UNPACKED_ROWS,
@@ -44,6 +47,7 @@ _THIN_ROWS = 3
 _FEWEST_DOT_ROWS, _FEWEST_DOT_VECTORS = 32, 3
 _SHALLOWEST_UNPACKED = 64
 _PACKING_ROWS = 16  # Of a product, that take as long as packing its B.
+_FEWEST_ROWS_TO_ROUND = 48  # With fewer, packing B at each call costs more than pairs save.
 _LARGEST_PARTIAL = 128 * 128
 _MOST_KEPT_BYTES = 64 << 20
 
@@ -61,6 +65,7 @@ class MatMulStep(ContractionStep):
     is_packed: Size  # and 1 in the calls in which it has.
     row_groups: int = 1  # By columns: each is a turn through the columns, in whole panels.
     thin: Thin | None = None  # What it is likely to be.
+    pairs: PairDot | None = None  # With this, the operands are rounded to bfloat16.
 
     def scratch_bytes(self, tile: Size) -> Size:
         return PACKED_BYTES + 8 * (2 * _ROWS_AT_ONCE + _DEPTH_AT_ONCE)
@@ -73,7 +78,14 @@ class MatMulStep(ContractionStep):
         return {view.buffer for view in views} - shared
 
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
-        e = Driver(self.out.buffer.dtype, vectors)
+        narrow = () if self.b.buffer.dtype == self.out.buffer.dtype else (self.b.buffer.dtype,)
+
+        def routine(dtype: str, vectors: Vectors) -> str:
+            if self.pairs:
+                return paired_text(vectors, self.b.buffer.dtype, self.pairs)
+            return gemm_text(dtype, vectors, *narrow)
+
+        e = Driver(self.out.buffer.dtype, vectors, routine)
         starts = [e.start_of(view) for view in (self.a, self.b, self.out)]
         strides = [list(map(e.argument, view.strides)) for view in (self.a, self.b, self.out)]
         *stack, m, n = map(e.argument, self.out.sizes)
@@ -91,15 +103,15 @@ class MatMulStep(ContractionStep):
         if self.thin:
             lanes = vectors.lanes(e.dtype)
             if self.thin == "few rows":
-                text = row_by_row_text
+                text = row_by_row_text(e.dtype, vectors, *narrow)
                 fits = (m <= _THIN_ROWS) & (b_depth.equals(1) | b_column.equals(1))
             elif self.thin == "few columns":
-                text = dot_products_text
+                text = dot_products_text(e.dtype, vectors)
                 fits = (n <= lanes - DOT_COLUMNS) & a_depth.equals(1)
             else:
-                text = unpacked_text
+                text = unpacked_text(e.dtype, vectors)
                 fits = (n <= lanes) & b_column.equals(1)
-            e.routine = fits.select(e.argument(Routine(text(e.dtype, vectors))), e.routine)
+            e.routine = fits.select(e.argument(Routine(text)), e.routine)
 
         def product(matrices: list[Pointer], **shares: tuple[Value, Value]) -> None:
             a, b, c = matrices
@@ -230,16 +242,36 @@ def _thinness(estimate: Estimate, a: View, b: View, lanes: int) -> Thin | None:
     return None if is_short else "few columns"
 
 
+def _suits_pairs(estimate: Estimate, a: View, b: View, lanes: int) -> bool:
+    rows, depth, columns = *a.sizes[-2:], b.sizes[-1]
+    if 1 not in a.strides[-2:] or 1 not in b.strides[-2:] or b.buffer.dtype == "float16":
+        return False
+    too_few = _FEWEST_ROWS_TO_ROUND - 1 if b.buffer.dtype == "float32" else _THIN_ROWS
+    least = [(rows, too_few), (depth, lanes - 1), (columns, lanes)]
+    return not any(estimate.at_most(size, bound) for size, bound in least)
+
+
 def add_matmul(
-    builder: StepBuilder, right: Variable, a: View, b: View, out: View, vectors: Vectors
+    builder: StepBuilder,
+    right: Variable,
+    a: View,
+    b: View,
+    out: View,
+    vectors: Vectors,
+    pairs: PairDot | None = None,
 ) -> None:
-    """`b` is where the variable `right` lies."""
-    depth, panel = a.sizes[-1], panel_width(right.dtype, vectors)
+    """`b` is where the variable `right` lies. With `pairs`, both may be rounded to bfloat16."""
+    dtype = out.buffer.dtype
+    depth, panel, lanes = a.sizes[-1], panel_width(dtype, vectors), vectors.lanes(dtype)
     work = sz.product(out.sizes) * (depth // 2 + 1)
     estimate, height = builder.estimate, out.sizes[-2]
-    is_packed = right.ndim == 2 and builder.loop_of(right) is not builder.place.loop
-    is_read_only = right.ndim == 2 and not is_packed and builder.can_keep(right, b)
-    thin = None if is_packed else _thinness(estimate, a, b, vectors.lanes(right.dtype))
+    pairs = pairs if pairs and _suits_pairs(estimate, a, b, lanes) else None
+    is_narrow = right.dtype != dtype  # A packed copy would be wide, with twice the traffic.
+    may_pack = right.ndim == 2 and not is_narrow and not pairs
+    is_packed = may_pack and builder.loop_of(right) is not builder.place.loop
+    is_read_only = may_pack and not is_packed and builder.can_keep(right, b)
+    thin = None if is_packed or pairs else _thinness(estimate, a, b, lanes)
+    thin = None if is_narrow and thin != "few rows" else thin
     is_kept = is_read_only and not thin and _is_worth_keeping(builder, b, height, work)
     packed = _packed(builder, right, b, is_kept, panel) if is_packed or is_kept else None
     by: By = "rows"
@@ -247,7 +279,7 @@ def add_matmul(
         by = estimate.choose(
             functools.partial(_sharing, builder.threads, is_packed), *out.sizes, depth
         )
-    target = builder.partial(out.buffer.dtype, out.sizes) if by == "depth" else out
+    target = builder.partial(dtype, out.sizes) if by == "depth" else out
     row_groups = 1
     if by == "rows":
         rows = sz.product(out.sizes[:-1])
@@ -276,7 +308,7 @@ def add_matmul(
             writes=writes,
             splits=splits,
             work=work,
-            label="matmul",
+            label="matmul in bfloat16" if pairs else "matmul",
             flops=2 * sz.product(out.sizes) * depth,
             a=a,
             b=b,
@@ -286,6 +318,7 @@ def add_matmul(
             is_packed=builder.prepacked.unchanged if is_kept else int(is_packed),
             row_groups=row_groups,
             thin=thin,
+            pairs=pairs,
         )
     )
     if by == "depth":

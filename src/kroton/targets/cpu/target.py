@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.builder import StepBuilder
@@ -14,17 +15,20 @@ from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import TABLE
 from kroton.core.frozen import FrozenGraph
 from kroton.core.variable import Variable
-from kroton.ops.contraction import Conv
+from kroton.ops.contraction import Conv, WideningProduct
 from kroton.ops.elemwise import Scalar
 from kroton.ops.fourier import FourierPass
 from kroton.ops.lowering import CustomCall, Layout
+from kroton.ops.quantized import IntegerProduct
 from kroton.targets.cpu import attention, linalg, scalars, sorting, sparse
 from kroton.targets.cpu.contraction import channels_last, filters_last
 from kroton.targets.cpu.conv import direct_step
+from kroton.targets.cpu.dots import pair_dot
 from kroton.targets.cpu.fourier.steps import add_transform
 from kroton.targets.cpu.linalg.structured import add_structured_product, structure_of
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.matmul import add_matmul
+from kroton.targets.cpu.quantized import add_integer_product
 from kroton.targets.cpu.small_products import add_small_product, is_small_product
 from kroton.targets.cpu.whole_loops import fuse_loops
 from kroton.targets.cpu.winograd import choose_method, winograd_step
@@ -35,6 +39,7 @@ ROUTINES: dict[type, AddRoutine] = {
     **sorting.ROUTINES,
     **sparse.ROUTINES,
     FourierPass: add_transform,
+    IntegerProduct: add_integer_product,
 }
 
 
@@ -52,6 +57,7 @@ class CpuTarget:
     dtypes = frozenset(TABLE)
     can_undo = True
     sums_in_runs: bool
+    mixed_precision: bool = False
     has_vectors: bool = True
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
@@ -71,10 +77,7 @@ class CpuTarget:
             elif shape := structure_of(builder, x, a, b):
                 add_structured_product(builder, shape, a, b, out)
             else:
-                a, b = (
-                    _in_matrices(builder, *pair) for pair in zip(x.operands, (a, b), strict=True)
-                )
-                add_matmul(builder, x.operands[1], a, b, out, self.vectors)
+                self._multiply(builder, x, (a, b), out)
             return
         g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, op.arguments(x.operands)[2:])
         order = filters_last(x.ndim)
@@ -85,11 +88,25 @@ class CpuTarget:
         if target is not out:
             builder.combine(target, order, "add", out)
 
+    def _multiply(
+        self, builder: StepBuilder, x: Variable, views: Sequence[View], out: View
+    ) -> None:
+        a, b = (_in_matrices(builder, *pair) for pair in zip(x.operands, views, strict=True))
+        is_exact = x.producer == WideningProduct(both_narrow=True)
+        may_round = is_exact or (self.mixed_precision and x.dtype == "float32")
+        pairs = pair_dot(self.vectors) if may_round else None
+        add_matmul(builder, x.operands[1], a, b, out, self.vectors, pairs)
+
+    def _add_widening(
+        self, builder: StepBuilder, op: CustomCall, views: Sequence[View], results: Sequence[Any]
+    ) -> None:
+        self._multiply(builder, builder.subject, views, results[0])
+
     def has_code(self, function: Scalar, operands: Sequence[Variable]) -> bool:
         return scalars.has_code(function, operands)
 
     def routine(self, op: CustomCall) -> AddRoutine | None:
-        return ROUTINES.get(type(op))
+        return self._add_widening if isinstance(op, WideningProduct) else ROUTINES.get(type(op))
 
     def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
         fuse_loops(graph, plan, estimate, self.threads, self.vectors)

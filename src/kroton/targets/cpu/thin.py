@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from kroton.targets.cpu.emitter import Cell, Emitter, Pointer, Value
+from kroton.targets.cpu.emitter import BITS, Cell, Emitter, Pointer, Value
 from kroton.targets.cpu.gemm import Operands, ceiling, operands_of
 from kroton.targets.cpu.machine import Vectors
 
@@ -14,6 +14,7 @@ _REGISTERS_PER_ROW = 5
 _BLOCK = 256  # Terms that are summed before they join the result, so that a long sum keeps digits.
 _WIDEST = 4096  # Columns of such a sum.
 _STREAMS = 4  # Rows or columns of B that are read together.
+_AHEAD = _STREAMS  # Those that are fetched meanwhile.
 DOT_COLUMNS = 4  # Of a tile of dot products.
 UNPACKED_ROWS = 8
 
@@ -79,6 +80,12 @@ def _in_streams(e: Emitter, start: Value, stop: Value, body: Callable[[Value, in
         body(first, 1)
 
 
+def _fetch(first: Pointer, count: int) -> None:
+    """The streams are too short for the hardware to follow."""
+    for line in range(0, count, 512 // BITS[first.dtype]):
+        (first + line).prefetch()
+
+
 def _add_rows(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) -> None:
     """B lies by rows, so they are scaled and added up. `o.packed` starts with room for sums."""
     with e.loop(0, o.columns, _WIDEST) as left, e.loop(0, o.depth, _BLOCK) as top:
@@ -91,7 +98,8 @@ def _add_rows(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) -> No
             def add(j: Value, width: int, mask: Value | None) -> None:
                 total = (sums + j).load(width)
                 for factor, row in zip(factors, rows, strict=True):
-                    total = (row + j).load(width, mask).fma(factor, total)
+                    _fetch(row + (_AHEAD * o.b_depth + j), width)
+                    total = (row + j).load(width, mask).cast(c.dtype).fma(factor, total)
                 (sums + j).store(total)
 
             _over_lanes(e, columns, lanes, 2 * lanes, add)
@@ -116,7 +124,9 @@ def _add_columns(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) ->
             def add(d: Value, width: int, mask: Value | None) -> None:
                 factors = (a + (top + d)).load(width, mask)
                 for column, total in zip(columns, totals, strict=True):
-                    total.set((column + (top + d)).load(width, mask).fma(factors, total.get()))
+                    _fetch(column + (_AHEAD * o.b_column + top + d), width)
+                    terms = (column + (top + d)).load(width, mask).cast(c.dtype)
+                    total.set(terms.fma(factors, total.get()))
 
             _over_lanes(e, (o.depth - top).minimum(_BLOCK * lanes), lanes, lanes, add)
             for k, cell in enumerate(totals):
@@ -129,10 +139,10 @@ def _add_columns(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) ->
 
 
 @functools.cache
-def row_by_row_text(dtype: str, vectors: Vectors) -> str:
+def row_by_row_text(dtype: str, vectors: Vectors, b_dtype: str | None = None) -> str:
     """Streams B once for each row. Either its rows or its columns must be contiguous."""
     e = Emitter(len(Operands._fields))
-    o = operands_of(e, dtype)
+    o = operands_of(e, dtype, b_dtype)
     with e.loop(0, o.rows) as i:
         a, c = o.a + (o.a_rows + i).load(), o.c + (o.c_rows + i).load()
         gathered = o.packed + _WIDEST

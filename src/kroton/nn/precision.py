@@ -1,0 +1,111 @@
+"""Hold a module's weights in fewer bits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kroton.core.dtypes import ALL_FLOATS, dtype_name
+from kroton.core.shared import shared
+from kroton.core.traversal import graph_inputs
+from kroton.core.variable import Variable
+from kroton.errors import ArgumentError
+from kroton.nn.layers import Embedding, Linear
+from kroton.nn.module import Module, Parameter
+from kroton.ops.cloning import clone
+from kroton.ops.promotion import cast
+from kroton.ops.quantized import Dequantize, encoded
+
+M = TypeVar("M", bound=Module)
+
+_DEFAULT_GROUPS = {8: 64, 4: 32}
+_GROUPS = (16, 32, 64, 128, 256)
+
+
+def _substituted(item: Any, new: Mapping[Variable, Variable], seen: set[int]) -> Any:
+    """`item` with the new variables for the old. What can be changed in place is."""
+    if isinstance(item, Variable):
+        used = {x: cast(new[x], x.dtype) for x in graph_inputs([item]) if x in new}
+        return new[item] if item in new else clone(item, used) if used else item
+    if isinstance(item, tuple):
+        parts = [_substituted(part, new, seen) for part in item]
+        if all(part is old for part, old in zip(parts, item, strict=True)):
+            return item
+        return getattr(type(item), "_make", type(item))(parts)
+    children = vars(item) if isinstance(item, Module) else item
+    if isinstance(children, list | dict) and id(item) not in seen:
+        seen.add(id(item))
+        for key in list(children) if isinstance(children, dict) else range(len(children)):
+            children[key] = _substituted(children[key], new, seen)
+    return item
+
+
+def _require_module(module: Any, what: str) -> None:
+    if not isinstance(module, Module):
+        raise ArgumentError(f"{what} takes a module, not {module!r}")
+
+
+def convert(module: M, dtype: Any) -> M:
+    """Give the module new parameters of this float dtype, in place. Frozen ones are converted too.
+
+    Running statistics keep their dtype. Graphs and functions that were built earlier keep the old
+    parameters. Products read bfloat16 and float16 weights as they are, and sum in float32.
+
+    >>> layer = kt.nn.convert(kt.nn.Linear(3, 2, rng=0), "bfloat16")
+    >>> layer.weight.dtype, layer(kt.ones((1, 3))).dtype
+    ('bfloat16', 'float32')
+    """
+    _require_module(module, "convert")
+    if (dtype := dtype_name(dtype)) not in ALL_FLOATS:
+        raise ArgumentError(f"parameters cannot be {dtype}; for integers, call quantize(module)")
+    new: dict[Variable, Variable] = {}
+    for path, old in module.named_variables().items():
+        if isinstance(old, Parameter) and old.dtype in ALL_FLOATS and old.dtype != dtype:
+            value = old.get_value(borrow=True)
+            with np.errstate(over="ignore"):
+                converted = value.astype(dtype)
+            if (np.isinf(converted) != np.isinf(value)).any():
+                raise ArgumentError(f"{path} has values too large for {dtype}; use a wider range")
+            new[old] = parameter = Parameter(converted, old.name)
+            parameter.trainable = old.trainable
+    return _substituted(module, new, set())
+
+
+def quantize(module: M, bits: int = 8, *, group: int | None = None) -> M:
+    """Hold the weights of the module's `Linear` and `Embedding` layers in 8 or 4 bits, in place.
+
+    Each `group` of inputs to an output has one step: by default 64 of them for 8 bits, and 32 for
+    4. A layer's `weight` becomes a float32 expression of its new variables `levels` and `steps`,
+    and so does every attribute that was tied to it. It is no longer trained. To load a checkpoint
+    of a quantised module, quantise the module first.
+
+    >>> layer = kt.nn.quantize(kt.nn.Linear(64, 64, rng=0))
+    >>> list(layer.named_variables()), layer(kt.ones((1, 64))).dtype
+    (['bias', 'levels', 'steps'], 'float32')
+    """
+    _require_module(module, "quantize")
+    if bits not in _DEFAULT_GROUPS:
+        raise ArgumentError(f"weights are quantised to 8 or 4 bits, not {bits!r}")
+    if (group := _DEFAULT_GROUPS[bits] if group is None else group) not in _GROUPS:
+        raise ArgumentError(f"a group has one of {_GROUPS} weights, not {group!r}")
+    paths = {x: path for path, x in module.named_variables().items()}
+    new: dict[Variable, Variable] = {}
+    owned: list[tuple[Module, dict[str, Variable]]] = []
+    for layer in module.modules():
+        old = vars(layer).get("weight") if isinstance(layer, Linear | Embedding) else None
+        if not isinstance(old, Parameter) or old in new:
+            continue
+        value = old.get_value(borrow=True)
+        if old.dtype not in ALL_FLOATS or not np.isfinite(value).all():
+            raise ArgumentError(f"cannot quantise {paths[old]}: it must hold finite real numbers")
+        rows = value.T if isinstance(layer, Linear) else value
+        arrays = zip(("levels", "steps"), encoded(rows, int(bits), int(group)), strict=True)
+        parts: dict[str, Any] = {n: shared(a, n, shape=a.shape, borrow=True) for n, a in arrays}
+        matrix = Dequantize(int(bits), rows.shape)(*parts.values())
+        new[old] = matrix.T if isinstance(layer, Linear) else matrix
+        owned.append((layer, parts))
+    for layer, parts in owned:
+        vars(layer).update(parts)
+    return _substituted(module, new, set())
