@@ -118,12 +118,21 @@ def test_what_is_hidden_may_be_nan(queries, backend):
     assert np.isnan(f(q, k, v, ~mask, np.zeros(9))[0]).all()
 
 
-def test_gradients_under_the_lowest_bias(backend):
+def test_weights_under_the_lowest_bias(backend):
     def build(q, k, v, bias):
-        return kt.grad(kt.dot_product_attention(q, k, v, bias=bias).sum(), v)
+        y, first = (kt.dot_product_attention(x, k, v, bias=bias) for x in (q, q[:, :1]))
+        return y[:, :1], first, kt.grad(y.sum(), v)
 
-    slope = evaluate(build, [*operands(6, 4), np.full((6, 4), np.finfo("float64").min)])
-    assert_same(slope, np.full((2, 4, 3), 1.5))
+    arrays = [*operands(6, 4), np.full(4, np.finfo("float64").min)]
+    mean = arrays[2].mean(1, keepdims=True)
+    assert_same(evaluate(build, arrays), [mean, mean, np.full((2, 4, 3), 1.5)])
+
+
+def test_a_saturated_softmax_passes_no_gradient(backend):
+    def build(q, k, v):
+        return kt.grad(kt.sin(kt.dot_product_attention(q, k, v, scale=1e9)).sum(), q)
+
+    assert not evaluate(build, [*operands(20, 70)[:2], randn(2, 70, 40)]).any()
 
 
 def test_a_checkpoint_and_a_loop_keep_the_gradient():

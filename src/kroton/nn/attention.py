@@ -32,6 +32,7 @@ from kroton.transforms.attention.expansion import (
 )
 from kroton.transforms.attention.primitives import Attention
 
+_FEW_SCORES = 64  # For each head. So few are faster unrolled than in the primitive's blocks.
 _LAYOUTS = ("(batch, keys)", "(batch, queries, keys)")
 
 
@@ -111,7 +112,8 @@ def dot_product_attention(
     mask = None if mask is None else _over_scores(as_mask(mask, takes_bias=True), queries, keys)
     bias = None if bias is None else _over_scores(as_bias(bias, query.dtype), queries, keys)
     rate = _plain_rate(dropout)
-    if rate is None or any(x.dtype not in ALL_FLOATS for x in (query, key, value)):
+    is_tiny = isinstance(queries, int) and isinstance(keys, int) and queries * keys <= _FEW_SCORES
+    if is_tiny or rate is None or any(x.dtype not in ALL_FLOATS for x in (query, key, value)):
         drop = None if dropout is None else lambda weights, _: dropout(weights)
         operands = Operands(query, key, value, mask, bias)
         return expanded(operands, scale, offset if causal else None, drop)

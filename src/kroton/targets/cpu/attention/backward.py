@@ -25,22 +25,24 @@ from kroton.targets.cpu.attention.steps import (
 )
 from kroton.targets.cpu.emitter import Cell, Pointer, Value
 from kroton.targets.cpu.gemm import ceiling
-from kroton.targets.cpu.lanes import across_lanes
 from kroton.targets.cpu.vector_math.exponentials import exp_of_negative
 from kroton.transforms.attention.primitives import AttentionGradient
 
 _SHARE_COST = 0.5  # In panels: that of clearing, storing and adding up one more set of sums.
 
 
-def _store_means(panel: Panel, g_rows: Pointer, out: Matrix, means: Pointer) -> None:
-    """A query's cotangent times its result is the weighted mean of its weights' gradients."""
-    e = panel.e
-    with e.loop(0, panel.count) as i:
-        g, total = g_rows + i * e.whole_vectors(e.value_features), Cell(e.zeros)
-        for f, mask in e.each_vector(0, e.value_features):
-            mixed = out.along(1, out.at(panel.top + i, f), e.lanes, mask)
-            total.set((g + f).load(e.lanes).fma(mixed, total.get()))
-        (means + i).store(across_lanes(Value.__add__, total.get()))
+def _store_means(panel: Panel, g_lanes: Pointer, out: Matrix, means: Pointer) -> None:
+    """A query's cotangent times its result is the weighted mean of its weights' gradients.
+
+    It is summed in the same order as they are, so that the two cancel where one weight is 1.
+    """
+    e, (_, out_lanes) = panel.e, panel.loaded(out)
+    with e.loop(0, panel.count, e.lanes) as i:
+        total = Cell(e.zeros)
+        with e.loop(0, e.value_features) as f:
+            g, mixed = ((start + (f * WIDTH + i)).load(e.lanes) for start in (g_lanes, out_lanes))
+            total.set(g.fma(mixed, total.get()))
+        (means + i).store(total.get())
 
 
 def _differentiate(
@@ -91,7 +93,7 @@ class BackwardStep(AttentionStep):
 
     def scratch_bytes(self, tile: Size) -> Size:
         keys, values = map(padded, self.problem.features)
-        panel = WIDTH * (3 * keys + 2 * values + 2 * KEYS + 1)
+        panel = WIDTH * (3 * keys + 4 * values + 2 * KEYS + 1)
         return (panel + self.problem.keys * (keys + values)) * self.g.buffer.itemsize
 
     def emit_row(self, e: AttentionEmitter, positions: list[Value]) -> None:
@@ -120,7 +122,7 @@ class BackwardStep(AttentionStep):
         g_rows, g_lanes = panel.loaded(g)
         means, slopes = e.scratch(WIDTH), e.scratch(KEYS * WIDTH)
         query_sums = e.scratch(WIDTH * e.whole_vectors(e.features))
-        _store_means(panel, g_rows, out, means)
+        _store_means(panel, g_lanes, out, means)
         panel.fill(query_sums, e.features, e.zeros)
         with panel.blocks() as block:
             panel.score(block)
