@@ -111,18 +111,16 @@ def dot_product_attention(
         raise ArgumentError(f"the offset of the queries cannot be negative, as {offset} is")
     mask = None if mask is None else _over_scores(as_mask(mask, takes_bias=True), queries, keys)
     bias = None if bias is None else _over_scores(as_bias(bias, query.dtype), queries, keys)
-    rate = _plain_rate(dropout)
-    is_tiny = isinstance(queries, int) and isinstance(keys, int) and queries * keys <= _FEW_SCORES
-    if is_tiny or rate is None or any(x.dtype not in ALL_FLOATS for x in (query, key, value)):
-        drop = None if dropout is None else lambda weights, _: dropout(weights)
-        operands = Operands(query, key, value, mask, bias)
-        return expanded(operands, scale, offset if causal else None, drop)
     query, key, value = promote([query, key, value])
-    dtype = query.dtype
+    dtype, rate = query.dtype, _plain_rate(dropout)
     query, key, value = (cast(x, TABLE[dtype].arithmetic) for x in (query, key, value))
     if not isinstance(scale, int | float | None):
         query, scale = query * kt.asarray(scale, query.dtype), 1.0
     operands = Operands(query, key, value, mask, None if bias is None else cast(bias, query.dtype))
+    is_tiny = isinstance(queries, int) and isinstance(keys, int) and queries * keys <= _FEW_SCORES
+    if is_tiny or rate is None or dtype not in ALL_FLOATS:
+        drop = None if dropout is None else lambda weights, _: dropout(weights)
+        return cast(expanded(operands, scale, offset if causal else None, drop), dtype)
     if isinstance(dropout, Dropout) and rate:
         seeds = dropout.stream.bits([*batch_extents(operands.present), 1, 1])
         operands = operands._replace(seeds=seeds)
