@@ -10,11 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
-from kroton.compiler.plan.builder import StepBuilder
+from kroton.compiler.plan.builder import StepBuilder, innermost, loops_over
 from kroton.compiler.plan.describing import CONV_LABELS
+from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.steps import Split, View
 from kroton.core import sizes as sz
+from kroton.core.kernel.nest import Nest, Store
 from kroton.core.sizes import Size
 from kroton.core.variable import Variable
 from kroton.ops.contraction import Conv, Geometry
@@ -26,14 +29,16 @@ from kroton.targets.cpu.contraction import (
     filters_last,
 )
 from kroton.targets.cpu.emitter import Cell, Pointer, Value
-from kroton.targets.cpu.gemm import PACKED_BYTES, ceiling, gemm_text
+from kroton.targets.cpu.gemm import MULTIPLY, PACKED_BYTES, WIDEST_PANEL, ceiling, gemm_text
 from kroton.targets.cpu.kernel import Kernel
 from kroton.targets.cpu.machine import Vectors
+from kroton.targets.cpu.matmul import _packed as packed_matrix
 from kroton.targets.cpu.thin import lanewise_text
 
 _LEAST_PIXELS = 2 * LEAST_ROWS
 _FEWEST_GATHERED_CHANNELS = 8
 _NARROW_GROUPS = (2, 4, 8)  # Channels in each.
+_COLLIDING_BYTES = 1024
 _MOST_WASTE = 1.3  # Of the products that a gathered gradient spends on padding.
 
 
@@ -81,13 +86,17 @@ class _ConvDriver(Driver):
         )
         self.calls = self.constant(1) if group else self.groups
         self.is_padded, self.padded = step.is_padded, _padded(g)
-        self.pitches = self._pitches(self.padded)
+        self.has_gaps = step.gap != 0
+        self.pitches = self._pitches(self.padded, g.channels + self.argument(step.gap))
         self.row_pixels = self.argument(sz.product(known.result[1:]))
         self.taps = self.argument(sz.product(known.kernel))
         self.depth = self.taps * self.group_channels
+        self.by, self.rows = step.by, (self.begin, self.end)
+        if step.by != "rows":
+            self.rows = self.constant(0), g.batch * g.result[0]
 
-    def _pitches(self, sizes: Sequence[Value]) -> list[Value]:
-        pitches = [self.g.channels]
+    def _pitches(self, sizes: Sequence[Value], pixel: Value) -> list[Value]:
+        pitches = [pixel]
         for size in reversed(sizes[1:]):
             pitches.insert(0, pitches[0] * size)
         return pitches
@@ -123,15 +132,16 @@ class _ConvDriver(Driver):
                 self.append(table, count, top + self.dot(at, self.strides[1:], self.pitches[1:]))
         return count.get()
 
-    def fill_taps(self, table: Pointer, place: Callable[[Value, Value], Value]) -> Pointer:
+    def fill_taps(
+        self, table: Pointer, place: Callable[[Value, Value], Value], channels: Value
+    ) -> None:
         """At `place(tap, channel)`, where that weight's element lies in a window."""
         count = Cell(self.constant(0))
         with self.grid(self.g.kernel) as at:
             corner, tap = self.dot(at, self.dilations, self.pitches), count.get()
             count.set(tap + 1)
-            with self.loop(0, self.group_channels) as channel:
+            with self.loop(0, channels) as channel:
                 (table + place(tap, channel)).store(corner + channel)
-        return table
 
     def padded_rows(self, first: Value) -> Pointer:
         """Room for the padded rows from `first` on, as the address that row 0 would have."""
@@ -147,11 +157,13 @@ class _ConvDriver(Driver):
             if inwards:
                 (padded + written.get()).clear(end - written.get())
 
-        pitches = self._pitches(g.image)
-        run = g.channels * g.image[-1] if len(g.image) > 1 else g.channels
+        pitches = self._pitches(g.image, g.channels)
+        by_pixels = self.has_gaps or len(g.image) == 1
+        run = g.channels if by_pixels else g.channels * g.image[-1]
+        runs = g.image[1:] if by_pixels else g.image[1:-1]
         with self.loop(first, last) as row:
             place = row % self.padded[0] - g.before[0]
-            with self.when((place >= 0) & (place < g.image[0])), self.grid(g.image[1:-1]) as at:
+            with self.when((place >= 0) & (place < g.image[0])), self.grid(runs) as at:
                 plain_row = row // self.padded[0] * g.image[0] + place
                 plain = self.images + self.dot([plain_row, *at], pitches)
                 inner = self.dot([row, *at], self.pitches) + self.dot(
@@ -160,12 +172,13 @@ class _ConvDriver(Driver):
                 target, source = (padded + inner, plain) if inwards else (plain, padded + inner)
                 clear_until(inner)
                 target.copy_from(source, run)
-                written.set(inner + run)
+                written.set(inner + (self.pitches[-1] if by_pixels else run))
         clear_until(last * self.pitches[0])
 
     def windows(self) -> tuple[Pointer, Pointer, Pointer, Pointer, Value]:
         """The padded images, the table of windows, two spare tables, and the number of windows."""
-        most = (self.end - self.begin) * self.row_pixels
+        begin, end = self.rows
+        most = (end - begin) * self.row_pixels
         pixels, taps, spare = (
             self.table(most),
             self.table(self.depth),
@@ -173,45 +186,58 @@ class _ConvDriver(Driver):
         )
         images = self.images
         if self.is_padded:
-            with_rows = self.begin < self.end
-            first = self.top_of(self.begin)
+            first = self.top_of(begin)
             span = (self.g.kernel[0] - 1) * self.dilations[0] + 1
-            last = with_rows.select(self.top_of(self.end - 1) + span, first)
+            last = (begin < end).select(self.top_of(end - 1) + span, first)
             images = self.padded_rows(first)
             self.copy_rows(images, first, last, inwards=True)
-        count = self.fill_pixels(pixels, self.begin, self.end)
+        count = self.fill_pixels(pixels, begin, end)
         return images, pixels, taps, spare, count
 
-    def emit_result(self, flipped: bool) -> None:
+    def emit_result(self, flipped: bool, is_packed: bool) -> None:
         g = self.g
         images, pixels, taps, spare, count = self.windows()
         last = self.taps - 1
-        self.fill_taps(taps, lambda tap, c: c * self.taps + (last - tap if flipped else tap))
-        result = self.result + self.begin * self.row_pixels * g.filters
+        self.fill_taps(
+            taps,
+            lambda tap, c: c * self.taps + (last - tap if flipped else tap),
+            self.group_channels,
+        )
+        result = self.result + self.rows[0] * self.row_pixels * g.filters
         self.fill(spare, count, g.filters)
+        by_rows = self.by == "rows"
+        columns = g.filters // self.calls if by_rows else self.end - self.begin
         with self.loop(0, self.calls) as group:
+            left = group * self.group_filters if by_rows else self.begin
             self.gemm(
-                (count, g.filters // self.calls, self.depth),
+                (count, columns, self.depth),
                 (images + group * self.group_channels, pixels, taps),
-                (self.filters + group * self.group_filters, g.filters, 1),
-                (result + group * self.group_filters, spare),
+                (self.filters + left, g.filters, self.depth if is_packed else 1),
+                (result + left, spare),
                 0,
+                *((self.filters + left * self.depth, MULTIPLY) if is_packed else ()),
             )
 
     def emit_filters(self) -> None:
         g = self.g
         images, pixels, taps, spare, count = self.windows()
-        result = self.result + self.begin * self.row_pixels * g.filters
-        self.fill_taps(taps, lambda tap, c: tap * self.group_channels + c)
-        with self.grid([self.taps, self.group_channels]) as (tap, c):
-            (spare + (tap * self.group_channels + c)).store((c * self.taps + tap) * g.filters)
+        result = self.result + self.rows[0] * self.row_pixels * g.filters
+        by_rows = self.by == "rows"
+        first, channels = (
+            (self.constant(0), self.group_channels)
+            if by_rows
+            else (self.begin, self.end - self.begin)
+        )
+        self.fill_taps(taps, lambda tap, c: tap * channels + c, channels)
+        with self.grid([self.taps, channels]) as (tap, c):
+            (spare + (tap * channels + c)).store(((first + c) * self.taps + tap) * g.filters)
         with self.loop(0, self.calls) as group:
             self.gemm(
-                (self.depth, g.filters // self.calls, count),
-                (images + group * self.group_channels, taps, pixels),
+                (self.taps * channels, g.filters // self.calls, count),
+                (images + (group * self.group_channels + first), taps, pixels),
                 (result + group * self.group_filters, g.filters, 1),
                 (self.filters + group * self.group_filters, spare),
-                1 - self.first_tile,
+                1 - self.first_tile if by_rows else 0,
             )
 
     def _first_result_row(self, padded_row: Value) -> Value:
@@ -268,13 +294,24 @@ class ConvStep(ContractionStep):
     filters: View
     result: View
     flipped: bool
+    is_packed: bool = False  # The filters lie in panels instead.
+    by: Literal["rows", "filters", "channels"] = "rows"  # What threads share.
 
     @property
     def is_padded(self) -> bool:
         return any(margin != 0 for margin in (*self.geometry.before, *self.geometry.after))
 
+    @property
+    def gap(self) -> int:
+        """After each pixel of the padded copy, where pixels would share few sets of the cache."""
+        channels, itemsize = self.geometry.channels, self.images.buffer.itemsize
+        collides = isinstance(channels, int) and channels * itemsize % _COLLIDING_BYTES == 0
+        return 64 // itemsize if collides and self.is_padded and self.op.role != "images" else 0
+
     def scratch_bytes(self, tile: Size) -> Size:
         g, padded = self.geometry, _padded(self.geometry)
+        if self.by != "rows":
+            tile = g.batch * g.result[0]
         if self.op.role == "images":
             crossings = (tile - 1) // sz.maximum(g.image[0], 1) + 1
             result_rows = rows = tile + crossings * (padded[0] - g.image[0])
@@ -287,7 +324,7 @@ class ConvStep(ContractionStep):
             )
         depth = sz.product(g.kernel) * g.channels
         offsets = 2 * (result_rows * sz.product(g.result[1:]) + depth) + g.filters + 24
-        staged = rows * sz.product(padded[1:]) * g.channels if self.is_padded else 0
+        staged = rows * sz.product(padded[1:]) * (g.channels + self.gap) if self.is_padded else 0
         return PACKED_BYTES + 8 * offsets + self.images.buffer.itemsize * staged
 
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
@@ -297,7 +334,7 @@ class ConvStep(ContractionStep):
         elif op.role == "filters":
             e.emit_filters()
         else:
-            e.emit_result(self.flipped)
+            e.emit_result(self.flipped, self.is_packed)
         return e.finish()
 
 
@@ -356,20 +393,88 @@ def _as_one_row(op: Conv, g: Geometry) -> tuple[Conv, Geometry]:
     return flat, Geometry(*g[:3], *spatial)
 
 
+def _shared_by_filters(builder: StepBuilder, step: ConvStep, panel: int | None) -> ConvStep:
+    """If the images are small, each thread reads all of them and only its share of the filters."""
+    g, threads = step.geometry, builder.threads
+
+    def pays(rows: int, pixels: int, filters: int) -> bool:
+        has_enough = panel is not None and filters >= panel * min(threads, rows)
+        return has_enough and pixels < min(filters, LEAST_ROWS * threads)
+
+    sizes = g.batch * g.result[0], g.batch * sz.product(g.result), g.filters
+    if not panel or threads == 1 or step.op.groups > 1 or not builder.estimate.choose(pays, *sizes):
+        return step
+    split = Split({}, least_tile=4 * WIDEST_PANEL, grain=panel)
+    return replace(step, by="filters", splits={g.filters: split})
+
+
+def _packed_step(
+    builder: StepBuilder, op: Conv, g: Geometry, weights: Variable, views: list[View], panel: int
+) -> ConvStep | None:
+    """The result, if the filters lie as a matrix, with their taps in order or reversed."""
+    a, b, out = views
+    flipped, depth = not b.is_dense(), sz.product(b.sizes[1:])
+    b = b.reversed(range(2, len(b.sizes))) if flipped else b
+    if op.groups > 1 or not b.is_dense():
+        return None
+    matrix = View(b.buffer, (depth, g.filters), (1, depth), b.offset)
+    panels = b._replace(buffer=packed_matrix(builder, weights, matrix, False, panel), offset=0)
+    return replace(_step(op, g, a, panels, out), flipped=flipped, is_packed=True)
+
+
+def is_shallow_gradient(builder: StepBuilder, op: Conv, g: Geometry) -> bool:
+    """Whether the filters' gradient sums so few pixels that partial sums would cost as much."""
+    sizes = g.batch * sz.product(g.result), g.channels * sz.product(g.kernel)
+    least = _LEAST_PIXELS * builder.threads
+    return op.groups == 1 and builder.estimate.choose(
+        lambda pixels, window: window >= max(2 * pixels, least), *sizes
+    )
+
+
+def add_shallow_gradient(
+    builder: StepBuilder, op: Conv, g: Geometry, images: View, result: View, out: View
+) -> None:
+    """Each thread reads all the pixels, for its share of the channels."""
+    order = filters_last(len(out.sizes))
+    filters = builder.allocate_for(builder.subject, Reason.LAYOUT, order)
+    least = sz.ceiling(2 * _LEAST_PIXELS, sz.maximum(sz.product(g.kernel), 1))
+    pitches = {filters.buffer: sz.product(g.kernel) * g.filters}
+    splits = {g.channels: Split(pitches, least_tile=least)}
+    builder.add(replace(_step(op, g, images, filters, result), by="channels", splits=splits))
+    looped, at = loops_over(out.sizes, order)
+    sizes, store = (
+        tuple(out.sizes[axis] for axis in looped),
+        Store(out.at(at), filters.at(at).load()),
+    )
+    builder.add_nest(Nest(sizes, (store,), lane_axis=innermost(looped)), nodes=())
+
+
 def direct_step(
-    builder: StepBuilder, op: Conv, g: Geometry, weights: Variable, views: list[View]
+    builder: StepBuilder,
+    op: Conv,
+    g: Geometry,
+    weights: Variable,
+    views: list[View],
+    panel: int | None = None,
 ) -> ConvStep:
-    """`views` are the two operands and the output, which in the filters role is a partial one."""
+    """`views` are the two operands and the output, which in the filters role is a partial one.
+
+    Given the width of a `panel`, the step may pack the filters and share them between threads.
+    """
     a, b, out = views
     if op.role == "result":
-        return _step(op, g, a, builder.arranged(weights, b, filters_last(len(b.sizes))), out)
+        step = _packed_step(builder, op, g, weights, views, panel) if panel else None
+        order = filters_last(len(b.sizes))
+        step = step or _step(op, g, a, builder.arranged(weights, b, order), out)
+        return _shared_by_filters(builder, step, panel)
     if op.role == "filters":
         return _step(op, g, a, out, b)
     order = filters_last if _is_depthwise(op, g) else channels_last
     filters = builder.arranged(weights, b, order(len(b.sizes)))
     if forward := _as_forward(builder, op, g):
         swapped = filters.transposed((1, 0, *range(2, len(b.sizes))))
-        return _step(replace(op, role="result"), forward, a, swapped, out, True)
+        step = _step(replace(op, role="result"), forward, a, swapped, out, True)
+        return _shared_by_filters(builder, step, panel)
     if len(op.strides) == 1 and _has_few_channels(builder, g):
         return _step(*_as_one_row(op, g), out, filters, a)
     return _step(op, g, out, filters, a)

@@ -11,6 +11,7 @@ from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.layouts import Order
 from kroton.compiler.plan.steps import Plan, View
 from kroton.compiler.plan.target import AddRoutine
+from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import TABLE
 from kroton.core.frozen import FrozenGraph
@@ -22,12 +23,14 @@ from kroton.ops.lowering import CustomCall, Layout
 from kroton.ops.quantized import IntegerProduct
 from kroton.targets.cpu import attention, linalg, scalars, sorting, sparse
 from kroton.targets.cpu.contraction import channels_last, filters_last
-from kroton.targets.cpu.conv import direct_step
+from kroton.targets.cpu.conv import add_shallow_gradient, direct_step, is_shallow_gradient
 from kroton.targets.cpu.dots import pair_dot
 from kroton.targets.cpu.fourier.steps import add_transform
+from kroton.targets.cpu.gemm import panel_width
 from kroton.targets.cpu.linalg.structured import add_structured_product, structure_of
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.matmul import add_matmul
+from kroton.targets.cpu.planar import add_as_planar
 from kroton.targets.cpu.quantized import add_integer_product
 from kroton.targets.cpu.small_products import add_small_product, is_small_product
 from kroton.targets.cpu.whole_loops import fuse_loops
@@ -80,11 +83,21 @@ class CpuTarget:
                 self._multiply(builder, x, (a, b), out)
             return
         g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, op.arguments(x.operands)[2:])
+        if self.winograd and add_as_planar(builder, x, op, g, a, b, out):
+            return
+        pixels, weights = g.batch * sz.product(g.result), x.operands[1]
+        method = choose_method(builder, op, g, x.dtype, pixels) if self.winograd else None
         order = filters_last(x.ndim)
+        if op.role == "filters" and not method and is_shallow_gradient(builder, op, g):
+            add_shallow_gradient(builder, op, g, a, b, out)
+            return
         target = builder.partial(x.dtype, x.sizes, order) if op.role == "filters" else out
-        convolution = (builder, op, g, x.operands[1], [a, b, target])
-        method = choose_method(builder, op, g, x.dtype) if self.winograd else None
-        builder.add(winograd_step(*convolution, method) if method else direct_step(*convolution))
+        convolution = (builder, op, g, weights, [a, b, target])
+        builder.add(
+            winograd_step(*convolution, method)
+            if method
+            else direct_step(*convolution, panel_width(x.dtype, self.vectors))
+        )
         if target is not out:
             builder.combine(target, order, "add", out)
 

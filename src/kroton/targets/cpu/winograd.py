@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from kroton.compiler.estimate import Likely
 from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.describing import CONV_LABELS
 from kroton.compiler.plan.reasons import Reason
@@ -49,6 +49,7 @@ _FEWEST_CHANNELS = 8
 _SETTING_UP = 500_000
 _PER_CHANNEL = 5  # To transform one channel of one point of a patch.
 _PER_OVERLAPPING_CHANNEL = 3  # More, to add it to its neighbours.
+_PER_COPY = 40  # To copy one element, and read it again from a farther cache.
 _PER_WEIGHT = 45  # To transform one point of a filter.
 _PER_ROW_OF_TAPS = 200  # To add it to the images, in the direct method.
 _FETCHING = 0.25  # Of a product whose filters are too large to stay in L2.
@@ -162,8 +163,10 @@ def _methods(op: Conv, batch: int, taps: int, threads: int) -> list[Method]:
     return [Method(Toom(n, taps), overlaps) for overlaps in ways for n in POINTS if n > taps]
 
 
-def choose_method(builder: StepBuilder, op: Conv, g: Geometry, dtype: str) -> Method | None:
-    """The one that is quickest, if any is quicker than the direct method.
+def choose_method(
+    builder: StepBuilder, op: Conv, g: Geometry, dtype: str, pixels: Size, copied: Size = 0
+) -> Method | None:
+    """The quickest, if with `copied` elements to move it beats the direct method on `pixels`.
 
     Whoever asks for float64 wants its digits, and gets the direct method.
     """
@@ -174,17 +177,15 @@ def choose_method(builder: StepBuilder, op: Conv, g: Geometry, dtype: str) -> Me
     if not (plain and isinstance(side, int) and g.kernel == (side, side) and side > stride):
         return None
 
-    def quickest(batch: int, channels: int, filters: int, *sides: int) -> Method | None:
-        image, result, before = sides[:2], sides[2:4], sides[4:]
-        likely = Geometry(batch, channels, filters, image, g.kernel, result, before, after=())
-        return _quickest(op, likely, builder.threads)
+    def quickest(likely: Likely) -> Method | None:
+        image, result, before = (tuple(map(likely, part)) for part in (g.image, g.result, g.before))
+        known = Geometry(*map(likely, g[:3]), image, g.kernel, result, before, after=())
+        return _quickest(op, known, builder.threads, likely(pixels), likely(copied))
 
-    return builder.estimate.choose(
-        quickest, g.batch, g.channels, g.filters, *g.image, *g.result, *g.before
-    )
+    return builder.estimate.decide(quickest)
 
 
-def _quickest(op: Conv, g: Geometry, threads: int) -> Method | None:
+def _quickest(op: Conv, g: Geometry, threads: int, pixels: int, copied: int) -> Method | None:
     """The geometry is all integers."""
     batch, channels, filters, side, stride = (
         g.batch,
@@ -216,8 +217,8 @@ def _quickest(op: Conv, g: Geometry, threads: int) -> Method | None:
     window = channels * columns * side**2
     if op.role == "images":  # Its columns are a row of taps, and few would leave lanes idle.
         window += window * _FEWEST_CHANNELS // max(channels, 1) + side * _PER_ROW_OF_TAPS
-    direct = batch * math.prod(g.result) * window
-    return best if best and cost(best) < _WORTHWHILE * max(direct, 1) else None
+    budget = _WORTHWHILE * max(pixels * window, 1) - _PER_COPY * copied
+    return best if best and cost(best) < budget else None
 
 
 def _screened_filters(
