@@ -48,6 +48,7 @@ class NestEmitter:
         kept = sum(not nest.is_reduced(loop.axes[0]) for loop in self.loops)
         self.totals_level = None if self.in_memory else kept
         self.ranges: dict[InductionVariable, tuple[Value, Value]] = {}  # Of a square or a band.
+        self.band: tuple[Value, Value] | None = None  # Its first row, and the step to the next.
         self.squares: dict[Access, Pointer] = {}  # The current rows of the transposed accesses.
         self.lane_bit = 0 if nest.lane_axis is None else 1 << nest.lane_axis
         self.lanes = Lanes()
@@ -96,8 +97,11 @@ class NestEmitter:
             self._level(0)
             return
         start, stop = self._range(self.loops[-1])
-        with self.e.loop(start, stop, _RUN) as first:
-            self.ranges[self.loops[-1]] = first, (first + _RUN).minimum(stop)
+        # A band has a row from each of a few parts, so each part is read as one long stream.
+        apart = (stop - start + (_RUN - 1)) // _RUN
+        with self.e.loop(start, start + apart) as first:
+            self.ranges[self.loops[-1]] = self.e.constant(0), (stop - first + apart - 1) // apart
+            self.band = first, apart
             self._level(0)
 
     def _level(self, level: int) -> None:
@@ -325,6 +329,8 @@ class NestEmitter:
 
     @contextmanager
     def _at(self, loop: InductionVariable, counter: Value, lanes: Lanes) -> Iterator[None]:
+        if self.band and loop is self.loops[-1]:
+            counter = self.band[0] + counter * self.band[1]
         for axis in reversed(loop.axes):
             if loop.joined or axis == loop.axes[0]:
                 self.positions[axis], counter = counter, self.e.constant(0)
