@@ -27,7 +27,7 @@ def checked_roles(filters, shapes, flips=False, **options):
     graph = [x], [y, *kt.grad((y**2).sum(), [x, w])]
     native, reference = kt.function(*graph, profile=True), kt.function(*graph, backend="reference")
     for batch, *sides in shapes:
-        images = randn(batch, filters[1], *sides, dtype="float32")
+        images = randn(batch, filters[1] * options.get("groups", 1), *sides, dtype="float32")
         for found, truth in zip(native(images), reference(images), strict=True):
             assert_same(found / (scale := np.abs(truth).max(initial=1)), truth / scale, 1e-5)
         w.set_value(-2 * w.get_value())
@@ -102,3 +102,20 @@ def test_threads_share_the_filters_of_small_images(filters, options, vectors):
     shapes = [(batch, *(5, 4)[: len(filters) - 2]) for batch in (1, 0, 2)]
     with kt.config.change(num_threads=3, winograd=False, vectors=vectors, check_memory="end"):
         checked_roles(filters, shapes, **options)
+
+
+@settings(FEW, max_examples=12)
+@given(
+    channels=st.sampled_from([16, 21, 48]),
+    kernel=st.tuples(st.integers(1, 3), st.sampled_from([1, 2, 3, 5, 7])),
+    steps=st.sampled_from([(1, 1), (1, 1), (2, 1), (1, 2)]),
+    padding=st.tuples(*[st.tuples(st.integers(0, 4), st.integers(0, 3))] * 2),
+    choices=CHOICES,
+)
+def test_depthwise_filters_slide_along_rows_of_any_width(channels, kernel, steps, padding, choices):
+    stride, dilation = steps
+    least = max((kernel[1] - 1) * dilation + 1 - sum(padding[1]), 1)
+    shapes = [(2, 5, least + stride * more) for more in (0, 2, 3, 6, 7, 11, 12, 16)]
+    options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": channels}
+    with kt.config.change(**choices), eager_threads():
+        checked_roles((channels, 1, *kernel), shapes, **options)

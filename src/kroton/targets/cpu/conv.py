@@ -28,6 +28,7 @@ from kroton.targets.cpu.contraction import (
     channels_last,
     filters_last,
 )
+from kroton.targets.cpu.depthwise import can_slide, sliding_kernel
 from kroton.targets.cpu.emitter import Cell, Pointer, Value
 from kroton.targets.cpu.gemm import MULTIPLY, PACKED_BYTES, WIDEST_PANEL, ceiling, gemm_text
 from kroton.targets.cpu.kernel import Kernel
@@ -308,7 +309,14 @@ class ConvStep(ContractionStep):
         collides = isinstance(channels, int) and channels * itemsize % _COLLIDING_BYTES == 0
         return 64 // itemsize if collides and self.is_padded and self.op.role != "images" else 0
 
+    @property
+    def slides(self) -> bool:
+        op, g = self.op, self.geometry
+        return op.role == "result" and _is_depthwise(op, g) and can_slide(g)
+
     def scratch_bytes(self, tile: Size) -> Size:
+        if self.slides:
+            return 0
         g, padded = self.geometry, _padded(self.geometry)
         if self.by != "rows":
             tile = g.batch * g.result[0]
@@ -328,6 +336,9 @@ class ConvStep(ContractionStep):
         return PACKED_BYTES + 8 * offsets + self.images.buffer.itemsize * staged
 
     def kernel(self, vectors: Vectors, split: bool) -> Kernel:
+        if self.slides:
+            views = self.images, self.filters, self.result
+            return sliding_kernel(self.op, self.geometry, views, self.flipped, vectors)
         e, op = _ConvDriver(self, vectors), self.op
         if op.role == "images":
             e.emit_images(len(op.strides) > 1 and op.dilations[-1] == 1 and op.groups == 1)
