@@ -9,7 +9,7 @@ import pytest
 
 import kroton as kt
 from kroton.errors import LimitError
-from kroton.system.host import usable_cores, usable_memory
+from kroton.system.host import Caches, cache_sizes, usable_cores, usable_memory
 from support import python
 
 
@@ -40,6 +40,17 @@ def test_container_limits(tmp_path, monkeypatch, groups, files, cores, memory):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert (usable_cores(tmp_path), usable_memory(tmp_path)) == (cores, memory or unlimited)
+
+
+def test_cache_sizes(tmp_path):
+    assert cache_sizes(tmp_path / "silent") == Caches()
+    listed = ["1 Data 48K", "1 Instruction 64K", "2 Unified 1280K", "3 Unified 32768K", "2 Data ?"]
+    for number, words in enumerate(listed):
+        folder = tmp_path / f"sys/devices/system/cpu/cpu0/cache/index{number}"
+        folder.mkdir(parents=True)
+        for name, word in zip(("level", "type", "size"), words.split(), strict=True):
+            (folder / name).write_text(word + "\n")
+    assert cache_sizes(tmp_path) == (48 << 10, 1280 << 10)
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux's /proc")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import math
 import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 IMPORTED_AT = time.time_ns()  # This is among the first of kroton's modules to be imported.
 
@@ -59,3 +61,22 @@ def usable_memory(root: Path = Path("/")) -> int:
     limits = _limits(root, "memory", ["memory.max"], ["memory.limit_in_bytes"])
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([physical, *(limit[0] for limit in limits)])
+
+
+class Caches(NamedTuple):
+    """The bytes of a core's data caches. The defaults are for a system that does not tell."""
+
+    l1: int = 32 << 10
+    l2: int = 512 << 10
+
+
+@functools.cache
+def cache_sizes(root: Path = Path("/")) -> Caches:
+    """Those of the first core, whichever runs this, so that every process blocks its sums alike."""
+    found = {}
+    for cache in (root / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            level, kind, size = ((cache / n).read_text().strip() for n in ("level", "type", "size"))
+            if kind != "Instruction" and f"l{level}" in Caches._fields:
+                found[f"l{level}"] = int(size.removesuffix("K")) << 10
+    return Caches(**found)

@@ -49,11 +49,17 @@ def test_matrix_product(turned, dtype, machine):
 )
 def test_a_product_split_one_way_takes_any_sizes(by, first, machine):
     f = compile_for(lambda a, b: kt.relu(a @ b + 1), [whole(1, 1)] * 2)
+
+    def check(m, k, n):
+        a, b = whole(m, k), whole(k, n)
+        assert_same(f(a, b), np.maximum(a @ b + 1, 0), 0)
+
     with mock.patch.object(matmul, "MatMulStep", wraps=matmul.MatMulStep) as step:
-        for m, k, n in [first, *PRODUCT_SIZES]:
-            a, b = whole(m, k), whole(k, n)
-            assert_same(f(a, b), np.maximum(a @ b + 1, 0), 0)
-    assert [call.kwargs["by"] for call in step.call_args_list] == [by]
+        check(*first)
+        with mock.patch.object(matmul, "_sharing", lambda *_: by):  # Other sizes are planned anew.
+            for sizes in PRODUCT_SIZES:
+                check(*sizes)
+    assert {call.kwargs["by"] for call in step.call_args_list} == {by}
 
 
 def test_batched_and_strided_products(machine):

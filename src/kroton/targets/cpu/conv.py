@@ -33,7 +33,7 @@ from kroton.targets.cpu.emitter import Cell, Pointer, Value
 from kroton.targets.cpu.gemm import MULTIPLY, PACKED_BYTES, WIDEST_PANEL, ceiling, gemm_text
 from kroton.targets.cpu.kernel import Kernel
 from kroton.targets.cpu.machine import Vectors
-from kroton.targets.cpu.matmul import _packed as packed_matrix
+from kroton.targets.cpu.matmul import packed_matrix
 from kroton.targets.cpu.thin import lanewise_text
 
 _LEAST_PIXELS = 2 * LEAST_ROWS

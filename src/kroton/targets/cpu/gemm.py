@@ -14,11 +14,13 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kroton.system.host import cache_sizes
 from kroton.targets.cpu.emitter import BITS, Cell, Emitter, Pointer, Value, transposed
 from kroton.targets.cpu.machine import Vectors
 
-PACKED_BYTES = 192 << 10  # A block of B, which stays in L2.
-_PANELS_IN_A_BLOCK = 6  # At the greatest depth.
+PACKED_BYTES = 512 << 10  # Room for a block of B on any processor.
+_SMALLEST_BLOCK = 96 << 10
+_SHALLOWEST_BLOCK, _DEEPEST_BLOCK = 128, 1024  # Longer sums would lose digits.
 _PACKED_TOGETHER = 4  # Rows of B.
 _ROWS_AHEAD = 8  # Of B, fetched while packing: its rows are too short for the hardware to follow.
 _UNROLLED = 4
@@ -58,6 +60,18 @@ def ceiling(top: Value, bottom: Value | int) -> Value:
 
 def panel_width(dtype: str, vectors: Vectors) -> int:
     return (4 if vectors.registers >= 32 else 2) * vectors.lanes(dtype)
+
+
+def block_elements(dtype: str) -> int:
+    """Of a block of B, which stays in L2 while A and C pass through."""
+    return max(min(3 * cache_sizes().l2 // 8, PACKED_BYTES), _SMALLEST_BLOCK) * 8 // BITS[dtype]
+
+
+def _deepest(dtype: str, panel: int) -> int:
+    """The terms of a block. The more there are, the less often C is read and written again."""
+    in_half_of_l1 = cache_sizes().l1 // 2 * 8 // BITS[dtype] // TILE_ROWS
+    fitting = min(in_half_of_l1, block_elements(dtype) // panel, _DEEPEST_BLOCK)
+    return max(fitting & -_SHALLOWEST_BLOCK, _SHALLOWEST_BLOCK)
 
 
 def row_tiles(rows: Value) -> list[tuple[int, Value, Value]]:
@@ -117,7 +131,7 @@ class Gemm:
         self.dtype, self.lanes = dtype, vectors.lanes(dtype)
         self.panel = panel_width(dtype, vectors)
         self.widest = self.panel // self.lanes
-        self.deepest = PACKED_BYTES // (_PANELS_IN_A_BLOCK * self.widest * vectors.width)
+        self.deepest = _deepest(dtype, self.panel)
         self.o = operands_of(e, dtype, b_dtype)
         self.spilled = e.array(dtype, _NARROW_TILE_ROWS * self.panel)
         self.gathered = e.array(dtype, _NARROW_TILE_ROWS * self.deepest)
@@ -130,10 +144,7 @@ class Gemm:
         depths, widths = Cell(some_depth), Cell(o.columns.maximum(1))
         with e.when(~once & (some_depth > self.deepest)):  # Small products skip the divisions.
             depths.set(ceiling(some_depth, ceiling(some_depth, self.deepest)))
-        room, panels = (
-            PACKED_BYTES * 8 // BITS[self.dtype] // self.panel,
-            ceiling(o.columns, self.panel),
-        )
+        room, panels = block_elements(self.dtype) // self.panel, ceiling(o.columns, self.panel)
         with e.when(~once & (panels * depths.get() > room)):
             widths.set(
                 ceiling(panels, ceiling(panels, e.constant(room) // depths.get())) * self.panel

@@ -178,7 +178,8 @@ class PackStep(ContractionStep):
         return e.finish()
 
 
-def _packed(builder: StepBuilder, x: Variable, b: View, optional: bool, panel: int) -> Buffer:
+def packed_matrix(builder: StepBuilder, x: Variable, b: View, optional: bool, panel: int) -> Buffer:
+    """The matrix `b`, which is where `x` lies, in panels. See `StepBuilder.keeping`."""
     if (PackStep, x, optional) not in builder.prepared:
         depth, columns = b.sizes
         early = builder.preparing(x, b, optional=optional)
@@ -273,7 +274,7 @@ def add_matmul(
     thin = None if is_packed or pairs else _thinness(estimate, a, b, lanes)
     thin = None if is_narrow and thin != "few rows" else thin
     is_kept = is_read_only and not thin and _is_worth_keeping(builder, b, height, work)
-    packed = _packed(builder, right, b, is_kept, panel) if is_packed or is_kept else None
+    packed = packed_matrix(builder, right, b, is_kept, panel) if is_packed or is_kept else None
     by: By = "rows"
     if len(out.sizes) == 2 and not is_small(work):
         by = estimate.choose(

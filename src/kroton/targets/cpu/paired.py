@@ -11,11 +11,12 @@ import functools
 
 from kroton.targets.cpu.dots import PairDot, reinterpreted
 from kroton.targets.cpu.emitter import Pointer, Value, transposed
-from kroton.targets.cpu.gemm import PACKED_BYTES, TILE_ROWS, Block, Gemm, Tile, ceiling
+from kroton.targets.cpu.gemm import TILE_ROWS, Block, Gemm, Tile, block_elements, ceiling
 from kroton.targets.cpu.machine import Vectors
 
 _UNROLLED = 2
 _ROWS_AHEAD = 8  # Of a strided operand, fetched while packing.
+_MOST_WORDS = 256  # Of a row of the strip, which stays in L1.
 _STRIP_PITCH = 32  # The rows of a transposed A that are read together, to use whole cache lines.
 _STRIP = _STRIP_PITCH // TILE_ROWS * TILE_ROWS
 
@@ -24,6 +25,7 @@ class _Paired(Gemm):
     def __init__(self, vectors: Vectors, b_dtype: str, dot: PairDot) -> None:
         super().__init__("float32", vectors, b_dtype)
         self.dot, self.terms = dot, 2 * self.lanes  # In a vector.
+        self.deepest = min(self.deepest, _MOST_WORDS)
         self.strip = self.e.array("float32", _STRIP_PITCH * self.deepest)
 
     def text(self) -> str:
@@ -31,7 +33,7 @@ class _Paired(Gemm):
         some_depth = o.depth.maximum(1)  # A product of no terms still writes its zeros.
         vectors = ceiling(ceiling(some_depth, ceiling(some_depth, 2 * self.deepest)), self.terms)
         pitch, panels = vectors * self.lanes, ceiling(o.columns.maximum(1), self.panel)
-        fitting = e.constant(PACKED_BYTES // 4 // self.panel) // pitch
+        fitting = e.constant(block_elements("float32") // self.panel) // pitch
         width = ceiling(panels, ceiling(panels, fitting)) * self.panel
         depths = e.loop(0, some_depth, 2 * pitch)
         with e.when(o.rows > 0), e.loop(0, o.columns, width) as j0, depths as d0:

@@ -33,6 +33,7 @@ from kroton.core import constraints
 from kroton.core.dtypes import BFLOAT16
 from kroton.core.hashing import Fingerprint
 from kroton.core.shared import SharedVariable
+from kroton.system.host import cache_sizes
 from kroton.system.sources import source_digest
 from kroton.targets import cache
 from kroton.targets.cpu import foreign, image, jit
@@ -100,7 +101,7 @@ class StoredPrograms:
         self._free: list[str] = []  # Keys under which `find` saw nothing that could be loaded.
         with contextlib.suppress(OSError, ValueError):
             fixed = [observed.fixed_sizes.get(x) for x in graph.shared]
-            machine = host_machine(options.vectors)
+            machine = host_machine(options.vectors), cache_sizes()
             settings = options, config.compile_key(), observed.layouts
             described = repr((graph.outline, fixed, settings, machine, _libraries(), self._source))
             if self._source:

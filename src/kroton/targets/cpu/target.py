@@ -73,15 +73,18 @@ class CpuTarget:
         return maps, {0: Layout(maps), 1: Layout()}
 
     def contract(self, builder: StepBuilder, x: Variable, a: View, b: View, out: View) -> None:
-        op = x.producer
-        if not isinstance(op, Conv):
-            if is_small_product(builder, a, b):
-                add_small_product(builder, x, a, b, out)
-            elif shape := structure_of(builder, x, a, b):
-                add_structured_product(builder, shape, a, b, out)
-            else:
-                self._multiply(builder, x, (a, b), out)
-            return
+        if isinstance(x.producer, Conv):
+            self._convolve(builder, x, x.producer, a, b, out)
+        elif is_small_product(builder, a, b):
+            add_small_product(builder, x, a, b, out)
+        elif shape := structure_of(builder, x, a, b):
+            add_structured_product(builder, shape, a, b, out)
+        else:
+            self._multiply(builder, x, (a, b), out)
+
+    def _convolve(
+        self, builder: StepBuilder, x: Variable, op: Conv, a: View, b: View, out: View
+    ) -> None:
         g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, op.arguments(x.operands)[2:])
         if self.winograd and add_as_planar(builder, x, op, g, a, b, out):
             return

@@ -11,8 +11,15 @@ import functools
 from contextlib import ExitStack
 
 from kroton.core.sizes import Size
-from kroton.targets.cpu.emitter import BITS, Cell, Pointer, Value
-from kroton.targets.cpu.gemm import PACKED_BYTES, TILE_ROWS, Tile, ceiling, panel_width
+from kroton.targets.cpu.emitter import Cell, Pointer, Value
+from kroton.targets.cpu.gemm import (
+    PACKED_BYTES,
+    TILE_ROWS,
+    Tile,
+    block_elements,
+    ceiling,
+    panel_width,
+)
 from kroton.targets.cpu.linalg.blocks import BLOCK, Matrix, Task
 from kroton.targets.cpu.machine import Vectors
 
@@ -45,7 +52,7 @@ class _Substitution:
         with e.when(~as_vectors & (self.order > 0)):
             panels = Cell(e.constant(_MOST_PANELS))
             with e.when((self.order > BLOCK) | (e.threads > 1)):  # Small ones skip the divisions.
-                room = e.constant(PACKED_BYTES * 8 // BITS[self.dtype] // self.panel) // self.order
+                room = e.constant(block_elements(self.dtype) // self.panel) // self.order
                 share = ceiling(self.columns, (2 * e.threads - 1) * self.panel).maximum(1)
                 panels.set(room.maximum(_FEWEST_PANELS).minimum(_MOST_PANELS).minimum(share))
             width = panels.get() * self.panel
