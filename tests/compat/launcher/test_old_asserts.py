@@ -3,7 +3,7 @@
 import pytest
 
 from kroton.compat.launcher.old_tests import OldCodeLoader
-from kroton.compat.launcher.sources import parse
+from kroton.compat.launcher.sources import compile_text
 
 SOURCE = """
 import weakref
@@ -20,7 +20,7 @@ def check(expected):
 def test_a_comparison_shows_its_operands_and_keeps_none_alive(tmp_path):
     path, names = tmp_path / "test_old.py", {}
     path.write_text(SOURCE)
-    exec(OldCodeLoader("test_old", str(path), parse).get_code("test_old"), names)
+    exec(OldCodeLoader("test_old", str(path), compile_text).get_code("test_old"), names)
     assert names["check"](set()) is None
     with pytest.raises(AssertionError, match=r"assert set\(\) == 3"):
         names["check"](3)

@@ -1,4 +1,4 @@
-"""Python 2's built-in names, which translated modules import."""
+"""Python 2's built-in names. Translated modules import those that Python 3 lacks."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import io
 import re
@@ -29,7 +30,7 @@ from kroton.compat.launcher.py2.ordering import COMPARISONS
 from kroton.compat.launcher.py2.runtime import BUILTINS, compiler
 from kroton.compat.launcher.py2.scopes import bound_name, variables
 from kroton.compat.launcher.py2.strings import OldBytes, as_bytes, as_text
-from kroton.compat.launcher.py2.translation import restore_arithmetic, restore_meanings
+from kroton.compat.launcher.py2.translation import REDEFINED, restore_arithmetic, restore_meanings
 
 # Programs read their data with `eval`, a line at a time, so literals must not wait for fissix.
 _LITERAL = re.compile(
@@ -57,13 +58,13 @@ def _compile(text: str, mode: str, features: tuple[str, ...], hidden: frozenset[
 
 def _run(function: Any, features: tuple[str, ...], source: Any, /, *args: Any, **more: Any) -> Any:
     """Call `compile`, `eval` or `exec` for a module that has these features of the future."""
+    if not any(function is own for own in (compile, eval, exec)):  # The program has bound the name.
+        return function(source, *args, **more)
     source = as_text(source.read() if isinstance(source, File) else source)
     if function is compile:
         if isinstance(source, str) and len(args) == 2 and args[1] != "single" and not more:
             return _compile(source, args[1], features, frozenset()).replace(co_filename=args[0])
         return compile(source, *args, **more)
-    if function not in (eval, exec):  # A star import has bound the name.
-        return function(source, *args, **more)
     names, local_names = (*args, None, None)[:2]
     if names is None:
         frame = sys._getframe(1)
@@ -81,11 +82,11 @@ def _bytes(value: Any) -> OldBytes:
 _HELPERS = {
     **BUILTINS,
     **COMPARISONS,
+    **{f"current_{name}": vars(builtins)[name] for name in REDEFINED},
     "attribute": attribute,
     "bytearray": lambda source: bytearray(as_bytes(source)),
     "bytes": _bytes,
     "class": old_class,
-    "current_hash": hash,
     "div": divide,
     "expect_on_instances": expect_on_instances,
     "idiv": divide_in_place,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import io
 import os
@@ -41,6 +42,7 @@ _OPERATORS: dict[type, str] = {
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
     ast.Mod: "percent",
 }
+REDEFINED = BUILTINS.keys() & vars(builtins).keys()
 # Types keep their own names. Helpers stand for them only in a call, and in `isinstance`.
 _CONSTRUCTORS = ("bytearray", "bytes", "str")
 _INSTANCES = {"bytes": "strings", "int": "integers", "long": "integers", "str": "strings"}
@@ -97,7 +99,7 @@ def translate(source: bytes | str, path: str) -> ast.Module | None:
 def restore_meanings(
     tree: ast.Module, path: str, features: Collection[str], only_python2: bool
 ) -> set[str]:
-    """Rewrite all but the arithmetic in place, and give the built-in names that `tree` uses."""
+    """Rewrite all but the arithmetic in place, and give the lost built-in names that it uses."""
     restore_scopes(tree)
     meanings = _Meanings(tree, path, features, only_python2)
     meanings.visit(tree)
@@ -107,10 +109,32 @@ def restore_meanings(
 def restore_arithmetic(tree: ast.Module, features: Collection[str]) -> None:
     """This comes last, since other passes look for the operators that it takes away."""
     helpers: dict[type, str] = {} if "division" in features else {ast.Div: "div"}
-    if "numba" not in imported_packages(tree):  # It could not compile the helpers.
+    uses_numba = "numba" in imported_packages(tree)  # It could not compile the helpers.
+    if not uses_numba:
         restore_numpy_calls(tree, PYTHON2_CALLS, "python2_call")
         helpers = _OPERATORS | helpers
     restore_operators(tree, helpers)
+    imported = {bound_name(node) for node in ast.walk(tree) if isinstance(node, ast.alias)}
+    _Builtins(REDEFINED - imported, uses_numba).visit(tree)
+
+
+class _Builtins(ast.NodeTransformer):
+    """Chooses Python 2's `sum`, say, wherever the name turns out to be Python's own.
+
+    Binding it in the module would pass it on through `import *`, over NumPy's.
+    """
+
+    def __init__(self, names: Collection[str], spare_decorated: bool) -> None:
+        self._names, self._spare_decorated = names, spare_decorated
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        return node if self._spare_decorated and node.decorator_list else self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id not in self._names or not isinstance(node.ctx, ast.Load):
+            return node
+        old, current = helper_name(node.id), helper_name(f"current_{node.id}")
+        return expression_of(f"{old} if {node.id} is {current} else {node.id}", node)
 
 
 def _special_method_set(node: ast.AST) -> list[Any]:
@@ -151,7 +175,7 @@ class _Meanings(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if node.id == "hash" and self._in_hash and "hash" not in self._bound:
             node.id = helper_name("current_hash")  # Equal keys must agree with Python's own.
-        elif node.id in BUILTINS:
+        elif node.id in BUILTINS and node.id not in REDEFINED:
             self.builtins.add(node.id)
         return node
 
@@ -169,21 +193,25 @@ class _Meanings(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         function = node.func
-        if not isinstance(function, ast.Name) or function.id in self._bound:
+        if not isinstance(function, ast.Name):
             return node
-        if function.id == "print":
-            kind = "function" if "print_function" in self._futures else "statement"
-            function.id = helper_name(f"print_{kind}")
-        elif function.id in ("compile", "eval", "exec"):
+        if function.id in ("compile", "eval", "exec") and node.args:
             node.args[:0] = [function, expression_of(repr(tuple(sorted(self._futures))), node)]
             node.func = ast.copy_location(ast.Name(helper_name("run"), ast.Load()), function)
+        elif function.id not in self._bound:
+            self._redirect(node, function)
+        return node
+
+    def _redirect(self, node: ast.Call, function: ast.Name) -> None:
+        if function.id == "print":
+            form = "function" if "print_function" in self._futures else "statement"
+            function.id = helper_name(f"print_{form}")
         elif function.id in _CONSTRUCTORS and len(node.args) == 1 and not node.keywords:
             function.id = helper_name(function.id)
         elif function.id == "isinstance" and len(node.args) == 2:
             for kind in getattr(node.args[1], "elts", node.args[1:]):
                 if (name := key_of(kind)) in _INSTANCES and name not in self._bound:
                     kind.id = helper_name(_INSTANCES[name])
-        return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         """The exception's name outlived the block."""
