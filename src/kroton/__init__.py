@@ -52,6 +52,7 @@ from kroton.transforms.control import (
     vmap,
     while_loop,
 )
+from kroton.transforms.solvers import find_root, fixed_point, odeint
 
 if TYPE_CHECKING:
     from kroton import data as data
@@ -124,6 +125,8 @@ __all__ = [
     "draw",
     "errors",
     "fft",
+    "find_root",
+    "fixed_point",
     "function",
     "grad",
     "grad_clip",
@@ -137,6 +140,7 @@ __all__ = [
     "linalg",
     "lstm_step",
     "nn",
+    "odeint",
     "optim",
     "pprint",
     "random",

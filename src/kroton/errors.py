@@ -28,7 +28,7 @@ __all__ = [
 
 def printable(thing: object) -> str:
     """Its text, escaped so that a user's name can neither break a line nor drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(thing))
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in format(thing))
 
 
 class KrotonError(Exception):

@@ -82,6 +82,8 @@ GRAPHS = {
     "counts": lambda a: [kt.RandomStream(0).multinomial(5, abs(a) + 1)],
     "jacobian": lambda a: [kt.jacobian(kt.sin(a), a)],
     "checkpoint": lambda a: [y := kt.checkpoint(kt.sin)(a), kt.grad(y.sum(), a)],
+    "segments": lambda a: [kt.segment_max(a, a.argmax(1))],
+    "roots": lambda a: [kt.find_root(lambda x: x + a, a)],
     "searches": lambda a: [kt.sort(a), kt.searchsorted(a[0, ::-1], a[1]), kt.unique(a, axis=0)],
     "windows": slope(windows),
     "choices": lambda a: kt.random.stochastic_pool(images(a), 2, 1, rng=kt.RandomStream(1)),

@@ -143,18 +143,34 @@ class Variable(GraphObject):
     def operands(self) -> list[Variable]:
         return self.owner.inputs if self.owner else []
 
-    def __str__(self) -> str:
+    def _label(self) -> str:
         return self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>")
+
+    def __str__(self) -> str:
+        return repr(self) if self.dialect is NATIVE else self._label()
+
+    def __format__(self, spec: str) -> str:
+        """Within a sentence, a variable goes by its name alone."""
+        is_short = self.dialect is NATIVE and self._listed_sizes is None
+        return format(self._label() if is_short else str(self), spec)
+
+    @property
+    def _listed_sizes(self) -> tuple[int | None, ...] | None:
+        """What is known of the shape that this variable holds, if it is some `x.shape`."""
+        return getattr(vars(self).get("tag"), "listed_sizes", None)
 
     def __repr__(self) -> str:
         if not isinstance(self.type, TensorType):
-            return printable(self)
+            return printable(self._label())
+        if self._listed_sizes is not None and not self.name:
+            return str(self._listed_sizes)
         label = printable(self.name or self.producer or "tensor")
         return f"<{label}: {self.dtype}{list(self.sizes)}>"
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         raise GraphTypeError(
-            f"{self!r} is symbolic and has no values; evaluate it with .eval() or a function"
+            f"{self!r} is symbolic and has no values; evaluate it with .eval() or a function, or "
+            "call kroton's function in place of NumPy's, as kt.exp(x) for np.exp(x)"
         )
 
     if TYPE_CHECKING:  # Operators and methods are bound by the layers that implement them.
@@ -234,6 +250,9 @@ class Constant(Variable):
         return SimpleNamespace(test_value=self.data)
 
     def __str__(self) -> str:
+        return self._label()
+
+    def _label(self) -> str:
         if self.name or not isinstance(self.data, np.ndarray):
             return self.name or str(self.data)
         return " ".join(np.array2string(self.data, threshold=8, edgeitems=2).split())
@@ -296,4 +315,4 @@ class Apply(GraphObject):
         return SimpleNamespace()
 
     def __repr__(self) -> str:
-        return printable(f"{self.op}({', '.join(map(str, self.inputs))})")
+        return printable(f"{self.op}({', '.join(map(format, self.inputs))})")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import math
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeGuard
 
@@ -11,12 +13,14 @@ from kroton.core.shared import FOREIGN_ATTRIBUTES, SharedVariable
 from kroton.core.traversal import ancestors, graph_inputs
 from kroton.core.types import TensorType
 from kroton.core.variable import Constant, Variable, constant
-from kroton.errors import ArgumentError
+from kroton.errors import ArgumentError, printable
 from kroton.nn.assignment import by_own_method, check_new_name, in_a_formula
+from kroton.ops.elemwise import Elemwise
 from kroton.transforms.control.state import state_updates
 
 Updates = dict[SharedVariable, Variable]
 
+_LONGEST_SETTING = 6
 _FREEZING = ("requires_grad", "need_grad", "stop_gradient", "frozen", "freeze")
 _FOREIGN_TO_PARAMETERS = FOREIGN_ATTRIBUTES | dict.fromkeys(
     _FREEZING, "set `trainable` before the optimiser is given the module's parameters()"
@@ -180,6 +184,10 @@ class Module:
             }
             check_new_name(label, name, ["training", *vars(self)], foreign | _FOREIGN_TO_MODULES)
 
+    def __repr__(self) -> str:
+        """Its tree: each module's settings, parameters' shapes and count of parameters."""
+        return "\n".join(_outline(self, set()))
+
     def modules(self) -> list[Module]:
         """This module and all those inside it, each once."""
         return [item for _, item in _members("", self, set()) if isinstance(item, Module)]
@@ -269,3 +277,45 @@ class Module:
         """Translate a path from this module, after the modules along it have done their parts."""
         transposed = entry.transposed or entry.name in self._torch_transposed
         return TorchTensor(self._torch_names.get(entry.name, entry.name), transposed)
+
+
+def _outline(module: Module, seen: set[int]) -> list[str]:
+    name = type(module).__name__
+    if id(module) in seen:
+        return [f"{name} (as above)"]
+    seen.add(id(module))
+    facts, below = [], []
+    for path, item in _attributes(vars(module), ""):
+        if isinstance(item, Module):
+            first, *rest = _outline(item, seen)
+            below += [f"  {path}: {first}", *(f"  {line}" for line in rest)]
+        elif isinstance(item, SharedVariable) and isinstance(item.type, TensorType):
+            is_frozen = isinstance(item, Parameter) and not item.trainable
+            facts.append(f"{path}: {item.dtype}{list(item.static_shape)}{' frozen' * is_frozen}")
+        elif inspect.isroutine(item) or isinstance(item, Elemwise):
+            below.append(f"  {path}: {item.__name__}")
+        elif path != "training" and not isinstance(item, Variable) and _is_setting(item):
+            facts.append(f"{path}={item!r}")
+    parameters = [x for x in module.named_variables().values() if isinstance(x, Parameter)]
+    count = sum(math.prod(x.static_shape) for x in parameters)  # type: ignore[arg-type]
+    total = f", {count:,} parameter{'s' * (count > 1)}" if count else ""
+    return [printable(f"{name}({', '.join(facts)}){total}"), *below]
+
+
+def _is_setting(item: Any) -> bool:
+    parts = item if isinstance(item, tuple) else (item,)
+    return 0 < len(parts) <= _LONGEST_SETTING and all(
+        type(x) in (bool, int, float, str) for x in parts
+    )
+
+
+def _attributes(items: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """The public attributes, with those lists and dicts opened that hold parts of the network."""
+    for key, item in items.items():
+        if str(key).startswith("_"):
+            continue
+        parts = dict(enumerate(item)) if isinstance(item, list | tuple) else item
+        if isinstance(parts, Mapping) and not all(map(_is_setting, parts.values())):
+            yield from _attributes(parts, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", item

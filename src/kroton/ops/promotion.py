@@ -15,6 +15,7 @@ from kroton.core.dtypes import COMPLEXES, DISCRETE, INTEGERS, TABLE, complex_dty
 from kroton.core.kernel.expr import Expr, convert
 from kroton.core.op import Inferred, as_tensor, fully_connected, size_of
 from kroton.core.sizes import UNKNOWN, Size
+from kroton.core.types import TensorType
 from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import GraphTypeError
 from kroton.ops.batching import (
@@ -126,6 +127,14 @@ def _converted(x: Any, dtype: str) -> Variable:
     return x if x.dtype == dtype else Cast(dtype)(x)
 
 
+def _with_weak_numpy_scalars(operands: Sequence[Any]) -> Sequence[Any]:
+    """Beside a float tensor, `np.sqrt(512)` is a number like any other."""
+    tensors = [x for x in operands if isinstance(x, Variable) and isinstance(x.type, TensorType)]
+    if not any(x.dtype not in DISCRETE and not x.weak for x in tensors):
+        return operands
+    return [x.item() if isinstance(x, np.number) and x.dtype.name in TABLE else x for x in operands]
+
+
 def promote(operands: Sequence[Any], domain: str = "any") -> list[Variable]:
     """The operands as tensors of one dtype.
 
@@ -133,6 +142,8 @@ def promote(operands: Sequence[Any], domain: str = "any") -> list[Variable]:
     for `comparison` it holds every Python integer among them.
     """
     dialect = current_dialect()
+    if dialect.weak_numbers and any(isinstance(x, np.number) for x in operands):
+        operands = _with_weak_numpy_scalars(operands)
     operands = [
         x if dialect.weak_numbers and type(x) in _NUMBERS else as_tensor(x) for x in operands
     ]

@@ -184,7 +184,7 @@ class Signature:
 
     def describe(self, name: str | None) -> str:
         """What `help` shows."""
-        updated = ", ".join(str(target) for target, _ in self.computation.updates)
+        updated = ", ".join(format(target) for target, _ in self.computation.updates)
         text = printable(f"{name or 'function'}{self.as_python()}")
         return text + (f"\n\nEach call updates {printable(updated)}." if updated else "")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -116,6 +117,23 @@ for _module, _names in {
     structure: "diagonal repeat trace",
 }.items():
     _METHODS.update({name: getattr(_module, name) for name in _names.split()})
+
+
+def _ignoring_no_out(method: Any) -> Any:
+    """NumPy's functions, such as `np.sum(x)`, call the method with `out=None`."""
+
+    @functools.wraps(method)
+    def call(*args: Any, out: Any = None, **options: Any) -> Any:
+        if out is not None:
+            raise GraphTypeError(f"a variable's {method.__name__} has no `out`; use its result")
+        return method(*args, **options)
+
+    return call
+
+
+_WITH_OUT = "all any argmax argmin clip cumprod cumsum max mean min prod round std sum var"
+for _name in _WITH_OUT.split():
+    _METHODS[_name] = _ignoring_no_out(_METHODS[_name])
 
 _PROPERTIES: dict[str, Any] = {
     "shape": shapes.shape,

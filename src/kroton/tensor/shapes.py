@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kroton.core.dialect import NATIVE
 from kroton.core.op import Extent, as_tensor, size_of
 from kroton.core.variable import Variable, constant
 from kroton.errors import GraphTypeError, ShapeError
@@ -50,7 +51,11 @@ def shape(x: Any) -> Variable:
     >>> int((rows * columns).eval({x: np.ones((2, 3), "float32")}))
     6
     """
-    return size_vector(dims(as_tensor(x)))
+    x = as_tensor(x)
+    sizes = size_vector(dims(x))
+    if sizes.dialect is NATIVE:
+        sizes.tag.listed_sizes = x.static_shape
+    return sizes
 
 
 def size(x: Any) -> Variable:

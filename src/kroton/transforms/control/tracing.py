@@ -263,6 +263,10 @@ class Trace:
         last = dict(zip(updates, outer[count:own], strict=True))
         return LoopResults(outer[:count], outer[own:], steps, last, captured)
 
+    def captured(self, results: Sequence[Variable]) -> list[Variable]:
+        """The outer variables that `results` read without being given them."""
+        return self._captured(results, {*self.carries, *self.rows, *self.consts})
+
     def _captured(self, results: Sequence[Variable], roots: Collection[Variable]) -> list[Variable]:
         """The outer variables at which the body is cut from the graph around it."""
         varying = set(roots)

@@ -1,0 +1,157 @@
+"""Reductions over the rows that share a label."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from kroton.core.constraints import ShapeConstraints
+from kroton.core.dtypes import COMPLEXES, INTEGERS
+from kroton.core.kernel.expr import Expr, scalar
+from kroton.core.op import Inferred, as_tensor
+from kroton.core.serial import registered
+from kroton.core.variable import Variable
+from kroton.errors import GraphTypeError, ShapeError
+from kroton.ops.broadcast import Broadcast
+from kroton.ops.extents import extent, extents
+from kroton.ops.functions import equal, isnan, maximum, not_equal, where
+from kroton.ops.gather import Gather, Require, Scatter
+from kroton.ops.lowering import At, Reader, Sweep
+from kroton.ops.promotion import cast
+from kroton.ops.slicing import Pad, spans
+from kroton.ops.views import Iota, restore_axes, sizes_agree
+from kroton.ops.with_gradient import WithGradient
+from kroton.tensor import reductions
+from kroton.tensor.arguments import as_extent, as_vector
+from kroton.tensor.creation import zeros
+from kroton.tensor.elementwise import as_float
+from kroton.tensor.indexing import index_tensor
+from kroton.tensor.searching import argsort, sort
+
+
+@dataclass(frozen=True)
+class RunningExtremum(Sweep):
+    """`RunningExtremum(axis, which)(x, restarts)`: the extremum since `restarts` was last true."""
+
+    axis: int
+    which: Literal["maximum", "minimum"]
+
+    def infer(self, need: ShapeConstraints, x: Variable, restarts: Variable) -> Inferred:
+        return x.dtype, x.sizes
+
+    def reference(self, *operands: np.ndarray) -> np.ndarray:
+        x, restarts = (np.moveaxis(operand, self.axis, 0) for operand in operands)
+        extrema = x.copy()
+        for i in range(1, len(x)):
+            extrema[i] = np.where(restarts[i], x[i], getattr(np, self.which)(extrema[i - 1], x[i]))
+        return np.moveaxis(extrema, 0, self.axis)
+
+    def vjp(self, g: Variable, out: Variable, *operands: Variable) -> list[Variable]:
+        return []
+
+    def connection_pattern(self, node: Any) -> list[list[bool]]:
+        return [[False], [False]]
+
+    def step(self, k: Reader, at: At, previous: Expr, x: Variable, restarts: Variable) -> Expr:
+        element = k.read(x, at)
+        return scalar("where", k.read(restarts, at), element, scalar(self.which, previous, element))
+
+
+@registered("PassedOn")
+@dataclass(frozen=True)
+class _PassedOn:
+    """The rule for a value that has the derivatives of another, which differs only by rounding."""
+
+    def __call__(self, g: Variable, out: Variable, other: Variable) -> list[Variable]:
+        return [g]
+
+    def for_batch(self) -> _PassedOn:
+        return self
+
+
+def _checked(data: Any, segment_ids: Any, count: Any) -> tuple[Variable, Variable, Any]:
+    rows, ids = as_tensor(data), cast(as_vector(index_tensor(segment_ids), "segment_ids"), "int64")
+    if not rows.ndim:
+        raise ShapeError(f"{rows!r} has no rows to put in segments")
+    check = sizes_agree("put in segments", "it has {} rows for {} segment_ids")
+    rows = check(rows, extent(rows, 0), extent(ids, 0))
+    count = as_extent(reductions.max(Pad((0,), -1)(ids, 1, 0)) + 1 if count is None else count)
+    in_range = reductions.all((ids >= 0) & (ids < count))
+    return rows, Require("segment_ids must lie in [0, num_segments)")(ids, in_range), count
+
+
+def _summed(rows: Variable, ids: Variable, count: Any) -> Variable:
+    return Scatter(True)(zeros((count, *extents(rows)[1:]), rows.dtype), rows, ids)
+
+
+def _counts(ids: Variable, count: Any, ndim: int) -> Variable:
+    """The rows in each segment, on the first of `ndim` axes."""
+    return restore_axes(Scatter(True)(zeros(count, "int64"), cast(1, "int64"), ids), range(1, ndim))
+
+
+def segment_sum(data: Any, segment_ids: Any, num_segments: Any = None) -> Variable:
+    """Row `i` of the result is the sum of the rows of `data` whose id is `i`.
+
+    The ids are in any order. `num_segments` is by default one more than the largest.
+
+    >>> kt.segment_sum([1, 2, 3], [2, 0, 2]).eval()
+    array([2, 0, 4])
+    """
+    rows, ids, count = _checked(data, segment_ids, num_segments)
+    return _summed(cast(rows, reductions.sum(rows).dtype), ids, count)
+
+
+def segment_mean(data: Any, segment_ids: Any, num_segments: Any = None) -> Variable:
+    """As `segment_sum`, with the mean. That of an empty segment is 0."""
+    rows, ids, count = _checked(as_float(data), segment_ids, num_segments)
+    return _summed(rows, ids, count) / cast(maximum(_counts(ids, count, rows.ndim), 1), rows.dtype)
+
+
+def _extremum(which: Any, data: Any, segment_ids: Any, count: Any, empty: Any) -> Variable:
+    rows, ids, count = _checked(data, segment_ids, count)
+    if rows.dtype in COMPLEXES or rows.dtype == "bool":
+        raise GraphTypeError(f"segments of {rows!r} have no {which}; give real numbers")
+    if empty is None:
+        limits = np.iinfo(rows.dtype) if rows.dtype in INTEGERS else None
+        ends = (limits.min, limits.max) if limits else (-np.inf, np.inf)
+        empty = ends[which == "minimum"]
+    ordered, length, inner = sort(ids), extent(ids, 0), range(1, rows.ndim)
+    restarts = not_equal(ordered, spans(Pad((0,), -1)(ordered, 1, 0), {0: (0, length)}))
+    restarts = Broadcast()(restore_axes(restarts, inner), *extents(rows))
+    running = RunningExtremum(0, which)(Gather(checked=True)(rows, argsort(ids)), restarts)
+    # Later rows overwrite earlier ones, so each segment gets its last place, counted from 1.
+    lasts = Scatter(False)(zeros(count, "int64"), Iota()(length) + 1, ordered)
+    extrema = Gather(checked=True)(Pad((0,))(running, 1, 0), lasts)
+    if rows.dtype not in INTEGERS:
+        extrema = _with_shared_gradient(extrema, rows, ids, count)
+    return where(restore_axes(equal(lasts, 0), inner), cast(empty, rows.dtype), extrema)
+
+
+def _with_shared_gradient(extrema: Variable, rows: Variable, ids: Variable, count: Any) -> Variable:
+    """The rows that equal their segment's extremum share its gradient evenly."""
+    is_tied = equal(rows, Gather()(extrema, ids)) | isnan(rows)
+    ties = _summed(cast(is_tied, rows.dtype), ids, count)
+    mean = _summed(where(is_tied, rows, 0), ids, count) / maximum(ties, 1)
+    return WithGradient(_PassedOn())(extrema, mean)
+
+
+def segment_max(
+    data: Any, segment_ids: Any, num_segments: Any = None, *, empty: Any = None
+) -> Variable:
+    """As `segment_sum`, with the largest. Rows that tie share the gradient.
+
+    An empty segment gets `empty`, which is by default the dtype's least value.
+
+    >>> kt.segment_max([1.0, 2.0, 3.0], [2, 0, 2]).eval()
+    array([  2., -inf,   3.], dtype=float32)
+    """
+    return _extremum("maximum", data, segment_ids, num_segments, empty)
+
+
+def segment_min(
+    data: Any, segment_ids: Any, num_segments: Any = None, *, empty: Any = None
+) -> Variable:
+    """As `segment_max`, with the smallest."""
+    return _extremum("minimum", data, segment_ids, num_segments, empty)
