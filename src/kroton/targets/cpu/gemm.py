@@ -24,7 +24,9 @@ _SHALLOWEST_BLOCK, _DEEPEST_BLOCK = 128, 1024  # Longer sums would lose digits.
 _PACKED_TOGETHER = 4  # Rows of B.
 _ROWS_AHEAD = 8  # Of B, fetched while packing: its rows are too short for the hardware to follow.
 _UNROLLED = 4
-_FEWEST_PANELS_TO_GATHER = 3
+_STRIP_ROWS, _STRIP_DEPTH = 48, 256  # Of a transposed A: whole cache lines, and whole tiles.
+_FAR_BYTES, _FEWEST_PANELS_TO_COPY = 1024, 4
+_RUN = 16  # Rows of a strip that must be neighbours.
 PACK_AND_MULTIPLY, PACK, MULTIPLY = range(3)
 WIDEST_PANEL = 64  # In elements; every panel width divides it.
 TILE_ROWS = 6
@@ -134,16 +136,16 @@ class Gemm:
         self.deepest = _deepest(dtype, self.panel)
         self.o = operands_of(e, dtype, b_dtype)
         self.spilled = e.array(dtype, _NARROW_TILE_ROWS * self.panel)
-        self.gathered = e.array(dtype, _NARROW_TILE_ROWS * self.deepest)
-        self.gathered_depth = e.array("int64", self.deepest)
 
     def text(self) -> str:
         e, o = self.e, self.o
         some_depth = o.depth.maximum(1)  # A product of no terms still writes its zeros.
         once, whole = o.mode.equals(PACK), o.mode.differs(PACK_AND_MULTIPLY)
         depths, widths = Cell(some_depth), Cell(o.columns.maximum(1))
-        with e.when(~once & (some_depth > self.deepest)):  # Small products skip the divisions.
-            depths.set(ceiling(some_depth, ceiling(some_depth, self.deepest)))
+        in_strips = self._is_worth_copying(~once)
+        deepest = in_strips.select(min(_STRIP_DEPTH, self.deepest), self.deepest)
+        with e.when(~once & (some_depth > deepest)):  # Small products skip the divisions.
+            depths.set(ceiling(some_depth, ceiling(some_depth, deepest)))
         room, panels = block_elements(self.dtype) // self.panel, ceiling(o.columns, self.panel)
         with e.when(~once & (panels * depths.get() > room)):
             widths.set(
@@ -161,7 +163,7 @@ class Gemm:
                 pitch = whole.select(o.b_column, depth)
                 with e.when(~once):
                     block = Block(o.a_depth + d0, packed, pitch, depth, o.c + j0, columns, adds)
-                    self._multiply(block)
+                    self._multiply_strips(block, in_strips)
         return e.text()
 
     def _packed_at(self, depth: Value, d: Value, j: Value) -> Pointer:
@@ -195,18 +197,63 @@ class Gemm:
                 offset = d * o.b_depth
                 self._packed_at(depth, d, j).store(e.vector([(s + offset).load() for s in sources]))
 
+    def _is_worth_copying(self, has_a: Value) -> Value:
+        """A transposed A takes a cache line for each term, and far apart they evict one another."""
+        o = self.o
+        is_large = has_a & (o.rows >= _RUN) & (o.columns >= self.panel) & (o.depth >= _RUN)
+        down, along = (
+            (table + 1).load(mask=is_large) - table.load(mask=is_large)
+            for table in (o.a_rows, o.a_depth)
+        )
+        is_far = along * BITS[self.dtype] >= 8 * _FAR_BYTES
+        return down.equals(1) & (is_far | (o.columns >= _FEWEST_PANELS_TO_COPY * self.panel))
+
+    def _multiply_strips(self, block: Block, in_strips: Value) -> None:
+        """`_multiply` then sees each strip as all of A."""
+        e, o = self.e, self.o
+        strip = e.array(self.dtype, _STRIP_ROWS * _STRIP_DEPTH)
+        strip_rows, strip_depth = e.array("int64", _STRIP_ROWS), e.array("int64", _STRIP_DEPTH)
+        with e.when(in_strips):
+            strip_rows.store(e.constants(range(_STRIP_ROWS), "int64"))
+            with e.loop(0, block.depth) as d:
+                (strip_depth + d).store(d * _STRIP_ROWS)
+        height = in_strips.select(_STRIP_ROWS, o.rows)
+        with e.loop(0, o.rows, height) as top:
+            rows, is_copied = (o.rows - top).minimum(height), Cell(in_strips)
+            with e.when(in_strips):
+                is_copied.set(self._copy_strip(block, o.a_rows + top, rows, strip))
+            copied = is_copied.get()
+            self.o = o._replace(
+                rows=rows,
+                a=strip.where(copied, o.a),
+                a_rows=strip_rows.where(copied, o.a_rows + top),
+                c_rows=o.c_rows + top,
+            )
+            self._multiply(block._replace(a_depth=strip_depth.where(copied, block.a_depth)))
+        self.o = o
+
+    def _copy_strip(self, block: Block, offsets: Pointer, rows: Value, strip: Pointer) -> Value:
+        """Gives whether it could, which is if the rows lie in runs."""
+        e, runs, is_ragged = self.e, [], self.e.constant(False, "bool")
+        for first in range(0, _STRIP_ROWS, _RUN):
+            mask = e.first_lanes(rows - first, _RUN)
+            run = (offsets + first).load(_RUN, mask)
+            is_ragged |= (mask & run.differs(e.constants(range(_RUN), "int64") + run.lane(0))).any()
+            runs.append((self.o.a + run.lane(0), mask, strip + first))
+        with e.when(~is_ragged), e.loop(0, block.depth) as d:
+            offset = (block.a_depth + d).load()
+            for source, mask, target in runs:
+                (target + d * _STRIP_ROWS).store((source + offset).load(_RUN, mask))
+        return ~is_ragged
+
     def _multiply(self, block: Block) -> None:
         e, rows, lanes = self.e, self.o.rows, self.lanes
         wide = (block.width + lanes - 1 & -self.panel).minimum(block.width)
         _, (shorter, tall, _) = row_tiles(rows)
-        gathers = (wide >= _FEWEST_PANELS_TO_GATHER * self.panel) & (rows >= TILE_ROWS)
-        with e.when(gathers), e.loop(0, block.depth) as d:
-            (self.gathered_depth + d).store(d * _NARROW_TILE_ROWS)
         with e.when(wide > 0), e.loop(0, tall, TILE_ROWS) as i:
-            starts, a_depth = self._rows_in_cache(block, i, gathers)
+            starts = self._rows(i, TILE_ROWS)
             with e.loop(0, wide, self.panel) as j:
-                place = block.panel(j, self.panel)._replace(a_depth=a_depth)
-                self._tile(place, i, starts, self.widest, _UNROLLED)
+                self._tile(block.panel(j, self.panel), i, starts, self.widest, _UNROLLED)
         with e.loop(0, wide, self.panel) as j, e.loop(tall, rows, shorter) as i:
             starts = self._rows(i, shorter)
             self._tile(block.panel(j, self.panel), i, starts, self.widest, _UNROLLED // 2)
@@ -223,19 +270,6 @@ class Gemm:
 
     def _rows(self, top: Value, height: int) -> list[Pointer]:
         return [self.o.a + offset for offset in self._offsets(top, height)]
-
-    def _rows_in_cache(
-        self, block: Block, top: Value, gathers: Value
-    ) -> tuple[list[Pointer], Pointer]:
-        """The rows of a transposed A take a cache line for each term, so they are gathered."""
-        e, a, offsets = self.e, self.o.a, self._offsets(top, TILE_ROWS)
-        for i, offset in enumerate(offsets):
-            gathers &= offset.equals(offsets[0] + i)
-        with e.when(gathers), e.loop(0, block.depth) as d:
-            terms = a + (offsets[0] + (block.a_depth + d).load())
-            (self.gathered + d * _NARROW_TILE_ROWS).store(terms.load(TILE_ROWS))
-        rows = [(self.gathered + i).where(gathers, a + offset) for i, offset in enumerate(offsets)]
-        return rows, self.gathered_depth.where(gathers, block.a_depth)
 
     def _tile(
         self, place: Block, top: Value, rows: list[Pointer], count: int, unrolled: int = 1
