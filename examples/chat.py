@@ -20,11 +20,19 @@ FILES = ["config.json", "model.safetensors", "tokenizer.json"]
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 START, END = "<|im_start|>", "<|im_end|>"
 CHUNK = 128  # The most tokens that are read at once.
+
+
+def in_four_bits(model):
+    """The embedding keeps 8, since it also scores every token."""
+    kt.nn.quantize(model.embedding)
+    return kt.nn.quantize(model, bits=4)
+
+
 WEIGHTS = {  # However they are held, all else is float32.
     "float32": lambda model: model,
     "bfloat16": lambda model: kt.nn.convert(model, "bfloat16"),
     "int8": kt.nn.quantize,
-    "int4": lambda model: kt.nn.quantize(model, bits=4),
+    "int4": in_four_bits,
 }
 
 

@@ -543,7 +543,8 @@ def in_integers(p, item):
     kt.nn.quantize(layer, bits, group=max(16, 1 << (depth - 1).bit_length()))
     terms = p.converted(p.real(x), "int8").astype("float32")
     terms = kt.pad(terms, [(0, 0)] * (x.ndim - 1) + [(0, 1)], constant_values=127)
-    return Item(layer(terms).astype(p.dtype) / (128 * half), (*axes[:-1], new))
+    y = kt.clone(layer(terms), {w: w.get_value() for w in (layer.levels, layer.steps)})
+    return Item(y.astype(p.dtype) / (128 * half), (*axes[:-1], new))
 
 
 def nested(p, items):

@@ -45,6 +45,7 @@ def test_a_tied_model_stays_close_and_goes_through_files(name, tmp_path):
     assert narrowed(model) is model
     assert size(model) < 0.6 * before
     assert model.aliases[0]["table"][0] is model.embedding.weight
+    assert model.head.weight.dtype == model.embedding.weight.dtype
     assert not model.head.bias.trainable
     found = evaluate(model, [IDS])
     assert np.linalg.norm(found.astype("float32") - want) < error * np.linalg.norm(want)
@@ -62,7 +63,7 @@ def test_each_weight_is_within_half_a_step(bits, group, backend):
     table = floats(100, 3 * group - 5) * np.logspace(-20, 20, 100, dtype="float32")[:, None]
     table[5], table[6], table[7] = 0, abs(table[6]), np.sign(table[7])
     layer.weight.set_value(table)
-    found = nn.quantize(layer, bits).weight.eval()
+    found = nn.quantize(layer, bits, group=group).weight.eval()
     largest = np.abs(np.pad(table, [(0, 0), (0, 5)])).reshape(100, 3, group).max(-1)
     steps = np.repeat(largest, group, 1)[:, :-5] / (2 ** (bits - 1) - 1) * (1 + 2**-7)
     assert (np.abs(found - table) <= steps / 2).all()
@@ -72,11 +73,17 @@ def test_each_weight_is_within_half_a_step(bits, group, backend):
 
 
 def test_products_with_tied_weights_run_in_integers(capsys):
-    model, ids = nn.quantize(Tied()), kt.matrix(dtype="int64")
+    model, ids = nn.quantize(nn.convert(Tied(), "bfloat16")), kt.matrix(dtype="int64")
     x = model.embedding(ids)
     f = kt.function([ids], [model.head(x), kt.exp(x) @ model.embedding.weight.T])
     f.explain(IDS)
     assert capsys.readouterr().out.count(": matmul in 8 bits") == 2
+
+
+def test_other_expressions_follow_their_parameter():
+    layer = nn.Linear(3, 2, rng=0)
+    layer.doubled = 2 * layer.weight
+    assert_same(nn.quantize(layer, 4).doubled.eval(), 2 * layer.weight.eval(), 0)
 
 
 def test_rotary_angles_of_narrow_floats_keep_their_digits():

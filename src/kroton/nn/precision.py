@@ -17,27 +17,37 @@ from kroton.nn.module import Module, Parameter
 from kroton.ops.cloning import clone
 from kroton.ops.promotion import cast
 from kroton.ops.quantized import Dequantize, encoded
+from kroton.ops.views import DimShuffle
 
 M = TypeVar("M", bound=Module)
 
-_DEFAULT_GROUPS = {8: 64, 4: 32}
 _GROUPS = (16, 32, 64, 128, 256)
+
+
+def _rebuilt(x: Variable, new: Mapping[Variable, Variable]) -> Variable:
+    """A transpose takes the new dtype. Any other expression keeps its own."""
+    used = {old: cast(new[old], old.dtype) for old in graph_inputs([x]) if old in new}
+    if not used or x in new:
+        return new.get(x, x)
+    if isinstance(op := x.producer, DimShuffle):
+        return op(_rebuilt(x.operands[0], new))
+    return clone(x, used)
 
 
 def _substituted(item: Any, new: Mapping[Variable, Variable], seen: set[int]) -> Any:
     """`item` with the new variables for the old. What can be changed in place is."""
     if isinstance(item, Variable):
-        used = {x: cast(new[x], x.dtype) for x in graph_inputs([item]) if x in new}
-        return new[item] if item in new else clone(item, used) if used else item
+        return _rebuilt(item, new)
     if isinstance(item, tuple):
         parts = [_substituted(part, new, seen) for part in item]
         if all(part is old for part, old in zip(parts, item, strict=True)):
             return item
         return getattr(type(item), "_make", type(item))(parts)
-    children = vars(item) if isinstance(item, Module) else item
+    children: Any = vars(item) if isinstance(item, Module) else item
     if isinstance(children, list | dict) and id(item) not in seen:
         seen.add(id(item))
-        for key in list(children) if isinstance(children, dict) else range(len(children)):
+        keys: list[Any] = [*children] if isinstance(children, dict) else [*range(len(children))]
+        for key in keys:
             children[key] = _substituted(children[key], new, seen)
     return item
 
@@ -73,22 +83,21 @@ def convert(module: M, dtype: Any) -> M:
     return _substituted(module, new, set())
 
 
-def quantize(module: M, bits: int = 8, *, group: int | None = None) -> M:
+def quantize(module: M, bits: int = 8, *, group: int = 32) -> M:
     """Hold the weights of the module's `Linear` and `Embedding` layers in 8 or 4 bits, in place.
 
-    Each `group` of inputs to an output has one step: by default 64 of them for 8 bits, and 32 for
-    4. A layer's `weight` becomes a float32 expression of its new variables `levels` and `steps`,
-    and so does every attribute that was tied to it. It is no longer trained. To load a checkpoint
-    of a quantised module, quantise the module first.
+    Each `group` of inputs to an output has one step. A layer's `weight` becomes a float32
+    expression of its new variables `levels` and `steps`, and so does every attribute that was tied
+    to it. It is no longer trained. To load a quantised checkpoint, quantise the module first.
 
     >>> layer = kt.nn.quantize(kt.nn.Linear(64, 64, rng=0))
     >>> list(layer.named_variables()), layer(kt.ones((1, 64))).dtype
     (['bias', 'levels', 'steps'], 'float32')
     """
     _require_module(module, "quantize")
-    if bits not in _DEFAULT_GROUPS:
+    if bits not in (8, 4):
         raise ArgumentError(f"weights are quantised to 8 or 4 bits, not {bits!r}")
-    if (group := _DEFAULT_GROUPS[bits] if group is None else group) not in _GROUPS:
+    if group not in _GROUPS:
         raise ArgumentError(f"a group has one of {_GROUPS} weights, not {group!r}")
     paths = {x: path for path, x in module.named_variables().items()}
     new: dict[Variable, Variable] = {}

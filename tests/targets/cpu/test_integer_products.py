@@ -24,7 +24,7 @@ INSTRUCTIONS = [
 ]
 
 
-def quantized(weights, bits=8, group=None):
+def quantized(weights, bits=8, group=32):
     layer = kt.nn.Linear(*weights.shape, rng=0, bias=False)
     layer.weight.set_value(weights)
     return kt.nn.quantize(layer, bits, group=group)

@@ -4,6 +4,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import kroton as kt
 from kroton.targets.cpu import dots
@@ -56,9 +58,9 @@ def test_a_loop_over_narrow_weights():
     w, xs = kt.shared(whole(40, 40, dtype="bfloat16") / 16), kt.tensor3()
     assert w.dtype == "bfloat16"
     last, _ = kt.scan(lambda h, x: (kt.tanh(h @ w + x @ w.T), None), xs[0], xs)
-    outputs, given = [last, kt.grad(last.sum(), xs)], floats(5, 2, 40)
-    want = kt.function([xs], outputs, backend="reference")(given)
-    assert_same(compiled([xs], outputs)(given), want, 1e-4)
+    outputs, rows = [last, kt.grad(last.sum(), xs)], floats(5, 2, 40)
+    want = kt.function([xs], outputs, backend="reference")(rows)
+    assert_same(compiled([xs], outputs)(rows), want, 1e-4)
 
 
 @pytest.mark.parametrize(("vectors", "dot"), [ON_HARDWARE, ("avx2", dots.EMULATED_PAIRS)])
@@ -73,6 +75,31 @@ def test_mixed_precision_rounds_the_operands_and_sums_in_float32(vectors, dot):
                 left, right = floats(m, k), floats(k, n)
                 want = (rounded(left) @ rounded(right)).astype("float32")
                 assert_same(f(left, left.T.copy(), right, right.T.copy()), [want] * 5, 3e-4)
+
+
+@settings(max_examples=12, deadline=None, derandomize=True, database=None)
+@given(
+    sizes=st.tuples(st.integers(1, 3), *[st.integers(4, 140)] * 3),
+    flips=st.tuples(st.booleans(), st.booleans()),
+    step=st.sampled_from([1, -1, 2]),
+    threads=st.sampled_from([1, 5]),
+)
+def test_any_sizes_and_strides_in_pairs(sizes, flips, step, threads):
+    count, m, k, n = sizes
+
+    def operand(rows, columns, flipped):
+        """Whole numbers, which bfloat16 holds, with a margin that a view leaves out."""
+        shape = (count, columns, rows) if flipped else (count, rows, columns)
+        array = whole(count, abs(step) * shape[1], shape[2] + 3, dtype="float32")
+        array[..., :3] = np.nan
+        views = kt.nn.Parameter(array.astype("bfloat16")), array
+        return [x[:, ::step, 3:].swapaxes(1, 2 if flipped else 1) for x in views]
+
+    (a, left), (b, right) = operand(m, k, flips[0]), operand(k, n, flips[1])
+    dot = dots.pair_dot(VECTORS["avx512"]) or dots.EMULATED_PAIRS
+    chosen = kt.config.change(num_threads=threads, vectors="avx512", check_memory="end")
+    with using(dot), eager_threads(), chosen:
+        assert_same((a.astype("float32") @ b).eval(), left @ right, 0)
 
 
 def test_an_infinity_spoils_only_its_own_row_and_column():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from kroton.core.dtypes import NARROW_FLOATS
 from kroton.targets.cpu.emitter import BITS, Cell, Emitter, Pointer, Value
 from kroton.targets.cpu.gemm import Operands, ceiling, operands_of
 from kroton.targets.cpu.machine import Vectors
@@ -14,7 +15,7 @@ _REGISTERS_PER_ROW = 5
 _BLOCK = 256  # Terms that are summed before they join the result, so that a long sum keeps digits.
 _WIDEST = 4096  # Columns of such a sum.
 _STREAMS = 4  # Rows or columns of B that are read together.
-_AHEAD = _STREAMS  # Those that are fetched meanwhile.
+_AHEAD = 8  # Rows or columns of B, between those that are read and those that are fetched.
 DOT_COLUMNS = 4  # Of a tile of dot products.
 UNPACKED_ROWS = 8
 
@@ -81,8 +82,8 @@ def _in_streams(e: Emitter, start: Value, stop: Value, body: Callable[[Value, in
 
 
 def _fetch(first: Pointer, count: int) -> None:
-    """The streams are too short for the hardware to follow."""
-    for line in range(0, count, 512 // BITS[first.dtype]):
+    """For narrow floats, whose streams are too short for the hardware to follow."""
+    for line in range(0, count, 512 // BITS[first.dtype]) if first.dtype in NARROW_FLOATS else ():
         (first + line).prefetch()
 
 
