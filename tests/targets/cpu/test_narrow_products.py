@@ -41,7 +41,7 @@ def using(dot):
 def test_narrow_weights_are_widened_inside_the_product(vectors, dtype):
     a, b, c = kt.matrix(), kt.matrix(dtype=dtype), kt.matrix(dtype=dtype)
     f = compiled([a, b, c], [a @ b, a @ c.T, (c @ a.T).T], vectors=vectors)
-    for m, k, n in [(1, 150, 301), (3, 5000, 19), (20, 133, 70)]:
+    for m, k, n in [(1, 150, 301), (3, 5000, 19), (2, 0, 5), (20, 133, 70)]:
         left, right = floats(m, k), floats(k, n).astype(dtype)
         want = (left.astype("float64") @ right.astype("float64")).astype("float32")
         assert_same(f(left, right, right.T.copy()), [want] * 3, 2e-4)

@@ -48,6 +48,7 @@ _FEWEST_DOT_ROWS, _FEWEST_DOT_VECTORS = 32, 3
 _SHALLOWEST_UNPACKED = 64
 _PACKING_ROWS = 16  # Of a product, that take as long as packing its B.
 _FEWEST_ROWS_TO_ROUND = 48  # With fewer, packing B at each call costs more than pairs save.
+_FEWEST_STREAMED = 32  # Rows of B, for a thread to have partial sums of its own for.
 _LARGEST_PARTIAL = 128 * 128
 _MOST_KEPT_BYTES = 64 << 20
 
@@ -280,6 +281,9 @@ def add_matmul(
         by = estimate.choose(
             functools.partial(_sharing, builder.threads, is_packed), *out.sizes, depth
         )
+        streams_rows = is_narrow and thin and b.strides[-1] == 1
+        if streams_rows and not estimate.at_most(depth, _FEWEST_STREAMED * builder.threads - 1):
+            by = "depth"  # Each thread then reads one run of memory, and not a piece of every row.
     target = builder.partial(dtype, out.sizes) if by == "depth" else out
     row_groups = 1
     if by == "rows":
