@@ -50,7 +50,7 @@ def test_cache_sizes(tmp_path):
         folder.mkdir(parents=True)
         for name, word in zip(("level", "type", "size"), words.split(), strict=True):
             (folder / name).write_text(word + "\n")
-    assert cache_sizes(tmp_path) == (48 << 10, 1280 << 10)
+    assert cache_sizes(tmp_path) == (48 << 10, 1280 << 10, 32 << 20)
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux's /proc")

@@ -64,10 +64,11 @@ def usable_memory(root: Path = Path("/")) -> int:
 
 
 class Caches(NamedTuple):
-    """The bytes of a core's data caches. The defaults are for a system that does not tell."""
+    """The bytes of the caches that a core reads. The defaults are for a system that does not tell."""
 
     l1: int = 32 << 10
     l2: int = 512 << 10
+    l3: int = 16 << 20
 
 
 @functools.cache

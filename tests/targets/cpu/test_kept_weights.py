@@ -1,11 +1,14 @@
 """What is prepared from weights lasts between calls, and follows every way of changing them."""
 
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import kroton as kt
+from kroton.compiler.plan import lowering
+from kroton.system.host import Caches
 from support import assert_same, randn
 
 
@@ -62,6 +65,18 @@ def test_unchanged_filters_are_not_laid_out_again():
     for _ in range(5):
         f(np.ones((2, 30, 50), "float32"))
     assert sorted({kernel.runs for kernel in f.profile.kernels}) == [1, 5]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("last_cache", [1000, 1 << 30])
+def test_a_vector_times_weights_that_fit_the_cache_or_not(last_cache, threads):
+    x, w, data = kt.vector(), randn(703, 333, dtype="float32"), randn(703, dtype="float32")
+    with (
+        mock.patch.object(lowering, "cache_sizes", lambda: Caches(l3=last_cache)),
+        kt.config.change(num_threads=threads, check_memory="end"),
+    ):
+        found = kt.function([x], x @ kt.shared(w))(data)
+    np.testing.assert_allclose(found, data.astype("float64") @ w, atol=2e-5)
 
 
 def test_a_failed_call_leaves_nothing_stale():

@@ -14,6 +14,7 @@ from kroton.core.kernel.nest import Nest
 
 _COLD_BYTES = 256 << 10  # A smaller buffer is likely to be in L2 already.
 _BYTES_AHEAD = 1536
+_BYTES_AHEAD_OF_A_SUM = 4096  # It writes next to nothing, so it reads much faster.
 _BUSY_COST = 40  # Instructions for a point, with which a nest leaves the memory idle.
 _MOST_FOR_OTHERS = 2
 _SHORTEST_ROW, _LONGEST_ROW = 512, 32 << 10  # In bytes, of those that a loop fetches a step ahead.
@@ -29,6 +30,12 @@ def _streams(nest: Nest) -> list[Access]:
         for buffer, address in dict.fromkeys(nest.accesses)
         if address.stride(axis) == 1 and address.axes == every_axis and not address.computed
     ]
+
+
+def _reduces_row_by_row(nest: Nest) -> bool:
+    """A sum in runs down the columns reads several rows at once."""
+    along = nest.lane_axis is not None and nest.is_reduced(nest.lane_axis)
+    return all(store.combiner and (along or not store.in_runs) for store in nest.stores)
 
 
 def _fetch(step: NestStep, access: Access) -> None:
@@ -69,7 +76,8 @@ def fetch_ahead(region: Region, estimate: Estimate) -> None:
             warm.update(touched_by([step]))
         warm.update(touched_by(group.steps))
     for step, (buffer, address) in own:
-        _fetch(step, Access(buffer, address + _BYTES_AHEAD // buffer.itemsize))
+        ahead = _BYTES_AHEAD_OF_A_SUM if _reduces_row_by_row(step.nest) else _BYTES_AHEAD
+        _fetch(step, Access(buffer, address + ahead // buffer.itemsize))
 
 
 def fetch_next_rows(body: LoopBody, estimate: Estimate) -> None:

@@ -8,6 +8,7 @@ in which they could run.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from kroton.compiler.plan.staging import Staging
 from kroton.compiler.plan.steps import HostStep, LoopPlan, Plan, Stage, Step, View
 from kroton.compiler.plan.target import Target, is_unrolled, lives_in_python
 from kroton.core import sizes as sz
+from kroton.core.dtypes import TABLE
 from kroton.core.frozen import FrozenGraph
 from kroton.core.kernel.expr import Buffer
 from kroton.core.scopes import Boundary, Current, Exit, Final, Loop, narrowed
@@ -34,6 +36,7 @@ from kroton.ops.barrier import Barrier
 from kroton.ops.branch import IfElse
 from kroton.ops.contraction import Contraction
 from kroton.ops.lowering import Assembly, CustomCall, Fold, Sweep, Trapping
+from kroton.system.host import cache_sizes
 
 
 @dataclass
@@ -52,6 +55,16 @@ class _Lowering:
     @property
     def plan(self) -> Plan:
         return self.draft.plan
+
+    @functools.cached_property
+    def has_large_weights(self) -> bool:
+        """Whether those that it only reads push one another out of the last cache."""
+        graph = self.graph
+        read = (x for x in graph.shared if x not in graph.updates)
+        tensors = (x for x in read if not lives_in_python(self.target, x))
+        sizes = (sz.product(x.sizes) * TABLE[x.dtype].storage.itemsize for x in tensors)
+        is_cpu = self.target.has_vectors
+        return is_cpu and sum(n for n in sizes if isinstance(n, int)) > 2 * cache_sizes().l3
 
     def add_values(self) -> None:
         symbols: dict[Variable, list[Atom]] = defaultdict(list)
@@ -158,7 +171,9 @@ class _Lowering:
             self.target.contract(builder, x, operands[0], operands[1], out)
         elif isinstance(op, Fold):
             loops = self.analysis.loop_orders[x]
-            nests.fold(builder, x, op, loops, out, in_runs=self.target.sums_in_runs)
+            uncached = self.plan.prepacked.read_only if self.has_large_weights else ()
+            in_runs = self.target.sums_in_runs
+            nests.fold(builder, x, op, loops, out, in_runs=in_runs, uncached=uncached)
         elif isinstance(op, Barrier):
             for step in nests.store(builder, x.operands[0], out):
                 step.awaits = tuple(view.buffer for view in operands)
