@@ -119,3 +119,14 @@ def test_depthwise_filters_slide_along_rows_of_any_width(channels, kernel, steps
     options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": channels}
     with kt.config.change(**choices), eager_threads():
         checked_roles((channels, 1, *kernel), shapes, **options)
+
+
+def test_small_images_in_a_loop():
+    x, w = kt.tensor4(dtype="float32"), kt.shared(randn(256, 256, 3, 3, dtype="float32") / 64)
+    last, _ = kt.scan(lambda h, _: (kt.tanh(kt.conv(h, w, padding=1)), None), x, kt.arange(3))
+    graph = [x], [last, *kt.grad(last.sum(), [x, w])]
+    images = randn(1, 256, 3, 4, dtype="float32")
+    with kt.config.change(num_threads=2, winograd=False):
+        results = kt.function(*graph)(images)
+    for found, truth in zip(results, kt.function(*graph, backend="reference")(images), strict=True):
+        np.testing.assert_allclose(found, truth, atol=1e-4)

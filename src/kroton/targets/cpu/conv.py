@@ -404,16 +404,16 @@ def _as_one_row(op: Conv, g: Geometry) -> tuple[Conv, Geometry]:
     return flat, Geometry(*g[:3], *spatial)
 
 
-def _shared_by_filters(builder: StepBuilder, step: ConvStep, panel: int | None) -> ConvStep:
+def _shared_by_filters(builder: StepBuilder, step: ConvStep, panel: int) -> ConvStep:
     """If the images are small, each thread reads all of them and only its share of the filters."""
     g, threads = step.geometry, builder.threads
 
     def pays(rows: int, pixels: int, filters: int) -> bool:
-        has_enough = panel is not None and filters >= panel * min(threads, rows)
+        has_enough = filters >= panel * min(threads, rows)
         return has_enough and pixels < min(filters, LEAST_ROWS * threads)
 
     sizes = g.batch * g.result[0], g.batch * sz.product(g.result), g.filters
-    if not panel or threads == 1 or step.op.groups > 1 or not builder.estimate.choose(pays, *sizes):
+    if threads == 1 or step.op.groups > 1 or not builder.estimate.choose(pays, *sizes):
         return step
     split = Split({}, least_tile=4 * WIDEST_PANEL, grain=panel)
     return replace(step, by="filters", splits={g.filters: split})
@@ -475,9 +475,9 @@ def direct_step(
     a, b, out = views
     if op.role == "result":
         step = _packed_step(builder, op, g, weights, views, panel) if panel else None
-        order = filters_last(len(b.sizes))
-        step = step or _step(op, g, a, builder.arranged(weights, b, order), out)
-        return _shared_by_filters(builder, step, panel)
+        if step is None:
+            step = _step(op, g, a, builder.arranged(weights, b, filters_last(len(b.sizes))), out)
+        return _shared_by_filters(builder, step, panel) if panel else step
     if op.role == "filters":
         return _step(op, g, a, out, b)
     order = filters_last if _is_depthwise(op, g) else channels_last
@@ -485,7 +485,7 @@ def direct_step(
     if forward := _as_forward(builder, op, g):
         swapped = filters.transposed((1, 0, *range(2, len(b.sizes))))
         step = _step(replace(op, role="result"), forward, a, swapped, out, True)
-        return _shared_by_filters(builder, step, panel)
+        return _shared_by_filters(builder, step, panel) if panel else step
     if len(op.strides) == 1 and _has_few_channels(builder, g):
         return _step(*_as_one_row(op, g), out, filters, a)
     return _step(op, g, out, filters, a)

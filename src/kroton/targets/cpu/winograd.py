@@ -179,7 +179,8 @@ def choose_method(
 
     def quickest(likely: Likely) -> Method | None:
         image, result, before = (tuple(map(likely, part)) for part in (g.image, g.result, g.before))
-        known = Geometry(*map(likely, g[:3]), image, g.kernel, result, before, after=())
+        batch, channels, filters = map(likely, g[:3])
+        known = Geometry(batch, channels, filters, image, g.kernel, result, before, after=())
         return _quickest(op, known, builder.threads, likely(pixels), likely(copied))
 
     return builder.estimate.decide(quickest)
