@@ -64,7 +64,7 @@ def usable_memory(root: Path = Path("/")) -> int:
 
 
 class Caches(NamedTuple):
-    """The bytes of the caches that a core reads. The defaults are for a system that does not tell."""
+    """In bytes. The defaults are for a system that does not tell."""
 
     l1: int = 32 << 10
     l2: int = 512 << 10

@@ -86,10 +86,10 @@ class _Paired(Gemm):
         with e.loop(0, o.rows, _STRIP) as top:
             height = (o.rows - top).minimum(_STRIP)
             with e.when(is_transposed), e.loop(0, block.depth, 2) as d:
-                for i in range(0, _STRIP_PITCH, self.terms):
-                    source = a + (d * stride + top + i)
-                    words = self._across(source, stride, height - i, block.depth - d)
-                    (self.strip + (d * (_STRIP_PITCH // 2) + i)).store(words)
+                for left in range(0, _STRIP_PITCH, self.terms):
+                    source = a + (d * stride + top + left)
+                    words = self._across(source, stride, height - left, block.depth - d)
+                    (self.strip + (d * (_STRIP_PITCH // 2) + left)).store(words)
             with e.loop(0, height, TILE_ROWS) as i:
                 with e.when(~is_transposed):
                     self._round_rows(a, top + i, block.depth)
