@@ -27,9 +27,10 @@ def dispatching(
     """`general`, with a shortcut for each kind of call that it has accepted. It can be a method.
 
     Calls are of one kind if their arguments agree in type, dtype, shape, layout and which are the
-    same array. `route` sees the first of a kind, and may give None. Later ones follow that route,
-    and give an `array_type`, or a scalar for no axes. A call with a keyword, or with anything but
-    NumPy's arrays, `array_type`, numbers and None, is always left to `general`.
+    same array. The integer 2 is a type of its own, for squares. `route` sees the first of a kind,
+    and may give None. Later ones follow that route, and give an `array_type`, or a scalar for no
+    axes. A call with a keyword, or with anything but NumPy's arrays, `array_type`, numbers and
+    None, is always left to `general`.
     """
 
     def compiled_route(*arguments: Any) -> tuple[Any, ...] | None:

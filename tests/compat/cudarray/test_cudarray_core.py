@@ -146,3 +146,11 @@ def test_the_smaller_operand_may_come_first_and_a_mask_may_be_a_column():
     out = ca.empty((4, 3))
     ca.multiply(ca.array(a), distance, out)
     close(out, a * [[0.5], [2], [1], [0]])
+
+
+def test_a_square_does_not_stand_in_for_other_powers():
+    a = np.abs(rand(4, 3))
+    x = ca.array(a)
+    for exponent in (2, 2, 3, 3, 2, 0.5, 2.0, 3):
+        close(x**exponent, a**exponent)
+        close(x * exponent, a * exponent)

@@ -183,14 +183,10 @@ def _attach(name: str, function: Callable[..., Any], order: tuple[int, ...]) -> 
     setattr(ndarray, name, dispatching(general, route, ndarray))
 
 
-_any_power = _method("__pow__", power, _FORWARD)
-
-
-def _raised(self: Any, other: Any) -> Any:
-    """The value of an exponent chooses the program, so a power has no route of its own."""
-    if type(other) is int and other == 2 and self.dtype.char in "fd":
-        return _squares[int](self, None)
-    return _any_power(self, other)
+def _square_route(x: Any, exponent: Any) -> Route | None:
+    """The value of an exponent chooses the program, so no other power has a route."""
+    is_square = type(exponent) is int and exponent == 2 and _computable(x)
+    return _resolved(kt.square, False, [x], None)[0] if is_square else None
 
 
 _ARITHMETIC = {"add": kt.add, "sub": kt.subtract, "mul": kt.multiply, "truediv": kt.divide}
@@ -203,6 +199,7 @@ for _prefix, _order in (("", _FORWARD), ("r", _REFLECTED), ("i", _IN_PLACE)):
         _attach(f"__{_prefix}{_name}__", _function, _order)
 for _name, _function in _COMPARISONS.items():
     _attach(f"__{_name}__", _function, _FORWARD)
+_raised = dispatching(_method("__pow__", power, _FORWARD), _square_route, ndarray)
 ndarray.__pow__ = _raised  # type: ignore[method-assign,assignment]
 ndarray.__rpow__ = _method("__rpow__", power, _REFLECTED)  # type: ignore[method-assign]
 ndarray.__ipow__ = _method("__ipow__", power, _IN_PLACE)  # type: ignore[method-assign]

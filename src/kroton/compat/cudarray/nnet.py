@@ -13,7 +13,7 @@ import kroton as kt
 from kroton.errors import ShapeError
 
 from ._arrays import float_
-from ._plans import plain, run
+from ._plans import operation, plain, run
 from .elementwise import unary
 from .reduction import argmax
 
@@ -37,8 +37,11 @@ sigmoid_d, softplus_d, tanh_d = (
 relu_d = unary(lambda x: kt.astype(x >= 0, x.dtype))  # The engine's slope at zero is 0.
 
 
+_softmax = operation(kt.softmax, 1)
+
+
 def softmax(x: Any) -> Any:
-    return run(kt.softmax, [x], 1)
+    return _softmax(x, None)
 
 
 def _cross_entropy(y_pred: kt.Variable, y_true: kt.Variable, eps: kt.Variable) -> kt.Variable:
@@ -47,8 +50,11 @@ def _cross_entropy(y_pred: kt.Variable, y_true: kt.Variable, eps: kt.Variable) -
     return kt.cross_entropy(shares, y_true, 1, from_logits=False)
 
 
+_clipped_cross_entropy = operation(_cross_entropy)
+
+
 def categorical_cross_entropy(y_pred: Any, y_true: Any, eps: float = 1e-15) -> Any:
-    return run(_cross_entropy, [y_pred, y_true, float(eps)])
+    return _clipped_cross_entropy(y_pred, y_true, float(eps), None)
 
 
 def _one_hot(labels: kt.Variable, classes: kt.Variable, dtype: Any) -> kt.Variable:

@@ -10,7 +10,7 @@ import numpy as np
 import kroton as kt
 from kroton.extend.types import ALL_FLOATS
 
-from ._arrays import float_
+from ._arrays import float_, ndarray
 from ._plans import operation, plain
 
 __all__ = ["amax", "amin", "argmax", "argmin", "max", "mean", "min", "sum"]
@@ -27,9 +27,14 @@ def _reduced(
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    plain_cases = {axis: operation(_reduced, function, axis, None, False) for axis in (None, 0, 1)}
+
     def reduce(
         a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
     ) -> Any:
+        is_plain = type(a) is ndarray and dtype is None and keepdims is False
+        if is_plain and (axis is None or (type(axis) is int and axis in plain_cases)):
+            return plain_cases[axis](a, out)
         axis = tuple(axis) if isinstance(axis, list) else axis
         a = a if isinstance(a, np.ndarray) else np.asarray(plain(a))
         return operation(_reduced, function, axis, dtype, keepdims)(a, out)

@@ -6,7 +6,7 @@
 #define MOST_ROUTES 1024
 #define LAYOUT_FLAGS (NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS | NPY_ARRAY_WRITEABLE)
 
-enum { KIND_NONE = -1, KIND_INT = -2, KIND_FLOAT = -3 };
+enum { KIND_NONE = -1, KIND_INT = -2, KIND_FLOAT = -3, KIND_TWO = -4 };
 enum { ROUTE_PROGRAMS, ROUTE_POSITIONS, ROUTE_WRITTEN, ROUTE_FLAT };
 
 typedef struct {
@@ -17,6 +17,11 @@ typedef struct {
 
 static PyObject *method_type;
 
+static bool is_two(PyObject *integer) {
+    int overflow;
+    return PyLong_AsLongAndOverflow(integer, &overflow) == 2;
+}
+
 /* All that a route may depend on, or None if an argument is of some other type. */
 static PyObject *key_of(const Dispatcher *self, PyObject *args) {
     int64_t key[KEY_WORDS], *word = key;
@@ -24,17 +29,16 @@ static PyObject *key_of(const Dispatcher *self, PyObject *args) {
         PyObject *x = PyTuple_GetItem(args, i);
         bool is_array = (PyObject *)Py_TYPE(x) == self->array_type || PyArray_CheckExact(x);
         PyArrayObject *array = (PyArrayObject *)x;
-        if (word + 4 + (is_array ? PyArray_NDIM(array) : 0) > key + KEY_WORDS) break;
+        if (word + 1 + (is_array ? PyArray_NDIM(array) : 0) > key + KEY_WORDS) break;
         if (is_array && PyArray_ISNUMBER(array) && PyArray_ISNOTSWAPPED(array)) {
             Py_ssize_t first = 0;
             while (PyTuple_GetItem(args, first) != x) first++;
-            *word++ = PyArray_TYPE(array);
-            *word++ = PyArray_FLAGS(array) & LAYOUT_FLAGS;
-            *word++ = first;
-            *word++ = PyArray_NDIM(array);
+            /* Hashing the key takes much of a call's time, so these share one word. */
+            *word++ = (int64_t)PyArray_TYPE(array) << 32 | first << 24 |
+                      PyArray_NDIM(array) << 16 | (PyArray_FLAGS(array) & LAYOUT_FLAGS);
             for (int a = 0; a < PyArray_NDIM(array); a++) *word++ = PyArray_DIM(array, a);
         } else if (x == Py_None) *word++ = KIND_NONE;
-        else if (PyLong_CheckExact(x)) *word++ = KIND_INT;
+        else if (PyLong_CheckExact(x)) *word++ = is_two(x) ? KIND_TWO : KIND_INT;
         else if (PyFloat_CheckExact(x) || Py_TYPE(x) == &PyDoubleArrType_Type) *word++ = KIND_FLOAT;
         else break;
         if (i == count - 1)

@@ -299,38 +299,23 @@ static PyObject *interpret(Program *program, const Program *previous, Frame *fra
                                  (long long)fault.reported, registers);
 }
 
-typedef struct {
-    uintptr_t start, end;
-    bool written;
-} Extent;
-
-static int by_start(const void *a, const void *b) {
-    uintptr_t first = ((const Extent *)a)->start, second = ((const Extent *)b)->start;
-    return (first > second) - (first < second);
+static bool overlap(PyArrayObject *a, PyArrayObject *b) {
+    uintptr_t first = (uintptr_t)PyArray_DATA(a), second = (uintptr_t)PyArray_DATA(b);
+    if (first > second) return overlap(b, a);
+    return second - first < (uintptr_t)PyArray_NBYTES(a) && PyArray_SIZE(b);
 }
 
 /* Whether each input that is written is the caller's own array, and overlaps no other. */
 static bool can_write_inputs(const Program *program, PyObject *values, PyObject **slots) {
     const char *uses = PyBytes_AsString(program->uses) + PyTuple_Size(program->storage_tuple);
-    Extent *extents = malloc(program->inputs * sizeof(Extent));
-    size_t count = 0;
-    bool can = extents;
-    for (Py_ssize_t i = 0; can && i < program->inputs; i++) {
+    for (Py_ssize_t i = 0; i < program->inputs; i++) {
+        if (uses[i] != USE_OVERWRITE) continue;
         PyArrayObject *array = (PyArrayObject *)slots[i];
-        uintptr_t start = (uintptr_t)PyArray_DATA(array), bytes = PyArray_NBYTES(array);
-        bool written = uses[i] == USE_OVERWRITE;
-        can = !written || (slots[i] == PyTuple_GetItem(values, i) && PyArray_ISWRITEABLE(array));
-        if (bytes) extents[count++] = (Extent){start, start + bytes, written};
+        if (slots[i] != PyTuple_GetItem(values, i) || !PyArray_ISWRITEABLE(array)) return false;
+        for (Py_ssize_t j = 0; j < program->inputs; j++)
+            if (j != i && overlap(array, (PyArrayObject *)slots[j])) return false;
     }
-    if (can) qsort(extents, count, sizeof(Extent), by_start);
-    uintptr_t used_until = 0, written_until = 0;
-    for (const Extent *e = extents; can && e < extents + count; e++) {
-        can = e->start >= (e->written ? used_until : written_until);
-        if (e->end > used_until) used_until = e->end;
-        if (e->written) written_until = e->end;
-    }
-    free(extents);
-    return can;
+    return true;
 }
 
 /* Gives None if a guard fails. Unless Python has `checked` the values, it also does so for those
