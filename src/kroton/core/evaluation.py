@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from kroton.core.op import Opaque, run_node
 from kroton.core.traversal import toposort
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Constant, Variable
+
+NodeRunner = Callable[[Apply, Sequence[Any]], list[Any]]
 
 
 class Choice:
@@ -42,7 +44,13 @@ def _needed(node: Apply, values: Mapping[Variable, Any]) -> list[Variable]:
     return [then if values[condition] else otherwise]
 
 
-def evaluate(outputs: Sequence[Variable], given: Mapping[Variable, Any]) -> list[Any]:
+def run_in_python(node: Apply, values: Sequence[Any]) -> list[Any]:
+    return run_node(node, values, "py")
+
+
+def evaluate(
+    outputs: Sequence[Variable], given: Mapping[Variable, Any], run: NodeRunner = run_in_python
+) -> list[Any]:
     """The values of `outputs`. They may share memory with one another and with `given`.
 
     Of a `Choice`, only the condition and the side taken are run.
@@ -66,7 +74,7 @@ def evaluate(outputs: Sequence[Variable], given: Mapping[Variable, Any]) -> list
             if isinstance(node.op, ShapeOnly):
                 operands = trial(node.inputs, values)
             chosen = isinstance(node.op, Choice)
-            results = operands if chosen else run_node(node, operands, "py")
+            results = operands if chosen else run(node, operands)
             for output, result in zip(node.outputs, results, strict=True):
                 values.setdefault(output, result)
     return [values[x] for x in outputs]

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from kroton.config import config
-from kroton.core.evaluation import evaluate
+from kroton.core.evaluation import evaluate, run_in_python
 from kroton.core.op import Opaque
+from kroton.core.sizes import UNKNOWN
 from kroton.core.variable import Apply, Variable
 from kroton.ops.contraction import Conv, MatMul
 
@@ -23,7 +25,7 @@ _MULTIPLY_ADD = 2e-11
 
 
 def _elements(x: Variable, unknown: int) -> int:
-    return unknown if None in x.static_shape else math.prod(x.static_shape)  # type: ignore[arg-type]
+    return unknown if UNKNOWN in x.sizes else math.prod(x.sizes)  # type: ignore[arg-type]
 
 
 def _cost(node: Apply, unknown: int) -> float:
@@ -59,9 +61,29 @@ def may_interpret() -> bool:
     return may_defer() and config.device == "cpu" and not watched
 
 
+def _is_known_to_fit(node: Apply, values: Sequence[Any]) -> bool:
+    op, pairs = node.primitive, zip(node.inputs, values, strict=True)
+    if op.is_elementwise and len({v.shape for x, v in pairs if not all(x.broadcastable)}) < 2:
+        return True
+    operands = op.arguments(node.inputs)
+    return not any(UNKNOWN in (x.sizes if isinstance(x, Variable) else (x,)) for x in operands)
+
+
+def run_trusted(node: Apply, values: Sequence[Any]) -> list[Any]:
+    """`run_node`, but quicker where nothing can fail. The caller silences NumPy's warnings."""
+    op = node.primitive
+    is_plain = not (op.multiple_results or op.checks_values or op.runs_on_host)
+    if not (is_plain and _is_known_to_fit(node, values)):
+        return run_in_python(node, values)
+    count = len(values) if op.tensors is None else op.tensors
+    result = op.reference(*values[:count], *map(int, values[count:]))
+    return [np.asarray(result, node.outputs[0].dtype)]
+
+
 def interpret(
     inputs: Sequence[Variable], outputs: Sequence[Variable], values: Iterable[np.ndarray]
 ) -> list[np.ndarray]:
     """Fresh arrays for `outputs`, by NumPy. The values must have the types of `inputs`."""
-    results = evaluate(outputs, dict(zip(inputs, values, strict=True)))
+    with np.errstate(all="ignore"):
+        results = evaluate(outputs, dict(zip(inputs, values, strict=True)), run_trusted)
     return [np.array(result, order="C") for result in results]

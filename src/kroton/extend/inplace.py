@@ -17,9 +17,9 @@ from kroton.core.dtypes import NATIVE_DTYPES
 from kroton.core.op import internal_graph
 from kroton.core.traversal import toposort
 from kroton.core.trees import flatten
-from kroton.core.variable import Variable
+from kroton.core.variable import Apply, Variable
 from kroton.errors import ArgumentError, GraphTypeError
-from kroton.extend.deferral import interpretation_cost, may_interpret
+from kroton.extend.deferral import interpretation_cost, may_interpret, run_trusted
 from kroton.ops.broadcast import broadcast_like
 from kroton.ops.promotion import cast
 from kroton.runtime.function import Function
@@ -75,12 +75,17 @@ class InPlace(Function):
         self._allowance = _FIRST_COMPILATION
         return self
 
+    @functools.cached_property
+    def _nodes(self) -> list[Apply]:
+        return toposort(self.computation.results)
+
     def _run_usable(self, values: tuple[Any, ...]) -> list[Any]:
         if self._allowance > 0 and may_interpret():
             largest = max(map(np.size, values), default=1)
-            self._allowance -= interpretation_cost(toposort(self.computation.results), largest)
+            self._allowance -= interpretation_cost(self._nodes, largest)
             if self._allowance > 0:
-                return reference.run(self.computation, values)
+                with np.errstate(all="ignore"):
+                    return reference.run(self.computation, values, run_trusted)
         return super()._run(values)
 
     def _run(self, values: tuple[Any, ...]) -> list[Any]:

@@ -236,7 +236,9 @@ class Normalize(_OverAxes):
             return x
         centred = x - x.mean(self.axes, "float64", keepdims=True)
         variance = np.square(centred).mean(self.axes, keepdims=True)
-        return gain * centred / np.sqrt(variance + epsilon) + shift
+        centred *= gain / np.sqrt(variance + epsilon)
+        centred += shift
+        return centred
 
     def _is_uniform(self, operand: Variable) -> bool:
         return all(operand.broadcastable[axis] for axis in self.axes)

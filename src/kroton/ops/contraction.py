@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
@@ -233,8 +235,7 @@ class WideningProduct(CustomCall):
         return MatMul().batches_steps(varying, a, b)
 
 
-def _by_channel(maps: np.ndarray) -> np.ndarray:
-    return np.moveaxis(maps, 1, 0).reshape(maps.shape[1], len(maps) * math.prod(maps.shape[2:]))
+_PATCHES = 2**18  # The elements of its windows that the reference of a convolution copies at once.
 
 
 class Geometry(NamedTuple):
@@ -332,32 +333,54 @@ class Conv(Contraction):
             need.images.append(g.image)
         return a.dtype, self._shape(g)
 
-    def _taps(self, g: Geometry) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
-        """For each tap of each group: where it lies in the padded images, and in the filters."""
+    def _patches(self, g: Geometry, images: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+        """Parts of the result, each with its windows as (examples, groups, terms, positions)."""
+        n = len(g.image)
+        padded = np.pad(images, [(0, 0), (0, 0), *zip(g.before, g.after, strict=True)])
+        windows: Any = sliding_window_view(padded, self.spans(g.kernel), tuple(range(-n, 0)))
+        windows = windows[(..., *(slice(None, None, s) for s in self.strides + self.dilations))]
+        windows = np.moveaxis(windows, range(2, 2 + n), range(-n, 0))
+        terms = g.channels // self.groups * math.prod(g.kernel)
+        rows = _PATCHES // (self.groups * terms * math.prod(g.result[1:]) or 1) or 1
+        examples = rows // g.result[0] or 1
+        for first, top in itertools.product(
+            range(0, g.batch, examples), range(0, g.result[0], rows)
+        ):
+            band = slice(top, top + rows), *[slice(None)] * (n - 1)
+            part = slice(first, first + examples), ..., *band
+            seen = windows[part]
+            yield part, seen.reshape(len(seen), self.groups, terms, math.prod(seen.shape[-n:]))
+
+    def _by_group(self, maps: np.ndarray) -> np.ndarray:
+        count, channels, *sides = maps.shape
+        return maps.reshape(count, self.groups, channels // self.groups, math.prod(sides))
+
+    def _images(self, g: Geometry, result: np.ndarray, filters: np.ndarray) -> np.ndarray:
+        sides = map(sum, zip(g.before, g.image, g.after, strict=True))
+        padded: Any = np.zeros((g.batch, g.channels, *sides), result.dtype)
+        grouped = self._by_group(result)
+        product = np.multiply if g.filters == self.groups else np.matmul  # It is slow for one term.
         for tap in np.ndindex(g.kernel):
+            weights = self._by_group(filters[(None, ..., *tap)]).swapaxes(-1, -2).copy()
             axes = zip(tap, self.dilations, g.result, self.strides, strict=True)
-            yield (..., *(slice(t * d, t * d + n * s, s) for t, d, n, s in axes)), (..., *tap)
+            seen = padded[(..., *(slice(t * d, t * d + n * s, s) for t, d, n, s in axes))]
+            seen += product(weights, grouped).reshape(seen.shape)
+        return padded[(..., *(slice(p, p + n) for p, n in zip(g.before, g.image, strict=True)))]
 
     def reference(self, a: np.ndarray, b: np.ndarray, *sizes: int) -> np.ndarray:
+        """It uses `matmul`, since `dot` takes a 1 by 1 zero times NaN to be zero."""
+        if a.dtype.name in NARROW_FLOATS:
+            return self.reference(a.astype("float32"), b.astype("float32"), *sizes).astype(a.dtype)
         g = self.geometry(ShapeConstraints(), a.shape, b.shape, sizes)
-        out = np.zeros(self._shape(g), a.dtype)
-        roles = {"result": (a, b, out), "images": (out, b, a), "filters": (a, out, b)}
-        images, filters, result = roles[self.role]
-        padded: Any = np.pad(images, [(0, 0), (0, 0), *zip(g.before, g.after, strict=True)])
-        c, f = g.channels // self.groups, g.filters // self.groups
-        for group in range(self.groups):
-            x = padded[:, group * c : (group + 1) * c]
-            w, y = filters[group * f : (group + 1) * f], result[:, group * f : (group + 1) * f]
-            # These use `matmul`, since `dot` takes a 1 by 1 zero times NaN to be zero.
-            for seen, tap in self._taps(g):
-                if self.role == "result":
-                    y += np.moveaxis(np.moveaxis(x[seen], 1, -1) @ w[tap].T, -1, 1)
-                elif self.role == "images":
-                    x[seen] += np.moveaxis(np.moveaxis(y, 1, -1) @ w[tap], -1, 1)
-                else:
-                    w[tap] = _by_channel(y) @ _by_channel(x[seen]).T
         if self.role == "images":
-            return padded[(..., *(slice(p, p + n) for p, n in zip(g.before, g.image, strict=True)))]
+            return self._images(g, a, b)
+        out = np.zeros(self._shape(g), a.dtype)
+        weights = self._by_group((b if self.role == "result" else out)[None])[0]
+        for part, patches in self._patches(g, a):
+            if self.role == "result":
+                out[part] = (weights @ patches).reshape(out[part].shape)
+            else:
+                weights += (self._by_group(b[part]) @ patches.swapaxes(-1, -2)).sum(0)
         return out
 
     def vjp(

@@ -16,7 +16,7 @@ from kroton.core.types import is_array
 from kroton.core.variable import Variable
 from kroton.ops.broadcast import filled_like
 from kroton.ops.elemwise import Elemwise
-from kroton.ops.rows import SLOW, Function, from_scipy, row, smooth
+from kroton.ops.rows import SLOW, Function, row, smooth
 
 # fmt: off
 __all__ = [
@@ -361,10 +361,18 @@ arctan2 = row(
 hypot: Elemwise = row(
     "hypot", 2, "float", _hypot_pullback, cost=SLOW, doc="`sqrt(x1**2 + x2**2)`, without overflow."
 )
+
+
+def _logistic(x: np.ndarray) -> np.ndarray:
+    """SciPy has it, but takes longer to import than a small model takes to run."""
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-np.asarray(x, np.promote_types(np.result_type(x), "float32"))))
+
+
 sigmoid = smooth(
     "sigmoid",
     lambda g, out, x: g * out * (1 - out),
-    reference=from_scipy("expit"),
+    reference=_logistic,
     doc="`1 / (1 + exp(-x))`, without overflow.",
 )
 softplus = smooth(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ from kroton.ops.batching import (
 )
 from kroton.ops.lowering import At, Fold, Map, Reader
 from kroton.ops.views import dims
+
+_FEW_TAPS = 9
 
 
 def count_windows(
@@ -68,7 +71,12 @@ class Window(Map):
             ]
             return np.empty((*x.shape[:-n], *counts, *sizes[:n]), x.dtype)
         windows: Any = sliding_window_view(x, sizes[:n], tuple(range(-n, 0)))
-        return windows[(..., *(slice(None, None, s) for s in sizes[n:]), *[slice(None)] * n)]
+        windows = windows[(..., *(slice(None, None, s) for s in sizes[n:]), *[slice(None)] * n)]
+        if math.prod(sizes[:n]) > _FEW_TAPS:
+            return windows
+        # NumPy is slow along short axes, and follows its operands' layout, so taps lie outermost.
+        by_tap = np.moveaxis(windows, range(-n, 0), range(n)).copy()
+        return np.moveaxis(by_tap, range(n), range(-n, 0))
 
     def vjp(self, g: Variable, out: Variable, x: Variable, *sizes: Variable) -> list[Variable]:
         n = self.rank

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("clean_state")
 @pytest.fixture(autouse=True)
 def _as_in_a_new_process(monkeypatch):
     monkeypatch.setattr(_plans, "_runs", {})
+    monkeypatch.setattr(_plans, "_spent", {})
     with kt.config.change(verify=False, backend="cpu", device="cpu"):
         yield
 
@@ -76,6 +77,16 @@ def test_a_pass_that_runs_once_compiles_nothing(counted):
     y.backward()
     close(y.d, -np.logaddexp(0, -200 * rand(3, 4)).sum(), 1e-3)
     assert not compiled
+
+
+def test_a_function_that_runs_alone_is_compiled_once_it_recurs_in_any_shapes(counted):
+    compiled = counted(Programs, "run")
+    with kt.config.change(num_threads=3), nn.auto_forward():  # No other test has used this plan.
+        for step in range(1000):
+            x = rand(2 + step % 7, 3)
+            close(F.sigmoid(const(x)).d, 1 / (1 + np.exp(-x)))
+            assert step > 20 or not compiled
+    assert compiled
 
 
 def test_a_first_pass_that_fails_stores_nothing():

@@ -26,6 +26,8 @@ _MOST_STRUCTURES = 1024
 # By the hash of a structure: how often it has run, which is infinite once it has been fused, and
 # whether it came early enough, and is light enough, to start in NumPy.
 _runs: dict[int, tuple[float, bool]] = {}
+# By family: the cost of those graphs that ran alone and had no plan.
+_spent: dict[Hashable, float] = {}
 
 
 class Step(NamedTuple):
@@ -37,13 +39,23 @@ class Step(NamedTuple):
     adds: tuple[bool, ...]
 
 
+def _is_seldom_run(graph: Graph) -> bool:
+    """Count one more run in NumPy, unless its family would then have cost a compilation."""
+    if not may_interpret():
+        return False
+    spent = _spent[graph.family] = _spent.get(graph.family, 0) + graph.cost
+    return spent < _COMPILATION
+
+
 def run_alone(step: Step, interpreted: bool = False) -> None:
     graph, reads, writes, adds = step
     if not writes:
         return
     settings = config.compile_key()
     plan = graph.interpret if interpreted else graph.plans.get(settings)
-    if plan is None:
+    if plan is None and _is_seldom_run(graph):
+        plan = graph.interpret
+    elif plan is None:
         plan = graph.plans[settings] = graph.compiled()
     results = plan(*map(Buffer.read, reads, graph.reads))
     for i, buffer in enumerate(writes):
