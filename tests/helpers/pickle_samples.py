@@ -23,6 +23,7 @@ from kroton.distributed.collectives import AllReduce
 from kroton.ops.composite import Peak
 from kroton.ops.gather import WrapIndex
 from kroton.ops.loop import Skipped
+from kroton.ops.stretching import stretched_like
 from kroton.ops.views import Identity
 from kroton.transforms.autodiff.absent import DisconnectedType, NullType
 from kroton.transforms.control.replay import Pop, Push
@@ -71,6 +72,7 @@ GRAPHS = {
     "views": lambda a: kt.pad(kt.concatenate([a, a.T]).reshape(2, 9)[:, 1::2], 1).copy(),
     "writes": lambda a: kt.set_subtensor(kt.specify_shape(a, (3, 3))[0], kt.arange(3)),
     "indices": slope(lambda a: a[[0, 2], [1, 1]] + a[a > 1][0] + a[1:][0].sum()),
+    "stretching": slope(lambda a: stretched_like(a[:, : a.shape[1] - 2], a) * a),
     "checks": lambda a: kt.require(a, a.sum() > 0, "it is negative").astype("float32"),
     "reductions": lambda a: [a.max(0), a.argmin(1), kt.all(a > 0), kt.cumsum(a, 0)],
     "products": slope(lambda a: kt.cumprod(a, 1) @ a.prod(0)),

@@ -52,6 +52,10 @@ class ShapeConstraints:
         """
         self.specialised.append((size, at_most))
 
+    def is_one(self, size: Size) -> bool:
+        """Whether to take `size` to be 1. Only a graph that is being frozen may ask a call."""
+        return size == 1
+
     def equal(self, left: Size, right: Size, problem: str, *shown: Size) -> Size:
         """Require two sizes to be equal, and return the better known."""
         if left != right:

@@ -25,6 +25,7 @@ class Dialect:
     halves_kinks = False  # A rectifier's slope at zero is the mean of those on its two sides.
     scalar_masks = True  # A boolean with no axes is a subscript.
     updates_keep_new_axes = False  # Updating `x[None, i]` gives the shape of `x[None]`.
+    subscripts_stretch = False  # Index arrays and written values broadcast any axis of size 1.
     sums_in_runs = True  # A float32 sum may add up a few terms before it widens them.
     mean_of_integers = "float32"
 

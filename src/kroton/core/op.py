@@ -239,6 +239,7 @@ class Primitive(Operation):
     linear: ClassVar[bool] = False
     # Each element of the result is a function of the operands' elements at the same position.
     is_elementwise: ClassVar[bool] = False
+    converts: ClassVar[bool] = False  # It gives its operand in another dtype.
     # It is a view that shows every element of its operand exactly once.
     reorders: ClassVar[bool] = False
     # A backward loop should read its results from the forward one, and not compute them again.

@@ -44,6 +44,9 @@ def uniform_value(x: Variable) -> Any:
     """The number that every element of `x` is, if `x` is a constant or a view of one; else None."""
     while (op := x.producer) is not None and op.rearranges and op.tensors == 1:
         x = x.operands[0]
+    if op is not None and op.converts and isinstance(held := x.operands[0], Constant):
+        is_exact = held.is_held and np.can_cast(held.dtype, x.dtype)
+        return held.data.astype(x.dtype).flat[0] if is_exact else None
     if not isinstance(x, Constant) or not isinstance(x.data, np.ndarray) or not x.data.size:
         return None
     first = x.data.flat[0]

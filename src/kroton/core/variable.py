@@ -238,6 +238,13 @@ def new_tensor(
 class Constant(Variable):
     """A variable whose value, `data`, is fixed."""
 
+    is_held = False  # It is one number, and a program may ask for its gradient.
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether an operation may take a converted copy in its place."""
+        return not (self.name or self.is_held)
+
     def __init__(self, type: Type, data: Any, name: str | None = None) -> None:
         super().__init__(type, name=name)
         self.data = type.filter(data)

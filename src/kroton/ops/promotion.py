@@ -35,6 +35,7 @@ class Cast(Map):
     batches_steps = always
     connection_pattern = fully_connected
     is_elementwise = True
+    converts = True
 
     @property
     def cost(self) -> int:
@@ -121,7 +122,7 @@ def _converted(x: Any, dtype: str) -> Variable:
         return constant(float(x) if type(x) is int and dtype not in DISCRETE else x, dtype)
     if x.dtype == dtype:
         return x
-    if isinstance(x, Constant) and not x.name and x.data.size == 1:
+    if isinstance(x, Constant) and x.is_literal and x.data.size == 1:
         return constant(x.data, dtype)
     x = _exact(x)
     return x if x.dtype == dtype else Cast(dtype)(x)

@@ -248,7 +248,7 @@ def pad_rank(x: Variable, ndim: int) -> Variable:
     """Add leading axes of size 1 until there are `ndim`."""
     if x.ndim >= ndim:
         return x
-    if isinstance(x, Constant) and not x.name and not x.ndim:
+    if isinstance(x, Constant) and x.is_literal and not x.ndim:
         return constant(x.data.reshape((1,) * ndim))
     return DimShuffle((None,) * (ndim - x.ndim) + tuple(range(x.ndim)))(x)
 

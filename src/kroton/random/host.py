@@ -77,8 +77,11 @@ class HostDraw(Opaque):
         return [None, node.inputs[1 : 1 + self.ndim]]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        """Only distributions of integers take parameters here, so nothing has a gradient."""
-        return [[False, False] for _ in node.inputs]
+        """Only distributions of integers take parameters here, so they have no gradient."""
+        return [[True, True], *([False, False] for _ in node.inputs[1:])]
+
+    def vjp(self, g: Any, out: Any, *inputs: Variable) -> list[Variable]:
+        return []
 
 
 class NumPyStream(Stream):

@@ -22,6 +22,7 @@ from kroton.ops.promotion import cast
 from kroton.ops.quantized import picked_rows, quantized_matrix
 from kroton.ops.search import Nonzero
 from kroton.ops.slicing import INDEX, WHOLE, Concat, Cut, Slice, SliceUpdate
+from kroton.ops.stretching import stretched_like
 from kroton.ops.views import (
     Dim,
     DimShuffle,
@@ -152,6 +153,11 @@ def _gathered(x: Variable, indices: dict[int, Variable], place: int) -> Variable
     )
 
 
+def _stretched_together(indices: Sequence[Variable]) -> list[Variable]:
+    padded = [pad_rank(x, max(x.ndim for x in indices)) for x in indices]
+    return [functools.reduce(stretched_like, (y for y in padded if y is not x), x) for x in padded]
+
+
 def _marked(result: Variable, x: Variable, masked: bool = False) -> Variable:
     if active_builder.get():  # Nothing updates a frozen subscript, and rules may have rewritten it.
         return result
@@ -169,6 +175,8 @@ def _subscript(x: Variable, index: Any) -> Variable:
     result = _sliced(expanded, items)
     remaining = [item for item in items if isinstance(item, slice) or _is_array(item)]
     indices = {axis: item for axis, item in enumerate(remaining) if _is_array(item)}
+    if current_dialect().subscripts_stretch and sum(map(_is_array, given)) > 1:
+        indices = dict(zip(indices, _stretched_together([*indices.values()]), strict=True))
     if indices:
         # As in NumPy, integers count here: anything between two picks sends their axes in front.
         picks = [i for i, item in enumerate(given) if not _is_punctuation(item)]
@@ -235,6 +243,8 @@ def _updated(target: Any, value: Any, accumulate: bool) -> Variable:
     if subscript := vars(target).get("_subscript_of"):
         target = _subscript(*subscript)
     update, op, steps = _update_for(target, value), target.producer, 1
+    if current_dialect().subscripts_stretch:
+        update = stretched_like(update, target)
     if isinstance(op, Identity) and op.steps is not None:
         target, steps = target.operands[0], op.steps
         if op.masked and all(update.broadcastable):

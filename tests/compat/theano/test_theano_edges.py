@@ -12,6 +12,8 @@ from theano.compile import UnusedInputError
 from theano.gradient import DisconnectedInputError, NullType, NullTypeGradError
 from theano.ifelse import ifelse
 from theano.sandbox.rng_mrg import MRG_RandomStreams
+from theano.scan_module.scan_utils import map_variables
+from theano.tensor.shared_randomstreams import RandomStreams
 from theano.tensor.sort import TopKOp
 
 import kroton as kt
@@ -239,3 +241,89 @@ def test_a_users_scalar_op_is_an_elemwise():
 
     op = T.Elemwise(Twice(theano.scalar.same_out))(T.dvector()).owner.op
     assert isinstance(op, T.Elemwise) and isinstance(op.scalar_op, Twice)
+
+
+def test_ifelse_chooses_among_objects():
+    c, x, a, b = T.iscalar(), T.dscalar(), theano.generic(), theano.generic()
+    f = theano.function([c, x, a, b], ifelse(c, [a, x], [b, -x]))
+    assert f(1, 2, "a", {"b"}) == ["a", 2]
+    assert f(0, 2, "a", {"b"}) == [{"b"}, -2]
+
+
+def test_default_stands_in_for_an_argument_that_is_none():
+    x, y = T.dvectors("xy")
+    z = T.default(x, y * 2)
+    f = theano.function([x, y], [z, T.grad(z.sum(), y)])
+    np.testing.assert_array_equal(f([1, 2], [3, 4]), [[1, 2], [0, 0]])
+    np.testing.assert_array_equal(f(None, [3, 4]), [[6, 8], [2, 2]])
+    with pytest.raises(TypeError, match="outside `default`"):
+        theano.function([x, y], z + x)(None, [3, 4])
+
+
+def test_a_variable_may_hold_a_slice():
+    x, s, n = T.dmatrix(), T.slicetype(), T.iscalar()
+    f = theano.function([x, s, n], [x[1, s], x[T.make_slice(None, n)], T.grad(x[s].sum(), x)])
+    a = np.arange(12.0).reshape(4, 3)
+    for cut in np.s_[:, ::-1, 1:, :-1:2, 2::-2, 5:]:
+        ones = np.zeros_like(a)
+        ones[cut] = 1
+        for got, want in zip(f(a, cut, 2), [a[1, cut], a[:2], ones], strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_qr_gives_its_raw_reflectors():
+    x, a = T.dmatrix(), np.random.RandomState(0).randn(4, 3)
+    results = theano.function([x], T.nlinalg.qr(x, "raw"))(a)
+    for got, want in zip(results, np.linalg.qr(a, "raw"), strict=True):
+        np.testing.assert_allclose(got, want)
+
+
+def test_the_state_of_a_loop_of_one_step_may_widen():
+    xs = T.dvector()
+    sums, _ = theano.scan(lambda x, total: total + x * x, xs, 0, n_steps=1)
+    got, slope = theano.function([xs], [sums, T.grad(sums[-1], xs)])([1.5, 4])
+    np.testing.assert_array_equal(got, np.array([2.25]), strict=True)
+    np.testing.assert_array_equal(slope, [3, 0])
+
+
+def test_a_replacement_may_refer_to_the_arguments_of_an_inner_graph():
+    xs, (z, a, b) = T.dvector(), T.dscalars("zab")
+
+    def step(x, total):
+        result = total + x
+        result.tag.replacement = z * (total - x)
+        return result
+
+    sums, _ = theano.scan(step, xs, np.array(0.0))
+    called = theano.OpFromGraph([a, b], [step(a, b)])(xs[0], xs[2])
+    mapped = map_variables(lambda x: getattr(x.tag, "replacement", x), [sums, called])
+    got = theano.function([xs, z], mapped)([1, 2, 3], 2)
+    assert got[0].tolist() == [-2, -8, -22]
+    assert got[1] == 4
+
+
+def test_fn_can_repeat_a_call():
+    count = theano.shared(0)
+    f = theano.function([], count, updates={count: count + 1})
+    assert f.fn(n_calls=5) == [4]
+    assert count.get_value() == 5
+
+
+def test_a_scalar_serves_as_the_known_gradient_of_a_tensor():
+    x = T.dvector()
+    slope = T.grad(None, x, known_grads={x**2: T.constant(3.0)})
+    assert slope.eval({x: [1, 2]}).tolist() == [6, 12]
+
+
+def test_a_constant_with_no_name_has_a_gradient():
+    x, c = T.dvector(), T.constant(2.0)
+    assert T.grad((c * x).sum(), c).eval({x: [1, 2]}) == 3
+    assert T.log(T.constant(1.0) + x).eval({x: [1e-30]}) == 1e-30
+
+
+def test_a_random_state_is_connected_to_its_draws():
+    x, noise = T.dvector(), RandomStreams(1).uniform((2,))
+    op = theano.OpFromGraph([x], [x * noise, x + 1])
+    assert op.connection_pattern(None) == [[True, True], [True, False]]
+    y = op(x)[0]
+    np.testing.assert_allclose(*theano.function([x], [y, T.grad(y.sum(), x)])([1, 1]))

@@ -97,6 +97,7 @@ class _Theano(Dialect):
     halves_kinks = True
     scalar_masks = False
     updates_keep_new_axes = True
+    subscripts_stretch = True
     sums_in_runs = False
     mean_of_integers = "float64"
 

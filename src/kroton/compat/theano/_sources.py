@@ -6,7 +6,7 @@ must not meet one only because the shape of a scalar is a constant here, or a de
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -16,6 +16,7 @@ from kroton.extend.graph import flatten, postorder
 _T = TypeVar("_T")
 
 _sources: WeakKeyDictionary[Variable, list[Variable]] = WeakKeyDictionary()
+_originals: WeakKeyDictionary[Variable, Variable] = WeakKeyDictionary()
 
 
 def variables_in(tree: Any) -> list[Variable]:
@@ -39,3 +40,13 @@ def used_by(results: Iterable[Variable], inputs: Collection[Variable] = ()) -> s
         return [] if x in inputs else [*x.operands, *_sources.get(x, ())]
 
     return set(postorder(results, needs))
+
+
+def stand_for(copies: Mapping[Variable, Variable]) -> None:
+    """Note an inner graph's copies of its arguments, where Theano's has the very same."""
+    _originals.update((new, x) for x, new in copies.items())
+
+
+def with_originals(values: Mapping[Variable, _T]) -> dict[Variable, _T]:
+    """`values` for an inner graph's arguments, and for the variables that they stand for."""
+    return {_originals[x]: y for x, y in values.items() if x in _originals} | dict(values)

@@ -21,7 +21,7 @@ from kroton.extend.autodiff import (
     grad_undefined,
 )
 from kroton.extend.evaluation import compute_test_values
-from kroton.extend.graph import ancestors, flatten, toposort
+from kroton.extend.graph import ancestors, flatten, pairs_of, toposort
 from kroton.extend.primitives import (
     DisconnectedGrad,
     GradClip,
@@ -62,6 +62,13 @@ def _steer(sources: list[Variable], cost: Variable) -> bool:
     return len(set().union(*dependencies(sources, conditions))) == len(sources)
 
 
+def _spread(gradient: Any, x: Any) -> Any:
+    """A scalar that is given as the gradient of a tensor stands for each of its elements."""
+    tensors = all(isinstance(getattr(y, "type", None), kt.TensorType) for y in (gradient, x))
+    is_short = tensors and x.ndim and not gradient.ndim
+    return kt.broadcast_to(gradient, x.shape) if is_short else gradient
+
+
 def _fill_in_test_values(results: Any) -> None:
     """The derivative of an `OpFromGraph` is built without them."""
     if config.test_values != "off":
@@ -89,7 +96,7 @@ def grad(
         kt.grad,
         cost,
         wrt,
-        known_grads=known_grads,
+        known_grads=[(x, _spread(g, x)) for x, g in pairs_of(known_grads, "known_grads")],
         consider_constant=None if consider_constant is None else list(consider_constant),
         return_disconnected=return_disconnected,
         null_gradients=null_gradients,

@@ -111,7 +111,8 @@ class _Freezer:
         elif self.sizing.is_size(node.outputs[0]):
             return [self._size(node.outputs[0])]
         else:
-            tensors = [self.copies[x] for x in node.inputs[: op.tensors]]
+            copy = self._sized if node in self.sizing.asking else self.copies.__getitem__
+            tensors = list(map(copy, node.inputs[: op.tensors]))
             inputs = [*tensors, *map(self._size, node.inputs[len(tensors) :])]
             if self.sizing.measured.isdisjoint(node.outputs):
                 return builder.apply(op, inputs)

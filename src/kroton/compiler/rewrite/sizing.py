@@ -56,6 +56,16 @@ def _objects(items: Any) -> np.ndarray:
     return np.asarray(items, dtype=object)
 
 
+class _Asking(ShapeConstraints):
+    def __init__(self, sizing: Sizing) -> None:
+        super().__init__()
+        self._sizing, self.has_asked = sizing, False
+
+    def is_one(self, size: Size) -> bool:
+        self.has_asked = True
+        return self._sizing.is_one(size)
+
+
 class Sizing:
     """The sizes in the graph of `outputs`.
 
@@ -74,6 +84,7 @@ class Sizing:
         self.bindings: dict[Atom, Binding] = {}
         self.examples: dict[Atom, int] = {}
         self.measured: set[Variable] = set()  # Those with an axis that a symbol is read from.
+        self.asking: set[Apply] = set()  # Those whose shape rule asked whether a size is 1.
         self._values, self._fixed = values, fixed
         self._checks: dict[tuple[Size, Size, bool, Size], Check] = {}
         self._entries: dict[Variable, np.ndarray] = {}  # Small integer tensors made of sizes.
@@ -93,6 +104,7 @@ class Sizing:
         self._formulas: dict[Atom, Size] = {}  # For symbols that kernels compute from those.
         self._by_formula = Substitution(lambda symbol: self._formulas.get(symbol, symbol.size))
         self._limits: list[tuple[Size, int]] = []
+        self._asked: dict[Size, Guard] = {}  # The sizes that were tested for being 1.
 
         self.predicates: dict[Apply, Size] = {}
         self.enclosing: dict[Size, Size] = {}
@@ -115,8 +127,12 @@ class Sizing:
         self.checks = list(self._checks.values())
         self._values = {}  # Weights that something still refers to count as lent out.
         self.guards = [*self._specialise_short_axes(), *self._specialise_narrow_rows()]
+        self.guards += self._asked.values()
         self._renamed = Substitution(self._canonical_symbol)
         self.numbers: dict[Size, int] = {}  # Expressions that are checked on entry to be a number.
+        for size, _, most in self._asked.values():
+            if most == 1:
+                self.numbers[self._renamed(size)] = 1
         for left, right, exact, predicate in self._checks:
             for size, number in ((left, right), (right, left)) if exact and predicate == 1 else ():
                 if isinstance(number, int) and all(map(self._known_on_entry, symbols_of([size]))):
@@ -188,6 +204,18 @@ class Sizing:
     def specialise(self, size: Size, at_most: int) -> None:
         """See `ShapeConstraints.specialise`."""
         self._limits.append((size, at_most))
+
+    def is_one(self, size: Size) -> bool:
+        """Answer for the example, under a guard. What only running can tell is taken not to be."""
+        if isinstance(size, int):
+            return size == 1
+        length = self._example(size)
+        if not (isinstance(length, int) and all(map(self._known_on_entry, symbols_of([size])))):
+            return False
+        self._asked[size] = Guard(size, 2, None) if length > 1 else Guard(size, length, length)
+        if length == 1:
+            self._unite(size, 1)
+        return length == 1
 
     def _specialise_short_axes(self) -> Iterator[Guard]:
         limits: dict[tuple[Atom, ...], int] = {}
@@ -397,12 +425,14 @@ class Sizing:
         for stand_in, x in zip(stand_ins, tensors, strict=True):
             stand_in.sizes = self.sizes[x]
         given = [self.value(x) for x in node.inputs[len(tensors) :]]
-        need = ShapeConstraints()
+        need = _Asking(self)
         inferred = op.listed(op.infer(need, *stand_ins, *given))
         for constraint in need.constraints:
             self._require(
                 Check(constraint, node, [x.sizes for x in stand_ins], self.predicates[node])
             )
+        if need.has_asked:
+            self.asking.add(node)
         self.product_sides += need.product_sides
         self.images += need.images
         self._limits += need.specialised

@@ -137,6 +137,7 @@ class Trace:
         self.rows: dict[Variable, Variable] = {}
         self.consts: dict[Variable, Variable] = {}
         self.built: set[Apply] = set()  # The nodes that belong to the step.
+        self.inner: dict[Variable, Variable] = {}  # The closed body's copy of each placeholder.
 
     def carry(self, init: Variable, name: str | None = None) -> Variable:
         """The placeholder of a state that starts as `init`. Errors call it `name`."""
@@ -245,6 +246,7 @@ class Trace:
         cloner = Cloner()
         for x in [*roots, *captured]:
             cloner.replace(x, placeholder_like(x))
+        self.inner = {x: cloner.copies[x] for x in [*self.carries, *self.rows]}
         inner = cloner.copy(results)
         body = Body(
             carries=cloner.copy(states),

@@ -9,6 +9,7 @@ from kroton import Apply
 from kroton.extend.protocol import DERIVATIVES, HostOp
 
 from .._door import door
+from .._sources import stand_for
 from .mode import get_mode
 
 
@@ -48,6 +49,7 @@ class OpFromGraph(kt.OpFromGraph):
             connection_pattern=connection_pattern,
             name=name,
         )
+        stand_for(dict(zip(inputs, self.inner_inputs, strict=False)))
 
     @door
     def make_node(self, *inputs: Any) -> Apply:

@@ -22,6 +22,7 @@ from ..gof.graph import clone_output, retypes
 from ..misc.pkl_utils import StripPickler
 from .mode import get_mode
 from .optimizing import apply_mode
+from .optional import with_optional_inputs
 from .profiling import ProfileStats
 
 
@@ -84,6 +85,9 @@ def function(
         if isinstance(y.type, NullType):
             raise NullGradientError(f"an output is a gradient that is null: {y.type.why_null}")
     updates, givens = pairs_of(updates, "updates"), pairs_of(givens, "givens")
+    wanted = [getattr(y, "variable", y) for y in flatten(outputs).leaves]
+    inputs, links = with_optional_inputs(inputs, variables_in([wanted, updates]))
+    givens += links
     reaction = on_unused_input or config.on_unused_input
     needs_kernels = (profile or mode.nan_guard) and not mode.wrapper
     build = functools.partial(

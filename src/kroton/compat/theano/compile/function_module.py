@@ -108,17 +108,18 @@ class Function(kt.Function, metaclass=StandIn):
         return [_Cell() for _ in self.computation.outputs]
 
     @functools.cached_property
-    def fn(self) -> Callable[[], list[Any]]:
+    def fn(self) -> Callable[..., list[Any]]:
         """Unlike a method, it takes attributes such as `allow_gc`."""
         return functools.partial(self._run_on_storage)
 
-    def _run_on_storage(self) -> list[Any]:
+    def _run_on_storage(self, n_calls: int = 1) -> list[Any]:
         """Run on the values in `input_storage`, and leave the results in `output_storage` too."""
-        pairs = zip(self._signature.slots, self.input_storage, strict=False)
-        results = self._run(tuple(slot.accept(cell.data) for slot, cell in pairs))
-        for cell, result in zip(self.output_storage, results, strict=True):
-            cell.data = result
-        return results
+        for _ in range(n_calls):
+            pairs = zip(self._signature.slots, self.input_storage, strict=False)
+            results = self._run(tuple(slot.accept(cell.data) for slot, cell in pairs))
+            for cell, result in zip(self.output_storage, results, strict=True):
+                cell.data = result
+        return [cell.data for cell in self.output_storage]
 
     def copy(
         self,

@@ -19,7 +19,7 @@ from kroton.extend.types import INTEGERS, as_tensor
 
 from .._door import door
 from .._history import AfterInitial
-from .._sources import derived_from
+from .._sources import derived_from, stand_for
 from ..compile.mode import get_mode
 from ..updates import OrderedUpdates
 from .scan_utils import get_updates_and_outputs, listed
@@ -98,7 +98,10 @@ class _State:
         row.name = _at_tap(name, tap)
         return row
 
-    def checked(self, output: Variable) -> Variable:
+    def checked(self, output: Variable, is_only_step: bool) -> Variable:
+        """What later steps read. If there are none, `output` may have any dtype."""
+        if is_only_step:
+            output = kt.astype(output, self._initial.dtype)
         try:
             return next_value(self.arguments[-1], output)
         except GraphTypeError as error:
@@ -209,11 +212,12 @@ def scan(
             f"a step gives {len(outputs)} outputs, but outputs_info has {len(states)} items; "
             "give None for each output that no later step reads"
         )
-    nexts = []
+    nexts, is_only_step = [], isinstance(steps, int) and steps == 1
     for i, state in enumerate(states):
         if state:
-            outputs[i] = state.checked(outputs[i])
-            nexts += state.nexts(outputs[i])
+            carried = state.checked(outputs[i], is_only_step)
+            nexts += state.nexts(carried)
+            outputs[i] = outputs[i] if is_only_step else carried
 
     updates = OrderedUpdates((x, conform(value, x, "update")) for x, value in updates.items())
     reached = _add_default_updates([*outputs, *listed(stop)], updates, set(given))
@@ -238,6 +242,7 @@ def scan(
             truncate=None if truncate < 0 else truncate,
         )
     )
+    stand_for(trace.inner)
     placeholders = {*trace.carries, *trace.rows}
     for x, last in loop.updates.items():
         # An update that reads the step's own arguments would mean nothing outside the loop.

@@ -17,6 +17,7 @@ from kroton.extend.shapes import extents
 from kroton.extend.types import as_tensor
 
 from .._door import door
+from .._sources import with_originals
 from ..gof.graph import clone_output as clone
 from ..gof.graph import identity_of
 from ..updates import OrderedUpdates
@@ -134,7 +135,7 @@ def _mapped(replacer: Any, graphs: list[Variable], done: dict[Variable, Any]) ->
                 outputs = _mapped_loop(replacer, x.producer, operands)
             elif isinstance(op := x.owner.op, kt.OpFromGraph) and not op.has_own_derivatives:
                 inner = dict(zip(op.inner_inputs, operands, strict=True))
-                outputs = _mapped(replacer, op.inner_outputs, inner)
+                outputs = _mapped(replacer, op.inner_outputs, with_originals(inner))
             else:
                 outputs = rebuild_node(x.owner, operands)
             rebuilt.update(zip(x.owner.outputs, outputs, strict=True))
@@ -149,7 +150,7 @@ def _mapped_loop(replacer: Any, op: Scan, operands: list[Variable]) -> list[Vari
     body, trace, (n, inits, xs, consts) = op.body, Trace(), op.split_inputs(operands)
     roots = [*map(trace.carry, inits), *map(trace.row, xs), *consts]
     done = dict(zip([*body.carries, *body.rows, *body.consts], roots, strict=True))
-    results = _mapped(replacer, [*body.nexts, *op.ys, *listed(body.stop)], done)
+    results = _mapped(replacer, [*body.nexts, *op.ys, *listed(body.stop)], with_originals(done))
     stop, count = None if body.stop is None else results.pop(), len(inits)
     loop = trace.close(
         n, results[:count], results[count:], stop=stop, reverse=op.reverse, truncate=op.truncate

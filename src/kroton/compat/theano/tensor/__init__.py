@@ -1,5 +1,6 @@
 """Symbolic tensors. The functions `sort` and `var` hide the modules of those names."""
 
+from ..compile.optional import default
 from ..configdefaults import config
 from ..gof import Apply, Constant, Op, Variable
 from ..gradient import (
@@ -25,6 +26,7 @@ from . import (
     signal,
     slinalg,
     subtensor,
+    type_other,
     xlogx,
 )
 from .basic import *
@@ -64,6 +66,9 @@ from .subtensor import (
     set_subtensor,
     take,
 )
+from .type_other import MakeSlice, NoneConst, SliceType, make_slice, slicetype
+
+setdefault = default
 
 # Theano defined the reductions beside `Elemwise`, and here they come after it.
 for _name in ("All", "Any", "CAReduce", "Prod", "ProdWithoutZeros", "Sum"):

@@ -38,9 +38,11 @@ def _with_rank(x: Variable, ndim: int | None) -> Variable:
 @door
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Any:
     made = kt.constant(x, dtype_or(dtype, None), name)
-    if ndim is None:
-        return made
-    return kt.constant(made.data.reshape(_with_rank(made, ndim).static_shape), name=name)
+    if ndim is not None:
+        made = kt.constant(made.data.reshape(_with_rank(made, ndim).static_shape), name=name)
+    if made.data.dtype.kind == "f" and made.data.size == 1:
+        made.is_held = True
+    return made
 
 
 @door
@@ -49,7 +51,8 @@ def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None)
         x = x._as_TensorVariable()
     tensor = types.as_tensor(x.out if isinstance(x, Apply) else x)  # type: ignore[attr-defined]
     if isinstance(tensor, Constant) and not isinstance(x, Variable):
-        return tensor if name is None and ndim is None else constant(tensor.data, name, ndim)
+        is_plain = name is None and ndim is None and tensor.data.size != 1
+        return tensor if is_plain else constant(tensor.data, name, ndim)
     return _with_rank(tensor, ndim)
 
 

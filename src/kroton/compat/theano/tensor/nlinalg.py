@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import kroton as kt
-from kroton import Variable, linalg
+from kroton import Apply, Op, TensorType, Variable, linalg
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.extend import primitives
 from kroton.extend.types import as_tensor
@@ -68,12 +68,27 @@ class EighGrad(Composed):
         return Eigh(self.UPLO).grad([_matrix(x)], [gw, gv])[0]
 
 
+class RawQR(Op):
+    """LAPACK's reflectors and their scales, as `np.linalg.qr` gives them. It has no gradient."""
+
+    __props__ = ()
+
+    def make_node(self, a: Any) -> Apply:
+        a = _matrix(a)
+        dtype = np.result_type(a.dtype, "float32").name
+        return Apply(self, [a], [TensorType(dtype, (None,) * rank)() for rank in (2, 1)])
+
+    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
+        parts = np.linalg.qr(inputs[0].astype(node.outputs[0].dtype), "raw")
+        output_storage[0][0], output_storage[1][0] = parts
+
+
 @dataclass(frozen=True)
 class QRFull(Composed):
     mode: str
 
     def build(self, a: Any) -> Any:
-        return linalg.qr(_matrix(a), self.mode)
+        return RawQR()(a) if self.mode == "raw" else linalg.qr(_matrix(a), self.mode)
 
 
 class QRIncomplete(QRFull):

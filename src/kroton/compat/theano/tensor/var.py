@@ -19,6 +19,7 @@ from ..gof import graph
 from . import creation, elemwise, extra_ops, reductions, shapes
 from ._labelled import sliced
 from .sort import argsort, sort
+from .type_other import as_subscript
 
 
 class TensorVariable(graph.Variable):
@@ -72,6 +73,7 @@ def _getitem(x: Variable, index: Any) -> Variable:
     """A plain index with a new axis drops the axes after it, if they all broadcast."""
     if type(index) is int and x.ndim == 1 and isinstance(n := x.sizes[0], int) and index >= n:
         index = kt.constant(index, "int64").copy()  # As in `v.shape[1]`: an error only if it runs.
+    index = tuple(map(as_subscript, index)) if isinstance(index, tuple) else as_subscript(index)
     items = tuple(index) if isinstance(index, tuple | list) else (index,)
     used = [item for item in items if item is not None]
     plain = all(isinstance(item, slice | int) or getattr(item, "ndim", 1) == 0 for item in used)
