@@ -1,5 +1,6 @@
 """Run exported graphs in ONNX Runtime."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -7,11 +8,14 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.io import export_onnx
+from kroton.io import export_onnx, import_onnx
 from support import assert_same, variables_like
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
+
+# With this set, every file that a test runs is also imported, and must give the same values.
+ALL_ROUND_TRIPS = bool(os.environ.get("KROTON_ONNX_ROUND_TRIPS"))
 
 
 class Exported:
@@ -26,10 +30,27 @@ class Exported:
         self.inputs = [x.name for x in self.model.graph.input]
         self.outputs = [y.name for y in self.model.graph.output]
         self.operators = [node.op_type for node in self.model.graph.node]
+        self.imported = import_onnx(path) if ALL_ROUND_TRIPS else None
 
     def __call__(self, *arrays):
         given = {name: np.array(x, order="C") for name, x in zip(self.inputs, arrays, strict=True)}
-        return self.session.run(None, given)
+        results = self.session.run(None, given)
+        if self.imported is not None:
+            assert_same(run_imported(self.imported, self.model, arrays), results, None)
+        return results
+
+
+def run_imported(imported, model, arrays, backend="reference"):
+    """Call an imported model on variables, which know only the sizes that its file declares."""
+    inputs = [
+        kt.placeholder(
+            shape=[n.dim_value or None for n in x.type.tensor_type.shape.dim], dtype=a.dtype
+        )
+        for x, a in zip(model.graph.input, map(np.asarray, arrays), strict=True)
+    ]
+    outputs = imported(*inputs)
+    outputs = list(outputs) if isinstance(outputs, tuple) else [outputs]
+    return kt.function(inputs, outputs, on_unused_input="ignore", backend=backend)(*arrays)
 
 
 def exported(inputs, outputs, **options):

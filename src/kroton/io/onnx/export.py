@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from kroton.core.dtypes import COMPLEXES
@@ -14,12 +15,12 @@ from kroton.core.types import TensorType
 from kroton.core.variable import Variable
 from kroton.errors import ArgumentError, UnsupportedError
 from kroton.io.onnx.graph import Builder
-from kroton.io.onnx.model import make_model
+from kroton.io.onnx.model import ExternalData, make_model
 from kroton.io.onnx.translation import Translation
 from kroton.ops.cloning import require_variables
 from kroton.runtime.signature import make_signature
 from kroton.system.extras import import_extra
-from kroton.system.files import replacing
+from kroton.system.files import is_stream, replacing
 from kroton.transforms.autodiff.stable import stabilize
 from kroton.transforms.control.state import Tracking
 
@@ -67,6 +68,7 @@ def export_onnx(
     *,
     givens: Any = None,
     float32: bool = False,
+    external_data: bool = False,
 ) -> None:
     """Write the graph from `inputs` to `outputs` as an ONNX file, of IR version 8 and opset 18.
 
@@ -74,6 +76,7 @@ def export_onnx(
     own names, and every axis that has no declared size stays dynamic. Shared variables are stored
     with their present values, and nothing is updated. `givens` is as for `function`. With
     `float32`, every float64 of the graph becomes a float32, in the inputs and outputs too.
+    With `external_data`, or if they take 2 GiB, the weights go beside it, in `<path>.data`.
 
     An operation that ONNX cannot express raises `UnsupportedError`, with the line that built it.
     The file is written whole or not at all. This needs the extra `onnx`.
@@ -107,6 +110,13 @@ def export_onnx(
         values = translation.values(stabilize(computation.outputs))
         results = [replace(g.output(y), sizes=y.sizes) for y in values]
     ports = [*zip(input_names, arguments, strict=True)], [*zip(output_names, results, strict=True)]
-    content = make_model(onnx, g, *ports).SerializeToString()
+    data_path = Path(f"{os.fspath(path)}.data")
+    external = ExternalData(data_path.name, external_data)
+    content = make_model(onnx, g, *ports, external).SerializeToString()
+    if external.arrays and is_stream(path):
+        raise ArgumentError(f"cannot write external data beside {path}: it is not a file")
     with replacing(path) as draft:
         draft.write_bytes(content)
+        if external.arrays:
+            with replacing(data_path, like=draft) as data_draft, data_draft.open("wb") as file:
+                external.write(file)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from kroton.core.sizes import Size
 from kroton.core.traversal import postorder
-from kroton.errors import LimitError, printable
+from kroton.errors import printable
 from kroton.io.onnx.graph import Builder, Graph, Node, Value, Wire
 
 IR_VERSION, OPSET = 8, 18
 _LARGEST_FILE = 2**31 - 2**20  # Protobuf's limit, less room for the nodes.
+_SMALLEST_EXTERNAL = 1024  # Shape inference needs the values of small tensors.
+_ALIGNMENT = 4096  # So that a runtime can map the data.
 
 
 class _Writer:
@@ -61,8 +63,36 @@ class _Writer:
         return [self._node(node) for node in graph.nodes if not self.live.isdisjoint(node.outputs)]
 
 
+class ExternalData:
+    """The weights that lie beside a model, in a file called `name`."""
+
+    def __init__(self, name: str, always: bool) -> None:
+        self.name, self.always = name, always
+        self.arrays: dict[int, np.ndarray] = {}  # By their offsets.
+        self._end = 0
+
+    def tensor(self, onnx: Any, array: np.ndarray, name: str) -> Any:
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = onnx.TensorProto(name=name, data_type=kind, dims=array.shape)
+        tensor.data_location = tensor.EXTERNAL
+        offset = -(-self._end // _ALIGNMENT) * _ALIGNMENT
+        for key, value in {"location": self.name, "offset": offset, "length": array.nbytes}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        self.arrays[offset], self._end = array, offset + array.nbytes
+        return tensor
+
+    def write(self, file: BinaryIO) -> None:
+        for offset, array in self.arrays.items():
+            file.seek(offset)
+            array.tofile(file)
+
+
 def make_model(
-    onnx: Any, g: Builder, inputs: Sequence[tuple[str, Value]], outputs: Sequence[tuple[str, Value]]
+    onnx: Any,
+    g: Builder,
+    inputs: Sequence[tuple[str, Value]],
+    outputs: Sequence[tuple[str, Value]],
+    external: ExternalData,
 ) -> Any:
     """The `ModelProto` for named inputs and outputs. An output's wire is one of its own."""
     live = postorder([y.wire for _, y in outputs], lambda wire: wire.needs)
@@ -71,8 +101,7 @@ def make_model(
         if wire in writer.live and wire.error is not None:
             raise wire.error
     weights = {wire: wire.literal for wire in live if wire.literal is not None}
-    if (total := sum(array.nbytes for array in weights.values())) > _LARGEST_FILE:
-        raise LimitError(f"an ONNX file holds less than 2 GiB, and the weights take {total} bytes")
+    is_split = external.always or sum(array.nbytes for array in weights.values()) > _LARGEST_FILE
 
     writer.name([(x.wire, name) for name, x in (*inputs, *outputs)])
     writer.name([(wire, wire.name) for wire in weights if wire.name])
@@ -90,7 +119,12 @@ def make_model(
         return writer.port(x.wire, shape)
 
     ports = [[port(x) for _, x in ends] for ends in (inputs, outputs)]
-    stored = [onnx.numpy_helper.from_array(array, writer.names[x]) for x, array in weights.items()]
+    stored = [
+        external.tensor(onnx, array, writer.names[x])
+        if is_split and array.nbytes >= _SMALLEST_EXTERNAL
+        else onnx.numpy_helper.from_array(array, writer.names[x])
+        for x, array in weights.items()
+    ]
     graph = onnx.helper.make_graph(writer.nodes(g.graph), "kroton", *ports, stored)
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     return onnx.helper.make_model(
