@@ -14,7 +14,7 @@ from support import assert_same, variables_like
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-# With this set, every file that a test runs is also imported, and must give the same values.
+# With this set, every file that a test runs is imported again, and the test judges those results.
 ALL_ROUND_TRIPS = bool(os.environ.get("KROTON_ONNX_ROUND_TRIPS"))
 
 
@@ -35,9 +35,7 @@ class Exported:
     def __call__(self, *arrays):
         given = {name: np.array(x, order="C") for name, x in zip(self.inputs, arrays, strict=True)}
         results = self.session.run(None, given)
-        if self.imported is not None:
-            assert_same(run_imported(self.imported, self.model, arrays), results, None)
-        return results
+        return results if self.imported is None else run_imported(self.imported, self.model, arrays)
 
 
 def run_imported(imported, model, arrays, backend="reference"):

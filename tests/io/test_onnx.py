@@ -22,7 +22,7 @@ from kroton.errors import (
 )
 from kroton.io import export_onnx
 from kroton.ops.composite import SafeSoftmax
-from support import assert_same, randn
+from support import assert_same, floats, randn
 
 OLD_MODELS = """
 import numpy as np, theano, theano.tensor as T, lasagne
@@ -315,10 +315,19 @@ def test_noise_that_a_shared_switch_turns_off_is_left_out(stream):
     check(build, [randn(3, 2)])
 
 
-def test_weights_beyond_what_a_file_can_hold(tmp_path, monkeypatch):
-    monkeypatch.setattr("kroton.io.onnx.model._LARGEST_FILE", 100)
-    with pytest.raises(LimitError, match="weights take 800 bytes"):
-        export_onnx(tmp_path / "model.onnx", [], kt.shared(np.ones(100)))
+@pytest.mark.parametrize("asked", [False, True])
+def test_weights_go_beside_the_file_if_asked_or_if_it_cannot_hold_them(
+    tmp_path, monkeypatch, asked
+):
+    if not asked:
+        monkeypatch.setattr("kroton.io.onnx.model._LARGEST_FILE", 100)
+    x, a, b, path = kt.matrix("x"), floats(30, 20), floats(40, 20).T, tmp_path / "model.onnx"
+    export_onnx(path, [x], x @ kt.shared(a) @ kt.shared(b), external_data=asked)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["model.onnx", "model.onnx.data"]
+    assert path.stat().st_size < a.nbytes
+    batch = floats(2, 30)
+    assert_same(Exported(path)(batch), [batch @ a @ b], 1e-4)
+    assert_same(kt.io.import_onnx(path)(batch).eval(), batch @ a @ b, 1e-4)
 
 
 def test_bad_arguments(tmp_path):

@@ -22,7 +22,6 @@ from kroton.io.onnx.importing.tensors import dtype_of
 from kroton.system.extras import import_extra
 
 
-
 def subgraphs(node: Any) -> list[Any]:
     return [a.g for a in node.attribute if a.HasField("g")]
 

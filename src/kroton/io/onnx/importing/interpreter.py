@@ -76,7 +76,7 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class Interpreter:
-    """For one call of a model. The last two fields are those of the function that is being built."""
+    """For one call of a model. Within a function, `opsets` and `attributes` are its own."""
 
     file: str
     weights: Mapping[str, Variable]

@@ -8,6 +8,7 @@ from kroton import linalg
 from kroton import tensor as kt
 from kroton.core.dtypes import NARROW_FLOATS
 from kroton.core.variable import Variable
+from kroton.io.onnx.importing.attention import as_attention
 from kroton.io.onnx.importing.table import Node, rule
 from kroton.ops.functions import equal, reciprocal, sqrt, where
 
@@ -18,7 +19,8 @@ def _widened(x: Variable) -> Variable:
 
 @rule("MatMul")
 def matmul(node: Node, a: Variable, b: Variable) -> Variable:
-    return kt.matmul(a, b)
+    attended = as_attention(a, b)
+    return kt.matmul(a, b) if attended is None else attended
 
 
 @rule("Gemm")

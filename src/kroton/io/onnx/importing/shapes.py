@@ -154,20 +154,29 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Variable:
-    """Negative padding crops."""
+    """Negative padding crops: after a constant is added, but before the edges are copied."""
     amounts = node.extents(pads)
     axes = range(x.ndim) if axes is None else fixed_axes(axes, x.ndim)
-    widths: list[tuple[Extent, Extent]] = [(0, 0)] * x.ndim
-    may_crop = not (isinstance(pads, Variable) and node.inference.is_nonnegative(pads))
-    for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
-        widths[axis] = larger(before, 0), larger(after, 0)
-        start, cut = larger(-before, 0), larger(-after, 0)
-        if may_crop and not (is_number(start, 0) and is_number(cut, 0)):
-            x = between(x, axis, start, extent(x, axis) - cut)
+    pairs = dict(
+        zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True)
+    )
+    widths = [[larger(n, 0) for n in pairs.get(axis, (0, 0))] for axis in range(x.ndim)]
+    if isinstance(pads, Variable) and node.inference.is_nonnegative(pads):
+        pairs = {}
+    if mode != "constant":
+        return kt.pad(_cropped(x, pairs), widths, mode)
     if isinstance(value, Variable):
         value = node.inference.refined(scalar(value))
     fill = 0 if value is None else value.data if isinstance(value, Constant) else value
-    return kt.pad(x, widths, mode, fill) if x.ndim else x
+    return _cropped(kt.pad(x, widths, mode, fill), pairs) if x.ndim else x
+
+
+def _cropped(x: Variable, paddings: dict[int, tuple[Extent, Extent]]) -> Variable:
+    for axis, (before, after) in paddings.items():
+        start, cut = larger(-before, 0), larger(-after, 0)
+        if not (is_number(start, 0) and is_number(cut, 0)):
+            x = between(x, axis, start, extent(x, axis) - cut)
+    return x
 
 
 @rule("Trilu")

@@ -40,7 +40,7 @@ _SETTINGS = {
 
 
 def _uses(graph: Any) -> dict[str, set[Use]]:
-    """Exporters store equal tensors once, and copy them with `Identity`, which is looked through."""
+    """This looks through `Identity`, with which exporters copy tensors that are equal."""
     uses: dict[str, set[Use]] = defaultdict(set)
     for node in reversed(list(all_nodes(graph))):
         for place, name in enumerate(node.input):

@@ -146,7 +146,9 @@ def max_pool(
 ) -> Any:
     s = _sliding(_spatial(x), kernel_shape, strides, dilations, pads, auto_pad)
     if s.is_dense and node.outputs == 1:
-        return kt.max_pool(x, s.kernel, s.strides, s.padding, ragged=bool(ceil_mode))
+        return kt.max_pool(
+            x, s.kernel, s.strides, s.padding, ragged=bool(ceil_mode), allow_empty=True
+        )
     lowest = limits(x.dtype)[0]
     windows = _patches(x, s, ceil_mode, lowest, lowest)
     places = iota_along(x, 0) * extent(x, 1) + iota_along(x, 1)
@@ -174,7 +176,7 @@ def average_pool(
     s = _sliding(_spatial(x), kernel_shape, strides, dilations, pads, auto_pad)
     if s.is_dense:
         options = {"ragged": bool(ceil_mode), "count_padding": bool(count_include_pad)}
-        return kt.avg_pool(x, s.kernel, s.strides, s.padding, **options)
+        return kt.avg_pool(x, s.kernel, s.strides, s.padding, **options, allow_empty=True)
     counted = _patches(kt.ones((1, 1, *_spatial(x)), x.dtype), s, ceil_mode, count_include_pad, 0)
     return kt.sum(_patches(x, s, ceil_mode, 0, 0), -1) / kt.sum(counted, -1)
 
