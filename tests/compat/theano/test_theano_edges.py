@@ -327,3 +327,16 @@ def test_a_random_state_is_connected_to_its_draws():
     assert op.connection_pattern(None) == [[True, True], [True, False]]
     y = op(x)[0]
     np.testing.assert_allclose(*theano.function([x], [y, T.grad(y.sum(), x)])([1, 1]))
+
+
+def test_a_gradient_that_is_no_list_is_a_type_error():
+    class Forgetful(theano.Op):
+        def make_node(self, x):
+            return theano.Apply(self, [x], [x.type()])
+
+        def grad(self, inputs, output_grads):
+            pass
+
+    x = T.dscalar()
+    with pytest.raises(TypeError, match="must return a list"):
+        T.grad(Forgetful()(x), x)

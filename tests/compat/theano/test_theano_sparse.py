@@ -101,3 +101,8 @@ def test_the_state_that_theano_pickled_is_restored():
     w = object.__new__(sparse.sharedvar.SparseTensorSharedVariable)
     w.__setstate__({"container": box, "type": sparse.csr_dmatrix, "name": "w"})
     assert_same((w * 2).eval().toarray(), 2 * A)
+
+
+def test_an_ordering_of_tensors_still_has_no_truth():
+    with pytest.raises(TypeError, match="neither true nor false"):
+        bool(T.dvector() < 0)

@@ -200,7 +200,7 @@ for _prefix, _order in (("", _FORWARD), ("r", _REFLECTED), ("i", _IN_PLACE)):
 for _name, _function in _COMPARISONS.items():
     _attach(f"__{_name}__", _function, _FORWARD)
 _raised = dispatching(_method("__pow__", power, _FORWARD), _square_route, ndarray)
-ndarray.__pow__ = _raised  # type: ignore[method-assign,assignment]
+ndarray.__pow__ = _raised  # type: ignore[method-assign]
 ndarray.__rpow__ = _method("__rpow__", power, _REFLECTED)  # type: ignore[method-assign]
 ndarray.__ipow__ = _method("__ipow__", power, _IN_PLACE)  # type: ignore[method-assign]
 ndarray.__neg__ = negative  # type: ignore[method-assign]

@@ -134,12 +134,17 @@ def accepted(given: Any, x: Variable, what: str) -> Derivative:
     raise GraphTypeError(f"{what} for {x!r} must have its rank and shape, and {given!r} does not")
 
 
+class NotAListError(OpProtocolError, TypeError):
+    """A user's method gave no list of derivatives. Theano's users catch a `TypeError`."""
+
+
 def returned(terms: Any, likes: Sequence[Variable], node: Apply, method: str) -> list[Derivative]:
     """The derivatives of `likes` that a user's method gave, checked. `R_op` may give None."""
     where = f"\n  built at {node.origin}"
     if not isinstance(terms, list | tuple) or len(terms) != len(likes):
-        count = len(terms) if isinstance(terms, list | tuple) else f"a {type(terms).__name__}"
-        raise OpProtocolError(
+        is_list = isinstance(terms, list | tuple)
+        count = len(terms) if is_list else f"a {type(terms).__name__}"
+        raise (OpProtocolError if is_list else NotAListError)(
             f"{node.op}.{method} must return a list of {len(likes)}, not {count}{where}"
         )
     results: list[Derivative] = []

@@ -8,7 +8,7 @@ from typing import Any
 
 from kroton import Variable, sparse
 
-from ..tensor.var import bind
+from ..tensor.var import bind, dense_form
 from . import basic
 
 _FORMS: dict[str, Callable[[Any, Any], Variable]] = {
@@ -33,5 +33,5 @@ def _structured_toarray(x: Variable) -> Callable[[], Variable]:
 
 
 for _name, _form in _FORMS.items():
-    bind(_name, _if_sparse(_form, getattr(Variable, _name)))
+    bind(_name, _if_sparse(_form, dense_form(_name)))
 bind("toarray", _structured_toarray)

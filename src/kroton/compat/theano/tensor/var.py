@@ -147,6 +147,11 @@ _ADDED: dict[str, Callable[..., Any]] = {
 }
 
 
+def dense_form(name: str) -> Callable[..., Any]:
+    """What the method `name` does to tensors."""
+    return _DIFFERENT.get(name) or getattr(Variable, name)
+
+
 def bind(name: str, form: Callable[..., Any] | None = None) -> None:
     """Have the native method or property `name` follow Theano's rules, or call `form` instead."""
     member = vars(Variable)[name]
