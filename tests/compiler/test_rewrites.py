@@ -124,7 +124,7 @@ REWRITES = [
     Rewrite("multiply_by_exact_reciprocal", lambda x, y: x / -8, "divide"),
     *(
         Rewrite("expand_small_power", lambda x, y, n=n: x**n, "power")
-        for n in (0, 2, 3, 4, -0.5, -1, -2)
+        for n in (0, 2, 3, 4, -0.5, 1.5, -1.5, -1, -2, -3)
     ),
     Rewrite("expand_small_power", lambda x, y: x**3, "power", "int32"),
     Rewrite("even_function_ignores_sign", lambda x, y: abs(x) ** 2, "absolute"),

@@ -82,6 +82,11 @@ def multiply_by_exact_reciprocal(x: Variable, y: Variable) -> Variable | None:
     return x * (1 / float(divisor)) if abs(fraction) == 0.5 and abs(exponent) < 100 else None
 
 
+def _half_power(x: Variable) -> Variable:
+    """Unlike a root, it is positive at -0.0 and at -inf."""
+    return sqrt(where(equal(x, -math.inf), math.inf, x + 0.0))
+
+
 @rules.on(X**Y)
 def expand_small_power(x: Variable, y: Variable) -> Variable | None:
     exponent = uniform_value(y)
@@ -100,12 +105,18 @@ def expand_small_power(x: Variable, y: Variable) -> Variable | None:
             return square(square(x))
         case 0.5:
             return sqrt(x)
-        case -0.5:  # Unlike a root, this power is positive at -0.0 and at -inf.
-            return reciprocal(sqrt(where(equal(x, -math.inf), math.inf, x + 0.0)))
+        case -0.5:
+            return reciprocal(_half_power(x))
+        case 1.5:
+            return _half_power(x) * absolute(x)
+        case -1.5:
+            return reciprocal(_half_power(x)) / absolute(x)
         case -1 if x.dtype in FLOATS:
             return reciprocal(x)
         case -2 if x.dtype in FLOATS:
             return square(reciprocal(x))
+        case -3 if x.dtype in FLOATS:
+            return square(reciprocal(x)) / x
     return None
 
 
