@@ -15,8 +15,13 @@ _PROVIDERS = {  # A top-level module, its distribution, and the extra that holds
     "h5py": ("h5py", "nnabla"),
     "matplotlib": ("matplotlib", "examples"),
     "mpi4py": ("mpi4py", "mpi"),
+    "nutpie": ("nutpie", "pymc"),
     "onnx": ("onnx", "onnx"),
+    "pandas": ("pandas", "pymc"),
+    "pymc": ("pymc", "pymc"),
+    "pytensor": ("pytensor", "pymc"),
     "tensorboardX": ("tensorboardX", "tensorboard"),
+    "xarray": ("xarray", "pymc"),
 }
 
 

@@ -1,0 +1,34 @@
+"""Subscripts, and writes through them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pytensor.tensor.subtensor import (
+    AdvancedIncSubtensor,
+    AdvancedSubtensor,
+    IncSubtensor,
+    Subtensor,
+    indices_from_subtensor,
+)
+
+import kroton as kt
+from kroton.pytensor.translation import cast, rule
+
+
+@rule(Subtensor, AdvancedSubtensor)
+def _read(op: Any, node: Any, x: kt.Variable, *indices: kt.Variable) -> kt.Variable:
+    is_number = [isinstance(i, kt.Constant) and not i.ndim and i.dtype != "bool" for i in indices]
+    items = [int(i.data) if known else i for i, known in zip(indices, is_number, strict=True)]
+    index = indices_from_subtensor(items, op.idx_list)
+    return x[index[0] if len(index) == 1 else index]
+
+
+@rule(IncSubtensor, AdvancedIncSubtensor)
+def _write(op: Any, node: Any, x: kt.Variable, y: kt.Variable, *indices: Any) -> kt.Variable:
+    part, y = _read(op, node, x, *indices), cast(y, x.dtype)
+    if op.set_instead_of_inc:
+        return kt.set_subtensor(part, y)
+    if getattr(op, "ignore_duplicates", False):
+        return kt.set_subtensor(part, part + y)
+    return kt.inc_subtensor(part, y)
