@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import cycle
 
 import numpy as np
 import pytensor
@@ -65,7 +66,7 @@ def solves(a, v):
 
 
 CASES = {
-    "unary": lambda a, v: [pt.stack([getattr(pt, name)(v) for name in UNARY.split()])],
+    "unary": lambda a, v: [getattr(pt, name)(x) for name, x in zip(UNARY.split(), cycle([a, v]))],
     "binary": lambda a, v: [getattr(pt, name)(a, v) for name in BINARY.split()],
     "special": lambda a, v: [pt.log1mexp(-a), pt.j0(v), pt.i0(v), pt.gammainc(2.5, v)],
     "choices": lambda a, v: [pt.switch(a > v, a, 1), pt.clip(a, 0.3, v), (a > v) & ~(a > 0.5)],

@@ -15,6 +15,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 import kroton as kt
 from kroton.errors import UnsupportedError
+from kroton.pytensor import zeros
 from kroton.pytensor.translation import Rule, cast, rule, unbroadcast
 
 
@@ -41,10 +42,10 @@ _FUNCTIONS: dict[type, Rule] = {
     ps.Invert: kt.invert,
     ps.Maximum: _chained(kt.maximum),
     ps.Minimum: _chained(kt.minimum),
-    ps.Add: _chained(kt.add),
-    ps.Mul: _chained(kt.multiply),
+    ps.Add: _chained(zeros.add),
+    ps.Mul: _chained(zeros.multiply),
     ps.Sub: kt.subtract,
-    ps.TrueDiv: kt.divide,
+    ps.TrueDiv: functools.partial(zeros.kept_by, kt.divide),
     ps.IntDiv: kt.floor_divide,
     ps.Mod: kt.remainder,
     ps.Pow: kt.power,
@@ -57,7 +58,7 @@ _FUNCTIONS: dict[type, Rule] = {
     ps.Trunc: kt.trunc,
     ps.RoundHalfToEven: kt.round,
     ps.RoundHalfAwayFromZero: functools.partial(kt.round, mode="half_away_from_zero"),
-    ps.Neg: kt.negative,
+    ps.Neg: functools.partial(zeros.kept_by, kt.negative),
     ps.Reciprocal: kt.reciprocal,
     ps.Log: kt.log,
     ps.Log2: kt.log2,
@@ -153,7 +154,7 @@ def _scalar(op: Any, node: Any, *operands: kt.Variable) -> list[kt.Variable]:
     if isinstance(op, ps.Cast):
         return [cast(operands[0], dtype)]
     if isinstance(op, ps.Second):
-        return [cast(kt.broadcast_arrays(*operands)[1], dtype)]
+        return [kt.broadcast_arrays(operands[0], cast(operands[1], dtype))[1]]
     if isinstance(op, ps.Switch):
         return [kt.where(cast(operands[0], "bool"), *(cast(x, dtype) for x in operands[1:]))]
     if type(op) not in _FUNCTIONS:

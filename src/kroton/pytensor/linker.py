@@ -28,12 +28,21 @@ _REWRITES = (
     "inline_ofg_expansion_xtensor",
     # The pass, with none of its rules. PyMC adds the one that makes a failed check minus infinity.
     "canonicalize_db",
-    # The zero gradient of a side that is not chosen stays zero, whatever multiplies it.
-    "local_mul_switch_sink",
-    "local_div_switch_sink",
     "stabilize",
+    "slogdet_specialization",
     # A batched gradient repeats a shape for each example. Only one number can size a tensor.
     "local_subtensor_of_alloc",
+)
+# These are among the stabilising ones, but only tidy, and each makes the pass go round again.
+_TIDYING = (
+    "local_alloc_sink_dimshuffle",
+    "local_dimshuffle_lift",
+    "local_greedy_distributor",
+    "local_mul_switch_sink",
+    "local_second_to_alloc",
+    "local_useless_alloc",
+    "local_useless_elemwise_comparison",
+    "topo_constant_folding",
 )
 
 
@@ -114,6 +123,6 @@ def use() -> None:
     pytensor.config.mode = KROTON
 
 
-KROTON = Mode(KrotonLinker(), RewriteDatabaseQuery(_REWRITES, exclude=["topo_constant_folding"]))
+KROTON = Mode(KrotonLinker(), RewriteDatabaseQuery(_REWRITES, exclude=_TIDYING))
 register_linker("kroton", KROTON.linker)
 register_mode("KROTON", KROTON)

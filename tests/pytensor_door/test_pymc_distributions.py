@@ -1,0 +1,181 @@
+"""Every distribution's log density, gradient and log CDF are PyTensor's own, also at the edges."""
+
+import contextlib
+import os
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from pymc.pytensorf import compile as compile_graph
+from pymc.pytensorf import rewrite_pregrad
+
+from pytensor_support import ORACLE, host_steps
+
+REALS = np.array([-np.inf, -40, -1, 0, 1e-5, 0.3, 0.7, 1, 1.5, 2, 9, 60, np.inf])
+COUNTS = np.array([-1, 0, 1, 2, 3, 6, 7, 8, 40])
+ROWS = np.array([[0.2, 0.3, 0.5], [0, 0.5, 0.5], [-0.4, 0.1, 0.3], [1, 0, 0]])
+TALLIES = np.array([[1, 2, 4], [0, 0, 7], [1, 1, 1], [-1, 4, 4]])
+COV = np.array([[2, 0.5, 0.1], [0.5, 1, 0.2], [0.1, 0.2, 1.5]])
+PATH = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
+GRID = np.linspace(0, 2, 5)
+
+
+def unit(**options):
+    return pm.Normal.dist(0, 1, **options)
+
+
+def each(names, parameters, values=REALS):
+    return dict.fromkeys(names.split(), (parameters, values))
+
+
+# The parameters come from a positive `a` and `b`, and a probability `p`.
+DISTRIBUTIONS = {
+    **each("Flat HalfFlat", lambda a, b, p: ()),
+    **each("ChiSquared Exponential HalfCauchy HalfNormal", lambda a, b, p: (a,)),
+    **each(
+        "Beta Cauchy Gamma Gumbel HalfStudentT InverseGamma Kumaraswamy Laplace LogNormal Logistic "
+        "LogitNormal Lognormal Moyal Normal Pareto Rice Uniform VonMises Wald Weibull",
+        lambda a, b, p: (a, b),
+    ),
+    **each("AsymmetricLaplace HurdleGamma HurdleLogNormal", lambda a, b, p: (p, a, b)),
+    "ExGaussian": (lambda a, b, p: {"mu": p, "sigma": a, "nu": b}, REALS),
+    "SkewNormal": (lambda a, b, p: {"alpha": p, "mu": a, "sigma": b}, REALS),
+    "SkewStudentT": (lambda a, b, p: {"a": a, "b": b, "mu": p, "sigma": b}, REALS),
+    "StudentT": (lambda a, b, p: {"nu": a, "mu": p, "sigma": b}, REALS),
+    "Triangular": (lambda a, b, p: {"lower": p, "c": a, "upper": b}, REALS),
+    "TruncatedNormal": (lambda a, b, p: {"mu": a, "sigma": b, "lower": p, "upper": 9}, REALS),
+    "Interpolated": (lambda a, b, p: (GRID, GRID**2), REALS),
+    "DiracDelta": (lambda a, b, p: (a,), REALS),
+    "Censored": (lambda a, b, p: (pm.Normal.dist(a, b), 0, 2), REALS),
+    "Truncated": (lambda a, b, p: (pm.Gamma.dist(a, b), 0.3, 9), REALS),
+    "Mixture": (lambda a, b, p: ([p, 1 - p], [unit(), pm.Laplace.dist(a, b)]), REALS),
+    "NormalMixture": (lambda a, b, p: ([p, 1 - p], [a, b], b), REALS),
+    **each("Bernoulli Geometric", lambda a, b, p: (p,), COUNTS),
+    **each("DiscreteWeibull HurdlePoisson ZeroInflatedPoisson", lambda a, b, p: (p, a), COUNTS),
+    **each(
+        "HurdleNegativeBinomial ZeroInflatedNegativeBinomial", lambda a, b, p: (p, a, b), COUNTS
+    ),
+    **each("OrderedLogistic OrderedProbit", lambda a, b, p: (p, pt.stack([a, b])), COUNTS),
+    "Poisson": (lambda a, b, p: (a,), COUNTS),
+    "NegativeBinomial": (lambda a, b, p: (a, b), COUNTS),
+    "Binomial": (lambda a, b, p: (7, p), COUNTS),
+    "ZeroInflatedBinomial": (lambda a, b, p: (p, 7, p), COUNTS),
+    "BetaBinomial": (lambda a, b, p: (a, b, 7), COUNTS),
+    "DiscreteUniform": (lambda a, b, p: (1, 7), COUNTS),
+    "HyperGeometric": (lambda a, b, p: (12, 7, 6), COUNTS),
+    "Categorical": (lambda a, b, p: (pt.stack([p, 1 - p]),), COUNTS),
+    "Dirichlet": (lambda a, b, p: (pt.stack([a, b, p]),), ROWS),
+    "StickBreakingWeights": (lambda a, b, p: (a, 2), ROWS),
+    "Multinomial": (lambda a, b, p: (7, pt.stack([p / 2, p / 2, 1 - p])), TALLIES),
+    "OrderedMultinomial": (lambda a, b, p: (p, pt.stack([a, b]), 7), TALLIES),
+    "DirichletMultinomial": (lambda a, b, p: (7, pt.stack([a, b, p])), TALLIES),
+    "MvNormal": (lambda a, b, p: (p * np.ones(3), a * COV), ROWS),
+    "MvStudentT": (lambda a, b, p: {"nu": b, "mu": p * np.ones(3), "scale": a * COV}, ROWS),
+    "ZeroSumNormal": (lambda a, b, p: {"sigma": a, "shape": 3}, ROWS),
+    "MatrixNormal": (lambda a, b, p: {"mu": p * COV, "rowcov": a * COV, "colcov": b * COV}, COV),
+    "KroneckerNormal": (
+        lambda a, b, p: {"mu": p * np.ones(9), "covs": [a * COV, b * COV]},
+        COV.ravel(),
+    ),
+    "Wishart": (lambda a, b, p: (b + 3, a * COV), COV),
+    "LKJCorr": (lambda a, b, p: (3, 2.0), np.linalg.cholesky(np.corrcoef(ROWS.T))),
+    "CAR": (lambda a, b, p: (p * np.ones(3), PATH, p, a), ROWS),
+    "ICAR": (lambda a, b, p: (PATH, a), ROWS[0]),
+    "GaussianRandomWalk": (
+        lambda a, b, p: {"mu": p, "sigma": a, "init_dist": unit(), "steps": 2},
+        ROWS[0],
+    ),
+    "RandomWalk": (lambda a, b, p: (unit(), pm.Laplace.dist(p, a), 2), ROWS[0]),
+    "MvGaussianRandomWalk": (
+        lambda a, b, p: {
+            "mu": p * np.ones(3),
+            "cov": a * COV,
+            "init_dist": pm.MvNormal.dist(0, COV),
+            "steps": 3,
+        },
+        ROWS,
+    ),
+    "MvStudentTRandomWalk": (
+        lambda a, b, p: {
+            "nu": b,
+            "mu": np.ones(3),
+            "scale": a * COV,
+            "init_dist": pm.MvNormal.dist(0, COV),
+            "steps": 3,
+        },
+        ROWS,
+    ),
+    "AR": (
+        lambda a, b, p: {"rho": pt.stack([p]), "sigma": a, "init_dist": unit(), "steps": 2},
+        ROWS,
+    ),
+    "GARCH11": (
+        lambda a, b, p: {"omega": a, "alpha_1": p, "beta_1": p / 2, "initial_vol": b, "steps": 2},
+        ROWS[0],
+    ),
+    "EulerMaruyama": (
+        lambda a, b, p: {
+            "dt": 0.1,
+            "sde_fn": lambda x, r, s: (r * x, s),
+            "sde_pars": (p, a),
+            "init_dist": unit(),
+            "steps": 2,
+        },
+        ROWS[0],
+    ),
+}
+# Valid parameters, some at the edges of their ranges, and invalid ones.
+PARAMETERS = [(0.7, 2.0, 0.3), (1.0, 30.0, 1.0), (1.5, 2.0, 0.0), (-1.0, 0.0, 1.2)]
+HOST_STEPS = {"Interpolated", "Rice", "VonMises"}
+DIFFERENCES = {
+    "HalfStudentT": "NaN for a gradient of 0 at invalid parameters",
+    "Truncated": "NaN for a log CDF of 0 at invalid parameters",
+    "Triangular": "NaN in the gradient at the lower end, where the density is 0",
+    "OrderedLogistic": "both lose digits in a difference of probabilities near 1",
+    "OrderedMultinomial": "both lose digits in a difference of probabilities near 1",
+}
+SCALAR_CDFS = {"BetaBinomial", "HyperGeometric"}
+QUICK = (
+    "Normal Gamma StudentT ZeroInflatedPoisson NormalMixture Dirichlet MvNormal GARCH11 VonMises"
+)
+
+
+def outputs_of(name, parameters, value):
+    arguments = DISTRIBUTIONS[name][0](*parameters)
+    make = getattr(pm, name).dist
+    dist = make(**arguments) if isinstance(arguments, dict) else make(*arguments)
+    outputs = [pm.logp(dist, value)]
+    wanted = [*parameters, value] if value.dtype == "float64" else parameters
+    # The parameters' gradients are sums, in which an edge's NaN would hide every other term.
+    inner = pm.logp(dist, value[5:7]) if value.ndim == 1 and value.type.shape[0] > 9 else outputs[0]
+    for density, variables in ((outputs[0], wanted[3:]), (inner, parameters)):
+        cost = rewrite_pregrad(density.sum())
+        outputs += pt.grad(cost, variables, disconnected_inputs="ignore")
+    with contextlib.suppress(NotImplementedError):
+        outputs.append(pm.logcdf(dist, value[4] if name in SCALAR_CDFS else value))
+    return outputs
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", DISTRIBUTIONS if os.getenv("ALL_DISTRIBUTIONS") else QUICK.split())
+def test_a_distribution(name, request):
+    if name in DIFFERENCES:
+        request.applymarker(pytest.mark.xfail(reason=DIFFERENCES[name], raises=AssertionError))
+    values, parameters = DISTRIBUTIONS[name][1], pt.dscalars("a", "b", "p")
+    value = pt.tensor("value", dtype=values.dtype, shape=values.shape)
+    outputs = outputs_of(name, parameters, value)
+    ours, theirs = (
+        compile_graph([*parameters, value], outputs, mode=mode, on_unused_input="ignore")
+        for mode in ("KROTON", ORACLE)
+    )
+    for point in PARAMETERS:
+        try:
+            expected = theirs(*point, values)
+        except (ValueError, AssertionError):
+            assert point != PARAMETERS[0]
+            continue
+        for i, (got, want) in enumerate(zip(ours(*point, values), expected, strict=True)):
+            known = ~np.isnan(want)
+            np.testing.assert_allclose(got[known], want[known], 1e-9, 1e-9, err_msg=f"{i} {point}")
+    assert bool(host_steps(ours)) == (name in HOST_STEPS), host_steps(ours)
