@@ -1,6 +1,9 @@
 # Every target does its own set-up in .venv. ARGS goes to the demo, pytest, the fuzzer, the benchmark or the sweep:
 #   make bench ARGS="--suite science"
 PYTHON ?= python3
+# PyMC needs 3.12 or later. The variable lets pyenv find that version, if it manages one.
+PYMC_PYTHON ?= PYENV_VERSION=3.12 python3.12
+PYMC := .venv-pymc/bin/python
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 INSTALL := $(PIP) --editable
@@ -10,7 +13,7 @@ EXECUTOR := $(wildcard src/kroton/runtime/executor/*.[ch])
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: demo docs test test-quick fuzz sanitize bench sweep test-gpu bench-gpu lint
+.PHONY: demo docs test test-quick test-pymc fuzz sanitize bench bench-pymc sweep test-gpu bench-gpu lint
 
 demo: .venv/.installed
 	$(BIN)/kroton demo $(ARGS)
@@ -25,6 +28,10 @@ test-quick: .venv/.installed .venv/.extra-test
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests/helpers $(BIN)/python -m pytest -p quick -q \
 		-o console_output_style=classic $(ARGS)
 
+test-pymc: .venv-pymc/.installed
+	env -u PYTHONDONTWRITEBYTECODE OPENBLAS_NUM_THREADS=1 $(PYMC) -m pytest tests/pytensor_door \
+		"tests/project/test_examples.py::test_a_quick_run[elections]" $(ARGS)
+
 fuzz: .venv/.installed .venv/.extra-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/fuzz.py $(ARGS)
 
@@ -36,6 +43,10 @@ bench: .venv/.installed
 	benchmarks/setup-peers .peers peers theano
 	$(BIN)/python benchmarks/run.py --peers-python "$(CURDIR)/.peers/peers-python" \
 		--theano-python "$(CURDIR)/.peers/theano-python" $(ARGS)
+
+bench-pymc: .venv-pymc/.installed
+	$(PYMC) -m pip install --quiet --disable-pip-version-check jax
+	env -u PYTHONDONTWRITEBYTECODE $(PYMC) benchmarks/pymc/run.py $(ARGS)
 
 sweep: .venv/.installed
 	$(BYTECODE)
@@ -69,6 +80,12 @@ $(BIN)/pip:
 
 .venv/.installed: pyproject.toml setup.py $(EXECUTOR) | $(BIN)/pip
 	$(INSTALL) .
+	@touch $@
+
+.venv-pymc/.installed: pyproject.toml setup.py $(EXECUTOR)
+	$(PYMC_PYTHON) -m venv .venv-pymc
+	$(PYMC) -m pip install --quiet --disable-pip-version-check --no-compile \
+		--editable ".[pymc]" matplotlib pytest statsmodels
 	@touch $@
 
 .venv/.clients: pyproject.toml | $(BIN)/pip
