@@ -139,12 +139,18 @@ SCALAR_CDFS = {"BetaBinomial", "HyperGeometric"}
 QUICK = (
     "Normal Gamma StudentT ZeroInflatedPoisson NormalMixture Dirichlet MvNormal GARCH11 VonMises"
 )
+NAMES = DISTRIBUTIONS if os.getenv("ALL_DISTRIBUTIONS") else QUICK.split()
+CANNOT_BE_DRAWN = {"Flat", "HalfFlat", "ICAR"}
+
+
+def distribution(name, parameters):
+    arguments = DISTRIBUTIONS[name][0](*parameters)
+    make = getattr(pm, name).dist
+    return make(**arguments) if isinstance(arguments, dict) else make(*arguments)
 
 
 def outputs_of(name, parameters, value):
-    arguments = DISTRIBUTIONS[name][0](*parameters)
-    make = getattr(pm, name).dist
-    dist = make(**arguments) if isinstance(arguments, dict) else make(*arguments)
+    dist = distribution(name, parameters)
     outputs = [pm.logp(dist, value)]
     wanted = [*parameters, value] if value.dtype == "float64" else parameters
     # The parameters' gradients are sums, in which an edge's NaN would hide every other term.
@@ -158,7 +164,7 @@ def outputs_of(name, parameters, value):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", DISTRIBUTIONS if os.getenv("ALL_DISTRIBUTIONS") else QUICK.split())
+@pytest.mark.parametrize("name", NAMES)
 def test_a_distribution(name, request):
     if name in DIFFERENCES:
         request.applymarker(pytest.mark.xfail(reason=DIFFERENCES[name], raises=AssertionError))
@@ -179,3 +185,10 @@ def test_a_distribution(name, request):
             known = ~np.isnan(want)
             np.testing.assert_allclose(got[known], want[known], 1e-9, 1e-9, err_msg=f"{i} {point}")
     assert bool(host_steps(ours)) == (name in HOST_STEPS), host_steps(ours)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in CANNOT_BE_DRAWN])
+def test_a_seed_gives_the_draws_of_pytensor(name):
+    dist = distribution(name, [pt.constant(x, dtype="float64") for x in PARAMETERS[0]])
+    ours, theirs = (pm.draw(dist, 5, random_seed=1, mode=mode) for mode in ("KROTON", ORACLE))
+    np.testing.assert_allclose(ours, theirs, 1e-9, 1e-9, strict=True)

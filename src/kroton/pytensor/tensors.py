@@ -86,13 +86,13 @@ def _shape(op: Any, node: Any, x: kt.Variable) -> kt.Variable:
 @rule(basic.ARange)
 def _range(op: Any, node: Any, *bounds: kt.Variable) -> kt.Variable:
     """A short range is a constant, so that the positions that are computed from it are too."""
-    if op.dtype in INTEGERS and all(x.dtype in INTEGERS for x in bounds):
-        known = [as_extent(x) for x in bounds]
-        numbers = [n for n in known if isinstance(n, int)]
-        if len(numbers) == len(known) and numbers[-1] and len(range(*numbers)) <= SHORT:
-            return kt.constant(np.array(range(*numbers), op.dtype))
-        return kt.arange(*known, dtype=op.dtype)
-    return kt.arange(*bounds, dtype=op.dtype)
+    is_whole = op.dtype in INTEGERS and all(x.dtype in INTEGERS for x in bounds)
+    start, stop, step = map(as_extent, bounds) if is_whole else bounds
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and step:
+        numbers = range(start, stop, step)
+        if len(numbers) <= SHORT:
+            return kt.constant(np.array(numbers, op.dtype))
+    return kt.arange(start, stop, step, op.dtype)
 
 
 @rule(basic.MakeVector)
@@ -121,7 +121,7 @@ def _split_axis(op: Any, node: Any, x: kt.Variable, parts: kt.Variable) -> kt.Va
 def _fill_diagonal(op: Any, node: Any, x: kt.Variable, value: kt.Variable) -> kt.Variable:
     if x.ndim != 2:
         raise UnsupportedError("kroton fills only the diagonal of a matrix")
-    return kt.where(kt.eye(*extents(x), dtype="bool"), cast(value, x.dtype), x)
+    return kt.where(kt.eye(extent(x, 0), extent(x, 1), dtype="bool"), cast(value, x.dtype), x)
 
 
 @rule(CAReduce)

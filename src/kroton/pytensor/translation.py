@@ -110,6 +110,11 @@ class Performed(kt.Op):
     def __init__(self, source: Any, operands: Sequence[Any]) -> None:
         self.source = source
         self.fixed = {i: x for i, x in enumerate(operands) if not isinstance(x, kt.Variable)}
+        places = [i for i in range(len(operands)) if i not in self.fixed]
+        self.destroy_map = {
+            output: [places.index(i) for i in written if i in places]
+            for output, written in source.op.destroy_map.items()
+        }
 
     def __str__(self) -> str:
         return str(self.source.op)
