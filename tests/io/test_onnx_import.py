@@ -164,6 +164,21 @@ def test_a_model_is_tuned_and_then_saved_pickled_and_exported(network, tmp_path)
     assert_same(exported([x], model(x, SHIFT)[0])(X), [tuned], 1e-5)
 
 
+@pytest.mark.parametrize("narrow", [nn.quantize, lambda model: nn.convert(model, "bfloat16")])
+def test_a_model_in_fewer_bits(written, narrow):
+    graph = """
+        g (int64[n] ids) => (float[n, 32] y) {
+            rows = Gather(table, ids)
+            hidden = MatMul(rows, w)
+            y = Gemm <transB = 1> (hidden, v)
+        }
+    """
+    path = written(graph, table=floats(9, 64), w=floats(64, 96) / 8, v=floats(32, 96) / 10)
+    model, ids = narrow(import_onnx(path)), np.int64([3, 8, 0])
+    assert all(x.dtype != "float32" for x in model.named_variables().values())
+    assert_same(kt.jit(model)(ids), Exported(path)(ids)[0], 0.05)
+
+
 def test_an_axis_broadcasts_or_the_call_fails(written):
     path = written('g (float[a] x, float[b] y) => (float[c] z) { ["join"] z = Add(x, y) }')
     assert_like_the_runtime(path, [floats(1), floats(3)], [floats(3), floats(1)], [floats(3)] * 2)
@@ -251,6 +266,18 @@ def test_poolings_at_any_size(written, options):
         }}
     """
     assert_like_the_runtime(written(graph, 22), [floats(2, 2, 7, 6)], [floats(2, 2, 8, 9)])
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resizing_at_any_size(written, mode):
+    graph = f"""
+        g (float[n, c, h, w] x) => (float[n, c, p, q] y) {{
+            y = Resize <mode = "{mode}"> (x, , scales)
+        }}
+    """
+    path = written(graph, scales=np.float32([1, 1, 2, 1.5]))
+    assert_like_the_runtime(path, [floats(2, 3, 4, 6)], [floats(3, 2, 5, 7)], tolerance=1e-4)
+    assert import_onnx(path).parameters() == []
 
 
 def test_sequences_of_other_lengths_in_both_directions(written):

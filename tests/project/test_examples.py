@@ -13,7 +13,7 @@ EXAMPLES = ROOT / "examples"
 TESTED_ELSEWHERE = {"chat", "g2p"}
 NAMES = sorted({path.stem for path in EXAMPLES.glob("[!_]*.py")} - TESTED_ELSEWHERE)
 # What an example says when this machine lacks its data, or PyMC, which needs Python 3.12.
-ABSENT = ("fashion-mnist: no such directory", "cannot download timm/", "No module named 'pymc'")
+ABSENT = ("fashion-mnist: no such directory", "cannot download ", "No module named 'pymc'")
 
 
 def run_example(name, folder, *arguments):

@@ -249,6 +249,12 @@ class Module:
         """Override this if the module has state. `graph` lists variables, operands first."""
         return {}
 
+    def _other_matrices(self) -> Iterator[tuple[str, Parameter, bool]]:
+        """For `quantize`: weights that are read as a `Linear`'s or an `Embedding`'s, but are in
+        none. Each has a prefix for new attributes, and is true if it is (inputs, outputs).
+        """
+        return iter(())
+
     def torch_layout(self) -> dict[str, TorchTensor]:
         """Where each of `named_variables` lies in the files of the same model in PyTorch.
 

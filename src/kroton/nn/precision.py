@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -83,6 +83,14 @@ def convert(module: M, dtype: Any) -> M:
     return _substituted(module, new, set())
 
 
+def _matrices(module: Module) -> Iterator[tuple[Module, str, Parameter, bool]]:
+    for layer in module.modules():
+        weight = vars(layer).get("weight")
+        if isinstance(layer, Linear | Embedding) and isinstance(weight, Parameter):
+            yield layer, "", weight, isinstance(layer, Linear)
+        yield from ((layer, *matrix) for matrix in layer._other_matrices())
+
+
 def quantize(module: M, bits: int = 8, *, group: int = 32) -> M:
     """Hold the weights of the module's `Linear` and `Embedding` layers in 8 or 4 bits, in place.
 
@@ -102,19 +110,18 @@ def quantize(module: M, bits: int = 8, *, group: int = 32) -> M:
     paths = {x: path for path, x in module.named_variables().items()}
     new: dict[Variable, Variable] = {}
     owned: list[tuple[Module, dict[str, Variable]]] = []
-    for layer in module.modules():
-        old = vars(layer).get("weight") if isinstance(layer, Linear | Embedding) else None
-        if not isinstance(old, Parameter) or old in new:
+    for layer, prefix, old, by_columns in _matrices(module):
+        if old in new:
             continue
         value = old.get_value(borrow=True)
         if old.dtype not in ALL_FLOATS or not np.isfinite(value).all():
             raise ArgumentError(f"cannot quantise {paths[old]}: it must hold finite real numbers")
-        rows = value.T if isinstance(layer, Linear) else value
+        rows = value.T if by_columns else value
         arrays = zip(("levels", "steps"), encoded(rows, int(bits), int(group)), strict=True)
         parts: dict[str, Any] = {n: shared(a, n, shape=a.shape, borrow=True) for n, a in arrays}
         matrix = Dequantize(int(bits), rows.shape)(*parts.values())
-        new[old] = matrix.T if isinstance(layer, Linear) else matrix
-        owned.append((layer, parts))
+        new[old] = matrix.T if by_columns else matrix
+        owned.append((layer, {prefix + name: x for name, x in parts.items()}))
     for layer, parts in owned:
         vars(layer).update(parts)
     return _substituted(module, new, set())

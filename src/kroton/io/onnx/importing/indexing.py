@@ -24,7 +24,7 @@ def gather(node: Node, x: Variable, indices: Variable, *, axis: int = 0) -> Vari
         return x[(*[slice(None)] * axis, *node.extents(indices))]
     if isinstance(indices, Constant) and indices.static_shape == (1,):
         return kt.expand_dims(gather(node, x, kt.constant(indices.data[0]), axis=axis), axis)
-    return kt.take(x, indices, axis)
+    return kt.take(x, indices, axis) if axis else kt.embedding(x, indices)
 
 
 def _elements(indices: Variable, axis: int) -> Index:

@@ -92,7 +92,7 @@ class Inference:
         if not _is_small(self._sizes[x]):
             raise UnsupportedError(f"{x!r} holds sizes, and how many is not known before the call")
         flat = kt.astype(kt.ravel(x), "int64")
-        entries = self._entries.get(x, np.full(math.prod(self._sizes[x]), UNKNOWN, object))  # type: ignore[arg-type]
+        entries = self._entries[x] if x in self._entries else self._unknown_entries(x)
         found = map(self._spelled_out, entries.flat)
         return [flat[i] if n is None else n for i, n in enumerate(found)]
 
@@ -109,7 +109,7 @@ class Inference:
     def _spelled_out(self, size: Size) -> Extent | None:
         """Plain arithmetic on axes, which the compiler follows, though a file's casts hide it."""
         atoms = sz.atoms_in_order(size, {})
-        if size is UNKNOWN or not all(a in self._axes or a.kind in _FUNCTIONS for a in atoms):
+        if not all(a in self._axes or a.kind in _FUNCTIONS for a in atoms):
             return None
         built: dict[Atom, Extent] = {}
 
@@ -158,9 +158,12 @@ class Inference:
         if x in self._values:
             self._entries[x] = _objects(self._values[x].tolist()).reshape(self._values[x].shape)
         elif x not in self._entries:
-            count = math.prod(self._sizes[x])  # type: ignore[arg-type]
-            data = [sz.new_symbol(nonnegative=False).size for _ in range(count)]
-            self._entries[x] = _objects(data).reshape(self._sizes[x])  # type: ignore[arg-type]
+            self._entries[x] = self._unknown_entries(x)
+
+    def _unknown_entries(self, x: Variable) -> np.ndarray:
+        shape: Any = self._sizes[x]
+        symbols = [sz.new_symbol(nonnegative=False).size for _ in range(math.prod(shape))]
+        return _objects(symbols).reshape(shape)
 
     def _inferred_sizes(self, op: Primitive, x: Variable) -> Sequence[Size]:
         tensors = x.operands[: op.tensors]
@@ -193,9 +196,8 @@ class Inference:
         tensors = x.operands[: op.tensors]
         name = op.scalar.name if isinstance(op, Elemwise) else None
         if name == "where" and tensors[0] in self._values:
-            sides = [self._entries.get(side) for side in tensors[1:]]
-            has_both = all(side is not None for side in sides)
-            return np.where(self._values[tensors[0]], *sides) if has_both else None  # type: ignore[arg-type]
+            a, b = map(self._entries.get, tensors[1:])
+            return None if a is None or b is None else np.where(self._values[tensors[0]], a, b)
         given = [self._size(size) for size in x.operands[len(tensors) :]]
         if not all(t in self._entries for t in tensors) or sz.symbols_of(given) or UNKNOWN in given:
             return None

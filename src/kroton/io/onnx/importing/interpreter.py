@@ -14,7 +14,7 @@ from kroton.core.variable import Constant, Origin, Variable, attributed_to
 from kroton.errors import DataError, KrotonError, UnsupportedError
 from kroton.io.onnx.importing.inference import Inference
 from kroton.io.onnx.importing.table import RULES, Node
-from kroton.io.onnx.importing.tensors import embedded_array, is_external
+from kroton.io.onnx.importing.tensors import dtype_of, embedded_array, is_external
 from kroton.random import RandomStream
 from kroton.system.extras import import_extra
 
@@ -89,14 +89,15 @@ class Interpreter:
     def refined(self, x: Any) -> Any:
         return self.inference.refined(x) if isinstance(x, Variable) else x
 
+    def _initializer(self, tensor: Any) -> Variable:
+        """For a weight, the location is its key, and `nn.convert` may have changed its dtype."""
+        if not is_external(tensor):
+            return kt.constant(embedded_array(tensor))
+        return kt.astype(self.weights[tensor.external_data[0].value], dtype_of(tensor.data_type))
+
     def build(self, graph: Any, inputs: Mapping[str, Any], outer: Scope) -> list[Any]:
-        """The outputs of a graph. A weight's initializer holds only its key, as its location."""
-        own = {
-            x.name: self.weights[x.external_data[0].value]
-            if is_external(x)
-            else kt.constant(embedded_array(x))
-            for x in graph.initializer
-        }
+        """The outputs of a graph."""
+        own = {x.name: self._initializer(x) for x in graph.initializer}
         scope = ChainMap(own | dict(inputs), outer)
         self._build_nodes(graph.node, scope)
         return [scope[y.name] for y in graph.output]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,8 @@ from kroton.io.onnx.importing.checking import check_model
 from kroton.io.onnx.importing.inference import Inference
 from kroton.io.onnx.importing.interpreter import Interpreter, functions_of, opsets_of
 from kroton.io.onnx.importing.tensors import dtype_of
-from kroton.io.onnx.importing.weights import take_weights
-from kroton.nn.module import Module
+from kroton.io.onnx.importing.weights import matrix_layouts, take_weights
+from kroton.nn.module import Module, Parameter
 from kroton.random import RandomStream
 from kroton.system.extras import import_extra
 
@@ -77,8 +78,16 @@ class OnnxModel(Module):
         self.weights, self.file, self.stream = weights, file, RandomStream(0)
         self._definition = model.SerializeToString()  # ONNX's own form will always load.
 
+    def _other_matrices(self) -> Iterator[tuple[str, Parameter, bool]]:
+        for name, by_columns in matrix_layouts(self._parsed().graph).items():
+            if isinstance(weight := self.weights.get(name), Parameter) and weight.ndim == 2:
+                yield f"{name}.", weight, by_columns
+
+    def _parsed(self) -> Any:
+        return import_extra("onnx").ModelProto.FromString(self._definition)
+
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        model = import_extra("onnx").ModelProto.FromString(self._definition)
+        model = self._parsed()
         ports = {x.name: x for x in model.graph.input}
         given = dict(zip(self.input_names, inputs, strict=False))
         problems = [

@@ -14,7 +14,7 @@ from kroton.core.op import Extent
 from kroton.core.variable import Constant, Variable
 from kroton.io.onnx.importing.table import Node, along, fixed_axes, option, rule
 from kroton.ops import functions as fn
-from kroton.ops.extents import extent, extents
+from kroton.ops.extents import extent, extents, product
 
 _ROUNDINGS: dict[str, Callable[[Variable], Variable]] = {
     "round_prefer_floor": lambda x: fn.ceil(x - 0.5),
@@ -42,14 +42,18 @@ class _Axis(NamedTuple):
     """One axis that is resized. `start` and `end` are the shares of it that a crop keeps."""
 
     length: Extent
-    count: Extent
+    new_length: Extent
     scale: Variable
     start: Any
     end: Any
 
     def positions(self, mode: str) -> Variable:
         """Where each new element lies among the old. The runtimes work this out in float32."""
-        i, length, count = _real(kt.arange(self.count)), _real(self.length), _real(self.count)
+        i, length, count = (
+            _real(kt.arange(self.new_length)),
+            _real(self.length),
+            _real(self.new_length),
+        )
         centres, gaps = (i + 0.5) / self.scale - 0.5, fn.maximum(count - 1, 1)
         reach = (self.end - self.start) * (length - 1)
         crop = self.start * (length - 1) + fn.where(count > 1, i * reach / gaps, reach / 2)
@@ -112,11 +116,11 @@ def _new_sizes(
             return list(zip(counts, ratios, strict=True))
         scale = functools.reduce(choose, ratios)
         return [(kt.astype(scale * _real(n) + 0.5, "int64"), scale) for n in lengths]
-    found = []
+    found: list[tuple[Extent, Variable]] = []
     for axis, length in enumerate(lengths):
         scale = node.inference.refined(scales[axis])
         if isinstance(scale, Constant) and float(scale.data).is_integer():
-            found.append((length * int(scale.data), scale))
+            found.append((product([length, int(scale.data)]), scale))
         else:
             found.append((kt.astype(scale * _real(length), "int64"), scale))
     return found
@@ -145,7 +149,8 @@ def resize(
     if is_legacy:
         roi, scales, mapping = None, roi, "asymmetric"
     cubic = functools.partial(_cubic, a=cubic_coeff_a)
-    kernel = option({"nearest": None, "linear": (_linear, 1), "cubic": (cubic, 2)}, mode, "mode")
+    kernels: dict[str, Any] = {"nearest": None, "linear": (_linear, 1), "cubic": (cubic, 2)}
+    kernel = option(kernels, mode, "mode")
     axes = range(x.ndim) if axes is None else fixed_axes(axes, x.ndim)
     lengths = extents(x, axes)
     targets = _new_sizes(node, lengths, scales, sizes, keep_aspect_ratio_policy)
@@ -155,14 +160,15 @@ def resize(
         zip(axes, lengths, targets, strict=True)
     ):
         stays = node.inference.refined(fn.equal(kt.asarray(count), kt.asarray(length)))
-        is_unscaled = _is_given(sizes) or count is length
+        is_unscaled = keep_aspect_ratio_policy == "stretch" if _is_given(sizes) else count is length
         if isinstance(stays, Constant) and stays.data and is_unscaled and not crops:
             continue
         window = (_real(roi[place]), _real(roi[place + len(axes)])) if crops else (0, 1)
         positions = _Axis(length, count, scale, *window).positions(mapping)
         if kernel is not None:
             shrink = fn.minimum(scale, 1) if antialias else None
-            y = _filtered(y, axis, positions, *kernel, shrink, exclude_outside)
+            weigh, radius = kernel
+            y = _filtered(y, axis, positions, weigh, radius, shrink, exclude_outside)
         elif is_legacy:
             nearest = fn.where(scale < 1, fn.ceil(positions), fn.floor(positions))
             y = kt.take(y, kt.astype(nearest, "int64"), axis, "clip")

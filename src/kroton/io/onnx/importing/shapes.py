@@ -42,7 +42,8 @@ def full(node: Node, shape: Variable, *, value: np.ndarray | None = None) -> Var
 
 @rule("EyeLike")
 def eye(node: Node, x: Variable, *, dtype: int | None = None, k: int = 0) -> Variable:
-    return kt.eye(*extents(x), k=k, dtype=x.dtype if dtype is None else dtype_of(dtype))
+    rows, columns = extents(x)
+    return kt.eye(rows, columns, k, x.dtype if dtype is None else dtype_of(dtype))
 
 
 @rule("Range")
@@ -54,7 +55,8 @@ def arange(
         bounds = [node.extents(bound)[0] for bound in bounds]
     elif start.dtype in NARROW_FLOATS:
         bounds = [kt.astype(bound, "float32") for bound in bounds]
-    return kt.arange(*bounds, dtype=start.dtype)
+    first, last, step = bounds
+    return kt.arange(first, last, step, start.dtype)
 
 
 @rule("Reshape")

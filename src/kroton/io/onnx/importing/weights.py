@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kroton.core.dtypes import ALL_FLOATS, FLOATS
+from kroton.core.dtypes import ALL_FLOATS, float_limits
 from kroton.core.shared import SharedVariable, shared
 from kroton.io.onnx.importing.checking import all_nodes, subgraphs
 from kroton.io.onnx.importing.tensors import is_external, stored_array
@@ -49,6 +49,20 @@ def _uses(graph: Any) -> dict[str, set[Use]]:
     return uses
 
 
+def matrix_layouts(graph: Any) -> dict[str, bool]:
+    """The tables and the right operands of products, and whether each is (inputs, outputs)."""
+    layouts: dict[str, bool] = {}
+    transposed = {n.output[0]: n.input[0] for n in graph.node if n.op_type == "Transpose"}
+    for node in graph.node:
+        settings = {a.name: a.i for a in node.attribute}
+        if node.op_type == "Gather" and not settings.get("axis"):
+            layouts[node.input[0]] = False
+        elif node.op_type in ("MatMul", "Gemm"):
+            name, by_columns = node.input[1], not settings.get("transB")
+            layouts.setdefault(transposed.get(name, name), by_columns != (name in transposed))
+    return layouts
+
+
 def _is_weight(array: np.ndarray, uses: set[Use]) -> bool:
     if array.dtype.name not in ALL_FLOATS or not array.size or (uses and uses <= _SETTINGS):
         return False
@@ -59,19 +73,18 @@ def _is_weight(array: np.ndarray, uses: set[Use]) -> bool:
 
 def _variable(array: np.ndarray, uses: set[Use], name: str) -> SharedVariable | None:
     """What holds an initializer, unless it stays in the graph as a constant."""
-    is_weight = _is_weight(array, uses)
-    if is_weight and array.dtype.name in FLOATS:
+    if _is_weight(array, uses):
         parameter = Parameter(array, name)
-        is_mask = max(-array.min(), array.max()) >= np.finfo("float32").max
+        is_mask = max(-array.min(), array.max()) >= float_limits(array.dtype.name).max
         parameter.trainable = not (is_mask or uses & _STATISTICS)
         return parameter
-    if is_weight or array.size > _LARGEST_CONSTANT:
+    if array.size > _LARGEST_CONSTANT:
         return shared(array, name, shape=array.shape)
     return None
 
 
 def take_weights(model: Any, path: Path) -> dict[str, SharedVariable]:
-    """Leave in `model` only the key of each weight, and the data of every other tensor."""
+    """Leave in `model` each weight's key and dtype, and the data of every other tensor."""
     from_array, uses = import_extra("onnx").numpy_helper.from_array, _uses(model.graph)
     nodes = [node for owner in (model.graph, *model.functions) for node in all_nodes(owner)]
     weights: dict[str, SharedVariable] = {}
@@ -85,8 +98,8 @@ def take_weights(model: Any, path: Path) -> dict[str, SharedVariable]:
                 tensor.CopyFrom(from_array(array, name))
                 continue
             weights[key] = variable
-            tensor.Clear()
-            tensor.name, tensor.data_location = name, tensor.EXTERNAL
+            kept = {"name": name, "data_type": tensor.data_type, "data_location": tensor.EXTERNAL}
+            tensor.CopyFrom(type(tensor)(**kept))
             tensor.external_data.add(key="location", value=key)
     for tensor in (a.t for node in nodes for a in node.attribute if is_external(a.t)):
         tensor.CopyFrom(from_array(stored_array(tensor, path)))
