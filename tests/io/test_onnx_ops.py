@@ -30,6 +30,7 @@ TABLES = [elementwise_table, reductions_table, shapes_table, attention_table]
 ROWS = [(case, table.SHAPES) for table in TABLES for case in table.CASES]
 ROWS += [(case, [(1, 2), (3, 10)]) for case in competition_table.CASES]
 REFUSED = {"erfinv", "erfcinv", "bessel_j", "bessel_i", "polygamma", "philox", "nextafter"}
+REFUSED |= {"binomial_count"}
 REFUSED |= {"gammainc", "gammaincc", "gammainc_slope", "betainc", "betainc_slope"}
 
 

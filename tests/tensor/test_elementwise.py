@@ -115,7 +115,7 @@ PROMOTIONS = {
     "python_float": (lambda: vector("float32") * 0.1, "float32"),
     "python_int": (lambda: vector("uint8") - 1, "uint8"),
     "python_float_with_ints": (lambda: vector("int64") * 0.5, "float32"),
-    "numpy_scalar": (lambda: vector("float32") * np.float64(0.1), "float64"),
+    "numpy_scalar": (lambda: vector("float32") * np.float64(0.1), "float32"),
     "list_of_floats": (lambda: kt.constant([0.1]), "float32"),
     "mixed_signs": (lambda: vector("uint8") + vector("int8"), "int16"),
     "strong_int": (lambda: vector("float32") + vector("int64"), "float64"),

@@ -259,7 +259,7 @@ def test_no_constant_is_left_on_disk_nor_what_is_folded_from_one(compiled):
 def test_a_loop_over_new_data_does_not_flood_the_cache(compiled):
     for seed in range(3 * stored._PROGRAMS):
         data = randn(4, 4, seed=seed)
-        assert_same((-kt.constant(data) * kt.shared(X)).eval(), -data * X)
+        assert_same(kt.function([], -kt.constant(data) * kt.shared(X))(), -data * X)
     assert len(programs()) == stored._PROGRAMS
 
 

@@ -49,7 +49,8 @@ def test_any_shape(overlaps, shape, counts, padding, sizes, choices):
             exact = kt.function(*graph, backend="reference")(images)
             for found, truth in zip(native(images), exact, strict=True):
                 assert_same(found / (scale := np.abs(truth).max(initial=1)), truth / scale, 1e-5)
-    assert uses_winograd(native) == 3
+    # With one channel and one filter, only the filter's gradient is not a stencil.
+    assert uses_winograd(native) == (1 if counts == (1, 1) else 3)
 
 
 @pytest.mark.parametrize("counts", [(2, 1100), (1100, 2), (16, 16), (30, 33), (48, 20)], ids=str)

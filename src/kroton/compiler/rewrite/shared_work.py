@@ -47,10 +47,11 @@ def _simplified(paths: Iterable[Path]) -> Paths:
             continue
         kept = {other: found for other, found in kept.items() if not choices <= other}
         kept[choices] = path
-        for number, side in path:
-            rest = choices - {(number, side)}
-            if any(other - rest == {(number, not side)} for other in kept):
-                pending.append(tuple(choice for choice in path if choice in rest))
+        for candidate in (each for each in kept.values() if each):
+            # Only a last choice can go: a later condition may be safe to compute only within it.
+            *rest, (number, side) = candidate
+            if any(other.difference(rest) == {(number, not side)} for other in kept):
+                pending.append(tuple(rest))
     found = tuple(kept.values())
     return found if len(found) <= _MOST_PATHS else (_common(found),)
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from kroton.config import config
 from kroton.core.constraints import ShapeConstraints
 from kroton.core.dtypes import FLOATS
 from kroton.core.op import Batched, Extent, Inferred, Primitive, as_tensor
@@ -151,7 +152,8 @@ def _or_by_columns(y: Variable, wrt: list[Variable], by_rows: list[Variable]) ->
     """
     counts = [product(extents(x)) for x in wrt]
     spare = product(extents(y)) - larger(2 * sum(counts), _MOST_ROWS)
-    if isinstance(spare, int) and spare <= 0:
+    is_short = any(isinstance(n, int) and n <= 0 for n in (spare, product(extents(y)) - _MOST_ROWS))
+    if is_short or config.test_values != "off":  # Test values are computed for both sides.
         return by_rows
     pays = larger(smaller(spare, 1), 0)
 

@@ -187,7 +187,7 @@ def find_root(
 
     >>> a = kt.scalar("a")
     >>> root = kt.find_root(lambda x: x**3 - a, 1.0)
-    >>> [round(float(part), 4) for part in kt.function([a], [root, kt.grad(root, a)])(8)]
-    [2.0, 0.0833]
+    >>> np.round(kt.function([a], [root, kt.grad(root, a)])(8), 4)
+    array([2.    , 0.0833], dtype=float32)
     """
     return _solved(function, x0, True, atol, rtol=rtol, max_steps=max_steps, on_error=on_error)
