@@ -144,3 +144,14 @@ def test_upsampling_by_a_known_factor_is_that_by_any(times):
     for shape in [(5, 37), (1, 2), (0, 3)]:
         results = f(floats(*shape), times)
         assert_same(results[:2], results[2:])
+
+
+@pytest.mark.parametrize("width", [16, 301])
+def test_a_shared_sum_of_a_pooling_gradient(width):
+    """The columns after the last whole window must not get partial results of their own."""
+    x, g = (kt.placeholder(shape=(None,) * 3, dtype="float64") for _ in range(2))
+    slope = kt.Lop(kt.avg_pool(x, (3, 3), 3, 1), x, g).sum((0, 1))
+    a, b = np.ones((9, 170, width)), np.random.default_rng(0).random((9, 57, (width + 2) // 3))
+    with kt.config.change(num_threads=5):
+        found = kt.function([x, g], slope)(a, b)
+    np.testing.assert_allclose(found, kt.function([x, g], slope, backend="reference")(a, b))

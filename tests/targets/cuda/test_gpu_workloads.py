@@ -53,5 +53,7 @@ def test_workload(name, gpu, compile_all, monkeypatch):
     for ours, theirs in zip(found, three_steps(name, "cpu"), strict=True):
         for a, b in zip(ours, theirs, strict=True):
             assert np.linalg.norm(a - b) <= 1e-4 * np.linalg.norm(b)
-    assert not gpu or gpu.events["graphs"] == 3
+    # Its decoder's hoisted work can fail, so the host looks at whether the loop takes any step.
+    segments = 2 if name == "attention_gru" else 1
+    assert not gpu or gpu.events["graphs"] == 3 * segments
     compile_all()

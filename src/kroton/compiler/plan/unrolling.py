@@ -114,9 +114,13 @@ def _has_good_lanes(old: Nest, new: Nest, estimate: Estimate) -> bool:
     return not (gathers_more or estimate.at_most(new.lane_length, _FEWEST_LANES - 1))
 
 
+def _writes_partials(nest: Nest) -> bool:
+    return any(store.access.buffer.role == "partial" for store in nest.stores)
+
+
 def _without_short_reductions(nest: Nest, estimate: Estimate) -> Nest:
     """The rows of a partial result stay, since threads share them."""
-    first = int(any(store.access.buffer.role == "partial" for store in nest.stores))
+    first = int(_writes_partials(nest))
     axes: list[int] = []
     for axis in reversed(range(first, len(nest.sizes))):
         if nest.is_reduced(axis):
@@ -179,7 +183,8 @@ def by_phases(nest: Nest) -> list[Nest]:
         return replace(moved, sizes=(*nest.sizes[:axis], length, *nest.sizes[axis + 1 :], *more))
 
     periods = along(Index.of(axis) * period + Index.of(count), whole, period)
-    if not _fits(periods, [count]):
+    # Two steps might have different numbers of partitions, and partial results have only one.
+    if not _fits(periods, [count]) or (rest != 0 and _writes_partials(nest)):
         return [nest]
     last = [] if rest == 0 else [along(Index.of(axis) + whole * period, rest)]
     return [_unrolled(periods, [count]), *last]

@@ -86,6 +86,8 @@ def verify_grouping(steps: Sequence[Step], regions: Sequence[Region]) -> None:
     for first, second, buffer in _conflicts(sorted(steps, key=lambda step: step.place.stage)):
         (earlier, region), (later, other) = found[first], found[second]
         _require(earlier < later, "grouping", second, f"runs before `{describe(first)}`")
+        if buffer.role == "partial" and buffer in second.writes:
+            _require(region is other, "grouping", second, "writes another region's partial results")
         if region is other and region.rows != UNSPLIT:
             ours, theirs = (s.splits[region.rows].pitches.get(buffer) for s in (first, second))
             problem = f"meets `{describe(first)}` outside their own rows"
