@@ -188,3 +188,13 @@ def test_a_negative_label_does_not_count_from_the_end(backend):
     assert f([2]).tolist() == [[0, 0, 1]]
     with pytest.raises(BoundsError, match="-1 is out of range"):
         f([0, -1])
+
+
+def test_elements_are_added_at_positions_from_either_end(backend):
+    x, i = kt.vector(), kt.vector(dtype="int8")
+    f = kt.function([x, i], kt.inc_subtensor(x[i], 1))
+    assert f([0, 0, 0], [2, -3, -1, 0]).tolist() == [2, 0, 2]
+    assert f([7], np.zeros(0, "int8")) == [7] and f([], np.zeros(0, "int8")).size == 0
+    for values, positions, wrong in ([0, 0], [1, 2], 2), ([0, 0], [0, -3], -3), ([], [0], 0):
+        with pytest.raises(IndexError, match=f"index {wrong} is out of range"):
+            f(values, positions)

@@ -158,3 +158,15 @@ def test_other_dtypes_sort(dtype):
     expected = [np.sort(a), order_of(a, False), np.searchsorted(np.sort(a), a), *a.nonzero()]
     for found, wanted in zip(f(a), expected, strict=True):
         assert_identical(found, wanted)
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_threads_share_one_long_line(dtype, threads):
+    x = kt.vector(dtype=dtype)
+    with kt.config.change(num_threads=threads):
+        f = kt.function([x], [kt.sort(x), kt.argsort(x)])
+    for lines in samples(dtype, 70_001, np.random.default_rng(6)):
+        order = order_of(lines[0], False)
+        for found, wanted in zip(f(lines[0]), [lines[0][order], order], strict=True):
+            assert_identical(found, wanted)

@@ -179,8 +179,8 @@ bool array_is_private(PyObject *array);
 
 /* sorting.c */
 int sorting_start(void);
-void sort_uint32(uint32_t *keys, int64_t count);
-void sort_uint64(uint64_t *keys, int64_t count);
+void sort_uint32(uint32_t *keys, int64_t count, int64_t threads);
+void sort_uint64(uint64_t *keys, int64_t count, int64_t threads);
 
 /* storage.c */
 int hold_acquire(Hold *hold);

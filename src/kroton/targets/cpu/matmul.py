@@ -49,6 +49,7 @@ _SHALLOWEST_UNPACKED = 64
 _PACKING_ROWS = 16  # Of a product, that take as long as packing its B.
 _FEWEST_ROWS_TO_ROUND = 48  # With fewer, packing B at each call costs more than pairs save.
 _FEWEST_STREAMED = 32  # Rows of B, for a thread to have partial sums of its own for.
+_STREAMED_WEIGHTS = 1 << 17  # So many do not stay near one core from one use to the next.
 _LARGEST_PARTIAL = 128 * 128
 _MOST_KEPT_BYTES = 64 << 20
 
@@ -267,6 +268,9 @@ def add_matmul(
     depth, panel, lanes = a.sizes[-1], panel_width(dtype, vectors), vectors.lanes(dtype)
     work = sz.product(out.sizes) * (depth // 2 + 1)
     estimate, height = builder.estimate, out.sizes[-2]
+    weights = sz.product(b.sizes)
+    if len(out.sizes) == 2 and isinstance(weights, int) and weights >= _STREAMED_WEIGHTS:
+        work = sz.maximum(work, 2 * weights)  # Reading them takes as long as four rows' arithmetic.
     pairs = pairs if pairs and _suits_pairs(estimate, a, b, lanes) else None
     is_narrow = right.dtype != dtype  # A packed copy would be wide, with twice the traffic.
     may_pack = right.ndim == 2 and not is_narrow and not pairs

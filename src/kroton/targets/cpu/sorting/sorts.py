@@ -51,13 +51,14 @@ def _element(key: Value, dtype: str, descending: bool) -> Value:
     return (key ^ (sign if dtype in SIGNED else 0)).cast(dtype)
 
 
-def _sort(e: KernelEmitter, keys: Pointer, count: Value) -> None:
-    e.run_address(e.argument(_SORTS[keys.dtype]), [keys, count])
+def _sort(e: KernelEmitter, keys: Pointer, count: Value, threads: Value | int = 1) -> None:
+    e.run_address(e.argument(_SORTS[keys.dtype]), [keys, count, threads])
 
 
 @dataclass(eq=False, kw_only=True)
 class SortStep(BatchStep):
     descending: bool
+    threads: int  # That share one line.
 
     @property
     def _sorts_in_place(self) -> bool:
@@ -78,7 +79,7 @@ class SortStep(BatchStep):
             if x.is_float:
                 found = x.bitcast(dtype).equals(1 << (BITS[dtype] - 1)).any()
                 has_negative_zero.set(has_negative_zero.get() | found)
-        _sort(e, keys, length)
+        _sort(e, keys, length, e.argument(self.threads))
         for i, width in each_vector(length, lanes):
             (out + i).store(_element((keys + i).load(width), line.dtype, self.descending))
         if line.dtype in FLOATS:
@@ -114,7 +115,7 @@ class _Ranking:
     def key(self, position: Value, lanes: int = 1) -> Value:
         return _key((self.line + position.cast("int64")).load(lanes), self.descending)
 
-    def rank(self, words: Pointer, count: Value, *, of_candidates: bool) -> None:
+    def rank(self, words: Pointer, count: Value, threads: Value, *, of_candidates: bool) -> None:
         """Sort the positions by their keys: all of them, or the candidates that `words` holds."""
         e = self.e
 
@@ -139,7 +140,7 @@ class _Ranking:
             dropped = self.position_bits - spare.minimum(self.position_bits)
         for place, position, key in each():
             place.store((key.cast("uint64") - lowest) >> dropped << self.position_bits | position)
-        _sort(e, words, count)
+        _sort(e, words, count, threads)
         if self.is_wide:
             with e.when(dropped > 0), e.when(self._has_ties(words, count)):
                 self._break_ties(words, count, lowest)
@@ -209,6 +210,7 @@ class _Ranking:
 @dataclass(eq=False, kw_only=True)
 class RankStep(BatchStep):
     descending: bool
+    threads: int  # That share one line.
     selects: bool  # It may be asked for fewer than all the positions.
 
     def scratch_bytes(self, tile: Size) -> Size:
@@ -222,8 +224,20 @@ class RankStep(BatchStep):
         with e.when(k > 0):
             words = e.address(SCRATCH, "uint64") if self.selects else out.to("uint64")
             count = ranking.collect(words, k) if self.selects else length
-            ranking.rank(words, count, of_candidates=self.selects)
+            ranking.rank(words, count, e.argument(self.threads), of_candidates=self.selects)
             ranking.positions(words, out, k)
+
+
+def _fields(
+    builder: StepBuilder, op: SortLines | RankLines, batch: Sequence[Size]
+) -> dict[str, Any]:
+    """Threads share the lines or, if there is only one, its sort."""
+    is_alone = all(size == 1 for size in batch)
+    return {
+        "descending": op.descending,
+        "threads": builder.threads if is_alone else 1,
+        "whole": is_alone,
+    }
 
 
 def add_sort(
@@ -231,7 +245,9 @@ def add_sort(
 ) -> None:
     *batch, length = operands[0].sizes
     work = _SORTING_COST * length
-    builder.add(SortStep.of(batch, operands, results, work, label="sort", descending=op.descending))
+    builder.add(
+        SortStep.of(batch, operands, results, work, label="sort", **_fields(builder, op, batch))
+    )
 
 
 def add_ranking(
@@ -242,6 +258,12 @@ def add_ranking(
     label = "topk" if selects else "argsort"
     builder.add(
         RankStep.of(
-            batch, operands, results, work, label=label, descending=op.descending, selects=selects
+            batch,
+            operands,
+            results,
+            work,
+            label=label,
+            selects=selects,
+            **_fields(builder, op, batch),
         )
     )
