@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import MethodType
 from typing import Any, NamedTuple, overload
 
@@ -45,7 +45,7 @@ class _Compiled(NamedTuple):
     call: Callable[..., Any]  # The function itself, unless some results are not tensors.
 
 
-def _static_key(value: Any) -> Hashable:
+def _static_key(value: Any) -> Any:
     if isinstance(value, Module | Optimizer | SharedVariable):
         return ByIdentity(value)
     if isinstance(value, list | tuple | dict):
@@ -75,10 +75,13 @@ def _take_apart(item: Any, key: list[Any], values: list[Any]) -> None:
         key.append(id(item))  # The trace's watch keeps it alive.
     elif kind is _Static:
         key.append(_static_key(item.value))
-    elif isinstance(item, list | tuple | Mapping):
-        is_mapping = isinstance(item, Mapping)
-        key += kind, tuple(item) if is_mapping else len(item)
-        for part in item.values() if is_mapping else item:
+    elif isinstance(item, list | tuple):
+        key += kind, len(item)
+        for part in item:
+            _take_apart(part, key, values)
+    elif isinstance(item, Mapping):
+        key += kind, tuple(item)
+        for part in item.values():
             _take_apart(part, key, values)
     elif isinstance(item, Variable) and not isinstance(item, SharedVariable):
         key.append(_SYMBOLIC)

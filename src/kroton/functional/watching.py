@@ -59,7 +59,7 @@ class _Snapshot:
 
     def _describe(self, item: Any) -> Hashable:
         if type(item) in _PLAIN:
-            return type(item), repr(item)
+            return repr(item)  # It also tells 1 from 1.0 and True.
         if isinstance(item, Parameter):
             self.containers[id(vars(item))] = vars(item)
             return ByIdentity(item), item.trainable

@@ -303,7 +303,7 @@ def _outline(module: Module, seen: set[int]) -> list[str]:
         elif path != "training" and not isinstance(item, Variable) and _is_setting(item):
             facts.append(f"{path}={item!r}")
     parameters = [x for x in module.named_variables().values() if isinstance(x, Parameter)]
-    count = sum(math.prod(x.static_shape) for x in parameters)  # type: ignore[arg-type]
+    count = sum(math.prod(x.type.shape) for x in parameters)
     total = f", {count:,} parameter{'s' * (count > 1)}" if count else ""
     return [printable(f"{name}({', '.join(facts)}){total}"), *below]
 

@@ -6,7 +6,7 @@ import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,9 +85,8 @@ def _saved_objects(step: Any, state: Mapping[str, Any], **own: Any) -> dict[str,
 
 def _traced_for(step: Jitted, data: Batches) -> Function:
     """A jitted function has state only once it is traced, which must be before a run resumes."""
-    with closing(first_epoch(data)) as batches:
-        for _, batch in batches:
-            return call(step.function, batch)
+    for _, batch in first_epoch(data):
+        return call(step.function, batch)
     raise ArgumentError("epoch 1 has no batches")
 
 

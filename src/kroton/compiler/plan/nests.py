@@ -258,11 +258,10 @@ class Nests:
             return builder.add_nest(nest, reader.nodes)
         # A new buffer's rows stay with the threads that filled them. Others are dealt out in turn,
         # since the rows that are written most often tend to be neighbours.
-        if target.buffer.role == "temporary":
-            owner, _ = place[0].divide(sz.maximum(sz.ceiling(target.sizes[0], owners), 1))
-        else:
-            _, owner = place[0].divide(owners)
-        step = nest_step(_by_owners(nest, owner, owners), builder.estimate, 4 * sz.product(sizes))
+        is_new = target.buffer.role == "temporary"
+        share = sz.ceiling(target.sizes[0], owners) if is_new else None
+        owned = _by_owners(nest, place[0], owners, share)
+        step = nest_step(owned, builder.estimate, 4 * sz.product(sizes))
         return [builder.add(step, reader.nodes)]
 
 
@@ -276,16 +275,24 @@ def _write_order(write: Write, target: View) -> list[int]:
     return [*rest[:outside], *range(write.ordered), *rest[outside:]]
 
 
-def _by_owners(nest: Nest, owner: Index, owners: Size) -> Nest:
-    """Each thread takes the rows that it owns, so repeated places are still written in order."""
-    owned = replace(nest, only_if=owner.value)
+def _by_owners(nest: Nest, row: Index, owners: Size, share: Size | None) -> Nest:
+    """Each thread takes the rows that it owns, so repeated places are still written in order.
+
+    It owns a run of `share` rows or, with None, one row in every `owners`.
+    """
+    owned = replace(nest, only_if=row.value)
     moved = owned.rewritten(axes={axis: Index.of(axis + 1) for axis in range(len(nest.sizes))})
     assert moved.only_if is not None
+    row, thread = Index.of(moved.only_if), Index.of(0)
+    if share is None:
+        is_own = scalar("equal", row.divide(owners)[1].value, thread.value)
+    else:
+        is_own = (row - thread * share).below(share)
     return replace(
         moved,
         sizes=(owners, *nest.sizes),
         lane_axis=None if nest.lane_axis is None else nest.lane_axis + 1,
-        only_if=scalar("equal", moved.only_if, Index.of(0).value),
+        only_if=is_own,
         free=1,
     )
 
