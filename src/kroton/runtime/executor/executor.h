@@ -16,6 +16,8 @@
 #endif
 #include <numpy/arrayobject.h>
 
+#include "platform.h"
+
 /* One build serves every Python from 3.11 on, whichever headers made it. Newer headers take None
  * and its kin for immortal and return them without a reference, which 3.11 needs. They also drop
  * PY_SSIZE_T_CLEAN, without which 3.11 refuses a format with `#`, so no format may have one. */
@@ -148,7 +150,6 @@ extern PyTypeObject *storage_type, *program_type;
 void pool_run_waiting(void (*task)(void *, int64_t), void *context, int64_t partitions,
                       void (*waiting)(void *));
 void pool_park(void);
-int64_t nanoseconds(void);
 void pool_after_fork(void);
 
 /* region.c: no GIL needed. */

@@ -1,8 +1,6 @@
 /* Arenas, and arrays whose memory is recycled: a fresh page costs more than computing it does. */
 #include "executor.h"
 
-#include <sys/mman.h>
-
 #define ALIGNMENT 64
 #define HUGE_PAGE (2 << 20)
 #define POOLED_BYTES (64 << 10)
@@ -17,11 +15,11 @@ int64_t largest_block = TOO_LARGE - 1; /* The system may grant more, and then ki
 
 int block_reserve(Block *block, int64_t bytes) {
     if (block->start && (size_t)bytes <= block->capacity) return 0;
-    free(block->start);
+    aligned_free(block->start);
     bool huge = bytes >= HUGE_PAGE;
-    if (bytes > largest_block ||
-        posix_memalign(&block->start, huge ? HUGE_PAGE : ALIGNMENT, (size_t)bytes + ALIGNMENT)) {
-        block->start = NULL;
+    size_t alignment = huge ? HUGE_PAGE : ALIGNMENT;
+    block->start = bytes > largest_block ? NULL : aligned_new(alignment, (size_t)bytes + ALIGNMENT);
+    if (!block->start) {
         PyErr_Format(PyExc_MemoryError,
                      "cannot allocate %lld bytes of the %lld that this process may use; use "
                      "smaller sizes",
@@ -29,9 +27,7 @@ int block_reserve(Block *block, int64_t bytes) {
         return -1;
     }
     block->capacity = bytes;
-#ifdef MADV_HUGEPAGE
-    if (huge) madvise(block->start, bytes, MADV_HUGEPAGE);
-#endif
+    if (huge) prefer_huge_pages(block->start, bytes);
     return 0;
 }
 
@@ -39,7 +35,7 @@ int block_grow(Block *block, int64_t bytes) {
     Block larger = {NULL, 0};
     if (block_reserve(&larger, bytes < largest_block / 2 ? 2 * bytes : bytes)) return -1;
     if (block->start) memcpy(larger.start, block->start, block->capacity);
-    free(block->start);
+    aligned_free(block->start);
     *block = larger;
     return 0;
 }
@@ -55,11 +51,11 @@ static void recycle(PyObject *capsule) {
     Block block = {PyCapsule_GetPointer(capsule, capsule_name),
                    (size_t)PyCapsule_GetContext(capsule)};
     if (block.capacity > POOL_BYTES) {
-        free(block.start);
+        aligned_free(block.start);
         return;
     }
     while (pooled == POOL_BLOCKS || pooled_bytes + block.capacity > POOL_BYTES)
-        free(pool_remove(0).start);
+        aligned_free(pool_remove(0).start);
     pool[pooled++] = block;
     pooled_bytes += block.capacity;
 }
@@ -82,7 +78,7 @@ PyObject *array_new(int type, int rank, const npy_intp *sizes) {
     PyObject *capsule = NULL;
     if (block_reserve(&block, bytes) ||
         !(capsule = PyCapsule_New(block.start, capsule_name, recycle))) {
-        free(block.start);
+        aligned_free(block.start);
         Py_DECREF((PyObject *)dtype);
         return NULL;
     }

@@ -3,8 +3,6 @@
 
 #include <stddef.h>
 
-#include <pthread.h>
-
 static void after_fork(void) {
     pool_after_fork();
     holds_after_fork();
@@ -69,6 +67,6 @@ PyMODINIT_FUNC PyInit__executor(void) {
         Py_DECREF(module);
         return NULL;
     }
-    pthread_atfork(NULL, NULL, after_fork);
+    after_every_fork(after_fork);
     return module;
 }

@@ -1,11 +1,13 @@
-/* The thread pool. Partition p goes to worker p, so its rows stay in that core's cache. */
+/* The thread pool. Partition p goes to worker p, so its rows stay in that core's cache.
+ *
+ * Two edges order all plain memory, also on a weakly ordered processor: posting to a worker's
+ * `state` before its claim, and its return to IDLE before the caller's last look. `busy` does the
+ * same between callers. A sleeper sets `sleeping` and reads `state` while the caller does the
+ * reverse, so those four accesses must stay sequentially consistent. The relaxed ones are hints.
+ */
 #include "executor.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 
 #define SPIN_NANOSECONDS 1000000
 #define SPINS_BETWEEN_YIELDS 512
@@ -16,8 +18,8 @@ enum { IDLE, POSTED, TAKEN };
 typedef struct {
     _Alignas(128) atomic_int state;
     atomic_bool sleeping;
-    pthread_mutex_t mutex;
-    pthread_cond_t wake;
+    Monitor monitor;
+    ThreadStart start;
     int64_t moved; /* When it last left the caller's core. */
 } Worker;
 
@@ -27,48 +29,23 @@ static atomic_bool busy, parked;
 static void (*current_task)(void *, int64_t);
 static void *current_context;
 
-static void relax(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
-}
-
-int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
-
-#ifdef __linux__
 static atomic_int callers_core = -1;
 
 static void note_callers_core(void) {
-    int core = sched_getcpu();
+    int core = current_core();
     if (core != atomic_load_explicit(&callers_core, memory_order_relaxed))
         atomic_store_explicit(&callers_core, core, memory_order_relaxed);
 }
 
-/* Linux often wakes a thread on its waker's core, and is slow to move one that yields. Barring
- * that core for a moment moves it at once, and leaves it free to run anywhere afterwards. */
+/* Linux often wakes a thread on its waker's core, and is slow to move one that yields. */
 static void leave_callers_core(Worker *self) {
     int core = atomic_load_explicit(&callers_core, memory_order_relaxed);
-    if (core < 0 || core != sched_getcpu()) return;
+    if (core < 0 || core != current_core()) return;
     int64_t now = nanoseconds();
-    cpu_set_t allowed, others;
     if (now - self->moved < NANOSECONDS_BETWEEN_MOVES) return;
     self->moved = now;
-    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
-    others = allowed;
-    CPU_CLR(core, &others);
-    if (!sched_setaffinity(0, sizeof others, &others))
-        sched_setaffinity(0, sizeof allowed, &allowed);
+    leave_core(core);
 }
-#else
-static void note_callers_core(void) {}
-static void leave_callers_core(Worker *self) { (void)self; }
-#endif
 
 static bool spin_for_work(Worker *self) {
     int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
@@ -78,7 +55,7 @@ static bool spin_for_work(Worker *self) {
             if (atomic_load_explicit(&self->state, memory_order_relaxed) == POSTED) return true;
             relax();
         }
-        sched_yield();
+        thread_yield();
     } while (!atomic_load(&parked) && nanoseconds() < deadline);
     return false;
 }
@@ -88,16 +65,16 @@ static bool claim(Worker *worker, int next) {
     return atomic_compare_exchange_strong(&worker->state, &posted, next);
 }
 
-static void *work(void *argument) {
+static void work(void *argument) {
     Worker *self = argument;
     for (;;) {
         if (!spin_for_work(self)) {
-            pthread_mutex_lock(&self->mutex);
+            monitor_enter(&self->monitor);
             atomic_store(&self->sleeping, true);
             /* One wake-up is enough: after it, spinning catches the next region. */
-            if (atomic_load(&self->state) != POSTED) pthread_cond_wait(&self->wake, &self->mutex);
+            if (atomic_load(&self->state) != POSTED) monitor_wait(&self->monitor);
             atomic_store(&self->sleeping, false);
-            pthread_mutex_unlock(&self->mutex);
+            monitor_leave(&self->monitor);
             leave_callers_core(self);
         }
         if (claim(self, TAKEN)) {
@@ -105,25 +82,18 @@ static void *work(void *argument) {
             atomic_store(&self->state, IDLE);
         }
     }
-    return NULL;
 }
 
 /* If the system refuses a thread, the caller runs that partition itself. */
 static void start_workers(int64_t wanted) {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     for (; started < wanted; started++) {
         Worker *worker = &workers[started];
-        pthread_t thread;
         atomic_store(&worker->state, IDLE);
         atomic_store(&worker->sleeping, false);
-        pthread_mutex_init(&worker->mutex, NULL);
-        pthread_cond_init(&worker->wake, NULL);
-        if (pthread_create(&thread, NULL, work, worker)) break;
-        pthread_detach(thread);
+        monitor_init(&worker->monitor);
+        worker->start = (ThreadStart){work, worker};
+        if (!thread_start(&worker->start)) break;
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 void pool_run_waiting(void (*task)(void *, int64_t), void *context, int64_t partitions,
@@ -141,9 +111,9 @@ void pool_run_waiting(void (*task)(void *, int64_t), void *context, int64_t part
     for (int64_t p = 1; p < helped; p++) {
         atomic_store(&workers[p].state, POSTED);
         if (atomic_load(&workers[p].sleeping)) {
-            pthread_mutex_lock(&workers[p].mutex);
-            pthread_cond_signal(&workers[p].wake);
-            pthread_mutex_unlock(&workers[p].mutex);
+            monitor_enter(&workers[p].monitor);
+            monitor_signal(&workers[p].monitor);
+            monitor_leave(&workers[p].monitor);
         }
     }
     task(context, 0);
@@ -156,7 +126,7 @@ void pool_run_waiting(void (*task)(void *, int64_t), void *context, int64_t part
                 continue;
             }
             if (waiting) waiting(context);
-            sched_yield();
+            thread_yield();
         }
     atomic_store(&busy, false);
 }

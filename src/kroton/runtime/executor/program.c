@@ -15,7 +15,7 @@ struct Frame {
 };
 
 static void frame_free(const Program *program, Frame *frame) {
-    for (Py_ssize_t i = 0; frame && i < program->arenas; i++) free(frame->arenas[i].start);
+    for (Py_ssize_t i = 0; frame && i < program->arenas; i++) aligned_free(frame->arenas[i].start);
     free(frame);
 }
 
@@ -119,7 +119,7 @@ static void take_arena(Block *block, const Program *previous, int64_t number) {
     if (number == LASTING_ARENA || number >= previous->arenas || !previous->spare) return;
     Block *other = &previous->spare->arenas[number];
     if (!other->start || (block->start && other->capacity <= block->capacity)) return;
-    free(block->start);
+    aligned_free(block->start);
     *block = *other;
     *other = (Block){NULL, 0};
 }

@@ -11,11 +11,7 @@
  */
 #include "executor.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
 
 #define LONG_WORK 20000
 #define FIRST_FUEL (1 << 21)
@@ -26,7 +22,7 @@ typedef void (*Kernel)(const int64_t *arguments, int64_t begin, int64_t end, int
                        Runtime *runtime);
 
 typedef struct {
-    _Alignas(64) atomic_llong tiles;
+    _Alignas(CACHE_LINE) atomic_llong tiles;
 } Progress;
 
 typedef struct Region {
@@ -34,29 +30,11 @@ typedef struct Region {
     int64_t *registers;
     Progress *taken; /* Of each partition, if one that is done may help the others. */
     Caller *caller;
-    pthread_t calling_thread;
+    ThreadId calling_thread;
     atomic_bool locked, is_loop, interrupted;
     int64_t faulty_partition;
     Fault fault;
 } Region;
-
-#if defined(__x86_64__)
-#define FLUSH_DENORMALS 0x8040
-static uint64_t get_float_mode(void) { return _mm_getcsr(); }
-static void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
-#elif defined(__aarch64__)
-#define FLUSH_DENORMALS (1 << 24)
-static uint64_t get_float_mode(void) {
-    uint64_t mode;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
-}
-static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-#define FLUSH_DENORMALS 0
-static uint64_t get_float_mode(void) { return 0; }
-static void set_float_mode(uint64_t mode) { (void)mode; }
-#endif
 
 static int64_t ceiling(int64_t a, int64_t b) { return a / b + (a % b > 0); }
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -72,7 +50,7 @@ static void look_for_signals(void *context) {
 static void poll(Runtime *runtime) {
     Region *region = runtime->region;
     if (!atomic_load(&region->is_loop)) atomic_store(&region->is_loop, true);
-    if (pthread_equal(pthread_self(), region->calling_thread)) look_for_signals(region);
+    if (thread_is(region->calling_thread)) look_for_signals(region);
     if (atomic_load(&region->interrupted)) runtime->fault.failure = INTERRUPTED;
 }
 
@@ -182,7 +160,7 @@ static void run_partition(void *context, int64_t partition) {
     for (int64_t i = 0; i < (region->taken ? partitions : 1); i++)
         run_tiles(region, (partition + i) % partitions, partition, &runtime);
     if (!runtime.fault.failure) return;
-    while (atomic_exchange(&region->locked, true)) {}
+    while (atomic_exchange(&region->locked, true)) relax();
     if (!region->fault.failure || partition < region->faulty_partition) {
         region->fault = runtime.fault;
         region->faulty_partition = partition;
@@ -200,7 +178,7 @@ Fault region_run(const int64_t *code, int64_t *registers, Caller *caller) {
     for (int64_t p = 0; p < partitions; p++) atomic_init(&taken[p].tiles, 0);
     bool shares = code[SHARES_TILES] && partitions > 1 &&
                   registers[code[ROWS]] / partitions > registers[code[TILE]];
-    Region region = {code, registers, shares ? taken : NULL, caller, pthread_self()};
+    Region region = {code, registers, shares ? taken : NULL, caller, thread_self()};
     pool_run_waiting(run_partition, &region, partitions, look_for_signals);
     return atomic_load(&region.interrupted) ? (Fault){INTERRUPTED, 0} : region.fault;
 }

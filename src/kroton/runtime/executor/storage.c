@@ -6,7 +6,6 @@
 #include "executor.h"
 
 #include <pythread.h>
-#include <time.h>
 
 #define MICROSECONDS_BETWEEN_POLLS 50000
 #define STALLED_NANOSECONDS 1000000000
@@ -159,7 +158,7 @@ void hold_close_logs(const Hold *hold, bool failed) {
 
 static void nap(void) {
     Py_BEGIN_ALLOW_THREADS
-    nanosleep(&(struct timespec){0, 50000}, NULL);
+    thread_nap();
     Py_END_ALLOW_THREADS
 }
 
