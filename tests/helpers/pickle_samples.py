@@ -69,6 +69,7 @@ def quantised(a):
 
 
 GRAPHS = {
+    "reduce": lambda a: kt.grad(kt.reduce(kt.hypot, a, identity=0), a),
     "views": lambda a: kt.pad(kt.concatenate([a, a.T]).reshape(2, 9)[:, 1::2], 1).copy(),
     "writes": lambda a: kt.set_subtensor(kt.specify_shape(a, (3, 3))[0], kt.arange(3)),
     "indices": slope(lambda a: a[[0, 2], [1, 1]] + a[a > 1][0] + a[1:][0].sum()),

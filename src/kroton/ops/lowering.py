@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from kroton.core.constraints import Refusal
 from kroton.core.dtypes import COMPLEXES, NARROW_FLOATS, NATIVE_DTYPES, TABLE
+from kroton.core.kernel.combiners import Combiner
 from kroton.core.kernel.expr import Expr, Index
 from kroton.core.op import Primitive
 from kroton.core.sizes import Size
@@ -88,8 +89,8 @@ class Fold(Lowered):
     """Each element of the result combines terms over some inner axes."""
 
     @property
-    def combiner(self) -> str:
-        """The name of an associative elementwise function."""
+    def combiner(self) -> Combiner:
+        """An associative and commutative function."""
         return "add"
 
     def lowers(self, dtype: str) -> bool:

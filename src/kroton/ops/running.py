@@ -16,7 +16,7 @@ from kroton.ops.slicing import Pad, reverse, spans
 from kroton.ops.views import Dim, restore_axes
 
 
-def _delayed(x: Variable, axis: int, first: int) -> Variable:
+def delayed(x: Variable, axis: int, first: float) -> Variable:
     """`x` moved one place along `axis`, with `first` in front."""
     return spans(Pad((axis,), first)(x, 1, 0), {axis: (0, Dim(axis)(x))})
 
@@ -34,8 +34,8 @@ class Product(Reduce):
         # The product of all the others, with no division, so that zeros are safe to any order.
         slope = restore_axes(g, self.axes)
         for axis in self.axes:
-            before = CumProd(axis)(_delayed(x, axis, 1))
-            after = reverse(CumProd(axis)(_delayed(reverse(x, [axis]), axis, 1)), [axis])
+            before = CumProd(axis)(delayed(x, axis, 1))
+            after = reverse(CumProd(axis)(delayed(reverse(x, [axis]), axis, 1)), [axis])
             slope = slope * before * after
             x = restore_axes(Product((axis,))(x), [axis])
         return [slope]
@@ -74,7 +74,7 @@ class CumProd(Sweep):
         return np.cumprod(x, self.axis, dtype=x.dtype)
 
     def vjp(self, g: Variable, out: Variable, x: Variable) -> list[Variable]:
-        return [Recurrence(self.axis).backwards(x, g) * _delayed(out, self.axis, 1)]
+        return [Recurrence(self.axis).backwards(x, g) * delayed(out, self.axis, 1)]
 
     def step(self, k: Reader, at: At, previous: Expr, x: Variable) -> Expr:
         return scalar("multiply", previous, k.read(x, at))
@@ -98,11 +98,11 @@ class Recurrence(Sweep):
     def backwards(self, scale: Variable, g: Variable) -> Variable:
         """`s[i] = scale[i + 1] * s[i + 1] + g[i]`."""
         axes = [self.axis]
-        return reverse(self(_delayed(reverse(scale, axes), self.axis, 0), reverse(g, axes)), axes)
+        return reverse(self(delayed(reverse(scale, axes), self.axis, 0), reverse(g, axes)), axes)
 
     def vjp(self, g: Variable, out: Variable, scale: Variable, x: Variable) -> list[Variable]:
         flowing = self.backwards(scale, g)
-        return [flowing * _delayed(out, self.axis, 0), flowing]
+        return [flowing * delayed(out, self.axis, 0), flowing]
 
     def step(self, k: Reader, at: At, previous: Expr, scale: Variable, x: Variable) -> Expr:
         return scalar("add", scalar("multiply", k.read(scale, at), previous), k.read(x, at))

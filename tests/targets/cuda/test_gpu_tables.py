@@ -53,6 +53,15 @@ def test_matrix_products(compile_all):
     compile_all()
 
 
+def test_a_users_reduction(compile_all):
+    def total(axis, x):
+        return kt.reduce(kt.logaddexp, x, axis, identity=-np.inf)
+
+    ops = [with_gradients(partial(total, 1)), partial(total, 0), partial(total, None)]
+    check_together(ops, *([[randn(*shape)]] * 3 for shape in [(3, 4), (40, 300)]))
+    compile_all()
+
+
 def test_attention(compile_all):
     cases, shapes = attention_table.CASES, attention_table.SHAPES
     calls = ([case.draw(shape) for case in cases] for shape in (shapes[0], shapes[-1]))

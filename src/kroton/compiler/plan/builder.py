@@ -22,6 +22,7 @@ from kroton.compiler.plan.steps import Allocation, Place, Plan, Prepacked, Step,
 from kroton.compiler.plan.unrolling import by_phases, is_worth_reshaping, without_short_axes
 from kroton.core import sizes as sz
 from kroton.core.dtypes import TABLE
+from kroton.core.kernel.combiners import Combiner
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index, Role, literal
 from kroton.core.kernel.nest import Nest, Store
 from kroton.core.scopes import TOP, Loop
@@ -218,7 +219,9 @@ class StepBuilder:
             self.prepared[key] = arranged
         return self.prepared[key]
 
-    def combine(self, partial: View, order: Sequence[int], combiner: str, target: View) -> None:
+    def combine(
+        self, partial: View, order: Sequence[int], combiner: Combiner, target: View
+    ) -> None:
         looped, at = loops_over(target.sizes, order)
         buffer, address = partial.at(at)
         term = Access(buffer, address + Index.of(len(looped)) * buffer.elements).load()

@@ -16,7 +16,7 @@ from typing import Any
 from kroton.compiler.plan.builder import StepBuilder, innermost, loops_over
 from kroton.compiler.plan.layouts import Order, loop_sizes
 from kroton.compiler.plan.reasons import Reason
-from kroton.compiler.plan.splits import SMALL_WORK, is_small, nest_step
+from kroton.compiler.plan.splits import SMALL_WORK, cost, is_small, nest_step
 from kroton.compiler.plan.steps import Step, UndoLog, View
 from kroton.core import sizes as sz
 from kroton.core.constraints import TrapFailure
@@ -27,6 +27,7 @@ from kroton.core.traversal import postorder
 from kroton.core.variable import Apply, Constant, Variable, new_tensor
 from kroton.ops.lowering import Assembly, At, CustomCall, Fold, Layout, Map, Sweep, Trapping, Write
 
+_WORTH_GATHERING = 16  # The cost of a running step for which strided lines are put in the lanes.
 _SHORT_REDUCTION = 4  # Not worth the lanes of a vector.
 _SHORTEST_OWNED_ROW = 64  # Every thread tests every row, with a branch that cannot be predicted.
 _MOST_STREAMS = 32  # Rows that a sum down the columns reads side by side,
@@ -158,7 +159,9 @@ class Nests:
         reduced = 1 << len(across) if op.axis in looped else 0
         contiguous = bool(across) and target.strides[looped[across[-1]]] == 1
         sizes = tuple(x.sizes[axis] for axis in looped)
-        nest = Nest(sizes, (store,), reduced, across[-1] if contiguous else None)
+        nest = Nest(sizes, (store,), reduced)
+        if contiguous or (across and cost(nest) >= _WORTH_GATHERING):
+            nest = replace(nest, lane_axis=across[-1])
         builder.add_nest(nest, reader.nodes)
 
     def unroll(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.steps import UNSPLIT, NestStep, Split
 from kroton.core import sizes as sz
+from kroton.core.kernel.combiners import Formula
 from kroton.core.kernel.expr import Access, Buffer
 from kroton.core.kernel.legalization import legalized
 from kroton.core.kernel.nest import Nest
@@ -19,11 +20,12 @@ _STRIDED_COST = 10
 
 def cost(nest: Nest) -> int:
     """Roughly the instructions for one point of the nest."""
-    total = len(nest.stores)
-    for expr in nest.expressions:
-        if expr.axes:
-            total += (SCALARS[expr.op].cost or 1) if expr.op in SCALARS else 1
-    return total
+    counted = [expr for expr in nest.expressions if expr.axes]
+    for store in nest.stores:
+        if isinstance(store.combiner, Formula):
+            counted += [expr for expr in store.combiner.steps if expr.args]
+    costs = ((SCALARS[expr.op].cost or 1) if expr.op in SCALARS else 1 for expr in counted)
+    return len(nest.stores) + sum(costs)
 
 
 def _strided_accesses(nest: Nest) -> int:

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from kroton.compiler.estimate import Estimate
 from kroton.core import sizes as sz
+from kroton.core.kernel.combiners import Combiner, combined
 from kroton.core.kernel.expr import Buffer, Expr, Index, convert, literal, scalar
 from kroton.core.kernel.nest import SHORT_AXIS, Nest, Store
 from kroton.core.sizes import Size
@@ -31,11 +32,11 @@ def is_worth_reshaping(nest: Nest) -> bool:
     return not (is_tiny or is_lone_step or nest.trap or nest.ordered)
 
 
-def _as_tree(combiner: str, terms: Sequence[Expr]) -> Expr:
+def _as_tree(combiner: Combiner, terms: Sequence[Expr]) -> Expr:
     if len(terms) == 1:
         return terms[0]
     half = len(terms) // 2
-    return scalar(combiner, _as_tree(combiner, terms[:half]), _as_tree(combiner, terms[half:]))
+    return combined(combiner, _as_tree(combiner, terms[:half]), _as_tree(combiner, terms[half:]))
 
 
 def _combined(copies: Sequence[Store], is_complete: bool) -> Store:

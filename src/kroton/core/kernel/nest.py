@@ -7,10 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from kroton.core.constraints import TrapFailure
-from kroton.core.dtypes import ALL_FLOATS
+from kroton.core.kernel.combiners import Combiner
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index, quotient
 from kroton.core.sizes import Size, product
 from kroton.core.traversal import postorder
@@ -18,21 +16,12 @@ from kroton.core.traversal import postorder
 SHORT_AXIS = 8  # The longest that is better unrolled than given the lanes of a vector.
 
 
-def identity(combiner: str, dtype: str) -> int | float:
-    if combiner in ("add", "bitwise_or", "multiply", "bitwise_and"):
-        return int(combiner in ("multiply", "bitwise_and"))
-    if dtype in ALL_FLOATS:
-        return -np.inf if combiner == "maximum" else np.inf
-    limits = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return limits[combiner == "minimum"]
-
-
 class Store(NamedTuple):
     """Write `value` at every point of the nest, or once for each point of its kept axes."""
 
     access: Access
     value: Expr
-    combiner: str | None = None  # Combine over the reduced axes with this function.
+    combiner: Combiner | None = None  # Combine over the reduced axes with this function.
     accumulate: bool = False  # Add to what is there.
     start: Expr | None = None  # `value` uses a carry along the reduced axis, which starts so.
     in_runs: bool = False  # `value` widens a term, and a few terms may be added before that.

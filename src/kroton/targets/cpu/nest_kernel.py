@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from kroton.core.kernel.combiners import Combiner, identity
 from kroton.core.kernel.expr import Access, Expr, Index
-from kroton.core.kernel.nest import Nest, Store, identity
+from kroton.core.kernel.nest import Nest, Store
 from kroton.core.traversal import postorder
 from kroton.targets.cpu.emitter import Cell, Pointer, Value, transposed
 from kroton.targets.cpu.interiors import Interior, interior_of
@@ -468,6 +470,15 @@ class NestEmitter:
             return self.e.constant(expr.number, expr.dtype, lanes)
         return self.values[expr].splat(lanes)
 
+    def _combine(self, combiner: Combiner, a: Value, b: Value) -> Value:
+        if isinstance(combiner, str):
+            return SCALARS[combiner](a, b)
+        outer, self.values = self.values, combiner.given(a, b)
+        for expr in combiner.steps:
+            self.values[expr] = self._evaluate(expr)
+        result, self.values = self._spread(combiner.value, max(a.lanes, b.lanes)), outer
+        return result
+
     def _start_partials(self) -> None:
         e, lanes = self.e, self.register_lanes
         with e.when(e.first_tile.differs(0)):
@@ -482,7 +493,7 @@ class NestEmitter:
             if store.combiner is None and store.start is None:
                 continue
             dtype = store.value.dtype
-            first = store.start.number if store.start else identity(str(store.combiner), dtype)
+            first = store.start.number if store.start else identity(store.combiner or "add", dtype)
             for lanes in self._total_widths(store):
                 self.totals[number, lanes] = Cell(self.e.constant(first, dtype, lanes))
 
@@ -509,10 +520,11 @@ class NestEmitter:
                     nothing = identity(store.combiner, value.dtype)
                     value = active.select(value, e.constant(nothing, value.dtype, lanes))
                 total = self.totals[number, lanes]
-                total.set(SCALARS[store.combiner](total.get(), value))
+                total.set(self._combine(store.combiner, total.get(), value))
                 continue
             if store.accumulate or store.combiner:
-                value = SCALARS[store.combiner or "add"](earlier[store.access].splat(lanes), value)
+                before = earlier[store.access].splat(lanes)
+                value = self._combine(store.combiner or "add", before, value)
             if store.start:
                 self.totals[number, lanes].set(value)
             stored[store.access] = value
@@ -541,8 +553,8 @@ class NestEmitter:
 
     def _folded(self, store: Store, total: Value, lanes: int = 1) -> Value:
         """Combine the halves of a vector until it has no more than these lanes."""
-        combine = SCALARS[str(store.combiner)]
-        nothing = identity(str(store.combiner), total.dtype)
+        assert store.combiner is not None
+        nothing = identity(store.combiner, total.dtype)
         while total.lanes > lanes:
             half = (total.lanes + 1) // 2
             upper = (
@@ -552,7 +564,7 @@ class NestEmitter:
                 if half > 1
                 else total.lane(1)
             )
-            total = combine(total.shuffle(range(half)), upper)
+            total = self._combine(store.combiner, total.shuffle(range(half)), upper)
         return total
 
     def _finish_totals(self) -> None:
@@ -562,7 +574,7 @@ class NestEmitter:
         for number, store in enumerate(self.nest.stores):
             if store.combiner is None:
                 continue
-            combine, dtype = SCALARS[store.combiner], store.value.dtype
+            combine, dtype = functools.partial(self._combine, store.combiner), store.value.dtype
             parts = [self.totals[number, lanes].get() for lanes in self._total_widths(store)]
             total = parts[0] if parts else e.constant(identity(store.combiner, dtype), dtype)
             for part in parts[1:]:

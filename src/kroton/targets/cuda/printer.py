@@ -14,8 +14,9 @@ import numpy as np
 
 from kroton.core import sizes as sz
 from kroton.core.dtypes import FLOATS
+from kroton.core.kernel.combiners import Combiner, identity
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index
-from kroton.core.kernel.nest import Nest, Trap, identity
+from kroton.core.kernel.nest import Nest, Trap
 from kroton.core.sizes import Atom, Size
 from kroton.targets.cuda.launches import Launch
 from kroton.targets.cuda.parts import BLOCK, Part, Share, extent, has_totals, partials_of, team_of
@@ -165,6 +166,16 @@ class _Printer:
                 return args[0]
         return f"{_LIBRARY.get(expr.op, f'op_{expr.op}')}({', '.join(args)})"
 
+    def _function(self, combiner: Combiner, dtype: str) -> str:
+        if isinstance(combiner, str):
+            return f"op_{combiner}"
+        outer, self._values, lines = self._values, combiner.given("left", "right"), []
+        for number, expr in enumerate(combiner.steps):
+            lines.append(f"const {expr.dtype} c{number} = {self._expression(expr, {})};")
+            self._values[expr] = f"c{number}"
+        result, self._values = self._values[combiner.value], outer
+        return f"[]({dtype} left, {dtype} right) {{ {' '.join(lines)} return {result}; }}"
+
     def _locate(self, counter: str, axes: list[tuple[int, Size]]) -> dict[int, str]:
         for axis, size in reversed(axes[1:]):
             n = self.size(size)
@@ -191,7 +202,8 @@ class _Printer:
             self.traps.append(nest.trap)
         for number, (access, expr, combiner, accumulate, start, _) in enumerate(nest.stores):
             if combiner and not nest.ordered:
-                self.line(f"total{number} = op_{combiner}(total{number}, {values[expr]});")
+                combine = self._function(combiner, expr.dtype)
+                self.line(f"total{number} = {combine}(total{number}, {values[expr]});")
                 continue
             if start:
                 self.line(f"total{number} = {values[expr]};")
@@ -281,7 +293,7 @@ class _Printer:
             at = self._locate("k", _counters(nest, False))
             for number, (_, value, combiner, _, start, _) in enumerate(nest.stores):
                 if combiner or start:
-                    first = start.number if start else identity(str(combiner), value.dtype)
+                    first = start.number if start else identity(combiner or "add", value.dtype)
                     self.line(f"{value.dtype} total{number} = {_literal(first, value.dtype)};")
             with self.scope("if (k < last)"):
                 self._sweep(nest, at, vectors)
@@ -290,7 +302,8 @@ class _Printer:
                     continue
                 total, kind = f"total{number}", value.dtype
                 if team != "alone":
-                    combine = f"[]({kind} a, {kind} b) {{ return op_{combiner}(a, b); }}"
+                    call = f"{self._function(combiner, kind)}(a, b)"
+                    combine = f"[]({kind} a, {kind} b) {{ return {call}; }}"
                     self.line(f"{total} = team_total({total}, team, scratch, {combine});")
                 index = self._index(address, at)
                 if buffer.role == "partial":

@@ -6,7 +6,9 @@ from kroton.transforms.control.call import OpFromGraph
 from kroton.transforms.control.jacobians import hessian, jacobian
 from kroton.transforms.control.loops import scan, while_loop
 from kroton.transforms.control.mapping import vmap
+from kroton.transforms.control.reducing import reduce
 from kroton.transforms.control.rematerialization import checkpoint
+from kroton.transforms.control.vectorizing import vectorize
 
 __all__ = [
     "OpFromGraph",
@@ -15,7 +17,9 @@ __all__ = [
     "hessian",
     "ifelse",
     "jacobian",
+    "reduce",
     "scan",
+    "vectorize",
     "vmap",
     "while_loop",
 ]
