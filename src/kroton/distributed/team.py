@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kroton.errors import CheckError
+from kroton.system.platform import yield_processor
 
 BUCKET_BYTES = 4 << 20
 _ENDED = -1
@@ -41,7 +41,7 @@ def _wait(requests: Sequence[Any], *, naps: bool = False) -> None:
         if naps and waited > _SPIN_SECONDS:
             time.sleep(min(waited / 32, _LONGEST_NAP))
         else:
-            os.sched_yield()
+            yield_processor()
 
 
 def _layout(arrays: Sequence[np.ndarray], first_axis: int = 0) -> list[tuple[str, Any]]:

@@ -1,4 +1,4 @@
-"""What a library needs of its surroundings: files, the disk cache, extras, warnings and GPUs."""
+"""What a library needs of its surroundings: files, processes, the cache, extras and GPUs."""
 
 from __future__ import annotations
 
@@ -9,13 +9,16 @@ from kroton.core.variable import warn_user
 from kroton.errors import DeviceError
 from kroton.system.extras import import_extra, missing_extra
 from kroton.system.files import keep_copy, replacing
+from kroton.system.platform import become, lock_file
 from kroton.targets import cache
 
 __all__ = [
+    "become",
     "cached",
     "gpu_count",
     "import_extra",
     "keep_copy",
+    "lock_file",
     "missing_extra",
     "replacing",
     "require_gpu",

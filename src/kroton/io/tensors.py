@@ -21,6 +21,7 @@ import numpy as np
 from kroton.core.dtypes import BFLOAT16
 from kroton.errors import DataError
 from kroton.system.files import FilePath
+from kroton.system.platform import read_at, write_some
 
 METADATA = "__metadata__"
 _CODES = {np.dtype("?"): "BOOL", np.dtype("<c8"): "C64", BFLOAT16: "BF16"} | {
@@ -128,7 +129,7 @@ class TensorFile:
         buffer = buffer.cast("B")
         while done < size:
             chunk = buffer[: size - done] if into is None else buffer[done : done + _CHUNK_BYTES]
-            if not (count := os.preadv(self._file.fileno(), [chunk], self._body + start + done)):
+            if not (count := read_at(self._file, chunk, self._body + start + done)):
                 raise DataError(f"{self.path}: truncated while it was read")
             done += count
             yield chunk[:count]
@@ -180,7 +181,7 @@ def chunks(array: np.ndarray) -> Iterable[np.ndarray]:
 
 def _write_buffers(file: IO[bytes], buffers: list[memoryview]) -> None:
     """In one system call if it can, which is much faster than one for each small tensor."""
-    written = os.writev(file.fileno(), buffers)
+    written = write_some(file.fileno(), buffers)
     for buffer in buffers:
         while written < buffer.nbytes:
             written += os.write(file.fileno(), buffer.cast("B")[written:])

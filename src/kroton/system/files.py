@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import itertools
 import os
 import re
@@ -16,13 +15,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 from kroton.errors import DataError
+from kroton.system import platform
+from kroton.system.platform import O_NOFOLLOW, O_NONBLOCK, open_descriptor
+from kroton.system.platform import FilePath as FilePath
 
-FilePath: TypeAlias = "str | os.PathLike[str]"
-
-_HOST = f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
+_HOST = f"{zlib.crc32(os.fsencode(platform.HOST_NAME)):08x}"
 _DRAFT = re.compile(r"\.kroton-(?P<host>[0-9a-f]{8})-[0-9a-f]{16}(\.[^.]*)?")
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/[^/]+)/fd/\d+")
 _REMOTE_DRAFT_SECONDS = 3600
@@ -42,7 +42,7 @@ def open_stream(path: FilePath) -> BinaryIO:
     deadline = time.monotonic() + _READER_SECONDS
     while True:
         try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK)
+            return open(platform.open_for_appending(path), "wb")
         except OSError as error:
             if error.errno != errno.ENXIO:
                 raise
@@ -52,9 +52,6 @@ def open_stream(path: FilePath) -> BinaryIO:
                     "start its reader first, or give another path"
                 ) from None
             time.sleep(0.01)
-        else:
-            os.set_blocking(descriptor, True)
-            return open(descriptor, "wb")
 
 
 def _is_at(descriptor: int, path: Path) -> bool:
@@ -70,8 +67,8 @@ def _clear_if_abandoned(draft: Path, is_local: bool) -> None:
     # Some cluster file systems do not show one machine's locks to another.
     may_be_dead = is_local or time.time() - status.st_mtime > _REMOTE_DRAFT_SECONDS
     if may_be_dead and stat.S_ISREG(status.st_mode):
-        with open(os.open(draft, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with open(open_descriptor(draft, os.O_RDONLY | O_NOFOLLOW | O_NONBLOCK), "rb") as file:
+            platform.require_unlocked(file.fileno())
             draft.unlink()
 
 
@@ -92,35 +89,16 @@ def _new_draft(folder: Path, suffix: str, mode: int) -> Iterator[tuple[Path, int
     _clear_abandoned_drafts(folder)
     while True:
         draft = folder / f".kroton-{_HOST}-{secrets.token_hex(8)}{suffix}"
-        descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        descriptor = open_descriptor(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
         try:
             with suppress(OSError):  # Where there are no locks, no draft is cleared either.
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                platform.lock_file(descriptor)
             if _is_at(descriptor, draft):  # Another process may have cleared it before the lock.
                 yield draft, descriptor
                 return
         finally:
             os.close(descriptor)
             draft.unlink(missing_ok=True)
-
-
-def _copy_permissions(source: Path, draft: Path) -> None:
-    """As far as this user and the file system allow, and never to more people than before."""
-    wanted = source.stat()
-    for owner in wanted.st_uid, -1:
-        with suppress(OSError):
-            os.chown(draft, owner, wanted.st_gid)
-            break
-    with suppress(OSError):
-        if hasattr(os, "removexattr"):  # The folder may have passed on a list that the file lacks.
-            os.removexattr(draft, "system.posix_acl_access")
-    with suppress(OSError):
-        shutil.copystat(source, draft)  # The mode, and any access control list.
-    with suppress(OSError):
-        os.utime(draft)
-        if draft.stat().st_gid != wanted.st_gid:
-            as_for_others = (wanted.st_mode & stat.S_IRWXO) << 3
-            draft.chmod(stat.S_IMODE(wanted.st_mode) & (~stat.S_IRWXG | as_for_others))
 
 
 def _flush_folder(folder: Path) -> None:
@@ -163,9 +141,9 @@ def replacing(path: FilePath, *, like: FilePath | None = None) -> Iterator[Path]
     with _new_draft(final.parent, suffix, 0o600 if template.exists() else 0o666) as (draft, file):
         yield draft
         with suppress(FileNotFoundError):
-            _copy_permissions(template, draft)
+            platform.copy_permissions(template, draft)
         os.fsync(file)
-        os.replace(draft, final)
+        platform.replace_file(draft, final)
     _flush_folder(final.parent)
 
 
@@ -191,18 +169,14 @@ def sole_writer(path: FilePath) -> Iterator[None]:
     lock = final.with_name(f".kroton-{zlib.crc32(os.fsencode(final.name)):08x}.lock")
     while True:
         try:
-            descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            descriptor = open_descriptor(lock, os.O_RDWR | os.O_CREAT | O_NOFOLLOW)
         except OSError:  # In a folder that is read-only, the first write raises the error.
             break
-        with open(descriptor, "wb") as file:
-            try:
-                # Unlike flock's, this lock does not live on in the forked workers of a killed run.
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno in (errno.EACCES, errno.EAGAIN):
-                    raise DataError(
-                        f"another process is writing {path}; give each run a path of its own"
-                    ) from None
+        with open(descriptor, "wb"):
+            if not platform.claim_file(descriptor):
+                raise DataError(
+                    f"another process is writing {path}; give each run a path of its own"
+                )
             if _is_at(descriptor, lock):  # Its last holder may just have removed it.
                 try:
                     yield

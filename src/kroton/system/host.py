@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from kroton.system.platform import physical_memory
+
 IMPORTED_AT = time.time_ns()  # This is among the first of kroton's modules to be imported.
 
 
@@ -59,8 +61,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 def usable_memory(root: Path = Path("/")) -> int:
     """The bytes of the machine, or fewer under a container's limit."""
     limits = _limits(root, "memory", ["memory.max"], ["memory.limit_in_bytes"])
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(limit[0] for limit in limits)])
+    return min([physical_memory(), *(limit[0] for limit in limits)])
 
 
 class Caches(NamedTuple):

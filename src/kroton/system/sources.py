@@ -10,8 +10,10 @@ import time
 from pathlib import Path
 
 from kroton.system.host import IMPORTED_AT
+from kroton.system.platform import EXTENSION_SUFFIX, changed_at
 
 _PACKAGE = Path(__file__).parents[1]
+_SUFFIXES = (".py", EXTENSION_SUFFIX)
 
 
 def is_in_package(path: str) -> bool:
@@ -22,7 +24,7 @@ def _files() -> list[str]:
     found = []
     for folder, folders, names in os.walk(_PACKAGE, followlinks=True):
         folders[:] = sorted(name for name in folders if name != "__pycache__")
-        found += [f"{folder}/{name}" for name in sorted(names) if name.endswith((".py", ".so"))]
+        found += [folder + os.sep + name for name in sorted(names) if name.endswith(_SUFFIXES)]
     return found
 
 
@@ -42,7 +44,7 @@ def _checked(modules: int, second: int) -> str | None:
     """The files are looked at again after any import, and otherwise at most once a second."""
     try:
         contents, files = _contents(), _files()
-        unchanged = all(os.stat(path).st_ctime_ns < IMPORTED_AT for path in files)
+        unchanged = all(changed_at(os.stat(path)) < IMPORTED_AT for path in files)
     except OSError:
         return None
     return contents if unchanged and __file__ in files else None

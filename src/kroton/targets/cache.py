@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kroton.config import config
+from kroton.system.platform import O_NONBLOCK, open_descriptor, others_may_write
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _DRAFT = ".draft-"
@@ -42,14 +43,13 @@ def _digest(key: str, code: bytes) -> bytes:
 
 def _is_private(status: os.stat_result) -> bool:
     """The digest shows damage, but anyone who can write a file can make one."""
-    others_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    return stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid() and not others_write
+    return stat.S_ISREG(status.st_mode) and not others_may_write(status)
 
 
 def load(key: str) -> bytes | None:
     path = directory() / key
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(open_descriptor(path, os.O_RDONLY | O_NONBLOCK), "rb") as file:
             stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None

@@ -6,7 +6,6 @@ import importlib.util
 import itertools
 import os
 import re
-import subprocess
 import sys
 import sysconfig
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from kroton.errors import ConfigError, UnsupportedError
-from kroton.extend.system import missing_extra, replacing
+from kroton.extend.system import become, missing_extra, replacing
 
 _STARTUP = Path(__file__).resolve().with_name("startup")
 _RUN_TEXT = "__import__('kroton.compat.launcher.session', fromlist='_').run_text()"
@@ -37,11 +36,7 @@ def run(arguments: Sequence[str], py2: bool = False, profile: bool = False) -> N
         environment["KROTON_PROFILE"] = "1"
     if arguments[:1] == ["-"] or (arguments[:1] == ["-c"] and len(arguments) > 1):
         arguments = ["-c", _RUN_TEXT, *arguments]
-    command = [sys.executable, *arguments]
-    if os.name == "posix":
-        sys.stdout.flush()
-        os.execve(sys.executable, command, environment)
-    sys.exit(subprocess.call(command, env=environment))
+    become([sys.executable, *arguments], environment)
 
 
 def _project(arguments: Sequence[str]) -> str:

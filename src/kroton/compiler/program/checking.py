@@ -8,7 +8,6 @@ they do in an arena, so faults in their reuse still show.
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import mmap
 from collections import defaultdict
@@ -25,10 +24,9 @@ from kroton.compiler.program.instructions import Instruction, Program, Slot
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Buffer
 from kroton.core.sizes import Size
+from kroton.system.platform import forbid_access
 
 _POISON = 0xFF  # NaN as a float, and -1 as an index.
-_protect = ctypes.CDLL(None, use_errno=True).mprotect
-_protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def fenced(like: np.ndarray, side: str) -> np.ndarray:
@@ -38,7 +36,7 @@ def fenced(like: np.ndarray, side: str) -> np.ndarray:
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), "uint8")
     memory[page:-page] = _POISON
     for guard in (memory[:page], memory[-page:]):
-        if _protect(guard.ctypes.data, page, 0):
+        if not forbid_access(guard.ctypes.data, page):
             raise MemoryError("cannot make another guard page; check a smaller function")
     start = page + (room - like.nbytes if side == "end" else 0)
     return np.ndarray(like.shape, like.dtype, memory, start)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import marshal
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ from collections.abc import Iterator
 
 import llvmlite.binding as llvm
 
+from kroton.system.platform import survive_broken_pipes
 from kroton.targets.cpu import objects
 from kroton.targets.cpu.machine import Machine
 
@@ -42,7 +42,7 @@ def _start() -> subprocess.Popen[bytes]:
 def _feed(
     helper: subprocess.Popen[bytes], machine: Machine, jobs: Jobs, codes: dict[str, bytes]
 ) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # The program may die of that one.
+    survive_broken_pipes()
     assert helper.stdin and helper.stdout
     with contextlib.suppress(OSError, EOFError, ValueError), helper.stdout, helper.stdin:
         objects.send(machine[:3], helper.stdin)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import os
 import re
 import threading
 from collections import deque
@@ -18,6 +17,7 @@ from kroton._executor import after_fork_in_parent, before_fork
 from kroton.config import config
 from kroton.errors import UnsupportedError
 from kroton.system.host import usable_cores
+from kroton.system.platform import contested_symbols, register_at_fork
 from kroton.targets import cache
 from kroton.targets.cpu.emitter import Emitter
 from kroton.targets.cpu.helpers import helping
@@ -46,10 +46,11 @@ _loaded: WeakValueDictionary[str, Loaded] = WeakValueDictionary()
 _recent: deque[Loaded] = deque(maxlen=_RECENT_KERNELS)
 
 # A fork waits for any kernels that are being loaded, and then for any that are applying updates.
-os.register_at_fork(before=before_fork, after_in_parent=after_fork_in_parent)
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+register_at_fork(before=before_fork, after_in_parent=after_fork_in_parent)
+register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+for _name, _address in contested_symbols().items():
+    llvm.add_symbol(_name, _address)
 
 
 def target_machine(machine: Machine) -> Any:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 from collections.abc import Iterator
 from typing import IO, Any
+
+from kroton.extend.system import lock_file
 
 from ..configdefaults import config
 
@@ -20,7 +21,7 @@ def get_lock(lock_dir: str | None = None, **options: Any) -> None:
     if path not in dict(_held):
         os.makedirs(path, exist_ok=True)
         file = open(os.path.join(path, "lock"), "a")  # noqa: SIM115
-        fcntl.flock(file, fcntl.LOCK_EX)
+        lock_file(file.fileno())
     _held.append((path, file))
 
 
