@@ -69,3 +69,24 @@ def test_misuse_is_refused():
         kt.grad(kt.sin, consider_constant=[x])
     with pytest.raises(ArgumentError, match="argnums has 1, and 1 are given"):
         kt.grad(kt.sin, 1)(1.0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_derivative_for_a_python_number_counts_all_its_uses(dtype):
+    @kt.jit
+    def derivatives(t, x):
+        y, held = t * x + t**3, {"consider_constant": [t], "disconnected_inputs": "ignore"}
+        slope = kt.grad(y.sum(), t)
+        others = kt.Rop(y, t, 2.0), kt.jacobian(y, t), kt.hessian(y.sum(), t)
+        return slope, kt.grad(slope, t), *others, kt.grad(y.sum(), x, **held)
+
+    found = derivatives(2.0, np.array([1, 5], dtype))
+    assert [y.tolist() for y in found] == [30, 24, [26, 34], [13, 17], 24, [2, 2]]
+
+
+def test_an_equation_may_differentiate_for_its_time():
+    def slope(y, t):
+        return kt.grad(t * kt.ones_like(y) + t**3, t)
+
+    found = kt.odeint(slope, np.array(0.0), [0, 2]).eval()
+    np.testing.assert_allclose(found, [0, 10], 1e-9)

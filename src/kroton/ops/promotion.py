@@ -71,11 +71,14 @@ def cast(x: Any, dtype: Any) -> Variable:
     x = as_tensor(x)
     if x.dtype == dtype and not x.weak:
         return x
-    return Cast(dtype)(_exact(x))
+    return Cast(dtype)(exact(x))
 
 
-def _exact(x: Variable) -> Variable:
-    """A weak float is computed in float64 and shown as float32; this is the float64."""
+def exact(x: Variable) -> Variable:
+    """A weak float is computed in float64 and shown as float32; this is the float64.
+
+    Arithmetic may read it in place of `x`, so a derivative for `x` is taken for it.
+    """
     return x.operands[0] if x.weak and isinstance(x.producer, Cast) else x
 
 
@@ -124,7 +127,7 @@ def _converted(x: Any, dtype: str) -> Variable:
         return x
     if isinstance(x, Constant) and x.is_literal and x.data.size == 1:
         return constant(x.data, dtype)
-    x = _exact(x)
+    x = exact(x)
     return x if x.dtype == dtype else Cast(dtype)(x)
 
 

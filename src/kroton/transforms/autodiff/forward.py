@@ -22,6 +22,7 @@ from kroton.ops.broadcast import broadcast_like, filled_like
 from kroton.ops.cloning import require_variables
 from kroton.ops.elemwise import Elemwise
 from kroton.ops.functions import where
+from kroton.ops.promotion import exact
 from kroton.transforms.autodiff.absent import (
     ZERO,
     Derivative,
@@ -171,7 +172,8 @@ def Rop(
     require_variables(outputs, "the items of f")
     require_variables(sources, "the items of wrt")
     tangents: dict[Variable, Derivative] = {}
-    for x, point in zip(sources, structure.leaves_of(eval_points, "eval_points"), strict=True):
+    points = structure.leaves_of(eval_points, "eval_points")
+    for x, point in zip(map(exact, sources), points, strict=True):
         tangents[x] = added([tangents.get(x), accepted(point, x, "the point")])
     results = []
     for y, tangent in zip(outputs, push_forward(tangents, outputs), strict=True):

@@ -20,6 +20,7 @@ from kroton.core.variable import Variable, attributed_to
 from kroton.errors import ArgumentError, GraphTypeError, NullGradientError, UnsupportedError
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import pairs_of, require_variables
+from kroton.ops.promotion import exact, weakened
 from kroton.transforms.autodiff.absent import (
     ZERO,
     Derivative,
@@ -181,14 +182,17 @@ def _gradients(
         raise ArgumentError(f"null_gradients is raise or return, not {null_gradients!r}")
     leaves, structure = flatten(wrt)
     require_variables(leaves, "the items of wrt")
-    constants = set(_variables(consider_constant, "the items of consider_constant"))
+    constants = set(map(exact, _variables(consider_constant, "the items of consider_constant")))
     costs = [x for x, _ in seeds if x not in known and isinstance(x.type, TensorType)]
     results: list[Variable | None] = []
-    for x, g in zip(leaves, backpropagate(seeds, leaves, constants, known=known), strict=True):
+    sources = [x if x in known else exact(x) for x in leaves]
+    found = backpropagate(seeds, sources, constants, known=known)
+    for x, source, g in zip(leaves, sources, found, strict=True):
         if g is None:
             results.append(disconnection.result(x, f"the cost does not depend on {x!r}"))
         elif not isinstance(g, NullType):
-            results.append(with_type_of(zeros_for(x, *costs) if g is ZERO else g, x))
+            g = with_type_of(zeros_for(source, *costs) if g is ZERO else g, source)
+            results.append(g if source is x else weakened(g + 0.0))
         elif null_gradients == "return":
             results.append(g())
         else:
