@@ -12,7 +12,10 @@ from sphinx.util.inventory import InventoryFile
 from folders import ROOT
 
 DOCS = ROOT / "docs"
-PAGES = {path.stem: path.read_text(encoding="utf-8") for path in sorted(DOCS.glob("*.md"))}
+PAGES = {
+    path.relative_to(DOCS).with_suffix("").as_posix(): path.read_text(encoding="utf-8")
+    for path in sorted(DOCS.rglob("*.md"))
+}
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 SUBPACKAGES = "compat data distributed errors fft io linalg nn nn.init optim random sparse train"
 
@@ -31,7 +34,8 @@ def run(*arguments, folder):
 def test_the_readme(tmp_path):
     accuracy, slope = (float(run("-c", code, folder=tmp_path)) for code in scripts(README))
     assert accuracy > 0.95 and slope == 0.75
-    assert all(f"(docs/{name}.md)" in README for name in PAGES.keys() - {"index"})
+    topics = {path.name for path in DOCS.glob("*.md")} - {"index.md"}
+    assert all(f"(docs/{name})" in README for name in topics)
 
 
 # Importing Theano must change nothing for native code, so the manual runs both ways.

@@ -1,6 +1,6 @@
 """The checkpoint file: trees of plain values, whose arrays are the tensors of a safetensors file.
 
-docs/checkpoints.md specifies it. A change needs a new `VERSION`, and a reader for the old ones.
+docs/reference/files.md specifies it. A change needs a new `VERSION`, and readers for the old ones.
 """
 
 from __future__ import annotations
