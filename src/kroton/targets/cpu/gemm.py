@@ -5,6 +5,7 @@
 A and C are addressed through tables of offsets, so windows, strides, dilations and transposes are
 all the same to it. B is packed, a block at a time, into panels as wide as the tile of C that the
 inner loop keeps in registers. A few rows of A stay in L1 while the block streams past them.
+Meanwhile the next rows of A, the next block of B and the tile of C are fetched.
 B may be a narrow float, which is widened as it is packed.
 """
 
@@ -16,8 +17,10 @@ from typing import NamedTuple
 
 from kroton.system.host import cache_sizes
 from kroton.targets.cpu.emitter import BITS, Cell, Emitter, Pointer, Value, transposed
+from kroton.targets.cpu.lookahead import LINE_BYTES, Lookahead
 from kroton.targets.cpu.machine import Vectors
 
+TILE_ROWS = 6
 PACKED_BYTES = 512 << 10  # Room for a block of B on any processor.
 _SMALLEST_BLOCK = 96 << 10
 _SHALLOWEST_BLOCK, _DEEPEST_BLOCK = 128, 1024  # Longer sums would lose digits.
@@ -25,11 +28,12 @@ _PACKED_TOGETHER = 4  # Rows of B.
 _ROWS_AHEAD = 8  # Of B, fetched while packing: its rows are too short for the hardware to follow.
 _UNROLLED = 4
 _STRIP_ROWS, _STRIP_DEPTH = 48, 256  # Of a transposed A: whole cache lines, and whole tiles.
+_STRIP_PITCH = _STRIP_DEPTH * TILE_ROWS + 16  # From the terms of one of its tiles to the next's.
 _FAR_BYTES, _FEWEST_PANELS_TO_COPY = 1024, 4
 _RUN = 16  # Rows of a strip that must be neighbours.
+_LEAST_TO_FETCH = 1 << 19  # Multiply-adds. A smaller product would lose more than it could gain.
 PACK_AND_MULTIPLY, PACK, MULTIPLY = range(3)
 WIDEST_PANEL = 64  # In elements; every panel width divides it.
-TILE_ROWS = 6
 _NARROW_TILE_ROWS = 8  # One vector wide. More rows would need more address registers than x86 has.
 
 
@@ -135,6 +139,9 @@ class Gemm:
         self.widest = self.panel // self.lanes
         self.deepest = _deepest(dtype, self.panel)
         self.o = operands_of(e, dtype, b_dtype)
+        self.turns = TILE_ROWS if self.lanes * BITS[dtype] >= 512 else 2  # To fetch in, for a tile.
+        self.fetches = self.o.rows * self.o.columns * self.o.depth >= _LEAST_TO_FETCH
+        self.lookaheads: tuple[Lookahead, ...] = ()
         self.spilled = e.array(dtype, _NARROW_TILE_ROWS * self.panel)
 
     def text(self) -> str:
@@ -163,8 +170,37 @@ class Gemm:
                 pitch = whole.select(o.b_column, depth)
                 with e.when(~once):
                     block = Block(o.a_depth + d0, packed, pitch, depth, o.c + j0, columns, adds)
-                    self._multiply_strips(block, in_strips)
+                    is_last = d0 + block_depth >= some_depth
+                    d1, j1 = is_last.select(0, d0 + block_depth), is_last.select(j0 + columns, j0)
+                    self._multiply_strips(block, in_strips, self._next_of_b(block, d1, j1))
         return e.text()
+
+    def _turns(self, block: Block, rows: Value) -> Value:
+        return rows // TILE_ROWS * ceiling(block.width, self.panel) * self.turns
+
+    def _next_of_b(self, block: Block, d: Value, j: Value) -> Lookahead:
+        """The block after this one, which starts at term `d` of column `j`."""
+        o, panel = self.o, self.panel
+        depth, columns = (o.depth - d).minimum(block.depth), (o.columns - j).minimum(block.width)
+        is_packed, by_rows = o.mode.equals(MULTIPLY), o.b_column.equals(1)
+        plain = o.b + (d * o.b_depth + j * o.b_column)
+        first = plain.where(~is_packed, o.packed + (j * o.b_column + d * panel))
+        runs = is_packed.select(ceiling(columns, panel), by_rows.select(depth, columns))
+        pitch = is_packed.select(panel * o.b_column, by_rows.select(o.b_depth, o.b_column))
+        length = is_packed.select(panel * depth, by_rows.select(columns, depth))
+        length *= BITS[o.b.dtype] // 8
+        return Lookahead(lambda n: first + n * pitch, runs, length, self._turns(block, o.rows))
+
+    def _next_of_a(self, block: Block, top: Value, rows: Value, in_strips: Value) -> Lookahead:
+        """The terms of the strip after these rows, or else the rows after the first tile."""
+        o, following = self.o, top + in_strips.select(_STRIP_ROWS, TILE_ROWS)
+        has_more = (following < o.rows) & (block.depth > 0)
+        table = block.a_depth.where(in_strips, o.a_rows + following)
+        first = o.a + (o.a_rows + following).where(in_strips, block.a_depth).load(mask=has_more)
+        runs = has_more.select(in_strips.select(block.depth, o.rows - following), 0)
+        length = in_strips.select(_STRIP_ROWS, block.depth) * (BITS[self.dtype] // 8)
+        turns = self._turns(block, rows)
+        return Lookahead(lambda n: first + (table + n).load(), runs, length, turns)
 
     def _packed_at(self, depth: Value, d: Value, j: Value) -> Pointer:
         within = j & (self.panel - 1)
@@ -208,21 +244,23 @@ class Gemm:
         is_far = along * BITS[self.dtype] >= 8 * _FAR_BYTES
         return down.equals(1) & (is_far | (o.columns >= _FEWEST_PANELS_TO_COPY * self.panel))
 
-    def _multiply_strips(self, block: Block, in_strips: Value) -> None:
+    def _multiply_strips(self, block: Block, in_strips: Value, next_b: Lookahead) -> None:
         """`_multiply` then sees each strip as all of A."""
         e, o = self.e, self.o
-        strip = e.array(self.dtype, _STRIP_ROWS * _STRIP_DEPTH)
+        strip = e.array(self.dtype, _STRIP_ROWS // TILE_ROWS * _STRIP_PITCH)
         strip_rows, strip_depth = e.array("int64", _STRIP_ROWS), e.array("int64", _STRIP_DEPTH)
         with e.when(in_strips):
-            strip_rows.store(e.constants(range(_STRIP_ROWS), "int64"))
+            places = [i // TILE_ROWS * _STRIP_PITCH + i % TILE_ROWS for i in range(_STRIP_ROWS)]
+            strip_rows.store(e.constants(places, "int64"))
             with e.loop(0, block.depth) as d:
-                (strip_depth + d).store(d * _STRIP_ROWS)
+                (strip_depth + d).store(d * TILE_ROWS)
         height = in_strips.select(_STRIP_ROWS, o.rows)
         with e.loop(0, o.rows, height) as top:
             rows, is_copied = (o.rows - top).minimum(height), Cell(in_strips)
             with e.when(in_strips):
                 is_copied.set(self._copy_strip(block, o.a_rows + top, rows, strip))
             copied = is_copied.get()
+            self.lookaheads = self._next_of_a(block, top, rows, in_strips), next_b
             self.o = o._replace(
                 rows=rows,
                 a=strip.where(copied, o.a),
@@ -239,11 +277,15 @@ class Gemm:
             mask = e.first_lanes(rows - first, _RUN)
             run = (offsets + first).load(_RUN, mask)
             is_ragged |= (mask & run.differs(e.constants(range(_RUN), "int64") + run.lane(0))).any()
-            runs.append((self.o.a + run.lane(0), mask, strip + first))
+            runs.append((self.o.a + run.lane(0), mask))
         with e.when(~is_ragged), e.loop(0, block.depth) as d:
             offset = (block.a_depth + d).load()
-            for source, mask, target in runs:
-                (target + d * _STRIP_ROWS).store((source + offset).load(_RUN, mask))
+            parts = [(source + offset).load(_RUN, mask) for source, mask in runs]
+            for tile in range(_STRIP_ROWS // TILE_ROWS):
+                run, first = divmod(tile * TILE_ROWS, _RUN)
+                # The next term overwrites the two lanes that fill the vector.
+                terms = parts[run].shuffle(range(first, first + 8), parts[(run + 1) % len(parts)])
+                (strip + (d * TILE_ROWS + tile * _STRIP_PITCH)).store(terms)
         return ~is_ragged
 
     def _multiply(self, block: Block) -> None:
@@ -253,15 +295,15 @@ class Gemm:
         with e.when(wide > 0), e.loop(0, tall, TILE_ROWS) as i:
             starts = self._rows(i, TILE_ROWS)
             with e.loop(0, wide, self.panel) as j:
-                self._tile(block.panel(j, self.panel), i, starts, self.widest, _UNROLLED)
+                self._fetching_tile(block.panel(j, self.panel), i, starts)
         with e.loop(0, wide, self.panel) as j, e.loop(tall, rows, shorter) as i:
             starts = self._rows(i, shorter)
-            self._tile(block.panel(j, self.panel), i, starts, self.widest, _UNROLLED // 2)
+            self._tile(block.panel(j, self.panel), i, starts, self.widest)
         place = block.panel(wide, self.panel)
         for count in range(1, self.widest):
             height = _NARROW_TILE_ROWS if 2 * count <= self.widest else TILE_ROWS
             with e.when(ceiling(place.width, lanes).equals(count)), e.loop(0, rows, height) as i:
-                self._tile(place, i, self._rows(i, height), count, _UNROLLED // 2)
+                self._tile(place, i, self._rows(i, height), count)
 
     def _offsets(self, top: Value, height: int) -> list[Value]:
         """Rows past the last repeat it, and are not stored."""
@@ -271,13 +313,36 @@ class Gemm:
     def _rows(self, top: Value, height: int) -> list[Pointer]:
         return [self.o.a + offset for offset in self._offsets(top, height)]
 
-    def _tile(
-        self, place: Block, top: Value, rows: list[Pointer], count: int, unrolled: int = 1
-    ) -> None:
+    def _tile(self, place: Block, top: Value, rows: list[Pointer], count: int) -> None:
         tile, table = Tile(self.e, self.dtype, self.lanes, len(rows), count), place.a_depth
         tile.add(
-            rows, lambda d: (table + d).load(), place.packed, self.panel, place.depth, unrolled
+            rows,
+            lambda d: (table + d).load(),
+            place.packed,
+            self.panel,
+            place.depth,
+            _UNROLLED // 2,
         )
+        self._store(place, top, tile.values())
+
+    def _fetching_tile(self, place: Block, top: Value, rows: list[Pointer]) -> None:
+        """A tile of full size. Its terms are cut into turns, and each starts with some fetches."""
+        e, o = self.e, self.o
+        tile = Tile(e, self.dtype, self.lanes, TILE_ROWS, self.widest)
+        terms = ceiling(place.depth, self.turns * _UNROLLED) * _UNROLLED
+        terms, height = self.fetches.select(terms, place.depth), TILE_ROWS // self.turns
+        with e.loop(0, self.fetches.select(self.turns, 1)) as i:
+            with e.when(self.fetches):
+                for row in range(height):
+                    c = place.c + (o.c_rows + (top + i * height + row).minimum(o.rows - 1)).load()
+                    for j in range(0, self.panel, 8 * LINE_BYTES // BITS[self.dtype]):
+                        (c + j).prefetch(to_write=True)
+                for lookahead in self.lookaheads:
+                    lookahead.fetch()
+            start = (i * terms).minimum(place.depth)
+            table, packed = place.a_depth + start, place.packed + start * self.panel
+            depth = (place.depth - start).minimum(terms)
+            tile.add(rows, lambda d: (table + d).load(), packed, self.panel, depth, _UNROLLED)
         self._store(place, top, tile.values())
 
     def _store(self, place: Block, top: Value, results: list[list[Value]]) -> None:
