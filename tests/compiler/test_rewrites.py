@@ -42,6 +42,11 @@ def at_rows(x, y):
     return kt.inc_subtensor(kt.zeros_like(x)[np.array([1, 3, 7])], y[:3])
 
 
+def at_many_positions(x, y):
+    positions = kt.arange(x.size) % 7 - 3
+    return kt.inc_subtensor(x.flatten()[positions], y.flatten())
+
+
 def at_slice(x, y):
     return kt.inc_subtensor(kt.zeros_like(x)[2:5], y[:3])
 
@@ -162,6 +167,7 @@ REWRITES = [
     Rewrite("subtract_in_place", lambda x, y: x - at_rows(x, y), "subtract", keeps_signs=False),
     Rewrite("scale_the_update", lambda x, y: -3 * at_slice(x, y), keeps_signs=False),
     Rewrite("trust_count", lambda x, y: x[kt.arange(x.shape[0])], "WrapIndex"),
+    Rewrite("check_only_the_extrema", at_many_positions, keeps_signs=False),
     Rewrite("pick_per_row", one_in_each_row, "Scatter", keeps_signs=False),
 ]
 

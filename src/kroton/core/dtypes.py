@@ -2,44 +2,58 @@
 
 from __future__ import annotations
 
+import importlib
+from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from kroton.errors import GraphTypeError
 
 Kind = Literal["bool", "signed", "unsigned", "float", "complex"]
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def _ml_dtypes() -> ModuleType:
+    """It takes longer to import than all the rest of kroton."""
+    return importlib.import_module("ml_dtypes")
 
 
 class DType(NamedTuple):
     kind: Kind
-    storage: np.dtype  # How an element lies in memory.
+    name: str
+    itemsize: int
     arithmetic: str  # What it is computed in: itself, a wider float, or a complex number's parts.
     accumulator: str  # What a sum of many is kept in.
 
     @property
+    def storage(self) -> np.dtype:
+        """How an element lies in memory. NumPy knows it by name from then on."""
+        if self.name == "bfloat16":
+            return np.dtype(_ml_dtypes().bfloat16)
+        return np.dtype(self.name)
+
+    @property
     def bits(self) -> int:
         """The bits that hold its value."""
-        return 1 if self.kind == "bool" else 8 * self.storage.itemsize
+        return 1 if self.kind == "bool" else 8 * self.itemsize
 
 
-def _exact(kind: Kind, *names: str) -> dict[str, DType]:
-    return {name: DType(kind, np.dtype(name), name, name) for name in names}
+def _exact(kind: Kind, *names: str) -> list[DType]:
+    return [DType(kind, name, np.dtype(name).itemsize, name, name) for name in names]
 
 
-TABLE: dict[str, DType] = {
-    **_exact("bool", "bool"),
-    **_exact("signed", "int8", "int16", "int32", "int64"),
-    **_exact("unsigned", "uint8", "uint16", "uint32", "uint64"),
-    "float16": DType("float", np.dtype("float16"), "float32", "float32"),
-    "bfloat16": DType("float", BFLOAT16, "float32", "float32"),
-    "float32": DType("float", np.dtype("float32"), "float32", "float64"),
-    "float64": DType("float", np.dtype("float64"), "float64", "float64"),
-    "complex64": DType("complex", np.dtype("complex64"), "float32", "complex128"),
-    "complex128": DType("complex", np.dtype("complex128"), "float64", "complex128"),
-}
+_ROWS = [
+    *_exact("bool", "bool"),
+    *_exact("signed", "int8", "int16", "int32", "int64"),
+    *_exact("unsigned", "uint8", "uint16", "uint32", "uint64"),
+    DType("float", "float16", 2, "float32", "float32"),
+    DType("float", "bfloat16", 2, "float32", "float32"),
+    DType("float", "float32", 4, "float32", "float64"),
+    DType("float", "float64", 8, "float64", "float64"),
+    DType("complex", "complex64", 8, "float32", "complex128"),
+    DType("complex", "complex128", 16, "float64", "complex128"),
+]
+TABLE = {row.name: row for row in _ROWS}
 
 
 def _of_kind(*kinds: Kind) -> tuple[str, ...]:
@@ -60,11 +74,21 @@ INEXACT = _of_kind("float", "complex")
 DTYPES = (*DISCRETE, *FLOATS, *COMPLEXES)  # Those that every function takes.
 
 
+def numpy_dtype(dtype: Any) -> np.dtype:
+    """As `np.dtype`, which knows "bfloat16" only once `ml_dtypes` has been imported."""
+    return TABLE[dtype].storage if isinstance(dtype, str) and dtype in TABLE else np.dtype(dtype)
+
+
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
 def dtype_name(dtype: Any) -> str:
-    if isinstance(dtype, str) and dtype in TABLE:
+    """The name in the table, which NumPy will also take."""
+    if isinstance(dtype, str) and dtype in DTYPES:
         return dtype
     try:
-        name = np.dtype(dtype).name
+        name = numpy_dtype(dtype).name
     except TypeError:
         name = repr(dtype)
     if name not in TABLE:
@@ -74,13 +98,13 @@ def dtype_name(dtype: Any) -> str:
 
 def kind_code(dtype: Any) -> str:
     """NumPy's `kind`, but "f" for bfloat16 too, which NumPy takes for raw bytes."""
-    dtype = np.dtype(dtype)
-    return "f" if dtype == BFLOAT16 else dtype.kind
+    dtype = numpy_dtype(dtype)
+    return "f" if is_bfloat16(dtype) else dtype.kind
 
 
 def float_limits(dtype: str) -> Any:
     """As `np.finfo`, which refuses bfloat16."""
-    return ml_dtypes.finfo(dtype)
+    return (_ml_dtypes() if dtype == "bfloat16" else np).finfo(dtype)
 
 
 def is_widest_float(dtype: str) -> bool:

@@ -134,6 +134,10 @@ class TensorType(Type):
         if self.ndim > MAX_RANK:
             raise GraphTypeError(f"a tensor can have {MAX_RANK} axes, not {self.ndim}")
 
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        dtype_name(self.dtype)  # NumPy may not know it yet.
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TensorType):
             return False

@@ -18,19 +18,19 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from kroton.core.dtypes import BFLOAT16
+from kroton.core.dtypes import TABLE, is_bfloat16
 from kroton.errors import DataError
 from kroton.system.files import FilePath
 from kroton.system.platform import read_at, write_some
 
 METADATA = "__metadata__"
-_CODES = {np.dtype("?"): "BOOL", np.dtype("<c8"): "C64", BFLOAT16: "BF16"} | {
-    np.dtype(f"<{kind.lower()}{bits // 8}"): f"{kind}{bits}"
-    for kind in "FIU"
+_DTYPES = {"BOOL": TABLE["bool"], "C64": TABLE["complex64"], "BF16": TABLE["bfloat16"]} | {
+    f"{kind[0].upper()}{bits}": TABLE[f"{kind}{bits}"]
+    for kind in ("float", "int", "uint")
     for bits in (8, 16, 32, 64)
-    if (kind, bits) != ("F", 8)
+    if (kind, bits) != ("float", 8)
 }
-_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+_CODES = {row.name: code for code, row in _DTYPES.items()}
 _HEADER_START = 8
 _CHUNK_BYTES = 1 << 20
 _BATCH_BYTES = 1 << 22
@@ -58,7 +58,7 @@ class Entry(NamedTuple):
 
 def _plain(array: np.ndarray) -> np.ndarray:
     """Python's buffer protocol has no format for bfloat16."""
-    return array.view("uint16") if array.dtype == BFLOAT16 else array
+    return array.view("uint16") if is_bfloat16(array.dtype) else array
 
 
 def _entry(name: str, described: Any) -> Entry:
@@ -115,7 +115,7 @@ class TensorFile:
         """That of the tensor's bytes as they are stored."""
         if (code := self.entries[name].code) not in _DTYPES:
             raise DataError(f"{self.path}: the tensor `{name}` is {code}, which kroton cannot read")
-        return _DTYPES[code]
+        return _DTYPES[code].storage
 
     def stream(self, name: str, into: np.ndarray | None) -> Iterator[memoryview]:
         """Read a tensor into an array, if there is one, and give each chunk while it is cached."""
@@ -167,7 +167,7 @@ def open_tensors(path: FilePath) -> Iterator[TensorFile]:
 def chunks(array: np.ndarray) -> Iterable[np.ndarray]:
     """Buffers with an array's bytes as a file holds them: little-endian, and in C order."""
     array = _plain(array)
-    if array.flags.c_contiguous and array.dtype in _CODES:
+    if array.flags.c_contiguous and array.dtype == array.dtype.newbyteorder("<"):
         return [array]
     pieces: Any = np.nditer(
         array,
@@ -196,7 +196,7 @@ def write_tensors(
     described: dict[str, Any] = {METADATA: metadata}
     end = 0
     for name, array in ordered:
-        code = _CODES.get(array.dtype) or _CODES[array.dtype.newbyteorder("<")]
+        code = _CODES[array.dtype.name]
         start, end = end, end + array.nbytes
         described[name] = {"dtype": code, "shape": array.shape, "data_offsets": (start, end)}
     header = json.dumps(described, separators=(",", ":")).encode()

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dtypes import BFLOAT16
+from kroton.core.dtypes import numpy_dtype
 from kroton.core.op import Batched, Extent, Inferred, Primitive
 from kroton.core.variable import Variable
 from kroton.ops.contraction import MatMul, side_by_side, transposed
@@ -50,7 +50,7 @@ def _encoded_panel(groups: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarra
     levels = (np.rint(groups / steps[..., None]) + half).astype("uint8")
     parts = levels.reshape(*steps.shape, -1, 8 // bits, WORD)
     words = parts[..., 0, :] if bits == 8 else parts[..., 0, :] | parts[..., 1, :] << 4
-    return words.transpose(1, 2, 0, 3), steps.T.astype(BFLOAT16)
+    return words.transpose(1, 2, 0, 3), steps.T.astype(numpy_dtype("bfloat16"))
 
 
 def encoded(matrix: np.ndarray, bits: int, group: int) -> tuple[np.ndarray, np.ndarray]:

@@ -147,7 +147,7 @@ class StepBuilder:
         """Room for one result for each partition of the step that writes it."""
         elements = sz.ceiling(sz.product(sizes), _PARTIAL_ALIGNMENT) * _PARTIAL_ALIGNMENT
         if self._draft.has_vectors:
-            itemsize = TABLE[dtype].storage.itemsize
+            itemsize = TABLE[dtype].itemsize
             elements += gap_after(elements * itemsize) // itemsize
         room = self.allocate(dtype, [elements], Reason.PARTIAL, self.subject, role="partial")
         self._draft.plan.partials[room.buffer] = sz.new_symbol()

@@ -62,7 +62,7 @@ class _Lowering:
         graph = self.graph
         read = (x for x in graph.shared if x not in graph.updates)
         tensors = (x for x in read if not lives_in_python(self.target, x))
-        sizes = (sz.product(x.sizes) * TABLE[x.dtype].storage.itemsize for x in tensors)
+        sizes = (sz.product(x.sizes) * TABLE[x.dtype].itemsize for x in tensors)
         is_cpu = self.target.has_vectors
         return is_cpu and sum(n for n in sizes if isinstance(n, int)) > 2 * cache_sizes().l3
 

@@ -33,7 +33,7 @@ class Buffer:
 
     @property
     def itemsize(self) -> int:
-        return TABLE[self.dtype].storage.itemsize
+        return TABLE[self.dtype].itemsize
 
 
 class Expr:

@@ -30,7 +30,7 @@ from kroton.compiler.program.encoding import Unstorable, decode, encode, record_
 from kroton.compiler.rewrite.folding import Folded
 from kroton.config import config
 from kroton.core import constraints
-from kroton.core.dtypes import BFLOAT16
+from kroton.core.dtypes import numpy_dtype
 from kroton.core.hashing import Fingerprint
 from kroton.core.shared import SharedVariable
 from kroton.system.host import cache_sizes
@@ -57,14 +57,16 @@ class Linked(NamedTuple):
 
 @functools.cache
 def _libraries() -> str:
-    """SciPy is slow to import, so the file that states its version stands for it.
-
-    NumPy numbers the dtypes of other libraries in the order of their imports.
-    """
+    """SciPy is slow to import, so the file that states its version stands for it."""
     scipy = importlib.util.find_spec("scipy")
     origin = scipy and scipy.origin
     stated = Path(origin).with_name("version.py").read_text() if origin else None
-    return repr((sys.version, llvm.llvm_version_info, np.__version__, stated, BFLOAT16.num))
+    return repr((sys.version, llvm.llvm_version_info, np.__version__, stated))
+
+
+def _bfloat16_number() -> int | None:
+    """NumPy numbers other libraries' dtypes in the order of their imports."""
+    return numpy_dtype("bfloat16").num if "ml_dtypes" in sys.modules else None
 
 
 def _encoded(program: Linked, graph: Fingerprint, folds: Folded) -> bytes:
@@ -103,7 +105,8 @@ class StoredPrograms:
             fixed = [observed.fixed_sizes.get(x) for x in graph.shared]
             machine = host_machine(options.vectors), cache_sizes()
             settings = options, config.compile_key(), observed.layouts
-            described = repr((graph.outline, fixed, settings, machine, _libraries(), self._source))
+            libraries = _libraries(), _bfloat16_number()
+            described = repr((graph.outline, fixed, settings, machine, libraries, self._source))
             if self._source:
                 key = cache.key_for("p", described)
                 self._keys = [cache.key_for("p", f"{key} {n}") for n in range(_PROGRAMS)]

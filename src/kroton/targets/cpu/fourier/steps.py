@@ -38,7 +38,7 @@ class _FourierStep(RoutineStep):
     is_real: bool
 
     def scratch_bytes(self, tile: Size) -> Size:
-        return scratch_elements(self.length) * TABLE[self.plan.dtype].storage.itemsize
+        return scratch_elements(self.length) * TABLE[self.plan.dtype].itemsize
 
 
 @dataclass(eq=False, kw_only=True)
