@@ -28,7 +28,7 @@ from kroton.tensor.arguments import as_extent, as_vector
 from kroton.tensor.creation import zeros
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.indexing import index_tensor
-from kroton.tensor.searching import argsort, sort
+from kroton.tensor.searching import argsort
 
 
 @dataclass(frozen=True)
@@ -117,10 +117,11 @@ def _extremum(which: Any, data: Any, segment_ids: Any, count: Any, empty: Any) -
         limits = np.iinfo(rows.dtype) if rows.dtype in INTEGERS else None
         ends = (limits.min, limits.max) if limits else (-np.inf, np.inf)
         empty = ends[which == "minimum"]
-    ordered, length, inner = sort(ids), extent(ids, 0), range(1, rows.ndim)
+    order, length, inner = argsort(ids), extent(ids, 0), range(1, rows.ndim)
+    ordered = Gather(checked=True)(ids, order)
     restarts = not_equal(ordered, spans(Pad((0,), -1)(ordered, 1, 0), {0: (0, length)}))
     restarts = Broadcast()(restore_axes(restarts, inner), *extents(rows))
-    running = RunningExtremum(0, which)(Gather(checked=True)(rows, argsort(ids)), restarts)
+    running = RunningExtremum(0, which)(Gather(checked=True)(rows, order), restarts)
     # Later rows overwrite earlier ones, so each segment gets its last place, counted from 1.
     lasts = Scatter(False)(zeros(count, "int64"), Iota()(length) + 1, ordered)
     extrema = Gather(checked=True)(Pad((0,))(running, 1, 0), lasts)
