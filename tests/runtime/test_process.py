@@ -3,13 +3,14 @@
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import kroton as kt
 from kroton.errors import LimitError
-from kroton.system.host import Caches, cache_sizes, usable_cores, usable_memory
+from kroton.system.host import Caches, cache_sizes, own_cores, usable_cores, usable_memory
 from support import python
 
 
@@ -40,6 +41,44 @@ def test_container_limits(tmp_path, monkeypatch, groups, files, cores, memory):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert (usable_cores(tmp_path), usable_memory(tmp_path)) == (cores, memory or unlimited)
+
+
+SMT = {f"system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)}
+HYBRID = {f"system/cpu/cpu{n}/topology/thread_siblings_list": f"{n & 6}-{n | 1}" for n in range(4)}
+HYBRID["cpu_core/cpus"] = "0-3"
+ARM = {f"system/cpu/cpu{n}/cpu_capacity": c for n, c in enumerate([380] * 4 + [870] * 3 + [1024])}
+
+
+@pytest.mark.parametrize(
+    ("files", "mask", "cores"),
+    [
+        (SMT, range(8), {0, 1, 2, 3}),
+        (SMT, [1, 5, 6], {1, 2}),
+        (SMT, [1, 5], {1, 5}),
+        (HYBRID, range(8), {0, 2}),
+        (HYBRID, range(4, 8), {4, 5, 6, 7}),
+        (ARM, range(8), {4, 5, 6, 7}),
+        (ARM, range(3), {0, 1, 2}),
+        ({"system/cpu/cpu0/topology/thread_siblings_list": "?"}, range(2), {0, 1}),
+    ],
+)
+def test_physical_performance_cores_are_counted(tmp_path, monkeypatch, files, mask, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: mask, raising=False)
+    for name, text in files.items():
+        (tmp_path / "sys/devices" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "sys/devices" / name).write_text(f"{text}\n")
+    assert (own_cores(tmp_path), usable_cores(tmp_path)) == (cores, len(cores))
+
+
+@pytest.mark.parametrize(
+    ("known", "cores"),
+    [({"hw.perflevel0.physicalcpu": 6, "hw.physicalcpu": 10}, 6), ({"hw.physicalcpu": 4}, 4)],
+)
+def test_macos_is_asked_for_its_performance_cores(tmp_path, monkeypatch, known, cores):
+    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+    monkeypatch.setattr("kroton.system.host.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr("kroton.system.host._sysctl", lambda name: known.get(name, 0))
+    assert usable_cores(tmp_path) == cores
 
 
 def test_cache_sizes(tmp_path):

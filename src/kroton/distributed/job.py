@@ -21,7 +21,7 @@ from kroton.distributed.launch import JOINED, chosen_by_variable, launched_rank,
 from kroton.distributed.team import MpiTeam, Team
 from kroton.errors import ArgumentError, ConfigError, ShapeError
 from kroton.system.extras import import_extra
-from kroton.system.host import usable_cores
+from kroton.system.host import own_cores, usable_cores
 
 T = TypeVar("T")
 _JOIN_SECONDS = 600
@@ -45,8 +45,7 @@ def share_of_cores(own: set[int], masks: Sequence[set[int]], quota: int) -> int:
 
 
 def _share_cores(neighbours: Any) -> None:
-    has_affinity = hasattr(os, "sched_getaffinity")
-    own = os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
+    own = set(own_cores())
     masks = neighbours.allgather(own)
     if not os.environ.get("KROTON_NUM_THREADS") and config.num_threads == usable_cores():
         config.num_threads = share_of_cores(own, masks, usable_cores())

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import gc
 import math
 import os
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +17,7 @@ from typing import NamedTuple
 from kroton.system.platform import physical_memory
 
 IMPORTED_AT = time.time_ns()  # This is among the first of kroton's modules to be imported.
+_LEAST_CAPACITY = 0.6  # Of the fastest core's. Arm's middle cores have more, and little ones less.
 
 
 def _own_groups(root: Path, controller: str) -> Iterator[Path]:
@@ -50,10 +53,53 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _listed(path: Path) -> set[int]:
+    """The processors in a file such as `0-3,8`, or none if the system does not tell."""
+    try:
+        runs = [run.split("-") for run in path.read_text().strip().split(",")]
+        return {cpu for run in runs for cpu in range(int(run[0]), int(run[-1]) + 1)}
+    except (OSError, ValueError):
+        return set()
+
+
+@functools.cache
+def _performance_cores(root: Path, allowed: frozenset[int]) -> frozenset[int]:
+    """Linux lists the large cores of Intel's hybrid processors, and rates each of Arm's."""
+    folders = {cpu: root / f"sys/devices/system/cpu/cpu{cpu}" for cpu in allowed}
+    large = allowed & _listed(root / "sys/devices/cpu_core/cpus") or allowed
+    capacities = {cpu: max(_listed(folders[cpu] / "cpu_capacity"), default=0) for cpu in large}
+    least = _LEAST_CAPACITY * max(capacities.values())
+    fast = frozenset(cpu for cpu in large if capacities[cpu] >= least)
+    siblings = (_listed(folders[cpu] / "topology/thread_siblings_list") | {cpu} for cpu in fast)
+    cores = frozenset(map(min, siblings))
+    return cores if len(cores) > 1 else fast
+
+
+@functools.cache
+def _sysctl(name: str) -> int:
+    """One of macOS's integers, or 0 if it has none of that name."""
+    value, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    query = ctypes.CDLL(None).sysctlbyname
+    query(name.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
+    return value.value
+
+
+def own_cores(root: Path = Path("/")) -> frozenset[int]:
+    """The physical performance cores of the affinity mask, each as its first hardware thread.
+
+    Partitions are equal, so one on a slow core or on half a core would hold up all the others.
+    The hardware threads of a lone core are all counted, since they are equal too.
+    """
+    if hasattr(os, "sched_getaffinity"):
+        return _performance_cores(root, frozenset(os.sched_getaffinity(0)))
+    if sys.platform == "darwin":
+        return frozenset(range(_sysctl("hw.perflevel0.physicalcpu") or _sysctl("hw.physicalcpu")))
+    return frozenset(range(os.cpu_count() or 1))
+
+
 def usable_cores(root: Path = Path("/")) -> int:
-    """Those of the affinity mask, or fewer under a container's quota."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    """How many `own_cores` there are, or fewer under a container's quota."""
+    cores = len(own_cores(root))
     quotas = _limits(root, "cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
     return min([cores, *(math.ceil(limit[0] / limit[-1]) for limit in quotas)])
 
