@@ -50,6 +50,7 @@ _PACKING_ROWS = 16  # Of a product, that take as long as packing its B.
 _FEWEST_ROWS_TO_ROUND = 48  # With fewer, packing B at each call costs more than pairs save.
 _FEWEST_STREAMED = 32  # Rows of B, for a thread to have partial sums of its own for.
 _STREAMED_WEIGHTS = 1 << 17  # So many do not stay near one core from one use to the next.
+_RESIDENT_WEIGHTS = 1 << 18
 _LARGEST_PARTIAL = 128 * 128
 _MOST_KEPT_BYTES = 64 << 20
 
@@ -217,7 +218,9 @@ def _is_worth_keeping(builder: StepBuilder, b: View, rows: Size, work: Size) -> 
 
 def _sharing(threads: int, is_packed: bool, m: int, n: int, k: int) -> By:
     if is_packed:  # By rows, a thread can go on to the rest of the step with what it has made.
-        return "rows" if m >= _FEWEST_ROWS_ALONE * threads or n <= WIDEST_PANEL else "columns"
+        # Even one row is worth a thread, if B stays in its cache and no barrier ends the step.
+        teams = min(threads, 2) if n * k <= _RESIDENT_WEIGHTS else threads
+        return "rows" if m >= _FEWEST_ROWS_ALONE * teams or n <= WIDEST_PANEL else "columns"
     if m * n <= _LARGEST_PARTIAL and k >= max(4 * max(m, n), 2 * LEAST_ROWS * threads):
         return "depth"
     return "rows" if m >= min(n, LEAST_ROWS * threads) else "columns"
