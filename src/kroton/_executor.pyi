@@ -24,6 +24,7 @@ UNPACK: int
 ARENA: int
 ARRAY: int
 REGION: int
+WAVE: int
 HOST: int
 UNDO: int
 REPLACE: int

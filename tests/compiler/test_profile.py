@@ -1,10 +1,13 @@
 import inspect
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import kroton as kt
+from kroton.compiler.profile import KernelTime
+from kroton.targets.cpu import profiling
 from support import assert_same, python, randn
 
 
@@ -70,6 +73,41 @@ def test_a_fused_loop_a_branch_not_taken_and_a_second_plan():
     f(10, True)
     assert f.profile.calls == 2 and any("cosh" in k.name for k in f.profile.kernels)
     assert pickle.loads(pickle.dumps(f)).profile.calls == f.copy().profile.calls == 0
+
+
+def test_the_bound_counts_serial_work_uneven_partitions_waves_and_barriers():
+    def bound(*regions, barriers=0):
+        """Of one run on four threads, given the nanoseconds of each region's partitions."""
+        counters = np.zeros((len(regions), profiling._PARTITIONS + 4), "int64")
+        counters[:, profiling._PARTITIONS :] = regions
+        columns = [profiling._RUNS, profiling._THREADS, profiling._BARRIERS]
+        counters[0, columns] = 1, 4, barriers
+        kernels = [KernelTime(str(n), (), 0, 0, 0) for n in range(len(regions))]
+        profile, group = kt.Profile(""), profiling._Group(0, kernels, range(len(regions)))
+        profile._watch(lambda: profiling._read(counters, [group]), lambda: None)
+        return pytest.approx(profile.speedup_bound)
+
+    assert bound([5, 5, 5, 5]) == 4 and bound([5, 5, 5, 5], barriers=5) == 2
+    assert bound([8, 0, 0, 0]) == 1 and bound([6, 3, 3, 3]) == 2.5
+    assert bound([6, 0, 0, 0], [3, 3, 3, 3], [2, 2, 0, 0]) == 22 / 6
+
+
+@pytest.mark.parametrize("cores", [1, 16])
+def test_each_partition_is_timed_whether_or_not_it_has_a_core(cores):
+    x, w = kt.matrix(), kt.shared(randn(200, 200, dtype="float32") / 15)
+    outputs, value = [kt.tanh(x @ w).sum(axis=0), kt.exp(x.T)], randn(900, 200, dtype="float32")
+    with (
+        kt.config.change(num_threads=16),
+        mock.patch.object(profiling, "usable_cores", lambda: cores),
+    ):
+        f, expected = kt.function([x], outputs, profile=True), kt.function([x], outputs)(value)
+        for _ in range(3):
+            assert_same(f(value), expected, 0)
+    product = next(k for k in f.profile.kernels if k.name == "matmul")
+    assert (
+        product.serial_seconds == 0 and 0 < product.thread_seconds < 16 * product.critical_seconds
+    )
+    assert f"speed-up at most {f.profile.speedup_bound:.1f}" in str(f.profile)
 
 
 def test_it_is_off_unless_asked_for():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kroton as kt
-from kroton.compiler.plan import planner, schedule, tiling
+from kroton.compiler.plan import planner, schedule, tiling, waves
 from kroton.compiler.plan.verifier import InvalidPlanError
 from planted_faults import early_reuse
 from support import randn
@@ -63,6 +63,10 @@ def everything_in_tiles():
     )
 
 
+def hasty_waves():
+    return mock.patch.object(waves, "dependencies", lambda steps: {})
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -71,11 +75,13 @@ def everything_in_tiles():
         (careless_grouping, "after grouping.*outside their own rows"),
         (early_commit, "after scheduling.*can still fail"),
         (everything_in_tiles, "after scheduling.*another's tile"),
+        (hasty_waves, "after forming waves.*does not wait"),
         (early_reuse, "after memory planning"),
     ],
 )
 def test_it_catches(fault, message):
-    with kt.config.change(verify=True), fault(), pytest.raises(InvalidPlanError, match=message):
+    settings = kt.config.change(verify=True, num_threads=2)
+    with settings, fault(), pytest.raises(InvalidPlanError, match=message):
         train()
 
 

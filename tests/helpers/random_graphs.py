@@ -1,5 +1,6 @@
 """Random typed programs, and arguments for them. `fuzzer.py` runs them."""
 
+import importlib
 import random
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -642,7 +643,9 @@ STEPS += [along_axis, look_up, part, grow, reshape, product, convolve, pool, loo
 
 
 def eager_threads():
-    """Make small work take the paths of large work: partitions, tiles and partial results."""
+    """Make small work take the paths of large work: partitions, tiles, partials and waves."""
+    # A module that was first imported under the patches would keep their values.
+    importlib.import_module("kroton.targets.cpu.compiler")
     patches = [
         mock.patch("kroton.compiler.plan.splits.SMALL_WORK", 8),
         mock.patch("kroton.compiler.plan.splits._SHORTEST_ROW", 4),
@@ -653,6 +656,7 @@ def eager_threads():
         mock.patch.multiple("kroton.compiler.plan.unrolling", _FEWEST_POINTS=8, _FEWEST_LANES=2),
         mock.patch.multiple("kroton.compiler.plan.packing", _FEWEST_READS=2, _FEWEST_LANES=2),
         mock.patch("kroton.compiler.plan.tiling._HEAVY_ROW", 100),
+        mock.patch.multiple("kroton.compiler.plan.waves", _BUSY_WORK=100, _FULL_WORK=2000),
         mock.patch("kroton.runtime.programs._LARGEST_COPIED", 0),
         mock.patch("kroton.compiler.plan.tiling.CACHED_BYTES", 256),
         mock.patch("kroton.compiler.plan.strips.CACHED_BYTES", 64),

@@ -34,10 +34,20 @@ class KernelTime(NamedTuple):
     flops: int = 0
     bytes: int = 0  # Read and written, but for values that stay within a tile.
     in_loop: bool = False
+    thread_seconds: float = 0  # Summed over the threads.
+    critical_seconds: float = 0  # With a core for each thread: the slowest one's, and the barriers.
 
 
 def _added(a: KernelTime, b: KernelTime) -> KernelTime:
-    amounts = "runs", "seconds", "serial_seconds", "flops", "bytes"
+    amounts = (
+        "runs",
+        "seconds",
+        "serial_seconds",
+        "thread_seconds",
+        "critical_seconds",
+        "flops",
+        "bytes",
+    )
     return a._replace(**{name: getattr(a, name) + getattr(b, name) for name in amounts})
 
 
@@ -108,13 +118,23 @@ class Profile:
     def serial_share(self) -> float:
         return sum(kernel.serial_seconds for kernel in self.kernels) / (self.seconds or 1)
 
+    @property
+    def speedup_bound(self) -> float:
+        """The most that a core for each of the function's threads can gain over one core.
+
+        It counts serial work, uneven partitions and barriers, but no contention for memory.
+        """
+        kernels = self.kernels
+        critical = sum(kernel.critical_seconds for kernel in kernels)
+        return sum(kernel.thread_seconds for kernel in kernels) / critical if critical else 1.0
+
     def table(self, most: int | None = 20) -> str:
         """The report, with figures for one call and only the `most` slowest kernels."""
         kernels, calls, total = self.kernels, self.calls or 1, self.seconds or 1
         phases = ", ".join(f"{name} {t:.3f}" for name, t in self.compile_seconds.items())
         lines = [
             f"{printable(self.name)}: {self.calls} calls, {1e3 * self.seconds / calls:.3f} ms "
-            f"each, {self.serial_share:.1%} serial",
+            f"each, {self.serial_share:.1%} serial, speed-up at most {self.speedup_bound:.1f}",
             f"compiled in {sum(self.compile_seconds.values()):.3f} s: {phases}",
             f"{'share':>6} {'ms':>9} {'runs':>6} {'GFLOP/s':>8} {'MB':>9}  kernel",
         ]

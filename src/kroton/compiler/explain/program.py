@@ -20,6 +20,8 @@ def _text(instruction: i.Instruction, names: Names) -> str:
     match instruction:
         case i.Run(region):
             return f"run {names.regions[region]}"
+        case i.Overlap():
+            return "at the same time:"
         case i.Fetch(slot, shared):
             return f"${slot} = shared variable {shared}"
         case i.Bind(slot, target, axes):
@@ -78,7 +80,7 @@ def _text(instruction: i.Instruction, names: Names) -> str:
 def _code_lines(code: Sequence[i.Instruction], names: Names) -> Iterator[str]:
     for instruction in code:
         yield _text(instruction, names)
-        if isinstance(instruction, i.If | i.Repeat):
+        if isinstance(instruction, i.If | i.Repeat | i.Overlap):
             yield from indented(_code_lines(instruction.body, names))
 
 

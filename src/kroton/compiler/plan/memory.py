@@ -14,7 +14,15 @@ from typing import NamedTuple
 
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.reasons import Reason
-from kroton.compiler.plan.steps import UNSPLIT, Allocation, Plan, Region, gap_after, whole_lines
+from kroton.compiler.plan.steps import (
+    UNSPLIT,
+    Allocation,
+    Plan,
+    Region,
+    concurrent,
+    gap_after,
+    whole_lines,
+)
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Buffer
 from kroton.core.scopes import Loop
@@ -22,7 +30,7 @@ from kroton.core.sizes import Size
 
 
 class LiveInterval(NamedTuple):
-    """A buffer needs memory from one region to another, both included."""
+    """A buffer needs memory from one region or wave to another, both included."""
 
     buffer: Buffer
     first: int
@@ -65,13 +73,17 @@ def share_blocks(intervals: Sequence[LiveInterval], estimate: Estimate) -> list[
     return blocks
 
 
-def _add_scratch(plan: Plan, region: Region) -> None:
+def _add_scratch(plan: Plan, regions: Sequence[Region]) -> None:
+    """A thread works on one of a wave's regions at a time, so they all have the same."""
     most: Size = 0
-    for step in region.steps:
-        most = sz.maximum(most, step.scratch_bytes(region.tile))
+    for region in regions:
+        for step in region.steps:
+            most = sz.maximum(most, step.scratch_bytes(region.tile))
     if most != 0:
-        region.scratch = Buffer("uint8", whole_lines(most))
-        plan.allocations[region.scratch] = Allocation(region.place, Reason.SCRATCH)
+        scratch = Buffer("uint8", whole_lines(most))
+        plan.allocations[scratch] = Allocation(regions[0].place, Reason.SCRATCH)
+        for region in regions:
+            region.scratch = scratch
 
 
 def _share_of_a_partition(buffer: Buffer, region: Region) -> Size | None:
@@ -83,9 +95,9 @@ def _share_of_a_partition(buffer: Buffer, region: Region) -> Size | None:
     return None
 
 
-def _spans_of_loops(regions: Sequence[Region]) -> dict[Loop, tuple[int, int]]:
+def _spans_of_loops(waves: Sequence[Sequence[Region]]) -> dict[Loop, tuple[int, int]]:
     spans: dict[Loop, tuple[int, int]] = {}
-    for time, region in enumerate(regions):
+    for time, (region, *_) in enumerate(waves):
         loop = region.place.loop
         while loop is not None:
             spans[loop], loop = (spans[loop][0] if loop in spans else time, time), loop.parent
@@ -105,20 +117,24 @@ def _arena_numbers(plan: Plan, stages: Sequence[int]) -> dict[int, int]:
 
 
 def plan_memory(plan: Plan, estimate: Estimate) -> Memory:
-    memory, regions = Memory(defaultdict(list), {}, {}), plan.regions
-    spans, intervals = _spans_of_loops(regions), dict[Buffer, LiveInterval]()
+    memory, waves = Memory(defaultdict(list), {}, {}), concurrent(plan.regions)
+    spans, intervals = _spans_of_loops(waves), dict[Buffer, LiveInterval]()
 
     def total_bytes(buffer: Buffer, region: Region) -> Size:
         share = _share_of_a_partition(buffer, region)
         if share is None:
             return buffer.elements * buffer.itemsize
-        if buffer.role != "partial" and region.partitions != 1:  # A partial's gap is in its size.
+        copies = region.partitions
+        if region.wave and buffer is region.scratch:
+            copies = region.wave.threads
+        if buffer.role != "partial" and copies != 1:  # A partial's gap is in its size.
             share += gap_after(share)
         memory.partition_bytes[buffer] = share
-        return share * plan.partition_counts.get(buffer, region.partitions)
+        return share * plan.partition_counts.get(buffer, copies)
 
-    for time, region in enumerate(regions):
-        _add_scratch(plan, region)
+    for regions in waves:
+        _add_scratch(plan, regions)
+    for time, region in ((t, region) for t, regions in enumerate(waves) for region in regions):
         used = [buffer for step in region.steps for buffer in (*step.writes, *step.reads)]
         for buffer in filter(None, [*used, region.scratch]):
             if buffer.role not in ("temporary", "partial", "state") or buffer in plan.arrays:
@@ -135,7 +151,7 @@ def plan_memory(plan: Plan, estimate: Estimate) -> Memory:
                 )
             intervals[buffer] = intervals[buffer]._replace(last=max(last, intervals[buffer].last))
     for buffer in plan.read_by_the_executor & intervals.keys():
-        intervals[buffer] = intervals[buffer]._replace(last=len(regions))
+        intervals[buffer] = intervals[buffer]._replace(last=len(waves))
     by_stage: dict[int, list[LiveInterval]] = defaultdict(list)
     for interval in intervals.values():
         by_stage[plan.stage_of([interval.bytes, interval.predicate])].append(interval)

@@ -17,7 +17,13 @@ from kroton.compiler.plan.staging import Staging
 from kroton.compiler.plan.steps import Plan
 from kroton.compiler.plan.target import Target, is_native
 from kroton.compiler.plan.tiling import choose_tiles
-from kroton.compiler.plan.verifier import verify_grouping, verify_schedule, verify_steps
+from kroton.compiler.plan.verifier import (
+    verify_grouping,
+    verify_schedule,
+    verify_steps,
+    verify_waves,
+)
+from kroton.compiler.plan.waves import form_waves
 from kroton.core.frozen import FrozenGraph
 from kroton.core.variable import Variable
 
@@ -63,4 +69,10 @@ def make_plan(
 
     # Whether a loop becomes one kernel depends on the work and the threads of its regions.
     target.finish(graph, plan, estimate)
+
+    # Waves come last, since a loop that has become one kernel has no regions left to overlap.
+    in_order = plan.regions
+    form_waves(plan, target, estimate)
+    if verify:
+        verify_waves(in_order, plan.regions)
     return plan

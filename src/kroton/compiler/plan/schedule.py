@@ -27,7 +27,8 @@ from kroton.core.sizes import Size
 MAX_REGION_STEPS = 48
 
 
-def _dependencies(steps: Sequence[Step]) -> dict[Step, set[Step]]:
+def dependencies(steps: Sequence[Step]) -> dict[Step, set[Step]]:
+    """What must run before each step. They are given in an order that is right."""
     before: dict[Step, set[Step]] = {}
     writer: dict[Buffer, Step] = {}
     readers: dict[Buffer, list[Step]] = defaultdict(list)
@@ -78,7 +79,7 @@ class _Growing:
 
 def _group(steps: Sequence[Step], threads: int, estimate: Estimate) -> list[Region]:
     """Work backwards from the results, so that a value is made just before its first reader."""
-    before = _dependencies(steps)
+    before = dependencies(steps)
     commit_point = Step(reads=[], writes=[], splits={}, work=0)
     before[commit_point] = set(filter(can_fail, steps))
     commits = [step for step in steps if step.commits]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -264,11 +265,26 @@ class Region:
     work: Size = 0
     local: dict[Buffer, Size] = field(default_factory=dict)  # Only a tile exists; with pitches.
     groups: list[StripGroup] = field(default_factory=list)
-    scratch: Buffer | None = None  # What its kernels work in, with a copy for each partition.
+    scratch: Buffer | None = None  # What its kernels work in, with a copy for each thread.
+    wave: Wave | None = None
 
     @property
     def place(self) -> Place:
         return self.steps[0].place
+
+
+@dataclass(eq=False)
+class Wave:
+    """Consecutive regions that run at the same time. Any thread may run any of their partitions."""
+
+    regions: list[Region]
+    threads: Size
+    work: Size
+
+
+def concurrent(regions: Iterable[Region]) -> list[list[Region]]:
+    """The regions from each barrier to the next."""
+    return [list(group) for _, group in itertools.groupby(regions, lambda r: r.wave or r)]
 
 
 class HostStep(NamedTuple):

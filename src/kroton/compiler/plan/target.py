@@ -10,7 +10,7 @@ from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.layouts import (
     Order,
 )
-from kroton.compiler.plan.steps import Plan, View
+from kroton.compiler.plan.steps import Plan, Step, View
 from kroton.core.frozen import FrozenGraph
 from kroton.core.types import TensorType
 from kroton.core.variable import Apply, Variable
@@ -48,6 +48,9 @@ class Target(Protocol):
 
     def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
         """Regroup a scheduled plan into what this target launches."""
+
+    def can_overlap(self, step: Step) -> bool:
+        """Whether the step may be in a wave."""
 
 
 def is_unrolled(node: Apply) -> bool:

@@ -10,7 +10,16 @@ from collections.abc import Iterator, Sequence
 
 from kroton.compiler.plan.describing import describe
 from kroton.compiler.plan.memory import Memory
-from kroton.compiler.plan.steps import UNSPLIT, NestStep, Plan, Region, Step, can_fail, touched_by
+from kroton.compiler.plan.steps import (
+    UNSPLIT,
+    NestStep,
+    Plan,
+    Region,
+    Step,
+    can_fail,
+    concurrent,
+    touched_by,
+)
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Buffer
 from kroton.core.scopes import Loop
@@ -114,6 +123,21 @@ def verify_schedule(plan: Plan) -> None:
                 _require(all(shared), "scheduling", step, "uses a buffer of another's tile")
 
 
+def verify_waves(before: Sequence[Region], after: Sequence[Region]) -> None:
+    """A barrier lies between regions that conflict, and between the last trap and any commit."""
+    region_of = {step: region for region in before for step in region.steps}
+    times = {region: time for time, wave in enumerate(concurrent(after)) for region in wave}
+    failing = [(times[region], step) for step, region in region_of.items() if can_fail(step)]
+    pairs = [(first, second) for first, second, _ in _conflicts(list(region_of))]
+    if failing:
+        last = max(failing, key=lambda pair: pair[0])[1]
+        pairs += [(last, step) for step in region_of if step.commits]
+    for first, second in pairs:
+        ours, theirs = region_of[first], region_of[second]
+        is_later = ours is theirs or times[ours] < times[theirs]
+        _require(is_later, "forming waves", second, f"does not wait for `{describe(first)}`")
+
+
 def _twice_round_each_loop(plan: Plan) -> Iterator[Region]:
     """A loop inside another goes round twice only in the outer one's first step."""
     for number, stage in enumerate(plan.stages):
@@ -129,8 +153,9 @@ def verify_memory(plan: Plan, memory: Memory) -> None:
     block_of = {interval.buffer: n for n, block in enumerate(blocks) for interval in block}
     holder: dict[int, Buffer] = {}
     for region in _twice_round_each_loop(plan):
-        # Tiles take turns, so all the buffers of a region are in use at once.
-        used = [b for b in (*touched_by(region.steps), region.scratch) if b and b in block_of]
+        # Tiles take turns, so all the buffers of a region, and of its wave, are in use at once.
+        steps = [s for r in (region.wave.regions if region.wave else [region]) for s in r.steps]
+        used = [b for b in (*touched_by(steps), region.scratch) if b and b in block_of]
         apart = len({block_of[buffer] for buffer in used}) == len(used)
         _require(apart, "memory planning", region.steps[0], "has two buffers in one block")
         if region.scratch:

@@ -109,6 +109,8 @@ class _Checking:
                 return [replace(instruction, body=self.rewritten(instruction.body))]
             case i.Run(region):
                 return [*self.poisoning[region], instruction]
+            case i.Overlap(wave):
+                return [*(x for r in wave.regions for x in self.poisoning[r]), instruction]
             case i.Bind(slot):
                 original = self.new_slot()
                 if slot in self.overwritten:

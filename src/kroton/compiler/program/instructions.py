@@ -16,7 +16,7 @@ import numpy as np
 
 from kroton.compiler.observed import AxisRange, Layouts
 from kroton.compiler.plan.memory import Block
-from kroton.compiler.plan.steps import Region, SizeInMemory, View
+from kroton.compiler.plan.steps import Region, SizeInMemory, View, Wave
 from kroton.core.constraints import Failure
 from kroton.core.kernel.expr import Buffer
 from kroton.core.sizes import Atom, Size
@@ -150,6 +150,14 @@ class Run(Instruction):
 
 
 @dataclass(frozen=True, slots=True)
+class Overlap(Instruction):
+    """Run the regions of a wave at the same time."""
+
+    wave: Wave
+    body: Sequence[Run]
+
+
+@dataclass(frozen=True, slots=True)
 class UndoOnFailure(Instruction):
     """Unless the call succeeds, a shared variable gets these values back at these places.
 
@@ -245,5 +253,5 @@ def flattened(code: Sequence[Instruction]) -> Iterator[Instruction]:
     while pending:
         instruction = pending.pop()
         yield instruction
-        if isinstance(instruction, If | Repeat):
+        if isinstance(instruction, If | Repeat | Overlap):
             pending += reversed(instruction.body)

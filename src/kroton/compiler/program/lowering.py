@@ -14,7 +14,7 @@ from typing import Any
 
 from kroton.compiler.observed import AxisRange, Layouts
 from kroton.compiler.plan.memory import LiveInterval, Memory
-from kroton.compiler.plan.steps import HostStep, Plan, Region, SizeInMemory
+from kroton.compiler.plan.steps import HostStep, Plan, Region, SizeInMemory, concurrent
 from kroton.compiler.program import instructions as i
 from kroton.compiler.program.failures import broken_promise, ragged_rows
 from kroton.compiler.program.host import CopyValue, LendArrays, PassOn, RunNode
@@ -198,8 +198,8 @@ class _Lowering:
             if blocks := self.memory.arenas.get(number):
                 code.append(i.Allocate(self.memory.arena_numbers[number], blocks))
             code += before_last_work if number == len(plan.stages) - 1 else []
-            for region in stage.regions:
-                code += only_if(region.place.predicate, i.Run(region), *self.undoing(region))
+            for regions in concurrent(stage.regions):
+                code += only_if(regions[0].place.predicate, *self.running(regions))
             for step in stage.host_steps:
                 code += self.host_step(step)
             if loop and ends_a_step:
@@ -207,9 +207,11 @@ class _Lowering:
                 bodies[-1] += repeated
         return bodies[0]
 
-    def undoing(self, region: Region) -> Code:
-        logs = filter(None, (step.undo_log for step in region.steps))
-        return [i.UndoOnFailure(self.numbers[x], places, values) for x, places, values in logs]
+    def running(self, regions: Sequence[Region]) -> Code:
+        runs, wave = list(map(i.Run, regions)), regions[0].wave
+        logs = filter(None, (step.undo_log for region in regions for step in region.steps))
+        undoing = [i.UndoOnFailure(self.numbers[x], places, values) for x, places, values in logs]
+        return [i.Overlap(wave, runs) if wave else runs[0], *undoing]
 
     def host_step(self, step: HostStep) -> Code:
         node = step.node

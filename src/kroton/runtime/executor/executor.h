@@ -60,6 +60,7 @@
     X(ARENA)       /* address, arena number, bytes */                                            \
     X(ARRAY)       /* slot, address, NumPy type number, then the rank and as many sizes */       \
     X(REGION)      /* length of the rest in words, then see region.c */                          \
+    X(WAVE)        /* likewise */                                                                \
     X(HOST)        /* step number, a count and input slots, a count and output slots */          \
     X(UNDO)        /* storage number, places, values, their count, then a number of bytes each */ \
     X(REPLACE)     /* storage number, slot */                                                    \
@@ -155,6 +156,7 @@ void pool_after_fork(void);
 /* region.c: no GIL needed. */
 bool region_is_long(const int64_t *code, const int64_t *registers);
 Fault region_run(const int64_t *code, int64_t *registers, Caller *caller);
+Fault wave_run(const int64_t *code, int64_t *registers, Caller *caller);
 /* For kernels. Other threads flush denormals if the caller does, so that their bits are the same. */
 void pool_run(void (*task)(void *, int64_t), void *context, int64_t count);
 

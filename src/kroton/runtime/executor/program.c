@@ -132,7 +132,8 @@ static PyObject *interpret(Program *program, const Program *previous, Frame *fra
     int64_t steps = 0, clocked = 0;
     for (const int64_t *w = program->code; !fault.failure;) {
         int64_t opcode = *w++;
-        if (opcode >= OP_FETCH && opcode != OP_REGION && opcode != OP_ARENA) take_gil(&caller);
+        bool runs_kernels = opcode == OP_REGION || opcode == OP_WAVE;
+        if (opcode >= OP_FETCH && !runs_kernels && opcode != OP_ARENA) take_gil(&caller);
         switch (opcode) {
         case OP_ADD:
             r[w[0]] = sum(r[w[1]], r[w[2]]);
@@ -255,8 +256,9 @@ static PyObject *interpret(Program *program, const Program *previous, Frame *fra
             break;
         }
         case OP_REGION:
+        case OP_WAVE:
             if (!caller.released && region_is_long(w + 1, r)) caller.released = PyEval_SaveThread();
-            fault = region_run(w + 1, r, &caller);
+            fault = (opcode == OP_WAVE ? wave_run : region_run)(w + 1, r, &caller);
             w += 1 + w[0];
             break;
         case OP_HOST:

@@ -1,13 +1,16 @@
 /* A region is a chain of kernels over the same rows. Each partition of the rows runs the whole
  * chain on one tile after another, so that what one kernel writes is in cache for the next.
  *
- * Its words: the registers of the row count, partition count, rows per tile, amount of work,
- * and of the rows that partitions and tiles are a multiple of; whether any thread may run
- * any tile; the number of runs. A run is some kernels that take a tile in strips: the register of
- * the rows per strip, and the number of kernels. Then for each kernel: its address, whether it
- * flushes denormals, the address of its timer or 0, a count and argument registers, and a count and
- * (argument number, bytes per partition, bytes per row, whether it holds only a strip) for those
- * that move.
+ * Its words: the registers of the amount of work, row count, partition count, rows per tile, rows
+ * that partitions and tiles are a multiple of, and way of sharing it; the number of runs.
+ * A run is some kernels that take a tile in strips: the register of the rows per strip, and the
+ * number of kernels. Then for each kernel: its address, whether it flushes denormals, the address
+ * of its timers or 0, a count and argument registers, and a count and (argument number, bytes per
+ * copy, bytes per row, what a copy is for) for those that move.
+ *
+ * A wave is some regions that do not depend on one another. Each of their partitions is a task, and
+ * the tasks are dealt to the threads in turn. Its words: the registers of the amount of work and of
+ * the thread count; the number of regions; and their instructions.
  */
 #include "executor.h"
 
@@ -16,13 +19,17 @@
 #define LONG_WORK 20000
 #define FIRST_FUEL (1 << 21)
 
-enum { ROWS, PARTITIONS, TILE, WORK, GRAIN, SHARES_TILES, RUNS, HEADER };
+enum { WORK, ROWS, PARTITIONS, TILE, GRAIN, SHARING, RUNS, HEADER };
+enum { THREADS = WORK + 1, REGIONS, WAVE_HEADER };
+/* In turns, the caller runs every partition. What is added to that says which goes first. */
+enum { KEEPS_TILES, SHARES_TILES, TAKES_TURNS };
+enum { FOR_A_TILE, FOR_A_STRIP, FOR_A_THREAD };
 
 typedef void (*Kernel)(const int64_t *arguments, int64_t begin, int64_t end, int64_t first_tile,
                        Runtime *runtime);
 
 typedef struct {
-    _Alignas(CACHE_LINE) atomic_llong tiles;
+    _Alignas(CACHE_LINE) atomic_llong count;
 } Progress;
 
 typedef struct Region {
@@ -85,8 +92,14 @@ void pool_run(void (*task)(void *, int64_t), void *context, int64_t count) {
     pool_run_waiting(run_in_callers_mode, &shared, count, NULL);
 }
 
+/* Whose copies of the buffers a tile uses. */
 typedef struct {
-    int64_t partition, tile_begin, begin, end;
+    int64_t partition, thread;
+} Seat;
+
+typedef struct {
+    Seat seat;
+    int64_t tile_begin, begin, end;
     bool is_first;
 } Strip;
 
@@ -99,23 +112,24 @@ static const int64_t *call(const int64_t *word, const int64_t *r, const Strip *s
     int64_t count = *word++, arguments[count + 1];
     for (int64_t i = 0; i < count; i++) arguments[i] = r[*word++];
     for (count = *word++; count; count--, word += 4) {
-        int64_t first_row = word[3] ? strip->begin : strip->tile_begin;
-        arguments[word[0]] += strip->partition * r[word[1]] - first_row * r[word[2]];
+        int64_t first_row = word[3] == FOR_A_STRIP ? strip->begin : strip->tile_begin;
+        int64_t copy = word[3] == FOR_A_THREAD ? strip->seat.thread : strip->seat.partition;
+        arguments[word[0]] += copy * r[word[1]] - first_row * r[word[2]];
     }
     uint64_t mode = flushes ? get_float_mode() : 0;
     if (flushes) set_float_mode(mode | FLUSH_DENORMALS);
     kernel(arguments, strip->begin, strip->end, strip->is_first, runtime);
     if (flushes) set_float_mode(mode);
-    if (timer) tally(timer, nanoseconds() - start);
+    if (timer) tally(timer + 8 * strip->seat.partition, nanoseconds() - start);
     return word;
 }
 
-static void run_tile(const Region *region, int64_t partition, int64_t begin, int64_t end,
-                     bool first_tile, Runtime *runtime) {
+static void run_tile(const Region *region, Seat seat, int64_t begin, int64_t end, bool first_tile,
+                     Runtime *runtime) {
     const int64_t *r = region->registers, *word = region->code + HEADER;
     for (int64_t runs = region->code[RUNS]; runs; runs--) {
         const int64_t rows = r[word[0]], kernels = word[1], *first = word + 2;
-        Strip strip = {partition, begin, begin, begin, first_tile};
+        Strip strip = {seat, begin, begin, begin, first_tile};
         do {
             strip.end = least(end, strip.begin + rows);
             word = first;
@@ -134,8 +148,8 @@ static int64_t boundary(int64_t rows, int64_t grain, int64_t partitions, int64_t
     return least(rows, (grains / partitions * p + least(p, grains % partitions)) * grain);
 }
 
-/* Runs tiles of partition `owner`'s rows, in the scratch of `partition`, until none is left. */
-static void run_tiles(Region *region, int64_t owner, int64_t partition, Runtime *runtime) {
+/* Runs tiles of partition `owner`'s rows, in the buffers of `seat`, until none is left. */
+static void run_tiles(Region *region, int64_t owner, Seat seat, Runtime *runtime) {
     const int64_t *code = region->code, *r = region->registers;
     int64_t rows = r[code[ROWS]], partitions = r[code[PARTITIONS]], grain = r[code[GRAIN]];
     int64_t start = 0, stop = rows, tile = r[code[TILE]];
@@ -146,26 +160,43 @@ static void run_tiles(Region *region, int64_t owner, int64_t partition, Runtime 
     if (stop - start > tile)
         tile = ceiling(ceiling(stop - start, ceiling(stop - start, tile)), grain) * grain;
     for (int64_t turn = 0; !runtime->fault.failure; turn++) {
-        if (region->taken) turn = atomic_fetch_add(&region->taken[owner].tiles, 1);
+        if (region->taken) turn = atomic_fetch_add(&region->taken[owner].count, 1);
         int64_t begin = start + turn * tile;
         if (begin >= stop && turn) break; /* With no rows there is one tile, to set partials. */
-        run_tile(region, partition, begin, least(stop, begin + tile), !turn, runtime);
+        run_tile(region, seat, begin, least(stop, begin + tile), !turn, runtime);
     }
+}
+
+/* Runs `count` partitions from `first` on, or what is left of them. */
+static void run_partitions(Region *region, int64_t first, int64_t count, Seat seat) {
+    int64_t partitions = region->registers[region->code[PARTITIONS]];
+    Runtime runtime = {{0, 0}, FIRST_FUEL, region->registers, poll, flushing, region};
+    for (int64_t i = 0; i < count; i++) run_tiles(region, (first + i) % partitions, seat, &runtime);
+    if (!runtime.fault.failure) return;
+    while (atomic_exchange(&region->locked, true)) relax();
+    if (!region->fault.failure || first < region->faulty_partition) {
+        region->fault = runtime.fault;
+        region->faulty_partition = first;
+    }
+    atomic_store(&region->locked, false);
 }
 
 static void run_partition(void *context, int64_t partition) {
     Region *region = context;
-    int64_t partitions = region->registers[region->code[PARTITIONS]];
-    Runtime runtime = {{0, 0}, FIRST_FUEL, region->registers, poll, flushing, region};
-    for (int64_t i = 0; i < (region->taken ? partitions : 1); i++)
-        run_tiles(region, (partition + i) % partitions, partition, &runtime);
-    if (!runtime.fault.failure) return;
-    while (atomic_exchange(&region->locked, true)) relax();
-    if (!region->fault.failure || partition < region->faulty_partition) {
-        region->fault = runtime.fault;
-        region->faulty_partition = partition;
-    }
-    atomic_store(&region->locked, false);
+    int64_t count = region->taken ? region->registers[region->code[PARTITIONS]] : 1;
+    run_partitions(region, partition, count, (Seat){partition, partition});
+}
+
+static int64_t in_turn(const Region *region, int64_t number) {
+    const int64_t *code = region->code, *r = region->registers;
+    int64_t first = r[code[SHARING]] - TAKES_TURNS;
+    return first > 0 ? (first + number) % r[code[PARTITIONS]] : number;
+}
+
+static bool shares_tiles(const int64_t *code, const int64_t *r) {
+    int64_t partitions = r[code[PARTITIONS]];
+    return r[code[SHARING]] == SHARES_TILES && partitions > 1 &&
+           r[code[ROWS]] / partitions > r[code[TILE]];
 }
 
 bool region_is_long(const int64_t *code, const int64_t *registers) {
@@ -175,10 +206,63 @@ bool region_is_long(const int64_t *code, const int64_t *registers) {
 Fault region_run(const int64_t *code, int64_t *registers, Caller *caller) {
     int64_t partitions = registers[code[PARTITIONS]];
     Progress taken[partitions];
-    for (int64_t p = 0; p < partitions; p++) atomic_init(&taken[p].tiles, 0);
-    bool shares = code[SHARES_TILES] && partitions > 1 &&
-                  registers[code[ROWS]] / partitions > registers[code[TILE]];
+    for (int64_t p = 0; p < partitions; p++) atomic_init(&taken[p].count, 0);
+    bool shares = shares_tiles(code, registers);
     Region region = {code, registers, shares ? taken : NULL, caller, thread_self()};
-    pool_run_waiting(run_partition, &region, partitions, look_for_signals);
+    if (registers[code[SHARING]] >= TAKES_TURNS)
+        for (int64_t p = 0; p < partitions; p++) run_partition(&region, in_turn(&region, p));
+    else
+        pool_run_waiting(run_partition, &region, partitions, look_for_signals);
     return atomic_load(&region.interrupted) ? (Fault){INTERRUPTED, 0} : region.fault;
+}
+
+typedef struct {
+    Region *regions;
+    int64_t threads, tasks;
+    Progress *started; /* Of the tasks that were dealt to each thread. */
+} Wave;
+
+static void run_task(const Wave *wave, int64_t task, int64_t thread) {
+    Region *region = wave->regions;
+    const int64_t *r = region->registers;
+    while (task >= r[region->code[PARTITIONS]]) task -= r[region++->code[PARTITIONS]];
+    int64_t partition = in_turn(region, task);
+    run_partitions(region, partition, 1, (Seat){region->taken ? thread : partition, thread});
+}
+
+/* A thread runs its own tasks, then those that others have not started, and then their tiles. */
+static void run_tasks(void *context, int64_t thread) {
+    const Wave *wave = context;
+    for (int64_t i = 0; i < wave->threads; i++) {
+        int64_t owner = (thread + i) % wave->threads;
+        int64_t dealt = ceiling(wave->tasks - owner, wave->threads), turn;
+        atomic_llong *started = &wave->started[owner].count;
+        while (atomic_load(started) < dealt && (turn = atomic_fetch_add(started, 1)) < dealt)
+            run_task(wave, owner + turn * wave->threads, thread);
+    }
+    if (wave->regions->taken) run_partition(wave->regions, thread);
+}
+
+Fault wave_run(const int64_t *code, int64_t *registers, Caller *caller) {
+    int64_t count = code[REGIONS], threads = registers[code[THREADS]];
+    Region regions[count];
+    Progress started[threads], taken[threads];
+    Wave wave = {regions, threads, 0, started};
+    const int64_t *word = code + WAVE_HEADER;
+    for (int64_t i = 0; i < count; i++, word += 2 + word[1]) {
+        regions[i] = (Region){word + 2, registers, NULL, caller, thread_self()};
+        wave.tasks += registers[regions[i].code[PARTITIONS]];
+    }
+    for (int64_t t = 0; t < threads; t++) {
+        atomic_init(&started[t].count, 0);
+        atomic_init(&taken[t].count, 0);
+    }
+    const int64_t *first = regions->code;
+    if (shares_tiles(first, registers) && registers[first[PARTITIONS]] == threads)
+        regions->taken = taken;
+    if (registers[first[SHARING]] >= TAKES_TURNS) wave.threads = 1;
+    pool_run_waiting(run_tasks, &wave, wave.threads, NULL);
+    for (int64_t i = 0; i < count; i++)
+        if (regions[i].fault.failure) return regions[i].fault;
+    return (Fault){0, 0};
 }

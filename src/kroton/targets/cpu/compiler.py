@@ -29,6 +29,7 @@ class Compiler(pipeline.Compiler):
 
     def linked(self, levels: pipeline.Levels) -> Linked:
         program, machine = levels.program, host_machine(self.options.vectors)
+        threads = self.options.threads
         if self.options.check_memory != "off":
             program = with_guard_pages(program, self.options.check_memory)
         with self.phase("emitting"):
@@ -44,7 +45,7 @@ class Compiler(pipeline.Compiler):
         with self.phase("assembling"):
             names = {text: kernel.name for text, kernel in loaded.items()}
             if self.profile:
-                image = ProfilingLinker(program, kernels, names, self.profile).link()
+                image = ProfilingLinker(program, kernels, names, self.profile, threads).link()
             else:
                 image = Linker(program, kernels, names).link()
         by_name = {kernel.name: kernel for kernel in loaded.values()}

@@ -43,6 +43,8 @@ from kroton.targets.cpu.registers import Registers
 from kroton.targets.uses import use_codes
 
 Words = list[Word]
+KEEPS_TILES, SHARES_TILES, TAKES_TURNS = range(3)  # See `executor/region.c`.
+_FOR_A_TILE, _FOR_A_STRIP, _FOR_A_THREAD = range(3)
 _INT64 = np.iinfo("int64")
 
 
@@ -50,12 +52,6 @@ def _flushes_denormals(step: Step) -> bool:
     if isinstance(step, ContractionStep):
         return True
     return step.commits and all(b.role == "given" and b.dtype == "float32" for b in step.writes)
-
-
-def _shares_tiles(region: Region) -> bool:
-    """Partial results, and which fault is reported, must not depend on the threads' timing."""
-    partial = any(buffer.role == "partial" for step in region.steps for buffer in step.writes)
-    return not partial and not any(map(can_fail, region.steps))
 
 
 def _asked(program: i.Program) -> Words:
@@ -162,6 +158,10 @@ class Linker:
         match instruction:
             case i.Run(region):
                 return self._region(region)
+            case i.Overlap(wave):
+                words: Words = [r.of(wave.work), r.of(wave.threads), len(wave.regions)]
+                words += [word for region in wave.regions for word in self._region(region)]
+                return [op.WAVE, len(words), *words]
             case i.If(condition, body):
                 return self._predicated(condition, [w for inner in body for w in self.words(inner)])
             case i.Fetch(slot, shared):
@@ -253,8 +253,8 @@ class Linker:
 
     def _region(self, region: Region) -> Words:
         r = self.r
-        header = region.rows, region.partitions, region.tile, region.work, region.grain
-        words: Words = [*map(r.of, header), _shares_tiles(region), len(region.groups)]
+        header = region.work, region.rows, region.partitions, region.tile, region.grain
+        words: Words = [*map(r.of, header), self.sharing(region), len(region.groups)]
         for group in region.groups:
             words += [r.of(group.strip), len(group.steps)]
             for step in group.steps:
@@ -289,21 +289,34 @@ class Linker:
                 r.bind(self.program.partials[buffer], r.of(region.partitions))
         text, asked = self._kernels[step]
         arguments = [region.scratch if a is SCRATCH and region.scratch else a for a in asked]
-        words: Words = [self._code[text], _flushes_denormals(step), self.timer(step, region)]
+        words: Words = [self._code[text], _flushes_denormals(step), self.timer(step)]
         words += [len(arguments), *(self._argument(argument, step) for argument in arguments)]
         moving = []
         for position, buffer in enumerate(arguments):  # type: ignore[assignment]
             if isinstance(buffer, Buffer) and buffer in partition_bytes:
                 is_combined = buffer.role == "partial" and buffer not in step.writes
                 pitch = region.local.get(buffer, 0) * buffer.itemsize
-                share, in_strips = partition_bytes[buffer], buffer in group.local
-                moving += [] if is_combined else [position, r.of(share), r.of(pitch), in_strips]
+                use = _FOR_A_STRIP if buffer in group.local else _FOR_A_TILE
+                use = _FOR_A_THREAD if buffer is region.scratch else use
+                share = self.share_of(buffer)
+                moving += [] if is_combined else [position, r.of(share), r.of(pitch), use]
         return [*words, len(moving) // 4, *moving]
 
     def ending(self) -> Words:
         """What runs after the last instruction."""
         return []
 
-    def timer(self, step: Step, region: Region) -> Word:
-        """The address where the threads add up their time in a kernel, or 0."""
+    def sharing(self, region: Region) -> int:
+        """Partial results, and which fault is reported, must not depend on the threads' timing."""
+        partial = any(buffer.role == "partial" for step in region.steps for buffer in step.writes)
+        return self.r.of(
+            KEEPS_TILES if partial or any(map(can_fail, region.steps)) else SHARES_TILES
+        )
+
+    def share_of(self, buffer: Buffer) -> sz.Size:
+        """The bytes from one partition's copy of a buffer to the next one's."""
+        return self.program.partition_bytes[buffer]
+
+    def timer(self, step: Step) -> Word:
+        """The address of an int64 for each partition, which gains its time in a kernel; or 0."""
         return 0

@@ -9,7 +9,7 @@ from typing import Any
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.layouts import Order
-from kroton.compiler.plan.steps import Plan, View
+from kroton.compiler.plan.steps import LoopStep, Plan, Step, View
 from kroton.compiler.plan.target import AddRoutine
 from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
@@ -32,6 +32,7 @@ from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.matmul import add_matmul
 from kroton.targets.cpu.planar import add_as_planar
 from kroton.targets.cpu.quantized import add_integer_product
+from kroton.targets.cpu.routine_step import BatchStep
 from kroton.targets.cpu.small_products import add_small_product, is_small_product
 from kroton.targets.cpu.whole_loops import fuse_loops
 from kroton.targets.cpu.winograd import choose_method, winograd_step
@@ -123,6 +124,10 @@ class CpuTarget:
 
     def routine(self, op: CustomCall) -> AddRoutine | None:
         return self._add_widening if isinstance(op, WideningProduct) else ROUTINES.get(type(op))
+
+    def can_overlap(self, step: Step) -> bool:
+        """A loop's kernel polls for signals, and a batch's routine may itself need the pool."""
+        return not isinstance(step, LoopStep | BatchStep)
 
     def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
         fuse_loops(graph, plan, estimate, self.threads, self.vectors)

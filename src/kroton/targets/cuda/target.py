@@ -156,6 +156,9 @@ class CudaTarget:
     def finish(self, graph: FrozenGraph, plan: Plan, estimate: Estimate) -> None:
         gather_launches(graph, plan, estimate)
 
+    def can_overlap(self, step: Step) -> bool:
+        return False
+
     def _fields(self, a: View, b: View, out: View, depth: Size) -> dict[str, Any]:
         work = 2 * sz.product(out.sizes) * depth
         return {
