@@ -46,9 +46,18 @@ def _store_means(panel: Panel, g_lanes: Pointer, out: Matrix, means: Pointer) ->
 
 
 def _differentiate(
-    panel: Panel, block: Block, statistics: Matrix, means: Pointer, slopes: Pointer
+    panel: Panel,
+    block: Block,
+    statistics: Matrix,
+    means: Pointer,
+    slopes: Pointer,
+    sums: Sequence[tuple[Pointer, Value]],
 ) -> None:
-    """Turn the scores into weights, and the `slopes` of the weights into those of the scores."""
+    """Turn the scores into weights, and the `slopes` of the weights into those of the scores.
+
+    Meanwhile it fetches this block's rows of `sums`, and the next block's keys and values. Those of
+    a long sequence do not stay in L2 from one panel to the next.
+    """
     e = panel.e
     with e.loop(block.left, panel.count, e.lanes) as i:
         mask, mean = e.first_lanes(panel.count - i, e.lanes), (means + i).load(e.lanes)
@@ -56,6 +65,10 @@ def _differentiate(
             statistics.along(1, statistics.at(row, panel.top + i), e.lanes, mask) for row in (0, 1)
         )
         with e.loop(0, block.count) as j:
+            for start, pitch in sums:
+                (start + ((block.first + j) * pitch + i)).prefetch(2)
+            for matrix in (panel.given.key, panel.given.value):
+                (matrix.at(block.first + block.count + j) + i).prefetch(2)
             places = [start + (j * WIDTH + i) for start in (panel.scores, slopes)]
             score, slope = (place.load(e.lanes) for place in places)
             kept = weight = exp_of_negative(score - peak) * inverse
@@ -124,10 +137,12 @@ class BackwardStep(AttentionStep):
         query_sums = e.scratch(WIDTH * e.whole_vectors(e.features))
         _store_means(panel, g_lanes, out, means)
         panel.fill(query_sums, e.features, e.zeros)
+        pitches = map(e.whole_vectors, (e.features, e.value_features))
+        sums = list(zip((key_sums, value_sums), pitches, strict=True))
         with panel.blocks() as block:
             panel.score(block)
             panel.dots(block, given.value, g_lanes, slopes)
-            _differentiate(panel, block, statistics, means, slopes)
+            _differentiate(panel, block, statistics, means, slopes, sums)
             if self.of_value:
                 _add_to_keys(panel, block, panel.scores, g_rows, e.value_features, value_sums)
             if self.of_key:
