@@ -123,13 +123,13 @@ class _Lowering:
             plan.stages[self.staging.place(x, earlier=1).stage].host_steps.append(step)
         if lives_in_python(self.target, x) or (isinstance(x, Constant) and x.data.size == 1):
             return
-        view = self.nests.views[x] = self._given_view(x)
-        plan.given[x] = view.buffer
         is_read = x in self.graph.shared and self.graph.updates.get(x, x) is x
+        view = self.nests.views[x] = self._given_view(x, is_read and self.has_large_weights)
+        plan.given[x] = view.buffer
         if is_read or isinstance(x, Constant):
             plan.prepacked.read_only[view.buffer] = x
 
-    def _given_view(self, x: Variable) -> View:
+    def _given_view(self, x: Variable, is_uncached: bool) -> View:
         order, padded = self.strided.get(x, (range(x.ndim), 0))
         strides: list[Size] = [0] * x.ndim
         extent: Size = 1
@@ -140,7 +140,7 @@ class _Lowering:
                 extent = symbol.size
             strides[axis] = 0 if x.sizes[axis] == 1 else extent
             extent = extent * x.sizes[axis]
-        return View(Buffer(x.dtype, extent, "given"), x.sizes, tuple(strides))
+        return View(Buffer(x.dtype, extent, "given", is_uncached), x.sizes, tuple(strides))
 
     def _lower_native(self, builder: StepBuilder, x: Variable) -> None:
         nests, demands = self.nests, self.analysis.readings[x].demands
@@ -171,9 +171,7 @@ class _Lowering:
             self.target.contract(builder, x, operands[0], operands[1], out)
         elif isinstance(op, Fold):
             loops = self.analysis.loop_orders[x]
-            uncached = self.plan.prepacked.read_only if self.has_large_weights else ()
-            in_runs = self.target.sums_in_runs
-            nests.fold(builder, x, op, loops, out, in_runs=in_runs, uncached=uncached)
+            nests.fold(builder, x, op, loops, out, in_runs=self.target.sums_in_runs)
         elif isinstance(op, Barrier):
             for step in nests.store(builder, x.operands[0], out):
                 step.awaits = tuple(view.buffer for view in operands)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,10 +20,9 @@ from kroton.compiler.plan.splits import SMALL_WORK, cost, is_small, nest_step
 from kroton.compiler.plan.steps import Step, UndoLog, View
 from kroton.core import sizes as sz
 from kroton.core.constraints import TrapFailure
-from kroton.core.kernel.expr import Buffer, Expr, Index, all_of, convert, literal, scalar
+from kroton.core.kernel.expr import Expr, Index, all_of, convert, literal, scalar
 from kroton.core.kernel.nest import Nest, Store, Trap
 from kroton.core.sizes import Size
-from kroton.core.traversal import postorder
 from kroton.core.variable import Apply, Constant, Variable, new_tensor
 from kroton.ops.lowering import Assembly, At, CustomCall, Fold, Layout, Map, Sweep, Trapping, Write
 
@@ -190,9 +189,7 @@ class Nests:
         target: View,
         *,
         in_runs: bool,
-        uncached: Container[Buffer],
     ) -> None:
-        """The buffers in `uncached` are likely to come from main memory."""
         reader = _Reader(self, x)
         sizes = loop_sizes(x)
         looped = [axis for axis in order if sizes[axis] != 1]
@@ -211,10 +208,6 @@ class Nests:
         shared_out = looped[0] not in kept and not is_small(2 * results * terms)
         partial = builder.partial(value.dtype, x.sizes, builder.order_of(x)) if shared_out else None
         in_runs &= (term.dtype, value.dtype) == ("float32", "float64")
-        if partial and last in kept and in_runs:
-            # Runs would read several rows at once, and memory is quickest with one long stream.
-            loads = (e.payload for e in postorder([term], lambda e: e.children) if e.op == "load")
-            in_runs = not any(b in uncached and place.axes == term.axes for b, place in loads)
         store = Store((partial or target).at(at[: x.ndim]), value, op.combiner, in_runs=in_runs)
         reduced = sum(1 << position for position, axis in enumerate(looped) if axis not in kept)
         nest = Nest(tuple(sizes[a] for a in looped), (store,), reduced, looped.index(last))

@@ -30,6 +30,7 @@ class Buffer:
     dtype: str
     elements: Size
     role: Role = "temporary"
+    is_uncached: bool = False  # Whether it is likely to come from main memory.
 
     @property
     def itemsize(self) -> int:

@@ -501,9 +501,11 @@ class NestEmitter:
         e, nest, (lanes, active) = self.e, self.nest, self.lanes
         for access in nest.fetched if active is None else ():
             first = self._first_lane(access)
+            # L1 can wait for too few lines at once to keep main memory busy.
+            level = 2 if access.buffer.is_uncached else 1
             is_written = any(store.access.buffer is access.buffer for store in nest.stores)
             for lane in range(0, lanes, _LINE_BYTES // access.buffer.itemsize):
-                (first + lane).prefetch(to_write=is_written)
+                (first + lane).prefetch(level, to_write=is_written)
         if nest.trap:
             self._trap(self._spread(nest.trap.condition, lanes), nest.trap.reported)
         across, stored = bool(nest.reduced & self.lane_bit), {}

@@ -19,7 +19,8 @@ _FOR_THE_SCHEDULER = frozenset(field.name for field in dataclasses.fields(Step))
 
 
 def _numbered(buffer: Buffer, buffers: dict[Buffer, int]) -> Hashable:
-    return buffers.setdefault(buffer, len(buffers)), buffer.dtype, buffer.role, buffer.elements
+    number = buffers.setdefault(buffer, len(buffers))
+    return number, buffer.dtype, buffer.role, buffer.elements, buffer.is_uncached
 
 
 def _nest_structure(nest: Nest) -> Structure:

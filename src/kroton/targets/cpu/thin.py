@@ -15,7 +15,7 @@ _REGISTERS_PER_ROW = 5
 _BLOCK = 256  # Terms that are summed before they join the result, so that a long sum keeps digits.
 _WIDEST = 4096  # Columns of such a sum.
 _STREAMS = 4  # Rows or columns of B that are read together.
-_AHEAD = 8  # Rows or columns of B, between those that are read and those that are fetched.
+_BYTES_AHEAD = 1024  # Of each stream, at least, from what is read to what is fetched.
 DOT_COLUMNS = 4  # Of a tile of dot products.
 UNPACKED_ROWS = 8
 
@@ -73,33 +73,38 @@ def lanewise_text(dtype: str, vectors: Vectors, group: int = 1) -> str:
     return e.text()
 
 
-def _in_streams(e: Emitter, start: Value, stop: Value, body: Callable[[Value, int], None]) -> None:
-    whole = start + ((stop - start) & -_STREAMS)
-    with e.loop(start, whole, _STREAMS) as first:
-        body(first, _STREAMS)
-    with e.loop(whole, stop) as first:
-        body(first, 1)
+def _in_streams(e: Emitter, start: Value, stop: Value, body: Callable[[list[Value]], None]) -> None:
+    """Take one line of B from each of a few parts, so that each part is read as one long stream."""
+    apart = (stop - start) // _STREAMS
+    with e.loop(start, start + apart) as first:
+        body([first + k * apart for k in range(_STREAMS)])
+    with e.loop(start + _STREAMS * apart, stop) as line:
+        body([line])
+
+
+def _lines_ahead(b: Pointer, length: Value) -> Value:
+    return ceiling(b.emitter.constant(8 * _BYTES_AHEAD // BITS[b.dtype]), length.maximum(1))
 
 
 def _fetch(first: Pointer, count: int) -> None:
-    """For narrow floats, whose streams are too short for the hardware to follow."""
     for line in range(0, count, 512 // BITS[first.dtype]) if first.dtype in NARROW_FLOATS else ():
-        (first + line).prefetch()
+        (first + line).prefetch(level=2)
 
 
 def _add_rows(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) -> None:
     """B lies by rows, so they are scaled and added up. `o.packed` starts with room for sums."""
     with e.loop(0, o.columns, _WIDEST) as left, e.loop(0, o.depth, _BLOCK) as top:
         columns, sums = (o.columns - left).minimum(_WIDEST), o.packed
+        ahead = _lines_ahead(o.b, columns) * o.b_depth
 
-        def add_some(d: Value, count: int) -> None:
-            factors = [(a + d + k).load() for k in range(count)]
-            rows = [o.b + ((d + k) * o.b_depth + left) for k in range(count)]
+        def add_some(terms: list[Value]) -> None:
+            factors = [(a + d).load() for d in terms]
+            rows = [o.b + (d * o.b_depth + left) for d in terms]
 
             def add(j: Value, width: int, mask: Value | None) -> None:
                 total = (sums + j).load(width)
                 for factor, row in zip(factors, rows, strict=True):
-                    _fetch(row + (_AHEAD * o.b_depth + j), width)
+                    _fetch(row + (ahead + j), width)
                     total = (row + j).load(width, mask).cast(c.dtype).fma(factor, total)
                 (sums + j).store(total)
 
@@ -116,25 +121,26 @@ def _add_rows(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) -> No
 
 def _add_columns(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) -> None:
     """B lies by columns, so each gives one dot product."""
+    ahead = _lines_ahead(o.b, o.depth) * o.b_column
 
-    def add_some(j: Value, count: int) -> None:
-        columns = [o.b + (j + k) * o.b_column for k in range(count)]
+    def add_some(numbers: list[Value]) -> None:
+        columns = [o.b + j * o.b_column for j in numbers]
         with e.loop(0, o.depth, _BLOCK * lanes) as top:
             totals = [Cell(e.constant(0, c.dtype, lanes)) for _ in columns]
 
             def add(d: Value, width: int, mask: Value | None) -> None:
                 factors = (a + (top + d)).load(width, mask)
                 for column, total in zip(columns, totals, strict=True):
-                    _fetch(column + (_AHEAD * o.b_column + top + d), width)
+                    _fetch(column + (ahead + top + d), width)
                     terms = (column + (top + d)).load(width, mask).cast(c.dtype)
                     total.set(terms.fma(factors, total.get()))
 
             _over_lanes(e, (o.depth - top).minimum(_BLOCK * lanes), lanes, lanes, add)
-            for k, cell in enumerate(totals):
+            for j, cell in zip(numbers, totals, strict=True):
                 total = cell.get()
                 while half := total.lanes // 2:
                     total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
-                (c + j + k).store((c + j + k).load() + total)
+                (c + j).store((c + j).load() + total)
 
     _in_streams(e, e.constant(0), o.columns, add_some)
 
