@@ -12,7 +12,7 @@ from kroton.core.serial import registered
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.ops.extents import extent, larger, product, smaller
-from kroton.ops.functions import equal, isnan, not_equal
+from kroton.ops.functions import equal, isnan, minimum, not_equal
 from kroton.ops.gather import Gather, Require, Scatter
 from kroton.ops.promotion import cast, promote
 from kroton.ops.search import ArgSort, SearchSorted, SliceRanks, Sort, TopK, picked
@@ -189,13 +189,17 @@ def searchsorted(
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Variable:
     """How often each of 0, 1, ... occurs in a vector, or the sum of the weights where it does."""
     x = cast(as_vector(index_tensor(x), "what is counted"), "int64")
-    x = Require("bincount cannot count negative numbers")(x, reductions.all(x >= 0))
-    length = larger(reductions.max(Pad((0,), -1)(x, 1, 0)) + 1, as_extent(minlength))
+    lowest, highest = reductions.min(Pad((0,))(x, 1, 0)), reductions.max(Pad((0,), -1)(x, 1, 0))
+    require = Require("bincount cannot count negative numbers")
+    x, highest = require(x, lowest >= 0), require(highest, lowest >= 0)
+    # Allocating refuses the bound, whereas a length that overflowed would be too short.
+    length = larger(minimum(highest, 2**62) + 1, as_extent(minlength))
+    add_at = Scatter(accumulate=True, checked=True)
     if weights is None:
-        return Scatter(True)(zeros(length, "int64"), cast(1, "int64"), x)
+        return add_at(zeros(length, "int64"), cast(1, "int64"), x)
     weights = as_vector(weights, "weights")
     check = sizes_agree("count with the weights", "there are {} for {} numbers")
-    return Scatter(True)(zeros(length, weights.dtype), check(weights, *dims(weights), *dims(x)), x)
+    return add_at(zeros(length, weights.dtype), check(weights, *dims(weights), *dims(x)), x)
 
 
 def _inside(positions: Variable, size: Any, function: str) -> Variable:

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kroton as kt
-from kroton.errors import ShapeError
+from kroton.errors import CheckError, ShapeError
 
 DTYPES = ["float32", "float64", "int64", "uint64", "int32", "int8", "uint16", "bool"]
 LENGTHS = [0, 1, 2, 3, 7, 16, 17, 32, 33, 64, 65, 255, 300, 1031, 5000]
@@ -170,3 +170,32 @@ def test_threads_share_one_long_line(dtype, threads):
         order = order_of(lines[0], False)
         for found, wanted in zip(f(lines[0]), [lines[0][order], order], strict=True):
             assert_identical(found, wanted)
+
+
+@pytest.mark.parametrize("vectors", ["host", "neon"])
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "int32", "int16"])
+def test_integers_of_every_range_and_spread(dtype, vectors):
+    """Narrow ranges are counted, even spreads go by buckets, and crowded ones are sorted."""
+    x, rng, limits = kt.vector(dtype=dtype), np.random.default_rng(1), np.iinfo(dtype)
+    with kt.config.change(vectors=vectors):
+        f = kt.function([x], [kt.sort(x), kt.argsort(x), kt.argsort(x, descending=True)])
+    for length in (1024, 2047, 4097):
+        for span in (0, 1, length // 2 - 1, length // 2, length, 5 * length, limits.max):
+            for low in (limits.min, limits.max - span):
+                even = rng.integers(low, low + span, length, dtype, True)
+                for copies in (0, 14, 40):
+                    values = even.copy()
+                    values[rng.permutation(length)[:copies]] = even[0]
+                    expected = np.sort(values), order_of(values, False), order_of(values, True)
+                    for found, wanted in zip(f(values), expected, strict=True):
+                        assert_identical(found, wanted)
+
+
+def test_bincount_refuses_what_would_lie_outside_its_result():
+    x = kt.vector(dtype="int64")
+    f = kt.function([x], kt.bincount(x, minlength=2))
+    assert f([3, 0, 3]).tolist() == [1, 0, 0, 2] and f(np.zeros(0, int)).tolist() == [0, 0]
+    with pytest.raises(CheckError, match="negative"):
+        f([1, -(2**40)])
+    with pytest.raises(ValueError, match="too big"):
+        f([1, 2**63 - 1])

@@ -1,7 +1,8 @@
 """Sorting, and ranking for `argsort` and `topk`.
 
 Elements become unsigned keys with the same order, which NumPy's vectorised sort then sorts. To
-rank them, a word holds a key above a position, so equal elements keep their order.
+rank them, a word holds a key above a position, so equal elements keep their order. Integers are
+counted instead where that serves.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any
 
 from kroton.compiler.plan.builder import StepBuilder
 from kroton.compiler.plan.steps import View
-from kroton.core.dtypes import FLOATS, SIGNED
+from kroton.core.dtypes import DISCRETE, FLOATS, SIGNED
 from kroton.core.sizes import Size
 from kroton.ops.search import RankLines, SortLines
 from kroton.targets.cpu.emitter import BITS, Cell, Emitter, Pointer, Value
@@ -21,6 +22,7 @@ from kroton.targets.cpu.kernel import SCRATCH, KernelEmitter
 from kroton.targets.cpu.lanes import across_lanes, count_bits, each_vector, mask_bits
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.routine_step import BatchStep
+from kroton.targets.cpu.sorting.counting import COUNTER_BYTES, sort_by_buckets, sort_narrow_range
 
 _SORTS = {dtype: CFunction("kroton._executor", f"sort_{dtype}") for dtype in ("uint32", "uint64")}
 _SORTING_COST, _SELECTING_COST = 100, 6  # For each element.
@@ -55,6 +57,21 @@ def _sort(e: KernelEmitter, keys: Pointer, count: Value, threads: Value | int = 
     e.run_address(e.argument(_SORTS[keys.dtype]), [keys, count, threads])
 
 
+class _Extrema:
+    """Of the keys that it is shown."""
+
+    def __init__(self, e: Emitter, dtype: str, lanes: int) -> None:
+        self._low, self._high = (Cell(e.constant(n, dtype, lanes)) for n in (-1, 0))
+
+    def show(self, key: Value) -> None:
+        self._low.set(self._low.get().minimum(key))
+        self._high.set(self._high.get().maximum(key))
+
+    def both(self) -> tuple[Value, Value]:
+        lowest = across_lanes(Value.minimum, self._low.get())
+        return lowest, across_lanes(Value.maximum, self._high.get())
+
+
 @dataclass(eq=False, kw_only=True)
 class SortStep(BatchStep):
     descending: bool
@@ -65,21 +82,29 @@ class SortStep(BatchStep):
         return self.operands[0].buffer.itemsize >= 4
 
     def scratch_bytes(self, tile: Size) -> Size:
-        return 0 if self._sorts_in_place else 4 * self.operands[0].sizes[-1]
+        counters = COUNTER_BYTES * (self.operands[0].buffer.dtype in DISCRETE)
+        return (counters + (0 if self._sorts_in_place else 4)) * self.operands[0].sizes[-1]
 
     def emit_item(self, e: KernelEmitter, vectors: Vectors, *starts: Any) -> None:
         line, out = starts
         length, lanes = e.argument(self.operands[0].sizes[-1]), vectors.lanes(line.dtype)
         dtype = _key_dtype(line.dtype)
         keys = out.to(dtype) if self._sorts_in_place else e.address(SCRATCH, dtype)
-        has_negative_zero = Cell(e.constant(False, "bool"))
+        has_negative_zero, extrema = Cell(e.constant(False, "bool")), _Extrema(e, dtype, lanes)
         for i, width in each_vector(length, lanes):
             x = (line + i).load(width)
-            (keys + i).store(_key(x, self.descending))
+            (keys + i).store(key := _key(x, self.descending))
             if x.is_float:
                 found = x.bitcast(dtype).equals(1 << (BITS[dtype] - 1)).any()
                 has_negative_zero.set(has_negative_zero.get() | found)
-        _sort(e, keys, length, e.argument(self.threads))
+            else:
+                extrema.show(key)
+        is_sorted = e.constant(False, "bool")
+        if line.dtype in DISCRETE:
+            scratch = e.address(SCRATCH, dtype) if self._sorts_in_place else keys + length
+            is_sorted = sort_narrow_range(keys, length, *extrema.both(), scratch, lanes)
+        with e.when(~is_sorted):
+            _sort(e, keys, length, e.argument(self.threads))
         for i, width in each_vector(length, lanes):
             (out + i).store(_element((keys + i).load(width), line.dtype, self.descending))
         if line.dtype in FLOATS:
@@ -108,7 +133,7 @@ class _Ranking:
         self.descending, self.lanes = descending, lanes
         self.is_wide = BITS[line.dtype] == 64
         self.position_bits = e.constant(32, "uint64")
-        if self.is_wide:
+        if self.is_wide or line.dtype in DISCRETE:
             self.position_bits = 64 - count_bits("ctlz", length.cast("uint64"))
         self.position_mask = (e.constant(1, "uint64") << self.position_bits) - 1
 
@@ -130,17 +155,23 @@ class _Ranking:
                 yield words + i, positions, self.key(i, width)
 
         lowest = dropped = e.constant(0, "uint64")
-        if self.is_wide:
-            low, high = (Cell(e.constant(n, "uint64", self.lanes)) for n in (-1, 0))
+        may_count = self.line.dtype in DISCRETE and not of_candidates
+        if self.is_wide or may_count:
+            extrema = _Extrema(e, _key_dtype(self.line.dtype), self.lanes)
             for _, _, key in each():
-                low.set(low.get().minimum(key))
-                high.set(high.get().maximum(key))
-            lowest = across_lanes(Value.minimum, low.get())
-            spare = count_bits("ctlz", across_lanes(Value.maximum, high.get()) - lowest)
+                extrema.show(key)
+            lowest, highest = (key.cast("uint64") for key in extrema.both())
+            spare = count_bits("ctlz", highest - lowest)
             dropped = self.position_bits - spare.minimum(self.position_bits)
         for place, position, key in each():
             place.store((key.cast("uint64") - lowest) >> dropped << self.position_bits | position)
-        _sort(e, words, count, threads)
+        is_sorted = e.constant(False, "bool")
+        if may_count:
+            last = (highest - lowest) >> dropped << self.position_bits | self.position_mask
+            scratch, lanes = e.address(SCRATCH, "uint64"), self.lanes // (2 - self.is_wide)
+            is_sorted = sort_by_buckets(words, count, last, self.position_bits, scratch, lanes)
+        with e.when(~is_sorted):
+            _sort(e, words, count, threads)
         if self.is_wide:
             with e.when(dropped > 0), e.when(self._has_ties(words, count)):
                 self._break_ties(words, count, lowest)
@@ -214,7 +245,9 @@ class RankStep(BatchStep):
     selects: bool  # It may be asked for fewer than all the positions.
 
     def scratch_bytes(self, tile: Size) -> Size:
-        return 8 * self.operands[0].sizes[-1] if self.selects else 0
+        line = self.operands[0]
+        each = 8 if self.selects else (8 + COUNTER_BYTES) * (line.buffer.dtype in DISCRETE)
+        return each * line.sizes[-1]
 
     def emit_item(self, e: KernelEmitter, vectors: Vectors, *starts: Any) -> None:
         (line, out), (result,) = starts, self.results
