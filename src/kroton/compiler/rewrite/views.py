@@ -147,6 +147,10 @@ def _is_summed_from_zero(x: Variable) -> bool:
     return zero == 0 and not any(zero.tobytes())
 
 
+def _is_short(elements: int) -> bool:
+    return elements < 64
+
+
 @rules.on(SliceUpdate)
 def pad_a_wide_increment(out: Variable, x: Variable, *rest: Variable) -> Variable | None:
     """The gradient of a stencil then gathers its terms in one pass, and not one for each."""
@@ -160,6 +164,8 @@ def pad_a_wide_increment(out: Variable, x: Variable, *rest: Variable) -> Variabl
     sizes = 4 * product(counts), 3 * product(x.sizes)
     if len(counts) < x.ndim or not choose_by_size(operator.ge, *sizes):
         return None
+    if isinstance(x.producer, SliceUpdate) and choose_by_size(_is_short, product(x.sizes)):
+        return None  # It is in memory anyway, and a pass of its own would cost more than it saves.
     margins = {
         axis: (start, size - start - count)
         for axis, ((start, _, _), count, size) in enumerate(

@@ -43,6 +43,7 @@
     X(MINIMUM)     /* result, a, b */                                                            \
     X(MAXIMUM)     /* result, a, b */                                                            \
     X(IF_NEGATIVE) /* result, test, then, otherwise */                                           \
+    X(RECALL)      /* a number of words to skip if no a has changed; a count; pairs (a, last a) */ \
     X(LOAD)        /* result, address of an int64 */                                             \
     X(GUARD)       /* a, then two numbers: outside them, the program refuses the call */         \
     X(EQUAL)       /* a, b, failure number */                                                    \

@@ -156,6 +156,15 @@ static PyObject *interpret(Program *program, const Program *previous, Frame *fra
             r[w[0]] = r[w[1]] < 0 ? r[w[2]] : r[w[3]];
             w += 4;
             break;
+        case OP_RECALL: {
+            int64_t skipped = w[0], count = w[1], changes = 0;
+            for (w += 2; count; count--, w += 2) {
+                changes |= r[w[0]] ^ r[w[1]];
+                r[w[1]] = r[w[0]];
+            }
+            if (!changes) w += skipped;
+            break;
+        }
         case OP_LOAD:
             r[w[0]] = *(const int64_t *)(intptr_t)r[w[1]];
             w += 2;

@@ -171,7 +171,8 @@ static void run_tiles(Region *region, int64_t owner, Seat seat, Runtime *runtime
 static void run_partitions(Region *region, int64_t first, int64_t count, Seat seat) {
     int64_t partitions = region->registers[region->code[PARTITIONS]];
     Runtime runtime = {{0, 0}, FIRST_FUEL, region->registers, poll, flushing, region};
-    for (int64_t i = 0; i < count; i++) run_tiles(region, (first + i) % partitions, seat, &runtime);
+    for (int64_t p = first; p < first + count; p++)
+        run_tiles(region, p < partitions ? p : p - partitions, seat, &runtime);
     if (!runtime.fault.failure) return;
     while (atomic_exchange(&region->locked, true)) relax();
     if (!region->fault.failure || first < region->faulty_partition) {
@@ -206,10 +207,12 @@ bool region_is_long(const int64_t *code, const int64_t *registers) {
 Fault region_run(const int64_t *code, int64_t *registers, Caller *caller) {
     int64_t partitions = registers[code[PARTITIONS]];
     Progress taken[partitions];
-    for (int64_t p = 0; p < partitions; p++) atomic_init(&taken[p].count, 0);
     bool shares = shares_tiles(code, registers);
+    for (int64_t p = 0; shares && p < partitions; p++) atomic_init(&taken[p].count, 0);
     Region region = {code, registers, shares ? taken : NULL, caller, thread_self()};
-    if (registers[code[SHARING]] >= TAKES_TURNS)
+    if (partitions == 1)
+        run_partitions(&region, 0, 1, (Seat){0, 0});
+    else if (registers[code[SHARING]] >= TAKES_TURNS)
         for (int64_t p = 0; p < partitions; p++) run_partition(&region, in_turn(&region, p));
     else
         pool_run_waiting(run_partition, &region, partitions, look_for_signals);

@@ -108,9 +108,9 @@ class Linker:
 
     def _joined(self) -> Words:
         """All the chunks. The first and last of a loop end with the length of the jump over it."""
-        chunks, words, ends = self.r.chunks, Words(), []
-        for chunk in chunks:
-            words += chunk
+        words, ends = Words(), []
+        for chunk in range(len(self.r.chunks)):
+            words += self.r.words_of(chunk)
             ends.append(len(words))
         for head, tail in self._jumps:
             words[ends[head] - 1] = words[ends[tail] - 1] = ends[tail] - ends[head]

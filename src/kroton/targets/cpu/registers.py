@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import kroton._executor as op
@@ -19,7 +20,8 @@ _OPCODES = {
 class Registers:
     """Code is written in chunks. Arithmetic joins the first chunk in which its operands are known.
 
-    So what does not change between the steps of a loop is computed before it.
+    So what does not change between the steps of a loop is computed before it. Registers outlast a
+    call, so a chunk's arithmetic is skipped if it would start from the values that it last did.
     """
 
     def __init__(self) -> None:
@@ -29,6 +31,7 @@ class Registers:
         self._known_in: list[int] = []  # For each register, a chunk.
         self._sizes: dict[Atom | Size, int] = {}
         self._computed: dict[tuple[int, ...], int] = {}
+        self._arithmetic: dict[int, list[tuple[int, ...]]] = defaultdict(list)  # By chunk.
 
     def _new(self, chunk: int, initial: Word = 0) -> int:
         self.initial.append(initial)
@@ -55,8 +58,22 @@ class Registers:
         if key not in self._computed:
             chunk = max(self._known_in[register] for register in operands)
             self._computed[key] = self._new(chunk)
-            self.chunks[chunk] += [opcode, self._computed[key], *operands]
+            self._arithmetic[chunk].append(key)
         return self._computed[key]
+
+    def words_of(self, chunk: int) -> list[Word]:
+        """Its own words, and then its arithmetic. Ask once, when all the chunks are written."""
+        keys = self._arithmetic[chunk]
+        words = [word for key in keys for word in (key[0], self._computed[key], *key[1:])]
+        results = {self._computed[key] for key in keys}
+        inputs = {
+            x: None for key in keys for x in key[1:] if self._known_in[x] and x not in results
+        }
+        if len(keys) <= len(inputs) + 2:
+            return [*self.chunks[chunk], *words]
+        pairs = [self.of(1), self._new(chunk)]  # They differ until the first time.
+        pairs += [register for x in inputs for register in (x, self._new(chunk))]
+        return [*self.chunks[chunk], op.RECALL, len(words), len(pairs) // 2, *pairs, *words]
 
     def copy(self, target: int, source: int) -> list[Word]:
         return [op.ADD, target, source, self.of(0)]
