@@ -2,6 +2,7 @@
 
 import json
 
+import ml_dtypes  # noqa: F401 (It lets safetensors give bfloat16 arrays.)
 import numpy as np
 import safetensors
 
