@@ -179,16 +179,13 @@ class Gemm:
         return rows // TILE_ROWS * ceiling(block.width, self.panel) * self.turns
 
     def _next_of_b(self, block: Block, d: Value, j: Value) -> Lookahead:
-        """The block after this one, which starts at term `d` of column `j`."""
-        o, panel = self.o, self.panel
+        """The block after this one, from term `d` of column `j`. Hardware follows a packed one."""
+        o = self.o
         depth, columns = (o.depth - d).minimum(block.depth), (o.columns - j).minimum(block.width)
-        is_packed, by_rows = o.mode.equals(MULTIPLY), o.b_column.equals(1)
-        plain = o.b + (d * o.b_depth + j * o.b_column)
-        first = plain.where(~is_packed, o.packed + (j * o.b_column + d * panel))
-        runs = is_packed.select(ceiling(columns, panel), by_rows.select(depth, columns))
-        pitch = is_packed.select(panel * o.b_column, by_rows.select(o.b_depth, o.b_column))
-        length = is_packed.select(panel * depth, by_rows.select(columns, depth))
-        length *= BITS[o.b.dtype] // 8
+        first, by_rows = o.b + (d * o.b_depth + j * o.b_column), o.b_column.equals(1)
+        runs = o.mode.equals(MULTIPLY).select(0, by_rows.select(depth, columns))
+        pitch = by_rows.select(o.b_depth, o.b_column)
+        length = by_rows.select(columns, depth) * (BITS[o.b.dtype] // 8)
         return Lookahead(lambda n: first + n * pitch, runs, length, self._turns(block, o.rows))
 
     def _next_of_a(self, block: Block, top: Value, rows: Value, in_strips: Value) -> Lookahead:
@@ -282,9 +279,9 @@ class Gemm:
             offset = (block.a_depth + d).load()
             parts = [(source + offset).load(_RUN, mask) for source, mask in runs]
             for tile in range(_STRIP_ROWS // TILE_ROWS):
-                run, first = divmod(tile * TILE_ROWS, _RUN)
+                n, lane = divmod(tile * TILE_ROWS, _RUN)
                 # The next term overwrites the two lanes that fill the vector.
-                terms = parts[run].shuffle(range(first, first + 8), parts[(run + 1) % len(parts)])
+                terms = parts[n].shuffle(range(lane, lane + 8), parts[(n + 1) % len(parts)])
                 (strip + (d * TILE_ROWS + tile * _STRIP_PITCH)).store(terms)
         return ~is_ragged
 
