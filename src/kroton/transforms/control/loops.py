@@ -146,6 +146,19 @@ def scan(
     >>> kt.function([xs], [total, before])([1, 2, 3])
     [array(6., dtype=float32), array([0., 1., 3.], dtype=float32)]
     """
+    return _scan(step, init, xs, length, reverse, until)
+
+
+def _scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any,
+    length: Any,
+    reverse: bool,
+    until: Callable[[Any], Any] | None,
+    *,
+    guarded: bool = True,
+) -> tuple[Any, Any]:
     state, rows = _Tree(init, "carry"), _Tree(xs, "xs")
     n, sequences = _common_length(rows, length)
     flipped = reverse and until is not None
@@ -174,9 +187,8 @@ def scan(
     skipping = Skipping(trace, n, [stop, *nexts, *ys])
     stop, *results = skipping.with_safe_lookups()
     nexts, ys = results[: len(nexts)], results[len(nexts) :]
-    loop = skipping.if_any_step(
-        close_with_draws(trace, n, nexts, ys, stop, reverse and not flipped)
-    )
+    loop = close_with_draws(trace, n, nexts, ys, stop, reverse and not flipped)
+    loop = skipping.if_any_step(loop) if guarded else loop
     stacks = [flip(stack, [0]) for stack in loop.stacks] if flipped else loop.stacks
     return state.holding(loop.finals), outputs.holding(stacks)
 
@@ -192,6 +204,16 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     >>> kt.function([x], [power, kt.grad(power, x)])(5)
     [array(125., dtype=float32), array(75., dtype=float32)]
     """
+    return repeat_while(cond_fun, body_fun, init, guarded=True)
+
+
+def repeat_while(
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init: Any, *, guarded: bool
+) -> Any:
+    """`while_loop`. Unless it is `guarded`, the body's invariant work may raise with no step taken.
+
+    That saves a branch and its copies, for a caller that does the same work outside the loop.
+    """
     state = _Tree(init, "carry")
 
     def ends(carry: Any) -> Variable:
@@ -199,4 +221,8 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
     starts = cond_fun(state.holding(list(map(_as_variable, state.leaves))))
     n = where(as_condition(starts), constant(_NO_LIMIT, "int64"), constant(0, "int64"))
-    return scan(lambda carry, _: (body_fun(carry), None), init, length=n, until=ends)[0]
+
+    def step(carry: Any, _: None) -> tuple[Any, None]:
+        return body_fun(carry), None
+
+    return _scan(step, init, None, n, False, ends, guarded=guarded)[0]

@@ -21,7 +21,8 @@ from kroton.ops.promotion import weakened
 from kroton.tensor.arguments import as_vector
 from kroton.tensor.elementwise import as_float
 from kroton.transforms.autodiff import disconnected_grad
-from kroton.transforms.control import ifelse, scan, while_loop
+from kroton.transforms.control import ifelse, scan
+from kroton.transforms.control.loops import repeat_while
 from kroton.transforms.solvers.failures import check_options, if_solved
 
 Leaves = list[Variable]
@@ -187,7 +188,8 @@ def odeint(
             moves = progress.reached + progress.proposal > progress.reached
             return (progress.reached < time) & (progress.attempts < max_steps) & moves
 
-        progress = while_loop(goes_on, solver.attempt, progress)
+        # The first slope is taken before the loop, so invariant work would have raised there.
+        progress = repeat_while(goes_on, solver.attempt, progress, guarded=False)
         return progress, (progress.step.at(time), progress.reached >= time)
 
     slope, one = solver.slope(state, times[0]), kt.constant(1, "float64")
