@@ -2,13 +2,17 @@
 
 import contextlib
 import os
+from itertools import product
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+import scipy.special
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.mode import Mode
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 
 from pytensor_support import ORACLE, host_steps
 
@@ -56,7 +60,7 @@ DISTRIBUTIONS = {
     **each(
         "HurdleNegativeBinomial ZeroInflatedNegativeBinomial", lambda a, b, p: (p, a, b), COUNTS
     ),
-    **each("OrderedLogistic OrderedProbit", lambda a, b, p: (p, pt.stack([a, b])), COUNTS),
+    **each("OrderedLogistic OrderedProbit", lambda a, b, p: (p, pt.stack([a, a + b / 4])), COUNTS),
     "Poisson": (lambda a, b, p: (a,), COUNTS),
     "NegativeBinomial": (lambda a, b, p: (a, b), COUNTS),
     "Binomial": (lambda a, b, p: (7, p), COUNTS),
@@ -68,7 +72,7 @@ DISTRIBUTIONS = {
     "Dirichlet": (lambda a, b, p: (pt.stack([a, b, p]),), ROWS),
     "StickBreakingWeights": (lambda a, b, p: (a, 2), ROWS),
     "Multinomial": (lambda a, b, p: (7, pt.stack([p / 2, p / 2, 1 - p])), TALLIES),
-    "OrderedMultinomial": (lambda a, b, p: (p, pt.stack([a, b]), 7), TALLIES),
+    "OrderedMultinomial": (lambda a, b, p: (p, pt.stack([a, a + b / 4]), 7), TALLIES),
     "DirichletMultinomial": (lambda a, b, p: (7, pt.stack([a, b, p])), TALLIES),
     "MvNormal": (lambda a, b, p: (p * np.ones(3), a * COV), ROWS),
     "MvStudentT": (lambda a, b, p: {"nu": b, "mu": p * np.ones(3), "scale": a * COV}, ROWS),
@@ -128,16 +132,13 @@ DISTRIBUTIONS = {
 # Valid parameters, some at the edges of their ranges, and invalid ones.
 PARAMETERS = [(0.7, 2.0, 0.3), (1.0, 30.0, 1.0), (1.5, 2.0, 0.0), (-1.0, 0.0, 1.2)]
 HOST_STEPS = {"Interpolated", "Rice", "VonMises"}
-DIFFERENCES = {
-    "HalfStudentT": "NaN for a gradient of 0 at invalid parameters",
-    "Truncated": "NaN for a log CDF of 0 at invalid parameters",
-    "Triangular": "NaN in the gradient at the lower end, where the density is 0",
-    "OrderedLogistic": "both lose digits in a difference of probabilities near 1",
-    "OrderedMultinomial": "both lose digits in a difference of probabilities near 1",
-}
+# At these invalid parameters the graph gives NaN, and PyTensor's algebra turns that into a number.
+UNDEFINED = {"AsymmetricLaplace": 2, "Truncated": 3}
+AS_WRITTEN = Mode("py", RewriteDatabaseQuery(["canonicalize_db"]))
 SCALAR_CDFS = {"BetaBinomial", "HyperGeometric"}
 QUICK = (
-    "Normal Gamma StudentT ZeroInflatedPoisson NormalMixture Dirichlet MvNormal GARCH11 VonMises"
+    "Normal Gamma StudentT ZeroInflatedPoisson NormalMixture Dirichlet MvNormal GARCH11 VonMises "
+    "Triangular Weibull"
 )
 NAMES = DISTRIBUTIONS if os.getenv("ALL_DISTRIBUTIONS") else QUICK.split()
 CANNOT_BE_DRAWN = {"Flat", "HalfFlat", "ICAR"}
@@ -151,40 +152,58 @@ def distribution(name, parameters):
 
 def outputs_of(name, parameters, value):
     dist = distribution(name, parameters)
-    outputs = [pm.logp(dist, value)]
+    density = pm.logp(dist, value)
     wanted = [*parameters, value] if value.dtype == "float64" else parameters
-    # The parameters' gradients are sums, in which an edge's NaN would hide every other term.
-    inner = pm.logp(dist, value[5:7]) if value.ndim == 1 and value.type.shape[0] > 9 else outputs[0]
-    for density, variables in ((outputs[0], wanted[3:]), (inner, parameters)):
-        cost = rewrite_pregrad(density.sum())
-        outputs += pt.grad(cost, variables, disconnected_inputs="ignore")
+    cost = rewrite_pregrad(density.sum())
+    outputs = [density, *pt.grad(cost, wanted, disconnected_inputs="ignore")]
     with contextlib.suppress(NotImplementedError):
-        outputs.append(pm.logcdf(dist, value[4] if name in SCALAR_CDFS else value))
+        outputs.append(pm.logcdf(dist, value[0] if name in SCALAR_CDFS else value))
     return outputs
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", NAMES)
-def test_a_distribution(name, request):
-    if name in DIFFERENCES:
-        request.applymarker(pytest.mark.xfail(reason=DIFFERENCES[name], raises=AssertionError))
+def test_a_distribution(name):
     values, parameters = DISTRIBUTIONS[name][1], pt.dscalars("a", "b", "p")
-    value = pt.tensor("value", dtype=values.dtype, shape=values.shape)
+    # The parameters' gradients are sums, in which an edge's NaN would hide every other term.
+    is_univariate = values is REALS or values is COUNTS
+    batches = [values, *values[:, None]] if is_univariate else [values]
+    value = pt.tensor(dtype=values.dtype, shape=(None,) if is_univariate else values.shape)
     outputs = outputs_of(name, parameters, value)
-    ours, theirs = (
-        compile_graph([*parameters, value], outputs, mode=mode, on_unused_input="ignore")
-        for mode in ("KROTON", ORACLE)
-    )
-    for point in PARAMETERS:
+
+    def compiled(mode):
+        return compile_graph([*parameters, value], outputs, mode=mode, on_unused_input="ignore")
+
+    ours, theirs = compiled("KROTON"), compiled(ORACLE)
+    literal = compiled(AS_WRITTEN) if name in UNDEFINED else None
+    for (number, point), batch in product(enumerate(PARAMETERS), batches):
         try:
-            expected = theirs(*point, values)
+            expected = theirs(*point, batch)
         except (ValueError, AssertionError):
-            assert point != PARAMETERS[0]
+            assert number
             continue
-        for i, (got, want) in enumerate(zip(ours(*point, values), expected, strict=True)):
-            known = ~np.isnan(want)
-            np.testing.assert_allclose(got[known], want[known], 1e-9, 1e-9, err_msg=f"{i} {point}")
+        unknown = [np.isnan(want) for want in expected]
+        if number == UNDEFINED.get(name):
+            unknown = list(map(np.logical_or, unknown, map(np.isnan, literal(*point, batch))))
+        for i, (got, want) in enumerate(zip(ours(*point, batch), expected, strict=True)):
+            known, place = ~unknown[i], f"output {i} of {point} at {batch}"
+            np.testing.assert_allclose(got[known], want[known], 1e-9, 1e-9, err_msg=place)
     assert bool(host_steps(ours)) == (name in HOST_STEPS), host_steps(ours)
+
+
+def test_a_difference_of_probabilities_near_one_keeps_what_digits_it_can():
+    """PyMC subtracts them, so no mode has nine digits of the result."""
+    cutpoints = pt.vector("cutpoints")
+    density = pm.logp(pm.OrderedLogistic.dist(0.0, cutpoints), 2)
+    got = density.eval({cutpoints: [0.0, 29.0]}, mode="KROTON")
+    np.testing.assert_allclose(np.exp(got), scipy.special.expit(-29), 0, 2 * np.finfo(float).eps)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_tail_that_holds_everything_has_no_slope():
+    nu = pt.scalar("nu")
+    slope = pt.grad(rewrite_pregrad(pm.logccdf(pm.ChiSquared.dist(nu), 0.0)), nu)
+    assert compile_graph([nu], slope, mode="KROTON")(1.5) == 0
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in CANNOT_BE_DRAWN])

@@ -130,6 +130,25 @@ def test_values_and_gradients_with_no_host_step(name):
     assert not host_steps(compared(CASES[name], gradient=name != "scalar loop"))
 
 
+@pytest.mark.parametrize("name", ["constant", "variable", "sequence", "taps", "while"])
+def test_a_loop_keeps_no_steps_if_only_the_last_is_read(name, capsys):
+    def build(a, v):
+        steps, two = v.argmax() + 5, {"initial": a[:2], "taps": [-2, -1]}
+        step, arguments = {
+            "constant": (pt.sin, {"outputs_info": v, "n_steps": 9}),
+            "variable": (pt.sin, {"outputs_info": v, "n_steps": steps}),
+            "sequence": (pt.arctan2, {"outputs_info": v, "sequences": a}),
+            "taps": (pt.arctan2, {"outputs_info": two, "n_steps": steps}),
+            "while": (lambda x: (x / 2, until(x[0] < 0.1)), {"outputs_info": v, "n_steps": 9}),
+        }[name]
+        return [scan(step, **arguments)[0][-1]]
+
+    compared(build, gradient=False).vm.function.explain(MATRIX, VECTOR)
+    graph = capsys.readouterr().out.partition("\nPlan")[0]
+    assert "last(" in graph
+    assert "stack(" not in graph and "SliceUpdate" not in graph
+
+
 def test_a_branch_that_is_not_taken_cannot_fail():
     v = pt.vector("v")
     f = pytensor.function([v], ifelse(v.size > 7, v[7], v[0]), mode="KROTON")

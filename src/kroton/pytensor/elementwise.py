@@ -15,6 +15,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 import kroton as kt
 from kroton.errors import UnsupportedError
+from kroton.extend.evaluation import uniform_value
 from kroton.pytensor import zeros
 from kroton.pytensor.translation import Rule, cast, rule, unbroadcast
 
@@ -25,6 +26,14 @@ def _chained(function: Rule) -> Rule:
 
 def _log1mexp(x: kt.Variable) -> kt.Variable:
     return kt.where(x < -math.log(2), kt.log1p(-kt.exp(x)), kt.log(-kt.expm1(x)))
+
+
+def _switch(condition: kt.Variable, a: kt.Variable, b: kt.Variable) -> kt.Variable:
+    """A known condition leaves only one side, whose zeros are then seen."""
+    known = uniform_value(condition)
+    if known is None:
+        return kt.where(condition, a, b)
+    return kt.broadcast_arrays(a if known else b, condition, a, b)[0]
 
 
 _FUNCTIONS: dict[type, Rule] = {
@@ -156,7 +165,7 @@ def _scalar(op: Any, node: Any, *operands: kt.Variable) -> list[kt.Variable]:
     if isinstance(op, ps.Second):
         return [kt.broadcast_arrays(operands[0], cast(operands[1], dtype))[1]]
     if isinstance(op, ps.Switch):
-        return [kt.where(cast(operands[0], "bool"), *(cast(x, dtype) for x in operands[1:]))]
+        return [_switch(cast(operands[0], "bool"), *(cast(x, dtype) for x in operands[1:]))]
     if type(op) not in _FUNCTIONS:
         raise UnsupportedError(f"{op} has no counterpart in kroton")
     common = np.result_type(dtype, *(x.dtype for x in operands)).name

@@ -29,6 +29,8 @@ _REWRITES = (
     # The pass, with none of its rules. PyMC adds the one that makes a failed check minus infinity.
     "canonicalize_db",
     "stabilize",
+    # It cancels a factor above and below the line, which a gradient has even where it is zero.
+    "local_mul_canonizer",
     "slogdet_specialization",
     # A batched gradient repeats a shape for each example. Only one number can size a tensor.
     "local_subtensor_of_alloc",
@@ -37,7 +39,6 @@ _REWRITES = (
 _TIDYING = (
     "local_alloc_sink_dimshuffle",
     "local_dimshuffle_lift",
-    "local_greedy_distributor",
     "local_mul_switch_sink",
     "local_second_to_alloc",
     "local_useless_alloc",
@@ -57,6 +58,7 @@ class KrotonLinker(PerformLinker):
         "fusion",
         "inplace",
         "introduce_lazy_ifelse",
+        "scan_reduce_nsteps",
         "scan_reduce_trace_prealloc",
         "scan_reduce_trace_no_prealloc",
     )

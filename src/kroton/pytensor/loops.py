@@ -8,10 +8,13 @@ from typing import Any
 from pytensor.compile.builders import OpFromGraph
 from pytensor.conditional.op import IfElse
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import AllocEmpty
+from pytensor.tensor.subtensor import IncSubtensor
 
 import kroton as kt
+from kroton.extend.primitives import SliceUpdate
 from kroton.extend.shapes import as_extent, extent, extents, is_number
-from kroton.pytensor.translation import cast, rule, translate
+from kroton.pytensor.translation import cast, rule, translate, undeclared
 
 
 @rule(OpFromGraph)
@@ -27,10 +30,24 @@ def _branch(op: Any, node: Any, condition: kt.Variable, *sides: Any) -> list[Any
 
 def _filled(rows: kt.Variable, length: Any) -> kt.Variable:
     """A truncated gradient takes fewer steps than it has rows, and the others are zero."""
-    missing = as_extent(length) - extent(rows, 0)
+    missing = 0 if length is None else as_extent(length) - extent(rows, 0)
     if is_number(missing, 0):
         return rows
     return kt.concatenate([rows, kt.zeros([missing, *extents(rows)[1:]], rows.dtype)])
+
+
+def _written_rows(buffer: Any, x: kt.Variable, depth: int) -> kt.Variable | None:
+    """The first rows of a state, if `buffer` holds nothing else and so need not be made."""
+    match buffer.owner_op_and_inputs:
+        case (
+            IncSubtensor(set_instead_of_inc=True, idx_list=[slice(start=None, step=None)]),
+            base,
+            *_,
+        ):
+            write = undeclared(x)
+            if isinstance(base.owner_op, AllocEmpty) and isinstance(write.producer, SliceUpdate):
+                return kt.broadcast_to(write.operands[1][:depth], [depth, *extents(x)[1:]])
+    return None
 
 
 def _rows(window: Sequence[kt.Variable]) -> list[kt.Variable]:
@@ -51,6 +68,11 @@ def _scan(op: Any, node: Any, n: kt.Variable, *others: Any) -> list[Any]:
     states = [*op.outer_mitsot(operands), *op.outer_sitsot(operands)]
     taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
     depths = [-min(tap) for tap in taps]
+    buffers = [*op.outer_mitsot(node.inputs), *op.outer_sitsot(node.inputs)]
+    given = list(map(_written_rows, buffers, states, depths))
+    heads = [
+        x[:k] if rows is None else rows for x, k, rows in zip(states, depths, given, strict=True)
+    ]
 
     def step(carry: Any, rows: Any) -> Any:
         (windows, pasts, untraced, _), (items, entering) = carry, rows
@@ -75,7 +97,7 @@ def _scan(op: Any, node: Any, n: kt.Variable, *others: Any) -> list[Any]:
 
     first = (
         [[x[i] for i in range(span)] for x, span in zip(totals, spans, strict=True)],
-        [[x[i] for i in range(depth)] for x, depth in zip(states, depths, strict=True)],
+        [[x[i] for i in range(depth)] for x, depth in zip(heads, depths, strict=True)],
         list(op.outer_untraced_sit_sot(operands)),
         kt.constant(False, "bool") if info.as_while else None,
     )
@@ -91,9 +113,11 @@ def _scan(op: Any, node: Any, n: kt.Variable, *others: Any) -> list[Any]:
         kt.concatenate([rows, *_rows(window), x[extent(rows, 0) + len(window) :]])
         for x, rows, window in zip(totals, left, windows, strict=True)
     ]
-    stacks = [kt.concatenate([x[:k], new]) for x, k, new in zip(states, depths, news, strict=True)]
-    stacks += outputs
+    stacks = [*map(kt.concatenate, zip(heads, news, strict=True)), *outputs]
     if not info.as_while:
-        lengths = [*(extent(x, 0) for x in states), *op.outer_nitsot(operands)]
+        lengths = [
+            extent(x, 0) if rows is None else None for x, rows in zip(states, given, strict=True)
+        ]
+        lengths += [None if length is n else length for length in op.outer_nitsot(operands)]
         stacks = list(map(_filled, stacks, lengths))
     return [*totals, *stacks, *untraced]

@@ -73,9 +73,14 @@ def cast(x: kt.Variable, dtype: Any) -> kt.Variable:
     return kt.astype(x, dtype)
 
 
+def undeclared(x: kt.Variable) -> kt.Variable:
+    """`x` from before its sizes were declared."""
+    return x.operands[0] if isinstance(x.producer, Identity) else x
+
+
 def unbroadcast(x: kt.Variable) -> kt.Variable:
     """What `x` is a broadcast of, or else `x`."""
-    inner = x.operands[0] if isinstance(x.producer, Identity) else x
+    inner = undeclared(x)
     return inner.operands[0] if isinstance(inner.producer, Broadcast) else x
 
 
@@ -145,18 +150,18 @@ class Performed(kt.Op):
         return [None, translate(source.inputs, list(sizes), self._with_fixed(node.inputs))]
 
 
-def _is_arithmetic_on_sizes(node: Any, operands: Sequence[Any]) -> bool:
-    """Known sizes stay numbers, since they decide what the rules for later nodes can build."""
+def _is_folded(node: Any, operands: Sequence[Any]) -> bool:
+    """Known sizes and conditions stay numbers, since they decide what later rules can build."""
     return (
         isinstance(node.op, _ON_SIZES)
         and not isinstance(getattr(node.op, "scalar_op", None), ScalarInnerGraphOp)
         and all(isinstance(x, kt.Constant) and x.data.size <= SHORT for x in operands)
-        and all(x.dtype in DISCRETE for x in [*operands, *node.outputs])
+        and (isinstance(node.op, DimShuffle) or all(y.dtype in DISCRETE for y in node.outputs))
     )
 
 
 def translate_node(node: Any, operands: Sequence[Any]) -> list[Any]:
-    if _is_arithmetic_on_sizes(node, operands):
+    if _is_folded(node, operands):
         with contextlib.suppress(IndexError, ValueError), np.errstate(all="ignore"):
             values = _perform(node, [x.data for x in operands])
             return [kt.constant(v, y.dtype) for v, y in zip(values, node.outputs, strict=True)]
