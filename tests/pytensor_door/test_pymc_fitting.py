@@ -59,6 +59,17 @@ def test_our_sample_does_not_depend_on_the_cores(model):
     assert two.sample_stats["diverging"].shape == (2, 500)
 
 
+def test_our_sample_starts_near_the_values_that_it_is_given():
+    with pm.Model():
+        peaks = np.array([-50.0, 50.0])
+        for name, start in (("given", None), ("declared", -50.0), ("replaced", 50.0)):
+            pm.NormalMixture(name, [0.5, 0.5], peaks, 1.0, initval=start)
+        starts = {"given": 50.0, "replaced": -50.0}
+        trace = kroton.pytensor.sample(draws=50, tune=50, chains=2, initvals=starts, random_seed=0)
+    means = [trace.posterior[name].mean() for name in ("given", "declared", "replaced")]
+    np.testing.assert_allclose(means, [50, -50, -50], atol=1)
+
+
 def test_our_sample_refuses_what_it_cannot_do(model):
     with pytest.raises(ArgumentError, match="absent"):
         kroton.pytensor.sample(var_names=["absent"])

@@ -6,6 +6,7 @@ Each chain runs in a process of its own, since nutpie calls the density through 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import multiprocessing
 import time
@@ -16,6 +17,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import FunctionGraph, graph_inputs
@@ -59,6 +61,11 @@ class _Posterior:
                 return -math.inf, np.zeros_like(x)
             return float(value), gradient
 
+        def in_new_thread() -> Callable[..., Any]:
+            """Python would otherwise make and unmap a state for nutpie's thread at every call."""
+            ctypes.pythonapi.PyGILState_Ensure()
+            return log_density
+
         def recorded(x: np.ndarray) -> dict[str, np.ndarray]:
             return dict(zip(names, expand(x), strict=True))
 
@@ -73,7 +80,7 @@ class _Posterior:
                 coords.setdefault(axis, range(size))
         model = import_extra("nutpie.compiled_pyfunc").from_pyfunc(
             first.size,
-            lambda: log_density,
+            in_new_thread,
             lambda *seeds: recorded,
             [x.dtype for x in examples],
             [x.shape for x in examples],
@@ -106,12 +113,38 @@ def _function(inputs: Sequence[Any], outputs: Sequence[Any], mode: Any, name: st
     return compiled(graph.inputs, graph.outputs, name)
 
 
+def _initial_points(model: Any, initvals: Any) -> Callable[[int], dict[str, np.ndarray]]:
+    """PyMC's jittered points, by seed.
+
+    Its own function for them draws in place, which takes a time to plan that is quadratic in the
+    number of variables. It also waits for a C compiler, though it runs only a few times.
+    """
+    pm = import_extra("pymc")
+    chosen = pm.initial_point.convert_str_to_rv_dict(model, initvals or {})
+    values = pm.initial_point.make_initial_point_expression(
+        free_rvs=model.free_RVs,
+        rvs_to_transforms=model.rvs_to_transforms,
+        initval_strategies=model.rvs_to_initial_values | chosen,
+        jitter_rvs=set(model.free_RVs),
+        return_transformed=True,
+    )
+    values = pm.pytensorf.replace_rng_nodes(values)
+    generators = pm.pytensorf.find_rng_nodes(values)
+    names = [model.rvs_to_values[x].name for x in model.free_RVs]
+    with pytensor.config.change_flags(cxx=""):
+        draw = pytensor.function([], values, mode="FAST_COMPILE")
+
+    def point_for(seed: int) -> dict[str, np.ndarray]:
+        pm.pytensorf.reseed_rngs(generators, seed)
+        return dict(zip(names, draw(), strict=True))
+
+    return point_for
+
+
 def _posterior(model: Any, var_names: Any, initvals: Any, options: dict[str, Any]) -> _Posterior:
     pm = import_extra("pymc")
     free = model.value_vars
-    point_for = pm.initial_point.make_initial_point_fn(
-        model=model, overrides=initvals, jitter_rvs=set(model.free_RVs)
-    )
+    point_for = _initial_points(model, initvals)
     point = point_for(0)
 
     def start(seed: int) -> np.ndarray:
