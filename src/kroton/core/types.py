@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kroton.core.dialect import NATIVE, Dialect
-from kroton.core.dtypes import COMPLEXES, dtype_name, kind_code
+from kroton.core.dtypes import COMPLEXES, dtype_name, kind_code, numpy_dtype
 from kroton.core.serial import Registered
 from kroton.errors import ArgumentError, GraphTypeError
 
@@ -136,7 +136,7 @@ class TensorType(Type):
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
-        dtype_name(self.dtype)  # NumPy may not know it yet.
+        numpy_dtype(fields.get("dtype"))  # NumPy may not know it by name yet.
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TensorType):

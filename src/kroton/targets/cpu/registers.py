@@ -64,7 +64,9 @@ class Registers:
     def words_of(self, chunk: int) -> list[Word]:
         """Its own words, and then its arithmetic. Ask once, when all the chunks are written."""
         keys = self._arithmetic[chunk]
-        words = [word for key in keys for word in (key[0], self._computed[key], *key[1:])]
+        words: list[Word] = [
+            word for key in keys for word in (key[0], self._computed[key], *key[1:])
+        ]
         results = {self._computed[key] for key in keys}
         inputs = {
             x: None for key in keys for x in key[1:] if self._known_in[x] and x not in results
