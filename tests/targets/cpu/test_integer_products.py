@@ -8,7 +8,7 @@ import pytest
 import kroton as kt
 from kroton.ops.quantized import QuantizedMatMul
 from kroton.targets.cpu import dots, jit
-from kroton.targets.cpu.machine import VECTORS
+from kroton.targets.cpu.machine import VECTORS, has_dot_product
 from kroton.targets.cpu.objects import target_for
 from kroton.targets.cpu.paired import paired_text
 from kroton.targets.cpu.quantized import product_text
@@ -111,6 +111,20 @@ def test_each_instruction_compiles_for_the_first_processor_that_has_it(triple, c
     else:
         text = product_text(VECTORS[vectors], 8, 64, dot)
     assert jit.compile_text(text, "product", target_for(triple, cpu, "")).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "has_it"),
+    [
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", True),
+        ("arm64-apple-darwin", "apple-m1", True),
+        ("aarch64-unknown-linux-gnu", "cortex-a72", False),
+        ("aarch64-unknown-linux-gnu", "generic", False),
+        ("x86_64-unknown-linux-gnu", "haswell", False),
+    ],
+)
+def test_arms_dot_product_is_known_from_the_processors_name(triple, cpu, has_it):
+    assert has_dot_product(triple, cpu, "") == has_it
 
 
 def test_a_processor_without_the_instructions_is_given_none():

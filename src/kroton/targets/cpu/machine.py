@@ -8,6 +8,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from kroton.targets.cpu.emitter import BITS
+from kroton.targets.cpu.objects import target_for
 
 
 class Vectors(NamedTuple):
@@ -22,6 +23,14 @@ class Vectors(NamedTuple):
 
 VECTORS = {"avx512": Vectors(64, 32), "avx2": Vectors(32, 16), "neon": Vectors(16, 32)}
 _SSE = Vectors(16, 16)
+_BYTE_DOT = """
+define i32 @sum(<16 x i8> %a, <16 x i8> %b) {
+  %x = sext <16 x i8> %a to <16 x i32>
+  %y = sext <16 x i8> %b to <16 x i32>
+  %products = mul <16 x i32> %x, %y
+  %total = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+  ret i32 %total
+}"""
 
 
 class Machine(NamedTuple):
@@ -53,6 +62,18 @@ def host_machine(vectors: str) -> Machine:
     return Machine(triple, llvm.get_host_cpu_name(), listed, shape)
 
 
+@functools.cache
+def has_dot_product(triple: str, cpu: str, features: str) -> bool:
+    """Whether it has Arm's `sdot`, which LLVM never lists but knows from the processor's name."""
+    if not triple.startswith(("aarch64", "arm64")):
+        return False
+    with llvm.create_context() as context, llvm.parse_assembly(_BYTE_DOT, context) as module:
+        return "sdot" in target_for(triple, cpu, features).emit_assembly(module)
+
+
 def has_feature(name: str) -> bool:
     """Whether this processor has the instructions that LLVM calls so."""
-    return f"+{name}" in host_machine("host").features.split(",")
+    machine = host_machine("host")
+    if name == "dotprod":
+        return has_dot_product(*machine[:3])
+    return f"+{name}" in machine.features.split(",")
