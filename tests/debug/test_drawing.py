@@ -20,6 +20,7 @@ def recurrent_step():
     return kt.function([xs], cost, updates={w: w - kt.grad(cost, w)})
 
 
+@pytest.mark.graphviz
 def test_before_and_after_fusion(tmp_path):
     f = recurrent_step()
     built, fused = texts(kt.draw(f)), texts(kt.draw(f, tmp_path / "plan.PNG", fused=True))
@@ -29,6 +30,7 @@ def test_before_and_after_fusion(tmp_path):
     assert (tmp_path / "plan.PNG").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.graphviz
 @pytest.mark.parametrize("name", NAMES)
 def test_names_stay_text_everywhere(name, capsys):
     x, shown = kt.vector(name), kt.errors.printable(name)
@@ -48,6 +50,7 @@ def test_names_stay_text_everywhere(name, capsys):
         assert shown in message and message.isprintable()
 
 
+@pytest.mark.graphviz
 def test_refusals_leave_an_old_file_alone(tmp_path, monkeypatch):
     x = y = kt.scalar()
     path = tmp_path / "graph.svg"

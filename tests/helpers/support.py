@@ -3,9 +3,11 @@
 import gc
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ import pytest
 import kroton as kt
 
 BACKENDS = ("reference", "cpu")
+IS_ROOT = os.name == "posix" and os.geteuid() == 0
 _TOLERANCES = {"float32": 2e-5, "float64": 1e-11, "complex64": 2e-5, "complex128": 1e-11}
 _TOLERANCES |= {"float16": 2e-3, "bfloat16": 2e-2}
 
@@ -161,6 +164,14 @@ def python(script, **environment):
         text=True,
         timeout=240,
     )
+
+
+def press_ctrl_c_after(seconds):
+    """On Windows, Ctrl-C too arrives on another thread."""
+    send, thread = signal.raise_signal, []
+    if os.name == "posix":
+        send, thread = signal.pthread_kill, [threading.get_ident()]
+    threading.Timer(seconds, send, [*thread, signal.SIGINT]).start()
 
 
 def assert_back_ends_agree(build, calls):

@@ -275,6 +275,7 @@ def test_a_save_beside_a_training_thread_is_of_one_step(path):
         trainer.join()
 
 
+@pytest.mark.posix
 def test_many_small_tensors_and_writes_that_stop_short(path, monkeypatch):
     write = os.write
     monkeypatch.setattr(os, "write", lambda file, data: write(file, data[:1000]))

@@ -52,8 +52,12 @@ print(found.attempted and not found.failed)
 """
 
 
+def page(name):
+    return pytest.param(name, marks=[pytest.mark.graphviz] * ("kt.draw(" in PAGES[name]))
+
+
 @BOTH_WAYS
-@pytest.mark.parametrize("name", [name for name, text in PAGES.items() if ">>> " in text])
+@pytest.mark.parametrize("name", [page(name) for name, text in PAGES.items() if ">>> " in text])
 def test_the_sessions_of_a_page(name, start, tmp_path):
     output = run("-c", start + SESSIONS, DOCS / f"{name}.md", folder=tmp_path)
     assert output.endswith("True\n"), output

@@ -215,6 +215,7 @@ def test_threads_share_a_function_at_different_sizes():
         assert_same(list(pool.map(f, arguments)), [np.tanh(a @ a.T).sum(0) for a in arguments])
 
 
+@pytest.mark.posix
 def test_a_forked_child_runs_and_compiles():
     script = """
         import os, signal, threading, numpy as np, kroton as kt
@@ -242,7 +243,7 @@ def test_a_forked_child_runs_and_compiles():
     ("name", "value"),
     [
         *(("NUM_THREADS", value) for value in ("0", "-1", "two", "1.5", "100000")),
-        ("CACHE_DIR", "~nobody-has-this-name/cache"),
+        pytest.param("CACHE_DIR", "~nobody-has-this-name/cache", marks=pytest.mark.posix),
         ("VECTORS", "mmx"),
     ],
 )

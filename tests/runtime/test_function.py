@@ -326,6 +326,7 @@ def test_eval_notices_a_changed_setting():
     assert np.isnan(y.eval({x: -1}))
 
 
+@pytest.mark.posix
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux")
 @pytest.mark.parametrize("route", ["eval", "function"])
 def test_a_temporary_frees_its_memory(route):

@@ -92,6 +92,7 @@ def test_cache_sizes(tmp_path):
     assert cache_sizes(tmp_path) == (48 << 10, 1280 << 10, 32 << 20)
 
 
+@pytest.mark.posix
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux's /proc")
 def test_the_pool_follows_affinity_and_sleeps_when_idle():
     script = """
@@ -136,6 +137,7 @@ class Alarm(Exception):
     pass
 
 
+@pytest.mark.posix
 def test_an_interrupted_call_applies_all_its_updates_or_none(backend, signals):
     counters = [kt.shared(np.zeros(size)) for size in [1] * 20 + [100_000]]
     total, _ = kt.scan(lambda total, _: (total + 1, None), counters[0][0], kt.zeros((3,)))

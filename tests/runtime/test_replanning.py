@@ -149,6 +149,7 @@ def test_threads_may_call_with_different_sizes():
     assert right == [True] * 160
 
 
+@pytest.mark.posix
 def test_programs_share_their_working_memory():
     script = """
 import resource, numpy as np, kroton as kt

@@ -54,6 +54,7 @@ def test_no_format_takes_a_length():
     assert not [path.name for path in SOURCES if re.search(r'"[^"\n]*#', path.read_text())]
 
 
+@pytest.mark.posix
 def test_an_executor_built_with_newer_headers_keeps_its_references(tmp_path):
     includes = [f"-I{path}" for path in (newest_headers(), np.get_include())]
     output = shutil.copytree(PACKAGE, tmp_path / "kroton") / "_executor.abi3.so"

@@ -11,7 +11,7 @@ import pytest
 
 import kroton as kt
 from kroton import nn, optim
-from support import python
+from support import press_ctrl_c_after, python
 
 PATIENCE = 60  # Seconds after which a wait counts as one that would never end.
 
@@ -107,16 +107,16 @@ def held(w):
 
 
 def test_ctrl_c_ends_a_wait_and_gives_up_its_turn(signals):
-    w, main = kt.shared(0.0), threading.get_ident()
+    w = kt.shared(0.0)
     with held(w), pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.05, signal.pthread_kill, [main, signal.SIGINT]).start()
+        press_ctrl_c_after(0.05)
         w.set_value(7.0)
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(w.get_value).result(PATIENCE) == 1
 
 
 def test_nobody_waits_for_a_call_whose_thread_is_in_a_signal_handler(signals):
-    w, seen, main = kt.shared(0.0), [], threading.get_ident()
+    w, seen = kt.shared(0.0), []
     with held(w) as release, ThreadPoolExecutor(1) as pool:
 
         def look(number, frame):
@@ -124,11 +124,12 @@ def test_nobody_waits_for_a_call_whose_thread_is_in_a_signal_handler(signals):
             seen.extend([pool.submit(w.get_value).result(PATIENCE), w.get_value()])
 
         signal.signal(signal.SIGINT, look)
-        threading.Timer(0.05, signal.pthread_kill, [main, signal.SIGINT]).start()
+        press_ctrl_c_after(0.05)
         w.set_value(7.0)
     assert (seen, w.get_value()) == ([1, 1], 7)
 
 
+@pytest.mark.posix
 def test_a_forked_child_does_not_wait_for_its_parents_waiters():
     script = """
         import os, signal, threading, time, kroton as kt
@@ -148,6 +149,7 @@ def test_a_forked_child_does_not_wait_for_its_parents_waiters():
     assert result.stdout == "1\n", result.stderr
 
 
+@pytest.mark.posix
 def test_a_forked_child_sees_no_update_half_done():
     script = """
         import os, threading, time, numpy as np, kroton as kt

@@ -1,7 +1,6 @@
 """Replacing a user's file: permissions, links, pipes, drafts and locks."""
 
 import os
-import signal
 import socket
 import stat
 import subprocess
@@ -14,9 +13,10 @@ import kroton as kt
 from kroton import io
 from kroton.errors import DataError
 from kroton.system import files
-from support import python
+from support import IS_ROOT, python
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+KILL = 9  # SIGKILL. On Windows, where it has no name, it becomes the exit status.
+needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +40,7 @@ def write(path, text):
         draft.write_text(text)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("permissions", [0o600, 0o664, 0o750])
 def test_saving_keeps_the_permissions(path, permissions):
     io.save(path, w=kt.shared(0.0))
@@ -50,6 +51,7 @@ def test_saving_keeps_the_permissions(path, permissions):
     assert mode(path) == permissions and path.stat().st_mtime > 0
 
 
+@pytest.mark.posix
 def test_the_draft_of_a_private_file_is_private(path):
     path.touch(0o600)
     with files.replacing(path) as draft:
@@ -77,13 +79,14 @@ def test_a_group_that_cannot_be_kept_gains_nothing(path, monkeypatch):
 def test_a_write_protected_file_is_refused(path, monkeypatch):
     write(path, "old")
     path.chmod(0o444)
-    if os.geteuid() == 0:  # Root may write anything.
+    if IS_ROOT:  # Root may write anything.
         monkeypatch.setattr(os, "access", lambda *_: False)
     with pytest.raises(PermissionError, match="write-protected"):
         write(path, "new")
     assert path.read_text() == "old"
 
 
+@pytest.mark.posix
 def test_a_link_stays_a_link(path, tmp_path):
     (link := tmp_path / "latest").symlink_to(path.name)
     write(link, "first")
@@ -92,6 +95,7 @@ def test_a_link_stays_a_link(path, tmp_path):
     assert link.is_symlink() and (path.read_text(), mode(path)) == ("second", 0o600)
 
 
+@pytest.mark.posix
 def test_a_checkpoint_passes_through_a_pipe(path):
     os.mkfifo(path)
     saver = threading.Thread(target=io.save, args=[path], kwargs={"epoch": 3}, daemon=True)
@@ -101,6 +105,7 @@ def test_a_checkpoint_passes_through_a_pipe(path):
     assert path.is_fifo() and os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.posix
 def test_what_nothing_reads_is_refused_and_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_READER_SECONDS", 0)
     monkeypatch.chdir(tmp_path)
@@ -113,6 +118,7 @@ def test_what_nothing_reads_is_refused_and_kept(tmp_path, monkeypatch):
     assert (tmp_path / "pipe").is_fifo() and (tmp_path / "socket").is_socket()
 
 
+@pytest.mark.posix
 def test_a_device_is_written_through(path):
     try:
         os.mknod(path, stat.S_IFCHR | 0o600, os.stat(os.devnull).st_rdev)
@@ -123,6 +129,7 @@ def test_a_device_is_written_through(path):
     assert path.is_char_device()
 
 
+@pytest.mark.posix
 def test_a_redirected_descriptor_keeps_its_file(path):
     with path.open("a") as file:
         print("before", file=file, flush=True)
@@ -132,11 +139,11 @@ def test_a_redirected_descriptor_keeps_its_file(path):
 
 def test_a_killed_save_leaves_nothing_after_the_next_one(path, tmp_path):
     killed = python(f"""
-        import os, signal, kroton as kt
-        os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        import os, kroton as kt
+        os.fsync = lambda _: os.kill(os.getpid(), {KILL})
         kt.io.save({str(tmp_path / "other.safetensors")!r}, w=kt.shared(0.0))
     """)
-    assert killed.returncode == -signal.SIGKILL and len(os.listdir(tmp_path)) == 1
+    assert abs(killed.returncode) == KILL and len(os.listdir(tmp_path)) == 1
     (tmp_path / ".kroton-notes").touch()
     io.save(path, w=kt.shared(0.0))
     assert sorted(os.listdir(tmp_path)) == [".kroton-notes", "w.safetensors"]
@@ -158,6 +165,7 @@ def test_another_machines_draft_is_cleared_only_when_old(path, tmp_path):
     assert not draft.exists()
 
 
+@pytest.mark.posix
 def test_a_copy_is_kept_once_and_as_private(tmp_path):
     (log := tmp_path / "log.csv").touch(0o600)
     for text in "", "a", "b", "a":
@@ -175,7 +183,7 @@ def test_a_path_has_one_writer_until_that_dies(path):
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", source], **pipes) as child:
-        assert child.stdout.readline() == b"held\n"
+        assert child.stdout.readline().strip() == b"held"
         step = kt.function([], kt.constant(1.0), backend="reference")
         for options in {"checkpoint": path}, {"logs": [kt.train.CSVLog(path)]}:
             with pytest.raises(DataError, match="another process is writing"):

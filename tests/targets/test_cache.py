@@ -12,7 +12,7 @@ from kroton import doctor
 from kroton.targets import cache
 from kroton.targets.cpu import jit
 from kroton.targets.cpu.machine import host_machine
-from support import python
+from support import IS_ROOT, python
 
 
 @pytest.fixture
@@ -57,7 +57,8 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
     assert (tmp_path / "file").read_text() == "kept"
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="permissions do not bind the superuser")
+@pytest.mark.posix
+@pytest.mark.skipif(IS_ROOT, reason="permissions do not bind the superuser")
 def test_a_read_only_cache(tmp_path):
     (tmp_path / "kernels").mkdir(mode=0o500)
     assert kernels_compiled(tmp_path) > 0
@@ -77,6 +78,7 @@ def test_another_processor_has_other_keys(home):
     assert len(cache.entries()) == 2
 
 
+@pytest.mark.posix
 def test_it_is_private_and_trusts_no_file_that_others_could_write(home):
     key = cache.key_for("k", "a")
     cache.save(key, b"code")
@@ -88,11 +90,11 @@ def test_it_is_private_and_trusts_no_file_that_others_could_write(home):
     assert cache.load(key) is None
 
 
-@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
+@pytest.mark.parametrize("make", [pytest.param("mkfifo", marks=pytest.mark.posix), "mkdir"])
 def test_an_entry_that_is_no_file_is_a_miss(home, make):
     key = cache.key_for("k", "a")
     home.mkdir(parents=True)
-    make(home / key)
+    getattr(os, make)(home / key)
     assert cache.load(key) is None
 
 

@@ -70,6 +70,7 @@ def files(folder):
     return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
+@pytest.mark.posix
 def test_killed_at_random_moments_and_while_saving(tmp_path):
     alone, killed, chance = tmp_path / "alone", tmp_path / "killed", random.Random(0)
     subprocess.run(command(alone), check=True, timeout=300)

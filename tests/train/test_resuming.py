@@ -189,6 +189,7 @@ def test_an_independent_run_does_not_resume_another_ranks(path, monkeypatch):
     assert len(run(0, 2)) == 2
 
 
+@pytest.mark.posix
 def test_a_pipe_cannot_be_a_runs_checkpoint(path):
     os.mkfifo(path)
     with pytest.raises(ArgumentError, match="path of a file"):

@@ -225,6 +225,7 @@ def test_a_csv_log_without_fit_keeps_another_file_too(tmp_path):
     assert losses_in_tables(tmp_path) == {"log.1.csv": [9], "log.csv": [1, 2, 3]}
 
 
+@pytest.mark.posix
 def test_a_csv_log_goes_through_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:

@@ -22,7 +22,6 @@ if sys.platform != "win32":
     import errno
     import fcntl
 
-    EXTENSION_SUFFIX = ".so"
     O_NOFOLLOW, O_NONBLOCK = os.O_NOFOLLOW, os.O_NONBLOCK
     HOST_NAME = os.uname().nodename
     register_at_fork, yield_processor = os.register_at_fork, os.sched_yield
@@ -119,7 +118,6 @@ else:
     import time
     from ctypes import wintypes
 
-    EXTENSION_SUFFIX = ".pyd"
     O_NOFOLLOW = O_NONBLOCK = 0
     HOST_NAME = os.environ.get("COMPUTERNAME", "")
 

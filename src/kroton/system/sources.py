@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 
 from kroton.system.host import IMPORTED_AT
-from kroton.system.platform import EXTENSION_SUFFIX, changed_at
+from kroton.system.platform import changed_at
 
 _PACKAGE = Path(__file__).parents[1]
-_SUFFIXES = (".py", EXTENSION_SUFFIX)
+_SUFFIXES = (".py", ".so", ".pyd")
 
 
 def is_in_package(path: str) -> bool:

@@ -1,6 +1,7 @@
 """The `kroton` commands that run other programs, and the shims that they install."""
 
 import ast
+import os
 import signal
 import sysconfig
 import venv
@@ -146,9 +147,12 @@ def test_it_acts_like_python(folder, start, rewritten):
     assert (ours.stdout, ours.stderr, ours.returncode) == (plain.stdout, plain.stderr, 1)
 
 
+INTERRUPTED = -signal.SIGINT if os.name == "posix" else 0xC000013A
+
+
 @pytest.mark.parametrize(
     "ending, status",
-    [("raise SystemExit(7)", 7), ("raise KeyboardInterrupt", -signal.SIGINT), ("pass", 0)],
+    [("raise SystemExit(7)", 7), ("raise KeyboardInterrupt", INTERRUPTED), ("pass", 0)],
 )
 def test_the_exit_status_is_the_scripts(folder, ending, status):
     folder.write({"main.py": f"def unused(x): return x[1 / 2]\n{ending}"})
@@ -321,6 +325,7 @@ import pylearn2.models
     assert "put a checkout of Pylearn2 on PYTHONPATH" in alone.stderr
 
 
+@pytest.mark.posix
 def test_enable_and_disable_switch_one_environment(folder):
     venv.create(folder.path / "env", symlinks=True)
     options = {

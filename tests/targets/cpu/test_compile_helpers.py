@@ -69,6 +69,7 @@ def test_a_helper_that_hangs_babbles_or_leaves(started, script):
     assert len(started) == 1
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("name", [None, "", "missing/python", "server"])
 def test_without_an_interpreter(started, tmp_path, name):
     (tmp_path / "server").symlink_to(sys.executable)
@@ -93,6 +94,7 @@ def test_one_thread_or_a_full_cache_needs_no_helper(started, tmp_path):
         assert (len(cache.entries()), started) == (1, [])
 
 
+@pytest.mark.posix
 def test_a_broken_pipe_does_not_end_a_program_that_dies_of_them():
     script = """
         import signal

@@ -1,15 +1,12 @@
 """Loops that run as one kernel: alone, with threads across examples, and with lanes across them."""
 
-import signal
-import threading
-
 import numpy as np
 import pytest
 
 import kroton as kt
 from kroton.compiler.plan.steps import LoopStep
 from kroton.errors import BoundsError, CheckError
-from support import assert_same, randn
+from support import assert_same, press_ctrl_c_after, randn
 
 
 def compiled(build, arrays, *, declared=True, **options):
@@ -265,9 +262,8 @@ def test_ctrl_c_ends_a_kernel_and_changes_nothing(build, shape, signals):
     with kt.config.change(num_threads=2):
         f = kt.function([runs], updates={state: kt.ifelse(runs, build(state), state)})
     f(False)
-    timer = threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
+        press_ctrl_c_after(0.1)
         f(True)
     assert_same(state.get_value(), np.ones(shape))
 

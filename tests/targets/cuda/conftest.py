@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import sys
 
 import pytest
@@ -20,6 +21,8 @@ def machine():
         pytest.skip("it needs the emulator")
     if sys.platform != "linux":
         pytest.skip("the back end and its emulator need Linux")
+    if not shutil.which("c++"):
+        pytest.skip("the emulator needs a C++ compiler")
     with emulated() as found, kt.config.change(device="cuda"):
         yield found
 

@@ -23,16 +23,20 @@ def target_for(triple: str, cpu: str, features: str) -> Any:
     return _target(triple).create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
 
 
+def simplified(module: Any, target: Any) -> Any:
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options())
+    with builder, llvm.create_new_module_pass_manager() as passes:
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, builder)
+    return module
+
+
 def object_code(text: str, target: Any) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = target.triple, str(target.target_data)
-        module.verify()
-        builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options())
-        with builder, llvm.create_new_module_pass_manager() as passes:
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(module, builder)
-        return target.emit_object(module)
+        return target.emit_object(simplified(module, target))
 
 
 def send(message: Any, pipe: IO[bytes]) -> None:
