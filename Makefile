@@ -14,6 +14,7 @@ EXECUTOR := $(wildcard src/kroton/runtime/executor/*.[ch])
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: demo docs test test-quick test-pymc fuzz sanitize bench bench-pymc sweep test-gpu bench-gpu lint
+.PHONY: wheels test-windows test-arm test-pythons
 
 demo: .venv/.installed
 	$(BIN)/kroton demo $(ARGS)
@@ -52,6 +53,17 @@ sweep: .venv/.installed
 	$(BYTECODE)
 	benchmarks/setup-peers .peers peers
 	$(BIN)/python benchmarks/sweep/sweep.py --peers-python "$(CURDIR)/.peers/peers-python" $(ARGS)
+
+# docs/install.md lists the programs that these need.
+wheels: .venv/.platforms
+	$(BIN)/python platforms/wheels.py
+
+test-windows test-arm: test-%: .venv/.platforms
+	$(BIN)/python platforms/check.py $* $(ARGS)
+
+test-pythons: .venv/.platforms
+	$(BIN)/python platforms/check.py linux --libraries oldest $(ARGS)
+	$(BIN)/python platforms/check.py linux --python 3.14 $(ARGS)
 
 docs: .venv/.installed .venv/.extra-docs
 	$(BIN)/python -m sphinx --fail-on-warning --quiet docs build/manual
@@ -92,6 +104,11 @@ $(BIN)/pip:
 	$(PIP) "pip>=25.1"
 	$(PIP) --group clients
 	$(PIP) --no-deps pymc3==3.8
+	@touch $@
+
+.venv/.platforms: pyproject.toml | $(BIN)/pip
+	$(PIP) "pip>=25.1"
+	$(PIP) --group platforms
 	@touch $@
 
 .venv/.extra-%: pyproject.toml | $(BIN)/pip
