@@ -18,7 +18,7 @@ from kroton.debug import Print, check_grad, debugprint, draw, pprint
 from kroton.extend import primitive_as_op as _primitive_as_op  # noqa: F401 (it registers itself)
 from kroton.extend.from_function import as_op
 from kroton.extend.op import Op
-from kroton.functional import Jitted, grad, jit, update, value_and_grad
+from kroton.functional import Jitted, grad, hessian, jacobian, jit, update, value_and_grad
 from kroton.nn.attention import dot_product_attention, rotary
 from kroton.nn.ctc import ctc_loss
 from kroton.nn.gates import gru_step, lstm_step
@@ -45,9 +45,7 @@ from kroton.transforms.control import (
     OpFromGraph,
     checkpoint,
     cond,
-    hessian,
     ifelse,
-    jacobian,
     reduce,
     scan,
     vectorize,

@@ -90,3 +90,19 @@ def test_an_equation_may_differentiate_for_its_time():
 
     found = kt.odeint(slope, np.array(0.0), [0, 2]).eval()
     np.testing.assert_allclose(found, [0, 10], 1e-9)
+
+
+def test_jacobians_and_hessians_of_functions():
+    assert_same(kt.jacobian(lambda x: kt.tanh(A @ x))(B), A / np.cosh(A @ B)[:, None] ** 2)
+    assert_same(kt.jacobian(lambda a, x: a @ x, 1)(A, B), A)
+    assert_same(kt.hessian(lambda x: ((A @ x) ** 2).sum())(B), 2 * A.T @ A)
+    with pytest.raises(ArgumentError, match="one tensor"):
+        kt.jacobian(lambda x: (x, x))(B)
+    with pytest.raises(ArgumentError, match=r"hessian\(y, wrt\)"):
+        kt.hessian(kt.scalar())
+
+
+def test_an_expression_that_is_written_twice_is_explained():
+    x = kt.matrix("x")
+    with pytest.raises(kt.errors.DisconnectedInputError, match="name it once"):
+        kt.grad(x[:, :1].sum(), x[:, :1])

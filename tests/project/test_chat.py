@@ -4,6 +4,7 @@ import importlib
 import io
 import json
 import string
+import subprocess
 import sys
 
 import ml_dtypes
@@ -124,3 +125,9 @@ def test_mistakes_are_told(chat, folder, monkeypatch):
     for path, cause in (folder, "must be a Llama"), (folder / "absent", "cannot load the model"):
         with pytest.raises(SystemExit, match=cause):
             run(chat, monkeypatch, "--model", path)
+
+
+def test_a_fresh_process_reads_the_bfloat16_file(folder):
+    command = [sys.executable, ROOT / "examples/chat.py", "Hi", "--model", folder, "--tokens", "2"]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    assert run.returncode == 0, run.stderr

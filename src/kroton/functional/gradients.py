@@ -13,7 +13,7 @@ from kroton.errors import ArgumentError
 from kroton.functional.jitting import Jitted
 from kroton.nn.module import Module
 from kroton.ops.views import Identity
-from kroton.transforms import autodiff
+from kroton.transforms import autodiff, control
 
 _ABSENT: Any = object()
 
@@ -32,7 +32,11 @@ def _variables_of(argument: Any) -> Any:
 
 
 def _differentiated(
-    function: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, with_value: bool
+    function: Callable[..., Any],
+    argnums: int | Sequence[int],
+    has_aux: bool = False,
+    with_value: bool = False,
+    derivative: Callable[..., Any] = autodiff.grad,
 ) -> Jitted:
     places = [argnums] if isinstance(argnums, int) else argnums
     if not isinstance(places, Sequence) or not all(isinstance(place, int) for place in places):
@@ -50,10 +54,14 @@ def _differentiated(
             raise ArgumentError(f"with has_aux, the function gives (cost, aux), not {value!r}")
         cost = value[0] if has_aux else value
         if isinstance(cost, list | tuple | dict):
-            raise ArgumentError("the function must give a scalar; for (cost, aux), pass has_aux")
+            raise ArgumentError(
+                "the function must give a scalar; for (cost, aux), pass has_aux"
+                if derivative is autodiff.grad
+                else "the function must give one tensor; stack its results"
+            )
         leaves, structure = flatten(tuple(_variables_of(args[place]) for place in places))
         wrt = [x for x in leaves if x is not None]
-        found = iter(autodiff.grad(as_tensor(cost), wrt, disconnected_inputs="ignore"))
+        found = iter(derivative(as_tensor(cost), wrt, disconnected_inputs="ignore"))
         slopes = structure.rebuild([None if x is None else next(found) for x in leaves])
         slopes = slopes[0] if isinstance(argnums, int) else slopes
         if with_value:
@@ -127,3 +135,61 @@ def value_and_grad(
     if not _is_function(function):
         raise ArgumentError(f"value_and_grad takes a function, not {function!r}; see grad")
     return _differentiated(function, argnums, has_aux, with_value=True)
+
+
+def _of_graph_or_function(
+    derivative: Callable[..., Any], y: Any, wrt: Any, constants: Any, disconnected: str
+) -> Any:
+    name = derivative.__name__
+    if _is_function(y):
+        if constants is not None or disconnected != "raise":
+            raise ArgumentError(f"the {name} of a function takes only the position of an argument")
+        return _differentiated(y, 0 if wrt is _ABSENT else wrt, derivative=derivative)
+    if wrt is _ABSENT:
+        raise ArgumentError(f"give the variables to differentiate {y!r} for, as {name}(y, wrt)")
+    return derivative(y, wrt, consider_constant=constants, disconnected_inputs=disconnected)
+
+
+def jacobian(
+    y: Any, wrt: Any = _ABSENT, *, consider_constant: Any = None, disconnected_inputs: str = "raise"
+) -> Any:
+    """The derivative of each element of `y` for each variable in `wrt`, with the nesting of `wrt`.
+
+    That for `x` has the shape `(*y.shape, *x.shape)`. It costs a backward pass for each element of
+    `y` or, if those are far fewer, a forward pass for each element of `wrt`. So prefer `Rop` or
+    `Lop` if only a product is needed. The options are those of `grad`.
+
+    >>> x = kt.vector("x")
+    >>> kt.jacobian(x * x[0], x).eval({x: [2, 3]})
+    array([[4., 0.],
+           [3., 2.]], dtype=float32)
+
+    If `y` is a function, so is the result, and `wrt` is the position of an argument (0).
+
+    >>> kt.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
+    array([[4., 0.],
+           [3., 2.]])
+    """
+    return _of_graph_or_function(control.jacobian, y, wrt, consider_constant, disconnected_inputs)
+
+
+def hessian(
+    cost: Any,
+    wrt: Any = _ABSENT,
+    *,
+    consider_constant: Any = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
+    """The second derivatives of the scalar `cost` for each variable in `wrt`, nested like `wrt`.
+
+    That for `x` has the shape `(*x.shape, *x.shape)`. The block that mixes two variables is
+    `jacobian(grad(cost, a), b)`. The options are those of `grad`.
+
+    >>> x = kt.vector("x")
+    >>> kt.hessian(x[0] ** 2 * x[1], x).eval({x: [2, 3]})
+    array([[6., 4.],
+           [4., 0.]], dtype=float32)
+
+    If `cost` is a function, so is the result, as with `jacobian`.
+    """
+    return _of_graph_or_function(control.hessian, cost, wrt, consider_constant, disconnected_inputs)

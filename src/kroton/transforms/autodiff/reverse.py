@@ -189,7 +189,7 @@ def _gradients(
     found = backpropagate(seeds, sources, constants, known=known)
     for x, source, g in zip(leaves, sources, found, strict=True):
         if g is None:
-            results.append(disconnection.result(x, f"the cost does not depend on {x!r}"))
+            results.append(disconnection.result(x, _independence(x)))
         elif not isinstance(g, NullType):
             g = with_type_of(zeros_for(source, *costs) if g is ZERO else g, source)
             results.append(g if source is x else weakened(g + 0.0))
@@ -198,6 +198,16 @@ def _gradients(
         else:
             raise NullGradientError(f"there is no gradient for {x!r}: {g.why_null}")
     return structure.rebuild(results)
+
+
+def _independence(x: Variable) -> str:
+    problem = f"the cost does not depend on {x!r}"
+    if x.owner is None:
+        return problem
+    return (
+        f"{problem} (each expression, such as x[:, 0], is a new variable, "
+        "so name it once and build the cost from that name)"
+    )
 
 
 def grad(

@@ -200,17 +200,7 @@ def _jacobian(y: Variable, wrt: Any, options: dict[str, Any], *, may_be_tall: bo
 def jacobian(
     y: Variable, wrt: Any, *, consider_constant: Any = None, disconnected_inputs: str = "raise"
 ) -> Any:
-    """The derivative of each element of `y` for each variable in `wrt`, with the nesting of `wrt`.
-
-    That for `x` has the shape `(*y.shape, *x.shape)`. It costs a backward pass for each element of
-    `y` or, if those are far fewer, a forward pass for each element of `wrt`. So prefer `Rop` or
-    `Lop` if only a product is needed. The options are those of `grad`.
-
-    >>> x = kt.vector("x")
-    >>> kt.jacobian(x * x[0], x).eval({x: [2, 3]})
-    array([[4., 0.],
-           [3., 2.]], dtype=float32)
-    """
+    """That of a graph. The public `jacobian` describes it, and also takes a function."""
     options = {"consider_constant": consider_constant, "disconnected_inputs": disconnected_inputs}
     return _jacobian(y, wrt, options, may_be_tall=True)
 
@@ -218,16 +208,7 @@ def jacobian(
 def hessian(
     cost: Variable, wrt: Any, *, consider_constant: Any = None, disconnected_inputs: str = "raise"
 ) -> Any:
-    """The second derivatives of the scalar `cost` for each variable in `wrt`, nested like `wrt`.
-
-    That for `x` has the shape `(*x.shape, *x.shape)`. The block that mixes two variables is
-    `jacobian(grad(cost, a), b)`. The options are those of `grad`.
-
-    >>> x = kt.vector("x")
-    >>> kt.hessian(x[0] ** 2 * x[1], x).eval({x: [2, 3]})
-    array([[6., 4.],
-           [4., 0.]], dtype=float32)
-    """
+    """That of a graph. The public `hessian` describes it, and also takes a function."""
 
     def block(x: Variable) -> Variable:
         options = {"consider_constant": consider_constant}
