@@ -7,7 +7,7 @@ import pytest
 
 import kroton as kt
 from kroton.compiler.plan import planner
-from random_graphs import eager_threads
+from random_graphs import eager_threads, eager_winograd
 from support import assert_same, randn
 
 
@@ -78,3 +78,33 @@ def test_a_function_with_work_for_one_thread_has_no_waves():
         f = kt.function([x], [(x @ w)[::-1] @ w, kt.exp(x.T)])
         f(np.ones((3, 8), "float32"))
         assert not waves_of(f)
+
+
+def convolutions(backend="cpu"):
+    """Filters of three kinds, whose gradients are all deferred, with a trap in between."""
+    x, rows = kt.placeholder(shape=(None, 8, None, None)), kt.vector(dtype="int64")
+    shapes = [(16, 8, 3, 3), (24, 16, 1, 1), (8, 24, 3, 3)]
+    weights = [kt.shared(randn(*shape, dtype="float32") / 12) for shape in shapes]
+    h = x
+    for w in weights:
+        h = kt.tanh(kt.conv(h, w, padding=w.get_value().shape[-1] // 2))
+    loss = (h[rows] ** 2).mean()
+    updates = [(w, w - g) for w, g in zip(weights, kt.grad(loss, weights), strict=True)]
+    return kt.function([x, rows], loss, updates=updates, backend=backend), weights
+
+
+@pytest.mark.parametrize("winograd", [False, True])
+def test_filters_gradients_run_as_one_batch_of_few_partitions(winograd):
+    settings = kt.config.change(num_threads=16, winograd=winograd, check_memory="end")
+    with settings, eager_threads(), eager_winograd(overlaps=True):
+        (f, ours), (reference, theirs) = convolutions(), convolutions("reference")
+        for w, other in zip(ours, theirs, strict=True):
+            other.set_value(w.get_value())
+        for batch in (16, 9):
+            given = randn(batch, 8, 6, 7, dtype="float32"), np.arange(batch)[::-1]
+            assert_same(f(*given), reference(*given), 1e-4)
+        levels = f._levels()
+    assert_same([w.get_value() for w in ours], [w.get_value() for w in theirs], 1e-4)
+    batch = [region for region in levels.plan.regions if region.is_deferred]
+    assert len(batch) > 1 and len({region.wave for region in batch}) == 1
+    assert min(levels.estimate.unguarded(region.partitions) for region in batch) < 16

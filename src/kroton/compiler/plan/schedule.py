@@ -44,6 +44,10 @@ def dependencies(steps: Sequence[Step]) -> dict[Step, set[Step]]:
     return before
 
 
+def _stands_alone(step: Step) -> bool:
+    return step.is_deferred or step.undo_log is not None
+
+
 class _Growing:
     """A region that grows towards the start of the plan."""
 
@@ -142,7 +146,7 @@ def _group(steps: Sequence[Step], threads: int, estimate: Estimate) -> list[Regi
         while candidates and len(region.steps) < MAX_REGION_STEPS:
             step = min(candidates, key=rank.__getitem__)
             candidates = [other for other in candidates if other is not step]
-            may_join = step.place == seed.place and not (step.undo_log or seed.undo_log)
+            may_join = step.place == seed.place and not any(map(_stands_alone, (step, seed)))
             options = region.options(step) if may_join else []
             if options and not waiting[step] and keeps_threads_busy(region, options):
                 region.take(step, options)

@@ -137,6 +137,7 @@ class Step:
     place: Place = field(default_factory=Place)
     awaits: tuple[Buffer, ...] = ()  # It runs after their writers, though it does not read them.
     commits: bool = False  # It overwrites a shared variable.
+    is_deferred: bool = False  # Each partition adds much work, so it waits to run beside its like.
     undo_log: UndoLog | None = None  # That it fills. Such a step has a region to itself.
     nodes: tuple[Apply, ...] = ()  # That a nest computes, the last first.
     subject: Apply | None = None  # That it was made for.
@@ -271,6 +272,10 @@ class Region:
     @property
     def place(self) -> Place:
         return self.steps[0].place
+
+    @property
+    def is_deferred(self) -> bool:
+        return self.steps[0].is_deferred
 
 
 @dataclass(eq=False)

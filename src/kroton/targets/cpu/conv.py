@@ -361,10 +361,15 @@ def _step(
     least = sz.ceiling(_LEAST_PIXELS, sz.product(g.result[1:]))
     least *= op.strides[0] if op.role == "images" else 1
     products = g.batch * sz.product(g.result) * sz.product(filters.sizes)
+    pitches = {by_rows.buffer: pitch} if alone else {}
+    other = result if op.role == "images" else images
+    is_pointwise = {*g.kernel, *op.strides} == {1} and {*g.before, *g.after} == {0}
+    if is_pointwise and other.is_whole and buffers.count(other.buffer) == 1:
+        pitches[other.buffer] = sz.product(spatial[1:]) * other.sizes[1]
     return ConvStep(
         reads=[view.buffer for view in views.values()],
         writes=[written.buffer],
-        splits={rows: Split({by_rows.buffer: pitch} if alone else {}, least_tile=least)},
+        splits={rows: Split(pitches, least_tile=least)},
         work=products // 2,
         flops=2 * products,
         label=CONV_LABELS["images" if flipped else op.role],

@@ -300,7 +300,10 @@ def add_matmul(
             pitches[a.buffer] = depth
         # The deeper the product, the less it matters that its tile stays in cache for what follows.
         tile = sz.minimum(sz.maximum(depth, LEAST_ROWS), _ROWS_AT_ONCE)
-        splits = {rows: Split(pitches, least_tile=tile, grain=2 if is_packed else TILE_ROWS)}
+        # With many threads and few rows, whole tiles of registers would leave some threads idle.
+        is_short = builder.threads > 2 and estimate.at_most(rows, TILE_ROWS * builder.threads)
+        grain = 1 if is_short else 2 if is_packed else TILE_ROWS
+        splits = {rows: Split(pitches, least_tile=tile, grain=grain)}
         if is_small(work):
             splits = {UNSPLIT: Split({}), **splits}
     elif by == "columns":

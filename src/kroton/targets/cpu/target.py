@@ -37,6 +37,9 @@ from kroton.targets.cpu.small_products import add_small_product, is_small_produc
 from kroton.targets.cpu.whole_loops import fuse_loops
 from kroton.targets.cpu.winograd import choose_method, winograd_step
 
+# Of a filters' gradient. With fewer pixels for each thread, the threads' own sums cost too much.
+_PIXELS_FOR_A_PARTIAL, _PIXELS_FOR_A_TRANSFORM = 360, 2000
+
 ROUTINES: dict[type, AddRoutine] = {
     **attention.ROUTINES,
     **linalg.ROUTINES,
@@ -97,12 +100,16 @@ class CpuTarget:
             return
         target = builder.partial(x.dtype, x.sizes, order) if op.role == "filters" else out
         convolution = (builder, op, g, weights, [a, b, target])
-        builder.add(
+        step = builder.add(
             winograd_step(*convolution, method)
             if method
             else direct_step(*convolution, panel_width(x.dtype, self.vectors))
         )
         if target is not out:
+            enough = _PIXELS_FOR_A_TRANSFORM if method else _PIXELS_FOR_A_PARTIAL
+            step.is_deferred = self.threads > 2 and builder.estimate.at_most(
+                pixels, enough * (self.threads - 2)
+            )
             builder.combine(target, order, "add", out)
 
     def _multiply(

@@ -57,7 +57,8 @@ _BLOCK_BYTES = 128 << 10  # Of the planes, most of which then come from L1.
 _RESIDENT_BYTES = 256 << 10  # Of transformed filters. With more, a block must use them longer.
 _FEWEST_PATCHES = {"result": (12, 24), "images": (12, 24), "filters": (24, 66)}
 _MOST_PATCHES = 48
-_IMAGES_A_THREAD = 4  # With fewer, threads share the rows of an image.
+_IMAGES_A_THREAD = 4  # So many are shared evenly enough, whatever is left over.
+_DEFERRED_PARTITIONS = 3  # What a filters' gradient is likely to get, beside those of other layers.
 _PATCHES_A_SUM = 132  # Before the filters' gradient is transformed back.
 
 
@@ -153,9 +154,15 @@ def _extents(op: Conv, g: Geometry, method: Method) -> list[Any]:
     ]
 
 
+def _whole_images(batch: Size, threads: int) -> Size:
+    """It is negative if threads should share the rows of an image, since there are few images."""
+    slack = (_IMAGES_A_THREAD + 1) * batch - _IMAGES_A_THREAD * threads * sz.ceiling(batch, threads)
+    return sz.minimum(slack, batch - _IMAGES_A_THREAD * min(threads, 2))
+
+
 def _overlap_choices(batch: int, threads: int) -> tuple[bool, ...]:
     """Where a tile ends inside an image, overlapping patches are done twice."""
-    return (False, True) if batch >= _IMAGES_A_THREAD * threads else (False,)
+    return (False, True) if sz.is_nonnegative(_whole_images(batch, threads)) else (False,)
 
 
 def _methods(op: Conv, batch: int, taps: int, threads: int) -> list[Method]:
@@ -210,7 +217,8 @@ def _quickest(op: Conv, g: Geometry, threads: int, pixels: int, copied: int) -> 
         moving += _PER_OVERLAPPING_CHANNEL * lanes * method.overlaps
         products = max(phased, _FEWEST_CHANNELS) * columns * (1 + 8 / max(depth, 1))
         products *= 1 + _FETCHING * (toom.inputs**2 * phased * filters > _RESIDENT_BYTES)
-        copies = threads if op.role == "filters" else 1  # Each has a sum to transform back.
+        # Each partition of the filters' gradient has a sum to transform back.
+        copies = min(threads, _DEFERRED_PARTITIONS) if op.role == "filters" else 1
         weights = _PER_WEIGHT * phased * filters * copies
         return _SETTING_UP + toom.inputs**2 * (patches * (products + moving) + weights)
 
@@ -290,7 +298,7 @@ def _split(
     is_even = -1 if method.overlaps else height - bands * band
 
     def either(in_images: Size, in_bands: Size) -> Size:
-        uneven = sz.if_negative(g.batch - _IMAGES_A_THREAD * builder.threads, in_bands, in_images)
+        uneven = sz.if_negative(_whole_images(g.batch, builder.threads), in_bands, in_images)
         return sz.if_negative(is_even, uneven, in_bands)
 
     return Split(
@@ -340,11 +348,12 @@ def winograd_step(
     if maps.is_whole and maps.buffer != a.buffer:
         split.pitches[maps.buffer] = maps.sizes[1] * maps.sizes[3]
     products = g.batch * sz.product(g.result) * g.channels * g.filters * sz.product(g.kernel)
+    transforming = _PER_WEIGHT * toom.inputs**2 * stride**2 * g.channels * g.filters
     return PatchStep(
         reads=reads,
         writes=[out.buffer],
         splits={g.batch * maps.sizes[2]: split},
-        work=products // 4,
+        work=products // 4 + (transforming // 2 if op.role == "filters" else 0),
         flops=2 * products,
         label=f"{CONV_LABELS[op.role]} (Winograd)",
         op=op,
