@@ -11,12 +11,12 @@ computes that for itself.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kroton.compiler.plan.steps import Examples, NestStep, Step, touched_by
+from kroton.compiler.plan.steps import Examples, NestStep, Step, View, touched_by
 from kroton.core import sizes as sz
 from kroton.core.kernel.expr import Access, Buffer, Index
 from kroton.core.kernel.nest import Nest
@@ -78,12 +78,36 @@ def _examples_first(nest: Nest, axis: int, count: Size, rows: Size) -> Nest:
     )
 
 
+def updated_in_place(steps: Sequence[Step], count: Size) -> dict[Buffer, Step]:
+    """The carries that have the examples on an inner axis, and one nest that touches them.
+
+    It reads each element where it writes it, so they can stay where they are however it is cut.
+    """
+    users = Counter(buffer for step in steps for buffer in touched_by([step]))
+    found: dict[Buffer, Step] = {}
+    for step in steps:
+        if not isinstance(step, NestStep):
+            continue
+        nest, point = step.nest, [Index.of(axis) for axis in range(len(step.nest.sizes))]
+        for buffer in (b for b in step.writes if b.role == "state" and users[b] == 1):
+            access, *others = {access for access in nest.accesses if access.buffer is buffer}
+            strides = tuple(access.address.stride(axis) for axis in range(len(point)))
+            view = View(buffer, nest.sizes, strides)
+            is_once = view.is_whole and view.is_dense(view.dense_order) and view.at(point) == access
+            pitches = [n for size, n in zip(nest.sizes, strides, strict=True) if size == count]
+            is_inner = pitches and all(pitch * count != buffer.elements for pitch in pitches)
+            if is_once and is_inner and not others:
+                found[buffer] = step
+    return found
+
+
 def find_examples(
     steps: Sequence[Step], count: Size, stacks: Collection[Buffer], uniform: Collection[Buffer]
 ) -> tuple[Examples, dict[Step, Step]]:
     """The most that can be done by `count` examples, and the new form of each step that is.
 
-    No step reads the `stacks`. The buffers in `uniform` steer the loop.
+    The `stacks` stay where they are, and carry nothing from step to step but what a nest leaves
+    for itself. The buffers in `uniform` steer the loop.
     """
     inner = {buffer for step in steps for buffer in step.writes if buffer not in stacks}
     users: dict[Buffer, list[Step]] = defaultdict(list)

@@ -49,10 +49,17 @@ def _run(nest: Nest, buffer: Buffer, count: Size) -> int | None:
     strides = [address.stride(axis) for axis, size in enumerate(nest.sizes) if size == count]
     if any(stride * count == buffer.elements for stride in strides):
         return None
-    # Lanes that run along the examples would have to gather, unless they can hold the buffer.
-    least = 1 if isinstance(share_of(buffer.elements, count), int) else 2
-    runs = (n for n in strides if isinstance(n, int) and n >= least)
+    runs = (n for n in strides if isinstance(n, int) and n >= 1)
     return next((n for n in runs if share_of(buffer.elements, n * count) is not None), None)
+
+
+def _with_lanes_along(nest: Nest, address: Index) -> Nest | None:
+    """The nest, with lanes that need not gather from this address, if they can be moved so."""
+    if nest.lane_axis is None or address.stride(nest.lane_axis) in (0, 1):
+        return nest
+    is_free = not (nest.ordered or nest.trap or any(store.start for store in nest.stores))
+    axes = (axis for axis in range(len(nest.sizes)) if is_free and address.stride(axis) == 1)
+    return next((replace(nest, lane_axis=axis) for axis in axes), None)
 
 
 def with_examples_outermost(
@@ -64,12 +71,24 @@ def with_examples_outermost(
         for buffer in filter(own.__contains__, touched_by([step])):
             users[buffer].append(step)
     places: dict[NestStep, dict[Access, Index]] = defaultdict(dict)
+    turned: dict[NestStep, Nest] = {}
     for buffer, found in users.items():
         nests = [step for step in found if isinstance(step, NestStep)]
         if len(nests) < len(found) or not (run := _run(nests[0].nest, buffer, count)):
             continue
         uses = [(s, at) for s in nests for at in s.nest.accesses if at.buffer is buffer]
         moved = {(s, at): new for s, at in uses if (new := _moved(s.nest, at, count, run))}
-        for (step, access), address in moved.items() if moved.keys() >= set(uses) else ():
+        if moved.keys() < set(uses):
+            continue
+        # Lanes that run along the examples would have to gather, unless they can hold the buffer.
+        if run == 1 and not isinstance(share_of(buffer.elements, count), int):
+            turns = {s: _with_lanes_along(s.nest, new) for (s, _), new in moved.items()}
+            if not all(turns.values()):
+                continue
+            turned.update({s: nest for s, nest in turns.items() if nest and nest is not s.nest})
+        for (step, access), address in moved.items():
             places[step][access] = address
-    return {s: replace(s, nest=s.nest.rewritten(addresses=new)) for s, new in places.items()}
+    return {
+        step: replace(step, nest=turned.get(step, step.nest).rewritten(addresses=new))
+        for step, new in places.items()
+    }

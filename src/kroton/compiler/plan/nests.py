@@ -43,6 +43,20 @@ def _is_wide(width: int, count: int) -> bool:
     return width > 16 * max(count, 16) and (count <= _MOST_STREAMS or width > _WIDEST_PARTIAL)
 
 
+def _counts_examples(builder: StepBuilder, kept: Size, reduced: Size) -> bool:
+    """Whether, in a loop, the kept axis of a reduction is more like its batch than the other.
+
+    Partial results would then be all that kept a thread from taking examples through the loop.
+    """
+    loop = builder.place.loop
+    shapes = [c.current.sizes for c in loop.carries if len(c.current.sizes) > 1] if loop else []
+    return (
+        any(shape[0] == kept for shape in shapes)
+        and sum(kept in shape for shape in shapes) > sum(reduced in shape for shape in shapes)
+        and not builder.estimate.at_most(kept, builder.threads - 1)
+    )
+
+
 class _Reader:
     """Reads values for one nest, and lists the nodes that it inlines."""
 
@@ -199,7 +213,11 @@ class Nests:
         if (
             kept
             and looped[0] not in kept
-            and (is_small(2 * results * terms) or builder.estimate.choose(_is_wide, results, terms))
+            and (
+                is_small(2 * results * terms)
+                or _counts_examples(builder, sizes[kept[0]], sizes[looped[0]])
+                or builder.estimate.choose(_is_wide, results, terms)
+            )
         ):
             looped = [kept[0], *(axis for axis in looped if axis != kept[0])]
         _, at = loops_over(sizes, looped)

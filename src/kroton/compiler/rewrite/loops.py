@@ -11,6 +11,7 @@ Hoisting needs no rule, and nor does dropping what is dead: see `core/scopes.py`
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -296,14 +297,18 @@ class LoopRewriter:
 
     def _total_by_example(self, loop: Loop, op: Sum, x: Variable) -> Variable | None:
         """Each example keeps its own total, so that the examples never meet inside the loop."""
-        count, others = x.sizes[0], op.axes[1:]
+        shapes = [carry.current.sizes for carry in loop.carries]
+        leading = itertools.takewhile(op.axes.__contains__, range(x.ndim))
+        axes = [
+            a for a in leading if x.sizes[a] != 1 and any(s[:1] == (x.sizes[a],) for s in shapes)
+        ]
+        if not axes:
+            return None
+        # Beside the batch there may be the positions to attend to, which fewer carries have.
+        examples = max(axes, key=lambda axis: sum(x.sizes[axis] in shape for shape in shapes))
+        others = tuple(axis for axis in op.axes if axis != examples)
         sizes = [size for axis, size in enumerate(x.sizes) if axis not in others]
-        if (
-            op.axes[0] != 0
-            or count == 1
-            or all(carry.current.sizes[:1] != (count,) for carry in loop.carries)
-            or not self._builder.estimate.at_most(product(sizes), _LARGEST_TOTALS)
-        ):
+        if not self._builder.estimate.at_most(product(sizes), _LARGEST_TOTALS):
             return None
         with self._builder.predicated_as(loop):
             term = cast(x, op.accumulator(x.dtype))

@@ -126,7 +126,8 @@ class Sizing:
                 self._visit(x.owner)
         self.checks = list(self._checks.values())
         self._values = {}  # Weights that something still refers to count as lent out.
-        self.guards = [*self._specialise_short_axes(), *self._specialise_narrow_rows()]
+        self.guards = list(self._unite_for_loops())
+        self.guards += [*self._specialise_short_axes(), *self._specialise_narrow_rows()]
         self.guards += self._asked.values()
         self._renamed = Substitution(self._canonical_symbol)
         self.numbers: dict[Size, int] = {}  # Expressions that are checked on entry to be a number.
@@ -216,6 +217,27 @@ class Sizing:
         if length == 1:
             self._unite(size, 1)
         return length == 1
+
+    def _unite_for_loops(self) -> Iterator[Guard]:
+        """Axes that a loop needs to be equal, unless it is skipped, get one name under a guard.
+
+        With two names for its batch, a loop could not be shared out by examples.
+        """
+        skippable = {loop.predicate for loop in self.loops} - {1}
+        for left, right, exact, predicate in self._checks:
+            sides = [n if isinstance(n, int) else as_symbol(n) for n in (left, right)]
+            on_entry = (
+                n is not None and (isinstance(n, int) or self._known_on_entry(n)) for n in sides
+            )
+            if not (exact and predicate in skippable and all(on_entry)):
+                continue
+            excess = Substitution(self._canonical_symbol)(left - right)
+            found = self._example(excess)
+            if isinstance(excess, int) or not isinstance(found, int):
+                continue
+            yield Guard(excess if found > 0 else -excess, 1, None) if found else Guard(excess, 0, 0)
+            if not found:
+                self._unite(left, right)
 
     def _specialise_short_axes(self) -> Iterator[Guard]:
         limits: dict[tuple[Atom, ...], int] = {}

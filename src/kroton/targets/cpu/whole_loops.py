@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kroton.compiler.estimate import Estimate, Likely
-from kroton.compiler.plan.examples import find_examples
+from kroton.compiler.plan.examples import find_examples, updated_in_place
 from kroton.compiler.plan.examples_outermost import with_examples_outermost
 from kroton.compiler.plan.fetching import fetch_next_rows
 from kroton.compiler.plan.loop_bodies import (
@@ -72,6 +72,7 @@ class _Form(NamedTuple):
     body: LoopBody
     examples: Examples | None = None
     block: int = 0
+    in_place: frozenset[Buffer] = frozenset()  # See `updated_in_place`.
 
 
 def _copy(source: Buffer, target: Buffer, estimate: Estimate) -> NestStep:
@@ -107,8 +108,9 @@ class _Fusion:
         end = -1
         for loop, stages in sorted(self.plan.loops.items(), key=lambda item: item[1].first):
             if stages.first > end and (form := self._form(loop)):
-                kept = {*self._stacks(form.body), *_steering(form.body)}
-                self._fuse(_Form(*with_merged_nests(form.body, form.examples, kept), form.block))
+                kept = {*self._stacks(form.body), *_steering(form.body), *form.in_place}
+                body, examples = with_merged_nests(form.body, form.examples, kept)
+                self._fuse(form._replace(body=body, examples=examples))
                 end = stages.last
 
     def _form(self, loop: Loop) -> _Form | None:
@@ -196,8 +198,12 @@ class _Fusion:
         movable -= steering
         for count in self._counts(body):
             arranged = with_steps(body, with_examples_outermost(body.steps, count, movable))
-            examples, forms = find_examples(arranged.steps, count, stacks, steering)
-            form = _Form(with_steps(arranged, forms), examples)
+            in_place = updated_in_place(arranged.steps, count)
+            examples, forms = find_examples(arranged.steps, count, {*stacks, *in_place}, steering)
+            if not all(step in forms for step in in_place.values()):
+                in_place = {}  # Every tile would update the whole of such a carry.
+                examples, forms = find_examples(arranged.steps, count, stacks, steering)
+            form = _Form(with_steps(arranged, forms), examples, in_place=frozenset(in_place))
             uniform = [step for step in form.body.steps if step not in examples.rows]
             private = {buffer for step in uniform for buffer in step.writes} - stacks
             room = sum(buffer.elements * buffer.itemsize for buffer in private)
@@ -207,7 +213,7 @@ class _Fusion:
             if not examples.pitches or estimate.choose(self._repeats_too_much, own, repeated):
                 continue
             given = form.body.steps, examples, self.threads, self.vectors
-            if block := estimate.decide(functools.partial(choose_block, *given)):
+            if not in_place and (block := estimate.decide(functools.partial(choose_block, *given))):
                 yield form._replace(block=block)
             elif not self._is_serial(body.loop):
                 if not estimate.at_most(count, self.threads - 1):
@@ -264,13 +270,13 @@ class _Fusion:
         )
 
     def _fuse(self, form: _Form) -> None:
-        plan, (body, examples, block) = self.plan, form
+        plan, (body, examples, block, in_place) = self.plan, form
         loop, steps = body.loop, body.steps
         stages = plan.loops[loop]
         place = Place(stages.last, loop.predicate, loop)
         written = dict.fromkeys(buffer for step in steps for buffer in step.writes)
         inner = [buffer for buffer in written if self._is_inner(buffer, loop)]
-        stacks, pitches = self._stacks(body), examples.pitches if examples else {}
+        stacks, pitches = self._stacks(body) | in_place, examples.pitches if examples else {}
 
         def is_private(buffer: Buffer) -> bool:
             if examples:
