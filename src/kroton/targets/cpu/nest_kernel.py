@@ -27,6 +27,7 @@ from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.scalars import SCALARS
 
 _ROWS_AHEAD = 8
+_LISTED_ROWS = 2048  # Tested at a time, by a nest that skips most of its rows.
 _PREFETCHED_BYTES = 512
 _LINE_BYTES = 64
 _MOST_PICKED = 7
@@ -88,6 +89,14 @@ class NestEmitter:
             if not (bound[level] & self.lane_bit or self.cross or self.unrolled):
                 self.gathered.setdefault(level, []).append(access)
 
+        # The loop whose rows `only_if` picks, if one alone does. The first counts their owners.
+        picking = [
+            loop for loop in self.loops[1:] if nest.only_if and loop.mask & nest.only_if.axes
+        ]
+        is_simple = len(picking) == 1 and not (picking[0].mask & self.lane_bit or self.cross)
+        self.filtered = picking[0] if is_simple and not self.unrolled else None
+        self.listed_ahead: Value | None = None
+
         is_plain = bool(self.loops and self.loops[-1].mask & self.lane_bit and not self.cross)
         self.interior = interior_of(nest, self.step_lanes) if is_plain else None
         self.implied: Container[Expr] = ()  # The conditions that are known to hold here.
@@ -114,7 +123,7 @@ class NestEmitter:
         for access in self.gathered.get(level, ()):
             self._prefetch(access)
         with ExitStack() as scope:
-            if nest.only_if in self.levels[level] and nest.only_if:
+            if nest.only_if in self.levels[level] and nest.only_if and not self.filtered:
                 scope.enter_context(self.e.when(self.values[nest.only_if]))
             if level == len(self.loops):
                 self._statements()
@@ -195,6 +204,8 @@ class NestEmitter:
         moving = [loop for loop in self.loops if loop.mask & index.axes]
         counter, stop = self.ahead[moving[0]]
         later = (counter + (_ROWS_AHEAD if len(moving) == 1 else 2)).minimum(stop - 1)
+        if moving == [self.filtered] and self.listed_ahead is not None:
+            later, condition = self.listed_ahead, None
         positions, values = self.positions, self.values
         self.positions = dict.fromkeys(range(len(self.nest.sizes)), e.constant(0)) | {
             axis: positions[axis] for loop in moving for axis in loop.axes
@@ -209,6 +220,9 @@ class NestEmitter:
                     self.values[expr] = self._evaluate(expr)
                 row = row.where(self.values[parts[-1]], e.pointer(e.fault, row.dtype))
         self.positions, self.values = positions, values
+        self._prefetch_row(row, access)
+
+    def _prefetch_row(self, row: Pointer, access: Access) -> None:
         length = self.nest.sizes[self.lane_bit.bit_length() - 1]
         row_bytes = (
             length * access.buffer.itemsize if isinstance(length, int) else _PREFETCHED_BYTES
@@ -240,6 +254,8 @@ class NestEmitter:
             for counter in range(loop.size):
                 with self._at(loop, e.constant(counter), Lanes()):
                     body()
+        elif loop is self.filtered:
+            self._over_listed_rows(loop, start, stop, body)
         elif not loop.mask & self.lane_bit:
             part(start, stop, 1)
         elif self.cross:
@@ -269,6 +285,39 @@ class NestEmitter:
             middle = start + ((stop - start) & -self.step_lanes)
             part(start, middle, self.step_lanes)
             part(middle, stop, self.register_lanes, masked=True)
+
+    def _over_listed_rows(
+        self, loop: InductionVariable, start: Value, stop: Value, body: Callable[[], None]
+    ) -> None:
+        """List the rows that pass `only_if` with no branch, and then fetch and run only those."""
+        e, nest, listed = self.e, self.nest, self.e.array("int64", _LISTED_ROWS)
+        assert nest.only_if is not None
+        test = [x for x in postorder([nest.only_if], lambda x: x.children) if x.axes & loop.mask]
+        streams = dict.fromkeys(
+            load.payload
+            for load in nest.loads
+            if load.axes == loop.mask | self.lane_bit and not load.payload.address.computed
+            if nest.lane_axis is not None and is_contiguous(load.payload.address, nest.lane_axis)
+        )
+        with e.loop(start, stop, _LISTED_ROWS) as first:
+            count = Cell(e.constant(0))
+            rows = e.loop(first, (first + _LISTED_ROWS).minimum(stop))
+            with rows as row, self._at(loop, row, Lanes()):
+                for expr in test:
+                    self.values[expr] = self._evaluate(expr)
+                (listed + count.get()).store(row)
+                count.set(count.get() + self.values[nest.only_if].cast("int64"))
+            total = count.get()
+            with e.loop(0, total) as number:
+                row = (listed + number).load()
+                self.ahead[loop] = row, stop
+                self.listed_ahead = (listed + (number + _ROWS_AHEAD).minimum(total - 1)).load()
+                with self._at(loop, self.listed_ahead, Lanes()):
+                    for access in streams:
+                        self.positions[self.lane_bit.bit_length() - 1] = e.constant(0)
+                        self._prefetch_row(self._first_lane(access), access)
+                with self._at(loop, row, Lanes()):
+                    body()
 
     @contextmanager
     def _counting(
