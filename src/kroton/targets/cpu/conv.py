@@ -361,15 +361,10 @@ def _step(
     least = sz.ceiling(_LEAST_PIXELS, sz.product(g.result[1:]))
     least *= op.strides[0] if op.role == "images" else 1
     products = g.batch * sz.product(g.result) * sz.product(filters.sizes)
-    pitches = {by_rows.buffer: pitch} if alone else {}
-    other = result if op.role == "images" else images
-    is_pointwise = {*g.kernel, *op.strides} == {1} and {*g.before, *g.after} == {0}
-    if is_pointwise and other.is_whole and buffers.count(other.buffer) == 1:
-        pitches[other.buffer] = sz.product(spatial[1:]) * other.sizes[1]
     return ConvStep(
         reads=[view.buffer for view in views.values()],
         writes=[written.buffer],
-        splits={rows: Split(pitches, least_tile=least)},
+        splits={rows: Split({by_rows.buffer: pitch} if alone else {}, least_tile=least)},
         work=products // 2,
         flops=2 * products,
         label=CONV_LABELS["images" if flipped else op.role],
@@ -380,6 +375,22 @@ def _step(
         result=result,
         flipped=flipped,
     )
+
+
+def with_operand_in_rows(step: ConvStep) -> ConvStep:
+    """A pointwise convolution reads only its own rows, so it can join the region that makes them.
+
+    That saves a barrier, but it makes tiles shorter, which pays only with many threads.
+    """
+    op, g, views = step.op, step.geometry, (step.images, step.filters, step.result)
+    operand = step.result if op.role == "images" else step.images
+    is_pointwise = {*g.kernel, *op.strides} == {1} and not step.is_padded
+    is_alone = operand.is_whole and sum(view.buffer is operand.buffer for view in views) == 1
+    if not (is_pointwise and is_alone and step.by == "rows"):
+        return step
+    ((rows, split),) = step.splits.items()
+    pitches = {**split.pitches, operand.buffer: sz.product(g.result[1:]) * operand.sizes[1]}
+    return replace(step, splits={rows: split._replace(pitches=pitches)})
 
 
 def _has_few_channels(builder: StepBuilder, g: Geometry) -> bool:

@@ -23,7 +23,12 @@ from kroton.ops.lowering import CustomCall, Layout
 from kroton.ops.quantized import IntegerProduct
 from kroton.targets.cpu import attention, linalg, scalars, sorting, sparse
 from kroton.targets.cpu.contraction import channels_last, filters_last
-from kroton.targets.cpu.conv import add_shallow_gradient, direct_step, is_shallow_gradient
+from kroton.targets.cpu.conv import (
+    add_shallow_gradient,
+    direct_step,
+    is_shallow_gradient,
+    with_operand_in_rows,
+)
 from kroton.targets.cpu.dots import pair_dot
 from kroton.targets.cpu.fourier.steps import add_transform
 from kroton.targets.cpu.gemm import panel_width
@@ -100,11 +105,11 @@ class CpuTarget:
             return
         target = builder.partial(x.dtype, x.sizes, order) if op.role == "filters" else out
         convolution = (builder, op, g, weights, [a, b, target])
-        step = builder.add(
-            winograd_step(*convolution, method)
-            if method
-            else direct_step(*convolution, panel_width(x.dtype, self.vectors))
-        )
+        if method:
+            step = builder.add(winograd_step(*convolution, method))
+        else:
+            direct = direct_step(*convolution, panel_width(x.dtype, self.vectors))
+            step = builder.add(with_operand_in_rows(direct) if self.threads > 2 else direct)
         if target is not out:
             enough = _PIXELS_FOR_A_TRANSFORM if method else _PIXELS_FOR_A_PARTIAL
             step.is_deferred = self.threads > 2 and builder.estimate.at_most(
