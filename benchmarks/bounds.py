@@ -17,6 +17,7 @@ from kroton import Profile, config
 import worker
 from workloads import SUITES
 
+ROUNDS = 3
 INFERENCE = {"llama_decode", "bert_infer", "resnet50_infer"}
 TRAINING = [name for name in SUITES["classic"] + SUITES["modern"] if name not in INFERENCE]
 
@@ -32,17 +33,23 @@ def measure(module: ModuleType, sizes: dict, threads: int, seconds: float) -> tu
         step = getattr(module, worker.builder_name(module, "kroton"))(problem)
     for i in range(problem.shapes):
         step(i)
+
+    def one_round(steps: int) -> tuple[float, float]:
+        for profile in profiles:
+            profile.reset()
+        for i in range(steps):
+            step(i)
+        kernels = [kernel for profile in profiles for kernel in profile.kernels]
+        return (
+            sum(kernel.thread_seconds for kernel in kernels) / steps,
+            sum(kernel.critical_seconds for kernel in kernels) / steps,
+        )
+
     spent = sum(profile.seconds for profile in profiles)
-    steps = problem.shapes * min(max(int(seconds / spent), 2), 64)
-    for profile in profiles:
-        profile.reset()
-    for i in range(steps):
-        step(i)
-    kernels = [kernel for profile in profiles for kernel in profile.kernels]
-    return (
-        sum(kernel.thread_seconds for kernel in kernels) / steps,
-        sum(kernel.critical_seconds for kernel in kernels) / steps,
-    )
+    steps = problem.shapes * min(max(int(seconds / spent), 1), -(-threads // problem.shapes))
+    # A stall in any one partition lengthens the critical path, so the quickest round counts.
+    rounds = min(max(int(ROUNDS * seconds / spent) * problem.shapes // steps, 2), 4 * ROUNDS)
+    return min((one_round(steps) for _ in range(rounds)), key=lambda times: times[1])
 
 
 def main() -> None:
@@ -50,7 +57,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=TRAINING)
     parser.add_argument("--threads", type=int, default=16)
     parser.add_argument("--sizes", type=json.loads, default={}, help="as JSON")
-    parser.add_argument("--seconds", type=float, default=1, help="to run each plan for")
+    parser.add_argument("--seconds", type=float, default=1, help="of a round, at most")
     options = parser.parse_args()
     kroton.compat.install()
     print(f"{'':16} {'ms on one':>10} {'critical ms':>12} {'own':>6} {'net':>6}")
