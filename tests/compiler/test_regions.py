@@ -83,3 +83,12 @@ def test_a_reduction_stays_with_its_operand_before_a_loop():
     stages = {e.op: step.place.stage for step in nests_in(regions) for e in step.nest.expressions}
     sums = [step for step in nests_in(regions) if any(s.combiner for s in step.nest.stores)]
     assert {step.place.stage for step in sums} == {stages["exp"]}
+
+
+@pytest.mark.parametrize("threads", [2, 16])
+def test_threads_list_their_own_rows_of_a_long_scatter(threads):
+    rows, values = kt.vector(dtype="int64"), kt.placeholder(shape=(None, 70), dtype="float64")
+    total = kt.inc_subtensor(kt.zeros((50, 70), "float64")[rows], values)
+    calls = ([np.arange(n) ** 2 % 50, randn(n, 70)] for n in (5000, 4096, 0))
+    with kt.config.change(num_threads=threads, check_memory="end"):
+        planned([rows, values], total, *calls)
