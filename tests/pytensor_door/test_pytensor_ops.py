@@ -155,6 +155,11 @@ def test_a_branch_that_is_not_taken_cannot_fail():
     assert f(VECTOR) == VECTOR[0]
 
 
+def test_a_scalar_can_be_summed_along_its_last_axis():
+    x = pt.scalar("x")
+    assert x.sum(axis=-1).eval({x: 2.0}, mode="KROTON") == 2
+
+
 def test_a_sparse_product():
     fixed = sparse.as_sparse_variable(SPARSE)
     assert not host_steps(compared(lambda a, v: [sparse.dot(fixed, a), sparse.dot(fixed, v)]))

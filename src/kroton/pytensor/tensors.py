@@ -138,4 +138,5 @@ def _reduce(op: Any, node: Any, x: kt.Variable) -> kt.Variable:
         margins = [(0, int(a in axes and may_be_empty[a])) for a in range(x.ndim)]
         x = kt.pad(x, margins, constant_values=op.initial_value(dtype)) if x.ndim else x
     is_wider = kind in (ps.Add, ps.Mul) and kt.can_cast(x.dtype, dtype)
-    return _REDUCTIONS[kind](cast(x, dtype) if is_wider else x, op.axis)
+    axis = op.axis if x.ndim else None  # PyTensor lets a scalar have the axis 0.
+    return _REDUCTIONS[kind](cast(x, dtype) if is_wider else x, axis)
