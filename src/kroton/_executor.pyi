@@ -20,6 +20,8 @@ FETCH: int
 INTEGER: int
 STRIDE: int
 VERSION: int
+FIND: int
+KEEP: int
 UNPACK: int
 ARENA: int
 ARRAY: int
@@ -54,7 +56,8 @@ def holding(
 ) -> Any: ...
 
 class Storage:
-    value: Any  # Reading it brings the contents back from a device.
+    value: Any  # Reading it brings the contents back from a device or a packing.
+    packing: tuple[Any, Any] | None  # A layout and an array, if they hold the contents.
     mirror: Any  # Its memory on a device, or None.
     resident: Any  # The mirror, if that holds the contents.
     def __init__(self, value: Any, /) -> None: ...
@@ -69,7 +72,7 @@ class Program:
         signature: bytes,
         uses: bytes,
         storages: tuple[Storage, ...],
-        host_steps: tuple[_Function[..., list[Any]], ...],
+        host_steps: tuple[Any, ...],
         fail: _Function[[int, int, bytes], NoReturn],
         inputs: int,
         slots: int,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kroton.core.computation import Computation
-from kroton.core.shared import SharedVariable
+from kroton.core.shared import SharedVariable, example_of
 
 
 class AxisRange(NamedTuple):
@@ -58,7 +58,7 @@ class Observed:
     ) -> Observed:
         fixed = {}
         for x in computation.shared_variables():
-            shape = dict(enumerate(x.storage.value.shape if x.sizes else ()))
+            shape = dict(enumerate(example_of(x).shape if x.sizes else ()))
             before = self.fixed_sizes.get(x, shape)
             fixed[x] = {axis: size for axis, size in before.items() if shape[axis] == size}
         shapes = [

@@ -19,6 +19,7 @@ from kroton.compiler.program.lowering import lower
 from kroton.compiler.rewrite.freeze import freeze
 from kroton.core.computation import Computation
 from kroton.core.frozen import FrozenGraph
+from kroton.core.shared import example_of
 from kroton.core.variable import Variable
 
 
@@ -57,7 +58,7 @@ class Compiler:
         target = self.target()
         # A guard on a number that lives on a GPU would make every call wait for it.
         shared = (x for x in observed.fixed_sizes if x.sizes or options.device == "cpu")
-        values: dict[Variable, Any] = {x: x.storage.value for x in shared}
+        values: dict[Variable, Any] = {x: example_of(x) for x in shared}
         values.update(zip(computation.inputs, observed.arguments, strict=False))
         fixed: dict[Variable, list[int]] = {
             x: list(sizes) for x, sizes in observed.fixed_sizes.items()

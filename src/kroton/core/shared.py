@@ -45,12 +45,21 @@ def _stored(value: Any) -> Storage:
 
 
 def _contents(storage: Storage) -> Any:
-    """What is on a device is copied, and stays there."""
+    """What is packed or on a device is copied, and stays as it is."""
+    if packing := storage.packing:
+        layout, packed = packing
+        return layout.unpack(packed)
     resident = storage.resident
     return storage.value if resident is None else resident.get()
 
 
 copyreg.pickle(Storage, lambda storage: reduction("storage", _contents(storage)))
+
+
+def example_of(x: SharedVariable) -> Any:
+    """Its value, to compile for. Of packed weights only the shape matters, so they stay packed."""
+    packing = x.storage.packing
+    return np.broadcast_to(0, packing[0].shape) if packing else x.storage.value
 
 
 class SharedVariable(Variable):

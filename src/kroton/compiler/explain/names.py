@@ -46,6 +46,7 @@ class Names:
         self._scratch = {region.scratch for region in plan.regions}
         self.buffers = {buffer: f"b{number}" for number, buffer in enumerate(dict.fromkeys(made))}
         self._given = {buffer: x for x, buffer in plan.given.items()}
+        self._given |= {each.source: each.shared for each in plan.prepacked.packings.values()}
         self._axes = {
             symbol: (bind.buffer, axis)
             for bind in levels.program.code
@@ -118,6 +119,8 @@ class Names:
         if symbol in (prepacked.changed, prepacked.unsettled):
             since = "the last call" if symbol is prepacked.changed else "they were packed"
             return f"whether the weights may have changed since {since}"
+        if missing := [b for b, packing in prepacked.packings.items() if packing.missing is symbol]:
+            return f"whether {self.buffer(missing[0])} has yet to be made"
         if parts := [buffer for buffer, count in self.plan.partials.items() if count is symbol]:
             return f"the number of partial results in {', '.join(map(self.buffer, parts))}"
         if any(

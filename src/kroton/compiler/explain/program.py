@@ -63,6 +63,10 @@ def _text(instruction: i.Instruction, names: Names) -> str:
         case i.CompareVersions(shared, changed, unsettled):
             flags = f"{size(changed.size)}, {size(unsettled.size)}"
             return f"{flags} = compare the versions of shared variables {list(shared)}"
+        case i.FindPacking(slot, shared, _, missing):
+            return f"${slot} = shared variable {shared} as packed, or else {size(missing.size)} = 1"
+        case i.KeepPacking(slot, shared, _, source):
+            return f"shared variable {shared} keeps ${slot} in place of ${source}"
         case i.RememberVersions():
             return "remember the versions"
         case i.If(condition):

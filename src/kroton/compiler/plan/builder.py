@@ -12,25 +12,37 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from kroton.compiler.estimate import Estimate
 from kroton.compiler.plan.layouts import Order
 from kroton.compiler.plan.packing import strided_rereads
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.splits import nest_step
-from kroton.compiler.plan.steps import Allocation, Place, Plan, Prepacked, Step, View, gap_after
+from kroton.compiler.plan.steps import (
+    Allocation,
+    Packing,
+    Place,
+    Plan,
+    Prepacked,
+    Step,
+    View,
+    gap_after,
+)
 from kroton.compiler.plan.unrolling import by_phases, is_worth_reshaping, without_short_axes
 from kroton.core import sizes as sz
 from kroton.core.dtypes import TABLE
 from kroton.core.kernel.combiners import Combiner
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index, Role, literal
 from kroton.core.kernel.nest import Nest, Store
+from kroton.core.panels import Panels
 from kroton.core.scopes import TOP, Loop
 from kroton.core.sizes import Size
-from kroton.core.variable import Apply, Variable
+from kroton.core.variable import Apply, Constant, Variable
 from kroton.ops.lowering import At, Layout
 
 _PARTIAL_ALIGNMENT = 16  # Elements; keeps two threads' partial results off one cache line.
+_SMALLEST_PACKING = 64 << 10  # Bytes. Looking for less at each call is not worth the memory saved.
 
 
 def loops_over(sizes: Sequence[Size], order: Sequence[int]) -> tuple[list[int], At]:
@@ -121,6 +133,47 @@ class StepBuilder:
         if view.buffer in self.prepacked.read_only:
             self.prepacked.watched[self.prepacked.read_only[view.buffer]] = None
         return self.keeping(optional=optional)
+
+    def permuting(
+        self,
+        x: Variable,
+        view: View,
+        room: Size,
+        reason: Reason,
+        width: Size,
+        *,
+        optional: bool = False,
+    ) -> tuple[StepBuilder, View, Buffer]:
+        """As `preparing`, for steps that only copy `view` into `Panels` of this width.
+
+        It also gives the view that they are to read, and a buffer with `room` elements to write.
+        """
+        early, prepacked = self.preparing(x, view, optional=optional), self.prepacked
+        if not (early._keeps and self._is_whole_weight(view)):
+            return early, view, early.allocate(x.dtype, [room], reason, x).buffer
+        shared, missing = prepacked.read_only[view.buffer], sz.new_symbol()
+        place = Place(predicate=missing.size * (prepacked.unchanged if optional else 1))
+        source, packed = replace(view.buffer), Buffer(x.dtype, room, "lasting")
+        known: tuple[Any, ...] = shared.sizes, view.sizes, view.strides, width
+        prepacked.packings[packed] = Packing(
+            shared, Panels(*known), source, missing, place.predicate
+        )
+        self._draft.plan.symbol_stages[missing] = 0
+        self._draft.plan.allocations[packed] = Allocation(place, reason, x)
+        return self.at(place), view._replace(buffer=source), packed
+
+    def _is_whole_weight(self, view: View) -> bool:
+        """Whether it has each element of a large shared variable on the CPU exactly once."""
+        buffer, owner = view.buffer, self.prepacked.read_only.get(view.buffer)
+        if owner is None or isinstance(owner, Constant) or not self._draft.has_vectors:
+            return False
+        return (
+            buffer.dtype in ("float32", "float64")
+            and isinstance(buffer.elements, int)
+            and buffer.elements * buffer.itemsize >= _SMALLEST_PACKING
+            and view.is_whole
+            and view.is_dense(view.dense_order)
+        )
 
     def allocate(
         self,
@@ -213,9 +266,12 @@ class StepBuilder:
         if key not in self.prepared:
             arranged = view
             if not view.is_dense(order):
-                builder = self.preparing(x, view)
-                arranged = builder.allocate_for(x, Reason.LAYOUT, order)
-                builder.copy(view, arranged)
+                turned = view.transposed(order)
+                builder, source, buffer = self.permuting(
+                    x, turned, sz.product(x.sizes), Reason.LAYOUT, turned.sizes[-1]
+                )
+                arranged = View.dense(buffer, x.sizes, order)
+                builder.copy(view._replace(buffer=source.buffer), arranged)
             self.prepared[key] = arranged
         return self.prepared[key]
 

@@ -12,6 +12,7 @@ from kroton.core import sizes as sz
 from kroton.core.frozen import Check
 from kroton.core.kernel.expr import Access, Buffer, Index
 from kroton.core.kernel.nest import Nest
+from kroton.core.panels import Panels
 from kroton.core.scopes import Carry, Loop, Scope
 from kroton.core.sizes import Atom, Size
 from kroton.core.variable import Apply, Variable
@@ -323,13 +324,24 @@ class LoopPlan:
     is_fused: bool = False  # A `LoopStep` loads its sizes, makes its checks and runs its loops.
 
 
+class Packing(NamedTuple):
+    """A permutation of a shared variable, which the variable keeps and can do with alone."""
+
+    shared: Variable
+    layout: Panels
+    source: Buffer  # The variable's value, which is there only if the packing is missing.
+    missing: Atom  # 1 or 0, at the start of a call.
+    due: Size  # The predicate of the steps that make it, and of no others.
+
+
 @dataclass
 class Prepacked:
     """What is made from weights that the function only reads lasts from one call to the next."""
 
     read_only: dict[Buffer, Variable] = field(default_factory=dict)  # All that could serve.
     watched: dict[Variable, None] = field(default_factory=dict)
-    buffers: list[Buffer] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)  # That the program keeps.
+    packings: dict[Buffer, Packing] = field(default_factory=dict)
     # Each is 1 or 0: whether the weights may have changed since the last call, and since the
     # last call that found them unchanged.
     changed: Atom = field(default_factory=sz.new_symbol)

@@ -133,7 +133,9 @@ class _Checking:
             # No arena lasts, so every call prepares its weights again.
             case i.CompareVersions(_, changed, unsettled):
                 return [i.Assign(changed, 1), i.Assign(unsettled, 1)]
-            case i.RememberVersions():
+            case i.FindPacking(_, _, _, missing):
+                return [i.Assign(missing, 1)]
+            case i.RememberVersions() | i.KeepPacking():
                 return []
             case i.UndoOnFailure():  # Kernels write to a copy.
                 return []

@@ -19,6 +19,7 @@ from kroton.compiler.plan.memory import Block
 from kroton.compiler.plan.steps import Region, SizeInMemory, View, Wave
 from kroton.core.constraints import Failure
 from kroton.core.kernel.expr import Buffer
+from kroton.core.panels import Panels
 from kroton.core.sizes import Atom, Size
 from kroton.core.types import Type
 
@@ -85,6 +86,29 @@ class CompareVersions(Instruction):
 @dataclass(frozen=True, slots=True)
 class RememberVersions(Instruction):
     """The next `CompareVersions` compares with what this call's found."""
+
+
+@dataclass(frozen=True, slots=True)
+class FindPacking(Instruction):
+    """Put a shared variable's packing in a slot, or else set `missing` to 1."""
+
+    slot: Slot
+    shared: int
+    layout: Panels
+    missing: Atom
+
+
+@dataclass(frozen=True, slots=True)
+class KeepPacking(Instruction):
+    """Offer the variable a finished packing, and let go of the value that it was made from.
+
+    It is refused if the value may have changed since `CompareVersions`.
+    """
+
+    slot: Slot
+    shared: int
+    layout: Panels
+    source: Slot
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from kroton.compiler.observed import AxisRange, Layouts
 from kroton.compiler.plan.memory import LiveInterval, Memory
-from kroton.compiler.plan.steps import HostStep, Plan, Region, SizeInMemory, concurrent
+from kroton.compiler.plan.steps import HostStep, Plan, Region, SizeInMemory, concurrent, touched_by
 from kroton.compiler.program import instructions as i
 from kroton.compiler.program.failures import broken_promise, ragged_rows
 from kroton.compiler.program.host import CopyValue, LendArrays, PassOn, RunNode
@@ -56,6 +57,11 @@ class _Lowering:
             if axis is not None:
                 self.symbols_of_axis[x, axis].append(symbol)
         self.first_step_sizes: dict[Atom, Atom] = {}  # For each of the loops' settled symbols.
+        self.packing_under = {each.due: buffer for buffer, each in plan.prepacked.packings.items()}
+        self.packing_regions: dict[Buffer, list[Region]] = defaultdict(list)
+        for region in plan.regions:
+            if buffer := self.packing_under.get(region.place.predicate):
+                self.packing_regions[buffer].append(region)
 
         # Each of these holds what a stage does before its work, in this order.
         self.loads: dict[int, list[SizeInMemory]] = defaultdict(list)
@@ -92,7 +98,7 @@ class _Lowering:
         layouts: Layouts,
     ) -> Program:
         graph, plan = self.graph, self.plan
-        code = [*self.versions(), *self.roots(), *self.guards(guards)]
+        code = [*self.versions(), *self.packings(), *self.roots(), *self.guards(guards)]
         code += self.room_for_prepacked()
         before_results: Code = []
         results = [self.owned(value, before_results, returned=True) for value in plan.results]
@@ -101,7 +107,7 @@ class _Lowering:
             for old, new in plan.replaced.items()
         ]
         code += self.stages([*before_results, i.SetResults(results)])
-        code += ending + [i.RememberVersions()] * bool(plan.prepacked.buffers)
+        code += ending + [i.RememberVersions()] * bool(self.versions())
         return Program(
             arguments=list(map(self.parameter, graph.inputs, declared)),
             shared=[self.parameter(x, x.type) for x in graph.shared],
@@ -138,7 +144,7 @@ class _Lowering:
 
     def versions(self) -> Code:
         prepacked = self.plan.prepacked
-        if not prepacked.buffers:
+        if not (prepacked.buffers or prepacked.packings):
             return []
         watched = sorted(self.numbers[x] for x in prepacked.watched if x in self.numbers)
         return [i.CompareVersions(watched, prepacked.changed, prepacked.unsettled)]
@@ -150,7 +156,7 @@ class _Lowering:
         ]
         return [i.Allocate(i.LASTING_ARENA, blocks)] if blocks else []
 
-    def bind(self, x: Variable, found: Sequence[Atom | None] = ()) -> Code:
+    def bind(self, x: Variable, found: Sequence[Atom | None] = ()) -> list[i.Bind]:
         """`found` are more symbols for the axes."""
         if not isinstance(x.type, TensorType):
             return []
@@ -160,18 +166,54 @@ class _Lowering:
         return [i.Bind(self.slot(x), self.plan.given.get(x), axes)]
 
     def roots(self) -> Code:
-        code = [instruction for x in self.graph.inputs for instruction in self.bind(x)]
+        code: Code = [instruction for x in self.graph.inputs for instruction in self.bind(x)]
         code += [i.ReadStride(s, self.slot(x), axis) for s, (x, axis) in self.plan.strides.items()]
         # Readers go first: if two variables share a storage, the writer then gets its own copy.
+        fetched = self.numbers.keys() - self.only_packed()
         for x in sorted(self.numbers, key=lambda x: x in self.plan.overwritten):
-            axes = range(len(x.sizes))
-            found = [None if self.symbols_of_axis[x, axis] else sz.new_symbol() for axis in axes]
-            code += [i.Fetch(self.slot(x), self.numbers[x]), *self.bind(x, found)]
-            for symbol, size in zip(found, x.sizes, strict=True):
-                if symbol:  # An axis with no symbol of its own was compiled for.
-                    assert isinstance(size, int)
-                    code.append(i.Guard(symbol.size, size, size))
+            code += self.fetch(x, self.slot(x), self.plan.given.get(x)) if x in fetched else []
         return code
+
+    def fetch(self, x: Variable, slot: Slot, buffer: Buffer | None) -> Code:
+        axes = range(len(x.sizes))
+        found = [None if self.symbols_of_axis[x, axis] else sz.new_symbol() for axis in axes]
+        code: Code = [i.Fetch(slot, self.numbers[x])]
+        code += [replace(bind, slot=slot, buffer=buffer) for bind in self.bind(x, found)]
+        for symbol, size in zip(found, x.sizes, strict=True):
+            if symbol:  # An axis with no symbol of its own was compiled for.
+                assert isinstance(size, int)
+                code.append(i.Guard(symbol.size, size, size))
+        return code
+
+    def only_packed(self) -> set[Variable]:
+        """The shared variables of which a call needs nothing but packings."""
+        plan = self.plan
+        used: set[Any] = {*touched_by(step for region in plan.regions for step in region.steps)}
+        used.update(plan.read_by_the_executor, plan.results, plan.replaced.values())
+        used.update(x for stage in plan.stages for step in stage.host_steps for x in step.operands)
+        packed = (packing.shared for packing in plan.prepacked.packings.values())
+        return {x for x in packed if used.isdisjoint([x, plan.given[x]])}
+
+    def packings(self) -> Code:
+        """A layout has the variable's shape in it, so a packing that is found needs no guard."""
+        code = Code()
+        for buffer, (x, layout, source, missing, _) in self.plan.prepacked.packings.items():
+            code.append(i.FindPacking(self.slot(buffer), self.numbers[x], layout, missing))
+            code.append(i.If(1 - missing.size, [i.Bind(self.slot(buffer), buffer, [()])]))
+            code.append(i.If(missing.size, self.fetch(x, self.slot(source), source)))
+        return code
+
+    def around_packing(self, regions: Sequence[Region], code: Code) -> Code:
+        """Each packing is allocated late and offered at once, so that few weights lie twice."""
+        if (buffer := self.packing_under.get(regions[0].place.predicate)) is None:
+            return code
+        x, layout, source, *_ = self.plan.prepacked.packings[buffer]
+        slot, own = self.slot(buffer), self.packing_regions[buffer]
+        start = [i.NewArray(slot, buffer, [buffer.elements])] * (own[0] in regions)
+        end = [i.KeepPacking(slot, self.numbers[x], layout, self.slot(source))] * (
+            own[-1] in regions
+        )
+        return [*start, *code, *end]
 
     def owned(self, value: Buffer | Variable, code: Code, *, returned: bool) -> Slot:
         """The slot of a value that can be given away, once `code` has run."""
@@ -199,7 +241,8 @@ class _Lowering:
                 code.append(i.Allocate(self.memory.arena_numbers[number], blocks))
             code += before_last_work if number == len(plan.stages) - 1 else []
             for regions in concurrent(stage.regions):
-                code += only_if(regions[0].place.predicate, *self.running(regions))
+                work = self.around_packing(regions, self.running(regions))
+                code += only_if(regions[0].place.predicate, *work)
             for step in stage.host_steps:
                 code += self.host_step(step)
             if loop and ends_a_step:

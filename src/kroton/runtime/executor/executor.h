@@ -55,6 +55,8 @@
     X(GROW)        /* as ARENA, but keeping the contents */                                      \
     X(FETCH)       /* slot, storage number */                                                    \
     X(VERSION)     /* result, storage number; before its FETCH */                                \
+    X(FIND)        /* 1 if it is missing, slot, storage number, step number of a layout */       \
+    X(KEEP)        /* version, then as FIND, then the slot of the value that was packed */       \
     X(INTEGER)     /* result, slot of an integer scalar */                                       \
     X(STRIDE)      /* result, slot of an argument, then the number of an axis */                 \
     X(UNPACK)      /* slot, address, then the rank and as many sizes */                          \
@@ -85,10 +87,14 @@ typedef struct UndoLog {
 typedef struct {
     PyObject_HEAD
     UndoLog *undo;    /* The latest, or NULL. */
-    PyObject *value;  /* NULL while the mirror holds the contents. */
+    PyObject *value;  /* If NULL, the packings hold the contents or, without them, the mirror. */
     PyObject *mirror; /* Memory on a device, or NULL. It is kept when stale, for its address. */
     int64_t version;  /* It grows whenever the contents may change. */
     int wanted;       /* Scratch for the search for conflicts. */
+    int unpacked;     /* How often the value was brought back from a packing. */
+    /* NULL, or a dict with some arrays that are never written again. Each is a permutation of the
+     * present contents, and its key is a layout, whose `unpack` gives them back. */
+    PyObject *packings;
 } Storage;
 
 /* The storages that a running call holds. */
@@ -195,6 +201,7 @@ PyObject *after_fork_in_parent(PyObject *module, PyObject *unused);
 void holds_after_fork(void);
 PyObject *storage_value(PyObject *storage, void *unused);
 int storage_recall(Storage *storage);
+int storage_keep(Storage *storage, PyObject *layout, PyObject *packed, int64_t version);
 int storage_make_private(Storage *storage);
 int storage_log(Storage *storage, UndoLog log);
 PyObject *storage_committed_value(Storage *storage);

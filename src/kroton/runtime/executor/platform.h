@@ -84,6 +84,7 @@ static inline void aligned_free(void *start) { _aligned_free(start); }
 #include <signal.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 typedef pthread_t ThreadId;
 typedef struct {
@@ -150,6 +151,13 @@ static inline void prefer_huge_pages(void *start, size_t bytes) {
     madvise(start, bytes, MADV_HUGEPAGE);
 }
 
+/* For memory that is about to be freed: the allocator might keep its pages for long. */
+static inline void discard_pages(void *start, size_t bytes) {
+    uintptr_t page = sysconf(_SC_PAGESIZE), first = ((uintptr_t)start + page - 1) & -page;
+    uintptr_t last = ((uintptr_t)start + bytes) & -page;
+    if (first < last) madvise((void *)first, last - first, MADV_DONTNEED);
+}
+
 static inline int current_core(void) { return sched_getcpu(); }
 
 /* Barring a core for a moment moves this thread at once, and leaves it free to run anywhere. */
@@ -165,6 +173,7 @@ static inline void leave_core(int core) {
 #else
 
 static inline void prefer_huge_pages(void *start, size_t bytes) { (void)start, (void)bytes; }
+static inline void discard_pages(void *start, size_t bytes) { (void)start, (void)bytes; }
 static inline int current_core(void) { return -1; }
 static inline void leave_core(int core) { (void)core; }
 

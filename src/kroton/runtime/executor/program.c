@@ -210,8 +210,25 @@ static PyObject *interpret(Program *program, const Program *previous, Frame *fra
         case OP_VERSION: { /* Whoever else holds the array may write to it before the next call. */
             Storage *storage = program->storages[w[1]];
             r[w[0]] = storage->version;
-            storage->version += !storage->value || !array_is_unseen(storage->value);
+            storage->version +=
+                storage->value ? !array_is_unseen(storage->value) : !storage->packings;
             w += 2;
+            break;
+        }
+        case OP_FIND: {
+            PyObject *packings = program->storages[w[2]]->packings;
+            PyObject *layout = PyTuple_GetItem(program->host_steps, w[3]);
+            PyObject *packed = packings ? PyDict_GetItem(packings, layout) : NULL;
+            object_set(&slots[w[1]], Py_XNewRef(packed));
+            r[w[0]] = !slots[w[1]];
+            w += 4;
+            break;
+        }
+        case OP_KEEP: {
+            PyObject *layout = PyTuple_GetItem(program->host_steps, w[3]);
+            Py_CLEAR(slots[w[4]]);
+            if (storage_keep(program->storages[w[2]], layout, slots[w[1]], r[w[0]])) return NULL;
+            w += 5;
             break;
         }
         case OP_INTEGER: { /* It follows the slot's UNPACK, which has seen that it is an array. */

@@ -9,6 +9,7 @@
 
 #define MICROSECONDS_BETWEEN_POLLS 50000
 #define STALLED_NANOSECONDS 1000000000
+#define MOST_UNPACKED 3 /* A value that is wanted back so often stays beside its packings. */
 
 typedef struct Waiter {
     const Hold *hold;
@@ -122,7 +123,14 @@ int hold_acquire(Hold *hold) {
     return 0;
 }
 
+/* For when the value may have changed. Without one, the packings are all that there is. */
+static void forget_packings(Storage *storage) {
+    if (storage->value) Py_CLEAR(storage->packings);
+}
+
 void hold_release(Hold *hold) {
+    for (Py_ssize_t i = 0; i < hold->count; i++)
+        if (hold->uses[i] != USE_READ) forget_packings(hold->storages[i]);
     Hold **link = &holds;
     while (*link != hold) link = &(*link)->next;
     *link = hold->next;
@@ -221,12 +229,65 @@ PyObject *holding(PyObject *module, PyObject *args) {
     return result;
 }
 
-/* Bring the contents back from a device. Another reader may get there first. */
+/* The layout and the array of a packing that stands in for the value, or None. */
+static PyObject *get_packing(PyObject *self, void *unused) {
+    Storage *storage = (Storage *)self;
+    PyObject *pair = PyTuple_New(2), *layout, *packed; /* First, since it may run the collector. */
+    Py_ssize_t position = 0;
+    if (!pair) return NULL;
+    if (storage->value || !storage->packings) {
+        Py_DECREF(pair);
+        return Py_NewRef(Py_None);
+    }
+    PyDict_Next(storage->packings, &position, &layout, &packed);
+    PyTuple_SetItem(pair, 0, Py_NewRef(layout));
+    PyTuple_SetItem(pair, 1, Py_NewRef(packed));
+    return pair;
+}
+
+static PyObject *unpacked(Storage *storage) {
+    PyObject *layout, *packed;
+    Py_ssize_t position = 0;
+    PyDict_Next(storage->packings, &position, &layout, &packed);
+    Py_INCREF(layout);
+    Py_INCREF(packed);
+    PyObject *value = PyObject_CallMethod(layout, "unpack", "O", packed);
+    Py_DECREF(layout);
+    Py_DECREF(packed);
+    storage->unpacked += value && storage->unpacked < MOST_UNPACKED;
+    return value;
+}
+
+/* Bring the value back from a packing or a device; if that fails, they still hold the contents.
+ * Other readers run meanwhile. One may get there first, write to what it borrows, and pack that. */
 int storage_recall(Storage *storage) {
-    PyObject *value = PyObject_CallMethod(storage->mirror, "get", NULL);
-    if (!value) return -1;
-    if (storage->value) Py_DECREF(value);
-    else storage->value = value;
+    while (!storage->value) {
+        int64_t version = storage->version;
+        PyObject *value = storage->packings ? unpacked(storage)
+                                            : PyObject_CallMethod(storage->mirror, "get", NULL);
+        if (!value) return -1;
+        if (storage->value || storage->version != version) Py_DECREF(value);
+        else storage->value = value;
+    }
+    return 0;
+}
+
+/* `packed` was made from the value at this version, and replaces it if nobody else has it. */
+int storage_keep(Storage *storage, PyObject *layout, PyObject *packed, int64_t version) {
+    PyObject *packings = PyDict_New(); /* First, since it may run the collector. */
+    if (!packings) return -1;
+    if (storage->packings) object_set(&packings, Py_NewRef(storage->packings));
+    bool is_current = storage->value && storage->version == version;
+    if (!is_current || PyDict_SetItem(packings, layout, packed)) {
+        Py_DECREF(packings);
+        return is_current ? -1 : 0;
+    }
+    object_set(&storage->packings, packings);
+    if (storage->unpacked < MOST_UNPACKED && array_is_unseen(storage->value)) {
+        PyArrayObject *value = (PyArrayObject *)storage->value;
+        discard_pages(PyArray_DATA(value), PyArray_NBYTES(value));
+        Py_CLEAR(storage->value);
+    }
     return 0;
 }
 
@@ -269,26 +330,35 @@ PyObject *storage_value(PyObject *self, void *unused) {
     bool is_here = storage->value || !storage_recall(storage);
     PyObject *value = is_here ? storage_committed_value(storage) : NULL;
     storage->version++; /* The caller may write to it. */
+    forget_packings(storage);
     hold_release(&hold);
     return value;
 }
 
 static PyObject *get_mirror(PyObject *self, void *only_if_current) {
     Storage *storage = (Storage *)self;
-    bool none = !storage->mirror || (only_if_current && storage->value);
+    bool none = !storage->mirror || (only_if_current && (storage->value || storage->packings));
     return Py_NewRef(none ? Py_None : storage->mirror);
+}
+
+/* The old value goes last, since its destructor may look at the storage. */
+static void replace_contents(Storage *storage, PyObject *value) {
+    PyObject *old = storage->value;
+    storage->value = Py_XNewRef(value);
+    Py_CLEAR(storage->packings);
+    Py_XDECREF(old);
 }
 
 /* These two are for a caller that holds the storage, and do not wait. */
 static PyObject *put(PyObject *self, PyObject *value) {
     ((Storage *)self)->version++;
-    object_set(&((Storage *)self)->value, Py_NewRef(value));
+    replace_contents((Storage *)self, value);
     return Py_NewRef(Py_None);
 }
 
 static PyObject *put_mirror(PyObject *self, PyObject *mirror) {
     object_set(&((Storage *)self)->mirror, Py_NewRef(mirror));
-    object_set(&((Storage *)self)->value, NULL);
+    replace_contents((Storage *)self, NULL);
     return Py_NewRef(Py_None);
 }
 
@@ -298,7 +368,7 @@ static int set_value(PyObject *self, PyObject *value, void *closure) {
         return -1;
     }
     if (wait_to_use(self, USE_REPLACE)) return -1;
-    object_set(&((Storage *)self)->value, Py_NewRef(value));
+    replace_contents((Storage *)self, value);
     return 0;
 }
 
@@ -314,12 +384,14 @@ static int traverse(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT((PyObject *)Py_TYPE(self));
     Py_VISIT(((Storage *)self)->value);
     Py_VISIT(((Storage *)self)->mirror);
+    Py_VISIT(((Storage *)self)->packings);
     return 0;
 }
 
 static int clear(PyObject *self) {
     Py_CLEAR(((Storage *)self)->value);
     Py_CLEAR(((Storage *)self)->mirror);
+    Py_CLEAR(((Storage *)self)->packings);
     return 0;
 }
 
@@ -327,6 +399,7 @@ static void dealloc(PyObject *self) { object_free(self, clear); }
 
 static PyGetSetDef members[] = {
     {"value", storage_value, set_value, NULL, NULL},
+    {"packing", get_packing, NULL, NULL, NULL},
     {"mirror", get_mirror, NULL, NULL, NULL},
     {"resident", get_mirror, NULL, NULL, "only if current"},
     {NULL},

@@ -17,6 +17,7 @@ import numpy as np
 import kroton._executor as executor
 from kroton.core import sizes as sz
 from kroton.core.constraints import Failure, TrapFailure
+from kroton.core.panels import Panels
 from kroton.core.sizes import Atom
 from kroton.system.host import usable_memory
 from kroton.targets.cpu.foreign import Foreign
@@ -91,7 +92,7 @@ class Image(NamedTuple):
     registers: Section  # As a first call finds them.
     signature: Section  # The dtype, shape and layout that each argument must have.
     uses: bytes  # Of the shared variables, and then of the arguments.
-    host_steps: tuple[Callable[..., list[Any]], ...]
+    host_steps: tuple[Callable[..., list[Any]] | Panels, ...]  # With the layouts of packings.
     failures: tuple[Failure | TrapFailure, ...]
     symbols: Mapping[Atom, int]  # The register of each, for the sizes that failures show.
     inputs: int

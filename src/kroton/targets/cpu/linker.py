@@ -26,6 +26,7 @@ from kroton.compiler.program.detaching import detached
 from kroton.core import sizes as sz
 from kroton.core.constraints import Failure, TrapFailure
 from kroton.core.kernel.expr import Buffer
+from kroton.core.panels import Panels
 from kroton.core.types import TensorType
 from kroton.targets.cpu.contraction import ContractionStep
 from kroton.targets.cpu.foreign import Foreign
@@ -77,9 +78,10 @@ class Linker:
         self._addresses = {b: self.r.relocated(Data(x)) for b, x in program.constants.items()}
         self._arenas: dict[int | Buffer, int] = {i.LASTING_ARENA: op.LASTING_ARENA}
         self._failures: list[Failure | TrapFailure] = []
-        self._host_steps: list[Callable[..., list[Any]]] = []
+        self._host_steps: list[Callable[..., list[Any]] | Panels] = []
         self._jumps: list[tuple[int, int]] = []  # The chunks that start and end each loop.
         self._remembering: Words = []
+        self._versions: dict[int, int] = {}  # The register of each shared variable's.
 
     def link(self) -> Image:
         program = self.program
@@ -144,6 +146,10 @@ class Linker:
     def _arena(self, key: int | Buffer) -> int:
         return self._arenas.setdefault(key, len(self._arenas))
 
+    def _host_step(self, step: Callable[..., list[Any]] | Panels) -> int:
+        self._host_steps.append(step)
+        return len(self._host_steps) - 1
+
     def _failure_number(self, failure: Failure | TrapFailure) -> int:
         self._failures.append(failure)
         return len(self._failures)
@@ -206,8 +212,7 @@ class Linker:
             case i.Grow(buffer, size):
                 return [op.GROW, self._setting(buffer), self._arena(buffer), r.of(size)]
             case i.CallPython(function, operands, results):
-                self._host_steps.append(detached(function))
-                number = len(self._host_steps) - 1
+                number = self._host_step(detached(function))
                 return [op.HOST, number, len(operands), *operands, len(results), *results]
             case i.UndoOnFailure(shared, places, values):
                 log = [self._addresses[places], self._addresses[values], r.of(values.elements)]
@@ -218,6 +223,12 @@ class Linker:
                 return [op.REPLACE, shared, slot]
             case i.CompareVersions():
                 return self._compare_versions(instruction)
+            case i.FindPacking(slot, shared, layout, missing):
+                r.bind(missing, r.variable())
+                return [op.FIND, r.symbols[missing], slot, shared, self._host_step(layout)]
+            case i.KeepPacking(slot, shared, layout, source):
+                version = self._versions[shared]
+                return [op.KEEP, version, slot, shared, self._host_step(layout), source]
             case i.RememberVersions():
                 return self._remembering
         raise NotImplementedError(instruction)
@@ -240,7 +251,7 @@ class Linker:
         """Versions only grow, so their sum tells of any change. Registers outlast a call."""
         r = self.r
         last, settled = r.variable(-1), r.variable(-1)
-        versions = {shared: r.variable() for shared in instruction.shared}
+        versions = self._versions = {shared: r.variable() for shared in instruction.shared}
         r.chunks.append([w for n, version in versions.items() for w in (op.VERSION, version, n)])
         total = r.fold(op.ADD, [r.of(0), *versions.values()])
         for flag, seen in ((instruction.changed, last), (instruction.unsettled, settled)):

@@ -185,10 +185,9 @@ def packed_matrix(builder: StepBuilder, x: Variable, b: View, optional: bool, pa
     """The matrix `b`, which is where `x` lies, in panels. See `StepBuilder.keeping`."""
     if (PackStep, x, optional) not in builder.prepared:
         depth, columns = b.sizes
-        early = builder.preparing(x, b, optional=optional)
         room = depth * sz.ceiling(columns, WIDEST_PANEL) * WIDEST_PANEL
-        packed = early.allocate(x.dtype, [room], Reason.PREPACKED, x)
-        builder.prepared[PackStep, x, optional] = packed
+        early, b, buffer = builder.permuting(x, b, room, Reason.PREPACKED, panel, optional=optional)
+        packed = builder.prepared[PackStep, x, optional] = View.dense(buffer, [room])
         splits = {columns: Split({}, least_tile=4 * WIDEST_PANEL, grain=panel)}
         reads, writes = [b.buffer], [packed.buffer]
         early.add(
@@ -210,7 +209,8 @@ def _is_worth_keeping(builder: StepBuilder, b: View, rows: Size, work: Size) -> 
     is_tall = isinstance(rows, int) and rows > _ROWS_AT_ONCE
     if is_small(work) or is_tall:
         return False
-    kept = sum(buffer.elements * buffer.itemsize for buffer in builder.prepacked.buffers)
+    buffers = *builder.prepacked.buffers, *builder.prepacked.packings
+    kept = sum(buffer.elements * buffer.itemsize for buffer in buffers)
     return builder.estimate.at_most(
         kept + sz.product(b.sizes) * b.buffer.itemsize, _MOST_KEPT_BYTES
     )
@@ -283,6 +283,10 @@ def add_matmul(
     thin = None if is_narrow and thin != "few rows" else thin
     is_kept = is_read_only and not thin and _is_worth_keeping(builder, b, height, work)
     packed = packed_matrix(builder, right, b, is_kept, panel) if is_packed or is_kept else None
+    is_ready = builder.prepacked.unchanged if is_kept else int(is_packed)
+    if packed and (packing := builder.prepacked.packings.get(packed)):
+        b = b._replace(buffer=packing.source)
+        is_ready = 1 - packing.missing.size + packing.due
     by: By = "rows"
     if len(out.sizes) == 2 and not is_small(work):
         by = estimate.choose(
@@ -330,7 +334,7 @@ def add_matmul(
             out=target,
             by=by,
             packed=packed,
-            is_packed=builder.prepacked.unchanged if is_kept else int(is_packed),
+            is_packed=is_ready,
             row_groups=row_groups,
             thin=thin,
             pairs=pairs,

@@ -29,7 +29,7 @@ from kroton.compiler.program import host
 from kroton.compiler.program.encoding import Unstorable, decode, encode, record_classes
 from kroton.compiler.rewrite.folding import Folded
 from kroton.config import config
-from kroton.core import constraints
+from kroton.core import constraints, panels
 from kroton.core.dtypes import numpy_dtype
 from kroton.core.hashing import Fingerprint
 from kroton.core.shared import SharedVariable
@@ -41,7 +41,7 @@ from kroton.targets.cpu.image import Code, Image
 from kroton.targets.cpu.machine import host_machine
 
 _PROGRAMS = 16  # Under one key.
-_CLASSES = record_classes(constraints, foreign, host, image)
+_CLASSES = record_classes(constraints, foreign, host, image, panels)
 
 
 class Linked(NamedTuple):
