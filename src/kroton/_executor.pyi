@@ -8,6 +8,7 @@ MINIMUM: int
 MAXIMUM: int
 IF_NEGATIVE: int
 LOAD: int
+RECALL: int
 GUARD: int
 EQUAL: int
 AT_MOST: int
