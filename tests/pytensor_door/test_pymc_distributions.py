@@ -131,7 +131,7 @@ DISTRIBUTIONS = {
 }
 # Valid parameters, some at the edges of their ranges, and invalid ones.
 PARAMETERS = [(0.7, 2.0, 0.3), (1.0, 30.0, 1.0), (1.5, 2.0, 0.0), (-1.0, 0.0, 1.2)]
-HOST_STEPS = {"Interpolated", "Rice", "VonMises"}
+HOST_STEPS = {"CAR", "Interpolated", "Rice", "VonMises"}
 # At these invalid parameters the graph gives NaN, and PyTensor's algebra turns that into a number.
 UNDEFINED = {"AsymmetricLaplace": 2, "Truncated": 3}
 AS_WRITTEN = Mode("py", RewriteDatabaseQuery(["canonicalize_db"]))
@@ -154,7 +154,8 @@ def outputs_of(name, parameters, value):
     dist = distribution(name, parameters)
     density = pm.logp(dist, value)
     wanted = [*parameters, value] if value.dtype == "float64" else parameters
-    cost = rewrite_pregrad(density.sum())
+    # This rewrites in place, so it gets a density of its own.
+    cost = rewrite_pregrad(pm.logp(distribution(name, parameters), value).sum())
     outputs = [density, *pt.grad(cost, wanted, disconnected_inputs="ignore")]
     with contextlib.suppress(NotImplementedError):
         outputs.append(pm.logcdf(dist, value[0] if name in SCALAR_CDFS else value))
