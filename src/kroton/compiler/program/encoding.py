@@ -115,7 +115,7 @@ class _Writer:
         if isinstance(item, type) and self._classes.get(item.__name__) is item:
             return self.add("class", item.__name__)
         if isinstance(item, Operation | Type) and name_of(kind):
-            if type(fields := fields_of(item)) is dict and not hasattr(item, "__setstate__"):
+            if type(fields := fields_of(item)) is dict:
                 return self._of("instance", [name_of(kind), fields])
         elif self._classes.get(kind.__name__) is kind and kind is not Origin:
             if isinstance(item, tuple):
@@ -240,7 +240,7 @@ class _Reader:
 
     def read_instance(self, name: str, fields: dict[str, Any]) -> Any:
         item: Any = object.__new__(CLASSES[name])
-        vars(item).update(fields)
+        getattr(item, "__setstate__", vars(item).update)(fields)
         return item
 
     def read_call(self, name: str, *arguments: Any) -> Any:
