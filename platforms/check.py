@@ -24,6 +24,9 @@ TEST_PACKAGES = ["hypothesis", "mpmath", "pytest", "safetensors==0.4.2; sys_plat
 
 ALWAYS_IMPORTED = ["_pytest", "hypothesis", "kroton", "llvmlite", "numpy", "rich"]
 
+# Under qemu, its products take longer than it waits.
+TOO_SLOW = "tests/runtime/test_threads.py::test_a_thread_can_predict_while_another_trains"
+
 # LLVM asks Linux for the processor, and qemu would pass on the host's answer.
 NEOVERSE_N1 = """\
 processor\t: 0
@@ -89,6 +92,7 @@ def main() -> None:
         for arguments in ["doctor"], ["demo", "--epochs", options.epochs]:
             run(*command, "-m", "kroton", *arguments, KROTON_CACHE_DIR=Path(folder, "caché dir"))
     plugins = ["-p", "sampled", "-o", f"cache_dir=build/platforms/pytest-{options.system}"]
+    plugins += ["--deselect", TOO_SLOW] if system is ARM else []
     run(*command, "-m", "pytest", "-q", *plugins, "-o", f"testpaths={' '.join(tests)}", *for_pytest)
 
 
