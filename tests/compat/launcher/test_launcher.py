@@ -33,6 +33,10 @@ SHIMS = {
         assert product([2, 3]) == 6 and Inf > 0 and np.MachAr().eps == 2 ** -52
         assert np.in1d([[1], [2]], [2]).tolist() == [False, True] and callable(Tester().test)
         assert np.fromstring(np.arange(2.).tostring()).tolist() == [0, 1]
+        square = np.arange(4).reshape((2, 2), order="fortran")
+        assert square.tolist() == [[0, 2], [1, 3]] and square.ravel("Fortran")[1] == 1
+        assert np.zeros((2, 3), order="fortran").flags.f_contiguous
+        assert np.sort(np.array([(2,), (1,)], [("age", int)]), order="age")["age"][0] == 1
     """,
     "numpy.random": """
         import numpy as np

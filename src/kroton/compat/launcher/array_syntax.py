@@ -87,6 +87,8 @@ def restore_array_habits(
                 | ast.Assert(test=test)
             ):
                 sites += [(compared, "left", "as_a_whole") for compared in _with_none(test)]
+        if isinstance(node, ast.Call) and _spells_out_an_order(node):
+            sites.append((node, "func", "any_order"))
     old = bool(stars) and (python2 or not is_current(tree, source))
     shared = scopes[tree].suspects(_SUSPECTS)
     shared |= {n for scope in scopes.values() for n in scope.suspects(shared) if n[0] == "."}
@@ -110,6 +112,14 @@ def restore_array_habits(
             ast.copy_location(ast.Expr(binding), star)
         )
     return bool(sites or stars)
+
+
+def _spells_out_an_order(node: ast.Call) -> bool:
+    given = [keyword.value for keyword in node.keywords if keyword.arg == "order"]
+    if key_of(node.func).lstrip(".") in ("copy", "flatten", "ravel", "reshape"):
+        given += node.args[-1:]
+    words = (x.value for x in given if isinstance(x, ast.Constant) and isinstance(x.value, str))
+    return any(len(word) > 1 and word[0].upper() in "CFAK" for word in words)
 
 
 def _is_list(node: ast.AST) -> bool:

@@ -272,6 +272,22 @@ def lenient(function: Any) -> Any:
     return function
 
 
+def _with_short_order(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """NumPy read only the first letter of an order in memory, such as "fortran"."""
+    try:
+        return function(*args, **keywords)
+    except ValueError as error:
+        if not str(error).startswith("order must be one of"):
+            raise
+    if "order" in keywords:
+        return function(*args, **keywords | {"order": keywords["order"][0]})
+    return function(*args[:-1], args[-1][0], **keywords)
+
+
+def any_order(function: Any) -> Any:
+    return partial(_with_short_order, function)
+
+
 def as_a_whole(value: Any) -> Any:
     """What to compare with None. An array was simply unequal to it, not element by element."""
     return object() if _is_array(value) and value.size != 1 else value
@@ -285,6 +301,7 @@ def listed(value: Any) -> Any:
 HELPERS = {
     function.__name__: function
     for function in (
+        any_order,
         as_a_whole,
         import_star,
         lenient,
