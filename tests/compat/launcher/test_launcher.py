@@ -403,3 +403,22 @@ def test_pkg_resources_is_served_if_it_is_missing():
     assert old_pkg_resources.resource_filename("numpy", "__init__.py") == np.__file__
     with pytest.raises(old_pkg_resources.DistributionNotFound):
         old_pkg_resources.get_distribution("no-such-distribution")
+
+
+def test_fuel_keeps_a_batch_float32_beside_a_python_2_programs_scalar(folder):
+    pytest.importorskip("fissix")
+    folder.write(
+        {
+            "libraries/fuel/__init__.py": "",
+            "libraries/fuel/scaling.py": "import fuel\ndef scaled(x, by): return x * by",
+            "paper/main.py": """
+                import numpy as np
+                from fuel.scaling import scaled
+                x = np.ones(3, "float32")
+                print scaled(x, 1. / np.sqrt(x.mean())).dtype
+            """,
+        }
+    )
+    libraries = str(folder.path / "libraries")
+    run = folder.kroton("run", "--py2", "paper/main.py", PYTHONPATH=libraries)
+    assert run.stdout == "float32\n", run.stderr

@@ -57,8 +57,9 @@ def _expects_numpy1(tree: ast.Module, source: bytes | str, path: str) -> bool:
     """Theano never ran with NumPy 2, so the program's old files that import it did not either."""
     packages = imported_packages(tree)
     installed = os.path.realpath(path).startswith(INSTALLED)
-    suits = packages & _THEANO_FAMILY and not packages & {"kroton", "numba"} and not installed
-    return bool(suits) and not is_current(tree, source)
+    # Fuel scales batches by a Python 2 program's scalars, whose dtypes are NumPy 1's.
+    suits = (packages & _THEANO_FAMILY and not installed) or (_PY2_PROJECT and "fuel" in packages)
+    return bool(suits) and not packages & {"kroton", "numba"} and not is_current(tree, source)
 
 
 def _restore_array_habits(tree: ast.Module, source: bytes | str, *era: bool) -> bool:
