@@ -144,6 +144,19 @@ def test_a_bad_matrix_is_named_with_the_users_line(build, problem, backend):
     assert_same(f(stack[:1]), stack[:1])
 
 
+@pytest.mark.parametrize("order", [4, 16, 70])
+def test_a_nan_in_a_factors_cotangent_reaches_only_what_that_element_depends_on(order, backend):
+    def slope(a, g):
+        return kt.grad((linalg.cholesky(a) * g).sum(), a)
+
+    a, g, last = regular(order, order) + order * np.eye(order), randn(order, order), order // 2
+    expected = evaluate(slope, [a, g])
+    g[last, last] = np.nan
+    found = evaluate(slope, [a, g])
+    assert np.isnan(found[last, : last + 1]).all()
+    assert_same(found[last + 1 :], expected[last + 1 :])
+
+
 def test_cholesky_can_give_nan_instead(backend):
     def build(x):
         factor = linalg.cholesky(x, on_error="nan")

@@ -118,8 +118,18 @@ class ReverseCholesky(_OnSquares):
     """What `CholeskyCotangent` gives, in a third of the work that its formula takes."""
 
     def reference(self, factor: np.ndarray, g: np.ndarray) -> np.ndarray:
-        inner, divide = np.tril(factor).mT @ np.tril(g), Substitution(lower=False).reference
-        return divide(factor.mT, divide(factor.mT, np.tril(inner) + np.tril(inner, -1).mT).mT)
+        """By columns. The formula would carry a NaN through the zeros of its triangles."""
+
+        def undone(lower: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
+            both = cotangent.astype(lower.dtype)
+            for j in reversed(range(len(both))):
+                below, column = slice(j + 1, None), lower[j + 1 :, j]
+                rest = both[below, j] - both[below, below] @ column
+                both[below, j] = both[j, below] = rest / lower[j, j]
+                both[j, j] = (both[j, j] - both[j, below] @ column) / lower[j, j]
+            return both
+
+        return _for_each(undone, factor, g)
 
     def unrolled(self, k: Reader, at: At, factor: Variable, g: Variable) -> Elements:
         cotangent = _rows(k, at, g, like=factor)
