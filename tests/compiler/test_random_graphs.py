@@ -30,7 +30,7 @@ from support import python
 SEEDS, IMAGE_SEEDS = range(240), range(1000, 1040)
 SEQUENCE_SEEDS = range(4000, 4012)
 MATRIX_SEEDS = range(2000, 2020)
-SIGNAL_SEEDS = range(3000, 3016)
+SIGNAL_SEEDS, TANH_SEED = range(3000, 3016), 1855268480
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -60,6 +60,21 @@ def test_a_complex_product_that_is_slightly_off_is_caught():
 
     with mock.patch.dict(complexes.FUNCTIONS, multiply=off), pytest.raises(AssertionError):
         list(map(partial(compare, scale=SIGNALS), SIGNAL_SEEDS))
+
+
+def test_a_complex_tanh_that_is_slightly_off_is_caught():
+    sound = complexes.FUNCTIONS["tanh"]
+
+    def off(*parts):
+        real, imag = sound(*parts)
+        return real * 1.001, imag
+
+    with mock.patch.dict(complexes.FUNCTIONS, tanh=off), pytest.raises(AssertionError):
+        compare(TANH_SEED, SIGNALS)
+
+
+def test_tanh_of_a_huge_imaginary_part_is_judged_as_chaotic():
+    compare(TANH_SEED, SIGNALS)
 
 
 def test_a_butterfly_that_is_slightly_off_is_caught():

@@ -71,8 +71,8 @@ class Rounding:
     def __init__(self, wide, rng):
         self.wide, self.rng = wide, rng
         self.logarithms = {}
-        habits = rng.random(4) < [0.5, 0.3, 0.25, 0.3] if rng else [False] * 4
-        self.flushes, self.doubts, self.snaps, self.stabilises = habits
+        habits = rng.random(5) < [0.5, 0.3, 0.25, 0.3, 0.25] if rng else [False] * 5
+        self.flushes, self.doubts, self.snaps, self.stabilises, self.parts_apart = habits
         # Errors that all lean one way reach results that independent ones almost never do.
         self.ulps = rng and rng.choice([(-ULPS, ULPS)] * 4 + [(-ULPS, -1), (1, ULPS)])
 
@@ -123,12 +123,11 @@ class Rounding:
         return self.shaken(result, dtype, WINDOW_ULPS[op.role] / ULPS * scale, keeps_sign=False)
 
     def normalised(self, op, dtype, x, gain, shift, epsilon):
-        """Unlike the reference, this rounds the mean, and gives NaN if the variance overflows."""
+        """Unlike the reference, this rounds the mean, whose sum may overflow."""
         count = x.dtype.type(np.prod([x.shape[axis] for axis in op.axes]))
         centred = x - self.shaken(x.sum(op.axes, keepdims=True) / count, dtype)
-        variance = np.square(centred).sum(op.axes, keepdims=True) / count
-        variance = np.where(np.isinf(variance), np.nan, variance)
-        return centred / np.sqrt(variance + epsilon) * gain + shift
+        variance = np.square(centred, dtype=np.longdouble).sum(op.axes, keepdims=True) / count
+        return (centred / np.sqrt(variance + epsilon)).astype(x.dtype) * gain + shift
 
     def stable(self, node, result, tensors):
         """The logarithm of a result that underflows or overflows is still known."""
@@ -144,7 +143,8 @@ class Rounding:
     def of_complex(self, op, tensors, sizes, dtype):
         """Each part's error follows the whole number's size, or that of a sum's or a line's terms.
 
-        Which parts become infinite and which NaN depends on the order of the work.
+        Which parts become infinite and which NaN depends on the order of the work. A part may also
+        keep its own digits beside a huge one, which noise of the whole size would never show.
         """
         result = self.held(op.reference(*tensors, *sizes), dtype)
         is_exact = op.only_copies or (isinstance(op, Elemwise) and op.scalar.name in PARTS)
@@ -159,8 +159,9 @@ class Rounding:
         shaken = result.copy()
         for part in [shaken.real, shaken.imag] if dtype in COMPLEXES else [shaken]:
             odd = self.rng.choice([np.nan, np.inf, -np.inf, 0])
-            moved = self.shaken(part, dtype, size, keeps_sign=False)
-            cancels = self.snaps & (np.abs(part) < ULPS * np.finfo(dtype).eps * size)
+            least = 0 if self.parts_apart else size
+            moved = self.shaken(part, dtype, least, keeps_sign=False)
+            cancels = self.snaps & (np.abs(part) < ULPS * np.finfo(dtype).eps * least)
             part[...] = np.where(wild, odd, np.where(cancels, 0, moved))
         return shaken
 
