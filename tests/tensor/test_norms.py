@@ -138,8 +138,43 @@ def test_normalising_huge_values(backend):
     close(evaluate(kt.l2_normalize, [huge]), [[0.6, -0.8]])
 
 
-def test_layer_norm_never_takes_overflow_for_equal_values():
-    assert np.isnan(evaluate(kt.layer_norm, [f32([[3e20, -4e20]])], "cpu")).all()
+STANDARDISERS = {
+    "layer": lambda x: kt.layer_norm(x, epsilon=1e-30),
+    "rms": lambda x: kt.rms_norm(x, epsilon=1e-30),
+    "batch": lambda x: kt.batch_norm(x, epsilon=1e-30).output,
+    "group": lambda x: kt.group_norm(x, 1, epsilon=1e-30),
+}
+
+
+@pytest.mark.parametrize("name", STANDARDISERS)
+@pytest.mark.parametrize(
+    ("dtype", "exponents"), [("float32", [58, 64, 90, 120]), ("float64", [508, 512, 800, 1015])]
+)
+def test_a_norm_and_its_gradient_scale_past_the_range_of_squares(name, dtype, exponents, backend):
+    x, rng = kt.matrix(dtype=dtype), np.random.default_rng(0)
+    value, weights = rng.normal(size=(2, 19, 21)).astype(dtype)
+    y = STANDARDISERS[name](x)
+    f = kt.function([x], [y, kt.grad((y * weights).sum(), x)], backend=backend)
+    output, slope = f(value)
+    for exponent in exponents:
+        found = f(np.ldexp(value, exponent))
+        np.testing.assert_allclose(found[0], output, atol=1e-5)
+        np.testing.assert_allclose(np.ldexp(found[1], exponent), slope, atol=1e-5)
+
+
+def test_huge_equal_values_normalise_to_zero(backend):
+    close(evaluate(kt.layer_norm, [np.full((1, 4), 2.0**100, "float32")]), np.zeros((1, 4)))
+
+
+def test_a_stored_variance_that_overflowed_is_not_taken_for_equal_values(backend):
+    assert np.isnan(evaluate(lambda x: kt.batch_norm_inference(x, 0, np.inf), [f32([[3e20]])]))
+
+
+def test_the_statistics_of_a_large_float16_batch(backend):
+    x = (np.random.default_rng(0).normal(size=(70_000, 2)) * 30 + 5).astype("float16")
+    _, mean, variance, *_ = evaluate(lambda x: list(kt.batch_norm(x)), [x])
+    np.testing.assert_allclose(mean, x.mean(0, "float64"), rtol=1e-3)
+    np.testing.assert_allclose(variance, x.var(0, "float64"), rtol=1e-3)
 
 
 def test_global_norm_counts_imaginary_parts():

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kroton.core.dtypes import NARROW_FLOATS
+from kroton.core.dtypes import NARROW_FLOATS, TABLE
 from kroton.core.op import Opaque, as_tensor
 from kroton.core.patterns import uniform_value
 from kroton.core.shared import SharedVariable
@@ -18,7 +18,8 @@ from kroton.core.variable import Apply, Constant, Variable, new_tensor
 from kroton.distributed.job import size, synchronize, world
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.ops.broadcast import filled_like
-from kroton.ops.functions import maximum, reciprocal, sqrt, square, where
+from kroton.ops.composite import inverse_std
+from kroton.ops.functions import maximum, square, where
 from kroton.ops.promotion import cast
 from kroton.ops.views import dims, restore_axes
 from kroton.tensor import normalization
@@ -202,24 +203,22 @@ def batch_norm(
     local = normalization.batch_norm(x, gain, shift, axes, epsilon)
     if size() == 1:
         return local
-    x = cast(x, local.output.dtype)
+    dtype = local.output.dtype
+    x = cast(x, TABLE[dtype].arithmetic)
     over = as_axes((0, *range(2, x.ndim)) if axes is None else axes, x.ndim)
     count = cast(math.prod(dims(x)[axis] for axis in over), "float64")
     divisor = cast(maximum(count, 1), x.dtype)
     own = x.sum(over) / divisor
     centre = zero_grad(own)  # Squares about a point near the mean lose no digits.
     centred = x - restore_axes(centre, over)
-    spread = square(centred).sum(over) / divisor
-    own, centre, spread = (cast(y, "float64") for y in (own, centre, spread))
+    spread = square(cast(centred, "float64")).sum(over) / maximum(count, 1)
+    own, centre = cast(own, "float64"), cast(centre, "float64")
     total, *sums = sum((count, count * own, count * (spread + centre * (2 * own - centre))))
     middle = sums[0] / total
     variance = maximum(sums[1] / total - square(middle), 0)
     unbiased = variance * (total / maximum(total - 1, 1))
-    middle, offset, variance, unbiased = (
-        cast(y, x.dtype) for y in (middle, centre - middle, variance, unbiased)
-    )
-    inverse_std = reciprocal(sqrt(variance + cast(epsilon, x.dtype)))
+    offset, inverse = cast(centre - middle, x.dtype), cast(inverse_std(variance, epsilon), x.dtype)
     # With one factor and one term for each channel, the gradient needs only two sums over `x`.
-    factor = inverse_std * gain
+    factor = inverse * gain
     output = centred * restore_axes(factor, over) + restore_axes(offset * factor + shift, over)
-    return Normalized(output, middle, variance, inverse_std, unbiased)
+    return Normalized(*(cast(y, dtype) for y in (output, middle, variance, inverse, unbiased)))

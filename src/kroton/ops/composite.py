@@ -20,6 +20,7 @@ from kroton.ops.batching import (
 )
 from kroton.ops.broadcast import Reduce, Sum, sum_to
 from kroton.ops.functions import (
+    absolute,
     equal,
     exp,
     isinf,
@@ -193,18 +194,39 @@ class Moments(NamedTuple):
     count: Variable  # type: ignore[assignment]
     mean: Variable
     centred: Variable
-    variance: Variable
+    scale: Variable
+    scaled_variance: Variable  # That of `centred * scale`.
+
+    @property
+    def variance(self) -> Variable:
+        return self.scaled_variance / self.scale / self.scale
 
     def inverse_std(self, epsilon: Variable) -> Variable:
-        """NaN if the squares overflowed, which would otherwise pass for a row of equal values."""
-        return where(isinf(self.variance), np.nan, reciprocal(sqrt(self.variance + epsilon)))
+        unit = where(self.scaled_variance > 0, self.scale, 1)  # Scaled, epsilon may be zero too.
+        return unit * inverse_std(self.scaled_variance, epsilon * unit * unit)
+
+
+def inverse_std(variance: Variable, epsilon: Any) -> Variable:
+    """NaN if the variance overflowed, which would otherwise pass for a row of equal values."""
+    inverse = reciprocal(sqrt(variance + cast(epsilon, variance.dtype)))
+    return where(isinf(variance), np.nan, inverse)
 
 
 def moments(x: Variable, axes: tuple[int, ...]) -> Moments:
+    """Of a float32 or a float64. Huge values are scaled by a power of two, which loses nothing.
+
+    The pass that finds the mean also sums the magnitudes, whose square bounds the sum of squares.
+    """
+
+    def total(terms: Variable) -> Variable:
+        return restore_axes(Sum(axes)(terms), axes)
+
     count = cast(functools.reduce(multiply, [Dim(axis)(x) for axis in axes]), x.dtype)
-    mean = restore_axes(Sum(axes)(x), axes) / count
+    mean, half_range = total(x) / count, np.finfo(x.dtype).maxexp // 2
+    is_huge = total(absolute(x)) > constant(2.0 ** (half_range - 2), x.dtype)
+    scale = where(is_huge, constant(2.0 ** -(half_range + 2), x.dtype), constant(1, x.dtype))
     centred = x - mean
-    return Moments(count, mean, centred, restore_axes(Sum(axes)(square(centred)), axes) / count)
+    return Moments(count, mean, centred, scale, total(square(centred * scale)) / count)
 
 
 @dataclass(frozen=True)
@@ -235,8 +257,10 @@ class Normalize(_OverAxes):
         if not x.size:
             return x
         centred = x - x.mean(self.axes, "float64", keepdims=True)
+        _, exponent = np.frexp(np.abs(centred).max(self.axes, keepdims=True, initial=1))
+        centred = np.ldexp(centred, -exponent)
         variance = np.square(centred).mean(self.axes, keepdims=True)
-        centred *= gain / np.sqrt(variance + epsilon)
+        centred *= gain / np.sqrt(variance + np.ldexp(epsilon.astype(centred.dtype), -2 * exponent))
         centred += shift
         return centred
 
@@ -259,7 +283,7 @@ class Normalize(_OverAxes):
         uniform = self._is_uniform(gain)
         inner, scale = (g, gain * inverse) if uniform else (g * gain, inverse)
         total, moment = self._sum(inner), self._sum(inner * centred)
-        tilt = moment * square(inverse)
+        tilt = moment * inverse * inverse  # The square of `inverse` may underflow.
         return [
             scale * (inner - total / stats.count - centred * (tilt / stats.count)),
             sum_to(moment * inverse if uniform else g * (centred * inverse), gain),

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
+from kroton.core.dtypes import TABLE
 from kroton.core.op import as_tensor
 from kroton.core.serial import registered
 from kroton.core.variable import Variable, constant
 from kroton.errors import ShapeError
-from kroton.ops.composite import Normalize, moments
+from kroton.ops.composite import Normalize, inverse_std, moments
 from kroton.ops.extents import extents, product
-from kroton.ops.functions import hypot, isinf, maximum, reciprocal, sqrt, square, where
+from kroton.ops.functions import hypot, maximum, sqrt, square, where
 from kroton.ops.promotion import cast, promote
 from kroton.ops.views import pad_rank, restore_axes, shuffle
 from kroton.tensor.arguments import Axes, as_axes, known_integer
@@ -67,11 +67,13 @@ def batch_norm(
     x = as_float(x)
     axes = _batch_axes(x, axes)
     x, gain, shift = promote([x, _aligned(gain, x, axes), _aligned(shift, x, axes)])
-    epsilon = pad_rank(cast(epsilon, x.dtype), x.ndim)
-    stats, kept = moments(x, axes), [axis for axis in range(x.ndim) if axis not in axes]
+    wide = cast(x, TABLE[x.dtype].arithmetic)
+    epsilon = pad_rank(cast(epsilon, wide.dtype), x.ndim)
+    stats, kept = moments(wide, axes), [axis for axis in range(x.ndim) if axis not in axes]
     unbiased = stats.variance * (stats.count / maximum(stats.count - 1, 1))
     found = (stats.mean, stats.variance, stats.inverse_std(epsilon), unbiased)
-    return Normalized(Normalize(axes)(x, gain, shift, epsilon), *(shuffle(s, kept) for s in found))
+    output = Normalize(axes)(x, gain, shift, epsilon)
+    return Normalized(output, *(cast(shuffle(s, kept), x.dtype) for s in found))
 
 
 def batch_norm_inference(
@@ -88,7 +90,7 @@ def batch_norm_inference(
     axes = _batch_axes(x, axes)
     given = (_aligned(value, x, axes) for value in (mean, variance, gain, shift))
     x, mean, variance, gain, shift = promote([x, *given])
-    return (x - mean) * (gain * reciprocal(sqrt(variance + cast(epsilon, x.dtype)))) + shift
+    return (x - mean) * (gain * inverse_std(variance, epsilon)) + shift
 
 
 def layer_norm(
@@ -111,9 +113,9 @@ def rms_norm(x: Any, gain: Any = 1, axes: Axes = -1, epsilon: Any = 1e-6) -> Var
     axes = _some_axes(x, axes)
     others = tuple(axis for axis in range(x.ndim) if axis not in axes)
     length = norm(x, 2, axes, keepdims=True)
-    # The mean square is a float64, in which that of a float32 cannot overflow.
-    power = square(cast(length, "float64")) / cast(product(extents(x, axes)), "float64")
-    inverse = where(isinf(power), math.nan, reciprocal(sqrt(power + cast(epsilon, "float64"))))
+    root = cast(length, "float64") / sqrt(cast(product(extents(x, axes)), "float64"))
+    unit = where(root > 2.0**500, constant(2.0**-520, "float64"), 1)  # The square must fit.
+    inverse = unit * inverse_std(square(root * unit), cast(epsilon, "float64") * unit * unit)
     return x * cast(inverse, length.dtype) * _aligned(gain, x, others)
 
 
