@@ -26,6 +26,19 @@ def test_a_weight_that_is_reassigned_is_not_silently_dropped():
     assert "weight" in layer.named_parameters()
 
 
+def test_an_array_in_a_parameters_place_in_a_container_is_not_silently_dropped():
+    net = Net()
+    net.later = {"biases": []}
+    net.later["biases"].append(nn.Parameter([2.0]))
+    for pick, path in [(lambda: net.scales, "scales"), (lambda: net.later["biases"], "later")]:
+        pick()[0] = np.ones(1, "float32")
+        with pytest.raises(ArgumentError, match=f"`{path}.*set_value"):
+            nn.Sequential(net).parameters()
+        pick()[0] = nn.Parameter([3.0])
+    net.scales.pop()
+    assert list(net.named_parameters())[-1] == "later.biases.0"
+
+
 def test_a_misspelt_way_to_freeze_is_not_ignored():
     with pytest.raises(ArgumentError, match="trainable"):
         nn.Linear(2, 2, rng=0).weight.requires_grad = False

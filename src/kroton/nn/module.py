@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeGuard
 
 from kroton.core.dtypes import INEXACT
@@ -15,6 +15,7 @@ from kroton.core.types import TensorType
 from kroton.core.variable import Constant, Variable, constant
 from kroton.errors import ArgumentError, printable
 from kroton.nn.assignment import by_own_method, check_new_name, in_a_formula
+from kroton.nn.containers import check_contents, note_contents
 from kroton.ops.elemwise import Elemwise
 from kroton.transforms.control.state import state_updates
 
@@ -89,7 +90,7 @@ def _members(
         seen.remove(id(item))
 
 
-def _adopted(members: Iterator[tuple[str, Any]]) -> dict[str, SharedVariable]:
+def _adopted(members: Iterable[tuple[str, Any]]) -> dict[str, SharedVariable]:
     """The shared variables among `members`, marked as a module's own."""
     variables = {path: x for path, x in members if isinstance(x, SharedVariable)}
     for x in variables.values():
@@ -145,6 +146,8 @@ class Module:
             value = object.__getattribute__(self, name)
             if trace := current_trace.get():
                 trace.note_read(self, value)
+            if type(value) in (list, dict) and name != "__dict__":
+                note_contents(self, name, value)
             return value
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -167,6 +170,8 @@ class Module:
         elif name not in vars(self) and not (isinstance(value, Module) or by_own_method(self)):
             self._check_new_attribute(name, value)
         _adopted(_members(name, value, {id(self)}))
+        if isinstance(value, list | dict):
+            note_contents(self, name, value)
         super().__setattr__(name, value)
         if name == "training":
             for module in self.modules()[1:]:
@@ -194,7 +199,11 @@ class Module:
 
     def named_variables(self) -> dict[str, SharedVariable]:
         """Parameters and other state, by dotted path. One that is shared appears once."""
-        return _adopted(_members("", self, set()))  # A list may have grown since it was assigned.
+        members = list(_members("", self, set()))
+        for _, item in members:
+            if isinstance(item, Module):
+                check_contents(item)
+        return _adopted(members)  # A list may have grown since it was assigned.
 
     def named_parameters(self) -> dict[str, Parameter]:
         """The parameters that are not frozen."""
