@@ -277,7 +277,25 @@ def test_endless_tracing_is_pointed_out():
         assert [f("a" * n) for n in range(70)] == list(range(70))
 
 
-def test_fit_resumes_a_jitted_step(tmp_path):
+@pytest.mark.parametrize("kind", [kt.RandomStream, kt.random.NumPyStream])
+def test_traces_go_on_from_one_anothers_draws(kind):
+    def draws(*arguments):
+        stream = kind(0)
+
+        def f(x):
+            _, steps = kt.scan(lambda c, _: (c, stream.normal(())), 0.0, kt.arange(2))
+            return kt.concatenate([stream.normal((2,)), steps]) + x.sum()
+
+        jitted = kt.jit(f)
+        return [jitted(np.zeros(shape, "float32")) for shape in arguments], stream
+
+    mixed, stream = draws(2, 1, (2, 2), 2)
+    assert_same(mixed, draws(2, 2, 2, 2)[0], 0)
+    assert len(np.unique(mixed)) == 16 and len(stream.state_updates) == 2
+
+
+@pytest.mark.parametrize("size", [3, len(X) - 1])  # The second leaves a batch of one example.
+def test_fit_resumes_a_jitted_step(tmp_path, size):
     def run(name, epochs):
         model, optimizer = network(nn.Dropout(0.2, rng=0)), optim.Adam(0.1)
 
@@ -287,7 +305,7 @@ def test_fit_resumes_a_jitted_step(tmp_path):
             optimizer.updates(loss, model.parameters())
             return loss
 
-        batches = data.Batches((X, Y), 3, shuffle=True)
+        batches = data.Batches((X, Y), size, shuffle=True)
         train.fit(step, batches, epochs=epochs, checkpoint=tmp_path / name, progress=False)
         return [p.get_value() for p in model.parameters()]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,13 +20,26 @@ REMEDY_FOR_CONDITIONS = (
 )
 
 
+RandomStates = weakref.WeakKeyDictionary[Any, list[SharedVariable]]  # Those of each stream.
+
+
 @dataclass
 class JitTrace:
+    random_states: RandomStates  # All the traces of a function share them.
     modules: dict[int, Any] = field(default_factory=dict)  # Those that it looked at, by `id`.
     optimizers: list[weakref.ref[Any]] = field(default_factory=list)
     # The function may still change these dicts, as in `updates[w] = clip(updates[w], -1, 1)`.
     _updates: dict[int, Mapping[SharedVariable, Any]] = field(default_factory=dict)
     _is_composing: bool = False
+    _draws: Counter[Any] = field(default_factory=Counter)
+
+    def random_state(self, stream: Any, make: Callable[[], SharedVariable]) -> SharedVariable:
+        """A draw goes on from where the same draw of another trace has come."""
+        states = self.random_states.setdefault(stream, [])
+        self._draws[stream] += 1
+        if len(states) < self._draws[stream]:
+            states.append(make())
+        return states[self._draws[stream] - 1]
 
     def add_updates(self, updates: Mapping[SharedVariable, Any]) -> None:
         if not self._is_composing:

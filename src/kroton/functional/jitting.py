@@ -12,7 +12,7 @@ import numpy as np
 
 from kroton.config import config
 from kroton.core.dialect import NATIVE, in_dialect
-from kroton.core.jit_trace import JitTrace, current_trace
+from kroton.core.jit_trace import JitTrace, RandomStates, current_trace
 from kroton.core.op import as_tensor
 from kroton.core.shared import SharedVariable
 from kroton.core.traversal import ancestors
@@ -151,6 +151,7 @@ class Jitted:
         self._names = _positional_names(python)
         self.static = _static_places(self._label, python, static, self._names)
         self._kinds: dict[tuple[Any, ...], list[_Compiled]] = {}
+        self._random_states = RandomStates()
         self._settings: tuple[Any, ...] = ()
         self._settings_numbers: dict[tuple[Any, ...], int] = {}
         self._settings_number = self._traces = 0
@@ -226,7 +227,7 @@ class Jitted:
             )
         inputs: list[Variable] = []
         names = [*self._names, *(f"argument {n}" for n in range(len(self._names), len(args)))]
-        trace = JitTrace()
+        trace = JitTrace(self._random_states)
         with in_dialect(NATIVE):
             given = [_with_inputs(x, name, inputs) for x, name in zip(args, names, strict=False)]
             keywords = {name: _with_inputs(x, name, inputs) for name, x in kwargs.items()}

@@ -146,7 +146,8 @@ class RandomStream(Stream):
 
     def _bits(self, sizes: Sequence[Extent], words: int = 1) -> list[Variable]:
         """Some independent uint64 tensors, from one new state."""
-        state = CounterState(TensorType("uint64", (2,)), self._next_state(), "random state")
+        kind = TensorType("uint64", (2,))
+        state = self._state_for_draw(lambda first: CounterState(kind, first, "random state"))
         self._advance(state, state + constant([0, 1], "uint64"))
         index = _flat_positions(sizes)
         places = [index, *(index | _word(word << 62) for word in range(1, words))]

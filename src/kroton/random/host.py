@@ -102,7 +102,7 @@ class NumPyStream(Stream):
 
     def apply(self, sample: Callable[[Variable], Sequence[Variable]]) -> Variable:
         """The draw from `advanced, draw = sample(state)`, where `state` holds a `RandomState`."""
-        state = shared(self._next_state(), borrow=True)
+        state = self._state_for_draw(lambda first: shared(first, borrow=True))
         advanced, draw = sample(state)
         self._advance(state, advanced)
         return draw

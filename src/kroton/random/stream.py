@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from kroton.core.dialect import current_dialect
 from kroton.core.dtypes import ALL_FLOATS, INTEGERS, NARROW_FLOATS, dtype_name
+from kroton.core.jit_trace import current_trace
 from kroton.core.op import Extent, as_tensor
 from kroton.core.shared import SharedVariable
 from kroton.core.variable import Variable, constant
@@ -114,7 +115,16 @@ class Stream(ABC):
             for state, advanced in self.state_updates
         ]
 
+    def _state_for_draw(self, holder: Callable[[Any], SharedVariable]) -> SharedVariable:
+        def make() -> SharedVariable:
+            return holder(self._next_state())
+
+        trace = current_trace.get()
+        return make() if trace is None else trace.random_state(self, make)
+
     def _advance(self, state: SharedVariable, advanced: Variable) -> None:
+        if state.default_update is not None:  # An earlier trace made it.
+            self.state_updates[:] = [pair for pair in self.state_updates if pair[0] is not state]
         state.default_update = advanced
         self.state_updates.append((state, advanced))
 
