@@ -224,10 +224,8 @@ class NestEmitter:
 
     def _prefetch_row(self, row: Pointer, access: Access) -> None:
         length = self.nest.sizes[self.lane_bit.bit_length() - 1]
-        row_bytes = (
-            length * access.buffer.itemsize if isinstance(length, int) else _PREFETCHED_BYTES
-        )
-        for offset in range(0, min(row_bytes, _PREFETCHED_BYTES), _LINE_BYTES):
+        wanted = self.e.size(length * access.buffer.itemsize).minimum(_PREFETCHED_BYTES)
+        with self.e.loop(0, wanted, _LINE_BYTES) as offset:
             (row.to("uint8") + offset).prefetch()
 
     def _range(self, loop: InductionVariable) -> tuple[Value, Value]:
