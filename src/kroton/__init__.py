@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from kroton import errors, fft, linalg, nn, optim, random, sparse, tensor
 from kroton.compiler.profile import Profile
 from kroton.config import config
+from kroton.core import idioms as _idioms
 from kroton.core import migration as _migration
 from kroton.core import serial as _serial
 from kroton.core.serial import _unpickle as _unpickle  # Every pickle names it here, for good.
@@ -86,7 +87,7 @@ Variable.__array_namespace__ = _array_namespace  # type: ignore[attr-defined]
 
 def __getattr__(name: str) -> ModuleType:
     if name not in _IMPORTED_ON_USE:
-        raise AttributeError(f"module 'kroton' has no attribute {name!r}")
+        _idioms.refuse("module 'kroton'", name, _idioms.OF_KROTON)
     return importlib.import_module(f"kroton.{name}")
 
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from kroton.core import idioms
 from kroton.core.dialect import NATIVE, Dialect, current_dialect, dialect_of
 from kroton.core.dtypes import dtype_name, kind_code
 from kroton.core.pickling import GraphObject
@@ -85,6 +86,7 @@ def warn_user(message: str) -> None:
     warnings.warn_explicit(message, UserWarning, *users_line())
 
 
+@idioms.lacking(idioms.OF_VARIABLES)
 class Variable(GraphObject):
     """A symbolic value. `==` compares elements, but in a Python condition it tests identity.
 
@@ -172,6 +174,9 @@ class Variable(GraphObject):
             f"{self!r} is symbolic and has no values; evaluate it with .eval() or a function, or "
             "call kroton's function in place of NumPy's, as kt.exp(x) for np.exp(x)"
         )
+
+    def __float__(self) -> float:
+        raise GraphTypeError(f"{self!r} is symbolic and has no value; {idioms.VALUES}")
 
     if TYPE_CHECKING:  # Operators and methods are bound by the layers that implement them.
         _Operator = Callable[..., "Variable"]

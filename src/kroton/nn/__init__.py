@@ -1,5 +1,8 @@
 """Layers that hold their parameters. Their functional forms, and losses, are in `kroton` itself."""
 
+from typing import TYPE_CHECKING
+
+from kroton.core import idioms as _idioms
 from kroton.nn import init
 from kroton.nn.attention import AdditiveAttention, KeyValueCache, MultiHeadAttention
 from kroton.nn.cells import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
@@ -30,6 +33,12 @@ from kroton.nn.layers import (
 from kroton.nn.module import Module, Parameter, TorchTensor
 from kroton.nn.norms import GroupNorm, RMSNorm, SpectralNorm, WeightNorm
 from kroton.nn.precision import convert, quantize
+
+if not TYPE_CHECKING:  # A type checker would stop finding misspelt names.
+
+    def __getattr__(name: str) -> object:
+        _idioms.refuse("module 'kroton.nn'", name, _idioms.OF_NN)
+
 
 __all__ = [
     "GRU",

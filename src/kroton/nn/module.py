@@ -7,6 +7,7 @@ import math
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeGuard
 
+from kroton.core import idioms
 from kroton.core.dtypes import INEXACT
 from kroton.core.jit_trace import current_trace
 from kroton.core.shared import FOREIGN_ATTRIBUTES, SharedVariable
@@ -114,6 +115,7 @@ def _can_replace(new: Any, old: SharedVariable, kept: Container[SharedVariable])
     )
 
 
+@idioms.lacking(idioms.OF_MODULES)
 class Module:
     """A piece of a network. It owns the parameters, state and modules among its attributes, and in
     any lists, tuples and dicts there. Define `__call__` or `forward` to build its graph.

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from kroton import tensor
+from kroton.core import idioms
 from kroton.core.dtypes import COMPLEXES, FLOATS, NARROW_FLOATS
 from kroton.core.jit_trace import current_trace
 from kroton.core.migration import mark_step_counters
@@ -73,6 +75,7 @@ def trainable(params: Iterable[SharedVariable]) -> list[SharedVariable]:
     return list(found)
 
 
+@idioms.lacking(idioms.OF_OPTIMIZERS)
 class Optimizer(ABC):
     """Subclass it and define `step`. It holds no state: each call of `updates` makes its own.
 
@@ -87,6 +90,13 @@ class Optimizer(ABC):
     >>> float(w.get_value())
     0.5
     """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        for name in kwargs.keys() & {"lr", "learning_rate"}:
+            known = inspect.signature(cls.__init__).parameters
+            if "rate" in known and name not in known:
+                raise ArgumentError(f"{cls.__name__} takes no `{name}`; it is `rate` here")
+        return super().__new__(cls)
 
     def __setstate__(self, state: Any) -> None:
         fields, slots = state if isinstance(state, tuple) else (state, {})
