@@ -6,6 +6,7 @@ from the bindings under test.
 
 import ctypes
 import functools
+import itertools
 import struct
 import traceback
 from ctypes import c_int, c_int64, c_size_t
@@ -16,8 +17,8 @@ import numpy as np
 
 _MESSAGE = ctypes.create_string_buffer(4096)
 _DTYPES = {0: "float32", 1: "float64"}
-_FMA_MATH = 3
-_WORKSPACE = 5000
+_FMA_MATH = _TF32_TENSOR_OP_MATH = 3
+_NCHW, _NHWC = 0, 1
 
 
 def _at(address, kind, count=None):
@@ -28,6 +29,18 @@ def _scales(dtype, alpha, beta):
     return [_at(address, np.ctypeslib.as_ctypes_type(dtype)).value for address in (alpha, beta)]
 
 
+def _as_tf32(x):
+    """Tensor cores keep 10 bits of a float32's fraction."""
+    return (x.view("uint32") + 0x1000 & 0xFFFFE000).view("float32")
+
+
+def _packed(shape, layout):
+    """The strides of a dense tensor. Its sizes are listed as NCHW in either layout."""
+    sizes = shape if layout == _NCHW else [shape[0], *shape[2:], shape[1]]
+    steps = [int(np.prod(sizes[axis + 1 :])) for axis in range(len(sizes))]
+    return steps if layout == _NCHW else [steps[0], steps[-1], *steps[1:-1]]
+
+
 def _write(out, value, alpha, beta):
     out[...] = alpha * value + (beta * out if beta else 0)
 
@@ -35,6 +48,7 @@ def _write(out, value, alpha, beta):
 class _Library:
     def __init__(self, gpu):
         self.gpu, self.objects, self._callbacks = gpu, {}, []
+        self._numbers = itertools.count(1)
 
     def export(self, name, function, *parameters, result=c_int):
         def guarded(*arguments):
@@ -50,7 +64,7 @@ class _Library:
 
     def creator(self, name, **fields):
         def create(place):
-            handle = _at(place, pointer).value = (1 + len(self.objects)) << 36
+            handle = _at(place, pointer).value = next(self._numbers) << 36
             self.objects[handle] = SimpleNamespace(**fields)
 
         self.export(name, create, pointer)
@@ -104,11 +118,12 @@ class Cublas(_Library):
         left, right = column_major(ta, m, k, *a), column_major(tb, k, n, *b)
         out = column_major(0, m, n, *c)
         assert not np.may_share_memory(out, left) and not np.may_share_memory(out, right)
+        rounds = dtype == "float32" and context.math == _TF32_TENSOR_OP_MATH
 
         def work():
-            self.gpu.events["tf32 gemm" if context.math == 3 else "gemm"] += 1
+            self.gpu.events["tf32 gemm" if rounds else "gemm"] += 1
             with np.errstate(all="ignore"):
-                _write(out, left @ right, *scales)
+                _write(out, _as_tf32(left) @ _as_tf32(right) if rounds else left @ right, *scales)
 
         self.gpu.streams[context.stream].put(work)
 
@@ -121,6 +136,9 @@ class Cudnn(_Library):
         for kind in ("Tensor", "Filter"):
             self.creator(f"cudnnCreate{kind}Descriptor", kind=kind)
         self.creator("cudnnCreateConvolutionDescriptor", kind="Convolution", groups=1, math=0)
+        for kind in ("Tensor", "Filter", "Convolution"):
+            destroy = functools.partial(self.destroy, kind)
+            self.export(f"cudnnDestroy{kind}Descriptor", destroy, pointer)
         self.setter("cudnnSetStream", "stream", pointer)
         self.setter("cudnnSetConvolutionGroupCount", "groups", c_int)
         self.setter("cudnnSetConvolutionMathType", "math", c_int)
@@ -143,6 +161,9 @@ class Cudnn(_Library):
             self.export(f"cudnnGetConvolution{role}WorkspaceSize", room, *[p] * 5, c_int, p)
             self.export(f"cudnnConvolution{role}", run, *[p] * 7, c_int, p, c_size_t, p, p, p)
 
+    def destroy(self, kind, key):
+        assert self.objects.pop(key).kind == kind
+
     def set_tensor(self, key, dtype, rank, sizes, strides):
         shape, steps = _at(sizes, c_int, rank), _at(strides, c_int, rank)
         assert rank in (4, 5) and min(*shape, *steps) > 0
@@ -150,8 +171,9 @@ class Cudnn(_Library):
 
     def set_filter(self, key, dtype, layout, rank, sizes):
         shape = _at(sizes, c_int, rank)
-        assert rank in (4, 5) and min(shape) > 0 and layout == 0
-        vars(self.objects[key]).update(dtype=_DTYPES[dtype], shape=shape, strides=None)
+        assert rank in (4, 5) and min(shape) > 0 and layout in (_NCHW, _NHWC)
+        described = {"dtype": _DTYPES[dtype], "shape": shape, "layout": layout}
+        vars(self.objects[key]).update(described, strides=_packed(shape, layout))
 
     def set_window(self, key, rank, padding, strides, dilations, mode, dtype):
         axes = list(zip(*(_at(x, c_int, rank) for x in (padding, strides, dilations)), strict=True))
@@ -166,6 +188,9 @@ class Cudnn(_Library):
         axes = zip(x.shape[2:], w.shape[2:], c.axes, strict=True)
         fitting = [1 + (n + 2 * p - ((k - 1) * d + 1)) // s for n, k, (p, s, d) in axes]
         assert y.shape == [x.shape[0], w.shape[0], *fitting]
+        if w.layout == _NHWC:
+            assert len(c.axes) == 2 and c.dtype != "float64", "NHWC filters are not supported"
+            assert all(d.strides == _packed(d.shape, _NHWC) for d in (x, y))
         return found, c
 
     def find(self, order, handle, first, second, window, made, most, count, results):
@@ -182,15 +207,14 @@ class Cudnn(_Library):
         _at(count, c_int).value = len(trials)
 
     def room(self, order, handle, first, second, window, made, algorithm, size):
-        self.described(order, first, second, window, made)
-        _at(size, c_size_t).value = _WORKSPACE
+        found, _ = self.described(order, first, second, window, made)
+        _at(size, c_size_t).value = _workspace_for(found)
 
     def run(self, order, handle, alpha, first, a, second, b, window, algorithm, *rest):
         workspace, size, beta, made, out = rest
         found, c = self.described(order, first, second, window, made)
-        assert (
-            algorithm not in (0, 3) and len(self.gpu.array(workspace, (size,), "u1")) >= _WORKSPACE
-        )
+        assert algorithm not in (0, 3) and size >= _workspace_for(found)
+        assert a % 16 == b % 16 == out % 16 == 0, "a misaligned address"
         arrays = {
             name: self.gpu.array(address, d.shape, d.dtype, d.strides)
             for (name, d), address in zip(found.items(), (a, b, out), strict=True)
@@ -200,14 +224,21 @@ class Cudnn(_Library):
         c.has_run = True
         scales, made = _scales(c.dtype, alpha, beta), arrays[order[-1]]
         assert not any(np.may_share_memory(made, arrays[name]) for name in order[:2])
+        exact = c.dtype == "float64" or c.math == _FMA_MATH
 
         def work():
-            exact = c.dtype == "float64" or c.math == _FMA_MATH
             self.gpu.events.update(["conv" if exact else "tf32 conv", f"algorithm {algorithm}"])
+            self.gpu.events["channels last"] += found["w"].layout == _NHWC
+            self.gpu.array(workspace, (size,), "u1").fill(0xFF)  # A graph needs it at each launch.
+            read = arrays if exact else {name: _as_tf32(x) for name, x in arrays.items()}
             with np.errstate(all="ignore"):
-                _write(made, _convolved(order[-1], c, **arrays), *scales)
+                _write(made, _convolved(order[-1], c, **read), *scales)
 
         stream.put(work)
+
+
+def _workspace_for(descriptors):
+    return 5000 + 8 * int(np.prod(descriptors["x"].shape))
 
 
 def _convolved(wanted, c, x, w, y):

@@ -51,8 +51,10 @@ ATOMIC(atomicMax, long long, old > value ? old : value)
         if (old == expected) *place = value; \
         return old; \
     }
-COMPARE_AND_SWAP(unsigned) COMPARE_AND_SWAP(unsigned long long)
+COMPARE_AND_SWAP(unsigned short) COMPARE_AND_SWAP(unsigned) COMPARE_AND_SWAP(unsigned long long)
 
+static inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+static inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static inline double __longlong_as_double(long long bits) {
     return __builtin_bit_cast(double, bits);
 }

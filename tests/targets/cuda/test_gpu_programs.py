@@ -27,8 +27,8 @@ from kroton.errors import (
 )
 from kroton.extend.eager import in_place
 from kroton.random.host import NumPyStream
-from kroton.targets.cuda import cublas, replay, routines, target, walk
-from support import assert_same, compile_for, randn
+from kroton.targets.cuda import cublas, cudnn, device, libraries, replay, routines, target, walk
+from support import assert_same, compile_for, randn, whole
 
 
 def trainer():
@@ -236,6 +236,13 @@ def test_control_that_depends_on_data(gpu, compile_all):
     compile_all()
 
 
+def test_sizes_may_be_the_elements_of_an_argument(gpu):
+    def build(x, sizes):
+        return [x.reshape(sizes[0], sizes[1]), kt.arange(sizes[-1])]
+
+    check(build, *([randn(6), np.array(sizes)] for sizes in ([2, 3], [3, 2], [6, 1, 4], [2, 3])))
+
+
 def test_host_steps_get_their_transfers(gpu):
     def draws(device):
         stream, w = NumPyStream(3), kt.shared(np.ones(4))
@@ -248,7 +255,7 @@ def test_host_steps_get_their_transfers(gpu):
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "float16"])
-def test_loops_and_branches_keep_other_dtypes_on_the_host(gpu, dtype):
+def test_loops_and_branches_take_other_dtypes(gpu, dtype):
     def results(device):
         with kt.config.change(device=device):
             x = kt.matrix(dtype=dtype)
@@ -339,7 +346,7 @@ def test_device_arrays_pass_in_and_out(gpu):
 @pytest.mark.parametrize("tf32", [False, True])
 def test_precision_is_explicit_and_algorithms_are_chosen_once(tf32, machine):
     builds = [partial(kt.conv, padding=(0, 1 + tf32)), kt.matmul]
-    operands = [[randn(*shape, dtype="float32")] * 2 for shape in [(1, 1, 3, 11), (3, 3)]]
+    operands = [[whole(*shape)] * 2 for shape in [(1, 1, 3, 11), (3, 3)]]
     with kt.config.change(tf32=tf32):
         for _ in range(2):
             check_together(builds, operands)
@@ -347,6 +354,45 @@ def test_precision_is_explicit_and_algorithms_are_chosen_once(tf32, machine):
     assert ran == ({"tf32 conv", "tf32 gemm"} if tf32 else {"conv", "gemm"})
     assert machine.events["searches"] == 1
     assert machine.events["algorithm 1"] == 1 + 2  # One rehearses. The FFT is faster, and unsafe.
+
+
+def test_few_choices_are_kept_and_graphs_outlive_them(machine, monkeypatch):
+    monkeypatch.setattr(libraries, "_MOST_REMEMBERED", 2)
+    for name, kind in {"blas_for": cublas.Blas, "dnn_for": cudnn.Dnn}.items():
+        monkeypatch.setattr(target, name, cache(kind))
+
+    def build(x, w):
+        return [kt.conv(x, w), x[0, 0] @ x[0, 1].T]
+
+    alive = libraries.open_library(*cudnn.PLACE).objects
+    before = len(alive)
+    small, *larger = ([whole(1, 2, rows, 40), whole(3, 2, 2, 2)] for rows in (2, 20, 40, 30))
+    f = compile_for(build, small)
+    first = f(*small)
+    check(build, *larger)
+    machine.events.clear()
+    assert_same(f(*small), first, 0)
+    assert machine.events["captures"] == 0
+    gpu = device.open_device("cuda")
+    assert len(target.dnn_for(gpu, False)._chosen) == len(target.blas_for(gpu, False)._tried) == 2
+    assert len(alive) == before + 1 + 2 * 4  # The handle, and the descriptors of two choices.
+
+
+@pytest.mark.parametrize(
+    ("dtype", "axes", "are_last"),
+    [("float32", 1, True), ("float32", 2, True), ("float32", 3, False), ("float64", 2, False)],
+)
+def test_channels_are_last_where_cudnn_takes_them(dtype, axes, are_last, gpu):
+    def build(x, w):
+        y = kt.conv(kt.relu(kt.conv(x[1:], w, padding=1)), w, padding=[(0, 1)] * axes)
+        return [y, *kt.grad(y.sum(), [x, w])]
+
+    check(build, [whole(3, 3, *[3] * axes, dtype=dtype), whole(3, 3, *[2] * axes, dtype=dtype)])
+    assert not gpu or gpu.events["channels last"] == are_last * gpu.events["conv"]
+
+
+def test_an_operand_of_cudnn_that_starts_inside_a_buffer_is_aligned(gpu):
+    check(lambda x, w: kt.conv(x[1:], w[1:]), [randn(2, 1, 3, 3), randn(3, 1, 1, 3)])
 
 
 def test_what_a_gpu_cannot_do_is_refused(gpu):

@@ -27,8 +27,12 @@ class Compiled:
         functions = device.kernels([kernel.text for kernel in printed.values()])
         self.kernels = {step: (functions[kernel.text], kernel) for step, kernel in printed.items()}
 
-        # The host has the value of an argument that serves as a size without asking the device.
-        arguments = {x.buffer: x.slot for x in program.arguments}
+        # The host has the value of a scalar argument that is a size without asking the device.
+        arguments = {
+            x.buffer: x.slot
+            for x in program.arguments
+            if isinstance(x.type, TensorType) and not x.type.ndim
+        }
         loaded = {load.view.buffer for x in code if isinstance(x, i.LoadSizes) for load in x.loads}
         self.size_arguments = {b: slot for b, slot in arguments.items() if b in loaded}
         read = (x.slot for x in code if isinstance(x, i.ReadInteger))

@@ -27,7 +27,7 @@ class Compiler(pipeline.Compiler):
         self._device = open_device(options.device)
 
     def target(self) -> CudaTarget:
-        return CudaTarget(self.options.tf32)
+        return CudaTarget(self.options.tf32, self.options.mixed_precision)
 
     def accept(self, slot: Any, value: Any) -> Any:
         """An argument as its input takes it. An array on the device stays there."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kroton.targets.cuda.device import Device
-from kroton.targets.cuda.libraries import Library, one_and_zero
+from kroton.targets.cuda.libraries import Library, one_and_zero, remembered
 
 PLACE = ("cu13", "libcublas.so.13")
 PROTOTYPES = {
@@ -48,7 +48,7 @@ class Blas:
     """It is made and used only inside `with device`."""
 
     def __init__(self, device: Device, tf32: bool) -> None:
-        self._device, self._tried = device, set[Product]()
+        self._device, self._tried = device, dict[Product, None]()
         library = Library(PLACE, PROTOTYPES, "cublasGetStatusString", [CUBLAS_STATUS_ALLOC_FAILED])
         self._call, self._workspace = library.call, device.empty((_WORKSPACE_BYTES,))
         mode = CUBLAS_TF32_TENSOR_OP_MATH if tf32 else CUBLAS_DEFAULT_MATH
@@ -59,10 +59,12 @@ class Blas:
 
     def prepare(self, product: Product, a: int, b: int, out: int) -> Callable[[], None]:
         """A call that can be captured. Each shape runs once first, so that its code is loaded."""
-        if product not in self._tried:
+
+        def rehearse() -> None:
             spare = self._device.empty((product.batch, product.m, product.n), product.dtype)
             self._multiply(product, a, b, spare.address)
-            self._tried.add(product)
+
+        remembered(self._tried, product, rehearse)
         return functools.partial(self._multiply, product, a, b, out)
 
     def _multiply(self, product: Product, a: int, b: int, out: int) -> None:

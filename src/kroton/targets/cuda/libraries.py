@@ -5,15 +5,19 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kroton.errors import DeviceError
 from kroton.targets.cuda.device import INSTALL
 
 TYPES: dict[str, Any] = {"i": ctypes.c_int, "l": ctypes.c_int64, "z": ctypes.c_size_t}
 TYPES["p"] = ctypes.c_void_p
+_MOST_REMEMBERED = 1024  # Shapes, for each handle.
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 @functools.cache
@@ -54,6 +58,14 @@ class Library:
         handle = ctypes.c_void_p()
         self.call(name, ctypes.byref(handle))
         return handle.value
+
+
+def remembered(store: dict[K, V], key: K, make: Callable[[], V]) -> V:
+    """What `make` gave for this key. The store forgets what has gone unused for longest."""
+    store[key] = value = store.pop(key) if key in store else make()
+    while len(store) > _MOST_REMEMBERED:
+        del store[next(iter(store))]
+    return value
 
 
 def one_and_zero(dtype: str) -> list[Any]:

@@ -14,6 +14,56 @@ typedef double float64;
 #define FUNCTION static __device__ __forceinline__
 #define GENERIC template <class T> FUNCTION
 
+// The 16-bit floats, which are only loaded, stored and converted. A conversion gives the nearest
+// value, and the even one at a tie.
+
+GENERIC float32 before_narrowing(T x) { return float32(x); }
+
+// A float64 is rounded to an odd float32, which rounds onwards as the float64 itself would.
+FUNCTION float32 before_narrowing(float64 x) {
+    const float64 nearest = float32(x);
+    const uint32 truncated = __float_as_uint(float32(x)) - (fabs(nearest) > fabs(x));
+    return __uint_as_float(truncated | (nearest != x));
+}
+
+template <int FRACTION> struct Narrow {
+    static constexpr uint32 DROPPED = 23 - FRACTION, INFINITE = 0x7FFF >> FRACTION << FRACTION;
+    static constexpr uint32 REBIAS = (128 - (1 << (14 - FRACTION))) << 23;
+    // The bits of the float32 whose last place is worth this type's least denormal.
+    static constexpr uint32 ROUNDER = REBIAS + ((DROPPED + 1) << 23);
+    uint16 bits;
+
+    Narrow() = default;
+
+    template <class T> __device__ explicit Narrow(T x) {
+        const uint32 whole = __float_as_uint(before_narrowing(x)), word = whole & 0x7FFFFFFF;
+        const uint32 half = (1 << (DROPPED - 1)) - 1 + (word >> DROPPED & 1);
+        uint32 size = (word + half - REBIAS) >> DROPPED;
+        if (word < REBIAS + (1 << 23))
+            size = __float_as_uint(__uint_as_float(word) + __uint_as_float(ROUNDER)) - ROUNDER;
+        if (size > INFINITE) size = INFINITE;
+        if (word > 0x7F800000) size = INFINITE | 1 << (FRACTION - 1);
+        bits = size | (whole >> 16 & 0x8000);
+    }
+
+    __device__ operator float32() const {
+        if (REBIAS == 0) return __uint_as_float(uint32(bits) << 16);
+        const uint32 size = bits & 0x7FFF;
+        uint32 word = size < INFINITE ? (size << DROPPED) + REBIAS : size << DROPPED | 0x7F800000;
+        if (size < 1 << FRACTION)
+            word = __float_as_uint(__uint_as_float(ROUNDER + size) - __uint_as_float(ROUNDER));
+        return __uint_as_float(word | uint32(bits & 0x8000) << 16);
+    }
+};
+
+typedef Narrow<10> float16;
+typedef Narrow<7> bfloat16;
+
+// A store that accumulates adds them.
+template <int F> FUNCTION Narrow<F> op_add(Narrow<F> a, Narrow<F> b) {
+    return Narrow<F>(float32(a) + float32(b));
+}
+
 // Elementwise functions, by their NumPy names. Nothing traps: integer division by zero gives zero,
 // and overflow wraps.
 
@@ -138,6 +188,15 @@ GENERIC void atomic_add(T *place, T value) {
             seen = atomicCAS(word, old, (old & ~(mask << shift)) | sum << shift);
         } while (seen != old);
     }
+}
+
+template <int F> FUNCTION void atomic_add(Narrow<F> *place, Narrow<F> value) {
+    Narrow<F> old;
+    uint16 seen = 0;
+    do {
+        old.bits = seen;
+        seen = atomicCAS(&place->bits, old.bits, op_add(old, value).bits);
+    } while (seen != old.bits);
 }
 
 // Faults. `fault` is the number of the first failure, or 0, and then the value to report.

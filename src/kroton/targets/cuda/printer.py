@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kroton.core import sizes as sz
-from kroton.core.dtypes import FLOATS
+from kroton.core.dtypes import ALL_FLOATS
 from kroton.core.kernel.combiners import Combiner, identity
 from kroton.core.kernel.expr import Access, Buffer, Expr, Index
 from kroton.core.kernel.nest import Nest, Trap
@@ -73,16 +73,16 @@ def function_names() -> frozenset[str]:
 
 
 def _literal(number: Any, dtype: str) -> str:
-    if dtype in FLOATS and not math.isfinite(number):
+    if dtype in ALL_FLOATS and not math.isfinite(number):
         return f"{dtype}(__longlong_as_double({np.float64(number).view('int64')}LL))"
-    if dtype in FLOATS:
+    if dtype in ALL_FLOATS:
         return f"{dtype}({float(number)!r})"
     return f"{dtype}({int(number) if abs(number) < 2**31 else f'{int(number) % 2**64}ULL'})"
 
 
 def _converted(text: str, source: str, dtype: str) -> str:
     """A float outside a narrow integer's range wraps, as it does on the CPU."""
-    if source in FLOATS and dtype in ("int8", "uint8", "int16", "uint16", "uint32"):
+    if source in ALL_FLOATS and dtype in ("int8", "uint8", "int16", "uint16", "uint32"):
         text = f"int64({text})"
     return text if source == dtype else f"{dtype}({text})"
 
@@ -162,7 +162,7 @@ class _Printer:
                 return _converted(args[0], expr.args[0].dtype, expr.dtype)
             case name if name in _FORMS:
                 return _FORMS[name].format(*args)
-            case name if name in _ROUNDINGS and expr.dtype not in FLOATS:
+            case name if name in _ROUNDINGS and expr.dtype not in ALL_FLOATS:
                 return args[0]
         return f"{_LIBRARY.get(expr.op, f'op_{expr.op}')}({', '.join(args)})"
 
@@ -308,7 +308,9 @@ class _Printer:
                 index = self._index(address, at)
                 if buffer.role == "partial":
                     index += f" + partition * {self.size(buffer.elements)}"
-                store = f"{self._parameter(buffer)}[{index}] = {total};"
+                store = (
+                    f"{self._parameter(buffer)}[{index}] = {_converted(total, kind, buffer.dtype)};"
+                )
                 self.line(f"if (k < last && team.r == 0) {store}")
 
     def _share(self, share: Share) -> None:

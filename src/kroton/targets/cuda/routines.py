@@ -12,6 +12,7 @@ import numpy as np
 
 from kroton import fft
 from kroton.compiler.program.host import RunNode
+from kroton.core.dtypes import NARROW_FLOATS
 from kroton.core.variable import Constant
 from kroton.linalg import factorizations, primitives
 from kroton.ops import search
@@ -68,7 +69,10 @@ ROUTINES: dict[type, Routine] = {
 
 @dataclass
 class RunWithCupy:
-    """Whatever is empty, singular or not finite is left to `on_host`, which words the errors."""
+    """Whatever is empty, singular or not finite is left to `on_host`, which words the errors.
+
+    So are 16-bit floats, which only some of CuPy's functions take.
+    """
 
     device: Device
     on_host: RunNode
@@ -78,7 +82,7 @@ class RunWithCupy:
         values = [x.data if isinstance(x, Constant) else next(rest) for x in self.on_host.operands]
         strict = importlib.import_module("cupyx").errstate(linalg="raise")
         refusals = (np.linalg.LinAlgError, ValueError, NotImplementedError)
-        if all(value.nbytes for value in values):
+        if all(x.nbytes and x.dtype.name not in NARROW_FLOATS for x in values):
             with self.device, strict, contextlib.suppress(*refusals):
                 if results := self._results(list(map(self.device.as_cupy, values))):
                     return results

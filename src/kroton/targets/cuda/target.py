@@ -15,16 +15,18 @@ from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.steps import UNSPLIT, Plan, Split, Step, View
 from kroton.core import sizes as sz
 from kroton.core.constraints import ShapeConstraints
-from kroton.core.dtypes import NATIVE_DTYPES
+from kroton.core.dtypes import NARROW_FLOATS, NATIVE_DTYPES
 from kroton.core.frozen import FrozenGraph
+from kroton.core.kernel.legalization import OF_REALS
 from kroton.core.sizes import Size
 from kroton.core.variable import Variable
 from kroton.errors import UnsupportedError
 from kroton.ops.contraction import Conv
 from kroton.ops.elemwise import Scalar
 from kroton.ops.lowering import CustomCall, Layout
+from kroton.ops.promotion import Cast
 from kroton.targets.cuda.cublas import Matrices, Product, blas_for
-from kroton.targets.cuda.cudnn import Convolution, dnn_for
+from kroton.targets.cuda.cudnn import Convolution, dnn_for, order_for
 from kroton.targets.cuda.device import Device
 from kroton.targets.cuda.launches import gather_launches
 from kroton.targets.cuda.printer import function_names
@@ -117,18 +119,37 @@ class ConvStep(LibraryStep):
         return dnn_for(bound.device, self.tf32).prepare(convolution, *addresses)
 
 
+def _fits_tf32(x: Variable) -> bool:
+    """Whether it is a 16-bit float, widened. TF32 has bfloat16's range and float16's digits."""
+    while x.owner and x.producer.is_view:
+        x = x.operands[0]
+    return x.producer == Cast("float32") and x.operands[0].dtype in NARROW_FLOATS
+
+
+def _aligned(builder: StepBuilder, view: View, order: Order) -> View:
+    """Only a buffer's start is sure to lie on the 16 bytes that cuDNN's fast kernels want."""
+    if view.offset == 0:
+        return view
+    copy = builder.allocate(view.buffer.dtype, view.sizes, Reason.LAYOUT, order=order)
+    builder.copy(view, copy)
+    return copy
+
+
 @dataclass
 class CudaTarget:
     tf32: bool
+    mixed_precision: bool
     threads: int = 1  # Work is shared out after planning, in `parts.py`.
-    dtypes = NATIVE_DTYPES
+    dtypes = NATIVE_DTYPES.union(NARROW_FLOATS)
     can_undo = False
     has_vectors: bool = False
     sums_in_runs: bool = False
 
     def layouts(self, x: Variable) -> tuple[Order, dict[int, Layout]]:
-        plain = tuple(range(x.ndim))
-        return plain, dict.fromkeys((0, 1), Layout(plain if isinstance(x.producer, Conv) else None))
+        if not isinstance(x.producer, Conv):
+            return tuple(range(x.ndim)), dict.fromkeys((0, 1), Layout())
+        order = order_for(x.dtype, x.ndim)
+        return order, dict.fromkeys((0, 1), Layout(order))
 
     def contract(self, builder: StepBuilder, x: Variable, a: View, b: View, out: View) -> None:
         if isinstance(x.producer, Conv):
@@ -144,11 +165,11 @@ class CudaTarget:
                 builder.copy(source, view)
             views.append(view)
         builder.add(
-            MatMulStep(**self._fields(views[0], views[1], out, a.sizes[-1]), label="matmul")
+            MatMulStep(**self._fields(x, views[0], views[1], out, a.sizes[-1]), label="matmul")
         )
 
     def has_code(self, function: Scalar, operands: Sequence[Variable]) -> bool:
-        return function.name in function_names()
+        return function.name in function_names() or function.name in OF_REALS
 
     def routine(self, op: CustomCall) -> None:
         """It has none. `routines.py` lists the host steps that CuPy runs on the device."""
@@ -159,11 +180,16 @@ class CudaTarget:
     def can_overlap(self, step: Step) -> bool:
         return False
 
-    def _fields(self, a: View, b: View, out: View, depth: Size) -> dict[str, Any]:
-        work = 2 * sz.product(out.sizes) * depth
+    def _may_use_tf32(self, x: Variable) -> bool:
+        """Tensor cores are used where they lose nothing, or no more than a setting allows."""
+        may_round = self.tf32 or (self.mixed_precision and not isinstance(x.producer, Conv))
+        return may_round or all(map(_fits_tf32, x.operands[:2]))
+
+    def _fields(self, x: Variable, a: View, b: View, out: View, depth: Size) -> dict[str, Any]:
+        work, tf32 = 2 * sz.product(out.sizes) * depth, self._may_use_tf32(x)
         return {
             **{"a": a, "b": b, "out": out, "reads": [a.buffer, b.buffer], "writes": [out.buffer]},
-            **{"splits": {UNSPLIT: Split({})}, "work": work, "flops": work, "tf32": self.tf32},
+            **{"splits": {UNSPLIT: Split({})}, "work": work, "flops": work, "tf32": tf32},
         }
 
     def _convolve(
@@ -175,10 +201,11 @@ class CudaTarget:
                 "make this function under config.change(device='cpu')"
             )
         g = op.geometry(ShapeConstraints(), a.sizes, b.sizes, op.arguments(x.operands)[2:])
-        padding, target, inside = g.before, out, None
+        padding, target, inside, order = g.before, out, None, order_for(x.dtype, x.ndim)
         if g.before != g.after:  # cuDNN pads both ends alike.
             lengths = map(sum, zip(g.before, g.image, g.after, strict=True))
-            padded = builder.allocate(x.dtype, (g.batch, g.channels, *lengths), Reason.LAYOUT)
+            sizes = (g.batch, g.channels, *lengths)
+            padded = builder.allocate(x.dtype, sizes, Reason.LAYOUT, order=order)
             offset = sum(n * step for n, step in zip(g.before, padded.strides[2:], strict=True))
             inside = padded._replace(sizes=(g.batch, g.channels, *g.image), offset=offset)
             padding = (0,) * len(padding)
@@ -188,7 +215,8 @@ class CudaTarget:
                 builder.clear(padded)
                 builder.copy(a, inside)
                 a = padded
-        fields = self._fields(a, b, target, g.channels * sz.product(g.kernel))
+        a, b = (_aligned(builder, view, order) for view in (a, b))
+        fields = self._fields(x, a, b, target, g.channels * sz.product(g.kernel))
         label = CONV_LABELS[op.role]
         builder.add(ConvStep(**fields, label=label, op=op, padding=padding))
         if inside and target is not out:
