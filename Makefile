@@ -14,7 +14,7 @@ EXECUTOR := $(wildcard src/kroton/runtime/executor/*.[ch])
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: demo docs test test-quick test-pymc fuzz sanitize bench bench-pymc sweep test-gpu bench-gpu lint
-.PHONY: wheels test-windows test-arm test-pythons
+.PHONY: gpu-report wheels test-windows test-arm test-pythons
 
 demo: .venv/.installed
 	$(BIN)/kroton demo $(ARGS)
@@ -69,14 +69,18 @@ docs: .venv/.installed .venv/.extra-docs
 	$(BIN)/python -m sphinx --fail-on-warning --quiet docs build/manual
 	@echo "The manual is at build/manual/index.html"
 
-# These two use $(PYTHON) as it is, with CuPy (and for the benchmark PyTorch and JAX), and fetch nothing.
-test-gpu bench-gpu: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
-test-gpu bench-gpu: export KROTON_CACHE_DIR ?= $(CURDIR)/build/kernels
+# These three use $(PYTHON) as it is, with CuPy (and for the benchmark PyTorch and JAX), and fetch nothing.
+test-gpu bench-gpu gpu-report: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
+test-gpu bench-gpu gpu-report: export KROTON_CACHE_DIR ?= $(CURDIR)/build/kernels
 test-gpu: src/kroton/_executor.abi3.so
 	$(PYTHON) tests/on_gpu.py $(ARGS)
 
 bench-gpu: src/kroton/_executor.abi3.so
 	$(PYTHON) benchmarks/gpu.py $(ARGS)
+
+# It builds the executor itself, so that a failure there is in the report too.
+gpu-report:
+	$(PYTHON) benchmarks/gpu_report.py $(ARGS)
 
 src/kroton/_executor.abi3.so: setup.py $(EXECUTOR)
 	$(PYTHON) setup.py --quiet build_ext --inplace --force

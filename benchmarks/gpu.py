@@ -1,7 +1,8 @@
 """Run the workloads on a GPU beside PyTorch and JAX, at their usual sizes and at large ones.
 
-Every engine takes NumPy arrays, computes in full float32, and is waited for at each step. Compiling
-takes most of the time, so several cells compile at once. The others are stopped while one is timed.
+Every engine takes NumPy arrays, uses TF32 as it does by default, and is waited for at each step.
+Compiling takes most of the time, so several cells compile at once. The others are stopped while one
+is timed.
 """
 
 from __future__ import annotations
@@ -25,6 +26,12 @@ from workloads import FOR_THEANO
 
 ENGINES = ("kroton", "torch", "jax", "torch-compile")
 WORKER = Path(__file__).with_name("gpu_worker.py")
+TINY = run.sizes_file(str(Path(__file__).with_name("tiny-sizes.json")))
+TF32 = {
+    "default": "TF32 as by default: on in JAX, on in PyTorch for cuDNN, off in kroton",
+    "on": "TF32 on for all",
+    "off": "TF32 off for all",
+}
 LARGE = {
     "mlp": {"batch": 4096, "hidden": 4096},
     "lenet": {"batch": 2048, "channels1": 64, "channels2": 128},
@@ -76,10 +83,12 @@ def start(job: Job, home: Path, args: argparse.Namespace) -> Worker:
         "sizes": job.sizes,
         "threads": os.cpu_count(),
         "seconds": args.seconds,
+        "device": args.device,
+        "tf32": args.tf32,
     }
     environment = run.environment(job.engine, home, args) | {
-        "KROTON_DEVICE": args.device,
-        "KROTON_TF32": "off",
+        "KROTON_DEVICE": "cpu" if args.device == "cpu" else "cuda",
+        "KROTON_TF32": "on" if args.tf32 == "on" else "off",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "TORCHINDUCTOR_COMPILE_THREADS": "2",
     }
@@ -141,8 +150,10 @@ def run_jobs(jobs: list[Job], args: argparse.Namespace) -> Iterator[tuple[Job, r
 
 
 def run_all(args: argparse.Namespace) -> run.Results:
-    rows = {name: {} for name in args.workloads if args.scale != "large"}
-    if args.scale != "usual":
+    rows = {name: {} for name in args.workloads if args.scale in ("usual", "both")}
+    if args.scale == "tiny":
+        rows = {f"{name} (tiny)": TINY[name] for name in args.workloads}
+    if args.scale in ("large", "both"):
         rows |= {f"{name} (large)": LARGE[name] for name in args.workloads if name in LARGE}
     jobs = [Job(row, engine, sizes) for engine in args.engines for row, sizes in rows.items()]
     results = {row: {engine: run.Cell("timed out") for engine in args.engines} for row in rows}
@@ -160,8 +171,10 @@ def main() -> int:
     add = parser.add_argument
     add("--workloads", type=run.subset_of(FOR_THEANO), default=FOR_THEANO, help="comma-separated")
     add("--engines", type=run.subset_of(ENGINES), default=ENGINES, help="likewise")
-    add("--scale", choices=["usual", "large", "both"], default="both")
-    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries this script out")
+    add("--scale", choices=["tiny", "usual", "large", "both"], default="both")
+    devices = ["cuda", "cpu", "emulated"]
+    add("--device", choices=devices, default="cuda", help="the last two try this script out")
+    add("--tf32", choices=TF32, default="default", help="each engine's own, or alike for all")
     add("--jobs", type=int, default=min(os.cpu_count(), 17), help="cells that compile at once")
     add("--seconds", type=float, default=0.3, help="how long to time each cell (default: 0.3)")
     add("--timeout", type=float, default=120.0, help="seconds for a cell to compile (default: 120)")
@@ -178,7 +191,7 @@ def main() -> int:
         "best peer": {name: run.best_peer(row) or "-" for name, row in results.items()},
         "best peer / kroton": run.ratio_column(speed, results),
     }
-    title = f"Step time on {args.device}"
+    title = f"Step time on {args.device}, with {TF32[args.tf32]}"
     print(run.table(title, results, lambda cell: run.duration(cell.step_seconds), extra))
     problems = run.shortfalls(results, speed, args)
     for problem in problems:

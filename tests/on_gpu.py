@@ -6,7 +6,6 @@ Other arguments go to pytest. If they name tests, only those run.
 import argparse
 import importlib
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -25,8 +24,12 @@ SUITES = [
     *modules("tensor/test", "convolution", "pooling", "normalization", "resampling", "fft"),
     *modules("tensor/test", "classification_losses", "network_mistakes"),
     *modules("transforms/test", "control", "control_grad", "control_random", "grad"),
+    *modules("tensor/test", "array_api", "conv_transpose", "norms", "segments"),
+    *modules("transforms/test", "checkpoint", "solvers"),
+    *modules("nn/test", "attention", "losses"),
+    *modules("linalg/test", "linalg", "complex_linalg", "factorizations"),
     "random/test_random.py",
-    "linalg/test_linalg.py",
+    "sparse/test_sparse.py",
     *modules("targets/cpu/test", "dtypes", "strides", "thin_tiles"),
     "compiler/test_size_arithmetic.py",
     "extend/test_inplace.py",
@@ -38,7 +41,11 @@ SUITES = [
     *modules("compat/theano/test_theano", "inputs", "special_values"),
     "compat/pylearn2_cuda_convnet",
 ]
-ONLY_FOR_THE_CPU = ["test_a_gpu_context_warns_once_and_runs"]
+ONLY_FOR_THE_CPU = [
+    "test_a_gpu_context_warns_once_and_runs",
+    *(f"test_values[{name}]" for name in ("svd", "svd_of_one_side", "eigh")),  # LAPACK's signs.
+]
+NEEDS_REAL_CUBINS = "tests/targets/cuda/test_gpu_selection.py::test_cubins_are_cached"
 
 
 def pytest_configure(config):
@@ -49,7 +56,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     def uses_the_gpu(item):
         backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
-        return backend != "reference" and item.name.partition("[")[0] not in ONLY_FOR_THE_CPU
+        names = {item.name, item.name.partition("[")[0]}
+        return backend != "reference" and names.isdisjoint(ONLY_FOR_THE_CPU)
 
     items[:] = filter(uses_the_gpu, items)
 
@@ -65,7 +73,7 @@ def main():
     os.environ.update(PYTHONPATH=os.pathsep.join(map(str, paths)), OPENBLAS_NUM_THREADS="1")
     command, tests = [sys.executable, "-m", "pytest", "-q", "-p", "on_gpu"], SUITES
     if options.emulated:
-        command, tests = [*command, "-p", "emulator"], SUITES[1:]
+        command += ["-p", "emulator", f"--deselect={NEEDS_REAL_CUBINS}"]
     else:
         device = os.environ.setdefault("KROTON_DEVICE", "cuda")
         try:
@@ -80,7 +88,8 @@ def main():
         command += ["--numprocesses", str(options.jobs), "--dist", "worksteal"]
     if not any((ROOT / argument.partition("::")[0]).exists() for argument in rest):
         rest += [f"tests/{name}" for name in tests]
-    sys.exit(subprocess.run([*command, *rest], cwd=ROOT).returncode)
+    os.chdir(ROOT)
+    os.execvp(command[0], [*command, *rest])  # Ctrl-C then lets pytest print what it has found.
 
 
 if __name__ == "__main__":

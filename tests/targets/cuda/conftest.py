@@ -11,13 +11,18 @@ import kroton as kt
 from emulator import emulated
 from kroton.targets.cuda import nvrtc
 
-IS_REAL = os.environ.get("KROTON_DEVICE", "").startswith("cuda")
+
+@pytest.fixture
+def is_real(request):
+    """As a plugin, the emulator stands for a real GPU, at which tests cannot look."""
+    is_named = os.environ.get("KROTON_DEVICE", "").startswith("cuda")
+    return is_named or request.config.pluginmanager.has_plugin("emulator")
 
 
 @pytest.fixture
-def machine():
+def machine(is_real):
     """The emulated machine, for tests that look at what it is asked to do."""
-    if IS_REAL:
+    if is_real:
         pytest.skip("it needs the emulator")
     if sys.platform != "linux":
         pytest.skip("the back end and its emulator need Linux")
@@ -28,9 +33,9 @@ def machine():
 
 
 @pytest.fixture
-def gpu(request):
+def gpu(request, is_real):
     """Functions are made for the GPU, be it real or emulated."""
-    return None if IS_REAL else request.getfixturevalue("machine")
+    return None if is_real else request.getfixturevalue("machine")
 
 
 @pytest.fixture

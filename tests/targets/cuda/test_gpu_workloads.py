@@ -1,6 +1,7 @@
 """The benchmark's workloads, small, must give the CPU's results with no step on the host."""
 
 import importlib
+import json
 import sys
 from unittest import mock
 
@@ -16,25 +17,7 @@ from theano_dialect import _theano_dialect  # noqa: F401
 with mock.patch.object(sys, "path", [str(ROOT / "benchmarks"), *sys.path]):
     workloads = importlib.import_module("workloads")
 
-SIZES = {
-    "mlp": {"batch": 9, "inputs": 20, "hidden": 40},
-    "lenet": {"batch": 3, "image": 16, "channels1": 3, "channels2": 4, "hidden": 8},
-    "resnet20": {"batch": 3, "image": 8, "width": 2, "blocks": 1},
-    "dqn": {"batch": 2, "frames": 2, "image": 36, "hidden": 8},
-    "lstm_lm": {"steps": 4, "batch": 3, "hidden": 8, "vocab": 20},
-    "attention_gru": {"batch": 3, "hidden": 8, "vocab": 20, "lengths": ((3, 4), (5, 2))},
-    "wgan_gp": {"batch": 3, "image": 16, "width": 2},
-    "style": {"image": 8, "width": 2, "stages": 2},
-    "word2vec": {"vocab": 50, "dim": 8, "batch": 40, "pool": 3},
-    "hvp": {"batch": 9, "inputs": 20, "hidden": 12},
-    "logp": {},
-    "scalar_scan": {"steps": 50},
-    "softmax_norm": {"rows": 20, "columns": 96},
-    "separable": {"batch": 3, "image": 8, "width": 4, "blocks": 2},
-    "voxnet": {"batch": 2, "side": 8, "width": 2, "stages": 2},
-    "inference": {"image": 8, "width": 2, "stages": 2, "hidden": 8, "classes": 5},
-    "transformer": {"batch": 2, "length": 6, "width": 8, "heads": 2, "layers": 1, "vocab": 20},
-}
+SIZES = json.loads((ROOT / "benchmarks/tiny-sizes.json").read_text())
 
 
 def three_steps(name, device):
