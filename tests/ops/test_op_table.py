@@ -95,7 +95,7 @@ def test_every_primitive_exports():
         by_elements = issubclass(kind, Map) and not issubclass(kind, Trapping)
         return rule_for(object.__new__(kind)) or defines(kind, "expand") or by_elements
 
-    refused = {"Cofactors", "RunningExtremum", "RunningSuccesses", *FACTORIZATIONS}
+    refused = {"Cofactors", "RunningSuccesses", "ScatterExtremum", *FACTORIZATIONS}
     refused |= {"CustomAccumulate", "CustomReduce"}
     assert lacking(exports) - ONLY_IN_FROZEN_GRAPHS == {"IfElse", *refused}  # That is an `If`.
 

@@ -5,6 +5,7 @@ import pytest
 
 import kroton as kt
 from kroton.errors import CheckError, ShapeError
+from random_graphs import eager_threads
 from support import assert_same, randn
 
 IDS = np.array([3, 0, 3, 1, 0, 3])
@@ -35,6 +36,18 @@ def test_ties_integers_and_empty_segments():
     small = np.array([100, 100, -7], "int8")
     assert kt.segment_sum(small, [0, 0, 2]).eval().tolist() == [200, 0, -7]
     assert kt.segment_max(small, [0, 0, 2]).eval().tolist() == [100, -128, -7]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "uint64"])
+@pytest.mark.parametrize("shape", [(3000,), (700, 150)])
+def test_extrema_of_many_rows_in_few_segments(dtype, shape, backend):
+    rng = np.random.default_rng(0)
+    a, labels = rng.uniform(0, 120, shape).astype(dtype), rng.integers(0, 37, shape[0])
+    x, ids = kt.placeholder(shape=[None] * len(shape), dtype=dtype), kt.vector(dtype="int64")
+    with eager_threads():
+        found = kt.function([x, ids], [kt.segment_max(x, ids), kt.segment_min(x, ids)])(a, labels)
+    parts = [a[labels == i] for i in range(37)]
+    assert_same(found, [np.stack([pick(p, 0) for p in parts]) for pick in (np.max, np.min)], 0)
 
 
 def test_bad_ids_are_refused():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from kroton.core.dtypes import INTEGERS
 from kroton.core.kernel.expr import Expr, Index, convert, literal, scalar
 from kroton.core.op import Batched, Extent, Inferred, as_tensor
 from kroton.core.sizes import Size
-from kroton.core.variable import Variable, constant
+from kroton.core.variable import Apply, Variable, constant
 from kroton.errors import BoundsError, CheckError, GraphTypeError
 from kroton.ops.batching import (
     always,
@@ -307,5 +307,32 @@ class Scatter(Assembly):
         return _still_checking(replace(self, checked=True)(x, update, *positions), positions)
 
     def writes(self, out: Variable, x: Variable, update: Variable, *at: Variable) -> list[Write]:
-        sizes = _picked_sizes(ShapeConstraints(), x, at)
-        return [Write(update, sizes, lambda k, i: _place(k, i, at), self.accumulate, at[0].ndim)]
+        return [_scattered(x, update, at, "add" if self.accumulate else None)]
+
+
+@dataclass(frozen=True)
+class ScatterExtremum(Assembly):
+    """As a checked `Scatter`, keeping the extremum of what meets at a place. It has no slope."""
+
+    which: Literal["maximum", "minimum"]
+
+    prepare, infer, batch = Scatter.prepare, Scatter.infer, Scatter.batch
+
+    def reference(self, x: np.ndarray, update: np.ndarray, *indices: np.ndarray) -> np.ndarray:
+        result = x.copy()
+        getattr(np, self.which).at(result, indices, np.broadcast_to(update, x[indices].shape))
+        return result
+
+    def vjp(self, g: Variable, out: Variable, *operands: Variable) -> list[Variable]:
+        return []
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False] for _ in node.inputs]
+
+    def writes(self, out: Variable, x: Variable, update: Variable, *at: Variable) -> list[Write]:
+        return [_scattered(x, update, at, self.which)]
+
+
+def _scattered(x: Variable, update: Variable, at: Sequence[Variable], how: str | None) -> Write:
+    sizes = _picked_sizes(ShapeConstraints(), x, at)
+    return Write(update, sizes, lambda k, i: _place(k, i, at), how, at[0].ndim)

@@ -127,7 +127,7 @@ class Write(NamedTuple):
     source: Variable
     sizes: Sequence[Size]
     place: Callable[[Reader, At], At]
-    accumulate: bool = False
+    accumulate: str | None = None  # The function that combines it with what is there.
     ordered: int = 0  # Along this many leading axes places may repeat, so order matters.
 
 

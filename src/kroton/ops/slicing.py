@@ -242,7 +242,8 @@ class SliceUpdate(Assembly):
 
     def writes(self, out: Variable, x: Variable, update: Variable, *bounds: Size) -> list[Write]:
         ranges = ranges_of(self.cuts, x, bounds)
-        return [Write(update, _counts(ranges), lambda k, at: _place(ranges, at), self.accumulate)]
+        how = "add" if self.accumulate else None
+        return [Write(update, _counts(ranges), lambda k, at: _place(ranges, at), how)]
 
 
 @dataclass(frozen=True)

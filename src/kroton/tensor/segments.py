@@ -3,60 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from kroton.core.constraints import ShapeConstraints
-from kroton.core.dtypes import COMPLEXES, INTEGERS
-from kroton.core.kernel.expr import Expr, scalar
-from kroton.core.op import Inferred, as_tensor
+from kroton.core.dtypes import COMPLEXES, INTEGERS, TABLE
+from kroton.core.op import as_tensor
 from kroton.core.serial import registered
 from kroton.core.variable import Variable
 from kroton.errors import GraphTypeError, ShapeError
-from kroton.ops.broadcast import Broadcast
 from kroton.ops.extents import extent, extents
-from kroton.ops.functions import equal, isnan, maximum, not_equal, where
-from kroton.ops.gather import Gather, Require, Scatter
-from kroton.ops.lowering import At, Reader, Sweep
+from kroton.ops.functions import equal, isnan, maximum, where
+from kroton.ops.gather import Gather, Require, Scatter, ScatterExtremum
 from kroton.ops.promotion import cast
-from kroton.ops.slicing import Pad, spans
-from kroton.ops.views import Iota, restore_axes, sizes_agree
+from kroton.ops.slicing import Pad
+from kroton.ops.views import restore_axes, sizes_agree
 from kroton.ops.with_gradient import WithGradient
 from kroton.tensor import reductions
 from kroton.tensor.arguments import as_extent, as_vector
-from kroton.tensor.creation import zeros
+from kroton.tensor.creation import full, zeros
 from kroton.tensor.elementwise import as_float
 from kroton.tensor.indexing import index_tensor
-from kroton.tensor.searching import argsort
-
-
-@dataclass(frozen=True)
-class RunningExtremum(Sweep):
-    """`RunningExtremum(axis, which)(x, restarts)`: the extremum since `restarts` was last true."""
-
-    axis: int
-    which: Literal["maximum", "minimum"]
-
-    def infer(self, need: ShapeConstraints, x: Variable, restarts: Variable) -> Inferred:
-        return x.dtype, x.sizes
-
-    def reference(self, *operands: np.ndarray) -> np.ndarray:
-        x, restarts = (np.moveaxis(operand, self.axis, 0) for operand in operands)
-        extrema = x.copy()
-        for i in range(1, len(x)):
-            extrema[i] = np.where(restarts[i], x[i], getattr(np, self.which)(extrema[i - 1], x[i]))
-        return np.moveaxis(extrema, 0, self.axis)
-
-    def vjp(self, g: Variable, out: Variable, *operands: Variable) -> list[Variable]:
-        return []
-
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[False], [False]]
-
-    def step(self, k: Reader, at: At, previous: Expr, x: Variable, restarts: Variable) -> Expr:
-        element = k.read(x, at)
-        return scalar("where", k.read(restarts, at), element, scalar(self.which, previous, element))
 
 
 @registered("PassedOn")
@@ -113,21 +80,15 @@ def _extremum(which: Any, data: Any, segment_ids: Any, count: Any, empty: Any) -
     rows, ids, count = _checked(data, segment_ids, count)
     if rows.dtype in COMPLEXES or rows.dtype == "bool":
         raise GraphTypeError(f"segments of {rows!r} have no {which}; give real numbers")
+    dtype, rows = rows.dtype, cast(rows, TABLE[rows.dtype].arithmetic)
+    ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype in INTEGERS else (-np.inf, np.inf)
+    start = full((count, *extents(rows)[1:]), ends[which == "minimum"], rows.dtype)
+    extrema = ScatterExtremum(which)(start, rows, ids)
+    if dtype not in INTEGERS:
+        extrema = cast(_with_shared_gradient(extrema, rows, ids, count), dtype)
     if empty is None:
-        limits = np.iinfo(rows.dtype) if rows.dtype in INTEGERS else None
-        ends = (limits.min, limits.max) if limits else (-np.inf, np.inf)
-        empty = ends[which == "minimum"]
-    order, length, inner = argsort(ids), extent(ids, 0), range(1, rows.ndim)
-    ordered = Gather(checked=True)(ids, order)
-    restarts = not_equal(ordered, spans(Pad((0,), -1)(ordered, 1, 0), {0: (0, length)}))
-    restarts = Broadcast()(restore_axes(restarts, inner), *extents(rows))
-    running = RunningExtremum(0, which)(Gather(checked=True)(rows, order), restarts)
-    # Later rows overwrite earlier ones, so each segment gets its last place, counted from 1.
-    lasts = Scatter(False)(zeros(count, "int64"), Iota()(length) + 1, ordered)
-    extrema = Gather(checked=True)(Pad((0,))(running, 1, 0), lasts)
-    if rows.dtype not in INTEGERS:
-        extrema = _with_shared_gradient(extrema, rows, ids, count)
-    return where(restore_axes(equal(lasts, 0), inner), cast(empty, rows.dtype), extrema)
+        return extrema
+    return where(equal(_counts(ids, count, rows.ndim), 0), cast(empty, dtype), extrema)
 
 
 def _with_shared_gradient(extrema: Variable, rows: Variable, ids: Variable, count: Any) -> Variable:

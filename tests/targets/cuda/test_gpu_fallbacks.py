@@ -41,6 +41,17 @@ def test_sorting_and_selection(gpu):
     assert found == {"ArgSort"}  # Of the bfloat16.
 
 
+def test_extrema_of_segments(compile_all):
+    def build(x, ids):
+        kinds = [x, x.astype("float64"), abs(x * 9).astype("int8")]
+        return [pick(y, ids, 3) for y in kinds for pick in (kt.segment_max, kt.segment_min)]
+
+    with on_the_host() as found:
+        check(build, [floats(40, 3), np.arange(40) % 3])
+    assert not found
+    compile_all()
+
+
 def test_factorizations(gpu):
     up_to_signs = {"svd", "svd_of_one_side", "eigh"}
     names = [name for name in factorizations_table.CASES if name not in up_to_signs]

@@ -73,6 +73,6 @@ def nest_lines(nest: Nest, names: Names) -> Iterator[str]:
         yield f"  fail if {printer.texts[nest.trap.condition]}"
     condition = f" if {printer.texts[nest.only_if]}" if nest.only_if else ""
     for store in nest.stores:
-        how = "add" if store.accumulate else str(store.combiner or "")
+        how = str(store.accumulate or store.combiner or "")
         operator = f"{INFIX.get(how, how)}="
         yield f"  {printer.access(store.access)} {operator} {printer.texts[store.value]}{condition}"

@@ -12,7 +12,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kroton.core.dtypes import COMPLEXES
 from kroton.core.op import Opaque
 from kroton.core.scopes import Loop
 from kroton.core.traversal import ancestors, are_same
@@ -22,7 +21,6 @@ from kroton.ops import functions
 from kroton.ops.branch import IfElse
 from kroton.ops.cloning import blank_like, copy_node
 from kroton.ops.loop import Row
-from kroton.ops.promotion import cast
 from kroton.ops.views import Identity, with_pattern
 from kroton.transforms.control.call import OpFromGraph, expansion_of
 from kroton.transforms.control.scan_op import Scan
@@ -96,14 +94,12 @@ def _can_open(op: Scan, dtypes: Collection[str]) -> bool:
 
 
 def _chosen_natively(then: Variable, otherwise: Variable, condition: Variable) -> Variable:
-    """A choice between values that live in Python. On the host it would need both sides."""
+    """A choice between complex values that live in Python, where it would need both sides."""
 
     def chosen(part: Callable[[Variable], Variable]) -> Variable:
         return IfElse()(part(then), part(otherwise), condition)
 
-    if then.dtype in COMPLEXES:
-        return functions.complex(chosen(functions.real), chosen(functions.imag))
-    return cast(chosen(lambda x: cast(x, "float32")), then.dtype)
+    return functions.complex(chosen(functions.real), chosen(functions.imag))
 
 
 class _Opener:

@@ -22,7 +22,7 @@ class Store(NamedTuple):
     access: Access
     value: Expr
     combiner: Combiner | None = None  # Combine over the reduced axes with this function.
-    accumulate: bool = False  # Add to what is there.
+    accumulate: str | None = None  # Combine it with what is there, by this function.
     start: Expr | None = None  # `value` uses a carry along the reduced axis, which starts so.
     in_runs: bool = False  # `value` widens a term, and a few terms may be added before that.
 

@@ -571,9 +571,9 @@ class NestEmitter:
                 total = self.totals[number, lanes]
                 total.set(self._combine(store.combiner, total.get(), value))
                 continue
-            if store.accumulate or store.combiner:
+            if combiner := store.combiner or store.accumulate:
                 before = earlier[store.access].splat(lanes)
-                value = self._combine(store.combiner or "add", before, value)
+                value = self._combine(combiner, before, value)
             if store.start:
                 self.totals[number, lanes].set(value)
             stored[store.access] = value

@@ -174,19 +174,28 @@ template <class T> struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Four { T a
 GENERIC Four<T> load_four(const T *place) { return *(const Four<T> *)place; }
 GENERIC void store_four(T *place, Four<T> four) { *(Four<T> *)place = four; }
 
+template <int bytes> struct WordFor { using type = uint32; };
+template <> struct WordFor<8> { using type = uint64; };
+
+// Through the word that holds the place. Every allocation is a whole number of words.
+template <class T, class Combine> FUNCTION void atomic_update(T *place, T value, Combine combine) {
+    using Word = typename WordFor<sizeof(T)>::type;
+    const uint64 offset = uint64(place) % sizeof(Word);
+    Word *word = (Word *)(uint64(place) - offset), seen = 0, old;
+    do {
+        union { Word whole; T parts[sizeof(Word) / sizeof(T)]; } next = {old = seen};
+        next.parts[offset / sizeof(T)] = combine(next.parts[offset / sizeof(T)], value);
+        seen = atomicCAS(word, old, next.whole);
+    } while (seen != old);
+}
+
 GENERIC void atomic_add(T *place, T value) {
     if constexpr (is_float<T>) {
         atomicAdd(place, value);
     } else if constexpr (sizeof(T) >= 4) {
         atomicAdd((decltype(wrapping(value)) *)place, wrapping(value));
-    } else {  // Through the word that holds it. Every allocation is a whole number of words.
-        uint32 *word = (uint32 *)(uint64(place) & ~3ULL), seen = 0, old;
-        const uint32 shift = 8 * (uint64(place) & 3), mask = (1u << 8 * sizeof(T)) - 1;
-        do {
-            old = seen;
-            uint32 sum = uint32(op_add(T(old >> shift & mask), value)) & mask;
-            seen = atomicCAS(word, old, (old & ~(mask << shift)) | sum << shift);
-        } while (seen != old);
+    } else {
+        atomic_update(place, value, [](T a, T b) { return op_add(a, b); });
     }
 }
 

@@ -209,10 +209,14 @@ class _Printer:
                 self.line(f"total{number} = {values[expr]};")
             place = f"{fours[access]}.at[lane]" if access in fours else self._place(access, at)
             value = _converted(values[expr], expr.dtype, access.buffer.dtype)
-            if nest.ordered and (combiner or accumulate):
+            if nest.ordered and (combiner or accumulate == "add"):
                 self.line(f"{'atomicMax' if combiner else 'atomic_add'}(&{place}, {value});")
+            elif nest.ordered and accumulate:
+                combine = f"[]({expr.dtype} a, {expr.dtype} b) {{ return op_{accumulate}(a, b); }}"
+                self.line(f"atomic_update(&{place}, {value}, {combine});")
             else:
-                self.line(f"{place} = {f'op_add({place}, {value})' if accumulate else value};")
+                value = f"op_{accumulate}({place}, {value})" if accumulate else value
+                self.line(f"{place} = {value};")
 
     def _four_at_a_time(self, share: Share, *bounds: str) -> list[Access]:
         """The accesses that can be vectors. If any can, `in_fours` says whether they are aligned.
