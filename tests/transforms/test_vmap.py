@@ -442,3 +442,19 @@ def test_gradients_of_a_convolution_whose_operands_are_both_mapped(options):
     one = kt.function(inputs, slopes(*(x[1] for x in inputs)), backend="reference")(*arrays)
     for batch, expected in zip(found, one, strict=True):
         np.testing.assert_allclose(batch[1], expected)
+
+
+def test_an_example_that_skips_nested_branches_is_kept_consistent(backend):
+    """An index from the inner branch is valid only beside its own example's offset."""
+
+    def pick(outer, inner, offset):
+        index = kt.ifelse(inner, -offset, 1 - offset)
+        return kt.ifelse(outer, kt.constant([5, 7])[index + offset], -1)
+
+    flags, offsets = kt.matrix(dtype="bool"), kt.vector(dtype="int64")
+    f = kt.function([flags, offsets], kt.vmap(pick)(flags[0], flags[1], offsets))
+    for bits in range(256):
+        both = (bits >> np.arange(8) & 1).astype(bool).reshape(2, 4)
+        expected = np.where(both[0], np.where(both[1], 5, 7), -1)
+        assert f(both, np.arange(4) * 10).tolist() == expected.tolist()
+    assert f(np.zeros((2, 0), bool), np.zeros(0, "int64")).shape == (0,)

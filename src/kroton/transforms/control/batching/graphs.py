@@ -31,10 +31,14 @@ from kroton.ops.broadcast import Broadcast
 from kroton.ops.cloning import Cloner, copy_node
 from kroton.ops.extents import extent
 from kroton.ops.functions import equal, maximum, where
-from kroton.ops.gather import Gather
 from kroton.ops.reduce import Logical
 from kroton.ops.views import Dim, sizes_agree, spread, with_pattern
-from kroton.transforms.control.batching.operands import NeedsLoop, Operand, batched_like, stand_ins
+from kroton.transforms.control.batching.operands import (
+    NeedsLoop,
+    Operand,
+    batched_like,
+    with_stand_ins,
+)
 from kroton.transforms.control.dependence import Branch, controlling_branches, decided, lies_in
 from kroton.transforms.control.replay import is_tensor
 from kroton.transforms.control.scan_op import Scan
@@ -104,7 +108,7 @@ class Batcher:
     """One pass over a graph.
 
     If the examples disagree on a condition, each side runs on the whole batch, in which those that
-    take the other side have `stand_ins`. A side that no example takes does not run.
+    take the other side have stand-ins. A side that no example takes does not run.
     """
 
     def __init__(self, outputs: Sequence[Variable], given: Given, size: Extent) -> None:
@@ -120,7 +124,7 @@ class Batcher:
         self._values = dict(given)
         self._controlled_by = controlling_branches(order, outputs, needs)
         self._homes: dict[Variable, Branch | None] = {}
-        self._rows: dict[Branch | None, Variable | None] = {None: None}
+        self._takers: dict[Branch | None, Variable | None] = {None: None}
         for node in filter(self._controlled_by.__contains__, self.nodes):
             if any(x in self._values for x in node.inputs):
                 branch = self._controlled_by[node]
@@ -130,31 +134,31 @@ class Batcher:
                 self._homes.update(dict.fromkeys(node.outputs, branch))
         self.results = [self._read(x, None) for x in outputs]
 
-    def _rows_in(self, branch: Branch | None) -> Variable | None:
-        """The example that each position holds within a branch; None if each holds its own."""
+    def _takers_of(self, branch: Branch | None) -> Variable | None:
+        """Which examples take a branch, or None if all or none do."""
         pending = []
-        while branch is not None and branch not in self._rows:
+        while branch is not None and branch not in self._takers:
             pending.append(branch)
             branch = branch.parent
-        rows = self._rows[branch]
+        takers = self._takers[branch]
         for inner in reversed(pending):
             condition, mapped, _ = self._read(inner.condition, inner.parent)
             if mapped:
-                chosen = stand_ins(condition if inner.side else ~condition)
-                rows = chosen if rows is None else Gather()(rows, chosen)
-            self._rows[inner] = rows
-        return rows
+                chosen = condition if inner.side else ~condition
+                takers = chosen if takers is None else takers & chosen
+            self._takers[inner] = takers
+        return takers
 
     def _read(self, x: Variable, branch: Branch | None) -> Operand:
         operand, home = self._values.get(x, Operand(x, False)), self._homes.get(x)
         if not operand.mapped or branch is None or lies_in(home, branch):
             return operand
-        rows = self._rows_in(branch)
-        if rows is self._rows_in(home):
+        takers = self._takers_of(branch)
+        if takers is None or takers is self._takers_of(home):
             return operand
-        if (x, rows) not in self.memo:
-            self.memo[x, rows] = batched_like(Gather()(operand.value, rows), x)
-        return operand._replace(value=self.memo[x, rows])
+        if (x, takers) not in self.memo:
+            self.memo[x, takers] = batched_like(with_stand_ins(operand.value, takers), x)
+        return operand._replace(value=self.memo[x, takers])
 
     def _batched(self, node: Apply, branch: Branch | None) -> list[Operand]:
         op, operands = node.primitive, [self._read(x, branch) for x in node.inputs]

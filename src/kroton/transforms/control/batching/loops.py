@@ -16,7 +16,7 @@ from kroton.core.sizes import UNKNOWN
 from kroton.core.variable import Apply, Variable, constant, new_tensor
 from kroton.ops.broadcast import filled_like
 from kroton.ops.functions import where
-from kroton.ops.gather import Gather, Require
+from kroton.ops.gather import Require
 from kroton.ops.reduce import Logical
 from kroton.ops.views import moved, spread
 from kroton.transforms.control.batching.graphs import (
@@ -32,7 +32,7 @@ from kroton.transforms.control.batching.operands import (
     Operand,
     batched_like,
     largest,
-    stand_ins,
+    with_stand_ins,
 )
 from kroton.transforms.control.body import Body
 from kroton.transforms.control.replay import is_tensor
@@ -46,12 +46,11 @@ class _Progress:
         self.position, self.lengths = new_tensor("int64", ()), new_tensor("int64", [UNKNOWN])
         self.stopped, self.steps = new_tensor("bool", [UNKNOWN]), new_tensor("int64", [UNKNOWN])
         self.active = ~self.stopped & (self.position < self.lengths)
-        self._rows = stand_ins(self.active)
 
     def seen(self, root: Operand, example: Variable) -> Operand:
         if not root.mapped:
             return root
-        return Operand(batched_like(Gather()(root.value, self._rows), example), True)
+        return Operand(batched_like(with_stand_ins(root.value, self.active), example), True)
 
     def extended(self, body: Body, carried: Sequence[bool], reverse: bool) -> Body:
         """`body` with states that rest while their example does.

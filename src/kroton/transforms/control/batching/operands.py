@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from kroton.core.op import Extent
-from kroton.core.variable import Variable
+from kroton.core.variable import Variable, constant
 from kroton.errors import UnsupportedError
 from kroton.ops.broadcast import Broadcast
-from kroton.ops.functions import where
-from kroton.ops.reduce import ArgExtremum, Extremum
+from kroton.ops.functions import minimum, where
+from kroton.ops.gather import Gather
+from kroton.ops.reduce import Extremum
 from kroton.ops.slicing import Pad
-from kroton.ops.views import Identity, dims, iota_along, restore_axes
+from kroton.ops.views import Dim, Identity, dims, iota_along, restore_axes, spread
 
 
 class NeedsLoop(UnsupportedError):
@@ -56,10 +57,14 @@ def largest(counts: Variable) -> Variable:
     return Extremum((0,), "maximum")(Pad((0,))(counts, 0, 1))
 
 
-def stand_ins(taking_part: Variable) -> Variable:
-    """For each example its own position if it takes part, and else that of one that does.
+def with_stand_ins(batch: Variable, taking_part: Variable) -> Variable:
+    """`batch`, in which the last example that takes part stands in for those that do not.
 
-    Work that is done on these rows cannot fail, hang or give a NaN for an example that skips it.
+    Work that is done on it cannot fail, hang or give a NaN for an example that skips it. The last
+    is also the last of any subset that has it, so within nested branches it stays the stand-in.
     """
-    first = ArgExtremum((0,), "maximum")(Pad((0,))(taking_part, 0, 1))
-    return where(taking_part, iota_along(taking_part, 0), first)
+    last = largest(where(taking_part, iota_along(taking_part, 0), 0))
+    # An empty batch has no row to read, and gets one of padding.
+    row = Gather()(batch, Broadcast()(last, minimum(Dim(0)(batch), 1)))
+    stand_in = Gather(checked=True)(Pad((0,))(row, 0, 1), constant(0, "int64"))
+    return where(spread(taking_part, batch.ndim), batch, restore_axes(stand_in, [0]))
