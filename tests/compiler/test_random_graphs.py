@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import kroton as kt
+from fuzz_oracle import assert_right
 from fuzzer import compare, needs_no_bad_index
 from kroton.compiler.rewrite.rules import RULES
 from kroton.core.evaluation import evaluate
@@ -75,6 +76,15 @@ def test_a_complex_tanh_that_is_slightly_off_is_caught():
 
 def test_tanh_of_a_huge_imaginary_part_is_judged_as_chaotic():
     compare(TANH_SEED, SIGNALS)
+
+
+def test_a_transform_may_give_zero_only_for_what_rounding_leaves():
+    compare(57603760, SIGNALS)
+    x, value = kt.vector(dtype="float32"), np.float32([1, 0, 1e-4, 0])
+    y = kt.sign(kt.fft.irfft(kt.fft.rfft(x))[2])
+    run = lambda: [np.asarray(*evaluate([y], {x: value}))]  # noqa: E731
+    with pytest.raises(AssertionError, match="is wrong in"):
+        assert_right([np.zeros((), "float32")], run(), run)
 
 
 def test_a_butterfly_that_is_slightly_off_is_caught():

@@ -161,7 +161,8 @@ class Rounding:
             odd = self.rng.choice([np.nan, np.inf, -np.inf, 0])
             least = 0 if self.parts_apart else size
             moved = self.shaken(part, dtype, least, keeps_sign=False)
-            cancels = self.snaps & (np.abs(part) < ULPS * np.finfo(dtype).eps * least)
+            # Operands that were snapped err alike in every run, and by more than this step does.
+            cancels = self.snaps & (np.abs(part) < SPREADS * ULPS * np.finfo(dtype).eps * least)
             part[...] = np.where(wild, odd, np.where(cancels, 0, moved))
         return shaken
 
