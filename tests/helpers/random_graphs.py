@@ -661,7 +661,9 @@ def eager_threads():
         mock.patch("kroton.compiler.plan.tiling.CACHED_BYTES", 256),
         mock.patch("kroton.compiler.plan.strips.CACHED_BYTES", 64),
         mock.patch.multiple("kroton.compiler.plan.fetching", _COLD_BYTES=0, _BUSY_COST=8),
-        mock.patch("kroton.targets.cpu.matmul.LEAST_ROWS", 1),
+        mock.patch.multiple(
+            "kroton.targets.cpu.matmul", LEAST_ROWS=1, _SMALLEST_STREAMED=16, _MOST_CACHED=0
+        ),
         mock.patch("kroton.targets.cpu.conv._LEAST_PIXELS", 4),
         mock.patch.multiple(
             "kroton.targets.cpu.whole_loops",

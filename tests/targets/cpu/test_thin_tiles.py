@@ -1,11 +1,14 @@
 """Products and convolutions whose tiles are a row, a channel or a few elements."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kroton as kt
+from kroton.targets.cpu import matmul
 from random_graphs import eager_threads
 from support import assert_back_ends_agree, assert_same, randn, whole
 
@@ -46,6 +49,26 @@ def test_products_planned_for_one_row(vectors, transposed):
     for m, k, n in [(1, 150, 300), (3, 7, 1), (2, 0, 5), (1, 5000, 19), (9, 33, 70), (1, 1, 4)]:
         left, right = randn(m, k), randn(k, n)
         assert_same(f(left, right.T if transposed else right), left[:, ::-1] @ right)
+
+
+@pytest.mark.parametrize(
+    ("vectors", "dtype"),
+    [("avx512", "float32"), ("avx512", "bfloat16"), ("avx2", "float16"), ("neon", "float64")],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products_that_stream_their_matrix(vectors, dtype, transposed):
+    wide = "float64" if dtype == "float64" else "float32"
+    a, b = kt.matrix(dtype=wide), kt.matrix(dtype=dtype)
+    routine = mock.patch.object(matmul, "streaming_text", wraps=matmul.streaming_text)
+    settings = kt.config.change(vectors=vectors, check_memory="end", num_threads=3)
+    with settings, eager_threads(), routine as streaming:
+        f = kt.function([a, b], a @ (b.T if transposed else b).astype(wide))
+        shapes = [(m, 77, 131) for m in (4, 5, 6, 7, 8, 9, 13, 16, 31, 32, 33)]
+        for m, k, n in [*shapes, (11, 4200, 65), (6, 64, 2500), (10, 33, 17)]:
+            left, right = whole(m, k, dtype=wide), whole(k, n, dtype=wide)
+            stored = np.ascontiguousarray(right.T if transposed else right, b.dtype)
+            assert_same(f(left, stored), left @ right, 0)
+    assert {call.args[0] for call in streaming.call_args_list} == {not transposed}
 
 
 @pytest.mark.parametrize(("rank", "stride"), [(1, 1), (2, 1), (2, 2), (3, 1)])

@@ -33,6 +33,7 @@ from kroton.targets.cpu.gemm import (
 from kroton.targets.cpu.kernel import Kernel, Routine
 from kroton.targets.cpu.machine import Vectors
 from kroton.targets.cpu.paired import paired_text
+from kroton.targets.cpu.streaming import streaming_text
 from kroton.targets.cpu.thin import (
     DOT_COLUMNS,
     UNPACKED_ROWS,
@@ -43,9 +44,11 @@ from kroton.targets.cpu.thin import (
 
 _ROWS_AT_ONCE, _DEPTH_AT_ONCE = 504, 4096
 _FEWEST_ROWS_ALONE = 8  # For a thread to stream all of a packed B for.
-_THIN_ROWS = 3
+_THIN_ROWS, _STREAMING_ROWS = 3, 32
 _FEWEST_DOT_ROWS, _FEWEST_DOT_VECTORS = 32, 3
 _SHALLOWEST_UNPACKED = 64
+_SMALLEST_STREAMED = 256  # Along each axis of B.
+_MOST_CACHED = 1 << 21
 _PACKING_ROWS = 16  # Of a product, that take as long as packing its B.
 _FEWEST_ROWS_TO_ROUND = 48  # With fewer, packing B at each call costs more than pairs save.
 _FEWEST_STREAMED = 32  # Rows of B, for a thread to have partial sums of its own for.
@@ -55,7 +58,8 @@ _LARGEST_PARTIAL = 128 * 128
 _MOST_KEPT_BYTES = 64 << 20
 
 By = Literal["rows", "columns", "depth"]
-Thin = Literal["few rows", "few columns", "few of both"]  # Each has a routine in `thin.py`.
+# The first three have routines in `thin.py`, and the last in `streaming.py`.
+Thin = Literal["few rows", "few columns", "few of both", "some rows"]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -108,6 +112,10 @@ class MatMulStep(ContractionStep):
             if self.thin == "few rows":
                 text = row_by_row_text(e.dtype, vectors, *narrow)
                 fits = (m <= _THIN_ROWS) & (b_depth.equals(1) | b_column.equals(1))
+            elif self.thin == "some rows":
+                by_rows = self.b.strides[-1] == 1
+                text = streaming_text(by_rows, e.dtype, vectors, *narrow)
+                fits = m <= _STREAMING_ROWS
             elif self.thin == "few columns":
                 text = dot_products_text(e.dtype, vectors)
                 fits = (n <= lanes - DOT_COLUMNS) & a_depth.equals(1)
@@ -248,6 +256,19 @@ def _thinness(estimate: Estimate, a: View, b: View, lanes: int) -> Thin | None:
     return None if is_short else "few columns"
 
 
+def _suits_streaming(estimate: Estimate, a: View, b: View) -> bool:
+    """A matrix that lies by rows in a cache is quick to pack, and then quicker to read."""
+    by_rows, at_most = b.strides[-1] == 1, estimate.at_most
+    if not (by_rows or (b.strides[-2], a.strides[-1]) == (1, 1)):
+        return False
+    rows = a.sizes[-2]  # A program that is planned for twice as many also serves calls with few.
+    if not at_most(rows, _STREAMING_ROWS * (1 if isinstance(rows, int) else 2)):
+        return False
+    if any(at_most(size, _SMALLEST_STREAMED - 1) for size in b.sizes[-2:]):
+        return False
+    return not by_rows or b.buffer.is_uncached or not at_most(sz.product(b.sizes), _MOST_CACHED)
+
+
 def _suits_pairs(estimate: Estimate, a: View, b: View, lanes: int) -> bool:
     rows, depth, columns = *a.sizes[-2:], b.sizes[-1]
     if 1 not in a.strides[-2:] or 1 not in b.strides[-2:] or b.buffer.dtype == "float16":
@@ -282,6 +303,8 @@ def add_matmul(
     thin = None if is_packed or pairs else _thinness(estimate, a, b, lanes)
     thin = None if is_narrow and thin != "few rows" else thin
     is_kept = is_read_only and not thin and _is_worth_keeping(builder, b, height, work)
+    if not (thin or pairs or is_packed or is_kept) and _suits_streaming(estimate, a, b):
+        thin = "some rows"
     packed = packed_matrix(builder, right, b, is_kept, panel) if is_packed or is_kept else None
     is_ready = builder.prepacked.unchanged if is_kept else int(is_packed)
     if packed and (packing := builder.prepacked.packings.get(packed)):
@@ -292,7 +315,7 @@ def add_matmul(
         by = estimate.choose(
             functools.partial(_sharing, builder.threads, is_packed), *out.sizes, depth
         )
-        streams_rows = is_narrow and thin and b.strides[-1] == 1
+        streams_rows = is_narrow and thin == "few rows" and b.strides[-1] == 1
         if streams_rows and not estimate.at_most(depth, _FEWEST_STREAMED * builder.threads - 1):
             by = "depth"  # Each thread then reads one run of memory, and not a piece of every row.
     target = builder.partial(dtype, out.sizes) if by == "depth" else out
@@ -312,6 +335,8 @@ def add_matmul(
             splits = {UNSPLIT: Split({}), **splits}
     elif by == "columns":
         tile = (32 if thin == "few rows" else 2) * WIDEST_PANEL
+        if thin == "some rows":
+            tile = sz.if_negative(_STREAMING_ROWS - height, tile, 32 * WIDEST_PANEL)
         columns, panels = out.sizes[-1], sz.ceiling(out.sizes[-1], panel)
         row_groups = estimate.choose(
             functools.partial(_row_groups, builder.threads), panels, height

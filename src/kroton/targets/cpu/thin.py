@@ -20,7 +20,7 @@ DOT_COLUMNS = 4  # Of a tile of dot products.
 UNPACKED_ROWS = 8
 
 
-def _over_lanes(
+def over_lanes(
     e: Emitter,
     count: Value,
     lanes: int,
@@ -69,7 +69,7 @@ def lanewise_text(dtype: str, vectors: Vectors, group: int = 1) -> str:
                 for target, old, total in zip(targets, olds, totals, strict=True):
                     (target + j).store(old + total.get(), mask)
 
-        _over_lanes(e, o.columns, lanes, _LANEWISE_VECTORS * lanes, columns)
+        over_lanes(e, o.columns, lanes, _LANEWISE_VECTORS * lanes, columns)
     return e.text()
 
 
@@ -108,7 +108,7 @@ def _add_rows(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) -> No
                     total = (row + j).load(width, mask).cast(c.dtype).fma(factor, total)
                 (sums + j).store(total)
 
-            _over_lanes(e, columns, lanes, 2 * lanes, add)
+            over_lanes(e, columns, lanes, 2 * lanes, add)
 
         def finish(j: Value, width: int, mask: Value | None) -> None:
             at = c + (left + j)
@@ -116,7 +116,7 @@ def _add_rows(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) -> No
 
         sums.clear((columns + lanes - 1) & -lanes)
         _in_streams(e, top, o.depth.minimum(top + _BLOCK), add_some)
-        _over_lanes(e, columns, lanes, lanes, finish)
+        over_lanes(e, columns, lanes, lanes, finish)
 
 
 def _add_columns(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) -> None:
@@ -135,7 +135,7 @@ def _add_columns(e: Emitter, o: Operands, lanes: int, a: Pointer, c: Pointer) ->
                     terms = (column + (top + d)).load(width, mask).cast(c.dtype)
                     total.set(terms.fma(factors, total.get()))
 
-            _over_lanes(e, (o.depth - top).minimum(_BLOCK * lanes), lanes, lanes, add)
+            over_lanes(e, (o.depth - top).minimum(_BLOCK * lanes), lanes, lanes, add)
             for j, cell in zip(numbers, totals, strict=True):
                 total = cell.get()
                 while half := total.lanes // 2:
@@ -164,7 +164,7 @@ def row_by_row_text(dtype: str, vectors: Vectors, b_dtype: str | None = None) ->
     return e.text()
 
 
-def _sums_of_lanes(vectors: list[Value]) -> Value:
+def sums_of_lanes(vectors: list[Value]) -> Value:
     """One lane for each vector. Their number is a power of two, and no more than their lanes."""
     count = len(vectors)
 
@@ -180,7 +180,7 @@ def _sums_of_lanes(vectors: list[Value]) -> Value:
     return sums
 
 
-def _add_to_row(e: Emitter, target: Pointer, sums: Value, count: Value, adds: Value) -> None:
+def add_to_row(e: Emitter, target: Pointer, sums: Value, count: Value, adds: Value) -> None:
     """Write the first `count` lanes. Many processors store masked lanes slowly."""
     with e.when(count >= sums.lanes):
         target.store(target.load(sums.lanes, adds) + sums)
@@ -214,12 +214,12 @@ def dot_products_text(dtype: str, vectors: Vectors) -> str:
                 for b, total in zip(bs, cells, strict=True):
                     total.set(a.fma(b, total.get()))
 
-        _over_lanes(e, o.depth, lanes, lanes, add)
+        over_lanes(e, o.depth, lanes, lanes, add)
         for i, cells in enumerate(totals):
             with e.when(top + i < o.rows):
                 target = o.c + ((o.c_rows + (top + i)).load() + left)
-                sums = _sums_of_lanes([total.get() for total in cells])
-                _add_to_row(e, target, sums, o.columns - left, o.accumulate.differs(0))
+                sums = sums_of_lanes([total.get() for total in cells])
+                add_to_row(e, target, sums, o.columns - left, o.accumulate.differs(0))
     return e.text()
 
 
@@ -240,5 +240,5 @@ def unpacked_text(dtype: str, vectors: Vectors) -> str:
         adds = o.accumulate.differs(0) | (first > 0)
         for i, total in enumerate(totals):
             with e.when(top + i < o.rows):
-                _add_to_row(e, o.c + (o.c_rows + (top + i)).load(), total.get(), o.columns, adds)
+                add_to_row(e, o.c + (o.c_rows + (top + i)).load(), total.get(), o.columns, adds)
     return e.text()
