@@ -656,7 +656,9 @@ def eager_threads():
         mock.patch.multiple("kroton.compiler.plan.unrolling", _FEWEST_POINTS=8, _FEWEST_LANES=2),
         mock.patch.multiple("kroton.compiler.plan.packing", _FEWEST_READS=2, _FEWEST_LANES=2),
         mock.patch("kroton.compiler.plan.tiling._HEAVY_ROW", 100),
-        mock.patch.multiple("kroton.compiler.plan.waves", _BUSY_WORK=100, _FULL_WORK=2000),
+        mock.patch.multiple(
+            "kroton.compiler.plan.waves", _BUSY_WORK=100, _FULL_WORK=2000, _LEAST_WORK=0
+        ),
         mock.patch("kroton.runtime.programs._LARGEST_COPIED", 0),
         mock.patch("kroton.compiler.plan.tiling.CACHED_BYTES", 256),
         mock.patch("kroton.compiler.plan.strips.CACHED_BYTES", 64),

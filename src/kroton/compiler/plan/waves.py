@@ -28,6 +28,7 @@ from kroton.core import sizes as sz
 _MOST_REGIONS = 64  # In a wave.
 _BUSY_WORK = 250_000  # For each thread. With less, a barrier is a tenth of a region's time.
 _FULL_WORK = 8_000_000  # For each thread. More would only keep more buffers alive at once.
+_LEAST_WORK = 2_000_000  # Of a stage that runs once. Less cannot repay moving data between cores.
 _EARLIEST = 3  # The waves that a light region may move up by. What it writes lives longer for it.
 _TASKS_FOR_A_THREAD = 2  # In a batch. More would even out better, but each has partial results.
 
@@ -109,10 +110,13 @@ def _levels(
 
 
 def form_waves(plan: Plan, target: Target, estimate: Estimate) -> None:
-    """The order of a stage's regions changes only if it has work for two threads."""
+    """The order of a stage's regions changes only if it has enough work to share."""
     threads, likely = target.threads, estimate.unguarded
     for stage in plan.stages:
-        is_serial = likely(partitions_for(sum(r.work for r in stage.regions), threads)) == 1
+        total = sum(region.work for region in stage.regions)
+        is_repeated = any(region.place.loop for region in stage.regions)
+        is_light = not is_repeated and likely(total) < _LEAST_WORK
+        is_serial = is_light or likely(partitions_for(total, threads)) == 1
         if is_serial and not any(region.is_deferred for region in stage.regions):
             continue
         before = _predecessors(stage.regions)
