@@ -83,6 +83,8 @@ SHIMS = {
         with contextlib.suppress(OSError):  # JPEG has no alpha, so the old file must stay.
             imsave("ramp.png", np.zeros((2, 2, 4)), "JPEG")
         assert imread("ramp.png").tolist() == [[0, 64, 255]]
+        import Image, ImageOps
+        assert ImageOps.mirror(Image.open("ramp.png")).getpixel((0, 0)) == 255
         assert imread("ramp.png", mode="RGB").shape == (1, 3, 3)
         sizes = [imresize(np.eye(4), size).shape for size in (50, 2., (3, 5))]
         assert sizes == [(2, 2), (8, 8), (3, 5)]

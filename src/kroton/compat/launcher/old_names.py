@@ -211,6 +211,7 @@ LIBRARIES: dict[str, Old] = {
     "matplotlib.style": Old({"core": "matplotlib.style.core:"}),
     "matplotlib.style.core": _moved("matplotlib.style"),
     "PIL": _install("pillow"),
+    **{f"Image{part}": _moved(f"PIL.Image{part}") for part in ("", "Draw", "Filter", "Ops")},
     "PIL.Image": Old(
         same("PIL.Image", "ANTIALIAS=LANCZOS CUBIC=BICUBIC LINEAR=BILINEAR fromstring=frombytes")
     ),
