@@ -13,7 +13,7 @@ from kroton.targets.cpu.emitter import BITS, Cell, Emitter, Pointer, Value
 from kroton.targets.cpu.gemm import TILE_ROWS, Operands, operands_of, panel_width, row_tiles
 from kroton.targets.cpu.lookahead import LINE_BYTES
 from kroton.targets.cpu.machine import Vectors
-from kroton.targets.cpu.thin import add_to_row, over_lanes, sums_of_lanes
+from kroton.targets.cpu.thin import dot_tile, over_lanes
 
 # Rows of B that are read side by side. Memory likes few, and each pass also reads and writes C.
 _TERMS, _FEW_ROWS = 32, 8
@@ -57,29 +57,10 @@ def _down_columns(e: Emitter, o: Operands, lanes: int, count: int) -> None:
     """Dot products with `count` columns at a time."""
     with e.loop(0, o.columns, count) as left:
         columns = [o.b + (left + j).minimum(o.columns - 1) * o.b_column for j in range(count)]
-
-        def tile(top: Value, rows: list[Pointer], half: Value) -> None:
-            totals = [[Cell(e.constant(0, o.c.dtype, lanes)) for _ in columns] for _ in rows]
-            ahead = (count + half * (count // 2)) * o.b_column
-
-            def add(d: Value, width: int, mask: Value | None) -> None:
-                for column in columns[: count // 2]:
-                    (column + (ahead + d)).prefetch(level=2)
-                bs = [(column + d).load(width, mask).cast(o.c.dtype) for column in columns]
-                for row, cells in zip(rows, totals, strict=True):
-                    a = (row + d).load(width, mask)
-                    for b, total in zip(bs, cells, strict=True):
-                        total.set(a.fma(b, total.get()))
-
-            over_lanes(e, o.depth, lanes, lanes, add)
-            for i, cells in enumerate(totals):
-                with e.when(top + i < o.rows):
-                    target = o.c + ((o.c_rows + (top + i)).load() + left)
-                    sums = sums_of_lanes([total.get() for total in cells])
-                    add_to_row(e, target, sums, o.columns - left, o.accumulate.differs(0))
-
         for top, rows, half in _tiles(e, o):
-            tile(top, rows, half)
+            ahead = (count + half * (count // 2)) * o.b_column
+            fetched = [column + ahead for column in columns[: count // 2]]
+            dot_tile(o, lanes, (top, left), rows, columns, fetched, level=2)
 
 
 @functools.cache

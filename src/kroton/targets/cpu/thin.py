@@ -164,7 +164,7 @@ def row_by_row_text(dtype: str, vectors: Vectors, b_dtype: str | None = None) ->
     return e.text()
 
 
-def sums_of_lanes(vectors: list[Value]) -> Value:
+def _sums_of_lanes(vectors: list[Value]) -> Value:
     """One lane for each vector. Their number is a power of two, and no more than their lanes."""
     count = len(vectors)
 
@@ -180,13 +180,43 @@ def sums_of_lanes(vectors: list[Value]) -> Value:
     return sums
 
 
-def add_to_row(e: Emitter, target: Pointer, sums: Value, count: Value, adds: Value) -> None:
+def _add_to_row(e: Emitter, target: Pointer, sums: Value, count: Value, adds: Value) -> None:
     """Write the first `count` lanes. Many processors store masked lanes slowly."""
     with e.when(count >= sums.lanes):
         target.store(target.load(sums.lanes, adds) + sums)
     with e.when(count < sums.lanes):
         mask = e.first_lanes(count, sums.lanes)
         target.store(target.load(sums.lanes, mask & adds) + sums, mask)
+
+
+def dot_tile(
+    o: Operands,
+    lanes: int,
+    corner: tuple[Value, Value],
+    rows: list[Pointer],
+    columns: list[Pointer],
+    fetched: list[Pointer],
+    level: int = 1,
+) -> None:
+    """The tile of C at `corner`, from contiguous rows and columns. It also fetches some others."""
+    e, dtype, (top, left) = o.rows.emitter, o.c.dtype, corner
+    totals = [[Cell(e.constant(0, dtype, lanes)) for _ in columns] for _ in rows]
+
+    def add(d: Value, width: int, mask: Value | None) -> None:
+        for line in fetched:
+            (line + d).prefetch(level)
+        bs = [(column + d).load(width, mask).cast(dtype) for column in columns]
+        for row, cells in zip(rows, totals, strict=True):
+            a = (row + d).load(width, mask)
+            for b, total in zip(bs, cells, strict=True):
+                total.set(a.fma(b, total.get()))
+
+    over_lanes(e, o.depth, lanes, lanes, add)
+    for i, cells in enumerate(totals):
+        with e.when(top + i < o.rows):
+            target = o.c + ((o.c_rows + (top + i)).load() + left)
+            sums = _sums_of_lanes([total.get() for total in cells])
+            _add_to_row(e, target, sums, o.columns - left, o.accumulate.differs(0))
 
 
 @functools.cache
@@ -204,22 +234,7 @@ def dot_products_text(dtype: str, vectors: Vectors) -> str:
     with e.loop(0, o.rows, height) as top, e.loop(0, o.columns, DOT_COLUMNS) as left:
         rows, later = rows_from(top), rows_from(top + height)
         columns = [o.packed + (left + j).minimum(o.columns - 1) * pitch for j in range(DOT_COLUMNS)]
-        totals = [[Cell(e.constant(0, dtype, lanes)) for _ in columns] for _ in rows]
-
-        def add(d: Value, width: int, mask: Value | None) -> None:
-            bs = [(column + d).load(width, mask) for column in columns]
-            for row, ahead, cells in zip(rows, later, totals, strict=True):
-                (ahead + d).prefetch()
-                a = (row + d).load(width, mask)
-                for b, total in zip(bs, cells, strict=True):
-                    total.set(a.fma(b, total.get()))
-
-        over_lanes(e, o.depth, lanes, lanes, add)
-        for i, cells in enumerate(totals):
-            with e.when(top + i < o.rows):
-                target = o.c + ((o.c_rows + (top + i)).load() + left)
-                sums = sums_of_lanes([total.get() for total in cells])
-                add_to_row(e, target, sums, o.columns - left, o.accumulate.differs(0))
+        dot_tile(o, lanes, (top, left), rows, columns, later)
     return e.text()
 
 
@@ -240,5 +255,5 @@ def unpacked_text(dtype: str, vectors: Vectors) -> str:
         adds = o.accumulate.differs(0) | (first > 0)
         for i, total in enumerate(totals):
             with e.when(top + i < o.rows):
-                add_to_row(e, o.c + (o.c_rows + (top + i)).load(), total.get(), o.columns, adds)
+                _add_to_row(e, o.c + (o.c_rows + (top + i)).load(), total.get(), o.columns, adds)
     return e.text()
