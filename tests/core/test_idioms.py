@@ -28,11 +28,16 @@ def test_a_foreign_name_is_absent_and_its_remedy_exists(owner, remedies):
 
 
 def test_a_module_may_use_such_a_name():
-    class Own(nn.Module):
+    class Mixin:
+        def state_dict(self):
+            return self.zero_grad
+
+    class Own(nn.Module, Mixin):
         def __init__(self):
             self.zero_grad = True
 
-    assert Own().zero_grad
+    assert Own().state_dict()
+    assert idioms.OF_MODULES.keys() & dir(Own()) == {"state_dict", "zero_grad"}
 
 
 def test_a_variable_is_no_python_number():
@@ -45,7 +50,11 @@ def test_a_learning_rate_by_another_name():
         def __init__(self, lr):
             super().__init__(lr)
 
+    class Lenient(optim.SGD):
+        def __init__(self, rate=0.1, **options):
+            super().__init__(options.get("lr", rate))
+
     with pytest.raises(TypeError, match="`rate`"):
         optim.Adam(lr=0.1)
-    assert Own(lr=0.5).rate == 0.5
+    assert Own(lr=0.5).rate == Lenient(lr=0.5).rate == 0.5
     assert "rate" in inspect.signature(optim.Adam).parameters

@@ -294,6 +294,14 @@ def test_traces_go_on_from_one_anothers_draws(kind):
     assert len(np.unique(mixed)) == 16 and len(stream.state_updates) == 2
 
 
+def test_a_seed_repeats_the_draws_of_all_traces():
+    stream = kt.RandomStream(0)
+    f = kt.jit(lambda twice: sum(stream.normal(()) for _ in range(1 + twice)))
+    first = [f(True), f(False)]
+    stream.seed(0)
+    assert [f(True), f(False)] == first
+
+
 @pytest.mark.parametrize("size", [3, len(X) - 1])  # The second leaves a batch of one example.
 def test_fit_resumes_a_jitted_step(tmp_path, size):
     def run(name, epochs):

@@ -28,8 +28,8 @@ def test_a_weight_that_is_reassigned_is_not_silently_dropped():
 
 def test_an_array_in_a_parameters_place_in_a_container_is_not_silently_dropped():
     net = Net()
-    net.later = {"biases": []}
-    net.later["biases"].append(nn.Parameter([2.0]))
+    net.later = {"size": 1}
+    net.later["biases"] = [nn.Parameter([2.0])]
     for pick, path in [(lambda: net.scales, "scales"), (lambda: net.later["biases"], "later")]:
         pick()[0] = np.ones(1, "float32")
         with pytest.raises(ArgumentError, match=f"`{path}.*set_value"):
@@ -37,6 +37,22 @@ def test_an_array_in_a_parameters_place_in_a_container_is_not_silently_dropped()
         pick()[0] = nn.Parameter([3.0])
     net.scales.pop()
     assert list(net.named_parameters())[-1] == "later.biases.0"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda net: net.items.insert(0, np.ones(1)),
+        lambda net: net.items.pop(0),
+        lambda net: net.items.reverse(),
+        lambda net: setattr(net, "items", [np.ones(1), np.ones(1)]),
+    ],
+)
+def test_a_container_may_be_rearranged(change):
+    net = Net()
+    net.items = [nn.Parameter([1.0]), np.zeros(2)]
+    change(net)
+    assert "linear.weight" in net.named_parameters()
 
 
 def test_a_misspelt_way_to_freeze_is_not_ignored():

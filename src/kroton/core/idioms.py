@@ -70,16 +70,24 @@ class _Absent:
     def __init__(self, name: str, remedies: Mapping[str, str]) -> None:
         self.name, self.remedies = name, remedies
 
-    def __get__(self, instance: Any, owner: type) -> NoReturn:
+    def __get__(self, instance: Any, owner: type) -> Any:
+        for base in owner.__mro__:  # A mixin that comes later may have it.
+            found = vars(base).get(self.name, self)
+            if not isinstance(found, _Absent):
+                return found.__get__(instance, owner) if hasattr(found, "__get__") else found
         refuse(f"{owner.__name__!r} object", self.name, self.remedies)
 
 
 def lacking(remedies: Mapping[str, str]) -> Callable[[_Class], _Class]:
     """A class decorator. Subclasses and instances may still define these names."""
 
+    def names(self: object) -> list[str]:
+        return [x for x in object.__dir__(self) if x not in remedies or hasattr(self, x)]
+
     def decorate(cls: _Class) -> _Class:
         for name in remedies:
             setattr(cls, name, _Absent(name, remedies))
+        cls.__dir__ = names  # type: ignore[method-assign, assignment]
         return cls
 
     return decorate

@@ -39,7 +39,10 @@ class JitTrace:
         self._draws[stream] += 1
         if len(states) < self._draws[stream]:
             states.append(make())
-        return states[self._draws[stream] - 1]
+        return self.latest_state(stream)
+
+    def latest_state(self, stream: Any) -> SharedVariable:
+        return self.random_states[stream][self._draws[stream] - 1]
 
     def add_updates(self, updates: Mapping[SharedVariable, Any]) -> None:
         if not self._is_composing:

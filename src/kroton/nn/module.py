@@ -173,7 +173,7 @@ class Module:
             self._check_new_attribute(name, value)
         _adopted(_members(name, value, {id(self)}))
         if isinstance(value, list | dict):
-            note_contents(self, name, value)
+            note_contents(self, name, value, anew=True)
         super().__setattr__(name, value)
         if name == "training":
             for module in self.modules()[1:]:
@@ -202,10 +202,12 @@ class Module:
     def named_variables(self) -> dict[str, SharedVariable]:
         """Parameters and other state, by dotted path. One that is shared appears once."""
         members = list(_members("", self, set()))
+        variables = _adopted(members)  # A list may have grown since it was assigned.
+        kept = set(variables.values())
         for _, item in members:
             if isinstance(item, Module):
-                check_contents(item)
-        return _adopted(members)  # A list may have grown since it was assigned.
+                check_contents(item, kept)
+        return variables
 
     def named_parameters(self) -> dict[str, Parameter]:
         """The parameters that are not frozen."""

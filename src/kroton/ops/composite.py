@@ -209,7 +209,7 @@ class Moments(NamedTuple):
 def inverse_std(variance: Variable, epsilon: Any) -> Variable:
     """NaN if the variance overflowed, which would otherwise pass for a row of equal values."""
     inverse = reciprocal(sqrt(variance + cast(epsilon, variance.dtype)))
-    return where(isinf(variance), np.nan, inverse)
+    return where(isinf(variance), constant(np.nan, variance.dtype), inverse)
 
 
 def moments(x: Variable, axes: tuple[int, ...]) -> Moments:

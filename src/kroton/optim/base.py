@@ -94,7 +94,8 @@ class Optimizer(ABC):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         for name in kwargs.keys() & {"lr", "learning_rate"}:
             known = inspect.signature(cls.__init__).parameters
-            if "rate" in known and name not in known:
+            takes_any = any(x.kind is x.VAR_KEYWORD for x in known.values())
+            if "rate" in known and name not in known and not takes_any:
                 raise ArgumentError(f"{cls.__name__} takes no `{name}`; it is `rate` here")
         return super().__new__(cls)
 

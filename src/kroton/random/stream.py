@@ -115,6 +115,12 @@ class Stream(ABC):
             for state, advanced in self.state_updates
         ]
 
+    def latest_update(self) -> tuple[SharedVariable, Variable]:
+        """The entry of `state_updates` for the draw that has just been built."""
+        trace = current_trace.get()
+        state = None if trace is None else trace.latest_state(self)
+        return next(x for x in reversed(self.state_updates) if state is None or x[0] is state)
+
     def _state_for_draw(self, holder: Callable[[Any], SharedVariable]) -> SharedVariable:
         def make() -> SharedVariable:
             return holder(self._next_state())
@@ -123,10 +129,12 @@ class Stream(ABC):
         return make() if trace is None else trace.random_state(self, make)
 
     def _advance(self, state: SharedVariable, advanced: Variable) -> None:
-        if state.default_update is not None:  # An earlier trace made it.
-            self.state_updates[:] = [pair for pair in self.state_updates if pair[0] is not state]
+        if state.default_update is None:
+            self.state_updates.append((state, advanced))
+        else:  # An earlier trace made it, and `seed` relies on its place.
+            place = next(n for n, (x, _) in enumerate(self.state_updates) if x is state)
+            self.state_updates[place] = state, advanced
         state.default_update = advanced
-        self.state_updates.append((state, advanced))
 
     def uniform(
         self, shape: Any = None, low: Any = 0.0, high: Any = 1.0, dtype: Any = None

@@ -471,3 +471,8 @@ def test_activations_are_recognised_by_their_classes():
 
 def test_relu_of_an_array_is_an_array():
     assert_same(nnet.relu(np.array([-1, 2], "float32")), np.array([0, 2], "float32"))
+
+
+def test_batch_normalization_keeps_float16():
+    x, g = T.matrix(dtype="float16"), T.vector(dtype="float16")
+    assert bn.batch_normalization_test(x, g, g, g, g).dtype == "float16"

@@ -51,6 +51,6 @@ class Streams(Generic[S]):
 
     def _labelled(self, draw: Variable) -> Variable:
         """Each draw carries its state, and that state's update."""
-        state, _ = update = self.state_updates[-1]
+        state, _ = update = self._stream.latest_update()
         vars(draw).update(rng=state, rstate=state, update=update)
         return draw
