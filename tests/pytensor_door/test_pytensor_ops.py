@@ -211,3 +211,9 @@ def test_functions_copy_and_pickle(mode):
     f = pytensor.function([v], powers[-1], mode=mode)
     for g in (f, copy.copy(f), pickle.loads(pickle.dumps(f))):
         np.testing.assert_allclose(g(VECTOR), VECTOR**6)
+
+
+def test_a_stacked_size_that_is_not_picked_is_not_checked():
+    n = pt.lscalar("n")
+    sizes = pt.stack([n + 1, CheckAndRaise(ValueError, "unused")(n, n < 0)])
+    assert pytensor.function([n], sizes[0], mode="KROTON")(3) == 4

@@ -34,6 +34,8 @@ _REWRITES = (
     "slogdet_specialization",
     # A batched gradient repeats a shape for each example. Only one number can size a tensor.
     "local_subtensor_of_alloc",
+    # PyMC stacks sizes with their checks, and a check of a size that is not picked may be false.
+    "local_subtensor_make_vector",
 )
 # These are among the stabilising ones, but only tidy, and each makes the pass go round again.
 _TIDYING = (
