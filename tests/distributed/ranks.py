@@ -8,13 +8,13 @@ import time
 import warnings
 
 import numpy as np
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_raises_regex
 
 import kroton as kt
 from kroton import distributed, nn, optim
 from kroton.core.traversal import ancestors
 from kroton.distributed import team
-from kroton.errors import CheckError
+from kroton.errors import ArgumentError, CheckError
 from kroton.system.host import usable_cores
 
 
@@ -40,7 +40,7 @@ def trained(how):
     loss, params = kt.cross_entropy(model(x, ids), ids % 2).mean(), model.parameters()
     optimizer = optim.Clipped(optim.RowSparse(optim.Momentum(0.1)), norm=1)
     data = rng.normal(size=(29, 3)).astype("float32"), rng.integers(-3, 3, 29)
-    batches = kt.data.Batches(data, 12, shuffle=True)
+    batches = kt.data.Batches(data, 12, shuffle=True, remainder="repeat")
     if how == "counted":
         updates = optimizer.apply(params, distributed.grad(loss, params, x.shape[0]))
         cuts = zip(*(np.split(column, [12, 19, 26]) for column in data), strict=True)
@@ -100,9 +100,31 @@ def collectives():
         assert error.code == 3
 
 
+def remainders():
+    """The last batch has one example, so with "split" every other rank has none."""
+    data, x = np.arange(9, dtype="float32"), kt.vector()
+    with kt.config.change(backend="reference"):
+        total, mean = (kt.function([x], y) for y in (distributed.sum(x.sum()), x.mean()))
+    for source in data, lambda: iter(data):
+        split = kt.data.Batches(source, 4, remainder="split")
+        assert [float(total(batch)) for batch in split] == [6, 22, 8]
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns of the mean of nothing.
+            assert kt.train.evaluate(mean, split) == 4
+        assert list(kt.data.Batches(source, 4, remainder="repeat"))[-1].tolist() == [8]
+        assert sum(map(total, kt.data.Batches(source, 4, drop_last=True))) == 28
+        with assert_raises_regex(ArgumentError, "last batch of 1 "):
+            list(kt.data.Batches(source, 4))
+
+
+def sums_after_the_loop():
+    total = sum(batch.sum() for batch in kt.data.Batches(np.arange(9), 4))
+    distributed.sum(total)
+
+
 def everything():
     distributed.init()
     collectives()
+    remainders()
     training()
 
 

@@ -46,6 +46,7 @@ def test_several_ranks_train_as_one_process_does(count):
         ("ends_early", 1, "rank 0 waits to pass a barrier, but rank 1 has ended"),
         ("other_shapes", 1, "other shapes"),
         ("other_models", 1, "the same model"),
+        ("sums_after_the_loop", 1, 'pass remainder="split"'),
         ("survives", 0, "caught\ncaught"),
     ],
 )

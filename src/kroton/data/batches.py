@@ -18,10 +18,12 @@ from kroton.data.collation import rows_of
 from kroton.data.prefetching import prefetch
 from kroton.data.progress import Progress
 from kroton.data.sources import Stream, Table, open_source
+from kroton.distributed.job import share_of
+from kroton.distributed.repeats import repeats
 from kroton.errors import ArgumentError, DataError
 from kroton.tensor.arguments import whole_number
 
-Counted = Iterator[tuple[int, Any]]  # Each batch, after the number of examples in all its shares.
+Counted = Iterator[tuple[int, Any]]  # Each batch, after its weight: its size, were it not shared.
 _PLACE = ("epoch", "position", "next_epoch")
 _LIVE = ("_progress", "_unread", "_locks")  # A pickle holds the place instead.
 
@@ -58,6 +60,7 @@ class _Recipe:
     ahead: int
     rank: int
     ranks: int
+    remainder: str | None = None
 
     def _pools(self, size: int, rng: np.random.RandomState) -> Iterator[Any]:
         span = size * (self.pool if self.shuffle or self.bucket_by else 1)
@@ -83,14 +86,20 @@ class _Recipe:
                 groups = [groups[i] for i in rng.permutation(len(groups))]
             yield from groups
 
-    def _own_share(self, group: Sequence[Any]) -> Any:
-        share, left_over = divmod(len(group), self.ranks)
-        if self.ranks == 1 or left_over:  # Unequal shares would bias the mean over the ranks.
-            return self.source.batch(group, self.pad)
-        rows = slice(self.rank * share, (self.rank + 1) * share)
-        if self.pad is None:
-            return self.source.batch(group[rows], None)
-        return rows_of(self.source.batch(group, self.pad), rows)  # Padded as one process would.
+    def repeats_unasked(self, length: int) -> bool:
+        return bool(self.size and self.remainder is None and length % self.ranks)
+
+    def _own_share(self, group: Sequence[Any]) -> tuple[int, Any]:
+        if self.repeats_unasked(len(group)):
+            repeats.admit_batch(len(group))
+        # Unequal shares bias the mean over the ranks, unless the user weighs them.
+        if self.ranks == 1 or (len(group) % self.ranks and self.remainder != "split"):
+            return len(group), self.source.batch(group, self.pad)
+        rows = share_of(len(group), self.rank, self.ranks)
+        weight = (rows.stop - rows.start) * self.ranks
+        if self.pad is None and weight:
+            return weight, self.source.batch(group[rows], None)
+        return weight, rows_of(self.source.batch(group, self.pad), rows)  # As one process pads it.
 
     def batches(self, epoch: int, start: int) -> Counted:
         made: Counted
@@ -98,8 +107,10 @@ class _Recipe:
             assert isinstance(self.source, Stream)
             made = ((_examples_in(x), x) for x in islice(self.source.items(), start, None))
         else:
-            groups = islice(self._groups(self.size, epoch), start, None)
-            made = ((len(group), self._own_share(group)) for group in groups)
+            last = 0 if self.drop_last else (self.source.count or 0) % self.size
+            if self.repeats_unasked(last):
+                repeats.admit_batch(last)  # Before the epoch's work, where its end is known.
+            made = map(self._own_share, islice(self._groups(self.size, epoch), start, None))
         for position, (count, batch) in enumerate(made, start):
             if self.transform:
                 seeds = np.random.SeedSequence(self.seed, spawn_key=(epoch, position, self.rank))
@@ -121,7 +132,9 @@ class Batches:
     `transform(batch, rng)` changes each batch, and a thread makes `prefetch` batches ahead.
 
     In a distributed job, `size` is the global batch, of which each rank gets an equal share unless
-    `shard` is off. A last batch that does not divide goes whole to every rank.
+    `shard` is off. A last batch that does not divide goes whole to every rank, or in unequal shares
+    with `remainder="split"`. A program that also uses `distributed.sum` must say which it means:
+    "split" or "repeat".
 
     A loop that is left early uses up its epoch. `epoch` and `position` say how far the latest loop
     came, and only the first loop after they are restored goes on from there. An iterator as the
@@ -146,7 +159,10 @@ class Batches:
         transform: Callable[[Any, np.random.Generator], Any] | None = None,
         prefetch: int = 0,
         shard: bool = True,
+        remainder: str | None = None,
     ) -> None:
+        if remainder not in (None, "repeat", "split"):
+            raise ArgumentError(f'remainder must be "repeat" or "split", not {remainder!r}')
         ranks = distributed.size() if shard else 1
         if size is not None:
             size = whole_number("a batch's size", size, 1)
@@ -175,6 +191,7 @@ class Batches:
             whole_number("prefetch", prefetch, 0),
             distributed.rank() if shard else 0,
             ranks,
+            remainder,
         )
         self._count = self._recipe.source.count
         self._ends_on_count = self._count is not None or isinstance(source, Sequence)
@@ -220,7 +237,10 @@ class Batches:
         return full + bool(left_over and not self._recipe.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
-        return (batch for _, batch in self._loop(outermost=False))
+        for length, batch in self._loop(outermost=False):
+            if self._recipe.repeats_unasked(length):
+                repeats.length = length  # The loop may keep totals, to sum them when it ends.
+            yield batch
 
     def _read(self, epoch: int, start: int) -> Counted:
         made = self._recipe.batches(epoch, start)

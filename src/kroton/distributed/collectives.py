@@ -16,6 +16,7 @@ from kroton.core.traversal import ancestors
 from kroton.core.trees import flatten, map_leaves
 from kroton.core.variable import Apply, Constant, Variable, new_tensor
 from kroton.distributed.job import size, synchronize, world
+from kroton.distributed.repeats import repeats
 from kroton.errors import GraphTypeError, ShapeError
 from kroton.ops.broadcast import filled_like
 from kroton.ops.composite import inverse_std
@@ -70,10 +71,17 @@ class AllReduce(Opaque):
     def vjp(self, terms: list[Any], outputs: list[Variable], *inputs: Variable) -> list[Any]:
         if any(term is not None for term in terms[self.summed :]):
             raise GraphTypeError("cannot differentiate the rows that the ranks exchange")
-        sums = iter(sum([term for term in terms if term is not None]))
+        sums = iter(_total([term for term in terms if term is not None]))
         return [None if term is None else next(sums) for term in terms]
 
     jvp = vjp  # A sum over the ranks is its own transpose.
+
+
+def _total(tensors: Any) -> Any:
+    leaves, structure = flatten(tensors)
+    if size() == 1 or not leaves:
+        return map_leaves(as_tensor, tensors)
+    return structure.rebuild(AllReduce(len(leaves))(*leaves, return_list=True))
 
 
 def sum(tensors: Any) -> Any:
@@ -85,10 +93,9 @@ def sum(tensors: Any) -> Any:
     >>> float(kt.distributed.sum(kt.constant(2.0)).eval())
     2.0
     """
-    leaves, structure = flatten(tensors)
-    if size() == 1 or not leaves:
-        return map_leaves(as_tensor, tensors)
-    return structure.rebuild(AllReduce(len(leaves))(*leaves, return_list=True))
+    if size() > 1:
+        repeats.admit_sum()
+    return _total(tensors)
 
 
 def _weight(count: Any) -> Variable:
@@ -120,7 +127,7 @@ def mean(tensors: Any, count: Any = 1) -> Any:
     if size() == 1:
         return tensors
     weighted = map_leaves(lambda x: _unless_empty(x, weight) * cast(weight, x.dtype), tensors)
-    total, sums = sum((weight, weighted))
+    total, sums = _total((weight, weighted))
     return map_leaves(lambda x: x * cast(_share(total), x.dtype), sums)
 
 
@@ -213,7 +220,7 @@ def batch_norm(
     centred = x - restore_axes(centre, over)
     spread = square(cast(centred, "float64")).sum(over) / maximum(count, 1)
     own, centre = cast(own, "float64"), cast(centre, "float64")
-    total, *sums = sum((count, count * own, count * (spread + centre * (2 * own - centre))))
+    total, *sums = _total((count, count * own, count * (spread + centre * (2 * own - centre))))
     middle = sums[0] / total
     variance = maximum(sums[1] / total - square(middle), 0)
     unbiased = variance * (total / maximum(total - 1, 1))

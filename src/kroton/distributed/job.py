@@ -146,15 +146,18 @@ def alone() -> Iterator[None]:
         _alone_depth -= 1
 
 
+def share_of(length: int, rank: int, ranks: int) -> slice:
+    each, extra = divmod(length, ranks)
+    return slice(*(number * each + min(number, extra) for number in (rank, rank + 1)))
+
+
 def shard(items: Any) -> Any:
     """This rank's slice of a sequence. The slices' lengths differ by at most one, and may be 0.
 
     >>> kt.distributed.shard(range(5))
     range(0, 5)
     """
-    each, extra = divmod(len(items), size())
-    start, stop = (number * each + min(number, extra) for number in (rank(), rank() + 1))
-    return items[start:stop]
+    return items[share_of(len(items), rank(), size())]
 
 
 def barrier() -> None:
