@@ -1,5 +1,6 @@
 """A slice of `make fuzz`, and proof that it and the checking mode catch planted faults."""
 
+import os
 import signal
 import sys
 from functools import partial
@@ -193,16 +194,21 @@ def test_the_slice_of_convolutions_catches(fault):
 @pytest.mark.parametrize(("side", "step"), [("end", 1), ("start", -1)])
 def test_the_checking_mode_stops_at_a_read_outside_a_buffer(side, step):
     script = f"""
-        import resource, kroton as kt
+        import ctypes, os, kroton as kt
         from kroton.ops.gather import Gather
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if os.name == "posix":
+            import resource
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        else:
+            ctypes.windll.kernel32.SetErrorMode(2)  # A crash then opens no window.
         x, i = kt.vector(), kt.vector(dtype="int64")
         f = kt.function([x, i], Gather(checked=True)(x, i))
         print(f([5], [0]), flush=True)
         f([5], [{step}])
     """
     result = python(script, KROTON_CHECK_MEMORY=side)
-    assert result.stdout == "[5.]\n" and result.returncode in (-signal.SIGSEGV, -signal.SIGBUS)
+    faults = [-signal.SIGSEGV, -signal.SIGBUS] if os.name == "posix" else [0xC0000005]
+    assert result.stdout == "[5.]\n" and result.returncode in faults
 
 
 def test_a_choice_that_a_branch_has_made_keeps_its_other_side_lazy():

@@ -204,7 +204,7 @@ def test_a_mismatch_is_named_and_changes_nothing(path, change, message):
 
 
 def newer(path):
-    safetensors.numpy.save_file({}, path, {"kroton": json.dumps({"version": 3})})
+    safetensors.numpy.save_file({"w": np.ones(1)}, path, {"kroton": json.dumps({"version": 3})})
 
 
 def archive(path):

@@ -13,7 +13,7 @@ import kroton
 from support import python
 
 PACKAGE = Path(kroton.__file__).parent
-SOURCES = sorted(PACKAGE.glob("runtime/executor/*.c"))
+SOURCES = sorted(Path(__file__).parents[2].glob("src/kroton/runtime/executor/*.c"))  # In no wheel.
 SCRIPT = """
     import gc, sys, numpy as np, kroton as kt
 

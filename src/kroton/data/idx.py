@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from kroton.data.dataset import ImageDataset, scale_images
 from kroton.errors import DataError
+from kroton.system.files import unreadable
 
 _RANKS = {"images": 3, "labels": 1}
 _MAGIC = {kind: bytes([0, 0, 0x08, rank]) for kind, rank in _RANKS.items()}
@@ -85,7 +86,7 @@ def _read(path: Path, kind: str) -> NDArray[np.uint8]:
     except (gzip.BadGzipFile, zlib.error) as error:
         raise DataError(f"{path}: corrupt gzip data ({error})") from error
     except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror})") from error
+        raise unreadable(path, error) from error
 
 
 def _parse(stream: BufferedIOBase, path: Path, kind: str) -> NDArray[np.uint8]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from kroton.errors import DataError
 from kroton.io.format import KEY
 from kroton.io.tensors import TensorFile, listed, open_tensors
-from kroton.system.files import FilePath
+from kroton.system.files import FilePath, unreadable
 
 _USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json")
 _SHARD = re.compile(r"(?P<stem>.+)-\d+-of-(?P<count>\d+)\.safetensors")
@@ -35,7 +35,7 @@ def _read_index(path: Path) -> tuple[dict[str, Path], Mapping[str, Any]]:
         shards = {name: PurePosixPath(shard) for name, shard in index["weight_map"].items()}
         metadata = dict(index.get("metadata") or {})
     except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror})") from None
+        raise unreadable(path, error) from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DataError(f"{path}: not an index of shards, with a `weight_map` in JSON") from None
     for shard in set(shards.values()):

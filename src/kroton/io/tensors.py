@@ -20,7 +20,7 @@ import numpy as np
 
 from kroton.core.dtypes import TABLE, is_bfloat16
 from kroton.errors import DataError
-from kroton.system.files import FilePath
+from kroton.system.files import FilePath, unreadable
 from kroton.system.platform import read_at, write_some
 
 METADATA = "__metadata__"
@@ -160,7 +160,7 @@ def open_tensors(path: FilePath) -> Iterator[TensorFile]:
                 shutil.copyfileobj(pipe, file)
                 file.seek(0)
         except OSError as error:
-            raise DataError(f"{path}: cannot be read ({error.strerror})") from None
+            raise unreadable(path, error) from None
         yield TensorFile(path, file)
 
 

@@ -249,8 +249,21 @@ sign: Elemwise = row(
     doc="-1, 0 or 1 by the sign of `x`, and `x / |x|` for a complex number that is not 0.",
 )
 square = row("square", 1, "number", lambda g, out, x: g * (2 * x), doc="`x * x`.")
+
+
+def _reciprocal(x: Any) -> Any:
+    """Before 2.6, NumPy's own is NaN at a complex zero, where `1 / x` is infinite."""
+    return np.where(x == 0, 1 / x, np.reciprocal(x)) if np.iscomplexobj(x) else np.reciprocal(x)
+
+
 reciprocal = row(
-    "reciprocal", 1, "quotient", lambda g, out, x: -g * square(out), cost=SLOW, doc="`1 / x`."
+    "reciprocal",
+    1,
+    "quotient",
+    lambda g, out, x: -g * square(out),
+    cost=SLOW,
+    doc="`1 / x`.",
+    reference=_reciprocal,
 )
 copysign = row(
     "copysign",

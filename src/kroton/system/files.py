@@ -31,6 +31,11 @@ _LARGE_FOLDER = 1000
 _large_folders: set[Path] = set()  # Listed only once, or filling one would take quadratic time.
 
 
+def unreadable(path: FilePath, error: OSError) -> DataError:
+    reason = "Is a directory" if os.path.isdir(path) else error.strerror  # Windows does not say so.
+    return DataError(f"{path}: cannot be read ({reason})")
+
+
 def is_stream(path: FilePath) -> bool:
     """Whether it is a pipe, a device or an open descriptor, which can only be written through."""
     special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)

@@ -1,5 +1,6 @@
 """Complex numbers and narrow floats in kernels, against NumPy."""
 
+import cmath
 import itertools
 
 import numpy as np
@@ -86,7 +87,10 @@ def test_the_ends_of_the_range(dtype):
         if got.dtype == bool:
             assert_same(got, want)
         elif name == "sqrt":  # The sign of the root of `-inf + nan * 1j` is not defined.
-            assert_close(got[~np.isnan(z.imag)], want[~np.isnan(z.imag)], 4, by_parts=True)
+            defined = ~np.isnan(z.imag)
+            # On Windows, NumPy's roots of denormals lose most of their digits.
+            roots = np.array([cmath.sqrt(each) for each in z[defined]], dtype)
+            assert_close(got[defined], roots, 4, by_parts=True)
         elif name == "sign":  # NumPy lets the length overflow, or lose its digits.
             finite = np.isfinite(z) & (z != 0)
             assert_close(got[~finite], want[~finite], 4)
@@ -106,9 +110,12 @@ def test_the_sign_of_zero_picks_the_side_of_a_cut(dtype):
 def test_quotients_and_comparisons_at_the_ends(dtype):
     z = grid([0, 1, -3, np.inf, np.nan, np.finfo(dtype).max / 8, np.finfo(dtype).tiny * 8], dtype)
     pairs = np.repeat(z, len(z)), np.tile(z, len(z))
-    names = ["divide", "reciprocal", "less", "greater_equal", "equal", "maximum", "minimum"]
+    names = ["divide", "less", "greater_equal", "equal", "maximum", "minimum"]
     for got, want in results(names, *pairs):
         assert_same(got, want) if got.dtype == bool else assert_close(got, want, 2)
+    for backend in "cpu", "reference":
+        with np.errstate(all="ignore"):
+            assert_close(evaluate(kt.reciprocal, [z], backend), 1 / z, 2)
 
 
 @pytest.mark.parametrize("dtype", COMPLEXES)

@@ -2,8 +2,9 @@
 
 import copy
 import gc
-import os
+import mmap
 import pickle
+import sys
 import threading
 from unittest import mock
 
@@ -196,11 +197,11 @@ def test_threads_read_and_write_whole_weights():
     assert spreads == [0] * 297
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux's /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc")
 def test_packing_takes_no_more_memory():
     def resident():
         with open("/proc/self/statm") as file:
-            return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+            return int(file.read().split()[1]) * mmap.PAGESIZE
 
     x, data = kt.matrix(), np.ones((13, 1024), "float32")
     f = kt.function([x], [x @ kt.shared(np.ones((1024, 1024), "float32")) for _ in range(12)])

@@ -92,7 +92,7 @@ def _divide(a: Real, b: Real, c: Real, d: Real) -> Pair:
 
 def _reciprocal(a: Real, b: Real) -> Pair:
     u, v, scale = _inverse(a, b)
-    return u * scale, -v * scale
+    return _chosen(a.equals(0) & b.equals(0), (math.inf, math.nan), (u * scale, -v * scale))
 
 
 def _sign(a: Real, b: Real) -> Pair:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import re
 import threading
@@ -83,8 +84,21 @@ def _compile_all(texts: dict[str, str], machine: Machine, target: Any) -> dict[s
     return codes
 
 
+@functools.cache
+def _require_executable_memory() -> None:
+    """MCJIT would not notice a refusal, and the first kernel would crash."""
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise UnsupportedError(
+            "this system's security policy, such as SELinux's, forbids running generated code; "
+            'allow this Python executable memory, or use backend="reference"'
+        ) from error
+
+
 def _linked(codes: Iterable[bytes], target: Any) -> Any:
     """An engine that holds this object code, or None if something that it calls is missing."""
+    _require_executable_memory()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_LINK_PROBE), target)
     for code in codes:
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
