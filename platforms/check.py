@@ -24,8 +24,12 @@ TEST_PACKAGES = ["hypothesis", "mpmath", "pytest", "safetensors==0.4.2; sys_plat
 
 ALWAYS_IMPORTED = ["_pytest", "hypothesis", "kroton", "llvmlite", "numpy", "rich"]
 
-# Under qemu, its products take longer than it waits.
-TOO_SLOW = "tests/runtime/test_threads.py::test_a_thread_can_predict_while_another_trains"
+NOT_UNDER_QEMU = [
+    # Its products take longer than it waits.
+    "tests/runtime/test_threads.py::test_a_thread_can_predict_while_another_trains",
+    # qemu 7.2 fails an assertion of its own when the fork of a threaded process starts a thread.
+    "tests/runtime/test_executor.py::test_a_forked_child_runs_and_compiles",
+]
 
 # LLVM asks Linux for the processor, and qemu would pass on the host's answer.
 NEOVERSE_N1 = """\
@@ -92,7 +96,7 @@ def main() -> None:
         for arguments in ["doctor"], ["demo", "--epochs", options.epochs]:
             run(*command, "-m", "kroton", *arguments, KROTON_CACHE_DIR=Path(folder, "caché dir"))
     plugins = ["-p", "sampled", "-o", f"cache_dir=build/platforms/pytest-{options.system}"]
-    plugins += ["--deselect", TOO_SLOW] if system is ARM else []
+    plugins += [f"--deselect={test}" for test in NOT_UNDER_QEMU if system is ARM]
     run(*command, "-m", "pytest", "-q", *plugins, "-o", f"testpaths={' '.join(tests)}", *for_pytest)
 
 
