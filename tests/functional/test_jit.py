@@ -319,3 +319,48 @@ def test_fit_resumes_a_jitted_step(tmp_path, size):
 
     run("stopped", 1)
     assert_same(run("stopped", 3), run("alone", 3), 0)
+
+
+def scaled_rows_in_a_loop(xp, x):
+    if xp is np:
+        return sum(row[:1] * row for row in x)
+    return kt.scan(lambda total, row: (total + row[:1] * row, ()), kt.zeros_like(x[0]), x)[0]
+
+
+COMPUTED_ONES = {
+    "first column": lambda xp, x: x[:, :1] * x,
+    "the rest": lambda xp, x: xp.exp(x[:, 3:]) * x[:, :3],
+    "both axes": lambda xp, x: x[-1:] - x[:, 1:2] * x,
+    "split": lambda xp, x: xp.where(xp.split(x, 4, axis=1)[2] > 0, x, 0),
+    "loop": scaled_rows_in_a_loop,
+}
+
+
+@pytest.mark.parametrize("name", COMPUTED_ONES)
+def test_a_computed_axis_of_size_one_broadcasts(name, backend):
+    f, rng = COMPUTED_ONES[name], np.random.default_rng(0)
+    value, slope = kt.jit(lambda x: f(kt, x)), kt.jit(kt.grad(lambda x: f(kt, x).sum()))
+    for rows in 5, 3, 5:
+        x, direction = rng.normal(size=(2, rows, 4))
+        np.testing.assert_allclose(value(x), f(np, x))
+        change = f(np, x + 1e-6 * direction).sum() - f(np, x - 1e-6 * direction).sum()
+        assert np.vdot(slope(x), direction) == pytest.approx(change / 2e-6, abs=1e-6)
+
+
+def test_only_the_axis_that_a_one_comes_from_is_traced_for():
+    seen, calls = [], kt.shared(0)
+
+    @kt.jit
+    def f(scale, x):
+        seen.append(x.static_shape)
+        kt.update({calls: calls + 1})
+        return scale * x[:, 3:] * x[:, :3]
+
+    shapes = [(2, 6), (2, 4), (7, 4), (7, 6), (9, 4)]
+    assert [f(2.0, np.ones(shape)).shape for shape in shapes] == [(n, 3) for n, _ in shapes]
+    with pytest.raises(kt.errors.ShapeError, match="2 in one and 3 in the other"):
+        f(2.0, np.ones((2, 5)))
+    assert seen == [(None, None), (None, 4)] and calls.get_value() == len(shapes)
+    first = kt.jit(lambda x: x[:1] + x)
+    assert first.function(np.ones(3))(np.ones(3)).tolist() == [2, 2, 2]
+    assert first(np.ones(0)).shape == (0,)

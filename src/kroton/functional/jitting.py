@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from kroton.compiler.rewrite.undeclared import axes_to_declare
 from kroton.config import config
 from kroton.core.dialect import NATIVE, in_dialect
 from kroton.core.jit_trace import JitTrace, RandomStates, current_trace
@@ -19,7 +21,7 @@ from kroton.core.traversal import ancestors
 from kroton.core.trees import Structure, flatten, map_leaves
 from kroton.core.types import TensorType, host_array, is_array
 from kroton.core.variable import Variable, warn_user
-from kroton.errors import ArgumentError
+from kroton.errors import ArgumentError, ShapeError
 from kroton.functional.watching import ByIdentity, Watch
 from kroton.nn.module import Module
 from kroton.ops.promotion import weakened
@@ -37,6 +39,39 @@ class _Static(NamedTuple):
     """Stands in for an argument that `static` names, so that nothing looks inside it."""
 
     value: Any
+
+
+class _Declared(NamedTuple):
+    """Ends the key of a trace that knows some sizes, by the number of an input and its axis."""
+
+    sizes: tuple[tuple[tuple[int, int], int], ...] = ()
+
+    @classmethod
+    def of(cls, axes: Collection[tuple[int, int]], values: list[Any]) -> _Declared:
+        return cls(tuple([((n, axis), values[n].shape[axis]) for n, axis in sorted(axes)]))
+
+
+@dataclass
+class _Inputs:
+    declared: dict[tuple[int, int], int]
+    made: list[Variable] = field(default_factory=list)
+
+    def add(self, value: Any, name: str) -> Variable:
+        self.made.append(self._type_of(value, name)(name))
+        return self.made[-1]
+
+    def _type_of(self, value: Any, name: str) -> TensorType | SparseType:
+        if type(value) in _NUMBERS:
+            return TensorType(_NUMBERS[type(value)], ())
+        if is_scipy_sparse(value):
+            return SparseType(value.format if value.format == "csc" else "csr", value.dtype)
+        if value.dtype.kind in "OSUMm":
+            raise ArgumentError(
+                f"`{name}` is an array of {value.dtype}; jit takes arrays of numbers"
+            )
+        known = (self.declared.get((len(self.made), axis)) for axis in range(value.ndim))
+        shape = [1 if n == 1 else size for n, size in zip(value.shape, known, strict=True)]
+        return TensorType(value.dtype.newbyteorder("="), shape)
 
 
 class _Compiled(NamedTuple):
@@ -98,19 +133,7 @@ def _holds_numbers(item: Any) -> bool:
     return not isinstance(item, Variable | type | str | bytes) and is_array(item)
 
 
-def _input_for(value: Any, name: str) -> Variable:
-    if type(value) in _NUMBERS:
-        return TensorType(_NUMBERS[type(value)], ())(name)
-    if is_scipy_sparse(value):
-        return SparseType(value.format if value.format == "csc" else "csr", value.dtype)(name)
-    if value.dtype.kind in "OSUMm":
-        raise ArgumentError(f"`{name}` is an array of {value.dtype}; jit takes arrays of numbers")
-    return TensorType(value.dtype.newbyteorder("="), [1 if n == 1 else None for n in value.shape])(
-        name
-    )
-
-
-def _with_inputs(item: Any, name: str, inputs: list[Variable]) -> Any:
+def _with_inputs(item: Any, name: str, inputs: _Inputs) -> Any:
     """The argument as the traced function sees it. It visits the values as `_take_apart` does."""
     if type(item) is _Static:
         return item.value
@@ -119,13 +142,11 @@ def _with_inputs(item: Any, name: str, inputs: list[Variable]) -> Any:
         traced = [_with_inputs(part, f"{name}[{key!r}]", inputs) for key, part in parts.items()]
         outline = flatten(item).structure
         return Structure(outline.kind, outline.keys, (Structure(),) * len(traced)).rebuild(traced)
-    if type(item) in _NUMBERS or is_scipy_sparse(item):
-        inputs.append(_input_for(item, name))
-        return weakened(inputs[-1]) if type(item) in _NUMBERS else inputs[-1]
-    if _holds_numbers(item):
-        inputs.append(_input_for(host_array(item), name))
-        return inputs[-1]
-    return item
+    if type(item) in _NUMBERS:
+        return weakened(inputs.add(item, name))
+    if is_scipy_sparse(item):
+        return inputs.add(item, name)
+    return inputs.add(host_array(item), name) if _holds_numbers(item) else item
 
 
 def _as_constant(item: Any) -> Any:
@@ -151,6 +172,7 @@ class Jitted:
         self._names = _positional_names(python)
         self.static = _static_places(self._label, python, static, self._names)
         self._kinds: dict[tuple[Any, ...], list[_Compiled]] = {}
+        self._declared_axes: dict[tuple[Any, ...], set[tuple[int, int]]] = {}  # By plain keys.
         self._random_states = RandomStates()
         self._settings: tuple[Any, ...] = ()
         self._settings_numbers: dict[tuple[Any, ...], int] = {}
@@ -185,6 +207,10 @@ class Jitted:
         if kwargs:
             key.append(_Static)
             _take_apart(kwargs, key, values)
+        if self._declared_axes and (axes := self._declared_axes.get(tuple(key))):
+            sized = *key, _Declared.of(axes, values)
+            if sized in self._kinds:
+                return sized
         return tuple(key)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -193,10 +219,15 @@ class Jitted:
         if current_trace.get() is None:
             key = self._key(marked[0], marked[1], values)
             known = self._kinds.get(key)
-            if known and known[0].watch.is_quiet():
-                return known[0].call(*values)
-            if not any(part is _SYMBOLIC for part in key):
-                return self._compiled(key, *marked).call(*values)
+            is_ready = known and known[0].watch.is_quiet()
+            if is_ready or not any(part is _SYMBOLIC for part in key):
+                found = known[0] if known and is_ready else self._compiled(key, *marked)
+                try:
+                    return found.call(*values)
+                except ShapeError:
+                    if (fitting := self._broadcasting(key, marked, values)) is found:
+                        raise
+                return fitting.call(*values)
         args, kwargs = map_leaves(_as_constant, (args, kwargs))
         return self._python(*args, **kwargs)
 
@@ -205,27 +236,42 @@ class Jitted:
 
         It takes the arrays and numbers among the arguments, in order.
         """
-        marked = self._marked(args, kwargs)
-        return self._compiled(self._key(*marked, []), *marked).function
+        marked, values = self._marked(args, kwargs), list[Any]()
+        return self._broadcasting(self._key(*marked, values), marked, values).function
+
+    def _broadcasting(self, key: Any, marked: tuple[Any, Any], values: list[Any]) -> _Compiled:
+        """A trace in which every axis broadcasts that has size 1 for these values."""
+        plain = key[:-1] if type(key[-1]) is _Declared else key
+        while True:
+            found = self._compiled(key, *marked)
+            inputs = found.function.computation.inputs
+            pairs = zip(inputs, values, strict=False)
+            shapes = {x: value.shape for x, value in pairs if type(value) is np.ndarray}
+            numbers = {x: number for number, x in enumerate(inputs)}
+            if not (lacking := axes_to_declare(found.function.computation, shapes)):
+                return found
+            axes = self._declared_axes.setdefault(plain, set())
+            axes |= {(numbers[x], axis) for x, axis in lacking}
+            key = *plain, _Declared.of(axes, values)
 
     def _compiled(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Compiled:
         known = self._kinds.get(key, [])
         found = next((x for x in known if x.watch.is_as_traced()), None)
-        found = found or self._traced(args, kwargs)
+        declared = key[-1] if type(key[-1]) is _Declared else _Declared()
+        found = found or self._traced(args, kwargs, _Inputs(dict(declared.sizes)))
         others = [x for x in known if x is not found]
         if key not in self._kinds and len(self._kinds) >= _MOST_KINDS:
             del self._kinds[next(iter(self._kinds))]
         self._kinds[key] = [found, *others][:_MOST_CONFIGURATIONS]
         return found
 
-    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Compiled:
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: _Inputs) -> _Compiled:
         self._traces += 1
         if self._traces == _TRACES_BEFORE_WARNING:
             warn_user(
                 f"{self._label} has been traced {self._traces} times. Pass what changes from call "
                 "to call as an array or a number, and not as a static argument or an attribute"
             )
-        inputs: list[Variable] = []
         names = [*self._names, *(f"argument {n}" for n in range(len(self._names), len(args)))]
         trace = JitTrace(self._random_states)
         with in_dialect(NATIVE):
@@ -242,7 +288,7 @@ class Jitted:
             outputs = [x for x in leaves if isinstance(x, Variable)]
             is_plain = len(outputs) == len(leaves)
             compiled = function(
-                inputs,
+                inputs.made,
                 results if is_plain else outputs,
                 updates=self._updates(trace, outputs),
                 on_unused_input="ignore",
