@@ -364,3 +364,23 @@ def test_only_the_axis_that_a_one_comes_from_is_traced_for():
     first = kt.jit(lambda x: x[:1] + x)
     assert first.function(np.ones(3))(np.ones(3)).tolist() == [2, 2, 2]
     assert first(np.ones(0)).shape == (0,)
+
+
+def test_a_short_axis_can_be_unpacked_also_within_a_loop():
+    seen = []
+
+    def turn(state, _):
+        x, y = state
+        return kt.stack([-y, x]), ()
+
+    @kt.jit
+    def f(states, angles):
+        seen.append(states.static_shape)
+        return kt.scan(turn, states, angles)[0][0] * states[:1] * states
+
+    for count in 20, 30:
+        states = np.arange(2.0 * count).reshape(2, count)
+        np.testing.assert_array_equal(f(states, np.ones(21)), -states.prod(0) * states)
+    assert seen == [(None, None), (2, None)]
+    with pytest.raises(kt.errors.GraphTypeError, match=r"(?s)cannot unpack.*kt.scan"):
+        kt.jit(lambda x: sum(x))(np.ones(17))

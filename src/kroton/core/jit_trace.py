@@ -12,7 +12,7 @@ from typing import Any
 
 from kroton.core.shared import SharedVariable
 from kroton.core.variable import Variable, users_line
-from kroton.errors import ArgumentError, DuplicateUpdateError
+from kroton.errors import ArgumentError, DuplicateUpdateError, GraphTypeError
 
 REMEDY_FOR_CONDITIONS = (
     "Choose with kt.where or kt.cond, loop with kt.while_loop, or name the argument in "
@@ -21,6 +21,10 @@ REMEDY_FOR_CONDITIONS = (
 
 
 RandomStates = weakref.WeakKeyDictionary[Any, list[SharedVariable]]  # Those of each stream.
+
+
+class UnknownLengthError(GraphTypeError):
+    """Python iterates over a traced array. `jit` can trace again, with the short axes declared."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from kroton.core.comparison import compare
-from kroton.core.jit_trace import REMEDY_FOR_CONDITIONS, current_trace
+from kroton.core.jit_trace import REMEDY_FOR_CONDITIONS, UnknownLengthError, current_trace
 from kroton.core.op import as_tensor
 from kroton.core.types import TensorType
 from kroton.core.variable import Variable, users_line
@@ -57,6 +57,11 @@ def _length(x: Variable) -> int:
 
 
 def _iterate(x: Variable) -> Iterator[Variable]:
+    if current_trace.get() and as_tensor(x).static_shape[:1] == (None,):
+        raise UnknownLengthError(
+            f"cannot unpack {x!r}: its length is not known while it is traced."
+            f"\n  built at {users_line()}\n  Index it, or go through it with kt.scan or kt.vmap."
+        )
     return iter([indexing.getitem(x, i) for i in range(_length(x))])
 
 

@@ -13,26 +13,26 @@ from kroton.core.computation import Computation
 from kroton.core.dtypes import TABLE
 from kroton.core.op import internal_graph
 from kroton.core.sizes import UNKNOWN, Substitution, symbols_of
-from kroton.core.variable import Variable
 from kroton.ops.views import BROADCAST_HINT
-
-Axis = tuple[Variable, int]
 
 
 @internal_graph()
 def axes_to_declare(
-    computation: Computation, shapes: Mapping[Variable, Sequence[int]]
-) -> set[Axis]:
-    """Those from which a size of 1 is computed that meets another size, for inputs of `shapes`."""
-    sizing = Sizing(
-        computation.inputs, open_bodies(computation.results, TABLE, expand=False), {}, {}
-    )
+    computation: Computation, shapes: Mapping[int, Sequence[int]]
+) -> set[tuple[int, int]]:
+    """Those from which a size of 1 is computed that meets another size.
+
+    `shapes` are by the number of an input. The result has such numbers, each with an axis.
+    """
+    results = open_bodies(computation.results, TABLE, expand=False)
+    sizing = Sizing(computation.inputs, results, {}, {})
+    numbers = {computation.inputs[number]: number for number in shapes}
     axes = {
-        symbol: (x, axis)
+        symbol: (numbers[x], axis)
         for symbol, (x, axis) in sizing.bindings.items()
-        if x in shapes and axis is not None
+        if x in numbers and axis is not None
     }
-    lengths = {symbol: shapes[x][axis] for symbol, (x, axis) in axes.items()}
+    lengths = {symbol: shapes[number][axis] for symbol, (number, axis) in axes.items()}
     evaluate = Substitution(lambda symbol: lengths.get(symbol, UNKNOWN))
     constraints = (check.constraint for check in sizing.checks)
     pairs = [each[:2] for each in constraints if each.problem.endswith(BROADCAST_HINT)]
