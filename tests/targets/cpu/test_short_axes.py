@@ -60,6 +60,15 @@ def test_each_narrow_width_of_a_tall_argument_has_its_own_program():
     assert "x[3*i0 + 2]" not in plan_of(f, floats(100, 3))
 
 
+def test_so_has_one_of_which_only_a_slice_becomes_tall():
+    def build(x):
+        return [(x[:, None, :2] * x[None, :, 2:]).prod(-1)]
+
+    assert_back_ends_agree(build, [[floats(70, 4)], [floats(9, 4)]])
+    x = kt.matrix("x")
+    assert "x[4*i0 + 1]" in plan_of(kt.function([x], build(x)), floats(70, 4))
+
+
 @pytest.mark.usefixtures("any_vectors")
 @pytest.mark.parametrize(("window", "stride", "padding"), [(2, 2, 0), (3, 2, 1), (4, 3, 2)])
 def test_pooling_by_phases(window, stride, padding):
@@ -74,6 +83,21 @@ def test_a_strided_operand_that_is_reread_is_packed():
     assert_back_ends_agree(build, [[floats(n, 3)] for n in (70, 0, 17)])
     x = kt.matrix("x")
     assert "would read with a stride" in plan_of(kt.function([x], build(x)), floats(70, 3))
+
+
+@pytest.mark.usefixtures("any_vectors")
+def test_a_table_of_pairs_of_rows_has_a_pair_in_each_lane():
+    @with_slope
+    def build(x, y):
+        gaps = x[:, None] - y
+        return kt.exp(-(gaps**2).mean(2)) * abs(gaps).max(2)
+
+    shapes = [(70, 37, 23), (70, 9, 63), (70, 37, 64), (0, 37, 23), (3, 37, 23)]
+    assert_back_ends_agree(build, [[floats(n, d), floats(k, d)] for n, k, d in shapes])
+    x, y = kt.matrix("x"), kt.matrix("y")
+    f = kt.function([x, y], abs(x[:, None] - y).sum(2))
+    assert "would read with a stride" in plan_of(f, floats(70, 23), floats(37, 23))
+    assert "(reduced, lanes)" in plan_of(f, floats(70, 300), floats(37, 300))
 
 
 def test_a_packed_carry_is_packed_again_at_each_step():

@@ -87,6 +87,10 @@ class StepBuilder:
         return self._draft.threads
 
     @property
+    def has_vectors(self) -> bool:
+        return self._draft.has_vectors
+
+    @property
     def estimate(self) -> Estimate:
         return self._draft.estimate
 
@@ -165,7 +169,7 @@ class StepBuilder:
     def _is_whole_weight(self, view: View) -> bool:
         """Whether it has each element of a large shared variable on the CPU exactly once."""
         buffer, owner = view.buffer, self.prepacked.read_only.get(view.buffer)
-        if owner is None or isinstance(owner, Constant) or not self._draft.has_vectors:
+        if owner is None or isinstance(owner, Constant) or not self.has_vectors:
             return False
         return (
             buffer.dtype in ("float32", "float64")
@@ -199,7 +203,7 @@ class StepBuilder:
     def partial(self, dtype: str, sizes: Sequence[Size], order: Order | None = None) -> View:
         """Room for one result for each partition of the step that writes it."""
         elements = sz.ceiling(sz.product(sizes), _PARTIAL_ALIGNMENT) * _PARTIAL_ALIGNMENT
-        if self._draft.has_vectors:
+        if self.has_vectors:
             itemsize = TABLE[dtype].itemsize
             elements += gap_after(elements * itemsize) // itemsize
         room = self.allocate(dtype, [elements], Reason.PARTIAL, self.subject, role="partial")
@@ -217,7 +221,7 @@ class StepBuilder:
 
     def add_nest(self, nest: Nest, nodes: Iterable[Apply] | None = None) -> list[Step]:
         """Add a nest in the form that suits the target's lanes. Gives the steps of its stores."""
-        if not (self._draft.has_vectors and is_worth_reshaping(nest)):
+        if not (self.has_vectors and is_worth_reshaping(nest)):
             return [self.add(nest_step(nest, self.estimate), nodes)]
         steps = []
         for part in by_phases(without_short_axes(nest, self.estimate)):

@@ -15,9 +15,11 @@ from typing import Any
 
 from kroton.compiler.plan.builder import StepBuilder, innermost, loops_over
 from kroton.compiler.plan.layouts import Order, loop_sizes
+from kroton.compiler.plan.packing import is_packable
 from kroton.compiler.plan.reasons import Reason
 from kroton.compiler.plan.splits import SMALL_WORK, cost, is_small, nest_step
 from kroton.compiler.plan.steps import Step, UndoLog, View
+from kroton.compiler.plan.unrolling import is_worth_reshaping
 from kroton.core import sizes as sz
 from kroton.core.constraints import TrapFailure
 from kroton.core.kernel.expr import Expr, Index, all_of, convert, literal, scalar
@@ -28,6 +30,7 @@ from kroton.ops.lowering import Assembly, At, CustomCall, Fold, Layout, Map, Swe
 
 _WORTH_GATHERING = 16  # The cost of a running step for which strided lines are put in the lanes.
 _SHORT_REDUCTION = 4  # Not worth the lanes of a vector.
+_LONGEST_PACKED_REDUCTION = 64
 _SHORTEST_OWNED_ROW = 64  # Every thread tests every row, with a branch that cannot be predicted.
 _MOST_STREAMS = 32  # Rows that a sum down the columns reads side by side,
 _WIDEST_PARTIAL = 1 << 15  # unless running totals would not stay in the cache.
@@ -229,9 +232,9 @@ class Nests:
         store = Store((partial or target).at(at[: x.ndim]), value, op.combiner, in_runs=in_runs)
         reduced = sum(1 << position for position, axis in enumerate(looped) if axis not in kept)
         nest = Nest(tuple(sizes[a] for a in looped), (store,), reduced, looped.index(last))
-        can_move = kept and last not in kept
-        if can_move and builder.estimate.at_most(nest.lane_length, _SHORT_REDUCTION):
-            nest = replace(nest, lane_axis=looped.index(kept[-1]))
+        if kept and last not in kept:
+            across = replace(nest, lane_axis=looped.index(kept[-1]))
+            nest = across if _is_better_across(builder, nest, across) else nest
         builder.add_nest(nest, reader.nodes)
         if partial:
             builder.combine(partial, builder.order_of(x), op.combiner, target)
@@ -277,6 +280,20 @@ class Nests:
         owned = _by_owners(nest, place[0], owners, share)
         step = nest_step(owned, builder.estimate, 4 * sz.product(sizes))
         return [builder.add(step, reader.nodes)]
+
+
+def _is_better_across(builder: StepBuilder, along: Nest, across: Nest) -> bool:
+    """Whether each lane should have a result of its own, so that none are folded together.
+
+    In a table of all pairs of rows, such as their distances, one side can be transposed for that.
+    """
+    estimate = builder.estimate
+    if estimate.at_most(along.lane_length, _SHORT_REDUCTION):
+        return True
+    can_pack = builder.has_vectors and is_worth_reshaping(across)
+    if not (can_pack and is_packable(across, estimate)):
+        return False
+    return estimate.at_most(along.lane_length, _LONGEST_PACKED_REDUCTION)
 
 
 def _write_order(write: Write, target: View) -> list[int]:

@@ -40,3 +40,15 @@ def strided_rereads(nest: Nest, estimate: Estimate) -> Iterator[Reread]:
             sizes, strides = tuple(nest.sizes[a] for a in axes), tuple(map(address.stride, axes))
             view = View(buffer, sizes, strides, address.offset)
             yield Reread(load.payload, view, list(map(Index.of, axes)))
+
+
+def is_packable(nest: Nest, estimate: Estimate) -> bool:
+    """Whether it has strided loads, and packing would make all of them contiguous."""
+    lanes = nest.lane_axis
+    if lanes is None or any(load.children for load in nest.loads):
+        return False
+    accesses = (load.payload for load in nest.loads)
+    strided = {each for each in accesses if each.address.stride(lanes) not in (0, 1, -1)}
+    rereads = (each.access for each in strided_rereads(nest, estimate))
+    is_table = all(0 in map(each.address.stride, range(len(nest.sizes))) for each in strided)
+    return bool(strided) and is_table and strided == set(rereads)

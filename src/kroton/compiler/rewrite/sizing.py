@@ -265,9 +265,9 @@ class Sizing:
         heights: dict[Atom, dict[Size, None]] = defaultdict(dict)
         for sizes in dict.fromkeys(self.sizes.values()):
             *others, last = [size for size in map(renamed, sizes) if size != 1] or [1]
-            symbol = as_symbol(last)
+            symbol, *more = symbols_of([last]) or [None]  # A slice of the axis counts too.
             is_on_entry = all(map(self._known_on_entry, symbols_of([*others, last])))
-            if symbol is not None and others and is_on_entry and symbol not in often_varying:
+            if symbol and not more and others and is_on_entry and symbol not in often_varying:
                 heights[symbol][product(others)] = None
         guards = []
         for symbol, found in heights.items():

@@ -26,7 +26,7 @@ from kroton.targets.cpu.routine_step import BatchStep, RoutineStep
 _BLOCK_VECTORS = 16  # The extremum's block is searched again, so it is short.
 _MOST_LANES = 32  # The bits of two masks share a word.
 _MASK_LANES = 8
-_SEARCHES = 8  # That run side by side, since each step of one waits for a load.
+_SEARCHES = 32  # That run side by side, since each step of one waits for a load.
 _BISECTION_COST = 100
 
 
