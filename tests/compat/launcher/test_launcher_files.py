@@ -84,6 +84,7 @@ LOADING = """
     with open("two.npy", "rb") as file:
         assert [np.load(file).tolist() for _ in "ab"] == [[[1], [2, 3]], [None]]
     assert np.load("theano.pkl").get_value().ndim == 2
+    assert np.load("member.pkl") is own.Split.train
     assert type(np.load("later.pkl")).__name__ == "Later"
     try:
         np.load("a.npy", allow_pickle=False)
@@ -129,6 +130,7 @@ def test_a_file_cannot_call_a_function(folder, launch):
             text = f"a: !!python/object/{kind}:{module}.{name} {json.dumps([argument])}"
             (data / f"{kind}{i}.yaml").write_text(text)
         (data / f"name{i}.yaml").write_text(f"!!python/name:{module}.{name}")
+    (data / "attribute.pkl").write_bytes(b"\x80\x02cbuiltins\ngetattr\n(cown\nSplit\nVmro\ntR.")
     assert launch(REFUSING) == "[None, None]"
     assert not (folder.path / "ran").exists()
 
@@ -136,6 +138,8 @@ def test_a_file_cannot_call_a_function(folder, launch):
 def test_data_and_the_programs_own_classes_load(folder, launch):
     folder.write({"models/__init__.py": "", "models/later.py": "class Later(object): pass"})
     (folder.path / "later.pkl").write_bytes(b"\x80\x02cmodels.later\nLater\n)\x81.")
+    by_getattr = b"\x80\x02cbuiltins\ngetattr\n(cown\nSplit\nVtrain\ntR."
+    (folder.path / "member.pkl").write_bytes(by_getattr)
     (folder.path / "theano.pkl").symlink_to(ROOT / "tests/compat/theano/shared_matrix.pkl")
     launch(LOADING)
 

@@ -83,7 +83,8 @@ def parse(
             tree = ast.parse(source, path)
         except SyntaxError as error:
             if not _PY2_PROJECT:
-                error.add_note("If this file is Python 2, use `kroton run --py2`.")
+                # Debian 12's Python does not print the notes of a syntax error.
+                error.msg += "\nIf this file is Python 2, use `kroton run --py2`."
             raise error.with_traceback(None) from None
     if python2 or not os.path.isabs(path):
         record_era(path, python2 or not is_current(tree, source), python2)

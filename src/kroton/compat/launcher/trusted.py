@@ -6,6 +6,7 @@ functions that rebuild those, and the program's own classes.
 
 from __future__ import annotations
 
+import enum
 import functools
 import importlib
 import re
@@ -87,6 +88,8 @@ def find_trusted(module: str, name: str) -> Any:
     module, name = _MOVED_NAMES.get((module, name), (module, name))
     if (module, name) == ("kroton", "_unpickle"):
         return _unpickle_shared
+    if (module, name) == ("builtins", "getattr"):
+        return _enum_member
     if _is_data(module, name):
         return getattr(importlib.import_module(module), name)
     if module not in sys.modules and _defines_class(module, name.partition(".")[0]):
@@ -107,6 +110,16 @@ def _unpickle_shared(version: int, name: str, *arguments: Any) -> Any:
             "so loading it could run any code"
         )
     return importlib.import_module("kroton")._unpickle(version, name, *arguments)
+
+
+def _enum_member(owner: Any, name: Any) -> enum.Enum:
+    """Early releases of Python 3.11, such as Debian 12's, pickle one as a call of `getattr`."""
+    if not (isinstance(owner, enum.EnumType) and name in owner.__members__):
+        raise UntrustedName(
+            "the file calls getattr for something that is no member of an enumeration, "
+            "so loading it could run any code"
+        )
+    return owner.__members__[name]
 
 
 def _is_data(module: str, name: str) -> bool:
