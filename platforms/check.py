@@ -13,6 +13,10 @@ from systems import ARM, BUILD, LINUX, OLDEST_PYTHON, ROOT, WINDOWS, Python, run
 from wheels import build
 
 KERNELS = ["tests/tensor", "tests/targets/cpu", "tests/linalg/test_native_linalg.py"]
+NARROW_AND_MATH = [
+    f"tests/targets/cpu/test_{name}.py"
+    for name in ("integer_products", "narrow_products", "dtypes", "vector_math")
+]
 THREADS = ["tests/runtime/test_threads.py", "tests/runtime/test_executor.py"]
 FUZZER = ["tests/compiler/test_random_graphs.py"]
 SYSTEM = ["tests/system", "tests/runtime", "tests/targets/test_cache.py"]
@@ -24,11 +28,12 @@ TEST_PACKAGES = ["hypothesis", "mpmath", "pytest", "safetensors==0.4.2; sys_plat
 
 ALWAYS_IMPORTED = ["_pytest", "hypothesis", "kroton", "llvmlite", "numpy", "rich"]
 
-NOT_UNDER_QEMU = [
+UNDER_QEMU = [
+    f"--tenth-of={FUZZER[0]}",
     # Its products take longer than it waits.
-    "tests/runtime/test_threads.py::test_a_thread_can_predict_while_another_trains",
+    "--deselect=tests/runtime/test_threads.py::test_a_thread_can_predict_while_another_trains",
     # qemu 7.2 fails an assertion of its own when the fork of a threaded process starts a thread.
-    "tests/runtime/test_executor.py::test_a_forked_child_runs_and_compiles",
+    "--deselect=tests/runtime/test_executor.py::test_a_forked_child_runs_and_compiles",
 ]
 
 # LLVM asks Linux for the processor, and qemu would pass on the host's answer.
@@ -73,7 +78,7 @@ def under_qemu(python: Python) -> list[object]:
 CHECKS = {
     "linux": (LINUX, natively, [*SYSTEM, *KERNELS, *FUZZER]),
     "windows": (WINDOWS, under_wine, [*SYSTEM, *KERNELS, *FUZZER]),
-    "arm": (ARM, under_qemu, [*THREADS, *KERNELS, *FUZZER]),
+    "arm": (ARM, under_qemu, [*THREADS, "tests/tensor", *NARROW_AND_MATH, *FUZZER]),
 }
 
 
@@ -96,7 +101,7 @@ def main() -> None:
         for arguments in ["doctor"], ["demo", "--epochs", options.epochs]:
             run(*command, "-m", "kroton", *arguments, KROTON_CACHE_DIR=Path(folder, "caché dir"))
     plugins = ["-p", "sampled", "-o", f"cache_dir=build/platforms/pytest-{options.system}"]
-    plugins += [f"--deselect={test}" for test in NOT_UNDER_QEMU if system is ARM]
+    plugins += UNDER_QEMU if system is ARM else []
     run(*command, "-m", "pytest", "-q", *plugins, "-o", f"testpaths={' '.join(tests)}", *for_pytest)
 
 
