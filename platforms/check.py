@@ -54,7 +54,7 @@ def natively(python: Python) -> list[object]:
 def under_wine(python: Python) -> list[object]:
     os.environ["WINEPREFIX"], os.environ["WINEDEBUG"] = str(BUILD / "wine"), "-all"
     # The C library is Microsoft's own, which comes with this Python. Wine's others are not needed.
-    os.environ["WINEDLLOVERRIDES"] = "ucrtbase=n,b;mscoree,mshtml,winemenubuilder.exe="
+    os.environ["WINEDLLOVERRIDES"] = "ucrtbase=n,b;mscoree,mshtml,winedbg.exe,winemenubuilder.exe="
     # Under Wine, Python cannot start with a file for a standard stream, so they are pipes.
     piped = ': | wine "$@" 2>&1 | cat'
     return ["bash", "-o", "pipefail", "-c", piped, "bash", python.prefix / "python.exe"]

@@ -3,6 +3,7 @@
 import cmath
 import itertools
 
+import mpmath
 import numpy as np
 import pytest
 
@@ -91,6 +92,12 @@ def test_the_ends_of_the_range(dtype):
             # On Windows, NumPy's roots of denormals lose most of their digits.
             roots = np.array([cmath.sqrt(each) for each in z[defined]], dtype)
             assert_close(got[defined], roots, 4, by_parts=True)
+        elif name == "exp":  # On Windows, NumPy's overflows wherever the real part's would.
+            near = (z.real > 3) & (z.real < limits.max) & np.isfinite(z.imag)
+            with np.errstate(over="ignore"):
+                want[near] = np.array([complex(mpmath.exp(complex(each))) for each in z[near]])
+            want.imag[z.imag == 0] = 0  # There it is NaN for `nan + 0j`, against C's rule.
+            assert_close(got, want, 4)
         elif name == "sign":  # NumPy lets the length overflow, or lose its digits.
             finite = np.isfinite(z) & (z != 0)
             assert_close(got[~finite], want[~finite], 4)
