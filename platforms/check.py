@@ -6,6 +6,8 @@ Windows's Python runs under Wine, and Arm's under qemu. Other options than these
 import argparse
 import os
 import shlex
+import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -68,7 +70,8 @@ def under_qemu(python: Python) -> list[object]:
     (root / "proc").mkdir(exist_ok=True)
     (root / "proc" / "cpuinfo").write_text(NEOVERSE_N1)
     script = python.prefix / "bin" / "emulated-python"
-    command = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", root, "-0", script]
+    qemu = shutil.which("qemu-aarch64") or sys.exit("qemu-aarch64 is not installed")
+    command = [qemu, "-cpu", "neoverse-n1", "-L", root, "-0", script]
     command += [script.with_name(f"python{python.version}")]
     script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
     script.chmod(0o755)
@@ -98,8 +101,10 @@ def main() -> None:
     # Compiling NumPy's source anew in every child process would take most of the time.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder:
+        bare = {"KROTON_CACHE_DIR": Path(folder, "caché dir")}
+        bare |= {} if system is WINDOWS else {"PATH": Path(folder)}  # It then finds no compiler.
         for arguments in ["doctor"], ["demo", "--epochs", options.epochs]:
-            run(*command, "-m", "kroton", *arguments, KROTON_CACHE_DIR=Path(folder, "caché dir"))
+            run(*command, "-m", "kroton", *arguments, **bare)
     plugins = ["-p", "sampled", "-o", f"cache_dir=build/platforms/pytest-{options.system}"]
     plugins += UNDER_QEMU if system is ARM else []
     run(*command, "-m", "pytest", "-q", *plugins, "-o", f"testpaths={' '.join(tests)}", *for_pytest)
