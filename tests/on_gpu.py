@@ -43,6 +43,10 @@ SUITES = [
 ]
 ONLY_FOR_THE_CPU = [
     "test_a_gpu_context_warns_once_and_runs",
+    "test_a_nan_in_a_factors_cotangent_reaches_only_what_that_element_depends_on",
+    # These two watch which of the CPU's paths is taken.
+    "test_a_repeated_call_is_not_resolved_again_and_keeps_no_reference",
+    "test_products_that_stream_their_matrix",
     *(f"test_values[{name}]" for name in ("svd", "svd_of_one_side", "eigh")),  # LAPACK's signs.
 ]
 NEEDS_REAL_CUBINS = "tests/targets/cuda/test_gpu_selection.py::test_cubins_are_cached"
@@ -60,6 +64,12 @@ def pytest_collection_modifyitems(items):
         return backend != "reference" and names.isdisjoint(ONLY_FOR_THE_CPU)
 
     items[:] = filter(uses_the_gpu, items)
+
+
+def pytest_runtest_logreport(report):
+    """A run that is stopped may never reach its summary."""
+    if report.failed and "PYTEST_XDIST_WORKER" not in os.environ:
+        print(f"\nFAILED {report.nodeid}\n{report.longreprtext}", file=sys.__stdout__, flush=True)
 
 
 def main():

@@ -9,6 +9,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -76,9 +77,10 @@ def _gpu() -> str:
 def _extras() -> str:
     missing: dict[str, list[str]] = defaultdict(list)
     for line in importlib.metadata.requires("kroton") or [] if _version("kroton") else []:
-        if (found := re.match(r"([\w.-]+).*extra == .(\w+)", line)) and found[
-            2
-        ] not in _TOOLING_EXTRAS:
+        found = re.match(r"([\w.-]+).*extra == .(\w+)", line)
+        since = re.search(r"python_version >= .3\.(\d+)", line)
+        is_needed = not since or sys.version_info.minor >= int(since[1])
+        if found and is_needed and found[2] not in _TOOLING_EXTRAS:
             missing[found[2]] += [] if _version(found[1]) else [found[1]]
     states = (
         f"{name} ({'lacks ' + ' '.join(gaps) if gaps else 'ready'})"

@@ -51,8 +51,11 @@ def test_extrema_of_many_rows_in_few_segments(dtype, shape, backend):
 
 
 def test_bad_ids_are_refused():
-    for ids in ([0, -1], [0, 2]):
-        with pytest.raises(CheckError, match=r"must lie in \[0, num_segments\)"):
-            kt.segment_sum([1.0, 2.0], ids, 2).eval()
+    with pytest.raises(CheckError, match=r"must lie in \[0, num_segments\)"):
+        kt.segment_sum([1.0, 2.0], [0, -1], 2).eval()
+    # A large id fails two checks, and a GPU runs them in another order.
+    errors = CheckError if kt.config.device == "cpu" else (CheckError, kt.errors.BoundsError)
+    with pytest.raises(errors, match=r"must lie in \[0, num_segments\)|index 2 is out of range"):
+        kt.segment_sum([1.0, 2.0], [0, 2], 2).eval()
     with pytest.raises(ShapeError, match="2 rows for 1 segment_ids"):
         kt.segment_sum([1.0, 2.0], [0])

@@ -365,7 +365,8 @@ def test_profile_doctor_and_cache(folder):
     assert "tanh" in folder.kroton("run", "--profile", "-c", script, **own).stderr
     assert " 0 entries" not in folder.kroton("cache", **own).stdout
     assert " 0 entries" in folder.kroton("cache", "clear", **own).stdout
-    assert folder.kroton("doctor").stdout.endswith("self-check passed\n")
+    report = folder.kroton("doctor").stdout
+    assert report.endswith("self-check passed\n") and "py2 (ready)" in report
 
 
 def test_pytest_runs_when_python_may_write_bytecode(folder):
