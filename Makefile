@@ -4,6 +4,7 @@ PYTHON ?= python3
 # PyMC needs 3.12 or later. The variable lets pyenv find that version, if it manages one.
 PYMC_PYTHON ?= PYENV_VERSION=3.12 python3.12
 PYMC := .venv-pymc/bin/python
+PLATFORMS := .venv-platforms/bin/python
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 INSTALL := $(PIP) --editable
@@ -55,15 +56,15 @@ sweep: .venv/.installed
 	$(BIN)/python benchmarks/sweep/sweep.py --peers-python "$(CURDIR)/.peers/peers-python" $(ARGS)
 
 # docs/install.md lists the programs that these need.
-wheels: .venv/.platforms
-	$(BIN)/python platforms/wheels.py
+wheels: .venv-platforms/.installed
+	$(PLATFORMS) platforms/wheels.py
 
-test-windows test-arm: test-%: .venv/.platforms
-	$(BIN)/python platforms/check.py $* $(ARGS)
+test-windows test-arm: test-%: .venv-platforms/.installed
+	$(PLATFORMS) platforms/check.py $* $(ARGS)
 
-test-pythons: .venv/.platforms
-	$(BIN)/python platforms/check.py linux --libraries oldest $(ARGS)
-	$(BIN)/python platforms/check.py linux --python 3.14 $(ARGS)
+test-pythons: .venv-platforms/.installed
+	$(PLATFORMS) platforms/check.py linux --libraries oldest $(ARGS)
+	$(PLATFORMS) platforms/check.py linux --python 3.14 $(ARGS)
 
 docs: .venv/.installed .venv/.extra-docs
 	$(BIN)/python -m sphinx --fail-on-warning --quiet docs build/manual
@@ -110,9 +111,10 @@ $(BIN)/pip:
 	$(PIP) --no-deps pymc3==3.8
 	@touch $@
 
-.venv/.platforms: pyproject.toml | $(BIN)/pip
-	$(PIP) "pip>=25.1"
-	$(PIP) --group platforms
+.venv-platforms/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-platforms
+	$(PLATFORMS) -m pip install --quiet --disable-pip-version-check "pip>=25.1"
+	$(PLATFORMS) -m pip install --quiet --disable-pip-version-check --group platforms
 	@touch $@
 
 .venv/.extra-%: pyproject.toml | $(BIN)/pip
